@@ -1,0 +1,31 @@
+"""Where image classifiers look, whether the picture can be trusted, and why it changed since the last run."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from camboard.errors import InputError
+from camboard.version import __version__
+
+if TYPE_CHECKING:
+    from camboard.api import assess, compare, diagnose, diagnose_script, model, picture, replay, run_batch, save
+
+__all__ = [
+    "InputError",
+    "__version__",
+    "assess",
+    "compare",
+    "diagnose",
+    "diagnose_script",
+    "model",
+    "picture",
+    "replay",
+    "run_batch",
+    "save",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The interface is imported on first use, so that `camboard --help` and child processes start at once."""
+    if name not in __all__:
+        raise AttributeError(f"module 'camboard' has no attribute {name!r}")
+    return getattr(importlib.import_module("camboard.api"), name)

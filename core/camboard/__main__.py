@@ -1,0 +1,5 @@
+import sys
+
+from camboard.cli import main
+
+sys.exit(main())

@@ -1,0 +1,56 @@
+"""Chunks of images on a Dask cluster. Images travel with the task; each worker builds each model once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from camboard.batch.rows import Item, Rows, compute_rows
+from camboard.errors import InputError
+from camboard.models.pool import ModelPool
+from camboard.models.recipe import Recipe
+from camboard.study import MOST_MODELS, Question
+
+_CONNECT_SECONDS = 10
+_WORKER_SECONDS = 60
+_WORKERS_POOL = ModelPool(MOST_MODELS)
+
+
+@dataclass(frozen=True)
+class Task:
+    recipes: Sequence[Recipe]
+    weights: Sequence[str]
+    question: Question
+    faithfulness: bool
+
+
+def _work(task: Task, items: Sequence[Item]) -> Rows:
+    backbones = [_WORKERS_POOL.backbone(recipe) for recipe in task.recipes]
+    for backbone, weights in zip(backbones, task.weights, strict=True):
+        if backbone.built.weights_digest != weights:
+            raise InputError(f"A worker built {backbone.name} with other weights than this machine did. Diagnose it.")
+    return compute_rows(items, backbones, task.question, task.faithfulness)
+
+
+def on_cluster(address: str, task: Task, chunks: Iterator[list[Item]]) -> Iterator[Rows]:
+    """Keeps two chunks per worker in flight. Dask runs a lost worker's chunks again elsewhere."""
+    try:
+        import distributed
+    except ImportError as error:
+        raise InputError('--scheduler needs Dask. In camboard\'s folder, run: pip install ".[cluster]"') from error
+    if any(recipe.spec is None for recipe in task.recipes):
+        raise InputError("On a cluster, name each model by a spec, so that the workers can build it.")
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address}.") from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+            running = distributed.as_completed(loop=client.loop)
+            while True:
+                while running.count() < 2 * max(1, len(client.nthreads())) and (chunk := next(chunks, None)):
+                    running.add(client.submit(_work, task, chunk, pure=False))
+                if running.is_empty():
+                    return
+                yield next(running).result()
+        except (OSError, distributed.KilledWorker, distributed.CancelledError) as error:
+            raise InputError(f"The cluster stopped working ({error}). The same command resumes.") from error

@@ -1,0 +1,74 @@
+"""A finished batch, read back and summarised."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from camboard.arrays import Array
+from camboard.batch.job import list_images
+from camboard.batch.rows import MAP_SIDE
+from camboard.batch.store import TABLE_NAME, BatchSettings, BatchStore, read_settings
+from camboard.errors import InputError
+
+MEASURES = ("agreement", "concentration", "probability", "faithfulness")
+_RESAMPLES = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    settings: BatchSettings
+    table: pd.DataFrame
+    paths: dict[str, Path]  # empty when the images are not on this machine
+
+    @property
+    def models(self) -> list[str]:
+        return [model.name for model in self.settings.models]
+
+    def view(self, depth: int = 0, method: str | None = None, class_slot: int = 0) -> pd.DataFrame:
+        """One row per image and model."""
+        table, method = self.table, method or self.settings.question.methods[0]
+        return table[(table["depth"] == depth) & (table["method"] == method) & (table["class_slot"] == class_slot)]
+
+
+def read_dataset(out: Path) -> Dataset:
+    settings, images = read_settings(out), BatchStore(out).images
+    try:
+        table = pd.read_parquet(out / TABLE_NAME)
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{out.name} holds no finished table. Run its batch command again to finish it.") from error
+    return Dataset(settings, table, list_images(images, out) if images else {})
+
+
+def mean_interval(values: Array) -> tuple[float, float, float]:
+    """The mean and its 95% bootstrap interval over images."""
+    values = values[np.isfinite(values)]
+    if not len(values):
+        return np.nan, np.nan, np.nan
+    generator = np.random.default_rng(0)
+    means = [values[generator.integers(len(values), size=len(values))].mean() for _ in range(_RESAMPLES)]
+    low, high = np.quantile(means, [0.025, 0.975])
+    return float(values.mean()), float(low), float(high)
+
+
+def mean_maps(view: pd.DataFrame) -> dict[tuple[str, str], tuple[Array, int]]:
+    """(class, model) -> the mean map and its number of images. The class is the subfolder, or else the one explained."""
+    mapped = view[view["map"].notna()]
+    groups = mapped.groupby([mapped["label"].fillna(mapped["class_label"]), "model"], sort=False)["map"]
+    means = {}
+    for (label, model), maps in groups:
+        stack = np.stack(maps.tolist())
+        seen = np.maximum(1, np.isfinite(stack).sum(0))
+        means[str(label), str(model)] = (np.nansum(stack, 0) / seen).reshape(MAP_SIDE, MAP_SIDE), len(stack)
+    return means
+
+
+def disagreements(view: pd.DataFrame) -> pd.DataFrame:
+    """Per image, least agreement first: the mean agreement, and what the models predict."""
+    images = view.groupby("image", sort=False).agg(
+        agreement=("agreement", "mean"),
+        predictions=("prediction_label", lambda labels: " / ".join(dict.fromkeys(labels))),
+    )
+    return images.dropna(subset="agreement").sort_values("agreement", kind="stable")

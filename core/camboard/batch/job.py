@@ -1,0 +1,144 @@
+"""Running a batch: list the folder, do what is not done yet, and merge."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from camboard.arrays import digest
+from camboard.batch.cluster import Task, on_cluster
+from camboard.batch.rows import Item, compute_rows
+from camboard.batch.store import SKIPPED_NAME, TABLE_NAME, BatchSettings, BatchStore
+from camboard.comparison import ClassChooser, Load, build_backbone, check_layer_names
+from camboard.errors import InputError
+from camboard.figures.blocks import Table
+from camboard.files import read_bytes, write_atomically
+from camboard.images import MAX_BYTES, SUFFIXES, Photo, load_photo
+from camboard.models.backbone import Backbone
+from camboard.models.recipe import Recipe
+from camboard.models.recipe_file import users_traceback
+from camboard.progress import Progress, silent
+from camboard.report.exports import csv_bytes
+from camboard.report.study_file import ModelEntry
+from camboard.study import Question, named_apart
+from camboard.subject import Subject
+
+CHUNK_IMAGES = 8
+CHUNK_BYTES = 20_000_000
+
+
+@dataclass(frozen=True)
+class BatchSummary:
+    table: Path
+    images: int
+    rows: int
+    resumed: int  # images that an earlier run had finished
+    skipped: dict[str, str]
+    notices: list[str]
+
+
+def list_images(folder: Path, out: Path | None = None) -> dict[str, Path]:
+    """By name relative to the folder, sorted. Hidden files and the output folder are passed over."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder.")
+    found = {}
+    for path in sorted(folder.rglob("*")):
+        relative = path.relative_to(folder)
+        hidden = any(part.startswith(".") or part == "__MACOSX" for part in relative.parts)
+        own = out is not None and out.absolute() != folder.absolute() and path.absolute().is_relative_to(out.absolute())
+        if path.suffix.lower()[1:] in SUFFIXES and not (hidden or own or path.is_dir()):
+            found[relative.as_posix().encode(errors="backslashreplace").decode()] = path
+    if not found:
+        raise InputError(f"{folder} holds no images.")
+    return found
+
+
+def run_batch(
+    folder: Path,
+    recipes: Sequence[Recipe],
+    out: Path,
+    question: Question,
+    *,
+    faithfulness: bool = False,
+    scheduler: str | None = None,
+    force: bool = False,
+    load: Load = build_backbone,
+    progress: Progress = silent,
+) -> BatchSummary:
+    paths = list_images(folder, out)
+    recipes = [question.applied_to(recipe) for recipe in named_apart(recipes)]
+    backbones = [load(recipe) for recipe in recipes]
+    _try_out(backbones, _first_photo(paths), question)
+    settings = BatchSettings(
+        folder=folder.resolve().name,
+        models=list(map(ModelEntry.of, recipes)),
+        weights=[backbone.built.weights_digest for backbone in backbones],
+        preprocessing=[str(backbone.preprocess) for backbone in backbones],
+        question=question,
+        faithfulness=faithfulness,
+    )
+    store, stamps = BatchStore(out), {name: _stamp(path) for name, path in paths.items()}
+    skipped: dict[str, str] = {}
+    notices: dict[str, None] = {}
+    try:
+        with store.opened(settings, folder, force):
+            resumed = store.finished(stamps)
+            chunks = _chunks({name: path for name, path in paths.items() if name not in resumed}, skipped)
+            if scheduler:
+                results = on_cluster(scheduler, Task(recipes, settings.weights, question, faithfulness), chunks)
+            else:
+                results = (compute_rows(chunk, backbones, question, faithfulness) for chunk in chunks)
+            done = len(resumed)
+            for rows in results:
+                store.add([row | {"stamp": stamps[name]} for name, found in rows.by_image.items() for row in found])
+                skipped |= rows.skipped
+                notices |= dict.fromkeys(rows.notices)
+                done += len(rows.by_image)
+                progress(f"{done} of {len(paths)} images", (done + len(skipped)) / len(paths))
+            count = store.merge(stamps)
+            listing = Table(columns=["image", "reason"], rows=[[name, why] for name, why in sorted(skipped.items())])
+            write_atomically(out / SKIPPED_NAME, csv_bytes(listing))
+    except OSError as error:
+        raise InputError(f"Cannot write to {out}: {error.strerror or error}. The same command resumes.") from error
+    return BatchSummary(out / TABLE_NAME, done, count, len(resumed), skipped, list(notices))
+
+
+def _first_photo(paths: dict[str, Path]) -> Photo:
+    for path in paths.values():
+        try:
+            return load_photo(path)
+        except InputError as error:
+            why = error
+    raise InputError(f"None of the {len(paths)} images can be read. {why}")
+
+
+def _try_out(backbones: Sequence[Backbone], photo: Photo, question: Question) -> None:
+    """Mistakes must show before any work is stored, and rows from a model that varies would mean nothing."""
+    subjects = []
+    for backbone in backbones:
+        with users_traceback(f"Running {backbone.name}"):
+            subjects.append(subject := Subject(backbone, backbone.prepare(photo)))
+            ClassChooser(question.classes, []).classes(backbone.name, subject.labels)
+            if not subject.repeats:
+                raise InputError(f"{backbone.name} answers differently on each run. Diagnose it first.")
+    check_layer_names(question.layers, [subject.survey for subject in subjects])
+
+
+def _stamp(path: Path) -> str:
+    try:
+        return digest(path.stat().st_size, path.stat().st_mtime_ns)[:16]
+    except OSError:
+        return ""
+
+
+def _chunks(paths: dict[str, Path], skipped: dict[str, str]) -> Iterator[list[Item]]:
+    chunk: list[Item] = []
+    for name, path in paths.items():
+        try:
+            chunk.append(Item(name, read_bytes(path, MAX_BYTES)))
+        except InputError as error:
+            skipped[name] = str(error)
+        if len(chunk) == CHUNK_IMAGES or sum(len(item.data) for item in chunk) > CHUNK_BYTES:
+            yield chunk
+            chunk = []
+    if chunk:
+        yield chunk

@@ -1,0 +1,150 @@
+"""A few images -> their rows of the table. This is all that a worker does."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from camboard.cell import Cell
+from camboard.comparison import ClassChooser, chosen_layers
+from camboard.errors import InputError
+from camboard.evidence.faithfulness import FaithfulnessTest
+from camboard.geometry import project
+from camboard.images import decode_photo
+from camboard.models.backbone import Backbone
+from camboard.models.recipe_file import users_traceback
+from camboard.similarity import concentration, displayed, on_photo, rank_correlation
+from camboard.study import Question
+from camboard.subject import Subject
+
+MAP_SIDE = 14
+SCHEMA = pa.schema(
+    [
+        *((name, pa.string()) for name in ("image", "label", "model", "layer", "method")),
+        *((name, pa.int32()) for name in ("depth", "class_slot", "class")),
+        ("class_label", pa.string()),
+        ("probability", pa.float64()),
+        ("prediction", pa.int32()),
+        ("prediction_label", pa.string()),
+        ("prediction_probability", pa.float64()),
+        ("correct", pa.bool_()),
+        *((name, pa.float64()) for name in ("agreement", "concentration", "peak")),
+        *((name, pa.float64()) for name in ("faithfulness", "deletion", "insertion", "drop", "increase")),
+        ("note", pa.string()),
+        ("map", pa.list_(pa.float32())),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str  # relative to the folder, with forward slashes
+    data: bytes
+
+
+@dataclass
+class Rows:
+    by_image: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+
+
+def compute_rows(items: Sequence[Item], backbones: Sequence[Backbone], question: Question, faithfulness: bool) -> Rows:
+    rows, subjects = Rows(), {}
+    for item in items:
+        try:
+            photo = decode_photo(item.data, item.name.rsplit("/", 1)[-1])
+            with users_traceback("Preprocessing"):
+                subjects[item.name] = [
+                    Subject(backbone, backbone.prepare(photo), question.score) for backbone in backbones
+                ]
+        except InputError as error:
+            rows.skipped[item.name] = str(error)
+    choosers = {name: ClassChooser(question.classes, rows.notices) for name in subjects}
+    cells: dict[str, list[tuple[Subject, Cell]]] = {name: [] for name in subjects}
+    for at, backbone in enumerate(backbones):
+        with users_traceback(f"Running {backbone.name}"):
+            own = {name: row[at] for name, row in subjects.items()}
+            classes = {name: choosers[name].classes(backbone.name, subject.labels) for name, subject in own.items()}
+            _capture_together(own, classes, question)
+            for name, subject in own.items():
+                choosers[name].follow(backbone.name, subject.labels, subject.prediction.top_class)
+                found = subject.cells(
+                    chosen_layers(question, subject.survey), question.methods, classes[name], question.seed
+                )
+                cells[name] += [(subject, cell) for cell in found]
+    rows.by_image = {name: list(_image_rows(name, found, faithfulness)) for name, found in cells.items()}
+    rows.notices = list(dict.fromkeys(rows.notices))
+    return rows
+
+
+def _capture_together(subjects: dict[str, Subject], classes: dict[str, list[int | None]], question: Question) -> None:
+    by_shape: dict[tuple[int, ...], list[str]] = {}
+    for name, subject in subjects.items():
+        by_shape.setdefault(subject.input.planes.shape, []).append(name)
+    for names in by_shape.values():
+        first = subjects[names[0]]
+        layers = [first.survey[name] for name in chosen_layers(question, first.survey)]
+        size = max(1, first.backbone.batch_size(first.survey.layers) // 3)  # a backward pass keeps every activation
+        for start in range(0, len(names), size):
+            part = names[start : start + size]
+            batch = np.stack([subjects[name].input.planes for name in part])
+            for wanted in zip(*(classes[name] for name in part), strict=True):
+                for name, capture in zip(
+                    part, first.backbone.capture_batch(batch, layers, wanted, question.score), strict=True
+                ):
+                    subjects[name].adopt(capture)
+
+
+def _image_rows(name: str, found: list[tuple[Subject, Cell]], faithfulness: bool) -> Iterator[dict[str, Any]]:
+    label = name.split("/")[0] if "/" in name else None
+    placed = {cell: on_photo(cell) for _, cell in found}
+    tests: dict[tuple[str, int], FaithfulnessTest] = {}
+    for subject, cell in found:
+        top, values = subject.prediction.top_class, placed[cell]
+        row = {"image": name, "label": label, "class": cell.class_index, "class_label": cell.label}
+        row |= {
+            key: getattr(cell, key)
+            for key in ("model", "layer", "method", "depth", "class_slot", "probability", "peak", "note")
+        }
+        row |= {
+            "prediction": top,
+            "prediction_label": subject.labels.title(top),
+            "correct": _is_correct(subject, label),
+        }
+        row["prediction_probability"] = float(subject.prediction.probabilities[top])
+        if values is not None and cell.frame:
+            alike = [
+                rank_correlation(values, other)
+                for peer, other in placed.items()
+                if other is not None and _are_peers(cell, peer)
+            ]
+            row["agreement"] = float(np.nanmean(alike)) if np.isfinite(alike).any() else None
+            row["concentration"] = concentration(values)
+            row["map"] = project(displayed(cell.map), cell.frame, (MAP_SIDE, MAP_SIDE)).ravel().astype(np.float32)
+        if faithfulness and not cell.note:
+            if (cell.model, cell.class_index) not in tests:
+                tests[cell.model, cell.class_index] = FaithfulnessTest(subject, cell.class_index)
+            measured = tests[cell.model, cell.class_index].measure(cell.map, occlusion=False)
+            row |= {
+                "faithfulness": measured.score,
+                "deletion": measured.deletion_area,
+                "insertion": measured.insertion_area,
+            }
+            row |= {"drop": measured.drop, "increase": measured.increase}
+        yield row
+
+
+def _are_peers(cell: Cell, other: Cell) -> bool:
+    same = (cell.depth, cell.method, cell.class_slot) == (other.depth, other.method, other.class_slot)
+    return same and cell.model != other.model
+
+
+def _is_correct(subject: Subject, label: str | None) -> bool | None:
+    """None when the folder's name is not one of the model's labels."""
+    try:
+        return None if label is None else subject.labels.index(f"label:{label}") == subject.prediction.top_class
+    except InputError:
+        return None

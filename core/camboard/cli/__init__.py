@@ -1,0 +1,30 @@
+"""The `camboard` command. Nothing heavy is imported until a command needs it."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from camboard.cli.arguments import parse_arguments
+from camboard.errors import InputError
+
+DONE, FOUND, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    arguments = parse_arguments(sys.argv[1:] if argv is None else list(argv))
+    try:
+        if arguments.command == "dashboard":
+            from camboard.cli.serve import serve
+
+            serve(arguments)
+            return DONE
+        from camboard.cli.commands import COMMANDS
+
+        return FOUND if COMMANDS[arguments.command](arguments) else DONE
+    except InputError as error:
+        print(f"camboard: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED

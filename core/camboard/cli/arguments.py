@@ -1,0 +1,91 @@
+"""The command line's grammar."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from camboard.version import __version__
+
+_MODELS = """\
+A MODEL is one of:
+  timm:resnet50.a1_in1k, torchvision:resnet50, keras:VGG16   a library's pretrained model
+  timm:resnet18@runs/best.ckpt                               that architecture with your weights
+  model.keras, model.h5, model.pt2                           a saved model
+  file.py:function                                           a recipe that returns a model or (model, preprocess)
+
+Exit status: 0 done; 1 a cause or warning found, a replay that differs, or a model failed; 2 bad input."""
+_PER_MODEL = "Given once, it is for your own models; or give it once per -m, with 'auto' for none."
+
+
+def parse_arguments(argv: list[str]) -> argparse.Namespace:
+    layout: dict[str, Any] = {"epilog": _MODELS, "formatter_class": argparse.RawDescriptionHelpFormatter}
+    parser = argparse.ArgumentParser(
+        "camboard",
+        description="Where image classifiers look, and why that changes. Alone, starts the dashboard.",
+        **layout,
+    )
+    parser.add_argument("--version", action="version", version=f"camboard {__version__}")
+    _add_models(parser, required=False)
+    parser.add_argument(
+        "--batch", action="append", default=[], type=Path, metavar="DIR", help="a batch's --out, to show"
+    )
+    parser.add_argument("--port", type=int, help="default: 8501, or the next free one")
+    parser.add_argument("--headless", action="store_true", help="do not open a browser")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, summary: str, target: str, target_help: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, **layout)
+        sub.add_argument("target", metavar=target, type=Path, help=target_help)
+        sub.add_argument("--out", required=True, type=Path, metavar="DIR", help="where the files go")
+        sub.add_argument("--force", action="store_true", help="overwrite earlier results there")
+        sub.add_argument("--title", default="", help="the report's title")
+        return sub
+
+    compare = command(
+        "compare", "draw heatmaps for several models, layers and methods", "IMAGE", "an image file, or sample:cat"
+    )
+    diagnose = command(
+        "diagnose", "name the cause of a heatmap that changes between runs", "IMAGE", "an image file, or sample:cat"
+    )
+    script = command("diagnose-script", "do so for a script as it stands", "SCRIPT.py", "its arguments follow --")
+    evidence = command("evidence", "test which heatmaps deserve belief", "IMAGE", "an image file, or sample:cat")
+    batch = command("batch", "compare models over a folder", "FOLDER", "images; subfolder names are labels")
+    replay = command("replay", "run a stored study again and check it", "STUDY.json", "with its image beside it")
+    for sub in (compare, diagnose, evidence, batch):
+        _add_models(sub, required=True)
+        _add_question(sub)
+    _add_models(replay, required=False)
+    for sub in (compare, evidence):
+        sub.add_argument("--tensors", action="store_true", help="also write activations and gradients")
+        sub.add_argument("--no-cache", action="store_true", help="neither read nor write the tensor cache")
+    diagnose.add_argument("--runs", type=int, default=16, help="default: 16")
+    script.add_argument("--runs", type=int, default=3, help="default: 3")
+    script.add_argument("--timeout", type=float, default=120, metavar="SECONDS", help="per launch; default: 120")
+    script.add_argument("--observe-only", action="store_true", help="launch it --runs times and no more")
+    batch.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler, as in tcp://127.0.0.1:8786")
+    batch.add_argument("--faithfulness", action="store_true", help="add deletion and insertion scores (slow)")
+
+    cut = argv.index("--") if argv[:1] == ["diagnose-script"] and "--" in argv else len(argv)
+    arguments = parser.parse_args(argv[:cut], argparse.Namespace(script_arguments=argv[cut + 1 :]))
+    arguments.command = arguments.command or "dashboard"
+    return arguments
+
+
+def _add_models(parser: argparse.ArgumentParser, required: bool) -> None:
+    many: dict[str, Any] = {"action": "append", "default": []}
+    parser.add_argument("-m", "--model", **many, dest="models", metavar="MODEL", required=required, help="repeatable")
+    scalings = "imagenet, unit, symmetric, raw or caffe, with any of size=N, mean=R/G/B, std=R/G/B, gray, bgr"
+    parser.add_argument("--preprocess", **many, metavar="P", help=f"{scalings}. {_PER_MODEL}")
+    parser.add_argument("--labels", **many, metavar="FILE", help=f"class names as text, CSV or JSON. {_PER_MODEL}")
+    parser.add_argument("--multi-label", action="store_true", help="your own models have a sigmoid per class")
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda", "mps"), default="auto")
+
+
+def _add_question(parser: argparse.ArgumentParser) -> None:
+    many: dict[str, Any] = {"action": "append", "default": []}
+    parser.add_argument("--layer", **many, dest="layers", metavar="L", help="default: each model's stages")
+    parser.add_argument("--method", **many, dest="methods", metavar="M", help="default: gradcam")
+    parser.add_argument("--class", **many, dest="classes", metavar="C", help="an index, a label, or own-top")
+    parser.add_argument("--score", choices=("logit", "probability"), default="logit")
+    parser.add_argument("--crop", action="store_true", help="take the centre crop, not the whole image")
+    parser.add_argument("--seed", type=int, default=0, help="for sampling methods and diagnoses; default: 0")

@@ -1,0 +1,37 @@
+"""The -m arguments, each with the settings that are meant for it."""
+
+import argparse
+
+from camboard.api import model
+from camboard.errors import InputError
+from camboard.models.recipe import Recipe
+from camboard.models.spec import parse_spec
+
+
+def recipes_from(arguments: argparse.Namespace) -> list[Recipe]:
+    own = [parse_spec(text).local for text in arguments.models]
+    # A pretrained model knows its own preprocessing and labels, and must not get those meant for a neighbour.
+    meant = own if any(own) else [True] * len(own)
+
+    def spread(option: str, values: list[str]) -> list[str | None]:
+        if len(values) == 1 and meant:
+            values = [values[0] if is_meant else "auto" for is_meant in meant]
+        if values and len(values) != len(meant):
+            raise InputError(
+                f"Give {option} once, or once for each -m: there are {len(values)} for {len(meant)} models."
+            )
+        return [None if value == "auto" else value for value in values or ["auto"] * len(meant)]
+
+    settings = zip(
+        spread("--preprocess", arguments.preprocess), spread("--labels", arguments.labels), meant, strict=True
+    )
+    return [
+        model(
+            text,
+            preprocess=scaling,
+            labels=labels,
+            multi_label=arguments.multi_label and is_meant,
+            device=arguments.device,
+        )
+        for text, (scaling, labels, is_meant) in zip(arguments.models, settings, strict=True)
+    ]

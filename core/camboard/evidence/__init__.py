@@ -1,0 +1,1 @@
+"""Whether a map deserves belief: faithfulness, sanity checks and sensitivity."""

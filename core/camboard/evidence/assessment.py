@@ -1,0 +1,130 @@
+"""All the evidence for each cell of a result, ranked, with a plain sentence per finding."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from camboard.cell import Cell
+from camboard.comparison import Load
+from camboard.errors import InputError
+from camboard.evidence.faithfulness import Faithfulness, FaithfulnessTest
+from camboard.evidence.redraw import Redraw
+from camboard.evidence.sanity import class_likeness, randomisation
+from camboard.evidence.sensitivity import sensitivity
+from camboard.models.recipe_file import users_traceback
+from camboard.progress import Progress, part_of, silent
+from camboard.result import Result
+from camboard.subject import Subject
+
+UNCHANGED = 0.8  # r above which a map has not responded to random weights or another class
+FRAGILE = 0.7  # r below which it has responded to a change that should not matter
+
+
+@dataclass(frozen=True, eq=False)
+class CellEvidence:
+    cell: Cell
+    faithfulness: Faithfulness
+    random: Faithfulness
+    centre: Faithfulness
+    randomised: dict[str, float]  # r after shuffling the head, then each stage too, from the top down
+    other_class: float
+    sensitivity: dict[str, float]
+
+    @property
+    def margin(self) -> float:
+        """By how much it beats the better of the two maps that know nothing."""
+        return self.faithfulness.score - max(self.random.score, self.centre.score)
+
+    @property
+    def flags(self) -> list[str]:
+        return list(self._flags())
+
+    def _flags(self) -> Iterator[str]:
+        for name, baseline in (("a random map", self.random), ("a centred blob", self.centre)):
+            if self.faithfulness.score <= baseline.score:
+                yield f"It does not beat {name} ({self.faithfulness.score:.2f} against {baseline.score:.2f})."
+        if self.randomised and (last := list(self.randomised.values())[-1]) > UNCHANGED:
+            yield f"It stays the same with random weights (r = {last:.2f}), so it shows the image, not the model."
+        if self.other_class > UNCHANGED:
+            yield f"It is the same for the least likely class (r = {self.other_class:.2f}), so it is not about this one."
+        worst = min(self.sensitivity, key=self.sensitivity.__getitem__)
+        if self.sensitivity[worst] < FRAGILE:
+            yield f"It is fragile: {_CHANGES[worst]} moves it to r = {self.sensitivity[worst]:.2f}."
+
+    @property
+    def sentence(self) -> str:
+        return " ".join(self.flags) or "It beats both baselines, depends on the weights and the class, and holds still."
+
+
+_CHANGES = {
+    "JPEG": "saving as JPEG",
+    "noise": "faint noise",
+    "shift": "a small shift",
+    "flip": "mirroring the image",
+    "resize filter": "another resize filter",
+}
+
+
+@dataclass(eq=False)
+class Evidence:
+    result: Result
+    ranked: list[CellEvidence] = field(default_factory=list)  # fewest flags first, then by margin
+    untested: dict[str, str] = field(default_factory=dict)  # a cell or a model -> why
+
+
+def gather_evidence(result: Result, load: Load, progress: Progress = silent) -> Evidence:
+    """`load` must give the builds that made the result."""
+    evidence, study = Evidence(result), result.study
+    recipes = {recipe.name: study.question.applied_to(recipe) for recipe in study.recipes}
+    groups = [list(cells) for _, cells in groupby(result.cells, lambda cell: (cell.model, cell.class_slot))]
+    for at, cells in enumerate(groups):
+        model = cells[0].model
+        subject = Subject(load(recipes[model]), cells[0].input, study.question.score)
+        try:
+            with users_traceback(f"Running {model}"):
+                if result.runs[model].record.weights not in (None, subject.backbone.built.weights_digest):
+                    raise InputError("Built again, it has other weights. Diagnose it first.")
+                if not subject.repeats:
+                    raise InputError("It answers differently on each run, which would pass for sensitivity.")
+                step = part_of(progress, at / len(groups), (at + 1) / len(groups))
+                evidence.ranked += _assess(subject, cells, study.question.seed, step)
+            evidence.untested |= {cell.title: cell.note for cell in cells if cell.note}
+        except InputError as error:
+            evidence.untested[model] = str(error)
+    evidence.ranked.sort(key=lambda found: (len(found.flags), -found.margin))
+    return evidence
+
+
+def _assess(subject: Subject, cells: list[Cell], seed: int, progress: Progress) -> list[CellEvidence]:
+    model, done = cells[0].model, 0.0
+
+    def report(task: str, share: float) -> None:
+        nonlocal done
+        done = share
+        progress(f"{model}: {task}", done)
+
+    redraw = Redraw(subject, cells, seed, lambda task, _: progress(f"{model}: {task}", done))
+    report("deleting and inserting pixels", 0)
+    test, faithful = FaithfulnessTest(subject, cells[0].class_index), {}
+    for at, cell in enumerate(cells):
+        report("deleting and inserting pixels", 0.4 * at / len(cells))
+        if not cell.note:
+            faithful[at] = test.measure(cell.map)
+    report("a random map and a centred blob", 0.4)
+    baselines = test.random, test.centre
+    report("randomising the weights", 0.7)
+    randomised = dict(randomisation(subject, cells, redraw))
+    other_class = class_likeness(subject, cells, redraw)
+    report("changing the image slightly", 0.85)
+    sensitive = dict(sensitivity(subject, cells, redraw))
+    return [
+        CellEvidence(
+            cells[at],
+            measured,
+            *baselines,
+            {step: values[at] for step, values in randomised.items()},
+            other_class[at],
+            {change: values[at] for change, values in sensitive.items()},
+        )
+        for at, measured in faithful.items()
+    ]

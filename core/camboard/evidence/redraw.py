@@ -1,0 +1,35 @@
+"""The same cells again, under other conditions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from camboard.arrays import Array
+from camboard.cell import Cell
+from camboard.models.inputs import ModelInput
+from camboard.progress import Progress
+from camboard.similarity import correlation
+from camboard.subject import Subject
+
+
+@dataclass(frozen=True)
+class Redraw:
+    """`cells` are all of one model's cells for one class. The cache is never used: the weights may be others."""
+
+    subject: Subject
+    cells: Sequence[Cell]
+    seed: int
+    progress: Progress
+
+    def __call__(self, model_input: ModelInput, class_index: int | None = None) -> list[Cell]:
+        layers = list(dict.fromkeys(cell.layer for cell in self.cells))
+        methods = list(dict.fromkeys(cell.method for cell in self.cells))
+        classes = [self.cells[0].class_index if class_index is None else class_index]
+        subject = Subject(self.subject.backbone, model_input, self.subject.score)
+        return list(subject.cells(layers, methods, classes, self.seed, self.progress))
+
+
+def likeness(first: Array, second: Array) -> float:
+    """r between two maps as they are drawn; 0 when one has gone blank."""
+    return float(np.nan_to_num(correlation(np.maximum(first, 0), np.maximum(second, 0))))

@@ -1,0 +1,60 @@
+"""How far a map moves when the image changes in ways that should not matter. The model is the same throughout."""
+
+import io
+from collections.abc import Iterator, Sequence
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps
+
+from camboard.arrays import Array
+from camboard.cell import Cell
+from camboard.evidence.redraw import Redraw, likeness
+from camboard.geometry import WHOLE, Frame, project
+from camboard.images import Photo
+from camboard.similarity import COMMON_SIZE
+from camboard.subject import Subject
+
+JPEG_QUALITY = 75
+NOISE_LEVELS = 3
+SHIFT_SHARE = 0.02
+_MIRRORED = Frame(1, 0, 0, 1)
+
+
+def sensitivity(subject: Subject, cells: Sequence[Cell], redraw: Redraw) -> Iterator[tuple[str, list[float]]]:
+    """For each change, each map's likeness to its old self, in the original photo's frame."""
+    backbone, photo = subject.backbone, subject.input.photo
+    # On a huge photo, noise and JPEG would vanish in the resize, so all this works on its preview.
+    start = cells if photo.preview is photo.image else redraw(backbone.prepare(Photo(photo.name, photo.preview)))
+    for name, image, place in _changes(photo.preview, subject.input.frame, subject.input.planes.shape[1:]):
+        redrawn = redraw(backbone.prepare(Photo(photo.name, image)))
+        yield (
+            name,
+            [likeness(_placed(old, WHOLE), _placed(new, place)) for old, new in zip(start, redrawn, strict=True)],
+        )
+
+
+def _placed(cell: Cell, place: Frame) -> Array:
+    return project(np.maximum(cell.map, 0), place.around(cell.frame or WHOLE), COMMON_SIZE)
+
+
+def _changes(
+    image: Image.Image, frame: Frame | None, size: tuple[int, ...]
+) -> Iterator[tuple[str, Image.Image, Frame]]:
+    """Each changed image, and where it lies on the original."""
+    pixels = np.asarray(image)
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=JPEG_QUALITY)
+    yield "JPEG", Image.open(buffer).convert("RGB"), WHOLE
+    noisy = pixels + np.random.default_rng(0).normal(0, NOISE_LEVELS, pixels.shape)
+    yield "noise", Image.fromarray(np.clip(np.rint(noisy), 0, 255).astype(np.uint8)), WHOLE
+    if frame is None:  # a moved map could not be moved back
+        return
+    right, down = (max(1, round(side * SHIFT_SHARE)) for side in image.size)
+    shifted = np.pad(pixels, ((down, 0), (right, 0), (0, 0)), mode="edge")[: image.height, : image.width]
+    left, top = -right / image.width, -down / image.height
+    yield "shift", Image.fromarray(shifted), Frame(left, top, left + 1, top + 1)
+    yield "flip", ImageOps.mirror(image), _MIRRORED
+    # Brought to the model's scale by OpenCV, which does not antialias; the model's own resize then has nothing to do.
+    scaled = round(size[1] / (frame.right - frame.left)), round(size[0] / (frame.bottom - frame.top))
+    yield "resize filter", Image.fromarray(cv2.resize(pixels, scaled, interpolation=cv2.INTER_LINEAR)), WHOLE

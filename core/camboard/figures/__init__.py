@@ -1,0 +1,1 @@
+"""Arrays -> pictures and charts, as plain values that pages and reports both draw."""

@@ -1,0 +1,68 @@
+"""One map -> one picture."""
+
+import functools
+
+import cv2
+import matplotlib
+import numpy as np
+from PIL import Image
+
+from camboard.arrays import Array
+from camboard.figures.style import Style
+from camboard.geometry import Frame, project
+from camboard.images import fitted
+
+TILE_SIDE = 400
+
+
+def colour_map_name(style: Style) -> str:
+    return "RdBu_r" if style.signed else style.colour_map
+
+
+@functools.cache
+def palette(name: str) -> Array:
+    """(256, 3) RGB"""
+    return matplotlib.colormaps[name](np.linspace(0, 1, 256), bytes=True)[:, :3]
+
+
+def peak_of(values: Array, style: Style) -> float:
+    return float(np.abs(values).max() if style.signed else max(values.max(), 0))
+
+
+@functools.lru_cache(maxsize=8)
+def _sized(picture: "_Identity", side: int) -> Array:
+    return np.asarray(picture.image.resize(fitted(picture.image.size, side), Image.Resampling.LANCZOS))
+
+
+class _Identity:
+    """Lets an image be a cache key, so that a grid resizes its photo once."""
+
+    def __init__(self, image: Image.Image) -> None:
+        self.image = image
+
+    def __hash__(self) -> int:
+        return id(self.image)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.image is self.image
+
+
+def draw(
+    values: Array, backdrop: tuple[Image.Image, Frame], style: Style, scale: float | None = None, side: int = TILE_SIDE
+) -> Image.Image:
+    """`scale` is the value drawn at full colour; by default the map's own peak."""
+    photo = _sized(_Identity(backdrop[0]), side)
+    scale = peak_of(values, style) if scale is None else scale
+    shown = (values if style.signed else np.maximum(values, 0)) / (scale or 1)
+    laid = project(shown.astype(np.float32), backdrop[1], photo.shape[1::-1], smooth=style.view != "matrix")
+    unseen = np.isnan(laid)
+    levels = (laid + 1) * 127.5 if style.signed else laid * 255
+    levels[unseen] = 0
+    colours = palette(colour_map_name(style)).take((levels.clip(0, 255) + 0.5).astype(np.uint8), 0)
+    if style.view == "overlay":
+        colours = cv2.addWeighted(photo, 1 - style.opacity, colours, style.opacity, 0)
+    elif style.view == "added":
+        colours = cv2.addWeighted(photo, 1, colours, style.opacity, 0)
+    if unseen.any():  # washed out, so that it cannot be read as "no evidence"
+        colours[unseen] = 170 + photo[unseen].mean(1, keepdims=True) / 4
+    return Image.fromarray(colours)

@@ -1,0 +1,168 @@
+"""A diagnosis in words, pictures and charts."""
+
+import numpy as np
+
+from camboard.arrays import Array
+from camboard.errors import listed
+from camboard.figures.blocks import Block, Chain, Chart, Charts, Grid, Section, Series, Table, Text, Tile, heading
+from camboard.figures.blocks import warning as caution
+from camboard.figures.charts import histogram
+from camboard.figures.comparison import image_facts
+from camboard.figures.grid import legend, map_tile, percent, tiled
+from camboard.figures.style import Style
+from camboard.methods import METHODS
+from camboard.stability.diagnosis import Conclusion, Diagnosis
+from camboard.stability.findings import STAGES, Finding
+from camboard.stability.reruns import PICTURED_RUNS, Run
+
+_SIDE = 240
+_PER_ROW = 6
+_TITLES = STAGES | {"untrained": "Seeded but untrained", "batch-statistics": "BatchNorm in training mode"}  # type: ignore[operator]
+
+
+def finding_blocks(finding: Finding) -> list[Block]:
+    shown = "proved by experiment" if finding.proved else "observed, not proved"
+    return [
+        heading(f"{_TITLES[finding.kind]} ({shown})"),
+        Text(text=f"Where: {listed([*finding.where, *finding.lines], 12)}. {finding.evidence}"),
+        Text(text=finding.fix, tone="code"),
+    ]
+
+
+def findings_blocks(conclusion: Conclusion) -> list[Block]:
+    found = [block for finding in conclusion.causes + conclusion.warnings for block in finding_blocks(finding)]
+    return [*found, *map(caution, conclusion.notes)]
+
+
+def _run_tile(diagnosis: Diagnosis, run: Run, style: Style, own_class: bool, index: int) -> Tile:
+    outcome = run.natural
+    backdrop = (run.picture, diagnosis.window) if run.picture else diagnosis.backdrop
+    lines = [f"run {index + 1}" + " · new process" * run.fresh_process]
+    if own_class:
+        lines.append(f"{diagnosis.labels.title(outcome.top_class)} {percent(outcome.top_probability)}")
+    return map_tile(outcome.own_map if own_class else outcome.map, backdrop, style, lines, side=_SIDE)
+
+
+def runs_grid(diagnosis: Diagnosis, style: Style, own_class: bool = True, most: int = 12) -> Grid:
+    runs = diagnosis.variance.runs[: min(most, PICTURED_RUNS)]
+    tiles = [_run_tile(diagnosis, run, style, own_class, at) for at, run in enumerate(runs)]
+    return Grid(rows=tiled(tiles, _PER_ROW), legend=legend(style))
+
+
+def before_and_after(diagnosis: Diagnosis, style: Style) -> list[Block]:
+    """At the fixed class. With no cause there is no after, and the runs stand alone."""
+    variance, label = diagnosis.variance, diagnosis.labels.title(diagnosis.class_index)
+    count = min(_PER_ROW, len(variance.runs))
+    # The last runs are the fresh processes, and may be the only ones that differ.
+    chosen = [*range(count - 1), len(variance.runs) - 1]
+    runs = [at for at in chosen if at < PICTURED_RUNS or not variance.runs[at].input_alone]
+    before = [_run_tile(diagnosis, variance.runs[at], style, False, at) for at in runs]
+    rows = tiled(before, _PER_ROW, f"As given: {variance.fixed_class}")
+    if diagnosis.remaining:
+        after = [map_tile(values, diagnosis.backdrop, style, [], side=_SIDE) for values in diagnosis.after[:count]]
+        rows += tiled(after, _PER_ROW, f"With every cause held: {diagnosis.remaining}")
+    what = f"{METHODS[diagnosis.method].title} for “{label}” at {diagnosis.layer}."
+    held = " Holding a cause proves it. Only the fix makes the map mean something." * bool(diagnosis.remaining)
+    return [Grid(rows=rows), Text(text=what + held, tone="help")]
+
+
+def spread_maps(diagnosis: Diagnosis, style: Style) -> Grid:
+    drawn, plain = diagnosis.variance.drawn, style.model_copy(update={"signed": False})
+    deviation = drawn.std(0, ddof=1) * (np.ptp(drawn, axis=0) > 0)
+
+    def tile(values: Array, lines: list[str], scale: float) -> Tile:
+        return map_tile(values, diagnosis.backdrop, plain, lines, scale)
+
+    mean = tile(drawn.mean(0), ["Mean of the runs", "each over its own peak; 0 to 1"], 1)
+    spread = tile(deviation, ["Deviation per pixel", f"0 to 0.5; largest {deviation.max():.2g}; 0 is good"], 0.5)
+    return Grid(rows=tiled([mean, spread], 3))
+
+
+def variance_charts(diagnosis: Diagnosis, colour: int) -> Charts:
+    variance = diagnosis.variance
+    pairs = [
+        histogram(variance.similarities(), colour, "fixed class", (-1, 1)),
+        histogram(variance.similarities(own_class=True), None, "own top class", (-1, 1)),
+    ]
+    moves = list(variance.by_layer.values())
+    low, high = zip(*(move.interval for move in moves), strict=True)
+    layers = Series(
+        shape="points",
+        x=list(variance.by_layer),
+        y=[m.mean_r for m in moves],
+        low=list(low),
+        high=list(high),
+        colour=colour,
+    )
+    weights = variance.channel_weights[:, np.argsort(variance.channel_weights.mean(0))]
+    weights = weights[:, :: -(-weights.shape[1] // 200)]
+    spread = Series(
+        shape="points",
+        x=np.linspace(0, 100, weights.shape[1]).tolist(),
+        y=weights.mean(0).tolist(),
+        low=weights.min(0).tolist(),
+        high=weights.max(0).tolist(),
+        colour=colour,
+    )
+    flips = f"Channel weights: {variance.sign_flips} of {variance.channels} flip sign"
+    charts = [
+        Chart(title="Similarity of pairs of runs", x_title="r", y_title="pairs", series=pairs),
+        Chart(title="By layer", y_title="mean r", series=[layers], y_range=(min(-0.1, *low), 1.05)),
+        Chart(title=flips, x_title="channels, by percentile", y_title="mean and range", series=[spread]),
+    ]
+    return Charts(charts=list(charts), per_row=3, help="A stable map has r = 1 in every pair and layer, and no flips.")
+
+
+def variance_tables(diagnosis: Diagnosis) -> list[Block]:
+    variance = diagnosis.variance
+    counts = {index: variance.top_classes.count(index) for index in variance.top_classes}
+    tops = sorted(counts, key=lambda index: -counts[index])
+    tables: list[Block] = [
+        Table(
+            title="Top classes", columns=["Class", "Runs"], rows=[[diagnosis.labels.title(c), counts[c]] for c in tops]
+        )
+    ]
+    if variance.changed_modules:
+        rows: list[list[str | int | float | None]] = [[name, runs] for name, runs in variance.changed_modules.items()]
+        tables.append(Table(title="Weights that differed from run 1", columns=["Module", "Runs"], rows=rows))
+    return tables
+
+
+def diagnosis_section(diagnosis: Diagnosis, style: Style, colour: int = 0, twin: Diagnosis | None = None) -> Section:
+    variance = diagnosis.variance
+    blocks: list[Block] = [Chain(stages=diagnosis.stages), *before_and_after(diagnosis, style)]
+    blocks += [*(twin_blocks(twin, style) if twin else []), *findings_blocks(diagnosis)]
+    if not diagnosis.stable:
+        blocks += [heading("The runs, each at its own top class"), *(Text(text=said) for said in variance.sentences())]
+        blocks += [runs_grid(diagnosis, style), spread_maps(diagnosis, style), variance_charts(diagnosis, colour)]
+        blocks += variance_tables(diagnosis)
+    question = diagnosis.study.question
+    facts = {
+        "Score": question.score,
+        f"Diagnosis of {diagnosis.name}": f"{len(variance.runs)} runs, seed {question.seed}",
+    }
+    return Section(
+        title=f"Does the heatmap of {diagnosis.name} repeat?",
+        findings=[diagnosis.verdict, *_proof(diagnosis)],
+        blocks=blocks,
+        facts=image_facts(diagnosis.study.photo) | facts,
+        models=[found.record for found in (diagnosis, twin) if found],
+    )
+
+
+def _proof(diagnosis: Diagnosis) -> list[str]:
+    if diagnosis.remaining is None:
+        return []
+    after = f"with the cause{'s' * (len(diagnosis.causes) > 1)} held, {diagnosis.remaining}"
+    return [f"As given, the maps have a {diagnosis.variance.fixed_class}, where 1 is identical; {after}."]
+
+
+def script_section(conclusion: Conclusion) -> Section:
+    blocks: list[Block] = [Chain(stages=conclusion.stages), *findings_blocks(conclusion)]
+    return Section(title=f"Does {conclusion.name} repeat?", findings=[conclusion.verdict], blocks=blocks)
+
+
+def twin_blocks(twin: Diagnosis, style: Style) -> list[Block]:
+    """A healthy relative's runs, to set beside an example's."""
+    tiles = [_run_tile(twin, run, style, True, at) for at, run in enumerate(twin.variance.runs[:_PER_ROW])]
+    return [Grid(rows=tiled(tiles, _PER_ROW, f"The same trunk with its trained head: {twin.variance.own_class}"))]

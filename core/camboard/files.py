@@ -1,0 +1,58 @@
+"""Bounded reads, and writes that leave either the old file or the whole new one."""
+
+import os
+import uuid
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from camboard.errors import InputError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def read_bytes(path: str | os.PathLike[str], limit: int) -> bytes:
+    path = Path(path)
+    try:
+        check_size(path.name, path.stat().st_size, limit)
+        with path.open("rb") as file:
+            return file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path.name}: {error.strerror}.") from error
+
+
+def check_size(name: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"{name} is larger than the limit of {limit // 10**6} MB.")
+
+
+def check_archive(path: Path, limit: int) -> list[str]:
+    """The names in a zip file, once it is known not to unpack to more than the limit."""
+    with zipfile.ZipFile(path) as archive:
+        check_size(f"{path.name}, unpacked,", sum(member.file_size for member in archive.infolist()), limit)
+        return archive.namelist()
+
+
+def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
+    write_together({path: data}, durable)
+
+
+def write_together(files: Mapping[Path, bytes], durable: bool = True) -> None:
+    """None takes its place until all are on disk, so a full disk leaves the old ones as they were."""
+    partials = {path: partial_path(path) for path in files}
+    try:
+        for path, data in files.items():
+            with partials[path].open("xb") as file:
+                file.write(data)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+        for path, partial in partials.items():
+            partial.replace(path)
+    finally:
+        for partial in partials.values():
+            partial.unlink(missing_ok=True)
+
+
+def partial_path(path: Path) -> Path:
+    return path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")

@@ -1,0 +1,32 @@
+"""The CAM methods. To add one, write its function and list it here."""
+
+from camboard.errors import InputError, suggestion
+from camboard.methods import formulas, probing
+from camboard.methods.method import Attribution, Method, Probe, pure
+
+METHODS = {
+    method.name: method
+    for method in (
+        pure("gradcam", "Grad-CAM", formulas.gradcam),
+        pure("gradcam++", "Grad-CAM++", formulas.gradcam_plus_plus),
+        pure("xgradcam", "XGrad-CAM", formulas.xgradcam),
+        pure("hirescam", "HiResCAM", formulas.hirescam),
+        pure("layercam", "LayerCAM", formulas.layercam),
+        pure("gradcam-elementwise", "Grad-CAM ElementWise", formulas.elementwise),
+        Method("smoothgradcam++", "Smooth Grad-CAM++", probing.smooth_gradcam_plus_plus, samples=True),
+        Method("finercam", "Finer-CAM", probing.finercam),
+        pure("eigencam", "Eigen-CAM", formulas.eigencam, needs_gradient=False),
+        Method("scorecam", "Score-CAM", probing.scorecam, needs_gradient=False),
+        Method("ablationcam", "Ablation-CAM", probing.ablationcam, needs_gradient=False),
+        Method("guided-gradcam", "Guided Grad-CAM", probing.guided_gradcam),
+    )
+}
+
+
+def find_method(name: str) -> Method:
+    if name not in METHODS:
+        raise InputError(f"There is no method {name!r}.{suggestion(name, METHODS)} Choose from {', '.join(METHODS)}.")
+    return METHODS[name]
+
+
+__all__ = ["METHODS", "Attribution", "Method", "Probe", "find_method"]

@@ -1,0 +1,73 @@
+"""What a method is given and what it gives back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from camboard.arrays import Array
+from camboard.capture import Capture
+from camboard.geometry import project
+from camboard.models.backbone import Backbone
+from camboard.models.layers import Layer
+from camboard.progress import Progress
+
+# (activation, gradient) -> a weight per channel, or one per element
+Formula = Callable[[Array, Array], Array]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One layer and one class of one input."""
+
+    backbone: Backbone
+    planes: Array
+    layer: Layer
+    capture: Capture
+    captures_of: Callable[[Sequence[int]], list[Capture]]  # the same input and layer, for other classes
+    seed: int
+    progress: Progress
+
+    @property
+    def activation(self) -> Array:
+        return self.capture.activations[self.layer.name]
+
+    @property
+    def gradient(self) -> Array:
+        return self.capture.gradients[self.layer.name]
+
+    def enlarged(self, values: Array) -> Array:
+        """A map of this layer at the input's size."""
+        window = self.backbone.survey(self.planes).window
+        return np.nan_to_num(project(values, window, (self.planes.shape[2], self.planes.shape[1])))
+
+
+@dataclass(frozen=True)
+class Attribution:
+    map: Array  # signed, before the final ReLU and any scaling
+    channel_weights: Array | None  # None for methods that weigh each element
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    title: str
+    compute: Callable[[Probe], Attribution]
+    formula: Formula | None = None  # set when the capture alone is enough, so that no model runs
+    samples: bool = False
+    needs_gradient: bool = True
+
+
+def weighted(weights: Array, activation: Array) -> Attribution:
+    weights = weights.astype(np.float32, copy=False)
+    # einsum, not a matrix product: BLAS would wake threads that then compete with the framework's.
+    if weights.ndim == 1:
+        return Attribution(np.einsum("c,chw->hw", weights, activation), weights)
+    return Attribution(np.einsum("chw,chw->hw", weights, activation), None)
+
+
+def pure(name: str, title: str, formula: Formula, needs_gradient: bool = True) -> Method:
+    def compute(probe: Probe) -> Attribution:
+        return weighted(formula(probe.activation, probe.gradient), probe.activation)
+
+    return Method(name, title, compute, formula, needs_gradient=needs_gradient)

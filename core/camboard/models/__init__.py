@@ -1,0 +1,1 @@
+"""A model spec -> a Backbone. The only package that imports torch or Keras, and only when a model needs it."""

@@ -1,0 +1,1 @@
+"""Watching the model calls of an unmodified script, from inside its process."""

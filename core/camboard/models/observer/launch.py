@@ -1,0 +1,97 @@
+"""Runs a script in this process, as `python script.py` would, with each library watched from its import on."""
+
+import gc
+import importlib.abc
+import importlib.machinery
+import runpy
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from camboard.errors import InputError
+from camboard.models.observer import windows
+from camboard.models.observer.log import Holds, Log
+from camboard.models.recipe_file import users_traceback
+from camboard.models.unseeding import ignore_plain_seeds
+
+Patch = Callable[[ModuleType, Log], None]
+
+
+def observe(script: Path, arguments: Sequence[str], holds: Holds) -> Log:
+    """Changes this process for good, so it is for a process of its own."""
+    log = Log(holds)
+    sys.argv = [str(script), *arguments]
+    sys.path.insert(0, str(script.parent))
+    with ExitStack() as stack:
+
+        def watch_torch(_: ModuleType, log: Log) -> None:
+            from camboard.models.observer.torch_watcher import TorchWatcher
+            from camboard.models.pytorch.generators import Unseeded
+
+            TorchWatcher(log).install()
+            if holds.ignore_seeds:
+                stack.enter_context(Unseeded(1))
+
+        def watch_keras(_: ModuleType, log: Log) -> None:
+            from camboard.models.keras3.generators import unseeded
+            from camboard.models.observer.keras_watcher import KerasWatcher
+
+            KerasWatcher(log).install()
+            if holds.ignore_seeds:
+                stack.enter_context(unseeded(1))
+
+        if holds.ignore_seeds:
+            stack.enter_context(ignore_plain_seeds(1))
+        patches: dict[str, Patch] = {
+            "torch": watch_torch,
+            "keras": watch_keras,
+            "cv2": windows.quiet_opencv,
+            "matplotlib": windows.quiet_matplotlib,
+            "matplotlib.pyplot": windows.quiet_pyplot,
+            "PIL.Image": windows.quiet_pillow,
+        }
+        _AfterImport(patches, log).install()
+        with users_traceback(script.name):
+            try:
+                runpy.run_path(str(script), run_name="__main__")
+            except SystemExit as exit_:
+                if exit_.code:
+                    raise InputError(f"{script.name} stopped with the exit status {exit_.code!r}.") from exit_
+    gc.collect()  # closes the files that the script left open
+    return log
+
+
+class _AfterImport(importlib.abc.MetaPathFinder):
+    """Patches wait for the outermost watched import to end: TensorFlow imports Keras while itself half made."""
+
+    def __init__(self, patches: dict[str, Patch], log: Log) -> None:
+        self._patches, self._log, self._depth = patches, log, 0
+
+    def install(self) -> None:
+        sys.meta_path.insert(0, self)
+        self._apply()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        spec = importlib.machinery.PathFinder.find_spec(name, path) if name in (*self._patches, "tensorflow") else None
+        if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            execute = spec.loader.exec_module
+
+            def execute_and_patch(module: ModuleType) -> None:
+                self._depth += 1
+                try:
+                    execute(module)
+                finally:
+                    self._depth -= 1
+                if not self._depth:
+                    self._apply()
+
+            spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
+        return spec
+
+    def _apply(self) -> None:
+        for name in [name for name in self._patches if name in sys.modules]:
+            if patch := self._patches.pop(name, None):
+                patch(sys.modules[name], self._log)

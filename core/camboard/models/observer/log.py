@@ -1,0 +1,163 @@
+"""What is noted of each module call, in any framework, and how a stage is held."""
+
+import sys
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from camboard.arrays import Array, digest, sketch
+from camboard.models.recipe_file import is_users
+
+MOST_IMAGES = 12
+
+
+@dataclass
+class Event:
+    module: str
+    made_at: str  # file:line
+    called_at: str
+    parent: int | None  # the enclosing call's position in the log
+    weights: str  # a digest of its own; empty if it has none
+    taken: Array
+    given: Array = field(default_factory=lambda: np.empty(0))
+    step: bool = False  # a weightless call on an image, outside any model: preprocessing
+    image: bool = False  # the call through which an image enters a model
+    placeholder: bool = False  # part of a call on noise or zeros, as made to find a model's shapes
+    batch_statistics: bool = False
+
+
+@dataclass
+class Holds:
+    """By position in the log. A key whose value is None is to be recorded; the others are replayed."""
+
+    weights: dict[int, list[Array] | None] = field(default_factory=dict)
+    inputs: dict[int, Array | None] = field(default_factory=dict)
+    forward: bool = False
+    ignore_seeds: bool = False
+
+
+@dataclass
+class Log:
+    holds: Holds
+    events: list[Event] = field(default_factory=list)
+    pictures: list[Array] = field(default_factory=list)  # sketches of what the script showed or saved
+    framework: str = ""
+    trained: bool = False
+    cut_short: bool = False
+
+
+class Watcher(ABC):
+    framework: str
+
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self._made_at: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+        self._open: list[int] = []
+        self._images = 0
+        self._placeholder = False
+
+    @abstractmethod
+    def name(self, module: Any, outermost: bool) -> str: ...
+
+    @abstractmethod
+    def array(self, value: Any) -> Array | None:
+        """The first tensor in a value."""
+
+    @abstractmethod
+    def like(self, array: Array, tensor: Any) -> Any: ...
+
+    @abstractmethod
+    def own_weights(self, module: Any) -> list[Array]: ...
+
+    @abstractmethod
+    def set_own_weights(self, module: Any, arrays: list[Array]) -> None: ...
+
+    @abstractmethod
+    def is_model(self, module: Any) -> bool: ...
+
+    @abstractmethod
+    def uses_batch_statistics(self, module: Any, kwargs: dict[str, Any]) -> bool: ...
+
+    @abstractmethod
+    def seed(self, module: Any, seed: int) -> None: ...
+
+    def made(self, module: Any) -> None:
+        self._made_at[module] = users_line()
+
+    def called(self, module: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        log, at, outermost = self.log, len(self.log.events), not self._open
+        taken = self._values(args[0] if args else kwargs)
+        on_image = outermost and taken is not None and _is_image(taken)
+        image = on_image and self.is_model(module)
+        self._images += image
+        if self._images > MOST_IMAGES:
+            log.cut_short = True
+            return call(*args, **kwargs)
+        if image and taken is not None:
+            log.framework, self._placeholder = self.framework, _is_featureless(taken)
+            if at in log.holds.inputs and args:
+                taken = log.holds.inputs[at] = _recorded_or(log.holds.inputs[at], taken.copy())
+                args = (self.like(taken, args[0]), *args[1:])
+        if at in log.holds.weights:
+            kept = _recorded_or(log.holds.weights[at], [array.copy() for array in self.own_weights(module)])
+            log.holds.weights[at] = kept
+            self.set_own_weights(module, kept)
+        step = (on_image and not image) or (not outermost and log.events[self._open[0]].step)
+        if log.holds.forward and not step:
+            self.seed(module, at)
+        weights = self.own_weights(module)
+        event = Event(
+            self.name(module, outermost),
+            self._made_at.get(module, ""),
+            users_line() if outermost else "",
+            self._open[-1] if self._open else None,
+            digest(*weights) if weights else "",
+            _sketched(taken),
+            step=step,
+            image=image,
+            placeholder=self._placeholder and not step,
+            batch_statistics=self.uses_batch_statistics(module, kwargs),
+        )
+        log.events.append(event)
+        self._open.append(at)
+        try:
+            output = call(*args, **kwargs)
+        finally:
+            self._open.pop()
+        event.given = _sketched(self._values(output))
+        return output
+
+    def _values(self, value: Any) -> Array | None:
+        return np.asarray(value) if isinstance(value, Image.Image | np.ndarray) else self.array(value)
+
+
+def users_line() -> str:
+    """The innermost line of the user's own code that is running."""
+    frame: Any = sys._getframe()
+    while frame and not is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}" if frame else ""
+
+
+def _recorded_or(recorded: Any, present: Any) -> Any:
+    return present if recorded is None else recorded
+
+
+def _sketched(values: Array | None) -> Array:
+    return np.empty(0) if values is None or values.dtype.kind not in "fiub" else sketch(values)
+
+
+def _is_image(values: Array) -> bool:
+    return values.ndim in (3, 4) and min(values.shape[-3], values.shape[-1]) <= 4 and values.shape[-2] > 4
+
+
+def _is_featureless(values: Array) -> bool:
+    """Noise or a constant. In a photo, neighbouring pixels are alike."""
+    rows = np.moveaxis(values.astype(np.float32), -2, 0)
+    return bool(np.square(np.diff(rows, axis=0)).mean() >= 1.5 * rows.var(0).mean())

@@ -1,0 +1,52 @@
+"""A script's windows: none opens, none waits for a key, and what they would show is noted."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from camboard.arrays import sketch
+from camboard.models.observer.log import Log
+
+_OPENCV_WINDOWS = ("namedWindow", "destroyWindow", "destroyAllWindows", "moveWindow", "resizeWindow", "setWindowTitle")
+_OPENCV_WINDOWS += ("setWindowProperty", "startWindowThread", "createTrackbar", "setMouseCallback", "getWindowProperty")
+
+
+def _nothing(*args: Any, **kwargs: Any) -> int:
+    return 0
+
+
+def _noting(log: Log, function: Callable[..., Any], position: int) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def noted(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > position and (picture := np.asarray(args[position])).dtype.kind in "fiub":
+            log.pictures.append(sketch(picture))
+        return function(*args, **kwargs)
+
+    return noted
+
+
+def quiet_opencv(cv2: ModuleType, log: Log) -> None:
+    keys = itertools.cycle([ord("q"), 27, 13, 32])  # one of them ends any "until a key is pressed" loop
+    stand_ins: dict[str, Any] = dict.fromkeys(_OPENCV_WINDOWS, _nothing)
+    stand_ins |= dict.fromkeys(("waitKey", "waitKeyEx", "pollKey"), lambda *_, **__: next(keys))
+    vars(cv2).update(stand_ins, imshow=_noting(log, _nothing, 1), imwrite=_noting(log, cv2.imwrite, 1))
+
+
+def quiet_matplotlib(matplotlib: ModuleType, log: Log) -> None:
+    matplotlib.use("agg")
+    vars(matplotlib).update(use=_nothing)
+
+
+def quiet_pyplot(pyplot: ModuleType, log: Log) -> None:
+    switch = pyplot.switch_backend
+    vars(pyplot).update(dict.fromkeys(("show", "pause", "waitforbuttonpress"), _nothing), ginput=lambda *_, **__: [])
+    vars(pyplot).update(switch_backend=lambda _: switch("agg"), imsave=_noting(log, pyplot.imsave, 1))
+    pyplot.Axes.imshow = _noting(log, pyplot.Axes.imshow, 1)
+
+
+def quiet_pillow(image: ModuleType, log: Log) -> None:
+    image.Image.show = _noting(log, _nothing, 0)

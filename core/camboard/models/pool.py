@@ -1,0 +1,93 @@
+"""Built models kept for a long-running process: a bounded number, rebuilt when their files change."""
+
+import gc
+import threading
+from collections import OrderedDict
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from camboard.models.backbone import Backbone
+from camboard.models.built import Built
+from camboard.models.downloads import bytes_arriving
+from camboard.models.recipe import Recipe
+from camboard.models.recipe_file import source_files
+from camboard.models.runner import PASS_LOCK
+from camboard.progress import Progress, silent
+
+MOST_MODELS = 6
+
+
+@dataclass
+class _Slot:
+    recipe: Recipe  # kept so that its source's id stays its own
+    built: Future[Built] = field(default_factory=Future)
+    stamps: dict[Path, tuple[int, ...]] = field(default_factory=dict)
+
+    @property
+    def spoiled(self) -> bool:
+        changed = any(_stamp(path) != stamp for path, stamp in list(self.stamps.items()))
+        return self.built.done() and (changed or self.built.exception() is not None)
+
+
+class ModelPool:
+    def __init__(self, most: int = MOST_MODELS) -> None:
+        self._most = most
+        self._slots: OrderedDict[tuple[object, str], _Slot] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def backbone(self, recipe: Recipe, progress: Progress = silent) -> Backbone:
+        """The build goes on in a thread of its own, so it survives a caller who stops waiting."""
+        key = _key(recipe)
+        with self._lock:
+            slot = self._slots.pop(key, None)
+            if slot is None or slot.spoiled:
+                slot = _Slot(recipe)
+                threading.Thread(target=_fill, args=(slot, recipe), daemon=True).start()
+            self._slots[key] = slot
+            while len(self._slots) > self._most:
+                self._slots.popitem(last=False)
+        while not wait([slot.built], timeout=0.5).done:
+            megabytes = bytes_arriving() // 10**6
+            progress(f"Downloading {recipe.name}: {megabytes} MB" if megabytes else f"Loading {recipe.name}", 0)
+        return recipe.backbone(slot.built.result())
+
+    def revision(self, recipe: Recipe) -> list[tuple[int, ...]]:
+        """Changes when one of the model's files does. Builds nothing."""
+        slot, path = self._slots.get(_key(recipe)), recipe.spec and recipe.spec.path
+        return [_stamp(file) for file in sorted({*(slot.stamps if slot else ()), *([path] if path else ())})]
+
+    def forget(self, recipe: Recipe) -> None:
+        with self._lock:
+            self._slots.pop(_key(recipe), None)
+
+
+def _key(recipe: Recipe) -> tuple[object, str]:
+    return recipe.spec or id(recipe.source), recipe.device
+
+
+def _fill(slot: _Slot, recipe: Recipe) -> None:
+    gc.collect()  # models are full of cycles, so those just evicted would linger
+    try:
+        if path := recipe.spec and recipe.spec.path:
+            slot.stamps[path] = _stamp(path)
+        if path and recipe.spec and recipe.spec.kind == "recipe":
+            with PASS_LOCK:
+                built = recipe.build_deployed()
+                slot.stamps = {file: _stamp(file) for file in source_files(path)} | slot.stamps
+        else:
+            built = recipe.build_deployed()
+        slot.built.set_result(built)
+    except Exception as error:
+        slot.built.set_exception(error)
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    try:
+        stat = path.stat()
+    except OSError:
+        return ()
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino

@@ -1,0 +1,1 @@
+"""PyTorch models: timm, torchvision, checkpoints, exported programs and users' own modules."""

@@ -1,0 +1,63 @@
+"""The global switches that decide how a GPU rounds and orders its arithmetic."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.backends import cuda, cudnn
+
+from camboard.errors import InputError
+
+# Without it cuBLAS has no deterministic mode. It is read once, when CUDA starts.
+os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+
+
+def resolve_device(choice: str) -> str:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if choice == "auto":
+        return next(device for device, there in present.items() if there)
+    if not present.get(choice):
+        raise InputError(f"PyTorch finds no {choice} device here. Use --device cpu.")
+    return choice
+
+
+@contextmanager
+def _switched(*switches: tuple[Any, str, Any]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for owner, name, value in switches:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
+
+
+@contextmanager
+def exact() -> Iterator[None]:
+    """Full float32 and repeatable convolutions. TF32, cuDNN's default, keeps three digits and shows in a map."""
+    switches = [(cudnn, "benchmark", False), (cudnn, "deterministic", True)]
+    with _switched(*switches, (cudnn.conv, "fp32_precision", "ieee"), (cuda.matmul, "fp32_precision", "ieee")):
+        yield
+
+
+@contextmanager
+def deterministic() -> Iterator[None]:
+    before = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with exact(), warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        torch.use_deterministic_algorithms(before[0], warn_only=before[1])
+
+
+def setting(device: torch.device) -> str:
+    if device.type != "cuda":
+        return f"{device.type}, {torch.get_num_threads()} threads"
+    switches = {
+        "cudnn.benchmark": cudnn.benchmark,
+        "TF32": "tf32" in (cudnn.conv.fp32_precision, cuda.matmul.fp32_precision),
+        "non-deterministic kernels": not torch.are_deterministic_algorithms_enabled(),
+    }
+    return ", ".join(["cuda", *(name for name, on in switches.items() if on)])

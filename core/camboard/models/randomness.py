@@ -1,0 +1,48 @@
+"""The global random generators of Python, NumPy and whichever frameworks are loaded."""
+
+import random
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+
+from camboard.models.runner import PASS_LOCK
+
+
+def loaded_frameworks() -> set[str]:
+    return {"torch", "tensorflow"} & set(sys.modules)
+
+
+@contextmanager
+def seeded(seed: int | None) -> Iterator[None]:
+    """Seeds them all (None: unpredictably), and puts them back afterwards, whatever ran or seeded in between."""
+    with PASS_LOCK, ExitStack() as restore:
+        before = loaded_frameworks()
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())
+        # A framework first imported in between has no earlier state to return to.
+        restore.callback(lambda: _seed_frameworks(loaded_frameworks() - before, secrets.randbits(31)))
+        if "torch" in before:
+            from camboard.models.pytorch.generators import saved_generators
+
+            restore.enter_context(saved_generators())
+        if "tensorflow" in before:
+            from camboard.models.keras3.generators import saved_generators as saved_keras_generators
+
+            restore.enter_context(saved_keras_generators())
+        seed = secrets.randbits(31) if seed is None else seed
+        random.seed(seed)
+        np.random.seed(seed)
+        _seed_frameworks(before, seed)
+        yield
+
+
+def _seed_frameworks(frameworks: set[str], seed: int) -> None:
+    if "torch" in frameworks:
+        sys.modules["torch"].manual_seed(seed)
+    if "tensorflow" in frameworks:
+        from camboard.models.keras3.generators import seed_generators
+
+        seed_generators(seed)

@@ -1,0 +1,140 @@
+"""How to build a model and its preprocessing. Building it again is what "another run" means."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from camboard.errors import InputError
+from camboard.models.backbone import Backbone, Settings
+from camboard.models.built import Built
+from camboard.models.inputs import callable_name
+from camboard.models.randomness import seeded
+from camboard.models.recipe_file import call_recipe_file, users_traceback
+from camboard.models.spec import ModelSpec, parse_spec
+
+DEVICES = ("auto", "cpu", "cuda", "mps")
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """`source` is a spec, a function that returns a model, or a live model (alone or with its preprocess)."""
+
+    name: str
+    source: ModelSpec | Callable[[], Any] | Any
+    settings: Settings = field(default_factory=Settings)
+    device: str = "auto"
+
+    @classmethod
+    def of(cls, model: Any) -> "Recipe":
+        if isinstance(model, Recipe):
+            return model
+        if isinstance(model, str | os.PathLike):
+            spec = parse_spec(os.fspath(model))
+            return cls(spec.name, spec)
+        first = model[0] if isinstance(model, tuple) and model else model
+        if framework_of(first):
+            config = getattr(first, "pretrained_cfg", None) or {}
+            return cls(config.get("architecture") or getattr(first, "name", None) or type(first).__name__, model)
+        if callable(model):
+            return cls(callable_name(model), model)
+        raise InputError(
+            f"A model is a spec, a torch or Keras model, or (model, preprocess), not {type(first).__name__}."
+        )
+
+    @property
+    def spec(self) -> ModelSpec | None:
+        return self.source if isinstance(self.source, ModelSpec) else None
+
+    @property
+    def live(self) -> bool:
+        """A live model cannot be built again."""
+        return isinstance(self.source, tuple) or framework_of(self.source) is not None
+
+    def build(self, as_given: bool = False) -> Built:
+        """Draws from the random generators as they stand. `as_given` leaves a recipe's model on its own device."""
+        if self.live:
+            return _adopt(self.source, None)
+        if self.spec is None:
+            with _fresh_layer_names(), users_traceback(f"The recipe {self.name}"):
+                return _adopt(self.source(), None)  # type: ignore[operator]
+        if self.spec.kind == "example":
+            from camboard.models.pytorch import examples
+
+            made = getattr(examples, self.spec.member)()
+        elif self.spec.kind == "recipe" and self.spec.path:
+            with _fresh_layer_names():
+                made = call_recipe_file(self.spec.path, self.spec.member)
+        else:
+            return _load(self.spec, self.device)
+        return _adopt(made, None if as_given and self.device == "auto" else self.device)
+
+    def build_deployed(self) -> Built:
+        """As a new launch would build it, leaving this process's generators alone."""
+        if self.live:
+            return self.build()
+        if self.spec and self.spec.library:
+            _loader(self.spec).fetch(self.spec)  # before taking the lock, which a download must not hold
+        with seeded(None):
+            return self.build()
+
+    def backbone(self, built: Built, as_given: bool = False) -> Backbone:
+        return Backbone(self.name, built, self.settings, as_given)
+
+
+def framework_of(model: Any) -> str | None:
+    """A model's framework is already imported, so asking imports none."""
+    for name, package, base in (("keras", "keras.layers", "Layer"), ("torch", "torch.nn", "Module")):
+        if isinstance(model, getattr(sys.modules.get(package), base, ())):
+            return name
+    return None
+
+
+def _adopt(made: Any, device: str | None) -> Built:
+    model, preprocess = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
+    if preprocess is not None and not callable(preprocess):
+        raise InputError(f"In (model, preprocess), the preprocess must be callable, not a {type(preprocess).__name__}.")
+    if framework_of(model) == "torch":
+        from camboard.models.pytorch.adopt import adopt
+
+        return adopt(model, preprocess, device)
+    if framework_of(model) == "keras":
+        from camboard.models.keras3.adopt import adopt as adopt_keras
+
+        return adopt_keras(model, preprocess, device)
+    raise InputError(
+        f"A recipe must return a torch or Keras model, or (model, preprocess), not {type(model).__name__}."
+    )
+
+
+def _loader(spec: ModelSpec) -> Any:
+    if spec.library == "keras" or spec.kind == "keras-file":
+        from camboard.models.keras3 import library as keras_library
+
+        return keras_library
+    from camboard.models.pytorch import library
+
+    return library
+
+
+def _load(spec: ModelSpec, device: str) -> Built:
+    if spec.path and not spec.path.is_file():
+        raise InputError(f"There is no file {spec.path.name} in {spec.path.parent}.")
+    built: Built = _loader(spec).load(spec, device)
+    return built
+
+
+def registered_names(library: str) -> list[str]:
+    """The architectures that a spec may name."""
+    names: list[str] = _loader(ModelSpec("library", library)).registered(library)
+    return names
+
+
+def _fresh_layer_names() -> AbstractContextManager[None]:
+    if "keras" not in sys.modules:
+        return nullcontext()
+    from camboard.models.keras3.generators import fresh_layer_names
+
+    return fresh_layer_names()

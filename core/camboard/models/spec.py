@@ -1,0 +1,97 @@
+"""What users type to name a model. Parsing touches no file and imports no framework."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from typing import Literal
+
+from camboard.errors import InputError
+
+Kind = Literal["library", "checkpoint", "ported", "keras-file", "exported", "recipe", "example"]
+
+# No colon or slash: timm would read `local-dir:` and `hf-hub:` names as places to load from.
+_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,120}"
+_LIBRARY = re.compile(rf"(timm|torchvision|keras):({_NAME})(?:@(.+))?")
+_RECIPE = re.compile(r"(.+\.py):([^\W\d]\w*)")
+EXAMPLES = ("tutorial", "trained_head", "seeded_head", "training_crop", "dropout", "batch_statistics", "gpu_order")
+WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar")
+KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+MAX_MODEL_BYTES = 4_000_000_000
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    kind: Kind
+    library: str = ""
+    architecture: str = ""
+    path: Path | None = None
+    member: str = ""  # a recipe's function, or the timm model whose weights are ported
+
+    @property
+    def local(self) -> bool:
+        """Whether it reads a file of the user's. Only the command line and Python may name those."""
+        return self.path is not None
+
+    @property
+    def name(self) -> str:
+        """The spec with a base name for its path."""
+        return self._written(PureWindowsPath(self.path).name if self.path else "")
+
+    def __str__(self) -> str:
+        return self._written(str(self.path))
+
+    def _written(self, path: str) -> str:
+        head = f"{self.library}:{self.architecture}"
+        forms = {"library": head, "checkpoint": f"{head}@{path}", "ported": f"{head}@timm:{self.member}"}
+        return (forms | {"recipe": f"{path}:{self.member}", "example": f"example:{self.member}"}).get(self.kind, path)
+
+
+def parse_spec(text: str) -> ModelSpec:
+    """
+    >>> parse_spec("timm:resnet18@runs/best.ckpt").name
+    'timm:resnet18@best.ckpt'
+    """
+    text = text.strip()
+    if not text.isprintable():
+        raise InputError(f"{text[:80]!r} is not a model: it holds control characters.")
+    if match := _LIBRARY.fullmatch(text):
+        library, architecture, weights = match.groups()
+        if weights is None:
+            return ModelSpec("library", library, architecture)
+        if library != "keras":
+            return ModelSpec("checkpoint", library, architecture, _path(weights))
+        if architecture.upper().startswith("VGG") and re.fullmatch(f"timm:{_NAME}", weights):
+            return ModelSpec("ported", library, architecture, member=weights.removeprefix("timm:"))
+        raise InputError("A Keras architecture takes other weights only as keras:VGG16@timm:vgg16.tv_in1k (VGG only).")
+    if text.startswith("example:"):
+        if text.removeprefix("example:") not in EXAMPLES:
+            raise InputError(f"There is no {text[:80]}. Choose from {', '.join(EXAMPLES)}.")
+        return ModelSpec("example", member=text.removeprefix("example:"))
+    if text.startswith(("timm:", "torchvision:", "keras:")):
+        raise InputError(f"{text[:80]!r} is not one of that library's registered model names.")
+    if match := _RECIPE.fullmatch(text):
+        return ModelSpec("recipe", path=_path(match[1]), member=match[2])
+    name, suffix = PureWindowsPath(text).name, PureWindowsPath(text).suffix.lower()
+    if suffix in KERAS_SUFFIXES or suffix == ".pt2":
+        return ModelSpec("exported" if suffix == ".pt2" else "keras-file", path=_path(text))
+    if suffix == ".py":
+        raise InputError(f"Name the recipe's function too: {name}:FUNCTION.")
+    if suffix in WEIGHT_SUFFIXES:
+        raise InputError(
+            f"Weights need their architecture, as in timm:resnet18@{name}. For a model of your own, write a recipe:"
+            + recipe_hint(f"model = MyNet(); model.load_state_dict(torch.load({name!r}))")
+        )
+    raise InputError(
+        f"{name[:80]!r} is not a model. Write timm:NAME, torchvision:NAME, keras:NAME, timm:NAME@WEIGHTS, "
+        "a .keras, .h5 or .pt2 file, or FILE.py:FUNCTION."
+    )
+
+
+def recipe_hint(loading: str, library: str = "torch") -> str:
+    """The few lines of recipe that load a model which camboard will not open by itself."""
+    lines = "\n    ".join([*loading.split("; "), "return model"])
+    return f"\n\n# recipe.py; use it as: -m recipe.py:load --preprocess imagenet\nimport {library}\n\ndef load():\n    {lines}"
+
+
+def _path(text: str) -> Path:
+    return (Path.home() / text[2:] if text.startswith("~/") else Path(text)).absolute()

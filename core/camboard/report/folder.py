@@ -1,0 +1,29 @@
+"""Writing a result's files into a folder without harming what is there."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from camboard.errors import InputError, listed
+from camboard.files import write_together
+
+# Any of these marks earlier work, also when the files about to be written go by other names.
+MARKS = ("report.html", "study.json", "result.json", "maps.npz", "diagnosis.json", "batch.json")
+
+
+def check_folder(folder: Path, force: bool, names: Iterable[str] = ()) -> None:
+    """To be called before long work too, so that a refusal comes at once."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file, so nothing can be written into it.")
+    taken = [name for name in dict.fromkeys([*MARKS, *names]) if (folder / name).exists()]
+    if taken and not force:
+        raise InputError(f"{folder} already holds {listed(taken)}. Choose another folder, or overwrite with --force.")
+
+
+def write_folder(folder: Path, files: Mapping[str, bytes], force: bool = False) -> None:
+    check_folder(folder, force, files)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_together({folder / name: data for name, data in files.items()})
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error

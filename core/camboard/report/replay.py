@@ -1,0 +1,130 @@
+"""Running a stored study again, and saying what came out differently and why."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from camboard.arrays import relative_gap
+from camboard.comparison import run_study
+from camboard.errors import InputError, listed
+from camboard.evidence.assessment import Evidence, gather_evidence
+from camboard.files import read_bytes
+from camboard.images import Photo, load_photo
+from camboard.models.pool import ModelPool
+from camboard.models.recipe import Recipe
+from camboard.progress import Progress, silent
+from camboard.provenance import ModelRecord
+from camboard.report.exports import diagnosis_entry
+from camboard.report.study_file import MAX_BYTES, STUDY_NAME, StudyFile, matched_recipes, parse_study
+from camboard.result import Result
+from camboard.stability.diagnosis import Diagnosis
+from camboard.stability.procedure import diagnose_study
+from camboard.study import Study
+
+TOLERANCE = 1e-3  # of a map's peak: above rounding on other hardware, below one step of colour
+
+
+@dataclass(frozen=True)
+class Check:
+    what: str
+    matches: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class Replay:
+    stored: StudyFile
+    outcome: Result | Evidence | Diagnosis
+    checks: list[Check]
+    differences: list[str]  # between what the two runs were made from
+
+    @property
+    def matches(self) -> bool:
+        return all(check.matches for check in self.checks)
+
+    def as_json(self) -> dict[str, Any]:
+        checks = [vars(check) for check in self.checks]
+        return {"format": 1, "matches": self.matches, "checks": checks, "differences": self.differences}
+
+
+def as_stored(photo: Photo, stored: StudyFile) -> Photo:
+    return replace(photo, name=stored.image.name, changes=stored.image.changes)
+
+
+def replay_study(
+    path: Path, offered: Sequence[Recipe] = (), device: str = "auto", progress: Progress = silent
+) -> Replay:
+    path = path / STUDY_NAME if path.is_dir() else path
+    stored = parse_study(read_bytes(path, MAX_BYTES), path.name)
+    image = path.with_name(stored.image.file)
+    if image.is_symlink() or not image.is_file():
+        raise InputError(f"The study's image, {image.name}, must lie beside {path.name}.")
+    recipes, missing = matched_recipes(stored.models, offered, device, by_position=True)
+    if missing:
+        names = listed(entry.spec or entry.name for entry in missing)
+        raise InputError(
+            f"This study uses {names}. A study never runs a file by itself: if you trust it, pass it with -m."
+        )
+    study = Study(as_stored(load_photo(image), stored), tuple(recipes), stored.question)
+    if stored.task == "diagnose" and stored.diagnosis:
+        diagnosis = diagnose_study(study, stored.diagnosis.runs, progress)
+        then, now = ("; ".join(found.findings) or "none" for found in (stored.diagnosis, diagnosis_entry(diagnosis)))
+        check = Check("causes and warnings", then == now, now if then == now else f"were {then}, and are {now}")
+        return Replay(stored, diagnosis, [check], differences(stored, study.photo, [diagnosis.record]))
+    load = ModelPool(len(recipes)).backbone
+    # No cache: a replay that read one would prove nothing.
+    result = run_study(study, None, load, progress)
+    outcome = gather_evidence(result, load, progress) if stored.task == "evidence" else result
+    records = [run.record for run in result.runs.values()]
+    return Replay(stored, outcome, check_maps(stored, result), differences(stored, study.photo, records))
+
+
+def check_maps(stored: StudyFile, result: Result) -> list[Check]:
+    cells = {(cell.model, cell.layer, cell.method, cell.class_slot): cell for cell in result.cells}
+    checks = []
+    for entry in stored.maps:
+        what = f"{entry.model} · {entry.layer} · {entry.method} · class {entry.class_index}"
+        cell = cells.pop((entry.model, entry.layer, entry.method, entry.class_slot), None)
+        if cell is None:
+            checks.append(
+                Check(what, False, "the model failed" if entry.model in result.failures else "no such layer now")
+            )
+        elif cell.class_index != entry.class_index:
+            checks.append(Check(what, False, f"the class is now {cell.class_index} ({cell.label})"))
+        elif cell.map.shape != entry.shape:
+            checks.append(Check(what, False, f"the map is now {cell.map.shape[0]}×{cell.map.shape[1]}"))
+        else:
+            gap = relative_gap(entry.map, cell.map)
+            checks.append(Check(what, gap <= TOLERANCE, f"off by {gap:.2g} of the peak" if gap else "identical"))
+    return checks + [Check(cell.title, False, "the study holds no map to compare") for cell in cells.values()]
+
+
+def differences(stored: StudyFile, photo: Photo, records: Sequence[ModelRecord]) -> list[str]:
+    same_image = photo.digest == stored.image.sha256
+    then = {record.name: record for record in stored.records}
+    found = [
+        f"{now.name}: {what}"
+        for now in records
+        if now.name in then
+        for what in _changes(then[now.name], now, same_image)
+    ]
+    return ["The image differs."] * (not same_image) + found
+
+
+def _changes(then: ModelRecord, now: ModelRecord, same_image: bool) -> Iterator[str]:
+    if then.weights and now.weights and then.weights != now.weights:
+        yield "the weights differ."
+    if then.preprocessing != now.preprocessing:
+        yield f"the preprocessing differs. It was: {then.preprocessing}. It is: {now.preprocessing}."
+    elif same_image and then.input and now.input and then.input != now.input:
+        yield "the preprocessing gives another input."
+    changed = [
+        f"{name} {old} → {now.versions.get(name)}"
+        for name, old in then.versions.items()
+        if now.versions.get(name) != old
+    ]
+    if changed:
+        yield f"the versions differ ({', '.join(changed)})."
+    if then.device != now.device:
+        yield f"the device differs ({then.device} → {now.device})."

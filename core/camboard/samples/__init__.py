@@ -1,0 +1,49 @@
+"""The bundled photos. CREDITS.md says whose they are."""
+
+import functools
+from pathlib import Path
+
+from PIL import Image, ImageOps
+
+from camboard.errors import InputError
+from camboard.geometry import Frame
+from camboard.images import ImageSource, Photo, load_photo
+
+PREFIX = "sample:"
+SAMPLES = {"cat-and-coffee": "Cat and coffee", "cat": "Cat", "coffee": "Coffee", "rocket": "Rocket"}
+_FILES = {"cat": "chelsea.png", "coffee": "coffee.png", "rocket": "rocket.jpg"}
+
+
+@functools.cache
+def sample(name: str) -> Photo:
+    if name in _FILES:
+        return Photo(PREFIX + name, load_photo(Path(__file__).with_name(_FILES[name])).image)
+    if name not in SAMPLES:
+        raise InputError(f"There is no sample {name!r}. Choose from {', '.join(SAMPLES)}.")
+    both = Image.new("RGB", (600, 300))
+    for left, half in ((0, "cat"), (300, "coffee")):
+        both.paste(ImageOps.fit(sample(half).image, (300, 300)), (left, 0))
+    return Photo(PREFIX + name, both)
+
+
+def photo_from(source: ImageSource) -> Photo:
+    """A path, a PIL image, or `sample:NAME`."""
+    named = isinstance(source, str | Path) and str(source).startswith(PREFIX)
+    return sample(str(source).removeprefix(PREFIX)) if named else load_photo(source)
+
+
+def write_sample_folder(folder: Path) -> None:
+    """A small labelled dataset: six crops of each photo, in subfolders named after ImageNet classes."""
+    boxes = [
+        (0, 0, 1, 1),
+        (0, 0, 0.7, 0.8),
+        (0.3, 0, 1, 0.8),
+        (0, 0.2, 0.7, 1),
+        (0.3, 0.2, 1, 1),
+        (0.2, 0.15, 0.8, 0.85),
+    ]
+    for name, label in {"cat": "Egyptian cat", "coffee": "espresso", "rocket": "missile"}.items():
+        image = sample(name).image
+        (folder / label).mkdir(parents=True)
+        for number, box in enumerate(boxes, 1):
+            image.crop(Frame(*box).box(image.size)).save(folder / label / f"crop {number}.png", compress_level=1)

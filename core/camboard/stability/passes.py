@@ -1,0 +1,119 @@
+"""The stages inside one build: the forward pass, the arithmetic and the method."""
+
+import numpy as np
+
+from camboard.methods import METHODS
+from camboard.models.experiments import ROOT, departures, kernel_hold, output_replay, record
+from camboard.models.layers import Site
+from camboard.models.survey import watch_sites
+from camboard.progress import Progress
+from camboard.stability.bench import Outcome, moved
+from camboard.stability.findings import GUARD_FIX, Finding, fix_for
+from camboard.stability.lab import Lab
+from camboard.stability.movement import Movement
+
+ROUNDING = 1e-4  # a module's output differing by less than this, for one input, is rounding
+_REPEATS = 6
+Trial = tuple[Movement, Finding | None]
+
+
+def try_forward(lab: Lab, count: int, progress: Progress) -> Trial:
+    """Also teaches the lab how to hold the pass, which every later experiment needs."""
+    free = [lab.reference]
+    for run in range(1, count):
+        progress("Repeating the forward pass", run / count)
+        free.append(lab.outcome(holds=[lab.bench.forward(run), kernel_hold]))
+    movement = moved(free)
+    if not movement.visible:
+        return movement, None
+    seeded = _hold_pass(lab)
+    gaps = _departures(lab, count)
+    sites = [site for site, gap in gaps.items() if gap > ROUNDING]
+    if not sites and lab.floor > movement.largest / 2:
+        return movement, None  # nothing but rounding, which is for the kernels to answer
+    sites = _reaching_the_score(lab, sites or list(gaps)) or [ROOT]
+    where = tuple(dict.fromkeys(module or lab.root_name for module, _ in sites))
+    evidence = f"With one build and one input, repeating the pass gives {movement}."
+    if not seeded:
+        evidence += " No seed reaches this randomness."
+    deployed = lab.backbone.holding()
+    deployed.as_given = False
+    in_eval = [lab.outcome(backbone=deployed, holds=[lab.bench.forward(run)]) for run in range(count // 2)]
+    if cured := not moved(in_eval).visible:
+        evidence += " In eval mode the map repeats."
+    template = None if cured or lab.framework == "keras" else GUARD_FIX
+    return movement, Finding("forward", where, fix_for("forward", where, lab.framework, template), evidence, movement)
+
+
+def _hold_pass(lab: Lab) -> bool:
+    """Adds holds until the pass repeats, and says whether a seed was enough."""
+
+    def repeats() -> bool:
+        lab.reference, lab.floor = lab.outcome(), 0.0
+        lab.floor = max(lab.outcome().distance(lab.reference) for _ in range(_REPEATS))
+        return lab.floor < ROUNDING
+
+    if repeats():
+        return True
+    held, planes = lab.backbone.holding(*lab.holds), lab.input.planes
+    lab.holds.append(lab.backbone.runner.noise_replay(lambda: held.predict(planes)))
+    if not repeats():
+        held = lab.backbone.holding(*lab.holds)
+        recording = record(held, planes)
+        sites = {s for _ in range(_REPEATS) for s, gap in departures(held, planes, recording).items() if gap > ROUNDING}
+        lab.holds.append(output_replay(recording, sites))
+        repeats()
+    return False
+
+
+def _departures(lab: Lab, count: int) -> dict[Site, float]:
+    """Over several passes, since stochastic depth drops a block only now and then."""
+    planes = lab.input.planes
+    recording = record(lab.backbone.holding(lab.bench.forward(0), kernel_hold), planes)
+    gaps: dict[Site, float] = {}
+    for run in range(1, count):
+        for site, gap in departures(
+            lab.backbone.holding(lab.bench.forward(run), kernel_hold), planes, recording
+        ).items():
+            gaps[site] = max(gap, gaps.get(site, 0))
+    return {site: gaps[site] for site in recording.given if site in gaps}
+
+
+def _reaching_the_score(lab: Lab, sites: list[Site]) -> list[Site]:
+    """Less those whose output the score never uses, such as the dropout of an auxiliary head."""
+    backbone = lab.backbone.holding(lab.bench.forward(0))
+    with backbone.session():
+        _, handles, run = watch_sites(backbone.runner, lab.input.planes[None], [s for s in sites if s != ROOT])
+        weights = np.random.default_rng(0).standard_normal(run.logits.shape)
+        gradients = dict(zip(handles, run.pull(weights, list(handles.values())), strict=True)) if handles else {}
+    return [site for site in sites if site not in gradients or gradients[site] is not None] or sites
+
+
+def try_kernels(lab: Lab, count: int, forward: Trial, elsewhere: list[Outcome]) -> Trial:
+    """`elsewhere` holds other processes' maps from the same weights, input and randomness: autotuning is per process."""
+    movement, cause = forward
+    if lab.backbone.runner.device != "cpu":
+        holds = [hold for hold in lab.holds if hold is not kernel_hold]
+        movement = moved([*(lab.outcome(holds=holds) for _ in range(count)), *elsewhere])
+    elif cause is not None or not movement.visible:
+        movement = moved([lab.reference, lab.outcome(), *elsewhere])
+    if not movement.visible or (cause is not None and movement.largest <= 2 * lab.floor):
+        return movement, None
+    where = (lab.backbone.runner.kernel_setting(),)
+    evidence = f"With weights, input and randomness held, rounding alone gives {movement}."
+    return movement, Finding("kernels", where, fix_for("kernels", where, lab.framework), evidence, movement)
+
+
+def try_method(lab: Lab, count: int, progress: Progress) -> Trial | None:
+    method = METHODS[lab.bench.method]
+    if not method.samples:
+        return None
+    outcomes = [lab.reference]
+    for sample in range(1, count):
+        progress(f"Resampling {method.title}", sample / count)
+        outcomes.append(lab.outcome(sample=sample))
+    movement = moved(outcomes)
+    if not any(map(lab.differs, outcomes)):
+        return movement, None
+    evidence = f"With the model and its input held, the method's own sampling gives {movement}."
+    return movement, Finding("method", (method.name,), fix_for("method", [method.name], ""), evidence, movement)

@@ -1,0 +1,228 @@
+"""The order of a diagnosis: rerun, try each stage alone, look for silent faults, then hold every cause and rerun."""
+
+import gc
+from collections.abc import Sequence
+
+from camboard.arrays import Array, relative_gap
+from camboard.errors import InputError, listed
+from camboard.methods import METHODS
+from camboard.models.experiments import kernel_hold, sketches
+from camboard.models.inputs import ModelInput
+from camboard.models.recipe_file import users_traceback
+from camboard.progress import Progress, part_of, silent
+from camboard.provenance import record_of
+from camboard.stability import builds, faults, passes
+from camboard.stability.bench import Bench, Outcome, moved
+from camboard.stability.diagnosis import Diagnosis
+from camboard.stability.findings import STAGES, Finding, Stage, StageCheck, verdict
+from camboard.stability.lab import Lab
+from camboard.stability.passes import Trial
+from camboard.stability.reruns import (
+    FRESH_PROCESSES,
+    PICTURED_RUNS,
+    Run,
+    Specimen,
+    changed_weights,
+    fresh_processes,
+    place_of,
+    places,
+)
+from camboard.stability.variance import Variance, effective_rank
+from camboard.study import Study
+
+LEAST_RUNS, MOST_RUNS = 2, 256
+_LEAST_TRIALS = 12  # of a stage within one build, where a trial is only a pass
+_SPECIMENS = 2
+_RUNS_AFTER = 4
+
+
+def diagnose_study(study: Study, runs: int = 16, progress: Progress = silent) -> Diagnosis:
+    """The study's one model, at its one layer, method and class."""
+    question = study.question
+    if not LEAST_RUNS <= runs <= MOST_RUNS:
+        raise InputError(f"A diagnosis takes {LEAST_RUNS} to {MOST_RUNS} runs, not {runs}.")
+    if max(map(len, (study.recipes, question.layers, question.methods, question.classes))) > 1:
+        raise InputError("A diagnosis takes one model, one layer, one method and one class.")
+    recipe = question.applied_to(study.recipes[0])
+    bench = Bench(recipe, study.photo, question.methods[0], question.score, question.seed)
+    progress(f"Building {recipe.name}", 0)
+    with users_traceback(f"Running {recipe.name}"):
+        lab = Lab(bench, next(iter(question.layers), None), next(iter(question.classes), None))
+        return _Procedure(lab, runs, progress).diagnosis(study)
+
+
+class _Procedure:
+    def __init__(self, lab: Lab, count: int, progress: Progress) -> None:
+        self.lab, self.bench, self.count, self.progress = lab, lab.bench, count, progress
+        self.live = lab.bench.recipe.live
+        self.runs: list[Run] = []
+        self.specimens: list[Specimen] = []
+        self.notes = ["A live model cannot be built again, so its weights were not tested."] * self.live
+
+    def diagnosis(self, study: Study) -> Diagnosis:
+        lab, trials = self.lab, max(_LEAST_TRIALS, min(self.count, 32))
+        forward = passes.try_forward(lab, trials, part_of(self.progress, 0.05, 0.2))
+        self._rerun(repeats_itself=forward[0].largest == 0 and lab.backbone.runner.device == "cpu")
+        lab.check_not_empty([run.natural for run in self.runs])
+        self.progress("Trying each stage alone", 0.8)
+        found: dict[Stage, Trial | None] = {
+            "weights": None if self.live else builds.try_weights(lab, self.runs, self.specimens),
+            "input": builds.try_input(lab, self.runs),
+            "forward": forward,
+            "kernels": passes.try_kernels(lab, trials, forward, self._rounding_elsewhere()),
+            "method": passes.try_method(lab, min(trials, self.count + 2), part_of(self.progress, 0.82, 0.9)),
+        }
+        if forward[1] is None and (elsewhere := builds.try_other_processes(lab, self.specimens)):
+            found["forward"] = (elsewhere.movement or forward[0], elsewhere)
+        causes = [trial[1] for trial in found.values() if trial and trial[1]]
+
+        self.progress("Looking for faults that repeat", 0.9)
+        variance = Variance(self.runs, effective_rank(lab.cell.activation), len(lab.cell.activation))
+        seeded = None if self.live else faults.untrained(lab, variance.changed_modules, self.notes)
+        warnings = [fault for fault in (seeded, faults.batch_statistics(lab)) if fault]
+
+        self.progress("Rerunning with every cause held", 0.95)
+        after = self._with_causes_held(causes) if causes else []
+        remaining = moved(after) if after else None
+        before = moved([run.natural for run in self.runs])
+        if before.visible and not causes:
+            causes = [self._unplaced(str(before))]
+        if remaining and remaining.visible:
+            self.notes.append(f"Some variance is left unexplained. With every cause held: {remaining}.")
+        same = "identical" if before.largest == 0 else f"the same but for harmless rounding ({before})"
+        stable = f"The map is stable: {len(self.runs)} runs{self._fresh_clause()} came out {same}."
+        if self.live:
+            stable += " The weights of a live model were not tested."
+        varied_input = any(run.picture for run in self.runs)
+        return Diagnosis(
+            name=lab.backbone.name,
+            verdict=verdict(causes, warnings, stable),
+            causes=causes,
+            warnings=warnings,
+            stages=[self._check(stage, found[stage], causes, variance) for stage in STAGES],
+            notes=self.notes,
+            study=study,
+            layer=self.bench.layer,
+            method=self.bench.method,
+            class_index=lab.cell.class_index,
+            variance=variance,
+            after=[outcome.map for outcome in after],
+            remaining=remaining,
+            labels=lab.subject.labels,
+            backdrop=(lab.input.picture, lab.cell.window) if varied_input else lab.cell.backdrop,
+            window=lab.cell.window,
+            record=record_of(lab.subject),
+        )
+
+    def _rerun(self, repeats_itself: bool) -> None:
+        fresh = 0 if self.live else min(FRESH_PROCESSES, self.count // 2)
+        for number in range(self.count - fresh):
+            self._run_here(number, repeats_itself)
+        try:
+            self._run_elsewhere(range(self.count - fresh, self.count))
+        except InputError as error:
+            self.notes.append(f"Fresh processes were not tested: {str(error).splitlines()[-1]}")
+            for number in range(len(self.runs), self.count):
+                self._run_here(number, repeats_itself)
+
+    def _run_here(self, number: int, repeats_itself: bool) -> None:
+        lab, bench = self.lab, self.bench
+        self.progress(f"Run {number + 1} of {self.count}", 0.2 + 0.5 * number / self.count)
+        backbone = lab.backbone if self.live or number == 0 else bench.build(number, lab.backbone)
+        weights = {} if backbone is lab.backbone else changed_weights(backbone, lab.digests)
+        own = bench.prepare(backbone, number) if number else lab.input
+        run = Run(number, bench.outcome(backbone, own, [bench.forward(number)], number, stages=True), places(weights))
+        self._add(run, own.planes)
+        if backbone is lab.backbone:
+            return
+        held_already = repeats_itself and run.input_alone is None and not METHODS[bench.method].samples
+        run.build_alone = run.natural if held_already else lab.outcome(backbone=backbone)
+        if len(self.specimens) < _SPECIMENS and lab.differs(run.build_alone):
+            fingerprints = sketches(backbone.holding(*lab.holds), lab.input.planes)
+            self.specimens.append(Specimen(run, own.planes, weights, fingerprints))
+        if lab.framework == "keras":
+            del backbone
+            gc.collect()  # a Keras model is held by its own cycles
+
+    def _run_elsewhere(self, numbers: range) -> None:
+        lab = self.lab
+        with fresh_processes(
+            self.bench, numbers, lab.digests, lab.input.planes, list(lab.backbone.runner.modules)
+        ) as jobs:
+            for job in jobs:
+                while not job.wait(0.2):
+                    self.progress(f"Run {len(self.runs) + 1} of {self.count}, in a fresh process", 0.75)
+                specimen = job.result()
+                if len(lab.holds) > len(self.bench.held()):  # replayed values do not travel, so its weights come here
+                    specimen.run.build_alone, specimen.sketches = lab.outcome(weights=specimen.weights), {}
+                self._add(specimen.run, specimen.planes)
+                self.specimens.append(specimen)
+
+    def _add(self, run: Run, planes: Array) -> None:
+        if relative_gap(planes, self.lab.input.planes):
+            run.input_alone = self.lab.outcome(planes=planes)
+            if run.number < PICTURED_RUNS:
+                run.picture = ModelInput(self.bench.photo, planes, self.lab.input.preprocess).picture
+        self.runs.append(run)
+
+    def _rounding_elsewhere(self) -> list[Outcome]:
+        """Other processes' maps that nothing but their arithmetic can have moved."""
+        lab = self.lab
+        if lab.backbone.runner.device == "cpu":
+            return []
+        alike = [s.run for s in self.specimens if s.run.fresh_process and s.run.build_alone and not s.weights]
+        return [
+            run.unheld_kernels
+            for run in alike
+            if run.unheld_kernels and not lab.differs(run.build_alone or run.natural)
+        ]
+
+    def _with_causes_held(self, causes: Sequence[Finding]) -> list[Outcome]:
+        """New runs, in which the guilty stages replay the first run and all others are free."""
+        lab, bench = self.lab, self.bench
+        guilty = {cause.kind: cause.where for cause in causes}
+        named = tuple(name + end for name in guilty.get("weights", ()) for end in "./")
+
+        def is_guilty(key: tuple[str, str]) -> bool:
+            return f"{place_of(key)}.".startswith(named)
+
+        def outcome(number: int, planes: Array, **changes: object) -> Outcome:
+            forward = [hold for hold in lab.holds if hold is not kernel_hold] if "forward" in guilty else None
+            holds = (forward or [bench.forward(number)]) + [kernel_hold] * ("kernels" in guilty)
+            planes = lab.input.planes if "input" in guilty else planes
+            return lab.outcome(planes=planes, holds=holds, sample=0 if "method" in guilty else number, **changes)  # type: ignore[arg-type]
+
+        first = {key: array.copy() for key, array in lab.backbone.runner.weights().items() if is_guilty(key)}
+        outcomes = [outcome(0, lab.input.planes)]
+        for number in range(self.count, self.count + _RUNS_AFTER - 1):
+            backbone = lab.backbone if self.live else bench.build(number, lab.backbone)
+            outcomes.append(outcome(number, bench.prepare(backbone, number).planes, backbone=backbone, weights=first))
+        for specimen in (specimen for specimen in self.specimens if specimen.run.fresh_process):
+            if specimen.sketches and specimen.run.build_alone and builds.unexplained_places(lab, specimen):
+                outcomes.append(specimen.run.build_alone)  # what another process computes cannot be held from here
+            else:
+                innocent = {key: array for key, array in specimen.weights.items() if not is_guilty(key)}
+                outcomes.append(outcome(specimen.run.number, specimen.planes, weights=innocent))
+        return outcomes
+
+    def _unplaced(self, before: str) -> Finding:
+        """Runs that differ are never called stable, even when no stage moves the map alone."""
+        evidence = f"The runs differ ({before}), but no stage did it alone. It may strike rarely: try more runs."
+        return Finding("forward", (self.lab.root_name,), "# Diagnose again with --runs 64", evidence, proved=False)
+
+    def _fresh_clause(self) -> str:
+        fresh = sum(run.fresh_process for run in self.runs)
+        return f", {fresh} of them in fresh processes," if fresh else ""
+
+    def _check(self, stage: Stage, trial: Trial | None, causes: Sequence[Finding], variance: Variance) -> StageCheck:
+        if cause := next((cause for cause in causes if cause.kind == stage), None):
+            return StageCheck(stage, "cause", listed(cause.where, 3))
+        if trial is None:
+            return StageCheck(
+                stage, *(("clear", "draws no samples") if stage == "method" else ("untested", "a live model"))
+            )
+        if stage == "weights" and variance.changed_modules:
+            return StageCheck(stage, "harmless", f"{listed(variance.changed_modules, 2)} differ, to no effect")
+        if trial[0].visible:
+            return StageCheck(stage, "clear", "adds nothing of its own")
+        return StageCheck(stage, "harmless" if trial[0].largest else "clear", str(trial[0]))

@@ -1,0 +1,1 @@
+"""The dashboard's own code. With the pages, the only code that imports Streamlit."""

@@ -1,0 +1,51 @@
+"""The page's URL, which restores a view made of samples and named models. It never holds a path or an upload."""
+
+import streamlit as st
+from pydantic import TypeAdapter, ValidationError
+
+from camboard.errors import InputError
+from camboard.figures.style import Style
+from camboard.models.recipe import Recipe
+from camboard.models.spec import parse_spec
+from camboard.samples import PREFIX, SAMPLES
+from camboard.study import MOST_MODELS, Question
+from camboard.ui.desk import FIRST_IMAGE, STARTERS, Desk
+
+_REPEATED = {"layer": "layers", "method": "methods", "class": "classes"}
+_SINGLE = ("score", "crop", "seed")
+
+
+def read_address(desk: Desk) -> None:
+    given = st.query_params
+    try:
+        asked = {field: given.get_all(key) for key, field in _REPEATED.items() if key in given}
+        question = TypeAdapter(Question).validate_python(asked | {key: given[key] for key in _SINGLE if key in given})
+        style = Style.model_validate({key: given[key] for key in Style.model_fields if key in given})
+        names = list(dict.fromkeys(given.get_all("model")))[:MOST_MODELS]
+        if any(parse_spec(name).local for name in names):
+            raise InputError("a link may name only a library's models")
+        if given.get("sample", "cat") not in SAMPLES:
+            raise InputError("there is no such sample")
+    except (InputError, ValidationError) as error:
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ") if isinstance(error, ValidationError) else error
+        desk.messages.append(f"The settings in this link were not used: {reason}")
+        return
+    desk.choose([*map(Recipe.of, names)] or None, question, style)
+    if "sample" in given:
+        st.session_state["image"] = PREFIX + given["sample"]
+
+
+def write_address(desk: Desk) -> None:
+    image, models = st.session_state["image"], st.session_state["models"]
+    usual, chosen = vars(Question()) | Style().model_dump(), vars(desk.question) | desk.style.model_dump()
+    keys = {field: key for key, field in _REPEATED.items()}
+    values = {keys.get(name, name): value for name, value in chosen.items() if value != usual[name]}
+    if image != FIRST_IMAGE and image.startswith(PREFIX):
+        values["sample"] = image.removeprefix(PREFIX)
+    if any(name in desk.recipes for name in models):  # their layers and classes would mean nothing without them
+        values = {key: value for key, value in values.items() if key not in ("layer", "class")}
+    elif tuple(models) != STARTERS:
+        values["model"] = tuple(models)
+    wanted = {key: list(map(str, value if isinstance(value, tuple) else [value])) for key, value in values.items()}
+    if wanted != {key: st.query_params.get_all(key) for key in st.query_params}:
+        st.query_params.from_dict(wanted)

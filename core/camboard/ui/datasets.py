@@ -1,0 +1,48 @@
+"""The batches that the Dataset page can show."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from camboard.batch.dataset import Dataset, read_dataset
+from camboard.batch.job import run_batch
+from camboard.batch.store import TABLE_NAME
+from camboard.images import load_photo
+from camboard.progress import Progress
+from camboard.report.study_file import matched_recipes
+from camboard.samples import sample, write_sample_folder
+from camboard.study import Question
+from camboard.ui.desk import desk
+from camboard.ui.server import POOL
+from camboard.ui.work import identity, remembered
+
+
+def stored_dataset(out: Path) -> Dataset:
+    table = out / TABLE_NAME
+    return remembered(
+        "dataset", lambda: (out, table.exists() and table.stat().st_mtime_ns), lambda _: read_dataset(out)
+    )
+
+
+def sample_dataset() -> Dataset:
+    """The visitor's models over crops of the sample photos."""
+    visitor = desk()
+    study = replace(visitor.study, photo=sample("cat"), question=Question(crop=visitor.question.crop))
+
+    def run(progress: Progress) -> Dataset:
+        folder = visitor.new_folder()
+        write_sample_folder(images := folder / "sample crops")
+        load = partial(POOL.backbone, progress=progress)
+        run_batch(images, study.recipes, folder / "out", study.question, load=load, progress=progress)
+        return read_dataset(folder / "out")
+
+    return remembered("dataset", lambda: identity(study), run)
+
+
+def choose_image(dataset: Dataset, name: str) -> None:
+    """Makes one of the batch's images the study, with the batch's models and settings."""
+    visitor = desk()
+    visitor.show_photo(load_photo(dataset.paths[name]))
+    recipes, missing = matched_recipes(dataset.settings.models, list(visitor.recipes.values()))
+    visitor.choose(recipes or None, dataset.settings.question)
+    visitor.messages += [f"To see {entry.name} here too, start camboard with it as -m." for entry in missing]

@@ -1,0 +1,59 @@
+"""A visitor's diagnosis. It runs in a process of its own, away from the server's generators and other visitors."""
+
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import streamlit as st
+
+from camboard.jobs import Job
+from camboard.progress import Progress
+from camboard.stability.diagnosis import Diagnosis
+from camboard.ui.work import progress_bar
+
+Work = Callable[[Progress], list[Diagnosis]]
+MOST_AT_ONCE = 2  # each is up to four processes with a framework loaded
+_JOBS: weakref.WeakSet[Job[list[Diagnosis]]] = weakref.WeakSet()
+_JOBS_LOCK = threading.Lock()
+
+
+@dataclass
+class _Request:
+    work: Work
+    job: Job[list[Diagnosis]] | None = None
+    found: list[Diagnosis] | None = None
+
+
+def start(work: Work) -> None:
+    stop()
+    st.session_state["diagnosis"] = _Request(work)
+
+
+def stop() -> None:
+    request = st.session_state.pop("diagnosis", None)
+    if request and request.job:
+        request.job.stop()
+
+
+def awaited() -> list[Diagnosis] | None:
+    """The latest diagnosis, once it is done. It goes on while the visitor is on other pages."""
+    request: _Request | None = st.session_state.get("diagnosis")
+    if request is None or request.found:
+        return request and request.found
+    with progress_bar("diagnosis", stop) as progress:
+        while request.job is None:
+            with _JOBS_LOCK:
+                if sum(not job.wait(0) for job in _JOBS) < MOST_AT_ONCE:
+                    _JOBS.add(job := Job(request.work))
+                    request.job = job
+                    break
+            progress("Waiting for other visitors' diagnoses", 0)
+            time.sleep(0.3)
+        while not request.job.wait(0.25):
+            progress(*request.job.progress())
+        del st.session_state["diagnosis"]  # a failure is shown once, not tried again on every click
+        request.found = request.job.result()
+        st.session_state["diagnosis"] = request
+    return request.found

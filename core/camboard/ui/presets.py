@@ -1,0 +1,49 @@
+"""Ready-made comparisons, one click each."""
+
+from dataclasses import dataclass
+
+import streamlit as st
+
+from camboard.figures.style import Style
+from camboard.models.recipe import Recipe
+from camboard.study import Question
+from camboard.ui.desk import FIRST_IMAGE, STARTERS, desk
+
+
+@dataclass(frozen=True)
+class Preset:
+    story: str
+    image: str
+    models: tuple[str, ...]
+    question: Question
+    style: Style
+
+    def apply(self) -> None:
+        desk().choose([*map(Recipe.of, self.models)], self.question, self.style)
+        st.session_state["image"] = self.image
+
+
+PRESETS = {
+    "Three small models": Preset("Each at its four stages.", FIRST_IMAGE, STARTERS, Question(), Style()),
+    "Cat or coffee": Preset(
+        "Each class should light its own half.",
+        FIRST_IMAGE,
+        STARTERS,
+        Question(("layer4", "blocks.6", "bn2"), classes=("label:Egyptian cat", "label:espresso")),
+        Style(rows="class", columns="model"),
+    ),
+    "Six methods": Preset(
+        "They agree at the last layer and part before it.",
+        FIRST_IMAGE,
+        STARTERS[:1],
+        Question(methods=("gradcam", "gradcam++", "xgradcam", "hirescam", "layercam", "gradcam-elementwise")),
+        Style(rows="layer", columns="method"),
+    ),
+    "VGG16 tutorial": Preset(
+        "Keras beside PyTorch on the same weights (527 MB), with the tutorial's softmax score and jet overlay.",
+        "sample:cat",
+        ("keras:VGG16@timm:vgg16.tv_in1k", "timm:vgg16.tv_in1k"),
+        Question(("block5_conv3", "features.29"), score="probability"),
+        Style(view="added", colour_map="jet", opacity=0.5, rows="layer", columns="model"),
+    ),
+}

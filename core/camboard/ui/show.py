@@ -1,0 +1,98 @@
+"""Blocks on a page. Users' text goes through the report's escaping templates, never through Markdown."""
+
+import re
+from collections.abc import Callable, Iterable
+
+import streamlit as st
+
+from camboard.figures.blocks import Block, Chain, Charts, Grid, Matrix, Table, Text, Tile
+from camboard.figures.interactive import chart_figure, matrix_figure
+from camboard.report.html import fragment
+
+PLOT_CONFIG = {"displayModeBar": False}
+
+
+def text(words: str, tone: str = "plain") -> None:
+    """A recipe that a message ends with is set as code, to be copied."""
+    message, marker, code = words.partition("\n\n# recipe.py")
+    st.html(fragment("text", message, tone))
+    if marker:
+        st.code(marker.strip() + code)
+
+
+def title(words: str, colour: int | None = None) -> None:
+    st.html(fragment("title", words, colour))
+
+
+def literal(words: str) -> str:
+    """For the few places that take only Markdown."""
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", words)
+
+
+def tile(shown: Tile) -> None:
+    st.image(shown.image, width="stretch", output_format="PNG", alt=", ".join(shown.lines) or "heatmap")
+    st.html(fragment("caption", shown))
+
+
+def grid(block: Grid, on_open: Callable[[int, int], None] | None = None) -> None:
+    """`on_open` gets the row and column of a tile whose button was clicked."""
+    width = max(3, *(len(row.tiles) for row in block.rows), 0)
+    with st.container(gap="xxsmall"):
+        for column, name in zip(st.columns(width), block.columns, strict=False) if block.columns else ():
+            with column:
+                text(name, "column")
+        for at, row in enumerate(block.rows):
+            if row.title:
+                title(row.title, row.colour)
+            for place, (column, shown) in enumerate(zip(st.columns(width), row.tiles, strict=False)):
+                if shown:
+                    with column.container(gap="xxsmall", key=f"tile-{at}-{place}" if on_open else None):
+                        if on_open and st.button(":material/open_in_full:", key=f"open-{at}-{place}", help="Open"):
+                            on_open(at, place)
+                        tile(shown)
+            st.space("xxsmall")
+        if block.legend:
+            st.html(fragment("legend", block.legend))
+
+
+def blocks(shown: Iterable[Block], key: str) -> None:
+    """`key` tells apart the calls on one page, since two charts may be equal."""
+    for at, block in enumerate(shown):
+        if isinstance(block, Text):
+            st.code(block.text, wrap_lines=True) if block.tone == "code" else text(block.text, block.tone)
+        elif isinstance(block, Grid):
+            grid(block)
+        elif isinstance(block, Chain):
+            st.html(fragment("chain", block.stages))
+        else:
+            _figure(block, f"{key}-{at}")
+
+
+def _figure(block: Table | Charts | Matrix, key: str) -> None:
+    if not isinstance(block, Charts) and block.title:
+        title(block.title)
+    if isinstance(block, Table):
+        st.html(fragment("table", block))
+    elif isinstance(block, Matrix):
+        st.plotly_chart(matrix_figure(block), key=key, config=PLOT_CONFIG)
+    else:
+        for at, chart in enumerate(block.charts):
+            if at % block.per_row == 0:
+                columns = st.columns(block.per_row, gap="medium")
+            if chart:
+                with columns[at % block.per_row].container(gap="xxsmall"):
+                    text(chart.title, "column")
+                    st.plotly_chart(chart_figure(chart), key=f"{key}-{at}", config=PLOT_CONFIG)
+    if block.help:
+        text(block.help, "help")
+
+
+def sortable(table: Table, key: str, height: int = 330, selectable: bool = False) -> list[int]:
+    """Gives the positions of the selected rows."""
+    data = {name: [row[at] for row in table.rows] for at, name in enumerate(table.columns)}
+    formats = {name: st.column_config.NumberColumn(format="%.3g") for name in data if isinstance(data[name][0], float)}
+    mode = "rerun" if selectable else "ignore"
+    event = st.dataframe(data, height=height, hide_index=True, column_config=formats, key=key, on_select=mode)  # type: ignore[call-overload]
+    if table.help:
+        text(table.help, "help")
+    return list(event.selection.rows) if selectable else []

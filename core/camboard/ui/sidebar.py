@@ -1,0 +1,130 @@
+"""The choices that follow the visitor across pages."""
+
+from collections import Counter
+
+import streamlit as st
+
+from camboard.cache import default_cache
+from camboard.capture import SCORES
+from camboard.errors import InputError
+from camboard.images import MAX_BYTES, decode_photo
+from camboard.methods import METHODS
+from camboard.models.imagenet import imagenet_labels
+from camboard.models.recipe import DEVICES
+from camboard.samples import PREFIX, SAMPLES
+from camboard.study import MOST_CLASSES, MOST_MODELS, OWN_TOP
+from camboard.ui.address import write_address
+from camboard.ui.desk import SUGGESTED, Desk, desk
+from camboard.ui.frame import callback
+from camboard.ui.show import text
+
+
+def sidebar() -> None:
+    visitor = desk()
+    with st.sidebar:
+        _image(visitor)
+        _models(visitor)
+        classes = _class_options(visitor)
+        st.multiselect(
+            "Classes",
+            classes,
+            format_func=classes.__getitem__,
+            key="classes",
+            placeholder="The first model's top class",
+            max_selections=MOST_CLASSES,
+            select_all=False,
+        )
+        methods = {name: method.title for name, method in METHODS.items()}
+        st.multiselect(
+            "Methods", methods, format_func=methods.__getitem__, key="methods", placeholder="Grad-CAM", select_all=False
+        )
+        layers = [name for model in st.session_state["models"] for name in visitor.layers.get(model, [])]
+        options = list(dict.fromkeys([*layers, *st.session_state["layers"]]))
+        st.multiselect("Layers", options, key="layers", placeholder="Each model's stages", select_all=False)
+        with st.expander("Score, crop and device"):
+            saturates = "A confident model's probability is flat, so its gradient is tiny. The logit's is not."
+            st.segmented_control("Score", SCORES, format_func=str.title, key="score", required=True, help=saturates)
+            st.toggle("Centre crop", key="crop", help="As in most benchmarks. The map then covers only the crop.")
+            st.selectbox("Device", DEVICES, key="device", help="Auto takes a GPU when there is one.")
+        _cache()
+    write_address(visitor)
+
+
+def _image(visitor: Desk) -> None:
+    def uploaded(key: str) -> None:
+        file = st.session_state[key]
+        st.session_state["uploads"] = st.session_state.get("uploads", 0) + 1  # a new key empties the uploader
+        if file:
+            visitor.show_photo(decode_photo(file.getvalue(), file.name))
+
+    names = {PREFIX + name: title for name, title in SAMPLES.items()}
+    taken: Counter[str] = Counter()
+    for digest, photo in visitor.photos.items():
+        taken[photo.name] += 1
+        names[digest] = photo.name + (f" ({taken[photo.name]})" if taken[photo.name] > 1 else "")
+    with st.container(gap="xsmall"):
+        st.selectbox("Image", names, format_func=names.__getitem__, key="image")
+        key = f"upload-{st.session_state.get('uploads', 0)}"
+        st.file_uploader(
+            "Upload an image",
+            key=key,
+            on_change=callback(uploaded),
+            args=(key,),
+            max_upload_size=MAX_BYTES // 10**6,
+            label_visibility="collapsed",
+        )
+        if visitor.photo.changes:
+            text(f"On reading: {'; '.join(visitor.photo.changes)}.", "help")
+
+
+def _models(visitor: Desk) -> None:
+    def changed() -> None:
+        usable = []
+        for name in st.session_state["models"]:
+            try:
+                usable.append(visitor.recipe(name).name)
+            except InputError as error:
+                visitor.messages.append(str(error))
+        st.session_state["models"] = list(dict.fromkeys(usable))
+        known = {name for model in usable for name in visitor.layers.get(model, [])}
+        st.session_state["layers"] = [name for name in st.session_state["layers"] if name in known]
+
+    st.multiselect(
+        "Models",
+        list(dict.fromkeys([*visitor.recipes, *SUGGESTED, *st.session_state["models"]])),
+        key="models",
+        on_change=changed,
+        accept_new_options=True,
+        max_selections=MOST_MODELS,
+        select_all=False,
+        wrap=True,
+        help="Or type any timm:, torchvision: or keras: name. Your own models come in on the Models page.",
+    )
+
+
+def _class_options(visitor: Desk) -> dict[str, str]:
+    """The value that finds each class, and its caption. Until a model has run, its classes are taken for ImageNet's."""
+    options = {OWN_TOP: "Each model's own top class"}
+    for labels in {visitor.labels.get(model) or imagenet_labels() for model in st.session_state["models"]}:
+        repeats = Counter(labels.names)
+        for index, name in enumerate(labels.names):
+            options |= {f"label:{name}": name} if repeats[name] == 1 else {f"index:{index}": f"{name} ({index})"}
+    shown = set(options.values())
+    for value in (value for value in st.session_state["classes"] if value not in options):
+        caption = value.removeprefix("label:").replace("index:", "class ")
+        options[value] = caption + " (chosen)" * (caption in shown)
+    return options
+
+
+def _cache() -> None:
+    def clear() -> None:
+        default_cache().clear()
+        desk().memos.pop("result", None)
+
+    box = st.expander("Cache", key="cache-open", on_change="rerun")
+    with box:
+        if box.open:
+            usage = default_cache().usage()
+            sizes = f"{usage.memory_bytes / 1e6:.0f} MB in memory, {usage.disk_bytes / 1e6:.0f} MB on disk"
+            text(f"{sizes}\n{usage.hits} hits, {usage.misses} misses", "help")
+            st.button("Clear the cache", on_click=clear)

@@ -1,0 +1,74 @@
+"""Models and studies that arrive through the browser. Neither can name a path or code of its choosing."""
+
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import PureWindowsPath
+
+import streamlit as st
+
+from camboard.cache import default_cache
+from camboard.comparison import run_study
+from camboard.errors import InputError, listed
+from camboard.figures.blocks import Report
+from camboard.models.backbone import Settings
+from camboard.models.recipe import Recipe
+from camboard.models.spec import KERAS_SUFFIXES, WEIGHT_SUFFIXES, ModelSpec, parse_spec
+from camboard.report.bundle import read_bundle
+from camboard.report.study_file import StudyFile, matched_recipes
+from camboard.study import MOST_MODELS, Study
+from camboard.ui.desk import Desk
+from camboard.ui.server import POOL
+
+
+def add_model(desk: Desk, file_name: str, data: bytes, architecture: str, settings: Settings) -> Recipe:
+    """Adds it to the visitor's models, but only once it has built and run."""
+    name = re.sub(r"[^\w .()+-]", "_", PureWindowsPath(file_name).name)[-100:]
+    suffix = PureWindowsPath(name).suffix.lower()
+    if suffix not in KERAS_SUFFIXES + WEIGHT_SUFFIXES:
+        raise InputError(
+            f"Uploads are weights ({', '.join(WEIGHT_SUFFIXES)}) or Keras models (.keras, .h5). A recipe or a .pt2 "
+            "file can run code, so it is named on the command line: camboard -m MODEL."
+        )
+    path = desk.new_folder() / name
+    if suffix in KERAS_SUFFIXES:
+        spec = ModelSpec("keras-file", path=path)
+    else:
+        named = parse_spec(architecture) if architecture else None
+        if named is None or named.kind != "library" or named.library == "keras":
+            raise InputError("Weights need their architecture, as in timm:resnet18 or torchvision:resnet50.")
+        spec = ModelSpec("checkpoint", named.library, named.architecture, path)
+    recipe = Recipe(spec.name, spec, settings, st.session_state["device"])
+    try:
+        path.write_bytes(data)
+        try_out(desk, recipe)
+    except BaseException:
+        shutil.rmtree(path.parent)
+        raise
+    recipe = desk.add_recipe(recipe)
+    st.session_state["models"] = [*st.session_state["models"][: MOST_MODELS - 1], recipe.name]
+    return recipe
+
+
+def try_out(desk: Desk, recipe: Recipe) -> None:
+    run_study(Study(desk.photo, (recipe,)), default_cache(), POOL.backbone)
+
+
+def open_study(desk: Desk, files: Mapping[str, bytes]) -> StudyFile:
+    stored, photo = read_bundle(files)
+    recipes, missing = matched_recipes(stored.models, list(desk.recipes.values()))
+    desk.show_photo(photo)
+    desk.choose(recipes, stored.question, stored.style)
+    report = stored.report or Report()
+    # The visitor's own report parts are work too, so they stay, after the study's.
+    brought = {section.model_dump_json() for section in report.sections}
+    own = [section for section in desk.report.sections if section.model_dump_json() not in brought]
+    texts = {key: getattr(report, key) or getattr(desk.report, key) for key in ("title", "notes")}
+    desk.report = Report(**texts, sections=[*report.sections, *own])
+    if missing:
+        names = listed(entry.spec or entry.name for entry in missing)
+        desk.messages.append(
+            f"The study also uses {names}. A study never runs a file by itself: start camboard with -m, or upload the "
+            "model on the Models page, and open the study again."
+        )
+    return stored

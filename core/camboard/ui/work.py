@@ -1,0 +1,100 @@
+"""Long work on a page: it shows progress, can be stopped, and is not done twice."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import streamlit as st
+
+from camboard.cache import default_cache
+from camboard.cell import Cell
+from camboard.comparison import stream_cells
+from camboard.figures.comparison import short_titles
+from camboard.methods import METHODS
+from camboard.progress import Progress
+from camboard.result import Result
+from camboard.study import Study
+from camboard.ui.desk import desk
+from camboard.ui.server import POOL
+from camboard.ui.show import literal, text
+
+T = TypeVar("T")
+_REDRAW_SECONDS = 0.7
+
+
+@contextmanager
+def progress_bar(name: str, on_stop: Callable[[], None]) -> Iterator[Progress]:
+    """Each update lets Streamlit end the run, which is how a click on Stop gets through."""
+    place = st.empty()
+    bars: list[Any] = []
+    last = time.monotonic()
+
+    def show(task: str, done: float) -> None:
+        nonlocal last
+        if time.monotonic() - last < 0.2:
+            return
+        last = time.monotonic()
+        if not bars:
+            row = place.container(horizontal=True, vertical_alignment="bottom")
+            bars.append(row.progress(0.0))
+            row.button("Stop", key=f"stop-{name}", on_click=on_stop, icon=":material/stop:")
+        bars[0].progress(min(1.0, max(0.0, done)), literal(task))
+
+    try:
+        yield show
+    finally:
+        place.empty()
+
+
+def remembered(name: str, asked: Callable[[], object], work: Callable[[Progress], T]) -> T:
+    """The answer for what is asked just now. If the visitor has stopped that work, the page ends here."""
+    visitor = desk()
+    if name in visitor.memos and visitor.memos[name][0] == asked():
+        st.empty()  # in the progress bar's place, so that what follows keeps its position
+        answer: T = visitor.memos[name][1]
+        return answer
+    if visitor.stopped.get(name) == asked():
+        text("Stopped. Change a choice in the sidebar, or go on from where it was.", "help")
+        st.button("Resume", on_click=visitor.stopped.clear, icon=":material/play_arrow:")
+        st.stop()
+    with progress_bar(name, lambda: visitor.stopped.update({name: asked()})) as progress:
+        answer = work(progress)
+    visitor.memos[name] = asked(), answer
+    return answer
+
+
+def identity(study: Study) -> object:
+    models = [(r.name, r.spec, r.settings, r.device, POOL.revision(r)) for r in study.recipes]
+    return study.photo.digest, study.photo.name, models, study.question
+
+
+def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
+    """The visitor's study, run. `meanwhile` draws the cells that have finished."""
+    visitor = desk()
+    study = visitor.study
+
+    def run(progress: Progress) -> Result:
+        result, drawn = Result(study), time.monotonic()
+        models = [recipe.name for recipe in study.recipes]
+        for cell in stream_cells(result, default_cache(), lambda recipe: POOL.backbone(recipe, progress), progress):
+            progress(f"Drawing {cell.model}", (models.index(cell.model) + 1) / (len(models) + 1))
+            slow = time.monotonic() - drawn > _REDRAW_SECONDS
+            if meanwhile and slow and (cell.depth == 0 or METHODS[cell.method].formula is None):
+                meanwhile(result)
+                drawn = time.monotonic()
+        return result
+
+    result = remembered("result", lambda: identity(study), run)
+    learnt = {name: [layer.name for layer in found.survey.layers] for name, found in result.runs.items()}
+    labels = {name: found.labels for name, found in result.runs.items()}
+    if any(visitor.layers.get(name) != learnt[name] or visitor.labels.get(name) != labels[name] for name in learnt):
+        visitor.layers |= learnt
+        visitor.labels |= labels
+        st.rerun()  # the sidebar can now offer them
+    return result
+
+
+def pick_cell(label: str, cells: Sequence[Cell], key: str, default: Cell) -> Cell:
+    titles = short_titles(cells)
+    return cells[titles.index(st.selectbox(label, titles, cells.index(default), key=key))]

@@ -1,0 +1,46 @@
+"""Which channels make each map."""
+
+import streamlit as st
+
+from camboard.channels import channels_of
+from camboard.figures import channels
+from camboard.figures.blocks import Block, heading
+from camboard.figures.comparison import model_names
+from camboard.ui import show
+from camboard.ui.desk import desk
+from camboard.ui.frame import add_to_report, header
+from camboard.ui.work import current_result, pick_cell
+
+bar = header("Which channels make the map")
+result, style = current_result(), desk().style
+models = model_names(result)
+
+cell = pick_cell("Map", result.cells, "channel-cell", result.cell())
+found = channels_of(cell)
+peers = [other for other in result.cells if (other.method, other.class_slot) == (cell.method, cell.class_slot)]
+gallery = channels.gallery(cell, style)
+show.text(channels.sentence(cell))
+show.grid(gallery)
+show.text("The strongest channels, each with its activation over the image and its share of the map.", "help")
+
+weights, switches = st.tabs(["Weights across models and layers", "Switch channels off"], key="tab", on_change="rerun")
+detail: list[Block] = [heading(f"The strongest channels of {cell.title}"), gallery]
+if weights.open:
+    with weights:
+        show.blocks([*channels.histograms(peers, models), channels.summary(peers)], "histograms")
+if switches.open:
+    with switches:
+        pictures = st.container()
+        left, right = st.columns([3, 2], gap="medium")
+        with right:
+            strongest = st.slider("Switch off the strongest", 0, len(found.weights), min(5, len(found.weights)))
+            negative = st.toggle("Switch off the negative ones")
+            show.blocks([channels.carried(cell, models.index(cell.model))], "carried")
+        with left:
+            ticked = show.sortable(channels.channel_table(cell), f"table-{cell.title}", selectable=True)
+        off = {*found.strongest[:strongest], *(found.strongest[row] for row in ticked)}
+        off |= set(found.negative.nonzero()[0].tolist() if negative else ())
+        detail.append(switched := channels.switched_off(cell, off, style))
+        with pictures:
+            show.grid(switched)
+add_to_report(bar, lambda: channels.channels_section(result, peers, detail), "Channel weights")

@@ -1,0 +1,40 @@
+"""Which cell of the grid deserves belief."""
+
+import streamlit as st
+
+from camboard.evidence.assessment import gather_evidence
+from camboard.figures import evidence
+from camboard.figures.blocks import Grid
+from camboard.figures.comparison import model_names
+from camboard.figures.grid import cell_tile, tiled
+from camboard.ui import show
+from camboard.ui.desk import desk
+from camboard.ui.frame import add_to_report, header
+from camboard.ui.server import POOL
+from camboard.ui.work import current_result, pick_cell, remembered
+
+bar = header("Which map deserves belief")
+result, style = current_result(), desk().style
+status, pictures = st.container(), st.empty()
+with pictures.container():
+    show.grid(Grid(rows=tiled([cell_tile(cell, style) for cell in result.cells if cell.depth == 0][:4], 4)))
+with status:
+    found = remembered("evidence", lambda: result, lambda progress: gather_evidence(result, POOL.backbone, progress))
+with pictures.container():
+    show.text(" ".join(evidence.findings(found)))
+    if found.ranked:
+        show.grid(evidence.best_maps(found, style))
+add_to_report(bar, lambda: evidence.evidence_section(found, style), "Which maps can be trusted")
+show.blocks(evidence.untested(found), "untested")
+
+if found.ranked:
+    ranking, detail = st.tabs(["Ranking", "One map in detail"], key="tab", on_change="rerun")
+    with ranking:
+        show.blocks([evidence.ranking(found)], "ranking")
+    if detail.open:
+        with detail:
+            cells = [one.cell for one in found.ranked]
+            cell = pick_cell("Map", cells, "evidence-cell", cells[0])
+            show.blocks(
+                evidence.details(found.ranked[cells.index(cell)], model_names(result).index(cell.model)), "detail"
+            )

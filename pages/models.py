@@ -1,0 +1,97 @@
+"""Bring a model of your own, set its preprocessing and labels, and see its layers."""
+
+from dataclasses import replace
+
+import streamlit as st
+
+from camboard.cache import default_cache
+from camboard.comparison import run_study
+from camboard.errors import InputError
+from camboard.figures import model as figures
+from camboard.label_files import parse_labels
+from camboard.models.backbone import Settings
+from camboard.models.preprocessing import PRESET_MEANINGS
+from camboard.study import Question, Study
+from camboard.ui import show, uploads
+from camboard.ui.desk import desk
+from camboard.ui.frame import add_to_report, callback, guarded, header
+from camboard.ui.server import POOL
+from camboard.ui.work import identity, remembered
+
+bar = header("Your models")
+visitor, state = desk(), st.session_state
+
+
+def settings_fields(key: str, now: Settings) -> None:
+    choices = list(dict.fromkeys([*PRESET_MEANINGS, *filter(None, [now.preprocess])]))
+    st.selectbox(
+        "Preprocessing",
+        choices,
+        choices.index(now.preprocess) if now.preprocess else None,
+        lambda name: f"{name}: {PRESET_MEANINGS[name]}" if name in PRESET_MEANINGS else name,
+        key=f"{key}-preprocess",
+        placeholder="The model's own",
+        accept_new_options=True,
+        help="Or type settings, as in: `imagenet, size=384` or `mean=0.5, std=0.25, gray`.",
+    )
+    st.file_uploader("Labels (text, CSV or JSON)", key=f"{key}-labels", max_upload_size=5)
+    st.checkbox("A sigmoid per class (multi-label)", now.multi_label, key=f"{key}-multi")
+
+
+def settings_from(key: str, now: Settings) -> Settings:
+    file = state[f"{key}-labels"]
+    labels = parse_labels(file.getvalue(), file.name) if file else now.labels
+    return Settings(state[f"{key}-preprocess"], labels, state[f"{key}-multi"])
+
+
+def add() -> None:
+    if not (file := state["new-file"]):
+        raise InputError("Choose a file to upload.")
+    added = uploads.add_model(
+        visitor, file.name, file.getvalue(), state["new-architecture"].strip(), settings_from("new", Settings())
+    )
+    state["inspected"] = added.name
+
+
+def apply(name: str) -> None:
+    recipe = visitor.recipe(name)
+    settings = settings_from(name, recipe.settings)
+    uploads.try_out(visitor, replace(recipe, settings=settings))
+    visitor.settings[name] = settings
+
+
+def rebuild(name: str) -> None:
+    POOL.forget(visitor.recipe(name))
+    visitor.memos.clear()
+
+
+left, right = st.columns([5, 3], gap="large")
+with right, st.form("new"):
+    show.text("Add a model", "heading")
+    st.file_uploader("Weights (.pt, .ckpt, .safetensors) or a Keras model (.keras, .h5)", key="new-file")
+    st.text_input("Architecture, for weights", key="new-architecture", placeholder="timm:resnet18")
+    settings_fields("new", Settings())
+    st.form_submit_button("Add model", type="primary", on_click=callback(add))
+    show.text(
+        "Recipes and .pt2 files can run code, so they are named at the start: camboard -m file.py:function", "help"
+    )
+
+with left, guarded():
+    if name := st.selectbox("Model", list(dict.fromkeys([*state["models"], *visitor.recipes])), key="inspected"):
+        recipe = visitor.recipe(name)
+        with st.expander("Preprocessing and labels"), st.form(f"settings-{name}", border=False):
+            settings_fields(name, recipe.settings)
+            with st.container(horizontal=True):
+                st.form_submit_button("Apply", on_click=callback(apply), args=(name,))
+                st.form_submit_button(
+                    "Build again", on_click=rebuild, args=(name,), help="After its weights file changed."
+                )
+        study = Study(visitor.photo, (recipe,), Question(crop=visitor.question.crop))
+        result = remembered(
+            "trial",
+            lambda: identity(study),
+            lambda progress: run_study(study, default_cache(), lambda recipe: POOL.backbone(recipe, progress)),
+        )
+        show.blocks(figures.trial(result, visitor.style), "trial")
+        show.sortable(figures.layer_table(result), "layer-table")
+        add_to_report(bar, lambda: figures.model_section(result, visitor.style), "The model")
