@@ -3,7 +3,7 @@
 import streamlit as st
 
 from camboard.figures import dataset as figures
-from camboard.figures.grid import MOST_COLUMNS
+from camboard.figures.grid import MOST_COLUMNS, depth_name
 from camboard.methods import METHODS
 from camboard.ui import datasets, server, show
 from camboard.ui.desk import desk
@@ -19,14 +19,15 @@ if batches:
     dataset = datasets.stored_dataset(batches[at])
 else:
     show.text(
-        "These are crops of the sample photos. For your own: camboard batch FOLDER -m MODEL --out DIR, then camboard --batch DIR.",
+        "These are crops of the sample photos. "
+        "For your own folder, run camboard batch FOLDER -m MODEL --out DIR, and then camboard --batch DIR.",
         "help",
     )
     dataset = datasets.sample_dataset()
 
 question, depths = dataset.settings.question, range(dataset.table["depth"].max() + 1)
 with bar.popover("Layer and method", icon=":material/layers:"):
-    depth = st.selectbox("Layer", depths, format_func=lambda depth: f"Deepest − {depth}" if depth else "Deepest")
+    depth = st.selectbox("Layer", depths, format_func=depth_name)
     method = st.selectbox("Method", question.methods, format_func=lambda name: METHODS[name].title)
     classes = question.classes or ("the first model's top class",)
     slot = st.selectbox("Class", range(len(classes)), format_func=lambda slot: str(classes[slot]))

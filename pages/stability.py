@@ -2,17 +2,18 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import streamlit as st
 
-from camboard.figures.stability import diagnosis_section
+from camboard.figures import stability as figures
 from camboard.methods import METHODS
-from camboard.stability.gallery import GALLERY, diagnose_example
+from camboard.stability.gallery import GALLERY, Example, diagnose_example
 from camboard.stability.procedure import MOST_RUNS, diagnose_study
 from camboard.study import Study
 from camboard.ui import diagnoses, show
 from camboard.ui.desk import desk
-from camboard.ui.frame import add_to_report, guarded, header
+from camboard.ui.frame import add_to_report, header
 
 bar = header("Why does the heatmap change?")
 visitor, models = desk(), st.session_state["models"]
@@ -28,27 +29,36 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
         study = Study(visitor.photo, (visitor.recipe(model),), question)
         diagnoses.start(lambda progress: [diagnose_study(study, runs, progress)])
 
-outcome = st.container()
-show.text("Examples: one for each cause", "heading")
-for row in (GALLERY[:4], GALLERY[4:]):
-    for column, example in zip(st.columns(4), row, strict=False):
-        with column.container(border=True, height="stretch", gap="xsmall"):
-            show.text(example.kind, "column")
-            show.text(example.story)
-            st.space("stretch")
-            work = partial(diagnose_example, example, visitor.photo, runs)
-            st.button(example.title, on_click=diagnoses.start, args=(work,), icon=":material/play_arrow:")
 
-with outcome, guarded():
-    if found := diagnoses.awaited():
-        colour = models.index(found[0].name) if found[0].name in models else len(models)
-        section = diagnosis_section(found[0], visitor.style, colour, *found[1:])
-        show.text(f"{found[0].name} on {found[0].study.photo.name}", "column")
-        show.text(found[0].verdict, "lead")
-        show.blocks(section.blocks, "diagnosis")
-        add_to_report(bar, lambda: section, "Does the heatmap repeat?")
-    else:
-        show.text(
-            "A diagnosis builds and runs the model again and again, some of the time in fresh processes. It lets one "
-            "stage vary while it holds the rest, names the guilty one, and gives the fix. It takes about half a minute."
-        )
+def offer(example: Example, place: str, **looks: Any) -> None:
+    work = partial(diagnose_example, example, visitor.photo, runs)
+    st.button(example.title, f"{place}-{example.kind}", on_click=diagnoses.start, args=(work,), **looks)
+
+
+with bar.popover("Examples", icon=":material/lightbulb:"):
+    for example in GALLERY:
+        offer(example, "menu", help=example.story, width="stretch")
+
+if found := diagnoses.awaited():
+    diagnosis, style = found[0], visitor.style
+    colour = models.index(diagnosis.name) if diagnosis.name in models else len(models)
+    with st.container(gap="xxsmall"):
+        show.text(f"{diagnosis.name} on {diagnosis.study.photo.name}", "column")
+        show.text(diagnosis.verdict, "lead")
+    show.blocks(figures.proof_blocks(diagnosis, style, *found[1:]), "proof")
+    with st.expander("The runs and their variance", expanded=not diagnosis.stable):
+        show.blocks(figures.variance_details(diagnosis, style, colour), "variance")
+    add_to_report(bar, lambda: figures.diagnosis_section(diagnosis, style, colour, *found[1:]), "Does it repeat?")
+else:
+    show.text(
+        "A diagnosis builds and runs the model again and again, some of the time in fresh processes. It lets one "
+        "stage vary while it holds the rest, names the guilty one, and gives the fix. It takes about half a minute."
+    )
+    show.text("Or see what each cause looks like", "heading")
+    for row in (GALLERY[:4], GALLERY[4:]):
+        for column, example in zip(st.columns(4), row, strict=False):
+            with column.container(border=True, height="stretch", gap="xsmall"):
+                show.text(example.kind, "column")
+                show.text(example.story)
+                st.space("stretch")
+                offer(example, "card", icon=":material/play_arrow:")

@@ -54,7 +54,7 @@ def channels_of(cell: Cell) -> Channels:
         np.nan_to_num(cell.gradient),
         METHODS[cell.method].formula,
     )
-    dead = ~activation.any((1, 2))
+    dead = np.abs(activation).max((1, 2)) == 0
     if cell.channel_weights is not None:
         weights = np.nan_to_num(cell.channel_weights)
         return Channels(weights, True, weights[:, None, None] * activation, dead)

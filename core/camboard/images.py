@@ -122,7 +122,7 @@ def _open_deep_colour(data: bytes, name: str, changes: list[str]) -> Image.Image
         raise InputError(f"{name} is damaged or truncated.")
     image = Image.fromarray(_windowed(values if values.ndim == 2 else values[..., 2::-1], changes))
     if values.ndim == 3 and values.shape[2] == 4:
-        opaque = np.iinfo(values.dtype).max if values.dtype.kind == "u" else 1
+        opaque = 256**values.itemsize - 1 if values.dtype.kind == "u" else 1
         image.putalpha(Image.fromarray(np.rint(np.clip(values[..., 3] / opaque, 0, 1) * 255).astype(np.uint8)))
     image.info = info
     return image

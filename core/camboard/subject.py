@@ -170,7 +170,8 @@ class Subject:
         return self.backbone.built.architecture is not None
 
     def _get(self, *parts: object) -> Entry | None:
-        return self._usable_cache and self._usable_cache.get(self._key(*self._scoped(*parts)), self._on_disk)
+        cache = self._usable_cache
+        return cache.get(self._key(*self._scoped(*parts)), self._on_disk) if cache else None
 
     def _put(self, entry: Entry, *parts: object) -> None:
         if self._usable_cache:

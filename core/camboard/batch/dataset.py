@@ -54,7 +54,7 @@ def mean_interval(values: Array) -> tuple[float, float, float]:
 
 
 def mean_maps(view: pd.DataFrame) -> dict[tuple[str, str], tuple[Array, int]]:
-    """(class, model) -> the mean map and its number of images. The class is the subfolder, or else the one explained."""
+    """(class, model) -> the mean map and its image count. The class is the subfolder, or else the one explained."""
     mapped = view[view["map"].notna()]
     groups = mapped.groupby([mapped["label"].fillna(mapped["class_label"]), "model"], sort=False)["map"]
     means = {}

@@ -104,7 +104,7 @@ def _image_rows(name: str, found: list[tuple[Subject, Cell]], faithfulness: bool
     tests: dict[tuple[str, int], FaithfulnessTest] = {}
     for subject, cell in found:
         top, values = subject.prediction.top_class, placed[cell]
-        row = {"image": name, "label": label, "class": cell.class_index, "class_label": cell.label}
+        row: dict[str, Any] = {"image": name, "label": label, "class": cell.class_index, "class_label": cell.label}
         row |= {
             key: getattr(cell, key)
             for key in ("model", "layer", "method", "depth", "class_slot", "probability", "peak", "note")

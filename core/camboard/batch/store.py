@@ -91,7 +91,7 @@ class BatchStore:
 
     def finished(self, stamps: Mapping[str, str]) -> dict[str, Path]:
         """For each image whose rows are there and up to date, the one part to take them from."""
-        found = {}
+        found: dict[str, Path] = {}
         for part in sorted(self._parts.glob("*.part")):
             try:
                 table = _read(part)

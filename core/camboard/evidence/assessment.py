@@ -46,7 +46,7 @@ class CellEvidence:
         if self.randomised and (last := list(self.randomised.values())[-1]) > UNCHANGED:
             yield f"It stays the same with random weights (r = {last:.2f}), so it shows the image, not the model."
         if self.other_class > UNCHANGED:
-            yield f"It is the same for the least likely class (r = {self.other_class:.2f}), so it is not about this one."
+            yield f"It ignores the class: the least likely one gives the same map (r = {self.other_class:.2f})."
         worst = min(self.sensitivity, key=self.sensitivity.__getitem__)
         if self.sensitivity[worst] < FRAGILE:
             yield f"It is fragile: {_CHANGES[worst]} moves it to r = {self.sensitivity[worst]:.2f}."

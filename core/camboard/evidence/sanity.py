@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from camboard.arrays import Array
 from camboard.cell import Cell
 from camboard.evidence.redraw import Redraw, likeness
 from camboard.models.experiments import modules_by_stage, swapped
@@ -15,7 +16,7 @@ def randomisation(subject: Subject, cells: Sequence[Cell], redraw: Redraw) -> It
     backbone = subject.backbone
     stages = [subject.survey[name] for name in subject.survey.stages]
     weights, generator = backbone.runner.weights(), np.random.default_rng(0)
-    shuffled = {}
+    shuffled: dict[tuple[str, str], Array] = {}
     for name, modules in reversed(modules_by_stage(backbone, subject.input.planes, stages).items()):
         # A shuffle keeps each kernel's scale, so the signal neither dies nor explodes.
         kernels = {key: array for key, array in weights.items() if key[0] in modules and array.ndim > 1}

@@ -11,6 +11,7 @@ from camboard.errors import without_folders
 from camboard.provenance import ModelRecord
 from camboard.stability.findings import StageCheck
 
+Row = list[str | int | float | None]
 _JPEG = b"\xff\xd8\xff"
 _MOST_TILE_PIXELS = 4_000_000
 
@@ -81,7 +82,8 @@ class Table(Value):
     kind: Literal["table"] = "table"
     title: str = ""
     columns: list[str]
-    rows: list[list[str | int | float | None]]
+    rows: list[Row]
+    decimals: int = Field(default=2, ge=0, le=9)
     help: str = ""
 
     @model_validator(mode="after")
@@ -118,7 +120,7 @@ class Chart(Value):
 class Charts(Value):
     kind: Literal["charts"] = "charts"
     charts: list[Chart | None]
-    per_row: int = Field(2, ge=1, le=6)
+    per_row: int = Field(default=2, ge=1, le=6)
     help: str = ""
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from camboard.cell import Cell
 from camboard.channels import channels_of
-from camboard.figures.blocks import Block, Chart, Charts, Grid, Section, Series, Table, Text, heading
+from camboard.figures.blocks import Block, Chart, Charts, Grid, Row, Section, Series, Table, Text, heading
 from camboard.figures.charts import histogram
 from camboard.figures.comparison import model_names, section_of
 from camboard.figures.grid import arrange, map_tile, tiled
@@ -28,7 +28,7 @@ def first_cells(result: Result) -> list[Cell]:
 def histograms(cells: Sequence[Cell], models: Sequence[str]) -> list[Block]:
     def chart(cell: Cell) -> Chart:
         channels = channels_of(cell)
-        series = histogram(channels.weights, models.index(cell.model))
+        series = histogram(channels.weights, models.index(cell.model), bins=16 if len(channels.weights) < 200 else 32)
         measure = "weight" if channels.has_weights else "mean gradient"
         return Chart(title=cell.layer, x_title=measure, y_title="channels", series=[series])
 
@@ -42,7 +42,7 @@ def histograms(cells: Sequence[Cell], models: Sequence[str]) -> list[Block]:
 
 
 def summary(cells: Sequence[Cell]) -> Table:
-    rows: list[list[str | int | float | None]] = []
+    rows: list[Row] = []
     for cell in cells:
         found = channels_of(cell)
         counts = len(found.weights), found.carriers, int(found.negative.sum()), int(found.dead.sum())
@@ -68,9 +68,7 @@ def channel_table(cell: Cell) -> Table:
     found = channels_of(cell)
     columns = found.weights, found.contributions, np.nan_to_num(cell.activation).max((1, 2))
     states = np.where(found.dead, "dead", np.where(found.negative, "negative", ""))
-    rows: list[list[str | int | float | None]] = [
-        [at, *(float(column[at]) for column in columns), str(states[at])] for at in found.strongest
-    ]
+    rows: list[Row] = [[at, *(float(column[at]) for column in columns), str(states[at])] for at in found.strongest]
     names = ["Channel", "Weight" if found.has_weights else "Mean gradient", "Contribution", "Peak activation", "State"]
     return Table(
         columns=names,

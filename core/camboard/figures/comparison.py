@@ -6,7 +6,7 @@ import numpy as np
 
 from camboard.cell import Cell
 from camboard.errors import listed
-from camboard.figures.blocks import Block, Grid, Matrix, Section, Table, Text, Tile, heading, warning
+from camboard.figures.blocks import Block, Grid, Matrix, Row, Section, Table, Text, Tile, heading, warning
 from camboard.figures.grid import cell_grid, legend, map_tile, percent, tiled
 from camboard.figures.style import Style
 from camboard.geometry import WHOLE
@@ -42,8 +42,8 @@ def findings(result: Result) -> list[str]:
     for run in result.runs.values():
         label, chance = run.top(1)[0]
         by_label.setdefault(label, []).append(f"{run.name} ({percent(chance)})")
-    said = [f"{listed(models, 6)} see{'s' * (len(models) == 1)} “{label}”" for label, models in by_label.items()]
-    sentences = [f"In {result.study.photo.name}, {'; '.join(said)}.", *_where_they_look(result)]
+    said = [f"“{label}” to {listed(models, 6)}" for label, models in by_label.items()]
+    sentences = [f"The image {result.study.photo.name} looks like {'; like '.join(said)}.", *_where_they_look(result)]
     if blank := [cell for cell in result.cells if cell.note]:
         sentences.append(f"{len(blank)} of the {len(result.cells)} maps came out blank; each says why.")
     if result.failures:
@@ -65,22 +65,20 @@ def _where_they_look(result: Result) -> Iterator[str]:
 
 def top_classes(result: Result) -> Table:
     tops = [[f"{label} · {percent(chance)}" for label, chance in run.top()] for run in result.runs.values()]
-    rows: list[list[str | int | float | None]] = [
+    rows: list[Row] = [
         [rank + 1, *(top[rank] if rank < len(top) else "" for top in tops)] for rank in range(max(map(len, tops)))
     ]
     return Table(title="Top classes", columns=["Rank", *result.runs], rows=rows)
 
 
 def preprocessing(result: Result) -> Table:
-    rows: list[list[str | int | float | None]] = [
-        [run.name, run.record.preprocessing, run.record.labels] for run in result.runs.values()
-    ]
+    rows: list[Row] = [[run.name, run.record.preprocessing, run.record.labels] for run in result.runs.values()]
     return Table(title="Preprocessing", columns=["Model", "Input", "Labels"], rows=rows)
 
 
 def cell_table(result: Result) -> Table:
     columns = ["model", "layer", "method", "class", "label", "probability", "height", "width", "peak", "note"]
-    rows: list[list[str | int | float | None]] = [
+    rows: list[Row] = [
         [c.model, c.layer, c.method, c.class_index, c.label, c.probability, *c.map.shape, c.peak, c.note]
         for c in result.cells
     ]

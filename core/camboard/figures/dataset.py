@@ -6,7 +6,7 @@ from PIL import Image, ImageOps
 
 from camboard.batch.dataset import MEASURES, Dataset, disagreements, mean_interval, mean_maps
 from camboard.errors import InputError
-from camboard.figures.blocks import Block, Chart, Charts, Grid, GridRow, Section, Table, Text, Tile, heading
+from camboard.figures.blocks import Block, Chart, Charts, Grid, GridRow, Row, Section, Table, Text, Tile, heading
 from camboard.figures.charts import histogram
 from camboard.figures.grid import MOST_COLUMNS, legend, map_tile, tiled
 from camboard.figures.style import Style
@@ -27,7 +27,7 @@ def _measures(view: pd.DataFrame) -> list[str]:
 
 def summary(dataset: Dataset, view: pd.DataFrame) -> Table:
     names = [*_measures(view), *(name for name in ("correct", "drop", "increase") if view[name].notna().any())]
-    rows: list[list[str | int | float | None]] = []
+    rows: list[Row] = []
     for model in dataset.models:
         own = view[view["model"] == model]
         found = [mean_interval(own[name].to_numpy(float, na_value=np.nan)) for name in names]
@@ -41,7 +41,13 @@ def distributions(dataset: Dataset, view: pd.DataFrame) -> Charts:
     for name in _measures(view):
         span = (-1 if name in ("agreement", "faithfulness") else 0, 1)
         series = [
-            histogram(view.loc[view["model"] == model, name].to_numpy(float), at, model, span, bins=20)
+            histogram(
+                view.loc[view["model"] == model, name].to_numpy(float),
+                at,
+                model,
+                span,
+                bins=10 if len(view) < 300 else 20,
+            )
             for at, model in enumerate(dataset.models)
         ]
         lines = [one.model_copy(update={"shape": "line"}) for one in series] if len(series) > 2 else series

@@ -3,7 +3,7 @@
 import numpy as np
 
 from camboard.evidence.assessment import CellEvidence, Evidence
-from camboard.figures.blocks import Block, Chart, Charts, Grid, Section, Series, Table, heading, warning
+from camboard.figures.blocks import Block, Chart, Charts, Grid, Row, Section, Series, Table, heading, warning
 from camboard.figures.comparison import model_names, section_of, short_titles
 from camboard.figures.grid import cell_tile, tiled
 from camboard.figures.style import Style
@@ -29,7 +29,7 @@ def findings(evidence: Evidence) -> list[str]:
 
 
 def ranking(evidence: Evidence) -> Table:
-    rows: list[list[str | int | float | None]] = [
+    rows: list[Row] = [
         [
             rank,
             title,
@@ -52,7 +52,7 @@ def ranking(evidence: Evidence) -> Table:
         "Steadiness",
         "Finding",
     ]
-    return Table(title="Which map deserves belief", columns=columns, rows=rows, help=RANKING_HELP)
+    return Table(columns=columns, rows=rows, help=RANKING_HELP)
 
 
 def best_maps(evidence: Evidence, style: Style, count: int = 4) -> Grid:
@@ -67,7 +67,7 @@ def best_maps(evidence: Evidence, style: Style, count: int = 4) -> Grid:
 def details(found: CellEvidence, colour: int) -> list[Block]:
     maps = {"this map": found.faithfulness, "random map": found.random, "centred blob": found.centre}
     shares = np.linspace(0, 100, len(found.faithfulness.deletion)).tolist()
-    looks = [{"shape": "line", "colour": colour}, {"shape": "line"}, {"shape": "dashes"}]
+    looks: list[dict[str, object]] = [{"shape": "line", "colour": colour}, {"shape": "line"}, {"shape": "dashes"}]
 
     def curves(title: str, side: str, x_title: str) -> Chart:
         series = [
@@ -89,7 +89,7 @@ def details(found: CellEvidence, colour: int) -> list[Block]:
         ),
         likeness("Harmless changes to the image: should stay near 1", found.sensitivity),
     ]
-    rows: list[list[str | int | float | None]] = [
+    rows: list[Row] = [
         [name, *(round(v, 3) for v in (m.deletion_area, m.insertion_area, m.drop, m.increase, m.occlusion))]
         for name, m in maps.items()
     ]

@@ -41,8 +41,12 @@ def _name(cells: Sequence[Cell], axis: Axis) -> str:
     if len(names) == 1:
         return names.pop()
     if axis == "layer":
-        return f"Deepest − {cells[0].depth}" if cells[0].depth else "Deepest layer"
+        return depth_name(cells[0].depth)
     return "Top class"
+
+
+def depth_name(depth: int) -> str:
+    return f"{depth} before the deepest" if depth else "Deepest layer"
 
 
 def arrange(cells: Sequence[Cell], style: Style) -> Arrangement:
@@ -50,7 +54,7 @@ def arrange(cells: Sequence[Cell], style: Style) -> Arrangement:
 
     def places(axis: Axis) -> list[str | int]:
         found = list(dict.fromkeys(_place(cell, axis) for cell in cells))
-        return sorted(found) if axis == "layer" else found  # type: ignore[type-var]
+        return sorted(found) if axis == "layer" else found
 
     others = [axis for axis in get_args(Axis) if axis not in (style.rows, style.columns) and len(places(axis)) > 1]
     row_axes: list[Axis] = [style.rows] * (style.rows != style.columns) + others

@@ -60,7 +60,9 @@ def draw(
     levels[unseen] = 0
     colours = palette(colour_map_name(style)).take((levels.clip(0, 255) + 0.5).astype(np.uint8), 0)
     if style.view == "overlay":
-        colours = cv2.addWeighted(photo, 1 - style.opacity, colours, style.opacity, 0)
+        # On a grey photo every colour is the map's: an orange cat cannot pass for heat.
+        grey = cv2.cvtColor(cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+        colours = cv2.addWeighted(grey, 1 - style.opacity, colours, style.opacity, 0)
     elif style.view == "added":
         colours = cv2.addWeighted(photo, 1, colours, style.opacity, 0)
     if unseen.any():  # washed out, so that it cannot be read as "no evidence"

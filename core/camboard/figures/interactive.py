@@ -39,11 +39,12 @@ def chart_figure(chart: Chart) -> go.Figure:
     named = len(chart.series) > 1
     categories = any(isinstance(x, str) for series in chart.series for x in series.x[:1])
     layout = {
-        "height": 230 + 50 * named,
+        "height": 190 + 70 * named,
         "margin": {"l": 0, "r": 6, "t": 6, "b": 0},
         "xaxis": {
             "title": _plain(chart.x_title),
             "exponentformat": "e",
+            "nticks": 0 if categories else 4,
             "type": "category" if categories else "linear",
         },
         "yaxis": {"title": _plain(chart.y_title), "range": chart.y_range, "exponentformat": "e"},

@@ -1,6 +1,6 @@
 """One model at a glance: what it is given, what it predicts, and its layers."""
 
-from camboard.figures.blocks import Block, Grid, Section, Table, Tile
+from camboard.figures.blocks import Block, Grid, Row, Section, Table, Tile
 from camboard.figures.comparison import preprocessing, section_of, top_classes
 from camboard.figures.grid import cell_tile, tiled
 from camboard.figures.style import Style
@@ -18,7 +18,7 @@ def trial(result: Result, style: Style) -> list[Block]:
 
 def layer_table(result: Result, stages_only: bool = False) -> Table:
     survey = next(iter(result.runs.values())).survey
-    rows: list[list[str | int | float | None]] = [
+    rows: list[Row] = [
         [layer.name, layer.kind, *layer.shape, "stage" * (layer.name in survey.stages)]
         for layer in survey.layers
         if layer.name in survey.stages or not stages_only

@@ -1,10 +1,12 @@
 """A diagnosis in words, pictures and charts."""
 
+from collections import Counter
+
 import numpy as np
 
 from camboard.arrays import Array
 from camboard.errors import listed
-from camboard.figures.blocks import Block, Chain, Chart, Charts, Grid, Section, Series, Table, Text, Tile, heading
+from camboard.figures.blocks import Block, Chain, Chart, Charts, Grid, Row, Section, Series, Table, Text, Tile, heading
 from camboard.figures.blocks import warning as caution
 from camboard.figures.charts import histogram
 from camboard.figures.comparison import image_facts
@@ -17,7 +19,7 @@ from camboard.stability.reruns import PICTURED_RUNS, Run
 
 _SIDE = 240
 _PER_ROW = 6
-_TITLES = STAGES | {"untrained": "Seeded but untrained", "batch-statistics": "BatchNorm in training mode"}  # type: ignore[operator]
+_TITLES = STAGES | {"untrained": "Seeded but untrained", "batch-statistics": "BatchNorm in training mode"}
 
 
 def finding_blocks(finding: Finding) -> list[Block]:
@@ -113,29 +115,33 @@ def variance_charts(diagnosis: Diagnosis, colour: int) -> Charts:
     return Charts(charts=list(charts), per_row=3, help="A stable map has r = 1 in every pair and layer, and no flips.")
 
 
-def variance_tables(diagnosis: Diagnosis) -> list[Block]:
+def variance_details(diagnosis: Diagnosis, style: Style, colour: int) -> list[Block]:
     variance = diagnosis.variance
-    counts = {index: variance.top_classes.count(index) for index in variance.top_classes}
-    tops = sorted(counts, key=lambda index: -counts[index])
-    tables: list[Block] = [
-        Table(
-            title="Top classes", columns=["Class", "Runs"], rows=[[diagnosis.labels.title(c), counts[c]] for c in tops]
-        )
+    tops = Counter(map(diagnosis.labels.title, variance.top_classes)).most_common()
+    changed = [f"{name} ({runs})" for name, runs in variance.changed_modules.items()]
+    rows: list[Row] = [
+        ["Top classes (runs)", listed((f"{label} ({runs})" for label, runs in tops), 16)],
+        ["Weights that differed from run 1 (runs)", listed(changed, 40) or "none"],
     ]
-    if variance.changed_modules:
-        rows: list[list[str | int | float | None]] = [[name, runs] for name, runs in variance.changed_modules.items()]
-        tables.append(Table(title="Weights that differed from run 1", columns=["Module", "Runs"], rows=rows))
-    return tables
+    return [
+        *(Text(text=said) for said in variance.sentences()),
+        runs_grid(diagnosis, style),
+        spread_maps(diagnosis, style),
+        variance_charts(diagnosis, colour),
+        Table(columns=["Across the runs", ""], rows=rows),
+    ]
+
+
+def proof_blocks(diagnosis: Diagnosis, style: Style, twin: Diagnosis | None = None) -> list[Block]:
+    pictures = before_and_after(diagnosis, style) + (twin_blocks(twin, style) if twin else [])
+    return [Chain(stages=diagnosis.stages), *pictures, *findings_blocks(diagnosis)]
 
 
 def diagnosis_section(diagnosis: Diagnosis, style: Style, colour: int = 0, twin: Diagnosis | None = None) -> Section:
     variance = diagnosis.variance
-    blocks: list[Block] = [Chain(stages=diagnosis.stages), *before_and_after(diagnosis, style)]
-    blocks += [*(twin_blocks(twin, style) if twin else []), *findings_blocks(diagnosis)]
+    blocks = proof_blocks(diagnosis, style, twin)
     if not diagnosis.stable:
-        blocks += [heading("The runs, each at its own top class"), *(Text(text=said) for said in variance.sentences())]
-        blocks += [runs_grid(diagnosis, style), spread_maps(diagnosis, style), variance_charts(diagnosis, colour)]
-        blocks += variance_tables(diagnosis)
+        blocks += [heading("The runs, each at its own top class"), *variance_details(diagnosis, style, colour)]
     question = diagnosis.study.question
     facts = {
         "Score": question.score,

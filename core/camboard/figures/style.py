@@ -18,7 +18,7 @@ class Style(BaseModel):
 
     view: View = "overlay"
     colour_map: ColourMap = "inferno"
-    opacity: float = Field(0.6, ge=0, le=1)
+    opacity: float = Field(default=0.6, ge=0, le=1)
     shared_scale: bool = False
     signed: bool = False
     rows: Axis = "model"

@@ -59,7 +59,7 @@ def scorecam(probe: Probe) -> Attribution:
 
 
 def ablationcam(probe: Probe) -> Attribution:
-    """The drop in the score when a channel is zeroed, over |score|: the plain score would flip the map when negative."""
+    """The drop in the score when a channel is zeroed, over |score|, so that a negative score cannot flip the map."""
 
     def switch_off(maps: Array, channel: int) -> None:
         maps[channel : channel + 1] = 0

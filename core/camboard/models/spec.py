@@ -90,7 +90,8 @@ def parse_spec(text: str) -> ModelSpec:
 def recipe_hint(loading: str, library: str = "torch") -> str:
     """The few lines of recipe that load a model which camboard will not open by itself."""
     lines = "\n    ".join([*loading.split("; "), "return model"])
-    return f"\n\n# recipe.py; use it as: -m recipe.py:load --preprocess imagenet\nimport {library}\n\ndef load():\n    {lines}"
+    usage = "# recipe.py; use it as: -m recipe.py:load --preprocess imagenet"
+    return f"\n\n{usage}\nimport {library}\n\ndef load():\n    {lines}"
 
 
 def _path(text: str) -> Path:

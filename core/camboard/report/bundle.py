@@ -15,8 +15,8 @@ from camboard.report.study_file import STUDY_NAME, StudyFile, parse_study
 
 def read_bundle(uploads: Mapping[str, bytes]) -> tuple[StudyFile, Photo]:
     files = dict(uploads)
-    for name in (name for name in uploads if name.lower().endswith(".zip")):
-        files |= _unzipped(name, uploads[name])
+    for archive in (name for name in uploads if name.lower().endswith(".zip")):
+        files |= _unzipped(archive, uploads[archive])
     name = STUDY_NAME if STUDY_NAME in files else next((name for name in files if name.lower().endswith(".json")), None)
     if name is None:
         raise InputError(f"Add the study's zip, or its {STUDY_NAME} together with its image.")

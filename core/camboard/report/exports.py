@@ -5,7 +5,7 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,8 @@ def csv_bytes(table: Table) -> bytes:
         return f"'{value}" if formula else value
 
     text = io.StringIO()
-    csv.writer(text).writerows([inert(value) for value in row] for row in [table.columns, *table.rows])
+    rows: list[Sequence[object]] = [table.columns, *table.rows]
+    csv.writer(text).writerows([inert(value) for value in row] for row in rows)
     return text.getvalue().encode("utf-8-sig")
 
 

@@ -45,7 +45,7 @@ def _gradient(colour_map: str) -> str:
     return f"linear-gradient(90deg, {', '.join(stops)})"
 
 
-def _number(value: object) -> object:
+def _number(value: object, decimals: int) -> object:
     if isinstance(value, float):
-        return f"{value:.3g}" if math.isfinite(value) else "–"
+        return f"{value:z.{decimals}f}" if math.isfinite(value) else "–"
     return "–" if value is None else value

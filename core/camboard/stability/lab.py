@@ -27,7 +27,7 @@ class Lab:
         survey = self.subject.survey
         check_layer_names([layer] if layer else [], [survey])
         layer = survey.matching([layer])[-1] if layer else survey.stages[-1]
-        asked = None if wanted in (None, OWN_TOP) else self.subject.labels.index(wanted)  # type: ignore[arg-type]
+        asked = None if wanted in (None, OWN_TOP) else self.subject.labels.index(wanted)
         self.cell = next(self.subject.cells([layer], [bench.method], [asked], bench.seed_of("method", 0)))
         self.bench = replace(bench, layer=layer, class_index=self.cell.class_index)
         self.reference = self.outcome()

@@ -90,13 +90,13 @@ def _reaching_the_score(lab: Lab, sites: list[Site]) -> list[Site]:
 
 
 def try_kernels(lab: Lab, count: int, forward: Trial, elsewhere: list[Outcome]) -> Trial:
-    """`elsewhere` holds other processes' maps from the same weights, input and randomness: autotuning is per process."""
+    """`elsewhere` holds other processes' maps of the same run, since autotuning happens once per process."""
     movement, cause = forward
     if lab.backbone.runner.device != "cpu":
         holds = [hold for hold in lab.holds if hold is not kernel_hold]
         movement = moved([*(lab.outcome(holds=holds) for _ in range(count)), *elsewhere])
-    elif cause is not None or not movement.visible:
-        movement = moved([lab.reference, lab.outcome(), *elsewhere])
+    elif cause is not None:
+        movement = moved([lab.reference, *(lab.outcome() for _ in range(_REPEATS))])
     if not movement.visible or (cause is not None and movement.largest <= 2 * lab.floor):
         return movement, None
     where = (lab.backbone.runner.kernel_setting(),)

@@ -45,6 +45,7 @@ class Desk:
     settings: dict[str, Settings] = field(default_factory=dict)
     labels: dict[str, Labels] = field(default_factory=dict)  # learnt from results, for the sidebar
     layers: dict[str, list[str]] = field(default_factory=dict)
+    style: Style = field(default_factory=Style)
     report: Report = field(default_factory=Report)
     memos: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # by name: what was asked, and the answer
     stopped: dict[str, Any] = field(default_factory=dict)
@@ -86,10 +87,6 @@ class Desk:
         return Question(layers, methods or Question().methods, classes, state["score"], state["crop"], state["seed"])
 
     @property
-    def style(self) -> Style:
-        return Style(**{key: st.session_state[key] for key in Style.model_fields})
-
-    @property
     def study(self) -> Study:
         if not st.session_state["models"]:
             raise InputError("Choose a model in the sidebar.")
@@ -111,8 +108,7 @@ class Desk:
             st.session_state.update(
                 vars(question) | {key: list(getattr(question, key)) for key in _LISTS}, classes=classes
             )
-        if style is not None:
-            st.session_state.update(style.model_dump())
+        self.style = style or self.style
 
 
 def desk() -> Desk:

@@ -11,6 +11,7 @@ import streamlit as st
 from camboard.jobs import Job
 from camboard.progress import Progress
 from camboard.stability.diagnosis import Diagnosis
+from camboard.ui.frame import guarded
 from camboard.ui.work import progress_bar
 
 Work = Callable[[Progress], list[Diagnosis]]
@@ -41,8 +42,8 @@ def awaited() -> list[Diagnosis] | None:
     """The latest diagnosis, once it is done. It goes on while the visitor is on other pages."""
     request: _Request | None = st.session_state.get("diagnosis")
     if request is None or request.found:
-        return request and request.found
-    with progress_bar("diagnosis", stop) as progress:
+        return request.found if request else None
+    with guarded(), progress_bar("diagnosis", stop) as progress:
         while request.job is None:
             with _JOBS_LOCK:
                 if sum(not job.wait(0) for job in _JOBS) < MOST_AT_ONCE:

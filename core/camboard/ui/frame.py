@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, get_args
 
 import streamlit as st
@@ -15,24 +16,8 @@ from camboard.ui.address import read_address
 from camboard.ui.desk import desk
 from camboard.ui.show import text
 
-_LOGO = (
-    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 150 32"><rect y="2" width="28" height="28" rx="6" fill="#420A68"/>'
-    '<circle cx="16" cy="15" r="9" fill="#DD513A"/><circle cx="17" cy="14" r="4.5" fill="#FCD225"/>'
-    '<text x="36" y="23" font-family="sans-serif" font-size="20" font-weight="bold" fill="#808893">camboard</text></svg>'
-)
-_STYLES = """<style>
-[data-testid="stMainBlockContainer"] { padding: 4rem 2rem 3rem; max-width: 1500px; }
-[data-testid="stSidebarUserContent"] { padding-top: 0; }
-[data-testid="stSidebarHeader"] { margin-bottom: 0; }
-[data-testid="stMain"] h3 { padding: 0; }
-[data-testid="stImageContainer"] img { border-radius: .3rem; max-height: 26rem; object-fit: contain; object-position: left; }
-[data-testid="stSidebar"] [data-testid="stFileUploaderDropzone"] { padding: 0; background: none; }
-[data-testid="stSidebar"] [data-testid="stFileUploaderDropzoneInstructions"] { display: none; }
-[class*="st-key-tile"] { position: relative; }
-[class*="st-key-open-"] { position: absolute; top: .3rem; left: .3rem; z-index: 2; }
-[class*="st-key-open-"] button { min-height: 0; padding: .05rem .35rem; border: 0; color: #fff; background: #0008; }
-</style>"""
-_VIEWS = {"overlay": "Overlay", "heatmap": "Heatmap", "matrix": "Matrix", "added": "Added"}
+_LOGO = Path(__file__).with_name("logo.svg").read_text()
+_STYLES = Path(__file__).with_name("page.css")
 
 
 def open_frame(title: str, pages: Sequence[Any]) -> None:
@@ -89,19 +74,22 @@ def header(title: str, display: bool = True) -> Any:
 
 
 def _display_controls() -> None:
-    kept: dict[str, Any] = {"persist_state": "session"}
-    added = "Added puts the colours on top of the photo, as many tutorials do. Matrix shows the raw cells."
-    st.segmented_control(
-        "View", get_args(View), format_func=_VIEWS.__getitem__, key="view", required=True, help=added, **kept
-    )
-    st.selectbox(
-        "Colour map", get_args(ColourMap), key="colour_map", help="Jet invents edges; the others do not.", **kept
-    )
-    st.slider("Opacity", 0.0, 1.0, step=0.05, key="opacity", **kept)
-    st.toggle("One scale for all cells", key="shared_scale", help="Otherwise each map fills its own scale.", **kept)
-    st.toggle("Show negative evidence", key="signed", help="Red counts for the class, and blue against it.", **kept)
-    for column, key in zip(st.columns(2), ("rows", "columns"), strict=True):
-        column.selectbox(key.title(), get_args(Axis), format_func=str.title, key=key, **kept)
+    def store(field: str) -> None:
+        desk().style = desk().style.model_copy(update={field: st.session_state[field]})
+
+    def tied(field: str) -> dict[str, Any]:
+        """Set on every run, since a widget forgets its value on a page that lacks it."""
+        st.session_state[field] = getattr(desk().style, field)
+        return {"key": field, "on_change": store, "args": (field,)}
+
+    views = "Matrix shows the raw cells. Added puts the colours on top of the photo's own, as many tutorials do."
+    st.segmented_control("View", get_args(View), format_func=str.title, required=True, help=views, **tied("view"))
+    st.selectbox("Colour map", get_args(ColourMap), help="Jet invents edges; the others do not.", **tied("colour_map"))
+    st.slider("Opacity", 0.0, 1.0, step=0.05, **tied("opacity"))
+    st.toggle("One scale for all cells", help="Otherwise each map fills its own scale.", **tied("shared_scale"))
+    st.toggle("Show negative evidence", help="Red counts for the class, and blue against it.", **tied("signed"))
+    for column, field in zip(st.columns(2), ("rows", "columns"), strict=True):
+        column.selectbox(field.title(), get_args(Axis), format_func=str.title, **tied(field))
 
 
 def add_to_report(bar: Any, section: Callable[[], Section], title: str) -> None:

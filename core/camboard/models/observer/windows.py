@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -11,8 +12,7 @@ import numpy as np
 from camboard.arrays import sketch
 from camboard.models.observer.log import Log
 
-_OPENCV_WINDOWS = ("namedWindow", "destroyWindow", "destroyAllWindows", "moveWindow", "resizeWindow", "setWindowTitle")
-_OPENCV_WINDOWS += ("setWindowProperty", "startWindowThread", "createTrackbar", "setMouseCallback", "getWindowProperty")
+_OPENCV_WINDOWS = re.compile("Window|Trackbar|MouseCallback")
 
 
 def _nothing(*args: Any, **kwargs: Any) -> int:
@@ -31,7 +31,7 @@ def _noting(log: Log, function: Callable[..., Any], position: int) -> Callable[.
 
 def quiet_opencv(cv2: ModuleType, log: Log) -> None:
     keys = itertools.cycle([ord("q"), 27, 13, 32])  # one of them ends any "until a key is pressed" loop
-    stand_ins: dict[str, Any] = dict.fromkeys(_OPENCV_WINDOWS, _nothing)
+    stand_ins: dict[str, Any] = dict.fromkeys(filter(_OPENCV_WINDOWS.search, dir(cv2)), _nothing)
     stand_ins |= dict.fromkeys(("waitKey", "waitKeyEx", "pollKey"), lambda *_, **__: next(keys))
     vars(cv2).update(stand_ins, imshow=_noting(log, _nothing, 1), imwrite=_noting(log, cv2.imwrite, 1))
 

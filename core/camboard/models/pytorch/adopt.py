@@ -104,8 +104,10 @@ def _hugging_face_processor(model: Any) -> Preprocessing | None:
     except (OSError, ValueError):
         return None
     side = size.get("shortest_edge")
-    shape = size.get("height") or side, size.get("width") or side
-    if not (all(shape) and processor.do_normalize and processor.do_rescale) or getattr(processor, "rescale_offset", 0):
+    shape: Any = size.get("height") or side, size.get("width") or side
+    if not (all(shape) and processor.do_normalize and processor.do_rescale) or getattr(
+        processor, "rescale_offset", False
+    ):
         return None
     resample = "bicubic" if processor.resample == 3 else "bilinear"
     mean, std = tuple(processor.image_mean), tuple(processor.image_std)

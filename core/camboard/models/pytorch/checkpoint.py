@@ -18,7 +18,7 @@ from camboard.models.pytorch.adopt import torchscript_refusal
 from camboard.models.pytorch.fitting import State
 from camboard.models.spec import MAX_MODEL_BYTES, recipe_hint
 
-_NUMPY = [
+_NUMPY: list[Any] = [
     np.ndarray,
     np.dtype,
     *(type(np.dtype(kind)) for kind in "?bBhiIlLqefdU"),

@@ -114,7 +114,7 @@ def _torchvision_preprocessing(spec: ModelSpec, channels: int) -> Preprocessing:
 
 
 def _timm_builder(name: str, states: list[State]) -> Callable[[int, int], nn.Module]:
-    size: dict[str, int] = {}
+    size: dict[str, Any] = {}
     tokens = [tensor.shape[1] for state in states for key, tensor in state.items() if key.endswith("pos_embed")]
     if tokens:  # a transformer fine-tuned at another size has that size in its position table
         with torch.device("meta"):

@@ -7,10 +7,11 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch.backends import cuda, cudnn
+from torch.backends import cuda
 
 from camboard.errors import InputError
 
+cudnn: Any = torch.backends.cudnn  # its switches are made at run time
 # Without it cuBLAS has no deterministic mode. It is read once, when CUDA starts.
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 

@@ -1,0 +1,65 @@
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import pytest
+from hypothesis import settings
+
+from camboard.cli import main
+from camboard.models.runner import Runner
+from camboard.samples import sample
+
+pytest.register_assert_rewrite("nets")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache") / "camboard"
+    monkeypatch.setenv("CAMBOARD_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def photo():
+    return sample("cat-and-coffee").image
+
+
+@pytest.fixture
+def photo_file(photo, tmp_path):
+    photo.save(tmp_path / "photo.png")
+    return tmp_path / "photo.png"
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command in this process; gives its exit status and all that it printed."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        assert "Traceback" not in printed.err
+        return status, printed.out + printed.err
+
+    return run
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """A list that grows by one with every forward pass of any model."""
+    import camboard.models.pytorch.runner  # noqa: F401
+
+    counted = []
+
+    def counting(run):
+        def counted_run(self, batch, *args, **kwargs):
+            counted.append(len(batch))
+            return run(self, batch, *args, **kwargs)
+
+        return counted_run
+
+    for kind in Runner.__subclasses__():
+        monkeypatch.setattr(kind, "run", counting(kind.run))
+    return counted

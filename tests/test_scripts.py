@@ -1,0 +1,121 @@
+import json
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import camboard
+from camboard import InputError
+
+TUTORIAL = Path(__file__).parents[1] / "examples/mobilenet_tutorial.py"
+START = """\
+import sys, torch
+from torch import nn
+from PIL import Image
+from nets import Tiny, settled, to_tensor
+model, image = settled(Tiny()), Image.open(sys.argv[1])
+"""
+
+
+@pytest.fixture
+def diagnose(tmp_path, photo_file):
+    def run(body, start=START, **options):
+        (tmp_path / "script.py").write_text(start + textwrap.dedent(body))
+        return camboard.diagnose_script(tmp_path / "script.py", [str(photo_file)], **{"runs": 2, **options})
+
+    return run
+
+
+def found(conclusion):
+    return [(f.kind, f.where, f.lines, f.proved) for f in conclusion.causes + conclusion.warnings]
+
+
+def test_the_tutorial_script_is_traced_to_the_lines_that_make_its_head(cli, photo_file, tmp_path):
+    status, printed = cli("diagnose-script", TUTORIAL, "--runs", 2, "--out", tmp_path / "out", "--", photo_file)
+    lines = [
+        f"{TUTORIAL.name}:{at}" for at, line in enumerate(TUTORIAL.read_text().splitlines(), 1) if "nn.Linear" in line
+    ]
+    [cause] = json.loads((tmp_path / "out/diagnosis.json").read_text())["causes"]
+    assert (status, cause["kind"], cause["shown_by"]) == (1, "weights", "experiment")
+    assert cause["where"] == ["classifier.0", "classifier.3", *lines]
+    assert "side effects" in printed.splitlines()[0]
+    assert all(str(TUTORIAL.parent) not in path.read_text() for path in (tmp_path / "out").iterdir())
+
+
+def test_windows_and_a_shape_probe_leave_a_healthy_script_stable(diagnose, tmp_path):
+    conclusion = diagnose(f"""
+        import cv2, matplotlib, numpy as np
+        matplotlib.use("TkAgg")
+        import matplotlib.pyplot as plt
+        model.spare = nn.Linear(2, 2)
+        model(torch.randn(1, 3, 32, 32))
+        model(to_tensor(image)[None])
+        plt.imshow(image); plt.show(); image.show()
+        cv2.namedWindow("w"); cv2.imshow("w", np.asarray(image))
+        while cv2.waitKey(0) != 27:
+            pass
+        cv2.destroyAllWindows()
+        open({str(tmp_path / "launches")!r}, "a").write("x")
+        sys.exit(0)
+    """)
+    assert found(conclusion) == []
+    assert (tmp_path / "launches").read_text() == "xxx"
+
+
+def test_a_cause_hidden_behind_another_is_found_and_both_are_proved(diagnose):
+    conclusion = diagnose("""\
+        model.inner = nn.Conv2d(6, 6, 3, 1, 1)
+        model.head = nn.Sequential(nn.Dropout(0.5), model.head)
+        model(to_tensor(image)[None])
+    """)
+    assert found(conclusion) == [
+        ("weights", ("inner",), ("script.py:6",), True),
+        ("forward", ("head.0",), ("script.py:7",), True),
+    ]
+
+
+def test_observing_alone_proves_nothing(diagnose):
+    body = """\
+        from torchvision import transforms
+        crop = transforms.RandomCrop(200)
+        model.train()(to_tensor(crop(image))[None])
+    """
+    (cause, warning) = found(diagnose(body, experiments=False))
+    assert cause == ("input", ("RandomCrop",), ("script.py:7",), False)
+    assert warning[:2] == ("batch-statistics", ("stem.1",))
+
+
+def test_a_seeded_head(diagnose):
+    body = "torch.manual_seed(0)\nmodel.head = nn.Linear(10, 5)\nmodel.forward(to_tensor(image)[None])"
+    assert found(diagnose(body)) == [("untrained", ("head",), ("script.py:7",), True)]
+
+
+def test_a_keras_script(diagnose):
+    body = """\
+        import sys, numpy as np
+        from PIL import Image
+        from tensorflow import keras
+        model = keras.Sequential([
+            keras.Input((32, 32, 3)),
+            keras.layers.Conv2D(4, 3, kernel_initializer="ones"),
+            keras.layers.GlobalAveragePooling2D(),
+            keras.layers.Dense(3, name="scores"),
+        ])
+        model.predict(np.asarray(Image.open(sys.argv[1]).resize((32, 32)))[None] / 255)
+    """
+    assert found(diagnose(body, start="")) == [("weights", ("scores",), ("script.py:8",), True)]
+
+
+@pytest.mark.parametrize(
+    ("body", "message", "timeout"),
+    [
+        ("x = 1\nraise KeyError('lost')", r"(?s)script.py\", line 2.*KeyError: 'lost'", 60),
+        ("import time; time.sleep(600)", "still running after 1 seconds", 1),
+        ("print('hello')", "called no PyTorch or Keras model", 60),
+        ("input()", "EOFError", 60),
+        ("import os; os._exit(3)", "status 3", 60),
+    ],
+)
+def test_a_script_that_cannot_be_diagnosed(diagnose, body, message, timeout):
+    with pytest.raises(InputError, match=message):
+        diagnose(body, start="", timeout=timeout)
