@@ -24,6 +24,7 @@ EXPECTED = {
     "new_middle_beside_spare": {"weights": ["inner"]},
     "new_bias_only": {"weights": ["head"]},
     "weights_from_entropy": {"weights": ["head"]},
+    "lazy_head": {"weights": ["head"]},
     "random_setting": {"weights": ["deep.1"]},
     "seeded_head": {"untrained": ["head"]},
     "privately_seeded_head": {"untrained": ["head"]},
@@ -147,6 +148,12 @@ def new_bias_only():
 def weights_from_entropy():
     model = settled(Tiny())
     model.head.weight.data = torch.from_numpy(np.random.default_rng().normal(size=(5, 10))).float()
+    return model, to_tensor
+
+
+def lazy_head():
+    model = settled(Tiny())
+    model.head = nn.LazyLinear(5)
     return model, to_tensor
 
 

@@ -61,7 +61,7 @@ def test_fresh_processes_add_no_false_cause(photo, name):
 
 @pytest.mark.parametrize("example", GALLERY, ids=lambda example: example.kind)
 def test_gallery_on_real_weights(photo, in_process, example):
-    diagnosis = camboard.diagnose(photo, example.model, 4, method=example.method)
+    diagnosis = camboard.diagnose(photo, example.model, 4, method=example.method, layer=example.layers)
     repeats_here = example.kind == "kernels" and not torch.cuda.is_available()
     assert list(found(diagnosis)) == ([] if repeats_here else [example.kind])
 

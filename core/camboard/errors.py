@@ -32,7 +32,7 @@ def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {str(error).strip()[:600]}"
 
 
-_FOLDER = r"[^\\/\n\"':,;<>|]+[\\/]+"
+_FOLDER = r"[^\\/\n\"':,;<>|]+(?<! )(?<! [.~])(?<! \.\.)[\\/]+"
 _ABSOLUTE = re.compile(rf"(?<![\w/.])(?<!:(?=//))(?:[A-Za-z]:[\\/]+|\\\\|(?:~|\.\.?)?/)(?! )(?:{_FOLDER})+")
 
 

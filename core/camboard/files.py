@@ -1,9 +1,11 @@
 """Bounded reads, and writes that leave either the old file or the whole new one."""
 
+import csv
+import io
 import os
 import uuid
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from camboard.errors import InputError
@@ -56,3 +58,15 @@ def write_together(files: Mapping[Path, bytes], durable: bool = True) -> None:
 
 def partial_path(path: Path) -> Path:
     return path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+
+
+def csv_bytes(rows: Iterable[Sequence[object]]) -> bytes:
+    """With the mark by which Excel knows UTF-8, and with text that it would run as a formula quoted."""
+
+    def inert(value: object) -> object:
+        formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if formula else value
+
+    text = io.StringIO()
+    csv.writer(text).writerows(map(inert, row) for row in rows)
+    return text.getvalue().encode("utf-8-sig")

@@ -43,8 +43,9 @@ def project(values: Array, frame: Frame, size: tuple[int, int], smooth: bool = T
     left, top, right, bottom = frame.box(size)
     across = (np.arange(size[0]) + 0.5 - left) / (right - left)
     down = (np.arange(size[1]) + 0.5 - top) / (bottom - top)
-    if values.shape[0] > bottom - top and values.shape[1] > right - left:
-        values = resized(values, max(1, round(bottom - top)), max(1, round(right - left)))
+    height, width = abs(bottom - top), abs(right - left)  # a mirrored frame runs backwards
+    if values.shape[0] > height and values.shape[1] > width:
+        values = resized(values, max(1, round(height)), max(1, round(width)))
     result = _sampler(down, values.shape[0], smooth) @ values @ _sampler(across, values.shape[1], smooth).T
     result[(down < 0) | (down > 1)] = np.nan
     result[:, (across < 0) | (across > 1)] = np.nan

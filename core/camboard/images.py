@@ -155,26 +155,31 @@ def _windowed(values: Array, changes: list[str]) -> Array:
         raise InputError("The image holds no finite pixel value.")
     low, high = float(values[finite].min()), float(values[finite].max())
     tops = (1, 255) if values.dtype.kind == "f" else (255, 1023, 4095, 16383, 65535)
-    if low >= 0 and high <= tops[-1]:
-        low, high = 0, next(top for top in tops if high <= top)
+    slack = 0.1 if values.dtype.kind == "f" else 0  # resampling overshoots a little
+    fitting = [top for top in tops if -slack * min(top, high) <= low and high <= top * (1 + slack)]
+    # Floats that fill little of 0 to 255 are on some other scale, and would come out black.
+    if fitting and not (slack and 1 + slack < high < 32):
+        low, high = 0, fitting[0]
     changes.append(f"values {low:g} to {high:g} windowed to 8 bits")
     if not finite.all():
         changes.append("NaN and infinite pixels set to black")
     scaled = (np.where(finite, values, low).astype(np.float32) - low) * (255 / ((high - low) or 1))
-    return np.rint(scaled).astype(np.uint8)
+    return np.rint(scaled.clip(0, 255)).astype(np.uint8)
 
 
 def _in_srgb(image: Image.Image, profile: bytes | None, changes: list[str]) -> Image.Image:
-    if profile:
-        try:
-            source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-            title = ImageCms.getProfileDescription(source).strip()
-            if not title.startswith("sRGB"):
-                plain = image.convert({"CMYK": "CMYK", "L": "L", "LA": "L", "1": "L"}.get(image.mode, "RGB"))
-                converted = ImageCms.profileToProfile(plain, source, ImageCms.createProfile("sRGB"), outputMode="RGB")
-                assert converted is not None
-                changes.append(f"colour profile {title!r} converted to sRGB")
-                return converted
-        except (OSError, ImageCms.PyCMSError):
-            changes.append("a colour profile that does not fit the image was ignored")
-    return image.convert("RGB")
+    if not profile:
+        return image.convert("RGB")
+    plain = image.convert({"CMYK": "CMYK", "L": "L", "LA": "L", "1": "L"}.get(image.mode, "RGB"))
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), plain.mode, "RGB")
+    except (OSError, ImageCms.PyCMSError):
+        changes.append("a colour profile that does not fit the image was ignored")
+        return plain.convert("RGB")
+    # Each maker's sRGB profile is a level or so off the others. Such a file must equal its twin without one.
+    trial = plain.resize((64, 64), Image.Resampling.NEAREST)
+    if np.abs(np.asarray(transform.apply(trial), int) - np.asarray(trial.convert("RGB"))).max() <= 1:
+        return plain.convert("RGB")
+    changes.append(f"colour profile {ImageCms.getProfileDescription(source).strip()[:60]!r} converted to sRGB")
+    return transform.apply(plain)

@@ -7,6 +7,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -83,9 +84,11 @@ def _from_lines(text: str) -> list[str]:
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     if len(lines) == 1 or any("\t" in line for line in lines):
         return _from_table(text)
-    numbered = [match for line in lines if (match := _NUMBERED_LINE.fullmatch(line))]
-    if len(numbered) == len(lines) and _counts([match[1] for match in numbered]):
-        return _in_order((match[1], match[2].rstrip(",}").strip("'\"")) for match in numbered)
+    pairs = [(match[1], match[2].rstrip(",}").strip("'\"")) for match in map(_NUMBERED_LINE.fullmatch, lines) if match]
+    # "1 euro" and "2 euro" are names, and so are "10 cats" and "20 dogs".
+    numbered = pairs and len(pairs) == len(lines) and min(int(index) for index, _ in pairs) < 2
+    if numbered and len({name for _, name in pairs}) > len(pairs) / 2:
+        return _in_order(pairs)
     return [re.sub(r"^n\d{8} +", "", line) for line in lines]
 
 
@@ -94,46 +97,49 @@ def _from_table(text: str) -> list[str]:
     tables = []
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-        tables.append([[cell.strip() for cell in row] for row in reader if "".join(row).strip()])
-    rows = max(tables, key=lambda table: sum(len(row) > 1 for row in table))
-    rows = [row for row in rows if any(row)]
+        tables.append([[cell.strip() for cell in row] for row in reader])
+    rows = [row for row in max(tables, key=lambda table: sum(len(row) > 1 for row in table)) if any(row)]
     if len(rows) == 1 and not _NUMBER.fullmatch(rows[0][0]):
         return [cell for cell in rows[0] if cell]
     return _from_rows(rows)
 
 
 def _from_rows(rows: list[list[str]]) -> list[str]:
-    folded = [[re.sub(r"[\W_]", "", cell).lower().removesuffix("s" * (not cell.endswith("ss"))) for cell in row]
-              for row in rows[:10]]  # fmt: skip
-    known = {*_NAME_HEADERS, *_INDEX_HEADERS, "classe"}
-    headed = [at for at, row in enumerate(folded) if known & set(row) and not any(map(str.isdecimal, row))]
-    # In a single column only the first row can be a header: a later "label" is a class.
-    start = next((at for at in headed if at == 0 or len(list(filter(None, rows[at]))) > 1), -1)
-    header, body = folded[start] if start >= 0 else [], rows[start + 1 :]
-    if start < 0 and any(sum(map(bool, row)) > 1 for row in body):
-        first = next((at for at, row in enumerate(body) if any(map(_NUMBER.fullmatch, row))), 0)
-        body = body[first:]
-    width = max(map(len, body), default=0)
-    columns = {at: cells for at in range(width) if any(cells := [(row + [""] * width)[at] for row in body])}
+    header, body = _split_header(rows)
+    columns = {at: cells for at, cells in enumerate(zip_longest(*body, fillvalue="")) if any(cells)}
     if len(columns) < 2:
-        return next(iter(columns.values()), [])
+        return list(next(iter(columns.values()), ()))
 
-    def titled(titles: tuple[str, ...], among: list[int]) -> list[int]:
-        return [at for title in titles for at in among if header[at : at + 1] == [title]]
+    def headed(titles: tuple[str, ...], among: Iterable[int]) -> list[int]:
+        return [at for title in titles for at in among if header[at : at + 1] in ([title], [title + "s"])][:1]
 
     numeric = [at for at, cells in columns.items() if all(map(_NUMBER.fullmatch, cells))]
-    index = (titled(_INDEX_HEADERS, numeric) or [at for at in numeric if _counts(columns[at])])[:1]
+    words = [at for at, cells in columns.items() if not all(re.fullmatch(r"n?[\d.,]*", cell) for cell in cells)]
+    index = headed(_INDEX_HEADERS, numeric) or headed(_INDEX_HEADERS[:4], columns)
+    # With a header, an untitled column of numbers is an index only if it counts; it may be the classes' sizes.
+    index = index or [at for at in numeric if not header or _counts(columns[at])][:1]
     others = [at for at in columns if at not in index]
-    words = [at for at in others if not all(re.fullmatch(r"n?[\d.,]*", cell) for cell in columns[at])] or others
-    names = titled(_NAME_HEADERS, words)[:1] or words
+    names = headed(_NAME_HEADERS, words or others) or words or others
     if len(names) > 1:
         raise ValueError("several columns could hold the names; head the right one 'name'")
-    if not index and (numeric or titled(_INDEX_HEADERS[:5], [at for at in others if at != names[0]])):
-        index = [at for at in others if at != names[0]][:1] * (not header or not numeric)
-    return _in_order(zip(columns[index[0]], columns[names[0]], strict=True)) if index else columns[names[0]]
+    return _in_order(zip(columns[index[0]], columns[names[0]], strict=True)) if index else list(columns[names[0]])
 
 
-def _counts(cells: list[str]) -> bool:
+def _split_header(rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
+    """The header, in bare lower-case words, and the rows under it. Titles above and remarks below are dropped."""
+    wide = [at for at, row in enumerate(rows) if sum(map(bool, row)) > 1]
+    folded = [[re.sub(r"[\W_]", "", cell).lower() for cell in row] for row in rows]
+    known = {title + end for title in (*_NAME_HEADERS, *_INDEX_HEADERS) for end in ("", "s", "es")}
+    if not wide:
+        start = next((at + 1 for at, row in enumerate(folded[:4]) if known & set(row)), 0)
+        return [], rows[start:]
+    end = max([wide[-1], *(at for at, row in enumerate(rows) if _NUMBER.fullmatch(row[0]))]) + 1
+    numbered = [at for at in wide if any(map(_NUMBER.fullmatch, rows[at]))]
+    start = numbered[0] if numbered else wide[0] + bool(known & set(folded[wide[0]]))
+    return folded[start - 1] if start else [], rows[start:end]
+
+
+def _counts(cells: Iterable[str]) -> bool:
     """Whether the numbers count from 0 or 1, in any order."""
     numbers = sorted(int(re.split("[.,]", cell)[0]) for cell in cells)
     return numbers[0] in (0, 1) and numbers == list(range(numbers[0], numbers[0] + len(numbers)))

@@ -10,15 +10,13 @@ from camboard.batch.rows import Item, compute_rows
 from camboard.batch.store import SKIPPED_NAME, TABLE_NAME, BatchSettings, BatchStore
 from camboard.comparison import ClassChooser, Load, build_backbone, check_layer_names
 from camboard.errors import InputError
-from camboard.figures.blocks import Table
-from camboard.files import read_bytes, write_atomically
+from camboard.files import csv_bytes, read_bytes, write_atomically
 from camboard.images import MAX_BYTES, SUFFIXES, Photo, load_photo
 from camboard.models.backbone import Backbone
 from camboard.models.recipe import Recipe
 from camboard.models.recipe_file import users_traceback
 from camboard.progress import Progress, silent
-from camboard.report.exports import csv_bytes
-from camboard.report.study_file import ModelEntry
+from camboard.stored import ModelEntry
 from camboard.study import Question, named_apart
 from camboard.subject import Subject
 
@@ -95,8 +93,7 @@ def run_batch(
                 done += len(rows.by_image)
                 progress(f"{done} of {len(paths)} images", (done + len(skipped)) / len(paths))
             count = store.merge(stamps)
-            listing = Table(columns=["image", "reason"], rows=[[name, why] for name, why in sorted(skipped.items())])
-            write_atomically(out / SKIPPED_NAME, csv_bytes(listing))
+            write_atomically(out / SKIPPED_NAME, csv_bytes([("image", "reason"), *sorted(skipped.items())]))
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror or error}. The same command resumes.") from error
     return BatchSummary(out / TABLE_NAME, done, count, len(resumed), skipped, list(notices))

@@ -16,9 +16,8 @@ from pydantic import ValidationError
 
 from camboard.batch.rows import SCHEMA
 from camboard.errors import InputError, listed
-from camboard.figures.blocks import Value
 from camboard.files import PARTIAL_SUFFIX, partial_path, read_bytes, write_atomically
-from camboard.report.study_file import MAX_BYTES, ModelEntry, parse_versioned
+from camboard.stored import MAX_BYTES, ModelEntry, Value, parse_versioned
 from camboard.study import Question
 
 FORMAT = 1

@@ -18,7 +18,7 @@ def serve(arguments: argparse.Namespace) -> None:
     recipes = recipes_from(arguments)
     for path in (recipe.spec.path for recipe in recipes if recipe.spec and recipe.spec.path):
         if not path.is_file():
-            raise InputError(f"There is no file {path.name} in {path.parent}.")
+            raise InputError(f"There is no file {str(path)!r}.")
     for out in arguments.batch:
         read_settings(out)
     script = dashboard_script()

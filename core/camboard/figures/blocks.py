@@ -5,19 +5,16 @@ import io
 from typing import Annotated, Any, Literal
 
 from PIL import Image
-from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator, model_validator
+from pydantic import Field, field_serializer, field_validator, model_validator
 
 from camboard.errors import without_folders
 from camboard.provenance import ModelRecord
 from camboard.stability.findings import StageCheck
+from camboard.stored import Value
 
 Row = list[str | int | float | None]
 _JPEG = b"\xff\xd8\xff"
 _MOST_TILE_PIXELS = 4_000_000
-
-
-class Value(BaseModel):
-    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
 
 
 class Text(Value):

@@ -59,6 +59,9 @@ class Backbone:
         planes = frozen(self.preprocess(photo.image))
         if isinstance(self.preprocess, GivenPreprocess):
             self.runner.order = self.preprocess.order
+        if self.built.lazy:
+            self.runner.materialise(planes[None])
+            self.built.lazy = False
         return ModelInput(photo, planes, self.preprocess)
 
     def survey(self, planes: Array) -> Survey:

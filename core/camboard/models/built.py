@@ -37,6 +37,10 @@ class Built:
     architecture: str | None = None
     notes: Notes = field(default_factory=Notes)
     varies: bool | None = None  # whether two passes differ; None until tried
+    lazy: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.lazy = self.runner.lazy
 
     @cached_property
     def weights_digest(self) -> str:

@@ -121,7 +121,7 @@ def _loader(spec: ModelSpec) -> Any:
 
 def _load(spec: ModelSpec, device: str) -> Built:
     if spec.path and not spec.path.is_file():
-        raise InputError(f"There is no file {spec.path.name} in {spec.path.parent}.")
+        raise InputError(f"There is no file {str(spec.path)!r}.")
     built: Built = _loader(spec).load(spec, device)
     return built
 

@@ -20,7 +20,7 @@ _last_folder: list[str] = []
 def call_recipe_file(path: Path, function: str) -> Any:
     """Runs the whole file and its neighbours afresh, as a new launch would, and calls the function."""
     if not path.is_file():
-        raise InputError(f"There is no recipe file {path.name} in {path.parent}.")
+        raise InputError(f"There is no recipe file {str(path)!r}.")
     module = types.ModuleType(_MODULE_PREFIX + path.stem)
     module.__file__ = str(path)
     with _launched_from(path), users_traceback(f"The recipe {path.name}:{function}"):

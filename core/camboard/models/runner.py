@@ -106,6 +106,15 @@ class Runner(ABC):
     @abstractmethod
     def out_of_memory(self, error: Exception) -> bool: ...
 
+    @property
+    @abstractmethod
+    def lazy(self) -> bool:
+        """Whether some weights will be made only by the first pass."""
+
+    def materialise(self, batch: Array) -> None:
+        with self.session(as_given=False):
+            self.run(batch)
+
     def identity(self, tensor: Any) -> Hashable:
         """Equal only for the same tensor holding the same values."""
         return id(tensor)

@@ -1,11 +1,10 @@
 """Results -> the bytes of each file, by file name."""
 
-import csv
 import io
 import json
 import re
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from camboard.figures.evidence import evidence_section, ranking
 from camboard.figures.stability import diagnosis_section, script_section
 from camboard.figures.static import paper_figure
 from camboard.figures.style import Style
+from camboard.files import csv_bytes
 from camboard.images import png_bytes
 from camboard.report.html import report_html
 from camboard.report.study_file import IMAGE_NAME, STUDY_NAME, DiagnosisEntry, MapEntry, StudyFile
@@ -44,17 +44,8 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not np.isfinite(value) else value
 
 
-def csv_bytes(table: Table) -> bytes:
-    """With the mark by which Excel knows UTF-8, and with text that it would run as a formula quoted."""
-
-    def inert(value: object) -> object:
-        formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{value}" if formula else value
-
-    text = io.StringIO()
-    rows: list[Sequence[object]] = [table.columns, *table.rows]
-    csv.writer(text).writerows([inert(value) for value in row] for row in rows)
-    return text.getvalue().encode("utf-8-sig")
+def table_csv(table: Table) -> bytes:
+    return csv_bytes([table.columns, *table.rows])
 
 
 def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
@@ -97,7 +88,7 @@ def data_files(result: Result, tensors: bool) -> Files:
     files = {
         "result.json": json_bytes(content),
         "maps.npz": npz_bytes(maps),
-        "cells.csv": csv_bytes(cell_table(result)),
+        "cells.csv": table_csv(cell_table(result)),
     }
     return files | ({"tensors.npz": npz_bytes(arrays)} if tensors else {})
 
@@ -105,10 +96,10 @@ def data_files(result: Result, tensors: bool) -> Files:
 def table_files(result: Result, report: Report) -> Files:
     """The current cells, and every table in the report."""
     tables = [(section, block) for section in report.sections for block in section.blocks if isinstance(block, Table)]
-    files = {"cells.csv": csv_bytes(cell_table(result))}
+    files = {"cells.csv": table_csv(cell_table(result))}
     for number, (section, table) in enumerate(tables, 1):
         name = re.sub(r"\W+", "-", table.title or section.title).lower()[:60]
-        files[f"{number}-{name}.csv"] = csv_bytes(table)
+        files[f"{number}-{name}.csv"] = table_csv(table)
     return files
 
 
@@ -158,7 +149,7 @@ def files_of(outcome: Result | Evidence | Conclusion, style: Style, report: Repo
         sections = [comparison_section(result, style), channels_section(result, first_cells(result))]
         if isinstance(outcome, Evidence):
             sections.insert(1, evidence_section(outcome, style))
-            files |= {"evidence.json": evidence_json(outcome), "evidence.csv": csv_bytes(ranking(outcome))}
+            files |= {"evidence.json": evidence_json(outcome), "evidence.csv": table_csv(ranking(outcome))}
         task = "evidence" if isinstance(outcome, Evidence) else "compare"
         files |= result_study_files(result, style, task=task, report=report)
     shown = Report(title=report.title or f"Heatmap report: {subject}", notes=report.notes, sections=sections)

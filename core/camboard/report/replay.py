@@ -16,10 +16,11 @@ from camboard.models.recipe import Recipe
 from camboard.progress import Progress, silent
 from camboard.provenance import ModelRecord
 from camboard.report.exports import diagnosis_entry
-from camboard.report.study_file import MAX_BYTES, STUDY_NAME, StudyFile, matched_recipes, parse_study
+from camboard.report.study_file import STUDY_NAME, StudyFile, parse_study
 from camboard.result import Result
 from camboard.stability.diagnosis import Diagnosis
 from camboard.stability.procedure import diagnose_study
+from camboard.stored import MAX_BYTES, matched_recipes
 from camboard.study import Study
 
 TOLERANCE = 1e-3  # of a map's peak: above rounding on other hardware, below one step of colour

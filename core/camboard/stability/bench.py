@@ -59,6 +59,8 @@ class Bench:
         before = loaded_frameworks()
         with seeded(self.seed_of("weights", run)):
             backbone = self.recipe.backbone(self.recipe.build(as_given=True), as_given=True)
+            if backbone.built.lazy:  # the weights that its first pass makes belong to the build
+                backbone.prepare(self.photo)
         if loaded_frameworks() != before:  # the seed did not reach a framework that the recipe imported
             return self.build(run, like)
         if like is not None:

@@ -9,7 +9,7 @@ from camboard.models.experiments import sketches, swapped
 from camboard.models.inputs import GivenPreprocess, callable_name
 from camboard.models.runner import Weights
 from camboard.stability.bench import moved
-from camboard.stability.findings import LAUNCH_FIX, Finding, fix_for
+from camboard.stability.findings import LAUNCH_FIX, SETTINGS_FIX, Finding, fix_for
 from camboard.stability.lab import Lab
 from camboard.stability.passes import ROUNDING, Trial
 from camboard.stability.reruns import Run, Specimen, place_of, places
@@ -26,8 +26,9 @@ def try_weights(lab: Lab, runs: Sequence[Run], specimens: Sequence[Specimen]) ->
         if specimen.run.build_alone and lab.differs(specimen.run.build_alone):
             untried = {key: array for key, array in specimen.weights.items() if place_of(key) not in where}
             where |= dict.fromkeys(weights_that_matter(lab, untried))
-            if not specimen.run.fresh_process:
-                where |= dict.fromkeys(unexplained_places(lab, specimen))
+            if not specimen.run.fresh_process and (settings := unexplained_places(lab, specimen)):
+                where |= dict.fromkeys(settings)
+                lab.builds_differ_beyond_weights = True
     if not where:
         return movement, None
     between_launches = not any(
@@ -37,8 +38,13 @@ def try_weights(lab: Lab, runs: Sequence[Run], specimens: Sequence[Specimen]) ->
         movement = moved([lab.reference, *(r.build_alone for r in runs if r.fresh_process and r.build_alone)])
     evidence = (
         f"With the input and all randomness held, {'a fresh process' if between_launches else 'building again'} "
-        f"gives {movement}. Each module named moves the map when it alone is swapped in."
+        f"gives {movement}."
     )
+    if lab.builds_differ_beyond_weights:
+        fix = fix_for("weights", list(where), lab.framework, SETTINGS_FIX)
+        wording = "each build sets up {where} differently"
+        return movement, Finding("weights", tuple(where), fix, evidence, movement, wording=wording)
+    evidence += " Swapping in another build's weights for what is named moves the map."
     fix = fix_for("weights", list(where), lab.framework, LAUNCH_FIX if between_launches else None)
     return movement, Finding("weights", tuple(where), fix, evidence, movement)
 
@@ -86,15 +92,21 @@ def unexplained_places(lab: Lab, specimen: Specimen) -> list[str]:
     return [lab.root_name]
 
 
+def computes_otherwise(lab: Lab, specimen: Specimen) -> bool:
+    """Whether a fresh process differs in a way that builds in this one do not."""
+    comparable = specimen.run.fresh_process and specimen.sketches and not lab.builds_differ_beyond_weights
+    return bool(comparable and unexplained_places(lab, specimen))
+
+
 def try_other_processes(lab: Lab, specimens: Sequence[Specimen]) -> Finding | None:
     """A pass that does something else in another process, such as applying the members of a set in turn."""
-    elsewhere = [specimen for specimen in specimens if specimen.run.fresh_process and specimen.sketches]
+    elsewhere = [specimen for specimen in specimens if computes_otherwise(lab, specimen)]
     where = tuple(dict.fromkeys(name for specimen in elsewhere for name in unexplained_places(lab, specimen)))
     if not where:
         return None
     movement = moved([lab.reference, *(s.run.build_alone for s in elsewhere if s.run.build_alone)])
     evidence = f"With the same weights, input and seed, a fresh process computes something else: {movement}."
-    return Finding("forward", where, LAUNCH_FIX, evidence, movement)
+    return Finding("forward", where, LAUNCH_FIX, evidence, movement, wording="{where} works differently in each launch")
 
 
 def try_input(lab: Lab, runs: Sequence[Run]) -> Trial:

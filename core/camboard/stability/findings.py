@@ -50,6 +50,7 @@ _KERAS_FIXES: dict[Kind, str] = _TORCH_FIXES | {
 }
 GUARD_FIX = "# Eval mode does not stop {where}. Draw random numbers only `if self.training:`, as in\n"
 GUARD_FIX += "x = F.dropout(x, p, training=self.training)"
+SETTINGS_FIX = "# Weights do not explain it: {where} gets a random setting when it is made. Give it a constant."
 LAUNCH_FIX = "# It differs only between launches: look for the order of a set or a folder, hash(), or the clock.\n"
 LAUNCH_FIX += "names = sorted(names)"
 
@@ -63,10 +64,11 @@ class Finding:
     movement: Movement | None = None  # of the map, from this alone
     proved: bool = True  # by experiment; otherwise only observed
     lines: tuple[str, ...] = ()  # of a script, as file:line
+    wording: str | None = None  # where the kind's usual clause would mislead
 
     @property
     def clause(self) -> str:
-        clause = _CLAUSES[self.kind].format(where=listed(self.where, 3))
+        clause = (self.wording or _CLAUSES[self.kind]).format(where=listed(self.where, 3))
         return clause + (f" ({listed(self.lines, 3)})" if self.lines else "")
 
     def as_json(self) -> dict[str, Any]:

@@ -19,6 +19,7 @@ class Example:
     story: str
     model: str
     method: str = "gradcam"
+    layers: tuple[str, ...] = ()
     beside: str | None = None  # a healthy twin
 
 
@@ -44,6 +45,7 @@ GALLERY = (
         "Smooth Grad-CAM++ adds noise of its own.",
         "timm:resnet18.a1_in1k",
         "smoothgradcam++",
+        ("layer3",),  # at the last layer the gradient is the same whatever the input
     ),
     Example(
         "Just set a seed",
@@ -60,7 +62,7 @@ GALLERY = (
 def diagnose_example(example: Example, photo: Photo, runs: int, progress: Progress) -> list[Diagnosis]:
     """The example's diagnosis, and then its twin's if it has one."""
     share = 0.7 if example.beside else 1
-    study = Study(photo, (Recipe.of(example.model),), Question(methods=(example.method,)))
+    study = Study(photo, (Recipe.of(example.model),), Question(example.layers, (example.method,)))
     found = [diagnose_study(study, runs, part_of(progress, 0, share))]
     if example.beside:
         twin = Study(photo, (Recipe.of(example.beside),), Question(layers=(found[0].layer,)))

@@ -32,6 +32,7 @@ class Lab:
         self.bench = replace(bench, layer=layer, class_index=self.cell.class_index)
         self.reference = self.outcome()
         self.floor = 0.0  # how far the map still moves with everything held
+        self.builds_differ_beyond_weights = False
 
     @property
     def framework(self) -> str:

@@ -195,10 +195,11 @@ class _Procedure:
         first = {key: array.copy() for key, array in lab.backbone.runner.weights().items() if is_guilty(key)}
         outcomes = [outcome(0, lab.input.planes)]
         for number in range(self.count, self.count + _RUNS_AFTER - 1):
-            backbone = lab.backbone if self.live else bench.build(number, lab.backbone)
+            reuse = self.live or lab.builds_differ_beyond_weights
+            backbone = lab.backbone if reuse else bench.build(number, lab.backbone)
             outcomes.append(outcome(number, bench.prepare(backbone, number).planes, backbone=backbone, weights=first))
         for specimen in (specimen for specimen in self.specimens if specimen.run.fresh_process):
-            if specimen.sketches and specimen.run.build_alone and builds.unexplained_places(lab, specimen):
+            if specimen.run.build_alone and builds.computes_otherwise(lab, specimen):
                 outcomes.append(specimen.run.build_alone)  # what another process computes cannot be held from here
             else:
                 innocent = {key: array for key, array in specimen.weights.items() if not is_guilty(key)}

@@ -36,7 +36,7 @@ def diagnose_script(
 ) -> Conclusion:
     """The script really runs, side effects and all: `runs` times, and with `experiments` up to ten more."""
     if not script.is_file():
-        raise InputError(f"There is no script {script.name} in {script.absolute().parent}.")
+        raise InputError(f"There is no script {str(script)!r}.")
     if not 2 <= runs <= MOST_RUNS:
         raise InputError(f"A script is diagnosed in 2 to {MOST_RUNS} runs, not {runs}.")
     launch = _Launcher(script.absolute(), list(arguments), timeout, runs, progress)

@@ -9,8 +9,8 @@ from camboard.batch.job import run_batch
 from camboard.batch.store import TABLE_NAME
 from camboard.images import load_photo
 from camboard.progress import Progress
-from camboard.report.study_file import matched_recipes
 from camboard.samples import sample, write_sample_folder
+from camboard.stored import matched_recipes
 from camboard.study import Question
 from camboard.ui.desk import desk
 from camboard.ui.server import POOL

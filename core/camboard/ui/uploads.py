@@ -15,7 +15,8 @@ from camboard.models.backbone import Settings
 from camboard.models.recipe import Recipe
 from camboard.models.spec import KERAS_SUFFIXES, WEIGHT_SUFFIXES, ModelSpec, parse_spec
 from camboard.report.bundle import read_bundle
-from camboard.report.study_file import StudyFile, matched_recipes
+from camboard.report.study_file import StudyFile
+from camboard.stored import matched_recipes
 from camboard.study import MOST_MODELS, Study
 from camboard.ui.desk import Desk
 from camboard.ui.server import POOL

@@ -50,6 +50,14 @@ class KerasRunner(Runner):
     def device(self) -> str:
         return self._device
 
+    @property
+    def lazy(self) -> bool:
+        return not self.model.built
+
+    def materialise(self, batch: Array) -> None:
+        super().materialise(batch)
+        self._name_layers(dict(_named_layers(self.model, "", set())))
+
     @contextmanager
     def session(self, as_given: bool) -> Iterator[None]:
         with PASS_LOCK, tf.device("/CPU:0" if self._device == "cpu" else "/GPU:0"), ExitStack() as stack:

@@ -51,6 +51,10 @@ class TorchRunner(Runner):
     def device(self) -> str:
         return self._first_weight().device.type
 
+    @property
+    def lazy(self) -> bool:
+        return any(map(nn.parameter.is_lazy, self.model.parameters()))
+
     def _first_weight(self) -> torch.Tensor:
         return next((weight for weight in self.model.parameters() if weight.is_floating_point()), torch.zeros(()))
 

@@ -1,0 +1,98 @@
+import json
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from scipy import stats
+from torch import nn
+
+import camboard
+from camboard.comparison import build_backbone
+from camboard.evidence.faithfulness import FaithfulnessTest
+from camboard.images import load_photo
+from camboard.subject import Subject
+from nets import RESNET, recipe, settled, tiny, to_tensor
+from recipes import Step
+
+
+def test_faithfulness_against_a_plain_loop(photo):
+    model, size = tiny()[0], (28, 28)
+    backbone = build_backbone(camboard.model((model, lambda image: to_tensor(image, size))))
+    values = np.random.default_rng(0).random(size, np.float32)
+    found = FaithfulnessTest(Subject(backbone, backbone.prepare(load_photo(photo))), 2).measure(values)
+
+    def chance(planes):
+        return model(torch.tensor(planes)[None]).softmax(1)[0, 2].item()
+
+    x = to_tensor(photo, size).numpy()
+    grey = np.ones_like(x) * x.mean((1, 2), keepdims=True)
+    blurred = np.stack([cv2.GaussianBlur(np.ascontiguousarray(plane), (0, 0), 28 / 22) for plane in x])
+    order = np.argsort(-values.ravel())
+    for step in range(11):
+        deleted, inserted = x.copy(), blurred.copy()
+        for row, column in (divmod(at, 28) for at in order[: int(np.ceil(78.4 * step - 1e-9))]):
+            deleted[:, row, column], inserted[:, row, column] = grey[:, row, column], x[:, row, column]
+        assert (found.deletion[step], found.insertion[step]) == pytest.approx(
+            (chance(deleted), chance(inserted)), rel=1e-4
+        )
+    weighted = chance(grey + values / values.max() * (x - grey))
+    assert (found.drop, found.increase) == pytest.approx(
+        (max(0, 1 - weighted / chance(x)), float(weighted > chance(x))), abs=1e-4
+    )
+    costs = []
+    for row, column in np.ndindex(7, 7):
+        hidden, square = x.copy(), np.s_[:, 4 * row : 4 * row + 4, 4 * column : 4 * column + 4]
+        hidden[square] = grey[square]
+        costs.append(chance(x) - chance(hidden))
+    assert found.occlusion == pytest.approx(
+        stats.spearmanr(costs, values.reshape(7, 4, 7, 4).mean((1, 3)).ravel())[0], abs=0.01
+    )
+
+
+def test_on_real_weights_the_right_map_passes_and_a_class_blind_one_is_flagged(photo):
+    evidence = camboard.assess(photo, [RESNET], layers=["layer1", "layer4"], methods=["gradcam", "eigencam"])
+    by_cell = {(found.cell.layer, found.cell.method): found for found in evidence.ranked}
+    best = by_cell["layer4", "gradcam"]
+    assert evidence.ranked[0] is best
+    assert best.flags == []
+    assert best.faithfulness.score > best.centre.score > best.random.score
+    assert list(best.randomised) == ["head", "layer4", "layer3", "layer2", "layer1"]
+    eigen = by_cell["layer4", "eigencam"]
+    assert (eigen.other_class, eigen.randomised["head"]) == pytest.approx((1, 1))
+    assert "ignores the class" in eigen.sentence
+    assert "does not beat" in by_cell["layer1", "gradcam"].sentence
+
+
+@pytest.mark.parametrize("crop", [False, True])
+def test_moved_maps_are_moved_back(crop):
+    """A model that looks at each pixel alone follows any shift or flip exactly, and no shuffle changes its map."""
+    pooled = Step(lambda x: x.mean((2, 3)))
+    model = nn.Sequential(nn.Conv2d(3, 1, 1, bias=False), pooled, nn.Linear(1, 1))
+    for weight in model.parameters():
+        nn.init.ones_(weight)
+    pixels = np.zeros((200, 300, 3), np.uint8)
+    pixels[40:52, 110:122] = 255
+    [found] = camboard.assess(
+        Image.fromarray(pixels), [camboard.model(model, preprocess="unit,size=100")], classes=1, crop=crop
+    ).ranked
+    assert list(found.sensitivity) == ["JPEG", "noise", "shift", "flip", "resize filter"]
+    assert min(found.sensitivity.values()) > 0.97
+    assert "stays the same with random weights" in found.sentence
+
+
+def test_run_to_run_variance_is_kept_apart(photo):
+    models = [recipe("functional_dropout"), recipe("unseedable_input"), (settled(tiny()[0]), to_tensor)]
+    evidence = camboard.assess(photo, models, classes="own-top")
+    assert {found.cell.model for found in evidence.ranked} == {"Tiny"}
+    assert sum("differently on each run" in why for why in evidence.untested.values()) == 2
+
+
+def test_the_command(cli, photo_file, tmp_path):
+    status, printed = cli("evidence", photo_file, "-m", recipe("healthy"), "--out", tmp_path / "out")
+    expected = camboard.assess(photo_file, [recipe("healthy")]).ranked[0]
+    first = json.loads((tmp_path / "out/evidence.json").read_text())["cells"][0]
+    assert (status, first["faithfulness"]["score"]) == (0, expected.faithfulness.score)
+    assert expected.sentence in printed
+    assert expected.sentence in (tmp_path / "out/report.html").read_text()

@@ -1,0 +1,125 @@
+import json
+
+import pytest
+
+import camboard
+from camboard import InputError
+from camboard.label_files import parse_labels
+from camboard.labels import Labels
+from camboard.models.imagenet import imagenet_labels
+from nets import RESNET, tiny
+
+NAMES = ("cat", "café au lait", "dog")
+FILES = {
+    "plain.txt": "cat\ncafé au lait\ndog\n",
+    "spaced.txt": "\n cat \r\n\r\ncafé\u00a0au lait\r\ndog\t\r\n\r\n",
+    "numbered.txt": "0 cat\n1 café au lait\n2 dog",
+    "from one.txt": "1. cat\n2. café au lait\n3. dog",
+    "python.txt": "{0: 'cat',\n 1: 'café au lait',\n 2: 'dog'}",
+    "wordnet.txt": "n02123045 cat\nn07920052 café au lait\nn02084071 dog",
+    "one line.txt": "cat, café au lait, dog",
+    "tabs.txt": "id\tname\n2\tdog\n0\tcat\n1\tcafé au lait",
+    "column.csv": "label\ncat\ncafé au lait\ndog",
+    "shuffled.csv": "name,index\ndog,2\ncat,0\ncafé au lait,1",
+    "excel.csv": 'sep=;\nMy classes;\n;\nID;Class name\n0;"cat"\n1;café au lait\n2;dog\n;\n',
+    "pandas.csv": ",0\n0,cat\n1,café au lait\n2,dog",
+    "counts.csv": "class,images\ncat,120\ncafé au lait,7\ndog,80",
+    "other language.csv": "Nummer;Klasse\n0;cat\n1;café au lait\n2;dog",
+    "label is the index.csv": "label,name\n1,café au lait\n0,cat\n2,dog",
+    "list.json": json.dumps(NAMES),
+    "by index.json": json.dumps({"2": "dog", "0": "cat", "1": "café au lait"}),
+    "by name.json": json.dumps({"dog": 2, "cat": 0, "café au lait": 1}),
+    "keras.json": json.dumps({str(at): [f"n0{at}", name] for at, name in enumerate(NAMES)}),
+    "config.json": json.dumps({"depth": 3, "id2label": dict(enumerate(NAMES))}),
+    "records.json": json.dumps([{"id": at, "name": name} for at, name in enumerate(NAMES)][::-1]),
+}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", FILES)
+def test_files_as_people_save_them(name, encoding):
+    assert parse_labels(FILES[name].encode(encoding), name) == NAMES
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("猫", "狗"),
+        ("tench, Tinca tinca", "goldfish, Carassius auratus"),
+        ("3", "1", "2"),
+        ("10 euro", "20 euro"),
+        ("label", "logo"),
+    ],
+)
+def test_a_text_file_keeps_names_as_they_are(names):
+    assert parse_labels("\n".join(names).encode(), "labels.txt") == names
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.txt", "", "no names"),
+        ("a.txt", "0 cat\n2 dog\n3 fox", "no gap"),
+        ("a.csv", "0,cat\n2,dog", "no gap"),
+        ("a.csv", "0,cat\n0,dog", "no gap or repeat"),
+        ("a.csv", "0,cat\n1,", "class 1 has no name"),
+        ("a.csv", "0,cat,Katze\n1,dog,Hund", "several columns"),
+        ("a.json", '{"0": "cat", "0": "dog"}', "twice"),
+        ("a.json", '["cat", null]', "null is not a class name"),
+        ("a.json", '["cat"', "line 1"),
+        ("a.txt", "PK\x03\x04\0\0\0", "not a text"),
+    ],
+)
+def test_unclear_files_are_refused(name, text, message):
+    with pytest.raises(InputError, match=message):
+        parse_labels(text.encode(), name)
+
+
+def test_a_class_by_name_synonym_or_index():
+    labels = imagenet_labels()
+    assert [labels.index(wanted) for wanted in ("tabby", "Tabby_Cat", "281", 281, "egyptian cat")] == [281] * 4 + [285]
+    for wanted, message in (
+        ("crane", "134.*517"),
+        ("expresso", "Did you mean 'espresso'"),
+        (1000, "0 to 999"),
+        (-1, "0 to"),
+    ):
+        with pytest.raises(InputError, match=message):
+            labels.index(wanted)
+
+
+def test_numbers_as_labels():
+    labels = Labels(("1", "10", "2"), "given")
+    assert [labels.index(wanted) for wanted in (2, "10", "label:2", "index:1")] == [2, 1, 2, 1]
+    with pytest.raises(InputError, match="index:1 or label:1"):
+        labels.index("1")
+
+
+def test_the_default_class_follows_the_first_model_by_label(photo):
+    first = camboard.model(tiny(), labels=list("abcde"))
+    reordered = camboard.model(tiny(), labels=list("bcdea"))
+    result = camboard.compare(photo, [first, reordered, RESNET], "deep")
+    ours, theirs, other = (result.cell(model) for model in result.runs)
+    assert (theirs.label, theirs.class_index) == (ours.label, (ours.class_index - 1) % 5)
+    assert other.label == "espresso"
+    assert ["its own top class" in notice for notice in result.notices] == [True]
+
+
+def test_an_index_across_label_sets_is_said_to_mean_two_things(photo):
+    assert "two things" in camboard.compare(photo, [RESNET, tiny()], classes=3).notices[0]
+    assert "by index alone" in camboard.compare(photo, [tiny(), tiny()]).notices[0]
+
+
+def test_each_models_own_top_class(photo):
+    models = [RESNET, "timm:efficientnet_b0.ra_in1k"]
+    shared, own = (camboard.compare(photo, models, classes=classes) for classes in (None, "own-top"))
+    assert [shared.cell(model).label for model in models] == ["espresso", "espresso"]
+    assert [own.cell(model).label for model in models] == ["espresso", "Egyptian cat"]
+
+
+def test_the_label_count_must_fit(photo):
+    with pytest.raises(InputError, match="2 labels, but Tiny has 5 classes"):
+        camboard.compare(photo, [camboard.model(tiny(), labels=["a", "b"])])
+    assert (
+        camboard.compare(photo, [camboard.model(tiny(classes=1), labels=["ill"])], classes=0).cell().label == "not ill"
+    )
