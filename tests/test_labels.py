@@ -45,6 +45,7 @@ def test_files_as_people_save_them(name, encoding):
     "names",
     [
         ("猫", "狗"),
+        ("榜戴藩绰", "café au lait", "big dog"),
         ("tench, Tinca tinca", "goldfish, Carassius auratus"),
         ("3", "1", "2"),
         ("10 euro", "20 euro"),
@@ -62,6 +63,8 @@ def test_a_text_file_keeps_names_as_they_are(names):
         ("a.txt", "0 cat\n2 dog\n3 fox", "no gap"),
         ("a.csv", "0,cat\n2,dog", "no gap"),
         ("a.csv", "0,cat\n0,dog", "no gap or repeat"),
+        ("a.csv", "index,name", "no names"),
+        ("a.csv", "index,name\n0,\n1,", "no names"),
         ("a.csv", "0,cat\n1,", "class 1 has no name"),
         ("a.csv", "0,cat,Katze\n1,dog,Hund", "several columns"),
         ("a.json", '{"0": "cat", "0": "dog"}', "twice"),

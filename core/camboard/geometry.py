@@ -46,17 +46,18 @@ def project(values: Array, frame: Frame, size: tuple[int, int], smooth: bool = T
     height, width = abs(bottom - top), abs(right - left)  # a mirrored frame runs backwards
     if values.shape[0] > height and values.shape[1] > width:
         values = resized(values, max(1, round(height)), max(1, round(width)))
-    result = _sampler(down, values.shape[0], smooth) @ values @ _sampler(across, values.shape[1], smooth).T
+    result = _sampled(np.ascontiguousarray(_sampled(values.T, across, smooth).T), down, smooth)
     result[(down < 0) | (down > 1)] = np.nan
     result[:, (across < 0) | (across > 1)] = np.nan
     return result
 
 
-def _sampler(positions: Array, cells: int, smooth: bool) -> Array:
-    """The matrix that reads a row of cells at positions between 0 and 1."""
-    at = np.clip(positions * cells - 0.5, 0, cells - 1)
+def _sampled(values: Array, positions: Array, smooth: bool) -> Array:
+    """The rows at positions between 0 and 1."""
+    at = np.clip(positions * len(values) - 0.5, 0, len(values) - 1)
     at = at if smooth else np.rint(at)
-    return np.maximum(0, 1 - np.abs(at[:, None] - np.arange(cells))).astype(np.float32)
+    before = values[np.floor(at).astype(int)]
+    return before + (values[np.ceil(at).astype(int)] - before) * (at % 1).astype(np.float32)[:, None]
 
 
 def recover_frame(preprocess: Callable[[Image.Image], Array], image: Image.Image, seen: Array) -> Frame | None:

@@ -11,14 +11,16 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+from bs4 import UnicodeDammit
 
 from camboard.errors import InputError
 from camboard.files import check_size, read_bytes
 
 MAX_BYTES = 5_000_000
 _NAME_HEADERS = ("name", "classname", "labelname", "displayname", "label", "class", "category", "description")
-_INDEX_HEADERS = ("index", "idx", "classindex", "classidx", "labelindex", "id", "classid", "labelid", "label", "class")
+_INDEX_HEADERS = ("index", "idx", "classindex", "classidx", "labelindex")
+_ID_HEADERS = ("id", "classid", "labelid")  # indices only where they are numbers
+_HEADERS = {title + end for title in _NAME_HEADERS + _INDEX_HEADERS + _ID_HEADERS for end in ("", "s", "es")}
 _NUMBER = re.compile(r"(\d{1,9})(?:[.,]0+)?")
 _NUMBERED_LINE = re.compile(r"\{?\s*(\d{1,9})\s*[:.)=,;\s]\s*(\S.*)")
 
@@ -29,11 +31,11 @@ def read_labels(path: str | os.PathLike[str]) -> tuple[str, ...]:
 
 def parse_labels(data: bytes, file_name: str) -> tuple[str, ...]:
     check_size(file_name, len(data), MAX_BYTES)
-    decoded = charset_normalizer.from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    text = unicodedata.normalize("NFC", str(decoded or "")).strip("\ufeff\x1a \t\r\n")
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    text = unicodedata.normalize("NFC", decoded or "").strip("\ufeff\x1a \t\r\n")
     suffix = Path(file_name).suffix.lower()
     try:
-        if "\0" in text or (data and decoded is None):
+        if "\0" in text:
             raise ValueError("it is not a text, CSV or JSON file")
         if suffix == ".json" or text.startswith(('["', '{"', "[\n", "{\n")):
             names = _from_json(json.loads(text, object_pairs_hook=_without_repeats))
@@ -60,7 +62,7 @@ def _from_json(value: Any) -> list[str]:
         for key in ("id2label", "label2id", "class_to_idx", "class_names", "classes", "labels", "names", "categories"):
             if isinstance(value.get(key), dict | list):
                 return _from_json(value[key])
-        if all(type(index) is int for index in value.values()) or not all(map(_NUMBER.fullmatch, value)):
+        if all(type(index) is int for index in value.values()) or not any(map(_NUMBER.fullmatch, value)):
             return _in_order((str(index), name) for name, index in value.items())
         return _in_order((index, _text(name)) for index, name in value.items())
     if not isinstance(value, list):
@@ -95,11 +97,13 @@ def _from_lines(text: str) -> list[str]:
 def _from_table(text: str) -> list[str]:
     text = re.sub(r"\A\"?sep=.\"?\s*", "", text)
     tables = []
-    for delimiter in ",;\t|":
+    for delimiter in ",;\t|\x1f":  # the last splits nothing
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
         tables.append([[cell.strip() for cell in row] for row in reader])
     rows = [row for row in max(tables, key=lambda table: sum(len(row) > 1 for row in table)) if any(row)]
-    if len(rows) == 1 and not _NUMBER.fullmatch(rows[0][0]):
+    if sum(len(row) > 1 for row in rows) <= len(rows) / 3:  # one column, with a stray delimiter in a name
+        rows = [row for row in tables[-1] if any(row)]
+    if len(rows) == 1 and not _NUMBER.fullmatch(rows[0][0]) and not _HEADERS.issuperset(map(_bare, rows[0])):
         return [cell for cell in rows[0] if cell]
     return _from_rows(rows)
 
@@ -108,14 +112,15 @@ def _from_rows(rows: list[list[str]]) -> list[str]:
     header, body = _split_header(rows)
     columns = {at: cells for at, cells in enumerate(zip_longest(*body, fillvalue="")) if any(cells)}
     if len(columns) < 2:
-        return list(next(iter(columns.values()), ()))
+        only_indices = any(title in _INDEX_HEADERS + _ID_HEADERS for at in columns for title in header[at : at + 1])
+        return [] if only_indices else list(next(iter(columns.values()), ()))
 
     def headed(titles: tuple[str, ...], among: Iterable[int]) -> list[int]:
         return [at for title in titles for at in among if header[at : at + 1] in ([title], [title + "s"])][:1]
 
     numeric = [at for at, cells in columns.items() if all(map(_NUMBER.fullmatch, cells))]
     words = [at for at, cells in columns.items() if not all(re.fullmatch(r"n?[\d.,]*", cell) for cell in cells)]
-    index = headed(_INDEX_HEADERS, numeric) or headed(_INDEX_HEADERS[:4], columns)
+    index = headed((*_INDEX_HEADERS, *_ID_HEADERS, "label", "class"), numeric) or headed(_INDEX_HEADERS, columns)
     # With a header, an untitled column of numbers is an index only if it counts; it may be the classes' sizes.
     index = index or [at for at in numeric if not header or _counts(columns[at])][:1]
     others = [at for at in columns if at not in index]
@@ -128,15 +133,18 @@ def _from_rows(rows: list[list[str]]) -> list[str]:
 def _split_header(rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
     """The header, in bare lower-case words, and the rows under it. Titles above and remarks below are dropped."""
     wide = [at for at, row in enumerate(rows) if sum(map(bool, row)) > 1]
-    folded = [[re.sub(r"[\W_]", "", cell).lower() for cell in row] for row in rows]
-    known = {title + end for title in (*_NAME_HEADERS, *_INDEX_HEADERS) for end in ("", "s", "es")}
+    folded = [list(map(_bare, row)) for row in rows]
     if not wide:
-        start = next((at + 1 for at, row in enumerate(folded[:4]) if known & set(row)), 0)
-        return [], rows[start:]
+        start = next((at + 1 for at, row in enumerate(folded[:4]) if _HEADERS & set(row)), 0)
+        return folded[start - 1] if start else [], rows[start:]
     end = max([wide[-1], *(at for at, row in enumerate(rows) if _NUMBER.fullmatch(row[0]))]) + 1
     numbered = [at for at in wide if any(map(_NUMBER.fullmatch, rows[at]))]
-    start = numbered[0] if numbered else wide[0] + bool(known & set(folded[wide[0]]))
+    start = numbered[0] if numbered else wide[0] + bool(_HEADERS & set(folded[wide[0]]))
     return folded[start - 1] if start else [], rows[start:end]
+
+
+def _bare(title: str) -> str:
+    return re.sub(r"[\W_]", "", title).lower()
 
 
 def _counts(cells: Iterable[str]) -> bool:

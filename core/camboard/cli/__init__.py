@@ -1,5 +1,6 @@
 """The `camboard` command. Nothing heavy is imported until a command needs it."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ DONE, FOUND, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a label that the console cannot show must not end the command
     arguments = parse_arguments(sys.argv[1:] if argv is None else list(argv))
     try:
         if arguments.command == "dashboard":

@@ -1,8 +1,12 @@
 """Weights from an activation and its gradient, both (channels, height, width). The map is their weighted sum."""
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from camboard.arrays import Array
+
+# NumPy's BLAS threads keep spinning after their work, which halves the speed of the model's next pass.
+_BLAS = ThreadpoolController()
 
 
 def gradcam(activation: Array, gradient: Array) -> Array:
@@ -40,6 +44,7 @@ def elementwise(activation: Array, gradient: Array) -> Array:
     return gradient * ((gradient > 0) == (activation > 0))
 
 
+@_BLAS.wrap(limits=1, user_api="blas")
 def eigencam(activation: Array, gradient: Array) -> Array:
     """The first singular vector, uncentred as in the paper, signed so that the map's strongest cells are positive."""
     cells = activation.reshape(len(activation), -1).astype(np.float64)

@@ -1,0 +1,128 @@
+"""Every default layer of many architectures: a finite map of the right shape, and a gradient that is right.
+
+The gradient is checked by finite differences in float64, through the framework's own hooks and not camboard's.
+Weights are random, with BatchNorm calibrated and zero kernels redrawn, since a dead network would pass emptily.
+"""
+
+import os
+import sys
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import numpy as np
+import timm
+import torch
+import torchvision
+
+import camboard
+from camboard.samples import sample
+
+TIMM = """resnet18 resnext50_32x4d seresnet50 resnest14d res2net50_26w_4s regnety_004 densenet121 dla34 vgg11_bn
+inception_v3 legacy_xception mobilenetv2_100 mobilenetv3_large_100 mobilenetv4_conv_small ghostnet_100 efficientnet_b0
+tf_efficientnetv2_b0 repvgg_a0 convnext_atto convnextv2_atto poolformer_s12 mixer_s32_224 vit_tiny_patch16_224
+deit_tiny_distilled_patch16_224 vit_wee_patch16_reg1_gap_256 eva02_tiny_patch14_224 cait_xxs24_224 xcit_nano_12_p16_224
+pit_ti_224 pvt_v2_b0 swin_tiny_patch4_window7_224 swinv2_tiny_window8_256 maxvit_pico_rw_256 mobilevit_xxs""".split()  # noqa: SIM905
+TORCHVISION = """alexnet vgg11 resnet50 squeezenet1_1 densenet121 googlenet shufflenet_v2_x0_5 mnasnet0_5
+mobilenet_v3_small efficientnet_b0 regnet_y_400mf convnext_tiny vit_b_32 swin_t""".split()  # noqa: SIM905
+KERAS = "VGG16 ResNet50 ResNet50V2 InceptionV3 Xception DenseNet121 MobileNet MobileNetV2 MobileNetV3Small EfficientNetB0".split()  # noqa: SIM905
+STEP, TOLERANCE, CLASS = 1e-7, 1e-3, 3
+IMAGE = sample("cat").image
+
+
+def as_output(maps, shape, layout):
+    """A (channels, height, width) offset, in the layer's own arrangement."""
+    if len(shape) == 3:
+        return maps if layout.channels_at == "first" else maps.transpose(1, 2, 0)
+    tokens = np.zeros(shape)
+    tokens[layout.skip : layout.skip + maps[0].size] = maps.reshape(len(maps), -1).T
+    return tokens
+
+
+def torch_case(library, name):
+    torch.manual_seed(0)
+    options = {"aux_logits": False, "init_weights": True} if name == "googlenet" else {}
+    model = timm.create_model(name) if library == "timm" else torchvision.models.get_model(name, **options)
+    for weight in model.parameters():
+        if weight.abs().max() < 1e-4:
+            torch.nn.init.normal_(weight, std=0.05 if weight.ndim > 1 else 0.2)
+    planes = torch.tensor(camboard.compare(IMAGE, [model], cache=False).cells[0].input.planes)
+    for module in model.eval().modules():
+        if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+            module.train().momentum = 1.0
+    with torch.no_grad():
+        model(torch.stack([planes, planes.flip(1), planes.flip(2), -planes]))
+    model.eval().double()
+
+    def score(cell, layer, offset):
+        calls = []
+
+        def shift(_, __, output):
+            calls.append(None)
+            if len(calls) == layer.site[1]:
+                return output + torch.tensor(as_output(offset, output.shape[1:], layer.layout))
+            return None
+
+        with model.get_submodule(layer.site[0]).register_forward_hook(shift), torch.no_grad():
+            return model(planes[None].double())[0, CLASS].item()
+
+    return model, score
+
+
+def keras_case(_, name):
+    import keras
+
+    from camboard.models.keras3.library import scaling_of
+
+    keras.config.set_floatx("float64")
+    keras.config.set_dtype_policy("float64")
+    keras.utils.set_random_seed(0)
+    application = getattr(keras.applications, name)
+    model, scaling = application(weights=None, classifier_activation=None), scaling_of(application)
+    side = model.input_shape[1] or 224
+
+    def preprocess(image):
+        return (np.asarray(image.resize((side, side))) / 255 - scaling["mean"]) / scaling["std"]
+
+    x = preprocess(IMAGE)[None]
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.momentum = 0.0
+    model(np.concatenate([x, x[:, ::-1]]), training=True)
+
+    def score(cell, layer, offset):
+        target = next(operation for operation in model.operations if operation.name == layer.name)
+        call = target.call
+        target.call = lambda *args, **kwargs: call(*args, **kwargs) + offset.transpose(1, 2, 0)
+        try:
+            return float(model(x, training=False)[0, CLASS])
+        finally:
+            del target.call
+
+    return (model, preprocess), score
+
+
+def check(library, name):
+    model, score = (keras_case if library == "keras" else torch_case)(library, name)
+    result = camboard.compare(IMAGE, [model], classes=CLASS, cache=False)
+    survey, errors = next(iter(result.runs.values())).survey, []
+    for cell in result.cells:
+        layer = survey[cell.layer]
+        direction = cell.activation * np.random.default_rng(0).standard_normal(cell.activation.shape)
+        slope = (score(cell, layer, STEP * direction) - score(cell, layer, -STEP * direction)) / (2 * STEP)
+        sound = slope != 0 and cell.map.any() and np.isfinite(cell.map).all() and cell.map.shape == layer.shape[1:]
+        errors.append(abs(np.sum(cell.gradient * direction) / slope - 1) if sound else np.inf)
+    grids = ", ".join(str(cell.map.shape[0]) for cell in result.cells)
+    verdict = "" if max(errors) < TOLERANCE else " FAILED"
+    print(f"| {library}:{name} | `{result.cell().layer}` | {grids} | {max(errors):.0e}{verdict} |", flush=True)
+    return not verdict
+
+
+cases = [
+    (library, name)
+    for library, names in (("timm", TIMM), ("torchvision", TORCHVISION), ("keras", KERAS))
+    for name in names
+]
+print("| model | deepest stage | map sides | largest gradient error |\n| --- | --- | --- | --- |")
+passed = [check(library, name) for library, name in cases if not sys.argv[1:] or name in sys.argv[1:]]
+print(f"{sum(passed)} of {len(passed)} architectures pass")
+sys.exit(not all(passed))
