@@ -4,7 +4,7 @@ from pathlib import Path
 
 import streamlit as st
 
-from camboard.ui.frame import guarded, open_frame
+from camboard.ui.frame import framed
 from camboard.ui.sidebar import sidebar
 
 PAGES = {
@@ -24,8 +24,7 @@ def main() -> None:
         st.Page(folder / f"{name}.py", title=name.title(), icon=f":material/{icon}:") for name, icon in PAGES.items()
     ]
     page = st.navigation(pages, position="top")
-    open_frame(page.title, pages)
-    with guarded():
+    with framed(page.title, pages):
         sidebar()
         page.run()
 

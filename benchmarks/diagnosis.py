@@ -39,9 +39,8 @@ script()
 rounds = [(script(), *diagnose()) for _ in range(3)]
 plain, seconds, memory = map(statistics.median, zip(*rounds, strict=True))
 many_seconds, many_memory = diagnose("--runs", 160)
-print(
-    f"  seconds: script {plain:.1f}, 16 runs {seconds:.1f}, 160 runs {many_seconds:.1f}; MB: {memory:.0f}, {many_memory:.0f}"
-)
+print(f"  seconds: script {plain:.1f}, 16 runs {seconds:.1f}, 160 runs {many_seconds:.1f}")
+print(f"  MB: {memory:.0f}, {many_memory:.0f}")
 report("Default diagnosis of the tutorial", seconds / plain, "one launch's time", 6, at_most=True)
 report("160 runs against 16", many_seconds / seconds, "the time", 10, at_most=True)
 report("160 runs against 16", many_memory / memory, "the memory", 1.1, at_most=True)

@@ -24,8 +24,10 @@ deit_tiny_distilled_patch16_224 vit_wee_patch16_reg1_gap_256 eva02_tiny_patch14_
 pit_ti_224 pvt_v2_b0 swin_tiny_patch4_window7_224 swinv2_tiny_window8_256 maxvit_pico_rw_256 mobilevit_xxs""".split()  # noqa: SIM905
 TORCHVISION = """alexnet vgg11 resnet50 squeezenet1_1 densenet121 googlenet shufflenet_v2_x0_5 mnasnet0_5
 mobilenet_v3_small efficientnet_b0 regnet_y_400mf convnext_tiny vit_b_32 swin_t""".split()  # noqa: SIM905
-KERAS = "VGG16 ResNet50 ResNet50V2 InceptionV3 Xception DenseNet121 MobileNet MobileNetV2 MobileNetV3Small EfficientNetB0".split()  # noqa: SIM905
-STEP, TOLERANCE, CLASS = 1e-7, 1e-3, 3
+KERAS = """VGG16 ResNet50 ResNet50V2 InceptionV3 Xception DenseNet121 MobileNet MobileNetV2 MobileNetV3Small
+EfficientNetB0 ConvNeXtTiny""".split()  # noqa: SIM905
+# A step that carries one ReLU across zero spoils the difference, so a smaller one is then tried.
+STEPS, TOLERANCE, CLASS = (1e-7, 1e-9), 1e-3, 3
 IMAGE = sample("cat").image
 
 
@@ -71,13 +73,15 @@ def torch_case(library, name):
 def keras_case(_, name):
     import keras
 
+    from camboard.models.keras3.generators import fresh_layer_names
     from camboard.models.keras3.library import scaling_of
 
     keras.config.set_floatx("float64")
     keras.config.set_dtype_policy("float64")
     keras.utils.set_random_seed(0)
     application = getattr(keras.applications, name)
-    model, scaling = application(weights=None, classifier_activation=None), scaling_of(application)
+    with fresh_layer_names():
+        model, scaling = application(weights=None, classifier_activation=None), scaling_of(application)
     side = model.input_shape[1] or 224
 
     def preprocess(image):
@@ -104,16 +108,21 @@ def keras_case(_, name):
 def check(library, name):
     model, score = (keras_case if library == "keras" else torch_case)(library, name)
     result = camboard.compare(IMAGE, [model], classes=CLASS, cache=False)
-    survey, errors = next(iter(result.runs.values())).survey, []
+    survey, errors, steps = next(iter(result.runs.values())).survey, [], []
     for cell in result.cells:
         layer = survey[cell.layer]
         direction = cell.activation * np.random.default_rng(0).standard_normal(cell.activation.shape)
-        slope = (score(cell, layer, STEP * direction) - score(cell, layer, -STEP * direction)) / (2 * STEP)
-        sound = slope != 0 and cell.map.any() and np.isfinite(cell.map).all() and cell.map.shape == layer.shape[1:]
-        errors.append(abs(np.sum(cell.gradient * direction) / slope - 1) if sound else np.inf)
+        sound = cell.map.any() and np.isfinite(cell.map).all() and cell.map.shape == layer.shape[1:]
+        for step in STEPS:
+            slope = (score(cell, layer, step * direction) - score(cell, layer, -step * direction)) / (2 * step)
+            error = abs(np.sum(cell.gradient * direction) / slope - 1) if sound and slope else np.inf
+            if error < TOLERANCE:
+                break
+        errors.append(error)
+        steps.append(step)
     grids = ", ".join(str(cell.map.shape[0]) for cell in result.cells)
     verdict = "" if max(errors) < TOLERANCE else " FAILED"
-    print(f"| {library}:{name} | `{result.cell().layer}` | {grids} | {max(errors):.0e}{verdict} |", flush=True)
+    print(f"| {library}:{name} | `{result.cell().layer}` | {grids} | {max(errors):.0e}{verdict} | {min(steps):.0e} |")
     return not verdict
 
 
@@ -122,7 +131,7 @@ cases = [
     for library, names in (("timm", TIMM), ("torchvision", TORCHVISION), ("keras", KERAS))
     for name in names
 ]
-print("| model | deepest stage | map sides | largest gradient error |\n| --- | --- | --- | --- |")
+print("| model | deepest stage | map sides | largest gradient error | step |\n| --- | --- | --- | --- | --- |")
 passed = [check(library, name) for library, name in cases if not sys.argv[1:] or name in sys.argv[1:]]
 print(f"{sum(passed)} of {len(passed)} architectures pass")
 sys.exit(not all(passed))

@@ -20,7 +20,8 @@ _LOGO = Path(__file__).with_name("logo.svg").read_text()
 _STYLES = Path(__file__).with_name("page.css")
 
 
-def open_frame(title: str, pages: Sequence[Any]) -> None:
+@contextmanager
+def framed(title: str, pages: Sequence[Any]) -> Iterator[None]:
     st.set_page_config(
         f"{title} · camboard", _LOGO.replace("0 0 150 32", "0 2 28 28"), "wide", initial_sidebar_state=310
     )
@@ -30,6 +31,9 @@ def open_frame(title: str, pages: Sequence[Any]) -> None:
     st.session_state["pages"] = {page.title: page for page in pages}
     if "desk" not in st.session_state:
         read_address(desk())
+    with guarded():
+        yield
+    desk().messages.clear()  # only now, since a run that starts over has shown nothing
 
 
 def go_to(title: str) -> None:
@@ -66,10 +70,9 @@ def header(title: str, display: bool = True) -> Any:
     if display:
         with bar.popover("Display", icon=":material/palette:"):
             _display_controls()
-    messages = st.container()
-    while desk().messages:
-        with messages:
-            text(desk().messages.pop(0), "error")
+    with st.container():
+        for message in desk().messages:
+            text(message, "error")
     return bar
 
 

@@ -1,0 +1,294 @@
+"""Every page through Streamlit's AppTest, on what it shows."""
+
+import html
+import io
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from streamlit.testing.v1 import AppTest
+
+import camboard
+from camboard.models.pool import ModelPool
+from camboard.models.recipe import Recipe
+from camboard.report.exports import zip_bytes
+from camboard.ui import server
+from camboard.ui.desk import STARTERS
+from nets import RESNET, recipe
+from test_batch import fill
+from test_reports import FORMAT_1, NASTY
+
+ROOT = Path(__file__).parents[1]
+
+
+def script(path):
+    from pathlib import Path
+
+    import streamlit as st
+
+    from camboard.ui.frame import framed
+    from camboard.ui.sidebar import sidebar
+
+    page = Path(path) / f"{st.session_state['page']}.py"
+    with framed(page.stem, []):
+        sidebar()
+        exec(compile(page.read_text(), str(page), "exec"), {})
+
+
+def visit(page, **query):
+    app = AppTest.from_function(script, args=(str(ROOT / "pages"),), default_timeout=240)
+    app.query_params.update(query)
+    return turn_to(app, page)
+
+
+def turn_to(app, page):
+    app.session_state["page"] = page
+    app.run()
+    assert not app.exception
+    return app
+
+
+def words(app, tone=""):
+    bodies = [element.proto.body for element in app.get("html") if "<style>" not in element.proto.body]
+    return html.unescape(re.sub(r"<[^>]+>", " ", " ".join(body for body in bodies if tone in body)))
+
+
+def pictures(app):
+    return [image.url for element in app.get("image") for image in element.proto.imgs]
+
+
+def button(app, label):
+    return next(button for button in app.button if button.label == label)
+
+
+def cells(app):
+    return app.session_state["desk"].memos["result"][1].cells
+
+
+def png(image):
+    image.save(buffer := io.BytesIO(), "PNG")
+    return buffer.getvalue()
+
+
+@pytest.fixture
+def launch(monkeypatch):
+    def launched(*names, batches=()):
+        monkeypatch.setattr(server, "launch", server.Launch(tuple(Recipe.of(recipe(name)) for name in names), batches))
+
+    return launched
+
+
+def test_compare_opens_drawn_and_restyles_without_a_model(passes):
+    app = visit("compare")
+    before = pictures(app)
+    assert len(set(before)) == 12
+    assert all(text in words(app) for text in (*STARTERS, "espresso 94%", "7×7 · peak 1.22", "Egyptian cat · 3.9%"))
+    passes.clear()
+    for change in (
+        lambda: app.selectbox("colour_map").select("jet"),
+        lambda: app.slider("opacity").set_value(0.3),
+        lambda: app.toggle("shared_scale").set_value(True),
+        lambda: app.toggle("signed").set_value(True),
+        lambda: app.multiselect("methods").set_value(["layercam"]),
+    ):
+        change().run()
+        assert len(pictures(app)) == 12
+        assert pictures(app) != before
+        before = pictures(app)
+    assert passes == []
+
+
+def test_choices_follow_across_pages_and_into_the_address():
+    app = visit("compare", model=RESNET)
+    app.selectbox("image").select("sample:rocket").run()
+    app.multiselect("classes").set_value(["label:missile"]).run()
+    app.selectbox("colour_map").select("viridis").run()
+    assert "count against “missile”" in words(turn_to(app, "channels"))
+    turn_to(turn_to(app, "report"), "compare")
+    assert pictures(visit("compare", **app.query_params)) == pictures(app)
+    assert set(app.query_params) == {"model", "sample", "class", "colour_map"}
+
+
+@pytest.mark.parametrize(
+    "query", [{"model": "RECIPE"}, {"model": "timm:resnet18@RECIPE"}, {"sample": "../x"}, {"opacity": "7"}]
+)
+def test_a_link_cannot_name_a_path(launch, tmp_path, query):
+    launch("healthy")
+    (tmp_path / "evil.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    app = visit("compare", **{key: value.replace("RECIPE", f"{tmp_path}/evil.py:load") for key, value in query.items()})
+    assert "were not used" in words(app, "cb-error")
+    assert {cell.model for cell in cells(app)} == {"recipes.py:healthy"}
+    assert (dict(app.query_params), (tmp_path / "ran").exists()) == ({}, False)
+
+
+def test_one_failing_model_leaves_the_others_standing():
+    app = visit("compare", model=["timm:resnet81", RESNET])
+    assert len(pictures(app)) == 4
+    assert "timm:resnet81 failed" in words(app, "cb-warning")
+
+
+def test_agreement_difference_and_an_opened_cell(launch):
+    launch("healthy", "random_scale")
+    app = visit("compare", **{"class": "0"})
+    app.session_state["tab"] = "Difference"
+    assert "rank correlation 1.00 · overlap 1.00" in words(app.run())
+    app.session_state["tab"] = "Agreement"
+    assert '"type":"heatmap"' in app.run().get("plotly_chart")[0].proto.spec
+    app.button("open-0-1").click().run()
+    assert any("row 7, column 7" in chart.proto.spec for chart in app.get("plotly_chart"))
+
+
+def test_an_upload_is_private_and_a_bad_one_loses_nothing(launch, photo):
+    launch("healthy")
+    app, other = visit("compare"), visit("compare")
+    app.file_uploader("upload-0").set_value(
+        (NASTY[0] + ".png", png(photo.convert("CMYK").convert("RGBA").rotate(30)), "image/png")
+    ).run()
+    drawn = pictures(app)
+    assert "laid on white" in words(app)
+    app.file_uploader("upload-1").set_value(("cut.png", png(photo)[:900], "image/png")).run()
+    assert "cut.png is damaged" in words(app, "cb-error")
+    assert pictures(app) == drawn != pictures(other.run())
+    assert len(other.selectbox("image").options) == len(app.selectbox("image").options) - 1
+    assert not any("<script>" in element.proto.body for element in app.get("html"))
+
+
+def test_the_cache_shows_its_size_and_is_cleared():
+    app = visit("stability", model=RESNET)
+    camboard.compare("sample:cat", [RESNET])
+    app.session_state["cache-open"] = True
+    assert "3 MB on disk" in words(app.run())
+    app.session_state["cache-open"] = True
+    assert "0 MB on disk" in words(button(app, "Clear the cache").click().run())
+
+
+def test_channels(passes):
+    app = visit("channels", model=RESNET)
+    assert "of 512 channels carry 90%" in words(app)
+    assert (len(pictures(app)), len(app.get("plotly_chart"))) == (12, 4)
+    passes.clear()
+    app.session_state["tab"] = "Switch channels off"
+    assert "5 off" in words(app.run())
+    assert len(app.dataframe[0].value) == 512
+    app.session_state["tab"] = "Switch channels off"
+    assert re.search(r"512 off, same scale\s+peak 0 ", words(app.main.slider[-1].set_value(512).run()))
+    assert passes == []
+
+
+def test_stability(launch):
+    launch("new_head")
+    app = visit("stability")
+    assert button(app, "MobileNetV3 tutorial")
+    app.number_input[0].set_value(4)
+    button(app, "Diagnose").click().run()
+    shown = words(app)
+    assert (
+        shown.index("because each build gives head different weights")
+        < shown.index("✕ Cause")
+        < shown.index("held: identical")
+    )
+    assert "load_state_dict" in app.code[0].value
+    assert len(app.get("plotly_chart")) == 3
+    assert words(turn_to(turn_to(app, "compare"), "stability")) == shown
+
+
+def test_evidence_goes_into_the_report(launch):
+    launch("healthy")
+    app = visit("evidence")
+    best = camboard.assess("sample:cat-and-coffee", [recipe("healthy")]).ranked[0]
+    assert best.sentence in words(app)
+    app.text_area[0].set_value(NASTY[2])
+    button(app, "Add").click().run()
+    button(turn_to(app, "compare"), "Add").click().run()
+    turn_to(app, "report").button("arrow_downward-0").click().run()
+    preview = app.get("iframe")[0].proto.srcdoc
+    assert (
+        preview.index("<h2>Where the model looks")
+        < preview.index("<h2>Which maps can be trusted")
+        < preview.index(NASTY[2])
+    )
+    assert "can be trusted" not in app.button("delete-1").click().run().get("iframe")[0].proto.srcdoc
+
+
+def test_a_study_reopens_as_it_was_left():
+    app = visit("report", model=RESNET)
+    files = {path.name: path.read_bytes() for path in FORMAT_1.iterdir()}
+    app.file_uploader("study-files").set_value([("study.zip", zip_bytes(files), "application/zip")]).run()
+    assert "4 of 4 maps here match" in words(app)
+    assert "猫 or coffee?" in app.get("iframe")[0].proto.srcdoc
+    turn_to(app, "compare")
+    assert (app.selectbox("colour_map").value, app.selectbox("columns").value) == ("viridis", "class")
+    assert [cell.class_index for cell in cells(app)] == [967, 285] * 2
+
+
+def test_models_page_takes_a_checkpoint_and_refuses_code():
+    import timm
+
+    app, other = visit("models", model=RESNET), visit("models", model=RESNET)
+    assert len(app.dataframe[0].value) == 89
+    torch.save(timm.create_model("resnet10t", num_classes=2).state_dict(), weights := io.BytesIO())
+
+    def add(name, architecture):
+        app.file_uploader("new-file").set_value((name, weights.getvalue(), "application/octet-stream"))
+        app.file_uploader("new-labels").set_value(("names.txt", "猫\n**dog**".encode(), "text/plain"))
+        app.text_input("new-architecture").set_value(architecture)
+        return words(button(app, "Add model").click().run(), "cb-error")
+
+    assert "can run code" in add("model.pt2", "")
+    assert "can run code" in add("recipe.py", "")
+    assert "need their architecture" in add("best.pt", "timm:resnet18@/etc/passwd")
+    assert "does not fit" in add("best.pt", "timm:resnet18")
+    assert add("../../best.pt", "timm:resnet10t") == ""
+    assert all(text in words(app) for text in ("猫", "**dog**", "assumed"))
+    assert app.multiselect("models").value == [RESNET, "timm:resnet10t@best.pt"]
+    assert "timm:resnet10t@best.pt" not in other.run().multiselect("models").options
+
+
+def test_dataset_page(launch, photo, tmp_path, monkeypatch):
+    models = [recipe("healthy"), RESNET]
+    camboard.run_batch(fill(tmp_path / "images", photo, 8), models, tmp_path / "out")
+    launch("healthy", batches=(tmp_path / "out",))
+    app = visit("dataset")
+    assert "Over 8 images from images" in words(app)
+    monkeypatch.setattr("camboard.ui.frame.go_to", lambda title: None)
+    worst = button(app, "Compare")
+    worst.click().run()
+    assert cells(turn_to(app, "compare"))[0].input.photo.name == worst.key.rsplit("/", 1)[1]
+    assert app.multiselect("models").value == ["recipes.py:healthy", RESNET]
+
+
+def test_dataset_page_is_not_empty_without_a_batch(launch):
+    launch("healthy", "rounding_noise")
+    assert "Over 18 images" in words(visit("dataset"))
+
+
+def test_an_unexpected_error_is_one_line(launch, monkeypatch):
+    launch("healthy")
+    monkeypatch.setattr("camboard.figures.grid.cell_grid", lambda *_: {}["lost"])
+    assert words(visit("compare"), "cb-error").strip() == "KeyError: 'lost'"
+
+
+def test_visitors_who_share_the_pool_and_cache_get_the_maps_they_get_alone(photo):
+    from camboard.cache import default_cache
+    from camboard.comparison import run_study
+    from camboard.images import load_photo
+    from camboard.study import Question, Study
+
+    specs = [*STARTERS, recipe("seeded_head")]
+    studies = [
+        Study(
+            load_photo(photo.rotate(20 * at)),
+            (Recipe.of(specs[at % 4]), Recipe.of(specs[at // 4])),
+            Question(classes=(at % 5,)),
+        )
+        for at in range(8)
+    ]
+    pool = ModelPool(3)
+    with ThreadPoolExecutor(8) as visitors:
+        together = list(visitors.map(lambda study: run_study(study, default_cache(), pool.backbone), studies))
+    for study, result in zip(studies, together, strict=True):
+        for ours, alone in zip(result.cells, run_study(study, None).cells, strict=True):
+            assert np.array_equal(ours.map, alone.map)
