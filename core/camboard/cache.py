@@ -34,33 +34,50 @@ class CacheUsage:
     misses: int
 
 
+class MemoryCache:
+    """The most recently used entries that fit in `limit` bytes."""
+
+    def __init__(self, limit: int) -> None:
+        self.size, self._limit = 0, limit
+        self._entries: OrderedDict[str, Entry] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: str) -> Entry | None:
+        with self._lock:
+            if key in self._entries:
+                self._entries.move_to_end(key)
+            return self._entries.get(key)
+
+    def put(self, key: str, entry: Entry) -> Entry:
+        with self._lock:
+            self.size += _size(entry) - _size(self._entries.pop(key, {}))
+            self._entries[key] = entry
+            while self.size > self._limit:
+                self.size -= _size(self._entries.popitem(last=False)[1])
+        return entry
+
+
 class TensorCache:
     """Threads and processes may share a folder. When it cannot be written, the memory tier works alone."""
 
     def __init__(self, folder: Path, memory_limit: int = MEMORY_LIMIT, disk_limit: int = DISK_LIMIT) -> None:
         self.folder = folder / "tensors"
         self._memory_limit, self._disk_limit = memory_limit, disk_limit
-        self._memory: OrderedDict[str, Entry] = OrderedDict()
-        self._memory_bytes = self._hits = self._misses = 0
+        self._memory = MemoryCache(memory_limit)
+        self._hits = self._misses = 0
         self._written_since_sweep = disk_limit
-        self._lock = threading.Lock()
 
     def get(self, key: str, disk: bool = True) -> Entry | None:
-        with self._lock:
-            entry = self._memory.get(key)
-        if entry is None and disk:
-            entry = self._read(key)
-        if entry is not None:
-            self._remember(key, entry)
-        with self._lock:
-            self._hits += entry is not None
-            self._misses += entry is None
+        entry = self._memory.get(key)
+        if entry is None and disk and (entry := self._read(key)):
+            self._memory.put(key, entry)
+        self._hits += entry is not None
+        self._misses += entry is None
         return entry
 
     def put(self, key: str, arrays: Entry, disk: bool = True) -> Entry:
         # safetensors silently scrambles arrays that are not C-contiguous.
-        entry = {name: frozen(np.asarray(array, order="C")) for name, array in arrays.items()}
-        self._remember(key, entry)
+        entry = self._memory.put(key, {name: frozen(np.asarray(array, order="C")) for name, array in arrays.items()})
         if disk and _size(entry) < self._disk_limit:
             with contextlib.suppress(OSError):
                 self._write(key, entry)
@@ -68,22 +85,14 @@ class TensorCache:
 
     def usage(self) -> CacheUsage:
         on_disk = sum(stat.st_size for _, stat in self._files())
-        return CacheUsage(self._memory_bytes, on_disk, self._hits, self._misses)
+        return CacheUsage(self._memory.size, on_disk, self._hits, self._misses)
 
     def clear(self) -> None:
-        with self._lock:
-            self._memory.clear()
-            self._memory_bytes = self._hits = self._misses = 0
+        self._memory = MemoryCache(self._memory_limit)
+        self._hits = self._misses = 0
         for path, _ in self._files():
             with contextlib.suppress(OSError):
                 path.unlink()
-
-    def _remember(self, key: str, entry: Entry) -> None:
-        with self._lock:
-            self._memory_bytes += _size(entry) - _size(self._memory.pop(key, {}))
-            self._memory[key] = entry
-            while self._memory_bytes > self._memory_limit:
-                self._memory_bytes -= _size(self._memory.popitem(last=False)[1])
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}.safetensors"

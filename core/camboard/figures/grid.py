@@ -1,6 +1,5 @@
 """Cells -> a grid of captioned pictures."""
 
-import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
@@ -10,16 +9,13 @@ from PIL import Image
 from camboard.arrays import Array
 from camboard.cell import NO_EVIDENCE, Cell
 from camboard.figures.blocks import Grid, GridRow, Legend, Tile
-from camboard.figures.heatmap import TILE_SIDE, colour_map_name, draw, peak_of
+from camboard.figures.heatmap import TILE_SIDE, colour_map_name, draw, drawn_png, peak_of
 from camboard.figures.style import Axis, Style
 from camboard.geometry import Frame
-from camboard.images import png_bytes
 from camboard.methods import METHODS
 
 MOST_COLUMNS = 6
 OFF_PHOTO = "Drawn on the model's input: its preprocess hides where that lies in the photo."
-# A page draws its grid again on every click, and while it fills.
-_LATEST_TILES: weakref.WeakKeyDictionary[Cell, tuple[object, Tile]] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -102,13 +98,9 @@ def picture(cell: Cell, style: Style, scale: float | None = None, side: int = TI
 
 
 def cell_tile(cell: Cell, style: Style, scale: float | None = None, side: int = TILE_SIDE) -> Tile:
-    looks, tile = _LATEST_TILES.get(cell, (None, None))
-    if tile is None or looks != (style, scale, side):
-        note = None if style.signed and cell.note == NO_EVIDENCE else cell.note
-        note = note or (OFF_PHOTO if cell.frame is None else None)
-        tile = Tile(image=png_bytes(picture(cell, style, scale, side)), lines=caption(cell), note=note)
-        _LATEST_TILES[cell] = (style, scale, side), tile
-    return tile
+    note = None if style.signed and cell.note == NO_EVIDENCE else cell.note
+    note = note or (OFF_PHOTO if cell.frame is None else None)
+    return Tile(image=drawn_png(cell.map, cell.backdrop, style, scale, side), lines=caption(cell), note=note)
 
 
 def map_tile(
@@ -120,9 +112,7 @@ def map_tile(
     side: int = TILE_SIDE,
 ) -> Tile:
     blank = scale is None and not peak_of(values, style)
-    return Tile(
-        image=png_bytes(draw(values, backdrop, style, scale, side)), lines=lines, note=NO_EVIDENCE if blank else None
-    )
+    return Tile(image=drawn_png(values, backdrop, style, scale, side), lines=lines, note=NO_EVIDENCE if blank else None)
 
 
 def tiled(tiles: Sequence[Tile], per_row: int, title: str = "") -> list[GridRow]:

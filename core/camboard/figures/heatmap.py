@@ -1,18 +1,22 @@
 """One map -> one picture."""
 
 import functools
+import weakref
 
 import cv2
 import matplotlib
 import numpy as np
 from PIL import Image
 
-from camboard.arrays import Array
+from camboard.arrays import Array, digest
+from camboard.cache import MemoryCache
 from camboard.figures.style import Style
 from camboard.geometry import Frame, project
-from camboard.images import fitted
+from camboard.images import fitted, png_bytes
 
 TILE_SIDE = 400
+_SIZED: dict[tuple[int, int], tuple[Array, str]] = {}
+_PICTURES = MemoryCache(60_000_000)
 
 
 def colour_map_name(style: Style) -> str:
@@ -29,29 +33,32 @@ def peak_of(values: Array, style: Style) -> float:
     return float(np.abs(values).max() if style.signed else max(values.max(), 0))
 
 
-@functools.lru_cache(maxsize=8)
-def _sized(picture: "_Identity", side: int) -> Array:
-    return np.asarray(picture.image.resize(fitted(picture.image.size, side), Image.Resampling.LANCZOS))
+def _sized(image: Image.Image, side: int) -> tuple[Array, str]:
+    """The pixels and their digest, kept for as long as the image lives, so that a grid resizes its photo once."""
+    if (id(image), side) not in _SIZED:
+        pixels = np.asarray(image.resize(fitted(image.size, side), Image.Resampling.LANCZOS))
+        _SIZED[id(image), side] = pixels, digest(pixels)
+        weakref.finalize(image, _SIZED.pop, (id(image), side), None)
+    return _SIZED[id(image), side]
 
 
-class _Identity:
-    """Lets an image be a cache key, so that a grid resizes its photo once."""
-
-    def __init__(self, image: Image.Image) -> None:
-        self.image = image
-
-    def __hash__(self) -> int:
-        return id(self.image)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.image is self.image
+def drawn_png(
+    values: Array, backdrop: tuple[Image.Image, Frame], style: Style, scale: float | None, side: int
+) -> bytes:
+    """Remembered by content: a page draws its pictures again on every click."""
+    key = digest(values, _sized(backdrop[0], side)[1], backdrop[1], style, scale)
+    if (entry := _PICTURES.get(key)) is None:
+        entry = _PICTURES.put(
+            key, {"png": np.frombuffer(png_bytes(draw(values, backdrop, style, scale, side)), np.uint8)}
+        )
+    return entry["png"].tobytes()
 
 
 def draw(
     values: Array, backdrop: tuple[Image.Image, Frame], style: Style, scale: float | None = None, side: int = TILE_SIDE
 ) -> Image.Image:
     """`scale` is the value drawn at full colour; by default the map's own peak."""
-    photo = _sized(_Identity(backdrop[0]), side)
+    photo = _sized(backdrop[0], side)[0]
     scale = peak_of(values, style) if scale is None else scale
     shown = (values if style.signed else np.maximum(values, 0)) / (scale or 1)
     laid = project(shown.astype(np.float32), backdrop[1], photo.shape[1::-1], smooth=style.view != "matrix")
