@@ -40,15 +40,15 @@ with bar.popover("Examples", icon=":material/lightbulb:"):
         offer(example, "menu", help=example.story, width="stretch")
 
 if found := diagnoses.awaited():
-    diagnosis, style = found[0], visitor.style
+    (diagnosis, *twin), style = found, visitor.style
     colour = models.index(diagnosis.name) if diagnosis.name in models else len(models)
     with st.container(gap="xxsmall"):
         show.text(f"{diagnosis.name} on {diagnosis.study.photo.name}", "column")
         show.text(diagnosis.verdict, "lead")
-    show.blocks(figures.proof_blocks(diagnosis, style, *found[1:]), "proof")
+    show.blocks(figures.proof_blocks(diagnosis, style, *twin), "proof")
     with st.expander("The runs and their variance", expanded=not diagnosis.stable):
         show.blocks(figures.variance_details(diagnosis, style, colour), "variance")
-    add_to_report(bar, lambda: figures.diagnosis_section(diagnosis, style, colour, *found[1:]), "Does it repeat?")
+    add_to_report(bar, lambda: figures.diagnosis_section(diagnosis, style, colour, *twin), "Does it repeat?")
 else:
     show.text(
         "A diagnosis builds and runs the model again and again, some of the time in fresh processes. It lets one "

@@ -121,6 +121,21 @@ def test_other_settings_on_the_same_folder_are_refused(photo, tmp_path):
         camboard.run_batch(folder, [recipe("functional_dropout")], tmp_path / "other")
 
 
+def test_a_failing_model_or_image_leaves_the_rest(cli, photo, tmp_path):
+    folder = fill(tmp_path / "images", photo, 3)
+    photo.resize((2, 2)).save(folder / "espresso/speck.png")
+    (tmp_path / "r.py").write_text(
+        "from nets import *\n"
+        "def load(): return nn.Sequential(nn.AvgPool2d(4), tiny()[0]), lambda image: to_tensor(image, image.size)"
+    )
+    status, printed = cli(
+        "batch", folder, "-m", "timm:nothing", "-m", f"{tmp_path}/r.py:load", "--out", tmp_path / "out"
+    )
+    assert (status, table_in(tmp_path / "out")["image"].nunique()) == (1, 3)
+    assert "timm:nothing failed" in printed
+    assert "Skipped espresso/speck.png" in printed
+
+
 def test_a_format_1_batch_opens_whole():
     dataset = read_dataset(Path(__file__).parent / "fixtures/batch-format-1")
     assert (len(dataset.table), dataset.models[0], dataset.view()["correct"].tolist()[:1]) == (16, RESNET, [True])

@@ -275,3 +275,16 @@ def test_one_pass_serves_all_layers_and_gradient_methods(photo, passes):
     methods = [name for name, method in camboard.methods.METHODS.items() if method.formula]
     assert len(camboard.compare(photo, [model], methods=methods, classes=[0, 1], cache=False).cells) == 28
     assert passes == [1]
+
+
+def test_tf32_is_off_during_a_pass_and_back_on_afterwards(photo):
+    def settings():
+        return torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
+
+    seen = set()
+    torch.set_float32_matmul_precision("high")
+    try:
+        one_map(photo, Wrapped(lambda z, _: seen.add(settings()) or z))
+        assert (seen, settings()) == ({(False, False)}, (True, True))
+    finally:
+        torch.set_float32_matmul_precision("highest")

@@ -312,3 +312,10 @@ def test_no_recipe_module_outlives_its_folder(tmp_path, photo):
     camboard.compare(photo, [project_with(tmp_path / "a", 3)])
     camboard.compare(photo, [f"{pathlib.Path(__file__).with_name('recipes.py')}:healthy"])
     assert "core.config" not in sys.modules
+
+
+def test_the_callers_own_modules_survive_a_recipe_beside_them(photo):
+    before = sys.modules["nets"]
+    for name in ("healthy", "new_head"):
+        camboard.compare(photo, [f"{pathlib.Path(__file__).with_name('recipes.py')}:{name}"])
+    assert sys.modules["nets"] is before

@@ -1,6 +1,8 @@
 """Imports follow the data: model -> capture -> map -> statistics -> figure -> page or report."""
 
 import ast
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -63,6 +65,13 @@ def test_frameworks_and_streamlit_stay_in_their_packages():
 def test_pages_compute_nothing():
     used = {name.split(".")[0] for path in (ROOT / "pages").glob("*.py") for name in imports_of(path)}
     assert used <= {"streamlit", "camboard", "dataclasses", "functools", "typing"}
+
+
+def test_the_dashboards_shell_needs_no_framework():
+    modules = {name for path in [ROOT / "dashboard.py", *(ROOT / "pages").glob("*.py")] for name in imports_of(path)}
+    code = f"import sys, {', '.join(modules)}; camboard.models.imagenet.imagenet_labels(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert {"streamlit", "torch", "tensorflow"}.intersection(loaded) == {"streamlit"}
 
 
 def test_the_server_is_private_by_default():

@@ -60,11 +60,11 @@ def stream_cells(result: Result, cache: TensorCache | None, load: Load, progress
             chooser.follow(name, subject.labels, subject.prediction.top_class)
             result.notices += _model_notices(subject, [cell for cell in result.cells if cell.model == name])
     if not result.cells:
-        raise every_model_failed(result.failures, len(study.recipes))
+        raise every_model_failed(result.failures)
 
 
-def every_model_failed(failures: dict[str, str], models: int) -> InputError:
-    if models == 1 or len(set(failures.values())) == 1:
+def every_model_failed(failures: dict[str, str]) -> InputError:
+    if len(set(failures.values())) == 1:
         return InputError(next(iter(failures.values())))
     return InputError("\n".join(f"{name}: {why}" for name, why in failures.items()))
 

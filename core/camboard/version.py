@@ -1,7 +1,9 @@
 """The versions of camboard and of the libraries that a result depends on."""
 
 import functools
+import hashlib
 from importlib.metadata import version
+from pathlib import Path
 
 __version__ = "0.1.0"
 
@@ -9,3 +11,10 @@ __version__ = "0.1.0"
 @functools.cache
 def versions_of(libraries: tuple[str, ...]) -> dict[str, str]:
     return {"camboard": __version__} | {name: version(name) for name in (*libraries, "numpy", "pillow")}
+
+
+@functools.cache
+def code_digest() -> str:
+    """For cache keys: in a clone the code changes more often than its version number."""
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

@@ -8,7 +8,7 @@ from camboard.arrays import digest
 from camboard.batch.cluster import Task, on_cluster
 from camboard.batch.rows import Item, compute_rows
 from camboard.batch.store import SKIPPED_NAME, TABLE_NAME, BatchSettings, BatchStore
-from camboard.comparison import ClassChooser, Load, build_backbone, check_layer_names
+from camboard.comparison import ClassChooser, Load, build_backbone, check_layer_names, every_model_failed
 from camboard.errors import InputError
 from camboard.files import csv_bytes, read_bytes, write_atomically
 from camboard.images import MAX_BYTES, SUFFIXES, Photo, load_photo
@@ -31,6 +31,7 @@ class BatchSummary:
     rows: int
     resumed: int  # images that an earlier run had finished
     skipped: dict[str, str]
+    failures: dict[str, str]  # the models that were left out, and why
     notices: list[str]
 
 
@@ -63,9 +64,9 @@ def run_batch(
     progress: Progress = silent,
 ) -> BatchSummary:
     paths = list_images(folder, out)
-    recipes = [question.applied_to(recipe) for recipe in named_apart(recipes)]
-    backbones = [load(recipe) for recipe in recipes]
-    _try_out(backbones, _first_photo(paths), question)
+    failures: dict[str, str] = {}
+    working = _try_out(named_apart(recipes), _first_photo(paths), question, load, failures)
+    recipes, backbones = list(working), list(working.values())
     settings = BatchSettings(
         folder=folder.resolve().name,
         models=list(map(ModelEntry.of, recipes)),
@@ -96,7 +97,7 @@ def run_batch(
             write_atomically(out / SKIPPED_NAME, csv_bytes([("image", "reason"), *sorted(skipped.items())]))
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror or error}. The same command resumes.") from error
-    return BatchSummary(out / TABLE_NAME, done, count, len(resumed), skipped, list(notices))
+    return BatchSummary(out / TABLE_NAME, done, count, len(resumed), skipped, failures, list(notices))
 
 
 def _first_photo(paths: dict[str, Path]) -> Photo:
@@ -108,16 +109,26 @@ def _first_photo(paths: dict[str, Path]) -> Photo:
     raise InputError(f"None of the {len(paths)} images can be read. {why}")
 
 
-def _try_out(backbones: Sequence[Backbone], photo: Photo, question: Question) -> None:
-    """Mistakes must show before any work is stored, and rows from a model that varies would mean nothing."""
-    subjects = []
-    for backbone in backbones:
-        with users_traceback(f"Running {backbone.name}"):
-            subjects.append(subject := Subject(backbone, backbone.prepare(photo)))
-            ClassChooser(question.classes, []).classes(backbone.name, subject.labels)
-            if not subject.repeats:
-                raise InputError(f"{backbone.name} answers differently on each run. Diagnose it first.")
-    check_layer_names(question.layers, [subject.survey for subject in subjects])
+def _try_out(
+    recipes: Sequence[Recipe], photo: Photo, question: Question, load: Load, failures: dict[str, str]
+) -> dict[Recipe, Backbone]:
+    """The models that work. Mistakes must show before anything is stored, and varying rows would mean nothing."""
+    subjects = {}
+    for recipe in map(question.applied_to, recipes):
+        try:
+            with users_traceback(f"Running {recipe.name}"):
+                backbone = load(recipe)
+                subject = Subject(backbone, backbone.prepare(photo))
+                ClassChooser(question.classes, []).classes(backbone.name, subject.labels)
+                if not subject.repeats:
+                    raise InputError(f"{backbone.name} answers differently on each run. Diagnose it first.")
+            subjects[recipe] = subject
+        except InputError as error:
+            failures[recipe.name] = str(error)
+    if not subjects:
+        raise every_model_failed(failures)
+    check_layer_names(question.layers, [subject.survey for subject in subjects.values()])
+    return {recipe: subject.backbone for recipe, subject in subjects.items()}
 
 
 def _stamp(path: Path) -> str:

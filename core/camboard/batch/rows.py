@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from camboard.cell import Cell
 from camboard.comparison import ClassChooser, chosen_layers
-from camboard.errors import InputError
+from camboard.errors import InputError, without_folders
 from camboard.evidence.faithfulness import FaithfulnessTest
 from camboard.geometry import project
 from camboard.images import decode_photo
@@ -52,6 +52,21 @@ class Rows:
 
 
 def compute_rows(items: Sequence[Item], backbones: Sequence[Backbone], question: Question, faithfulness: bool) -> Rows:
+    """An image that a model fails on is skipped like an unreadable one, or it would block every resume."""
+    try:
+        return _rows_together(items, backbones, question, faithfulness)
+    except InputError as error:
+        if len(items) == 1:
+            return Rows(skipped={items[0].name: without_folders(str(error))})
+    rows = Rows()
+    for one in (compute_rows([item], backbones, question, faithfulness) for item in items):
+        rows = Rows(rows.by_image | one.by_image, rows.skipped | one.skipped, rows.notices + one.notices)
+    return rows
+
+
+def _rows_together(
+    items: Sequence[Item], backbones: Sequence[Backbone], question: Question, faithfulness: bool
+) -> Rows:
     rows, subjects = Rows(), {}
     for item in items:
         try:
@@ -61,7 +76,7 @@ def compute_rows(items: Sequence[Item], backbones: Sequence[Backbone], question:
                     Subject(backbone, backbone.prepare(photo), question.score) for backbone in backbones
                 ]
         except InputError as error:
-            rows.skipped[item.name] = str(error)
+            rows.skipped[item.name] = without_folders(str(error))
     choosers = {name: ClassChooser(question.classes, rows.notices) for name in subjects}
     cells: dict[str, list[tuple[Subject, Cell]]] = {name: [] for name in subjects}
     for at, backbone in enumerate(backbones):

@@ -88,7 +88,7 @@ def batch(arguments: Namespace) -> bool:
     resumed = f" ({done.resumed} done earlier)" if done.resumed else ""
     _say([f"Wrote {done.rows} rows for {done.images} images{resumed} to {done.table}"])
     _say([f"To explore them: camboard --batch {arguments.out}"])
-    return False
+    return _tell_failures(done.failures)
 
 
 def replay(arguments: Namespace) -> bool:
@@ -104,7 +104,7 @@ def replay(arguments: Namespace) -> bool:
     unknown = "Weights, image, preprocessing and versions are the same, so a model's own code has changed or is random."
     _say(again.differences or [unknown] * (not again.matches))
     _say([f"The replay {'matches' if again.matches else 'differs'}. See {arguments.out / 'report.html'}"])
-    failed = _tell_failures(again.outcome) if isinstance(again.outcome, Result) else False
+    failed = _tell_failures(again.outcome.failures) if isinstance(again.outcome, Result) else False
     return failed or not again.matches
 
 
@@ -157,13 +157,13 @@ def _tell_result(result: Result) -> bool:
     _say([*comparison.findings(result), *result.notices, *(f"{photo.name}: {change}." for change in photo.changes)])
     _say(f"Input of {run.name}: {run.record.preprocessing}." for run in result.runs.values())
     _say(f"Blank: {cell.title}. {cell.note}" for cell in result.cells if cell.note)
-    return _tell_failures(result)
+    return _tell_failures(result.failures)
 
 
-def _tell_failures(result: Result) -> bool:
-    for model, why in result.failures.items():
+def _tell_failures(failures: dict[str, str]) -> bool:
+    for model, why in failures.items():
         print(f"camboard: {model} failed. {why}", file=sys.stderr)
-    return bool(result.failures)
+    return bool(failures)
 
 
 def _tell_conclusion(conclusion: Conclusion) -> bool:

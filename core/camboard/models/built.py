@@ -13,7 +13,7 @@ from camboard.labels import Labels
 from camboard.models.layers import Survey
 from camboard.models.preprocessing import Preprocessing
 from camboard.models.runner import PASS_LOCK, Runner
-from camboard.version import versions_of
+from camboard.version import code_digest, versions_of
 
 UserPreprocess = Callable[[Image.Image], Any]
 
@@ -53,4 +53,4 @@ class Built:
         if self.architecture is None:
             return uuid.uuid4().hex
         versions = versions_of(self.runner.libraries)
-        return digest(self.architecture, self.weights_digest, versions, self.runner.device)
+        return digest(self.architecture, self.weights_digest, versions, code_digest(), self.runner.device)

@@ -11,7 +11,7 @@ from camboard.models.backbone import Backbone
 from camboard.models.built import Built
 from camboard.models.downloads import bytes_arriving
 from camboard.models.recipe import Recipe
-from camboard.models.recipe_file import source_files
+from camboard.models.recipe_file import latest_sources
 from camboard.models.runner import PASS_LOCK
 from camboard.progress import Progress, silent
 
@@ -77,7 +77,7 @@ def _fill(slot: _Slot, recipe: Recipe) -> None:
         if path and recipe.spec and recipe.spec.kind == "recipe":
             with PASS_LOCK:
                 built = recipe.build_deployed()
-                slot.stamps = {file: _stamp(file) for file in source_files(path)} | slot.stamps
+                slot.stamps = {file: _stamp(file) for file in latest_sources()} | slot.stamps
         else:
             built = recipe.build_deployed()
         slot.built.set_result(built)

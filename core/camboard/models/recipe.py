@@ -73,10 +73,11 @@ class Recipe:
 
     def build_deployed(self) -> Built:
         """As a new launch would build it, leaving this process's generators alone."""
-        if self.live:
-            return self.build()
         if self.spec and self.spec.library:
             _loader(self.spec).fetch(self.spec)  # before taking the lock, which a download must not hold
+        # Keras downloads as it builds, and so must not hold the lock either. Its weights come from the file alone.
+        if self.live or (self.spec and (self.spec.kind, self.spec.library) == ("library", "keras")):
+            return self.build()
         with seeded(None):
             return self.build()
 
@@ -124,12 +125,6 @@ def _load(spec: ModelSpec, device: str) -> Built:
         raise InputError(f"There is no file {str(spec.path)!r}.")
     built: Built = _loader(spec).load(spec, device)
     return built
-
-
-def registered_names(library: str) -> list[str]:
-    """The architectures that a spec may name."""
-    names: list[str] = _loader(ModelSpec("library", library)).registered(library)
-    return names
 
 
 def _fresh_layer_names() -> AbstractContextManager[None]:

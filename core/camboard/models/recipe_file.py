@@ -6,6 +6,7 @@ import traceback
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,25 @@ from camboard.errors import InputError, suggestion
 
 _PACKAGE = Path(__file__).parents[1]
 _MODULE_PREFIX = "camboard_recipe_"
-# What the last recipe added stays in place, because its `forward` may import later. The next recipe clears it.
-_last_folder: list[str] = []
+
+
+@dataclass
+class _Launch:
+    """What a recipe imported stays in place, because its `forward` may import later. The next recipe undoes it."""
+
+    folder: Path | None = None
+    modules_before: set[str] = field(default_factory=set)
+    sources: list[Path] = field(default_factory=list)
+
+    def undo(self) -> None:
+        if self.folder is not None:
+            for name in _named_like_neighbours(self.folder).keys() - self.modules_before:
+                del sys.modules[name]
+            for at in [at for at, entry in enumerate(sys.path) if entry == str(self.folder)][-1:]:
+                del sys.path[at]
+
+
+_last = _Launch()
 
 
 def call_recipe_file(path: Path, function: str) -> Any:
@@ -33,10 +51,9 @@ def call_recipe_file(path: Path, function: str) -> Any:
         return recipe()
 
 
-def source_files(path: Path) -> list[Path]:
-    """The recipe's file and the neighbours that its latest run imported."""
-    files = (vars(module).get("__file__") for module in _neighbours(path.parent).values())
-    return [path, *(Path(file) for file in files if file)]
+def latest_sources() -> list[Path]:
+    """The neighbours that the latest recipe imported."""
+    return _last.sources
 
 
 @contextmanager
@@ -62,43 +79,31 @@ def is_users(file: str) -> bool:
 
 @contextmanager
 def _launched_from(path: Path) -> Iterator[None]:
-    folder = str(path.parent)
-    for earlier in _last_folder:
-        _forget(Path(earlier))
-        if sys.path[-1] == earlier:
-            sys.path.pop()
-    _last_folder[:] = [folder]
-    _forget(path.parent, shadowed=True)
+    _last.undo()
+    _last.folder, _last.modules_before = path.parent, set(sys.modules)
+    # The caller's own modules step aside for those of the same name here, and come back afterwards.
+    hidden = {name: sys.modules.pop(name) for name in _named_like_neighbours(path.parent)}
     saved = sys.argv, sys.dont_write_bytecode
     # Bytecode is trusted by size and whole seconds, so a quick edit could go unseen.
     sys.argv, sys.dont_write_bytecode = [str(path)], True
-    sys.path.insert(0, folder)
+    sys.path.insert(0, str(path.parent))
     importlib.invalidate_caches()
     try:
         yield
     finally:
         sys.argv, sys.dont_write_bytecode = saved
-        if folder in sys.path:
-            sys.path.remove(folder)
-        sys.path.append(folder)
+        _last.sources = [place for place in _named_like_neighbours(path.parent).values() if place.is_file()]
+        sys.modules.update(hidden)
+        if str(path.parent) in sys.path:
+            sys.path.remove(str(path.parent))
+        sys.path.append(str(path.parent))
 
 
-def _forget(folder: Path, shadowed: bool = False) -> None:
-    """Drops the folder's modules and, with `shadowed`, other users' modules that go by the same names."""
-    names = set(_neighbours(folder))
-    if shadowed:
-        offered = {entry.stem for entry in folder.iterdir() if entry.suffix == ".py" or entry.is_dir()} - {"camboard"}
-        names |= {name for name in list(sys.modules) if name.split(".")[0] in offered and _place(sys.modules[name])}
-    for name in names:
-        sys.modules.pop(name, None)
-
-
-def _neighbours(folder: Path) -> dict[str, types.ModuleType]:
-    offered = {entry.stem for entry in folder.iterdir()} - {"camboard"} if folder.is_dir() else set()
-    named = {name: module for name, module in list(sys.modules.items()) if name.split(".")[0] in offered}
-    return {
-        name: module for name, module in named.items() if (place := _place(module)) and place.is_relative_to(folder)
-    }
+def _named_like_neighbours(folder: Path) -> dict[str, Path]:
+    """The users' modules, already imported, whose top-level name this folder offers; and where each lives."""
+    offered = {entry.stem for entry in folder.glob("*")} - {"camboard"}
+    named = {name: _place(module) for name, module in list(sys.modules.items()) if name.split(".")[0] in offered}
+    return {name: place for name, place in named.items() if place}
 
 
 def _place(module: types.ModuleType) -> Path | None:

@@ -14,6 +14,7 @@ from camboard.stored import matched_recipes
 from camboard.study import Question
 from camboard.ui.desk import desk
 from camboard.ui.server import POOL
+from camboard.ui.show import text
 from camboard.ui.work import identity, remembered
 
 
@@ -33,7 +34,9 @@ def sample_dataset() -> Dataset:
         folder = visitor.new_folder()
         write_sample_folder(images := folder / "sample crops")
         load = partial(POOL.backbone, progress=progress)
-        run_batch(images, study.recipes, folder / "out", study.question, load=load, progress=progress)
+        done = run_batch(images, study.recipes, folder / "out", study.question, load=load, progress=progress)
+        for model, why in done.failures.items():
+            text(f"{model} is left out. {why}", "warning")
         return read_dataset(folder / "out")
 
     return remembered("dataset", lambda: identity(study), run)

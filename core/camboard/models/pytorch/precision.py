@@ -26,19 +26,25 @@ def resolve_device(choice: str) -> str:
 
 
 @contextmanager
-def _switched(*switches: tuple[Any, str, Any]) -> Iterator[None]:
-    with ExitStack() as stack:
-        for owner, name, value in switches:
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-        yield
-
-
-@contextmanager
 def exact() -> Iterator[None]:
     """Full float32 and repeatable convolutions. TF32, cuDNN's default, keeps three digits and shows in a map."""
-    switches = [(cudnn, "benchmark", False), (cudnn, "deterministic", True)]
-    with _switched(*switches, (cudnn.conv, "fp32_precision", "ieee"), (cuda.matmul, "fp32_precision", "ieee")):
+    with ExitStack() as restore:
+
+        def switch(owner: Any, name: str, value: Any) -> None:
+            restore.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+        switch(cudnn, "benchmark", False)
+        switch(cudnn, "deterministic", True)
+        # torch has two sets of precision switches and raises when they are mixed, so use the set that the user did.
+        try:
+            switch(cudnn, "allow_tf32", False)
+            if (before := torch.get_float32_matmul_precision()) != "highest":
+                restore.callback(torch.set_float32_matmul_precision, before)
+                torch.set_float32_matmul_precision("highest")
+        except RuntimeError:
+            switch(cudnn.conv, "fp32_precision", "ieee")
+            switch(cuda.matmul, "fp32_precision", "ieee")
         yield
 
 
