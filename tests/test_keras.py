@@ -110,6 +110,16 @@ def test_a_crop_inside_the_model_shrinks_the_frame(photo):
     assert list(vars(frame).values()) == pytest.approx(list(vars(Frame(0.25, 0.125, 0.75, 0.875)).values()), abs=0.01)
 
 
+def test_two_heads_are_not_guessed_between_but_features_are_passed_over(photo):
+    made = parts()
+    image = keras.Input((32, 32, 3))
+    features = layers.GlobalAveragePooling2D()(made[1](made[0](layers.Rescaling(1 / 255)(image))))
+    cell = camboard.compare(photo, [keras.Model(image, [features, made[2](features)])], "a", classes=0).cell()
+    assert_close(cell.map, by_hand(*made, pixels_of(photo), 0))
+    with pytest.raises(InputError, match="2 outputs"):
+        camboard.compare(photo, [keras.Model(image, [layers.Dense(3)(features), layers.Dense(4, "sigmoid")(features)])])
+
+
 def test_unknown_scaling_is_asked_for(photo):
     made = parts()
     model = keras.Sequential([keras.Input((32, 32, 3)), *made[:2], layers.GlobalAveragePooling2D(), made[2]])

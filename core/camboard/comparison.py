@@ -148,6 +148,10 @@ def _model_notices(subject: Subject, cells: list[Cell]) -> Iterator[str]:
     name = subject.backbone.name
     if subject.backbone.built.varies:
         yield f"{name} answers differently on each pass, even in eval mode. Its maps will not repeat: diagnose it."
+    elif subject.backbone.built.varies is not None and subject.input.frame is None and not subject.repeats:
+        yield f"The preprocess of {name} is random, so its maps will not repeat: diagnose it."
+    if subject.survey.parallel:
+        yield f"{name} has parallel branches ({listed(subject.survey.stages)}). A map shows only its own branch's part."
     if subject.survey.from_probabilities:
         yield f"{name} returns probabilities with no logits behind them, so the score is the log-probability."
     deepest = [cell for cell in cells if cell.depth == 0 and cell.class_slot == 0 and not cell.note]

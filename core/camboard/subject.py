@@ -11,6 +11,7 @@ from camboard.cache import Entry, TensorCache
 from camboard.capture import Capture, Prediction, Score
 from camboard.cell import NOT_FINITE, Cell, blank_reason
 from camboard.errors import InputError
+from camboard.geometry import WHOLE
 from camboard.labels import Labels
 from camboard.methods import METHODS, Attribution, Probe
 from camboard.models.backbone import Backbone
@@ -113,7 +114,7 @@ class Subject:
                         made.channel_weights,
                         capture,
                         self.input,
-                        self.survey.window,
+                        WHOLE if METHODS[method].input_sized else self.survey[layer].window,
                         depth=len(layers) - 1 - at,
                         class_slot=slot,
                     )

@@ -22,6 +22,8 @@ from camboard.subject import Subject
 
 CHUNK_IMAGES = 8
 CHUNK_BYTES = 20_000_000
+# With images that cannot be read, so that they are listed as skipped and not passed over in silence.
+_TRIED = (*SUFFIXES, "", "ppm", "pgm", "pbm", "jp2", "jxl", "tga", "exr", "dcm", "dng", "cr2", "nef", "psd", "svg")
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def list_images(folder: Path, out: Path | None = None) -> dict[str, Path]:
         relative = path.relative_to(folder)
         hidden = any(part.startswith(".") or part == "__MACOSX" for part in relative.parts)
         own = out is not None and out.absolute() != folder.absolute() and path.absolute().is_relative_to(out.absolute())
-        if path.suffix.lower()[1:] in SUFFIXES and not (hidden or own or path.is_dir()):
+        if path.suffix.lower()[1:] in _TRIED and not (hidden or own or path.is_dir()):
             found[relative.as_posix().encode(errors="backslashreplace").decode()] = path
     if not found:
         raise InputError(f"{folder} holds no images.")

@@ -1,5 +1,6 @@
 """A few images -> their rows of the table. This is all that a worker does."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -114,7 +115,7 @@ def _capture_together(subjects: dict[str, Subject], classes: dict[str, list[int 
 
 
 def _image_rows(name: str, found: list[tuple[Subject, Cell]], faithfulness: bool) -> Iterator[dict[str, Any]]:
-    label = name.split("/")[0] if "/" in name else None
+    label = name.rpartition("/")[0] or None
     placed = {cell: on_photo(cell) for _, cell in found}
     tests: dict[tuple[str, int], FaithfulnessTest] = {}
     for subject, cell in found:
@@ -142,7 +143,7 @@ def _image_rows(name: str, found: list[tuple[Subject, Cell]], faithfulness: bool
         if faithfulness and not cell.note:
             if (cell.model, cell.class_index) not in tests:
                 tests[cell.model, cell.class_index] = FaithfulnessTest(subject, cell.class_index)
-            measured = tests[cell.model, cell.class_index].measure(cell.map, occlusion=False)
+            measured = tests[cell.model, cell.class_index].measure(cell.map, cell.window, occlusion=False)
             row |= {
                 "faithfulness": measured.score,
                 "deletion": measured.deletion_area,
@@ -158,8 +159,8 @@ def _are_peers(cell: Cell, other: Cell) -> bool:
 
 
 def _is_correct(subject: Subject, label: str | None) -> bool | None:
-    """None when the folder's name is not one of the model's labels."""
-    try:
-        return None if label is None else subject.labels.index(f"label:{label}") == subject.prediction.top_class
-    except InputError:
-        return None
+    """By the innermost folder that is named after one of the model's labels; None if none is."""
+    for folder in reversed(label.split("/") if label else []):
+        with contextlib.suppress(InputError):
+            return subject.labels.index(f"label:{folder}") == subject.prediction.top_class
+    return None

@@ -109,7 +109,7 @@ def _assess(subject: Subject, cells: list[Cell], seed: int, progress: Progress) 
     for at, cell in enumerate(cells):
         report("deleting and inserting pixels", 0.4 * at / len(cells))
         if not cell.note:
-            faithful[at] = test.measure(cell.map)
+            faithful[at] = test.measure(cell.map, cell.window)
     report("a random map and a centred blob", 0.4)
     baselines = test.random, test.centre
     report("randomising the weights", 0.7)

@@ -9,7 +9,7 @@ import numpy as np
 
 from camboard.arrays import Array
 from camboard.capture import probabilities
-from camboard.geometry import project, resized
+from camboard.geometry import WHOLE, Frame, project, resized
 from camboard.similarity import displayed, rank_correlation
 from camboard.subject import Subject
 
@@ -52,9 +52,9 @@ class FaithfulnessTest:
         self._blurred = np.stack([cv2.GaussianBlur(plane, (0, 0), max(planes.shape[1:]) / 22) for plane in planes])
         self._whole, self._all_grey, self._all_blurred = self._chances([planes, self._grey, self._blurred])
 
-    def measure(self, values: Array, occlusion: bool = True) -> Faithfulness:
-        """`values` is a raw map of any size."""
-        planes, window = self._planes, self._subject.survey.window
+    def measure(self, values: Array, window: Frame = WHOLE, occlusion: bool = True) -> Faithfulness:
+        """`values` is a raw map of any size, over that window of the input."""
+        planes = self._planes
         size = planes.shape[2], planes.shape[1]
         shown = np.nan_to_num(project(displayed(values), window, size))
         # Among equal pixels, reading order would favour the top of the image. Smooth noise favours no place.

@@ -18,7 +18,7 @@ METHODS = {
         pure("eigencam", "Eigen-CAM", formulas.eigencam, needs_gradient=False),
         Method("scorecam", "Score-CAM", probing.scorecam, needs_gradient=False),
         Method("ablationcam", "Ablation-CAM", probing.ablationcam, needs_gradient=False),
-        Method("guided-gradcam", "Guided Grad-CAM", probing.guided_gradcam),
+        Method("guided-gradcam", "Guided Grad-CAM", probing.guided_gradcam, input_sized=True),
     )
 }
 

@@ -38,8 +38,7 @@ class Probe:
 
     def enlarged(self, values: Array) -> Array:
         """A map of this layer at the input's size."""
-        window = self.backbone.survey(self.planes).window
-        return np.nan_to_num(project(values, window, (self.planes.shape[2], self.planes.shape[1])))
+        return np.nan_to_num(project(values, self.layer.window, (self.planes.shape[2], self.planes.shape[1])))
 
 
 @dataclass(frozen=True)
@@ -56,6 +55,7 @@ class Method:
     formula: Formula | None = None  # set when the capture alone is enough, so that no model runs
     samples: bool = False
     needs_gradient: bool = True
+    input_sized: bool = False  # its map covers the input, not the layer
 
 
 def weighted(weights: Array, activation: Array) -> Attribution:

@@ -75,8 +75,7 @@ def guided_gradcam(probe: Probe) -> Attribution:
     coarse = weighted(gradcam(probe.activation, probe.gradient), probe.activation)
     guided = probe.backbone.guided_gradient(probe.planes, probe.capture.class_index, probe.capture.score).sum(0)
     fine = guided * probe.enlarged(np.maximum(coarse.map, 0))
-    left, top, right, bottom = map(round, probe.backbone.survey(probe.planes).window.box(fine.shape[::-1]))
-    return Attribution(fine[top:bottom, left:right].astype(np.float32), coarse.channel_weights)
+    return Attribution(fine.astype(np.float32), coarse.channel_weights)
 
 
 def _scores(probe: Probe, task: str, rows: Iterable[Array], count: int) -> Array:

@@ -134,26 +134,29 @@ class Backbone:
         """The logits after each of `count` edits of a layer's output. `edit` changes (channels, height, width)."""
         with self.session():
             resumption = Resumption(self.runner, planes, layer.site)
+        original = layer.layout.rows(resumption.output)
 
         def quickly(outputs: Array, copying: bool) -> Array:
             with self.session():
-                return _both_classes(resumption.quickly(outputs, copying).logits)
+                return _both_classes(resumption.quickly(layer.layout.rows(outputs), copying).logits)
 
         def plainly(outputs: Array) -> Array:
             with self.session():
-                return _both_classes(np.concatenate([resumption.plainly(row[None]).logits for row in outputs]))
+                return _both_classes(
+                    np.concatenate([resumption.plainly(layer.layout.rows(row[None])).logits for row in outputs])
+                )
 
         def holds(copying: bool) -> bool:
             key = ("resume", planes.shape, layer.name, copying)
             return self._agrees(key, lambda: relative_gap(quickly(trial.copy(), copying), plainly(trial)))
 
         def score(part: slice) -> list[Array]:
-            outputs = resumption.output.repeat(part.stop - part.start, 0)
+            outputs = original.repeat(part.stop - part.start, 0)
             for index, maps in enumerate(layer.layout.maps(outputs), part.start):
                 edit(maps, index)
             return list(plainly(outputs) if copying is None else quickly(outputs, copying))
 
-        trial = _unlike(resumption.output[0])
+        trial = _unlike(original[0])
         copying = next((copying for copying in (False, True) if holds(copying)), None)
         layers = self.survey(planes).layers
         size = self.batch_size(layers if copying else layers[layers.index(layer) :])
@@ -209,6 +212,7 @@ class Backbone:
     def _maps(self, layer: Layer, outputs: Array | None, count: int) -> Array:
         if outputs is None:
             return frozen(np.zeros((count, *layer.shape), np.float32))
+        outputs = layer.layout.rows(outputs)
         if outputs.shape != (count, *layer.layout.shape):
             self.built.notes.surveys.clear()
             raise InputError(f"The output of {layer.name} changed its shape between passes, to {outputs.shape}.")

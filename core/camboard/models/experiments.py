@@ -128,7 +128,7 @@ def output_replay(recording: Recording, sites: Collection[Site]) -> Hold:
     return hold
 
 
-def sketches(backbone: Backbone, planes: Array) -> dict[Site, tuple[Array, Array]]:
+def sketches(backbone: Backbone, planes: Array, names: Sequence[str] | None = None) -> dict[Site, tuple[Array, Array]]:
     """A small fingerprint of each module's first argument and output, in the order in which they finish."""
     runner = backbone.runner
     found: dict[Site, tuple[Array, Array]] = {}
@@ -142,7 +142,7 @@ def sketches(backbone: Backbone, planes: Array) -> dict[Site, tuple[Array, Array
         found[site] = taken, first(output)
         return output
 
-    with backbone.session(), runner.intercept(handler):
+    with backbone.session(), runner.intercept(handler, names):
         runner.run(planes[None])
     return found
 
@@ -152,7 +152,7 @@ def modules_by_stage(backbone: Backbone, planes: Array, stages: Sequence[Layer])
     ends = {stage.site: stage.name for stage in stages}
     groups: dict[str, set[str]] = {}
     pending: set[str] = set()
-    for site in sketches(backbone, planes):
+    for site in sketches(backbone, planes, [*backbone.runner.modules, *(module for module, _ in ends)]):
         pending.add(site[0])
         if site in ends:
             groups[ends[site]], pending = pending, set()

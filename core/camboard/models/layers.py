@@ -5,24 +5,31 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from camboard.geometry import Frame
+from camboard.models.flow import Node
 from camboard.models.layout import Layout
 
 # A module's name, and which of its calls in a pass is meant, counting from 1.
 Site = tuple[str, int]
 
 
-@dataclass
+@dataclass(eq=False)
 class Call:
-    """One call of a module. Values are told apart by number, so that a pass-through is recognised."""
+    """One call of a module or function. Values are told apart by number, so that a pass-through is recognised."""
 
     site: Site
     kind: str
     learns: bool  # holds a kernel or a matrix of its own
     reads: set[int]
-    full_size: bool = False  # takes something as high and wide as the model's input
+    taken: Node = None  # its first argument, in the graph
     value: int = -1
+    node: Node = None
     shape: tuple[int, ...] | None = None  # of one image's output
+    batch_first: bool = True
     children: list["Call"] = field(default_factory=list)
+
+    @property
+    def operation(self) -> bool:
+        return self.kind == "function"
 
     def descendants(self) -> list["Call"]:
         """The calls made inside this one, in the order in which they finished."""
@@ -35,12 +42,13 @@ class Layer:
     site: Site
     kind: str
     layout: Layout
+    window: Frame  # the part of the input that it covers: not all, if the model crops or pads inside
     aliases: tuple[str, ...] = ()
 
     @property
     def shape(self) -> tuple[int, int, int]:
         """(channels, height, width)"""
-        return (self.layout.channels, *self.layout.grid)
+        return (self.layout.channels, *self.layout.grid[:: -1 if self.layout.turn.transposed else 1])
 
 
 @dataclass(frozen=True)
@@ -49,10 +57,10 @@ class Survey:
 
     layers: tuple[Layer, ...]
     stages: tuple[str, ...]
+    parallel: bool  # the stages end separate branches, each of which makes only part of the score
     flat: tuple[str, ...]  # modules whose output has no place in the image
     classes: int
     from_probabilities: bool  # it returns probabilities, and no logits could be found behind them
-    window: Frame  # the part of its input that it looks at: less than all if it crops inside
 
     def __getitem__(self, name: str) -> Layer:
         return next(layer for layer in self.layers if layer.name == name)
@@ -66,21 +74,24 @@ class Survey:
         return [layer.name for layer in self.layers if layer.name in found]
 
 
-def site_names(sites: Iterable[Site]) -> dict[Site, str]:
-    sites = list(sites)
-    calls = Counter(module for module, _ in sites)
-    return {(module, call): f"{module}#{call}" if calls[module] > 1 else module for module, call in sites}
-
-
-def make_layers(calls: list[Call], layouts: Mapping[str, Layout], aliases: Mapping[str, list[str]]) -> list[Layer]:
-    names = site_names(call.site for call in calls)
-    layers = []
+def call_names(calls: list[Call]) -> dict[Site, str]:
+    """`relu#2` for a module's second call; `relu(conv2)` for a function, by the module that it follows."""
+    counts = Counter(call.site[0] for call in calls)
+    names: dict[Site, str] = {}
+    latest = ""
     for call in calls:
-        name, module = names[call.site], call.site[0]
-        if name in layouts:
-            spellings = {alias + end for alias in aliases.get(module, []) for end in ("", name.removeprefix(module))}
-            layers.append(Layer(name, call.site, call.kind, layouts[name], tuple(sorted(spellings))))
-    return layers
+        module, number = call.site
+        if call.operation:
+            name = f"{module.strip('_()')}({latest})"
+            names[call.site] = f"{name}#{number}" if name in names.values() else name
+        else:
+            names[call.site] = latest = f"{module}#{number}" if counts[module] > 1 else module
+    return names
+
+
+def spellings(call: Call, name: str, aliases: Mapping[str, list[str]]) -> tuple[str, ...]:
+    ends = ("", name.removeprefix(call.site[0]))
+    return tuple(sorted({alias + end for alias in aliases.get(call.site[0], []) for end in ends}))
 
 
 class CallTree:
@@ -94,7 +105,9 @@ class CallTree:
         self._open[-1].children.append(call)
         self._open.append(call)
 
-    def leave(self, value: int, shape: tuple[int, ...] | None) -> None:
+    def leave(self, value: int, node: Node, shape: tuple[int, ...]) -> None:
         call = self._open.pop()
-        call.value = value
-        call.shape = shape[1:] if shape and shape[0] == 1 else None
+        call.value, call.node = value, node
+        call.batch_first = not (len(shape) == 3 and shape[0] > 1)  # torch's own transformer puts tokens first
+        at = 0 if call.batch_first else 1
+        call.shape = shape[:at] + shape[at + 1 :] if shape[at : at + 1] == (1,) else None

@@ -20,6 +20,23 @@ _SQUARES = (((0, 1), (2, 5), (3, 2), (5, 6), (6, 3)), ((0, 4), (1, 6), (2, 0), (
 
 
 @dataclass(frozen=True)
+class Turn:
+    """What brings a grid upright, in this order."""
+
+    transposed: bool = False
+    upside_down: bool = False
+    mirrored: bool = False
+
+
+UPRIGHT = Turn()
+
+
+def turned(planes: Array, turn: Turn) -> Array:
+    planes = planes.swapaxes(-1, -2) if turn.transposed else planes
+    return planes[..., :: -1 if turn.upside_down else 1, :: -1 if turn.mirrored else 1]
+
+
+@dataclass(frozen=True)
 class Layout:
     """`shape` is one image's output. It holds a `grid` of cells, after `skip` tokens that stand for no place."""
 
@@ -27,6 +44,8 @@ class Layout:
     grid: Grid
     channels_at: Literal["first", "last"]
     skip: int = 0
+    turn: Turn = UPRIGHT
+    batch_first: bool = True
 
     @property
     def channels(self) -> int:
@@ -36,16 +55,22 @@ class Layout:
     def extra_tokens(self) -> int:
         return int(np.prod(self.shape)) // self.channels - self.grid[0] * self.grid[1]
 
+    def rows(self, outputs: Array) -> Array:
+        """A batch's output as (batch, *shape), or back again."""
+        return outputs if self.batch_first else outputs.swapaxes(0, 1)
+
     def maps(self, outputs: Array) -> Array:
         """(batch, *shape) -> (batch, channels, height, width). A view: writing to it changes `outputs`."""
         planes = outputs if self.channels_at == "first" else np.moveaxis(outputs, -1, 1)
-        if len(self.shape) == 3:
-            return planes
-        return planes[:, :, self.skip : self.skip + self.grid[0] * self.grid[1]].reshape(*planes.shape[:2], *self.grid)
+        if len(self.shape) == 2:
+            cells = planes[:, :, self.skip : self.skip + self.grid[0] * self.grid[1]]
+            planes = cells.reshape(*planes.shape[:2], *self.grid)
+        return turned(planes, self.turn)
 
 
 def find_layouts(
     shapes: dict[str, tuple[int, ...]],
+    distrusted: Collection[str],
     grids: Collection[Grid],
     usual: Literal["first", "last"],
     planes: Array,
@@ -53,17 +78,21 @@ def find_layouts(
 ) -> dict[str, Layout]:
     """The layout of every output that has one.
 
-    `shapes` are in call order; `grids` are those that convolutions and pooling produced, with channels at the
-    `usual` end; `observe` runs the model on an input and returns the named outputs.
+    `shapes` are in call order; `distrusted` ones always face the experiment; `grids` are those that convolutions and
+    pooling produced, with channels at the `usual` end; `observe` gives the named outputs for an input.
     """
     options = {name: _candidates(shape, grids, planes.shape[1:]) for name, shape in shapes.items()}
     # A grid that a convolution made needs no experiment, so a plain CNN is surveyed in one pass.
     known = {name: [o for o in found if len(o.shape) == 3 and o.grid in grids] for name, found in options.items()}
+    known |= {name: [] for name in distrusted}
     layouts = {name: found[0] for name, found in known.items() if len(found) == 1}
     doubtful = [name for name, found in options.items() if found and name not in layouts]
-    responses = _responses(planes, doubtful, observe) if doubtful else {}
+    responses = _responses(planes, {name: shapes[name] for name in doubtful}, observe) if doubtful else {}
     for name in doubtful:
-        fits = {option: _fit(option, responses[name]) for option in options[name]} if name in responses else {}
+        # Tokens keep their grid from layer to layer. Among few cells, another would sometimes fit by chance.
+        usual_places = {(o.grid, o.skip) for o in layouts.values() if len(o.shape) == 2 and _akin(o, shapes[name])}
+        allowed = [option for option in options[name] if (option.grid, option.skip) in usual_places] or options[name]
+        fits = {option: _fit(option, responses[name]) for option in allowed} if name in responses else {}
         best = max(fits, key=fits.__getitem__, default=None)
         if best and fits[best] >= _LEAST_FIT:
             layouts[name] = best
@@ -113,10 +142,10 @@ def _masks() -> Array:
 
 
 def _responses(
-    planes: Array, names: Sequence[str], observe: Callable[[Array, Sequence[str]], dict[str, Array]]
+    planes: Array, shapes: dict[str, tuple[int, ...]], observe: Callable[[Array, Sequence[str]], dict[str, Array]]
 ) -> dict[str, Array]:
     """Per output, its squared change under each of the two disturbances, along each axis that could be channels."""
-    generator = np.random.default_rng(0)
+    generator, names = np.random.default_rng(0), list(shapes)
     spread = float(planes.std()) or 1.0
     # Noise, not the photo: the answer is a fact about the model, and a flat photo would hide it.
     start = planes.mean() + spread * generator.standard_normal(planes.shape)
@@ -125,8 +154,8 @@ def _responses(
     for mask in _masks():
         nudge = 0.3 * spread * generator.standard_normal(planes.shape) * resized(mask, *planes.shape[1:])
         for name, output in observe((start + nudge).astype(planes.dtype), names).items():
-            if name in base and output.shape == base[name].shape:
-                squared = np.square(output - base[name])[0]
+            if name in base and output.size == base[name].size == np.prod(shapes[name]):
+                squared = np.square(output - base[name]).reshape(shapes[name])
                 changes[name].append(np.concatenate([squared.sum(0).ravel(), squared.sum(-1).ravel()]))
     return {name: np.stack(pair) for name, pair in changes.items() if len(pair) == 2}
 
@@ -141,4 +170,4 @@ def _fit(layout: Layout, responses: Array) -> float:
     if not np.isfinite(contrast).all() or np.ptp(contrast) == 0 or np.ptp(expected) == 0:
         return 0.0
     # Among few cells, a fair correlation comes by chance.
-    return float(np.corrcoef(contrast, expected)[0, 1]) - 0.5 / np.sqrt(len(expected))
+    return float(np.corrcoef(contrast, expected)[0, 1]) - (0.5 + 0.1 * layout.extra_tokens) / np.sqrt(len(expected))

@@ -1,5 +1,6 @@
 """From what a model returns to its logits, whether or not it ends in a softmax or a sigmoid."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,8 @@ import numpy as np
 
 from camboard.arrays import Array
 from camboard.errors import InputError
-from camboard.models.runner import Squash
+from camboard.models.flow import Graph, Node
+from camboard.models.runner import Runner, Squash
 
 _LOGIT_KEYS = ("logits", "logit", "class_logits", "out", "output", "outputs", "scores", "predictions", "pred", "probs")
 
@@ -22,7 +24,7 @@ class Squashing:
     after: Any
 
 
-def candidates(output: Any, tensors: Callable[[Any], list[Any]], batch: int) -> list[Any]:
+def _candidates(output: Any, tensors: Callable[[Any], list[Any]], batch: int) -> list[Any]:
     """The tensors in a model's output that hold one number per image and class."""
     fields = output._asdict() if hasattr(output, "_asdict") else getattr(output, "__dict__", None)
     named = output if isinstance(output, Mapping) else fields or {}
@@ -41,14 +43,31 @@ def _holds_classes(shape: tuple[int, ...], batch: int) -> bool:
     return shape[:1] == (batch,) and sum(side > 1 for side in shape[1:]) <= 1
 
 
-def ambiguous(count: int) -> InputError:
-    return InputError(
-        f"The model returns {count} outputs that could be its class scores. "
-        "In a recipe, wrap it to return only the one to explain, or a dict with the key 'logits'."
-    )
+def _position_of_logits(nodes: Sequence[Node], graph: Graph) -> int:
+    """Of (features, logits) in any order: the one output that has a layer of its own, which no other went through."""
+    places = {node or at: at for at, node in enumerate(nodes)}
+    if len(places) > 1:
+        lineages = {at: set(graph.ancestors(nodes[at])) for at in places.values()}
+        shared = Counter(node for lineage in lineages.values() for node in lineage)
+        places = {
+            at: at for at, lineage in lineages.items() if any(shared[n] == 1 and graph.multiplies(n) for n in lineage)
+        }
+    if len(places) != 1:
+        raise InputError(
+            f"The model returns {len(nodes)} outputs that could be its class scores. "
+            "In a recipe, wrap it to return only the one to explain, or a dict with the key 'logits'."
+        )
+    return next(iter(places.values()))
 
 
-def unsquashed(tensor: Any, seen: Sequence[Squashing], to_numpy: Callable[[Any], Array]) -> tuple[Any, Squash]:
+def find_logits(output: Any, seen: Sequence[Squashing], runner: Runner, graph: Graph, batch: int) -> tuple[Any, Squash]:
+    behind = [_unsquashed(tensor, seen, runner.to_numpy) for tensor in _candidates(output, runner.tensors, batch)]
+    if runner.output_position is None or runner.output_position >= len(behind):
+        runner.output_position = _position_of_logits([runner.node(tensor) for tensor, _ in behind], graph)
+    return behind[runner.output_position]
+
+
+def _unsquashed(tensor: Any, seen: Sequence[Squashing], to_numpy: Callable[[Any], Array]) -> tuple[Any, Squash]:
     """The logits behind an output, and what had been applied to them. They are matched by value."""
     kind: Squash = "none"
     for squashing in reversed(seen):

@@ -82,7 +82,8 @@ class Preprocessing:
             choices = "; ".join(f"{name} ({meaning})" for name, meaning in PRESET_MEANINGS.items())
             raise InputError(
                 "This model does not say how its input is scaled, and a guess would give a wrong map. "
-                f"Give --preprocess with one of: {choices}. In Python or a recipe, pass (model, preprocess)."
+                f"Give --preprocess with one of: {choices}. A model that scales inside takes raw. "
+                "In Python or a recipe, pass (model, preprocess)."
             )
         if result.channels not in (1, 3):
             raise InputError(f"This model takes {result.channels} channels. Give it a recipe with its own preprocess.")

@@ -32,7 +32,7 @@ class Resumption:
                 recorded[site] = runner.map_tensors(lambda tensor: runner.repeated(tensor, 1, copy=True), output)
             return output
 
-        with runner.intercept(handler):
+        with runner.intercept(handler, {*runner.modules, self._site[0]}):
             runner.run(self._planes[None])
         return runner.to_numpy(runner.tensors(recorded[self._site])[0])
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from camboard.arrays import Array
+from camboard.models.flow import Graph, Node
 from camboard.models.layers import Site
 from camboard.models.layout import Grid
 
@@ -32,6 +33,9 @@ class Pass:
     logits: Array  # (batch, outputs)
     squash: Squash  # what the model applied to them before returning
     grids: set[Grid]  # the sizes that convolutions and pooling produced
+    graph: Graph  # empty without gradients
+    source: Node  # the input
+    end: Node  # the logits
     # (a weight per logit, handles from `watch`) -> the gradient at each handle, None where none arrives
     pull: Callable[[Array, Sequence[Any]], list[Array | None]]
 
@@ -43,9 +47,12 @@ class Runner(ABC):
     entry: str  # the method that does a module's work
     channels_at: Literal["first", "last"]
     libraries: tuple[str, ...]
+    operations: tuple[str, ...] = ()  # functions whose calls can be intercepted as if they were modules
 
     def __init__(self, model: Any, modules: dict[str, Any], aliases: dict[str, list[str]], order: Order) -> None:
         self.model, self.modules, self.aliases, self.order = model, modules, aliases, order
+        self.output_position: int | None = None  # of the logits, for passes that have no graph to tell it by
+        self._operation_routes: list[dict[str, Callable[..., Any]]] = []
 
     @property
     @abstractmethod
@@ -115,6 +122,14 @@ class Runner(ABC):
         with self.session(as_given=False):
             self.run(batch)
 
+    @abstractmethod
+    def node(self, tensor: Any) -> Node:
+        """During a run: where the tensor's present value stands in the graph."""
+
+    def input_in_graph(self) -> AbstractContextManager[Any]:
+        """Makes the graph reach back to the input."""
+        return nullcontext()
+
     def identity(self, tensor: Any) -> Hashable:
         """Equal only for the same tensor holding the same values."""
         return id(tensor)
@@ -168,13 +183,18 @@ class Runner(ABC):
 
             return call
 
-        chosen = {name: self.modules[name] for name in (self.modules if names is None else names)}
+        names = list(self.modules if names is None else names)
+        chosen = {name: self.modules[name] for name in names if name not in self.operations}
+        self._operation_routes.append(
+            {name: functools.partial(routed, name) for name in names if name in self.operations}
+        )
         own = {name: vars(module).get(self.entry) for name, module in chosen.items()}
         try:
             for name, module in chosen.items():
                 vars(module)[self.entry] = routed(name, getattr(module, self.entry))
             yield
         finally:
+            self._operation_routes.pop()
             for name, module in chosen.items():
                 vars(module).pop(self.entry, None)
                 if own[name] is not None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import TypeVar
 
+from camboard.models.flow import Flow
 from camboard.models.layers import Call, Layer, Site
 from camboard.models.layout import Grid
 
@@ -13,21 +14,28 @@ _ATTENTION = re.compile(r"att(entio)?n", re.IGNORECASE)
 T = TypeVar("T")
 
 
-def find_stages(root: Call, layers: list[Layer]) -> tuple[str, ...]:
-    """Shallow to deep: the end of each resolution, or evenly spaced blocks where the resolution never changes."""
-    spatial = {layer.site: layer for layer in layers}
-    runs = _runs(_units(root, spatial, None), spatial)
+def find_stages(root: Call, layers: list[Layer], flow: Flow) -> tuple[tuple[str, ...], bool]:
+    """Shallow to deep: the end of each resolution, or evenly spaced blocks where the resolution never changes.
+
+    A model whose branches meet only after pooling gets each branch's end instead, and True beside them.
+    """
+    carrying = {call.site for call in root.descendants() if flow.carries(call.node)}
+    spatial = {layer.site: layer for layer in layers if layer.site in carrying}
+    units = _units(root, spatial, None)
+    runs = _runs(units, spatial)
     if not runs:
-        return tuple(layer.name for layer in layers[-1:])
-    ends = [_end(run, [unit for later in runs[at + 1 :] for unit in later]) for at, run in enumerate(runs)]
+        return (layers[-1].name,), False
+    ends, parallel = [_end(run, flow) for run in runs], False
     entries = _attention_inputs(root, spatial)
-    last_layout = spatial[ends[-1].site].layout
-    if entries and (last_layout.extra_tokens or spatial[entries[-1].site].layout.extra_tokens or len(runs) == 1):
+    class_token = any(spatial[call.site].layout.extra_tokens for call in (ends[-1], *entries[-1:]))
+    if entries and (class_token or len(runs) == 1) and len(entries) + class_token > 1:
         # After the last attention only the class token may reach the head, which leaves the patches no gradient.
         ends = _spread(entries)
+    elif not flow.is_cut(ends[-1].node) and len(last := flow.last_of({unit.node for unit in units})) > 1:
+        ends, parallel = [unit for unit in units if unit.node in last], True
     elif len(runs) == 1:
         ends = _spread(_blocks(runs[0], spatial) or ends)
-    return tuple(dict.fromkeys(spatial[call.site].name for call in ends[-MOST_STAGES:]))
+    return tuple(dict.fromkeys(spatial[call.site].name for call in ends[-MOST_STAGES:])), parallel
 
 
 def _units(call: Call, spatial: Mapping[Site, Layer], grid: Grid | None) -> list[Call]:
@@ -41,7 +49,7 @@ def _units(call: Call, spatial: Mapping[Site, Layer], grid: Grid | None) -> list
         if child.site not in spatial or len(learned - {grid}) > 1:
             found = _units(child, spatial, grid)
             # A block may finish its work with functions, after its last inner module.
-            units += found + [child] * (child.site in spatial and (not found or found[-1].value != child.value))
+            units += found + [child] * (child.site in spatial and all(c.value != child.value for c in inner[:-1]))
         elif child.value not in child.reads:
             units.append(child)
         grid = spatial[units[-1].site].layout.grid if units else grid
@@ -56,32 +64,36 @@ def _runs(units: list[Call], spatial: Mapping[Site, Layer]) -> list[list[Call]]:
     return [run for run in runs if last_visit[spatial[run[0].site].layout.grid] is run]
 
 
-def _end(run: list[Call], later: list[Call]) -> Call:
-    """The last unit that all later work passes through. In a flat graph the very last may be a side branch."""
-    for at in reversed(range(len(run))):
-        earlier = {unit.value for unit in run[:at]}
-        if not any(unit.reads & earlier for unit in run[at + 1 :] + later):
-            return run[at]
-    return run[-1]
+def _end(run: list[Call], flow: Flow) -> Call:
+    """The last unit that every path goes through; the very last may be a gate, a shortcut or a side branch.
+
+    A function's output serves only where it joins paths. After a plain `F.relu`, the module has the better name.
+    """
+    at = max((at for at, unit in enumerate(run) if flow.is_cut(unit.node)), default=len(run) - 1)
+    return run[at - 1] if at and run[at].operation and flow.is_cut(run[at - 1].node) else run[at]
+
+
+def _attentions(call: Call) -> list[Call]:
+    """The outermost attention modules. One that starts with its own norm is a block around the attention."""
+    named = _ATTENTION.search(call.kind + " " + re.split(r"[./]", call.site[0])[-1])
+    if named and not any("norm" in child.kind.lower() for child in call.children[:1]):
+        return [call]
+    return [found for child in call.children for found in _attentions(child)]
+
+
+def inside_attention(root: Call) -> list[Call]:
+    """Less the convolutions there, whose outputs are grids for sure."""
+    return [call for attention in _attentions(root) for call in attention.descendants() if "Conv" not in call.kind]
 
 
 def _attention_inputs(root: Call, spatial: Mapping[Site, Layer]) -> list[Call]:
     """For each attention, the last spatial output before it: in most transformers, the block's first norm."""
-    entries: list[Call] = []
-    latest: list[Call] = []
-
-    def walk(call: Call, inside: bool) -> None:
-        attends = bool(_ATTENTION.search(call.kind + " " + re.split(r"[./]", call.site[0])[-1]))
-        is_block = any("norm" in child.kind.lower() for child in call.children[:1])
-        if attends and not inside and not is_block:
-            entries.extend(latest)
-        for child in call.children:
-            walk(child, inside or (attends and not is_block))
-        if call.site in spatial:
-            latest[:] = [call]
-
-    walk(root, False)
-    return list({entry.site: entry for entry in entries}.values())
+    calls = root.descendants()
+    entries = []
+    for attention in _attentions(root):
+        start = calls.index(attention) - len(attention.descendants()) if attention is not root else 0
+        entries += [call for call in calls[:start] if call.site in spatial and not call.operation][-1:]
+    return list(dict.fromkeys(entries))
 
 
 def _blocks(run: list[Call], spatial: Mapping[Site, Layer]) -> list[Call]:

@@ -1,25 +1,30 @@
 """One traced pass -> a model's spatial layers and its stages."""
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
-
-import numpy as np
-from PIL import Image
 
 from camboard.arrays import Array
 from camboard.errors import InputError
-from camboard.geometry import WHOLE, Frame, recover_frame
-from camboard.models.layers import Call, CallTree, Site, Survey, make_layers, site_names
-from camboard.models.layout import find_layouts
+from camboard.models.flow import Flow
+from camboard.models.layers import Call, CallTree, Layer, Site, Survey, call_names, spellings
+from camboard.models.layout import Layout, find_layouts
+from camboard.models.placement import Placement, find_placement
 from camboard.models.randomness import seeded
-from camboard.models.runner import Pass, Runner, as_planes
-from camboard.models.stages import find_stages
+from camboard.models.runner import Pass, Runner
+from camboard.models.stages import find_stages, inside_attention
 
 
 def survey_model(runner: Runner, planes: Array) -> Survey:
-    root, traced = _trace(runner, planes)
+    try:
+        root, traced = _trace(runner, planes, input_in_graph=True)
+    except RuntimeError:  # such as a `forward` that hands its input to NumPy
+        root, traced = _trace(runner, planes, input_in_graph=False)
+    flow = Flow(traced.graph, traced.source, traced.end)
+    _keep_needed_operations(root, flow, {call.value for call in root.descendants() if not call.operation})
     calls = root.descendants()
-    names = site_names(call.site for call in calls)
+    names = call_names(calls)
     sites = {name: site for site, name in names.items()}
 
     def observe(changed: Array, wanted: Sequence[str]) -> dict[str, Array]:
@@ -27,16 +32,26 @@ def survey_model(runner: Runner, planes: Array) -> Survey:
             outputs, _, _ = watch_sites(runner, changed[None], [sites[name] for name in wanted], handles=False)
         return {names[site]: output for site, output in outputs.items()}
 
-    shapes = {names[call.site]: call.shape for call in calls if call.shape}
-    layers = make_layers(calls, find_layouts(shapes, traced.grids, runner.channels_at, planes, observe), runner.aliases)
+    placements, unplaced = _placements(runner, planes, calls, flow)
+    shapes = {names[call.site]: call.shape for call in calls if call.shape and placements[call.site]}
+    # An attention matrix can have a grid's shape by chance, and so can what an unknown warp has made.
+    distrusted = {names[call.site] for call in (*inside_attention(root), *unplaced)}
+    layouts = find_layouts(shapes, distrusted, traced.grids, runner.channels_at, planes, observe)
+    layers = [
+        _layer(call, name, layouts[name], placement, runner.aliases)
+        for call in calls
+        if (name := names[call.site]) in layouts and (placement := placements[call.site])
+    ]
     if not layers:
-        raise InputError("No layer of this model has an output that is laid out over the image.")
-    flat = set(runner.modules) - {layer.site[0] for layer in layers}
-    classes = max(2, traced.logits.shape[1])
-    first = next((call for call in calls if call.learns), None)
-    window = _window(runner, planes, first.site) if first and not first.full_size else WHOLE
-    stages = find_stages(root, layers)
-    return Survey(tuple(layers), stages, tuple(sorted(flat)), classes, traced.squash == "unknown", window)
+        raise InputError("No layer of this model has an output that can be laid over the image.")
+    flat = tuple(sorted(set(runner.modules) - {layer.site[0] for layer in layers}))
+    stages, parallel = find_stages(root, layers, flow)
+    return Survey(tuple(layers), stages, parallel, flat, max(2, traced.logits.shape[1]), traced.squash == "unknown")
+
+
+def _layer(call: Call, name: str, layout: Layout, placement: Placement, aliases: dict[str, list[str]]) -> Layer:
+    layout = replace(layout, turn=placement.turn, batch_first=call.batch_first)
+    return Layer(name, call.site, call.kind, layout, placement.window, spellings(call, name, aliases))
 
 
 def watch_sites(
@@ -61,33 +76,7 @@ def watch_sites(
         return outputs, watched, runner.run(batch)
 
 
-class _Arrived(BaseException):
-    """Ends a pass early. Not an Exception, which Keras would wrap."""
-
-
-def _window(runner: Runner, planes: Array, first_kernel: Site) -> Frame:
-    """What is left of the input when it reaches the first kernel. Keras' RandomCrop, for one, still crops."""
-
-    def stop(site: Site, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        raise _Arrived(runner.to_numpy(runner.tensors((args, kwargs))[0])[0])
-
-    def arriving(image: Image.Image) -> Array:
-        gray = np.broadcast_to(np.asarray(image.convert("L")), planes.shape)
-        try:
-            with runner.session(as_given=False), runner.intercept(stop, [first_kernel[0]]):
-                runner.run((planes.min() + gray * (float(np.ptp(planes)) or 1.0) / 255).astype(planes.dtype)[None])
-        except _Arrived as arrived:
-            if arrived.args[0].ndim == 3:
-                return as_planes(arrived.args[0], "chw" if runner.channels_at == "first" else "hwc")
-        return gray
-
-    flat = Image.new("RGB", (planes.shape[2], planes.shape[1]), "gray")
-    frame = recover_frame(arriving, flat, arriving(flat)) or WHOLE
-    # Padding is not counted: the convolution that follows uses it up.
-    return Frame(max(0, frame.left), max(0, frame.top), min(1, frame.right), min(1, frame.bottom))
-
-
-def _trace(runner: Runner, planes: Array) -> tuple[Call, Pass]:
+def _trace(runner: Runner, planes: Array, input_in_graph: bool) -> tuple[Call, Pass]:
     tree = CallTree()
     numbers: dict[Hashable, int] = {}
     alive = []  # a freed tensor's id would be given to another
@@ -97,14 +86,51 @@ def _trace(runner: Runner, planes: Array) -> tuple[Call, Pass]:
         return numbers.setdefault(runner.identity(tensor), len(numbers))
 
     def handler(site: Site, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        module = runner.modules[site[0]]
-        taken = runner.tensors((args, kwargs))
-        full_size = any(planes.shape[1:] in (tuple(t.shape[1:3]), tuple(t.shape[2:])) for t in taken)
-        tree.enter(Call(site, runner.kind(module), runner.learns(module), set(map(number, taken)), full_size))
+        module, taken = runner.modules.get(site[0]), runner.tensors((args, kwargs))
+        kind, learns = ("function", False) if module is None else (runner.kind(module), runner.learns(module))
+        tree.enter(Call(site, kind, learns, set(map(number, taken)), runner.node(taken[0]) if taken else None))
         output = call(*args, **kwargs)
         main = runner.tensors(output)[:1]
-        tree.leave(*((number(main[0]), tuple(main[0].shape)) if main else (-1, None)))
+        tree.leave(*((number(main[0]), runner.node(main[0]), tuple(main[0].shape)) if main else (-1, None, ())))
         return output
 
-    with runner.session(as_given=False), runner.intercept(handler):
+    with (
+        runner.session(as_given=False),
+        runner.input_in_graph() if input_in_graph else nullcontext(),
+        runner.intercept(handler, [*runner.modules, *runner.operations]),
+    ):
         return tree.root, runner.run(planes[None])
+
+
+def _keep_needed_operations(call: Call, flow: Flow, module_values: set[int]) -> None:
+    """Of the functions between modules, keeps each run's last if no module gives its value and all paths need it."""
+    children, after_module = [], False
+    for at, child in enumerate(call.children):
+        _keep_needed_operations(child, flow, module_values)
+        after_module |= not child.operation
+        goes_on = any(later.operation and child.value in later.reads for later in call.children[at + 1 : at + 2])
+        needed = after_module and not goes_on and child.value not in module_values and flow.is_cut(child.node)
+        children += [child] * (not child.operation or (needed and bool(flow.order)))
+    call.children = children
+
+
+def _placements(
+    runner: Runner, planes: Array, calls: list[Call], flow: Flow
+) -> tuple[dict[Site, Placement | None], list[Call]]:
+    """Each call lies as the first kernels before it do, or nowhere if those disagree; and where nothing could tell."""
+    kernels = {call.node: call for call in reversed(calls) if call.learns and not call.children}
+    origins = flow.origins(kernels)
+    entries = [kernels[node] for node, first in origins.items() if first == {node}]
+    entries = entries or [call for call in calls if call.learns and not call.children][:1]
+    source = next(iter(flow.order), object())
+    found = {e.node: Placement() if e.taken == source else find_placement(runner, planes, e.site) for e in entries}
+    placements: dict[Site, Placement | None] = {}
+    unplaced = []
+    start = min(map(calls.index, entries), default=0)
+    for at, call in enumerate(calls):
+        options = {found[node] for node in origins.get(call.node) or found}
+        if None in options or (at < start and options - {Placement()}):
+            options = {Placement()}
+            unplaced.append(call)
+        placements[call.site] = next(iter(options), Placement()) if len(options) < 2 else None
+    return placements, unplaced

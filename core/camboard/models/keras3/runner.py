@@ -1,7 +1,6 @@
 """Passes through a Keras model."""
 
 import inspect
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -9,17 +8,15 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework import op_callbacks
 
 from camboard.arrays import Array
 from camboard.errors import InputError, listed
 from camboard.models import outputs
+from camboard.models.flow import Node
+from camboard.models.keras3.operations import OperationLog, is_float
 from camboard.models.layers import Site
-from camboard.models.layout import Grid
-from camboard.models.runner import PASS_LOCK, Order, Pass, Runner, Squash, Weights, as_planes
+from camboard.models.runner import PASS_LOCK, Order, Pass, Runner, Weights, as_planes
 
-_SQUASHES: dict[str, Squash] = {"Softmax": "softmax", "LogSoftmax": "softmax", "Sigmoid": "sigmoid"}
-_SPATIAL_OPERATIONS = re.compile("Conv2D|DepthwiseConv|(Max|Avg)Pool|Resize")
 _PASSIVE = ("linear", "softmax", "log_softmax", "sigmoid", "hard_sigmoid")
 
 
@@ -75,28 +72,19 @@ class KerasRunner(Runner):
             yield
 
     def run(self, batch: Array, gradients: bool = True) -> Pass:
-        squashings: list[outputs.Squashing] = []
-        grids: set[Grid] = set()
-
-        def note(operation: str, inputs: Any, attributes: Any, results: Any, *_: Any, **__: Any) -> None:
-            if not tf.executing_eagerly():
-                return
-            operation = tf.compat.as_str(operation)
-            if operation in _SQUASHES and results[0].shape.rank <= 4:
-                squashings.append(outputs.Squashing(_SQUASHES[operation], inputs[0], results[0]))
-            elif _SPATIAL_OPERATIONS.match(operation) and results[0].shape.rank == 4:
-                grids.add(tuple(results[0].shape[2:] if self.order == "chw" else results[0].shape[1:3]))
-
+        log = OperationLog(self.order == "chw", linked=gradients)
         tape = self._tape = tf.GradientTape(persistent=True, watch_accessed_variables=False)
         with tape:
-            op_callbacks.add_op_callback(note)
+            tensor = tf.convert_to_tensor(np.ascontiguousarray(self.arranged(batch)))
+            if self._input is not None:
+                tensor = self._input = self.watch(tf.cast(tensor, "float32"))[0]
             try:
-                output = self._call(batch)
+                with log.listening():
+                    output = self._call(tensor)
             finally:
-                op_callbacks.remove_op_callback(note)
                 self._tape = None
-            found = outputs.candidates(output, self.tensors, len(batch))
-            logits, squash = _only([outputs.unsquashed(tensor, squashings, self.to_numpy) for tensor in found])
+            logits, squash = outputs.find_logits(output, log.squashings, self, log, len(batch))
+            end = id(logits)
             logits = tf.reshape(logits, (len(batch), -1))
             if squash == "none" and outputs.are_probabilities(self.to_numpy(logits)):
                 logits, squash = tf.math.log(tf.maximum(logits, 1e-37)), "unknown"
@@ -105,15 +93,12 @@ class KerasRunner(Runner):
             found = tape.gradient(logits, list(handles), self.like(weights, logits))
             return [None if g is None else self.to_numpy(tf.convert_to_tensor(g)) for g in found]
 
-        return Pass(self.to_numpy(logits), squash, grids, pull)
+        return Pass(self.to_numpy(logits), squash, log.grids, log, id(tensor), end, pull)
 
-    def _call(self, batch: Array) -> Any:
+    def _call(self, tensor: Any) -> Any:
         def inference(site: Site, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return call(*args, **{**kwargs, "training": False})
 
-        tensor = tf.convert_to_tensor(np.ascontiguousarray(self.arranged(batch)))
-        if self._input is not None:
-            tensor = self._input = self.watch(tf.cast(tensor, "float32"))[0]
         structure = getattr(self.model, "_inputs_struct", None)
         inputs = tensor if structure is None else keras.tree.pack_sequence_as(structure, [tensor])
         modal = [name for name in self._inference if getattr(self.modules[name], "_call_has_training_arg", False)]
@@ -148,10 +133,10 @@ class KerasRunner(Runner):
         return as_planes(gradient[0], self.order)
 
     def tensors(self, value: Any) -> list[Any]:
-        return [leaf for leaf in tf.nest.flatten(value) if _is_float(leaf)]
+        return [leaf for leaf in tf.nest.flatten(value) if is_float(leaf)]
 
     def map_tensors(self, change: Callable[[Any], Any], value: Any) -> Any:
-        return tf.nest.map_structure(lambda leaf: change(leaf) if _is_float(leaf) else leaf, value)
+        return tf.nest.map_structure(lambda leaf: change(leaf) if is_float(leaf) else leaf, value)
 
     def to_numpy(self, tensor: Any) -> Array:
         return np.array(tensor, np.float64 if tensor.dtype == tf.float64 else np.float32)
@@ -161,6 +146,9 @@ class KerasRunner(Runner):
 
     def repeated(self, tensor: Any, times: int, copy: bool) -> Any:
         return tf.broadcast_to(tensor, (times, *tensor.shape[1:])) if tensor.shape[:1] == (1,) else tensor
+
+    def node(self, tensor: Any) -> Node:
+        return id(tensor)
 
     def learns(self, module: Any) -> bool:
         return any(len(variable.shape) > 1 for variable in own_variables(module))
@@ -219,18 +207,6 @@ def _named_layers(parent: Any, prefix: str, seen: set[int]) -> Iterator[tuple[st
 
 def own_variables(layer: Any) -> list[Any]:
     return [*layer._trainable_variables, *layer._non_trainable_variables] if isinstance(layer, keras.Layer) else []
-
-
-def _is_float(value: Any) -> bool:
-    return isinstance(value, tf.Tensor) and value.dtype.is_floating
-
-
-def _only(found: list[tuple[Any, Squash]]) -> tuple[Any, Squash]:
-    """Of several outputs, the one that ends in a softmax or sigmoid."""
-    squashed = list({id(tensor): (tensor, kind) for tensor, kind in found if kind != "none"}.values())
-    if len(squashed or found) > 1:
-        raise outputs.ambiguous(len(found))
-    return (squashed or found)[0]
 
 
 def _activation(layer: Any) -> str:

@@ -27,6 +27,8 @@ def adopt(model: nn.Module, preprocess: UserPreprocess | None, device: str | Non
         model = model.get_submodule("_orig_mod" if "_orig_mod" in model._modules else "module")
     if isinstance(model, torch.jit.ScriptModule):
         raise torchscript_refusal("This model")
+    if hasattr(model, "pretrained_cfg") and getattr(model, "num_classes", None) == 0 and _ends_in_identity(model):
+        raise InputError("This model has no classifier (num_classes=0), so there is no class to explain.")
     config = getattr(model, "config", None)
     built = Built(
         TorchRunner(model),
@@ -44,6 +46,10 @@ def adopt(model: nn.Module, preprocess: UserPreprocess | None, device: str | Non
     built.notes = notes if known == structure else built.notes
     _NOTES[model] = structure, built.notes
     return built
+
+
+def _ends_in_identity(model: Any) -> bool:
+    return isinstance(model.get_classifier(), nn.Identity)
 
 
 def _move(built: Built, choice: str) -> None:

@@ -32,7 +32,14 @@ _NUMPY: list[Any] = [
 _SETTINGS = (
     *("lightning.", "lightning_fabric.", "pytorch_lightning.", "omegaconf.", "easydict.", "yacs.", "datetime."),
     *("pathlib.", "typing.", "collections.defaultdict", "builtins.dict", "builtins.list", "builtins.int"),
-    *("builtins.long", "types.SimpleNamespace", "torch.torch_version."),
+    *(
+        "builtins.long",
+        "builtins.range",
+        "builtins.xrange",
+        "builtins.slice",
+        "types.SimpleNamespace",
+        "torch.torch_version.",
+    ),
 )
 
 
@@ -61,16 +68,18 @@ def _unpickled(path: Path) -> Any:
         with torch.serialization.safe_globals([argparse.Namespace, *_NUMPY]):
             unknown = torch.serialization.get_unsafe_globals_in_checkpoint(path)
     if refused := sorted(name for name in unknown if not name.startswith(_SETTINGS)):
-        raise _refusal(path, listed(refused, 2))
+        raise _refusal(path, listed(refused, 2), any(name.startswith("torch.nn.modules") for name in refused))
     stand_ins = [(type("StandIn", (), {"__new__": lambda *_: OrderedDict()}), name) for name in unknown]
     with torch.serialization.safe_globals([argparse.Namespace, *_NUMPY, *stand_ins]):
         return torch.load(path, map_location="cpu", weights_only=True)
 
 
-def _refusal(path: Path, content: str) -> InputError:
+def _refusal(path: Path, content: str, whole_model: bool = False) -> InputError:
+    loaded = f"torch.load({path.name!r}, weights_only=False)"
+    loading = f"model = {loaded}" if whole_model else f'model = MyNet(); model.load_state_dict({loaded}["state_dict"])'
     return InputError(
         f"{path.name} is a pickle of more than weights ({content}), and opening it could run code. "
-        "If you trust it, load it in a recipe:" + recipe_hint(f"model = torch.load({path.name!r}, weights_only=False)")
+        "If you trust it, load it in a recipe:" + recipe_hint(loading)
     )
 
 

@@ -30,6 +30,11 @@ def load_exported(path: Path, device: str) -> Built:
     model.check_input_constraints = False  # they pin the example's batch size even where the graph does not
     for module in model.modules():
         module.training = False
+    if isinstance(examples := inputs[0].meta["val"].shape[0], int) and examples > 1:
+        try:
+            model(torch.zeros(1, *shape[1:]).to(next(model.parameters())))
+        except Exception as error:
+            raise InputError(f"{path.name} takes only batches of {examples}. Export it with one image.") from error
     preprocess = Preprocessing((shape[2], shape[3]), channels=shape[1])
     code = [str(node.format_node()) for node in program.graph.nodes]
     return replace(adopt(model, None, device), preprocess=preprocess, architecture=digest(code))

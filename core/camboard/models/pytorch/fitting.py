@@ -1,5 +1,6 @@
 """Putting a checkpoint's weights into an architecture: all of them, or an error that names the misfit."""
 
+import re
 from collections.abc import Callable
 
 import torch
@@ -38,10 +39,14 @@ def fit(build: Callable[[int, int], nn.Module], states: list[State], spec: Model
     }
     if any(misfits.values()):
         causes = "; ".join(f"{kind} {listed(keys)}" for kind, keys in misfits.items() if keys)
+        made = f"{'timm.create_model' if spec.library == 'timm' else 'torchvision.models.get_model'}({spec.architecture!r})"
         raise InputError(
             f"{spec.path.name} does not fit {spec.library}:{spec.architecture}: {causes}. "
             "Check the architecture's name. If you changed the architecture, build it in a recipe:"
-            + recipe_hint(f"model = MyNet(); model.load_state_dict(torch.load({spec.path.name!r}))")
+            + recipe_hint(
+                f"model = {made}; # your changes; model.load_state_dict(torch.load({spec.path.name!r}))",
+                f"torch, {spec.library}",
+            )
         )
     model.load_state_dict(state, strict=False)  # only the batch counters can be missing by now
     return model
@@ -64,5 +69,10 @@ def _located(expected: list[str], states: list[State], file_name: str) -> tuple[
         if not all(torch.equal(inside[key], table[other + key]) for key in expected):
             raise InputError(f"{file_name} holds several different models of this architecture. Save the one to use.")
     # A head kept beside the backbone would otherwise be dropped, and the backbone's unused one explained.
-    layers = [key for key, tensor in state.items() if key.endswith("weight") and tensor.ndim > 1]
+    # The same goes for a normalisation of the wrapper's own.
+    layers = [
+        key
+        for key, tensor in state.items()
+        if (key.endswith("weight") and tensor.ndim > 1) or re.search(r"(?<!running_)(mean|std)$", key)
+    ]
     return inside, [key for key in layers if not key.startswith(prefix) and "ema" not in key.split(".")[0].lower()]

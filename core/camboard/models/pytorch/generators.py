@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from camboard.models.pytorch.logits import operation_name
+from camboard.models.pytorch.operations import operation_name
 
 _DRAWS = re.compile(r"rand|uniform|normal_?$|bernoulli|orthogonal|multinomial")
 

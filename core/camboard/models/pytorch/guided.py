@@ -5,7 +5,7 @@ from typing import Any
 from torch.overrides import TorchFunctionMode
 
 from camboard.errors import InputError, listed
-from camboard.models.pytorch.logits import operation_name
+from camboard.models.pytorch.operations import operation_name
 
 _RELUS = ("relu", "relu6", "hardtanh")
 _OTHERS = ("gelu", "silu", "hardswish", "mish", "elu", "selu", "celu", "leaky_relu", "prelu", "softplus", "tanh")

@@ -88,8 +88,6 @@ def _default_weights(spec: ModelSpec) -> Any:
 
 def _pretrained_labels(model: nn.Module) -> Labels | None:
     classes = getattr(model, "num_classes", 1000)
-    if classes == 0:
-        raise InputError("These weights have no classifier, so there is no class to explain.")
     if classes == 1000:
         return imagenet_labels()
     subset = timm.data.infer_imagenet_subset(model)

@@ -7,7 +7,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
 
-from camboard.models.pytorch.logits import operation_name
+from camboard.models.pytorch.operations import operation_name
 
 # (operation, how many of its kind came before, position among its arguments)
 _Slot = tuple[str, int, int]

@@ -13,11 +13,12 @@ from torch.utils import _pytree
 
 from camboard.arrays import Array
 from camboard.errors import InputError
-from camboard.models.outputs import are_probabilities
+from camboard.models.flow import Node
+from camboard.models.outputs import are_probabilities, find_logits
 from camboard.models.pytorch import precision
 from camboard.models.pytorch.guided import GuidedReLUs
-from camboard.models.pytorch.logits import OperationLog
 from camboard.models.pytorch.noise import SideInputs, varying_side_inputs
+from camboard.models.pytorch.operations import AutogradGraph, OperationLog
 from camboard.models.runner import PASS_LOCK, Hold, Pass, Runner, Weights, as_planes
 
 
@@ -33,6 +34,7 @@ class TorchRunner(Runner):
     entry = "forward"
     channels_at = "first"
     libraries = ("torch", "torchvision", "timm")
+    operations = tuple(f"{name}()" for name in ("relu", "leaky_relu", "elu", "gelu", "silu", "add", "mul", "cat"))
 
     def __init__(self, model: nn.Module) -> None:
         modules = {name: module for name, module in model.named_modules() if name}
@@ -43,7 +45,6 @@ class TorchRunner(Runner):
                 aliases.setdefault(names[id(module)], []).append(alias)
         # TorchScript parts run as one piece that calls no Python.
         super().__init__(model, {n: m for n, m in modules.items() if not _is_scripted(m)}, aliases, "chw")
-        self._output_position: int | None = None
         self._stored_statistics: Sequence[str] = ()
         self._inputs: list[_Handle] | None = None
 
@@ -77,10 +78,12 @@ class TorchRunner(Runner):
             yield
 
     def run(self, batch: Array, gradients: bool = True) -> Pass:
-        with torch.set_grad_enabled(gradients), OperationLog() as log:
-            output = self.model(self._as_input(batch, gradients))
         with torch.set_grad_enabled(gradients):
-            logits, squash, self._output_position = log.logits(output, self, len(batch), self._output_position)
+            tensor = self._as_input(batch, gradients)
+            source, graph = tensor.grad_fn, AutogradGraph()
+            with OperationLog(self._operation_routes) as log:
+                output = self.model(tensor)
+            logits, squash = find_logits(output, log.squashings, self, graph, len(batch))
             logits = logits.reshape(len(batch), -1)
             if squash == "none" and are_probabilities(self.to_numpy(logits)):
                 logits, squash = logits.clamp_min(torch.finfo(logits.dtype).tiny).log(), "unknown"
@@ -93,7 +96,7 @@ class TorchRunner(Runner):
             lost = [handle.untracked is not None and handle.untracked._version > 0 for handle in handles]
             return [None if g is None or gone else _view(g) for g, gone in zip(found, lost, strict=True)]
 
-        return Pass(self.to_numpy(logits), squash, log.grids, pull)
+        return Pass(self.to_numpy(logits), squash, log.grids, graph, source, logits.grad_fn, pull)
 
     def _as_input(self, batch: Array, gradients: bool) -> torch.Tensor:
         weight = self._first_weight()
@@ -112,7 +115,7 @@ class TorchRunner(Runner):
         return tensor
 
     @contextmanager
-    def _watching_inputs(self) -> Iterator[list[_Handle]]:
+    def input_in_graph(self) -> Iterator[list[_Handle]]:
         before, self._inputs = self._inputs, []
         try:
             yield self._inputs
@@ -129,7 +132,7 @@ class TorchRunner(Runner):
         return handed, _Handle(zeros, None if tracked else handed)
 
     def guided_gradient(self, batch: Array, weigh: Callable[[Pass], Array]) -> Array:
-        with self._watching_inputs() as inputs, GuidedReLUs() as guided:
+        with self.input_in_graph() as inputs, GuidedReLUs() as guided:
             run = self.run(batch)
         guided.check()
         gradient = next(iter(run.pull(weigh(run), inputs)), None)
@@ -154,6 +157,9 @@ class TorchRunner(Runner):
         if tensor.shape[:1] == (1,):
             tensor = tensor.expand(times, *tensor.shape[1:])
         return tensor.clone() if copy else tensor
+
+    def node(self, tensor: torch.Tensor) -> Node:
+        return tensor.grad_fn
 
     def identity(self, tensor: torch.Tensor) -> Hashable:
         return id(tensor), tensor._version
@@ -205,10 +211,10 @@ class TorchRunner(Runner):
         @contextmanager
         def hold(runner: Runner) -> Iterator[None]:
             assert isinstance(runner, TorchRunner)
-            with runner._watching_inputs(), SideInputs(noise):
+            with runner.input_in_graph(), SideInputs(noise):
                 yield
 
-        with self._watching_inputs():
+        with self.input_in_graph():
             noise = varying_side_inputs(run)
         return hold
 
