@@ -3,30 +3,23 @@
 from pathlib import Path
 
 import streamlit as st
+from starlette.middleware import Middleware
 
+from camboard.ui.belongings import VisitorCookie
 from camboard.ui.frame import framed
 from camboard.ui.sidebar import sidebar
 
-PAGES = {
-    "compare": "grid_view",
-    "channels": "bar_chart",
-    "stability": "troubleshoot",
-    "evidence": "fact_check",
-    "dataset": "photo_library",
-    "models": "deployed_code",
-    "report": "description",
-}
+# No icons: Streamlit would fetch the open page's from Google, for the browser tab.
+PAGES = ("compare", "channels", "stability", "evidence", "dataset", "models", "report")
 
 
 def main() -> None:
     folder = Path(__file__).parent / "pages"
-    pages = [
-        st.Page(folder / f"{name}.py", title=name.title(), icon=f":material/{icon}:") for name, icon in PAGES.items()
-    ]
+    pages = [st.Page(folder / f"{name}.py", title=name.title()) for name in PAGES]
     page = st.navigation(pages, position="top")
     with framed(page.title, pages):
         sidebar()
         page.run()
 
 
-app = st.App(main)
+app = st.App(main, middleware=[Middleware(VisitorCookie)])

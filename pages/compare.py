@@ -46,9 +46,10 @@ with status:
 with grid_place.container():
     show.grid(cell_grid(result.cells, style, comparison.model_names(result)), open_tile)
 add_to_report(bar, lambda: comparison.comparison_section(result, style), "Where the models look")
-show.blocks(comparison.cautions(result), "cautions")
-if result.failures:
-    st.button("Try again", on_click=desk().memos.clear, icon=":material/refresh:")
+with status:
+    show.blocks(comparison.cautions(result), "cautions")
+    if result.failures:
+        st.button("Try again", on_click=desk().memos.clear, icon=":material/refresh:")
 
 predictions, agreement, difference = st.tabs(["Predictions", "Agreement", "Difference"], key="tab", on_change="rerun")
 with predictions:

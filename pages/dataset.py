@@ -27,7 +27,7 @@ else:
 
 question, depths = dataset.settings.question, range(dataset.table["depth"].max() + 1)
 with bar.popover("Layer and method", icon=":material/layers:"):
-    depth = st.selectbox("Layer", depths, format_func=depth_name)
+    depth = st.selectbox("Layer", depths, format_func=lambda depth: depth_name(depth, not question.layers))
     method = st.selectbox("Method", question.methods, format_func=lambda name: METHODS[name].title)
     classes = question.classes or ("the first model's top class",)
     slot = st.selectbox("Class", range(len(classes)), format_func=lambda slot: str(classes[slot]))

@@ -20,17 +20,18 @@ from camboard.ui.work import identity, remembered
 
 bar = header("Your models")
 visitor, state = desk(), st.session_state
+NEW = f"new-{len(visitor.kept.recipes)}"  # new keys empty the form once a model is in, and not after a mistake
 
 
 def settings_fields(key: str, now: Settings) -> None:
-    choices = list(dict.fromkeys([*PRESET_MEANINGS, *filter(None, [now.preprocess])]))
+    meanings = {"auto": "the model's own", **PRESET_MEANINGS}
+    choices = list(dict.fromkeys([*meanings, now.preprocess or "auto"]))
     st.selectbox(
         "Preprocessing",
         choices,
-        choices.index(now.preprocess) if now.preprocess else None,
-        lambda name: f"{name}: {PRESET_MEANINGS[name]}" if name in PRESET_MEANINGS else name,
+        choices.index(now.preprocess or "auto"),
+        lambda name: f"{name}: {meanings[name]}" if name in meanings else name,
         key=f"{key}-preprocess",
-        placeholder="The model's own",
         accept_new_options=True,
         help="Or type settings, as in: `imagenet, size=384` or `mean=0.5, std=0.25, gray`.",
     )
@@ -41,23 +42,25 @@ def settings_fields(key: str, now: Settings) -> None:
 def settings_from(key: str, now: Settings) -> Settings:
     file = state[f"{key}-labels"]
     labels = parse_labels(file.getvalue(), file.name) if file else now.labels
-    return Settings(state[f"{key}-preprocess"], labels, state[f"{key}-multi"])
+    preprocess = state[f"{key}-preprocess"]
+    return Settings(None if preprocess == "auto" else preprocess, labels, state[f"{key}-multi"])
 
 
 def add() -> None:
-    if not (file := state["new-file"]):
+    if not (file := state[f"{NEW}-file"]):
         raise InputError("Choose a file to upload.")
     added = uploads.add_model(
-        visitor, file.name, file.getvalue(), state["new-architecture"].strip(), settings_from("new", Settings())
+        visitor, file.name, file.getvalue(), state[f"{NEW}-architecture"].strip(), settings_from(NEW, Settings())
     )
     state["inspected"] = added.name
+    st.toast("The model is added, and chosen in the sidebar.", icon=":material/check:")
 
 
 def apply(name: str) -> None:
     recipe = visitor.recipe(name)
     settings = settings_from(name, recipe.settings)
     uploads.try_out(visitor, replace(recipe, settings=settings))
-    visitor.settings[name] = settings
+    visitor.kept.settings[name] = settings
 
 
 def rebuild(name: str) -> None:
@@ -66,18 +69,18 @@ def rebuild(name: str) -> None:
 
 
 left, right = st.columns([5, 3], gap="large")
-with right, st.form("new"):
+with right, st.form(NEW):
     show.text("Add a model", "heading")
-    st.file_uploader("Weights (.pt, .ckpt, .safetensors) or a Keras model (.keras, .h5)", key="new-file")
-    st.text_input("Architecture, for weights", key="new-architecture", placeholder="timm:resnet18")
-    settings_fields("new", Settings())
+    st.file_uploader("Weights (.pt, .ckpt, .safetensors) or a Keras model (.keras, .h5)", key=f"{NEW}-file")
+    st.text_input("Architecture, for weights", key=f"{NEW}-architecture", placeholder="timm:resnet18")
+    settings_fields(NEW, Settings())
     st.form_submit_button("Add model", type="primary", on_click=callback(add))
     show.text(
         "Recipes and .pt2 files can run code, so they are named at the start: camboard -m file.py:function", "help"
     )
 
 with left, guarded():
-    if name := st.selectbox("Model", list(dict.fromkeys([*state["models"], *visitor.recipes])), key="inspected"):
+    if name := st.selectbox("Model", list(dict.fromkeys([*state["models"], *visitor.kept.recipes])), key="inspected"):
         recipe = visitor.recipe(name)
         with st.expander("Preprocessing and labels"), st.form(f"settings-{name}", border=False):
             settings_fields(name, recipe.settings)

@@ -16,9 +16,13 @@ bar = header("Report", display=False)
 visitor, style = desk(), desk().style
 
 
+def choices() -> object:
+    return visitor.photo.digest, visitor.question, tuple(st.session_state["models"])
+
+
 def open_study() -> None:
     if files := {file.name: file.getvalue() for file in st.session_state["study-files"]}:
-        st.session_state["opened"] = uploads.open_study(visitor, files)
+        st.session_state["opened"] = uploads.open_study(visitor, files), choices()
 
 
 with bar.popover("Open a study", icon=":material/folder_open:"):
@@ -29,11 +33,11 @@ status = st.container()
 left, right = st.columns([1, 3], gap="medium")
 with left:
     report_editor.edit(visitor)
-report, result = visitor.report, None
+report, result = visitor.kept.report, None
 with status, guarded():
     result = current_result()
-    stored = st.session_state.get("opened")
-    if stored and stored.maps and stored.image.sha256 == visitor.photo.digest:
+    stored, opened_as = st.session_state.get("opened", (None, None))
+    if stored and stored.maps and opened_as == choices():
         checks = check_maps(stored, result)
         causes = differences(stored, visitor.photo, [run.record for run in result.runs.values()])
         matching = sum(check.matches for check in checks)

@@ -22,7 +22,7 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
     model = st.selectbox("Model", models, key="diagnosed")
     layer = st.selectbox("Layer", visitor.layers.get(model or "", []), None, placeholder="Deepest stage", width=190)
     method = st.selectbox("Method", visitor.question.methods, format_func=lambda name: METHODS[name].title, width=170)
-    runs = st.number_input("Runs", 4, MOST_RUNS, 16, width=120)
+    runs = st.number_input("Runs", 4, MOST_RUNS, 16, key="runs", width=120, persist_state="session")
     if st.button("Diagnose", type="primary", disabled=not model) and model:
         asked = visitor.question
         question = replace(asked, layers=(layer,) if layer else (), methods=(method,), classes=asked.classes[:1])
@@ -42,6 +42,11 @@ with bar.popover("Examples", icon=":material/lightbulb:"):
 if found := diagnoses.awaited():
     (diagnosis, *twin), style = found, visitor.style
     colour = models.index(diagnosis.name) if diagnosis.name in models else len(models)
+    if diagnosis.study.photo.digest != visitor.photo.digest or diagnosis.name not in {
+        model,
+        *(one.model for one in GALLERY),
+    }:
+        show.text("This diagnosis is of an earlier choice of image or model.", "warning")
     with st.container(gap="xxsmall"):
         show.text(f"{diagnosis.name} on {diagnosis.study.photo.name}", "column")
         show.text(diagnosis.verdict, "lead")

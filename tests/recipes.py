@@ -29,6 +29,8 @@ EXPECTED = {
     "seeded_head": {"untrained": ["head"]},
     "privately_seeded_head": {"untrained": ["head"]},
     "numpy_seeded_head": {"untrained": ["head"]},
+    "legacy_seeded_head": {"untrained": ["head"]},
+    "rare_skip": {"forward": ["deep.2"]},
     "training_norm": {"batch-statistics": ["stem.1"]},
     "two_dropouts_and_an_idle_one": {"forward": ["stem.3", "head.0"]},
     "functional_dropout": {"forward": ["Wrapped.forward"]},
@@ -178,6 +180,16 @@ def numpy_seeded_head():
     model = settled(Tiny())
     model.head.weight.data = torch.from_numpy(np.random.default_rng(7).normal(size=(5, 10))).float()
     return model, to_tensor
+
+
+def legacy_seeded_head():
+    model = settled(Tiny())
+    model.head.weight.data = torch.from_numpy(np.random.RandomState(7).randn(5, 10)).float()
+    return model, to_tensor
+
+
+def rare_skip():
+    return _with_step(lambda x: x.flip(1) if torch.rand(()) < 0.02 else x)
 
 
 def training_norm():

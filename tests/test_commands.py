@@ -67,7 +67,7 @@ def test_settings_given_once_spare_a_pretrained_neighbour(cli, photo_file, tmp_p
     pretrained, own = json.loads((tmp_path / "result.json").read_text())["models"]
     assert "224 × 224 (bicubic), ImageNet" in pretrained["preprocessing"]
     assert "32 × 32 (bilinear), 0 to 1" in own["preprocessing"]
-    assert (pretrained["top"][0][0], own["labels"]) == ("espresso", "given")
+    assert (pretrained["top"][0][0], own["labels"]) == ("espresso", "your own")
 
 
 def test_earlier_work_is_overwritten_only_when_asked(cli, photo_file, tmp_path):

@@ -116,6 +116,20 @@ def test_a_live_models_weights_are_said_to_be_untested(photo):
     assert list(found(camboard.diagnose(photo, recipes.two_dropouts_and_an_idle_one(), 4))) == ["forward"]
 
 
+def test_a_recipe_that_builds_nothing_is_said_not_to(photo, in_process):
+    existing = recipes.new_head()
+    diagnosis = camboard.diagnose(photo, lambda: existing, 3)
+    assert (diagnosis.stages[0].status, "not tested" in diagnosis.verdict) == ("untested", True)
+
+
+def test_a_stateful_pass_is_noted_and_undone(photo):
+    model, preprocess = recipes._with_step(lambda x: x - model.deep[2].level.add_(x.detach().mean()))
+    model.deep[2].register_buffer("level", torch.zeros(()))
+    camboard.compare(photo, [(model, preprocess)])
+    assert "deep.2 kept state" in camboard.diagnose(photo, (model, preprocess), 3).notes[-1]
+    assert model.deep[2].level == 0
+
+
 def test_the_fix_depends_on_whether_eval_mode_helps(photo, in_process):
     assert camboard.diagnose(photo, recipe("two_dropouts_and_an_idle_one"), 3).causes[0].fix == "model.eval()"
     assert "training=self.training" in camboard.diagnose(photo, recipe("functional_dropout"), 3).causes[0].fix

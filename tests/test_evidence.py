@@ -94,5 +94,5 @@ def test_the_command(cli, photo_file, tmp_path):
     expected = camboard.assess(photo_file, [recipe("healthy")]).ranked[0]
     first = json.loads((tmp_path / "out/evidence.json").read_text())["cells"][0]
     assert (status, first["faithfulness"]["score"]) == (0, expected.faithfulness.score)
-    assert expected.sentence in printed
+    assert expected.cell.title in printed
     assert expected.sentence in (tmp_path / "out/report.html").read_text()

@@ -101,7 +101,7 @@ def test_numbers_as_labels():
 def test_the_default_class_follows_the_first_model_by_label(photo):
     first = camboard.model(tiny(), labels=list("abcde"))
     reordered = camboard.model(tiny(), labels=list("bcdea"))
-    result = camboard.compare(photo, [first, reordered, RESNET], "deep")
+    result = camboard.compare(photo, [first, reordered, RESNET])
     ours, theirs, other = (result.cell(model) for model in result.runs)
     assert (theirs.label, theirs.class_index) == (ours.label, (ours.class_index - 1) % 5)
     assert other.label == "espresso"
@@ -111,6 +111,12 @@ def test_the_default_class_follows_the_first_model_by_label(photo):
 def test_an_index_across_label_sets_is_said_to_mean_two_things(photo):
     assert "two things" in camboard.compare(photo, [RESNET, tiny()], classes=3).notices[0]
     assert "by index alone" in camboard.compare(photo, [tiny(), tiny()]).notices[0]
+
+
+def test_a_class_that_only_some_models_have(photo):
+    result = camboard.compare(photo, [RESNET, camboard.model(tiny(classes=2), labels=["well", "sick"])], classes="sick")
+    assert [result.cell(model).label for model in result.runs] == ["espresso", "sick"]
+    assert result.notices == [f"{RESNET} has no class sick, so it explains its own top class instead."]
 
 
 def test_each_models_own_top_class(photo):

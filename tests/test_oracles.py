@@ -99,7 +99,7 @@ def test_every_resnet_layer_passes_finite_differences(photo):
     model = pretrained(RESNET).double()
     small = camboard.model(model, preprocess="size=64")
     names = [layer.name for layer in next(iter(camboard.compare(photo, [small]).runs.values())).survey.layers]
-    cells = camboard.compare(photo, [small], names).cells
+    cells = camboard.compare(photo, [small], [name for name in names if "(" not in name]).cells
     assert len(cells) == 89
     x, generator = torch.tensor(cells[0].input.planes)[None].double(), np.random.default_rng(0)
 

@@ -64,6 +64,12 @@ def button(app, label):
     return next(button for button in app.button if button.label == label)
 
 
+def control(app, field):
+    return next(
+        widget for widget in [*app.selectbox, *app.slider, *app.toggle] if f"{widget.key}".startswith(field + "-")
+    )
+
+
 def cells(app):
     return app.session_state["desk"].memos["result"][1].cells
 
@@ -88,10 +94,10 @@ def test_compare_opens_drawn_and_restyles_without_a_model(passes):
     assert all(text in words(app) for text in (*STARTERS, "espresso 94%", "7×7 · peak 1.22", "Egyptian cat · 3.9%"))
     passes.clear()
     for change in (
-        lambda: app.selectbox("colour_map").select("jet"),
-        lambda: app.slider("opacity").set_value(0.3),
-        lambda: app.toggle("shared_scale").set_value(True),
-        lambda: app.toggle("signed").set_value(True),
+        lambda: control(app, "colour_map").select("jet"),
+        lambda: control(app, "opacity").set_value(0.3),
+        lambda: control(app, "shared_scale").set_value(True),
+        lambda: control(app, "signed").set_value(True),
         lambda: app.multiselect("methods").set_value(["layercam"]),
     ):
         change().run()
@@ -105,8 +111,8 @@ def test_choices_follow_across_pages_and_into_the_address():
     app = visit("compare", model=RESNET)
     app.selectbox("image").select("sample:rocket").run()
     app.multiselect("classes").set_value(["label:missile"]).run()
-    app.selectbox("colour_map").select("viridis").run()
-    assert "count against “missile”" in words(turn_to(app, "channels"))
+    control(app, "colour_map").select("viridis").run()
+    assert "Against “missile”" in words(turn_to(app, "channels"))
     turn_to(turn_to(app, "report"), "compare")
     assert pictures(visit("compare", **app.query_params)) == pictures(app)
     assert set(app.query_params) == {"model", "sample", "class", "colour_map"}
@@ -174,7 +180,9 @@ def test_channels(passes):
     assert "5 off" in words(app.run())
     assert len(app.dataframe[0].value) == 512
     app.session_state["tab"] = "Switch channels off"
-    assert re.search(r"512 off, same scale\s+peak 0 ", words(app.main.slider[-1].set_value(512).run()))
+    assert re.search(
+        r"512 off, same scale\s+no positive evidence left", words(app.main.slider[-1].set_value(512).run())
+    )
     assert passes == []
 
 
@@ -220,7 +228,7 @@ def test_a_study_reopens_as_it_was_left():
     assert "4 of 4 maps here match" in words(app)
     assert "猫 or coffee?" in app.get("iframe")[0].proto.srcdoc
     turn_to(app, "compare")
-    assert (app.selectbox("colour_map").value, app.selectbox("columns").value) == ("viridis", "class")
+    assert (control(app, "colour_map").value, control(app, "columns").value) == ("viridis", "class")
     assert [cell.class_index for cell in cells(app)] == [967, 285] * 2
 
 
@@ -228,13 +236,13 @@ def test_models_page_takes_a_checkpoint_and_refuses_code():
     import timm
 
     app, other = visit("models", model=RESNET), visit("models", model=RESNET)
-    assert len(app.dataframe[0].value) == 89
+    assert len(app.dataframe[0].value) == 97
     torch.save(timm.create_model("resnet10t", num_classes=2).state_dict(), weights := io.BytesIO())
 
     def add(name, architecture):
-        app.file_uploader("new-file").set_value((name, weights.getvalue(), "application/octet-stream"))
-        app.file_uploader("new-labels").set_value(("names.txt", "猫\n**dog**".encode(), "text/plain"))
-        app.text_input("new-architecture").set_value(architecture)
+        app.file_uploader("new-0-file").set_value((name, weights.getvalue(), "application/octet-stream"))
+        app.file_uploader("new-0-labels").set_value(("names.txt", "猫\n**dog**".encode(), "text/plain"))
+        app.text_input("new-0-architecture").set_value(architecture)
         return words(button(app, "Add model").click().run(), "cb-error")
 
     assert "can run code" in add("model.pt2", "")

@@ -90,6 +90,29 @@ def test_a_seeded_head(diagnose):
     assert found(diagnose(body)) == [("untrained", ("head",), ("script.py:7",), True)]
 
 
+def test_what_follows_training_and_many_calls_is_judged(diagnose):
+    body = """\
+        x = to_tensor(image)[None]
+        optimiser = torch.optim.SGD(model.train().parameters(), 0.01)
+        for _ in range(15):
+            model(x).softmax(1)[0, 0].backward()
+            optimiser.step()
+        model(x)
+        [model.eval()(x) for _ in range(15)]
+        nn.functional.dropout(model(x), 0.5).sum().backward()
+    """
+    conclusion = diagnose(body, runs=3)
+    assert found(conclusion) == [("forward", ("the code before the score",), ("script.py:13",), True)]
+    assert "training=self.training" in conclusion.causes[0].fix
+
+
+def test_a_seed_that_hides_dropout_is_mentioned(diagnose):
+    body = (
+        "torch.manual_seed(0)\nmodel.head = nn.Sequential(nn.Dropout(0.5), model.head)\nmodel(to_tensor(image)[None])"
+    )
+    assert "Only a seed keeps the launches alike: head.0" in diagnose(body).notes[0]
+
+
 def test_a_keras_script(diagnose):
     body = """\
         import sys, numpy as np
@@ -101,7 +124,8 @@ def test_a_keras_script(diagnose):
             keras.layers.GlobalAveragePooling2D(),
             keras.layers.Dense(3, name="scores"),
         ])
-        model.predict(np.asarray(Image.open(sys.argv[1]).resize((32, 32)))[None] / 255)
+        x = np.asarray(Image.open(sys.argv[1]).resize((32, 32)))[None] / 255
+        keras.Model(model.inputs, [model.layers[0].output, model.outputs[0]]).predict(x)
     """
     assert found(diagnose(body, start="")) == [("weights", ("scores",), ("script.py:8",), True)]
 

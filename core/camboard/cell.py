@@ -31,6 +31,7 @@ class Cell:
     input: ModelInput
     window: Frame  # the part of the input that the map covers
     depth: int  # 0 for the deepest of its model's layers in this study, then 1, 2, ...
+    last_stage: bool  # whether the layer is its model's deepest stage
     class_slot: int = 0  # which of the study's classes it answers
 
     @property

@@ -41,10 +41,10 @@ def stream_cells(result: Result, cache: TensorCache | None, load: Load, progress
     """Fills an empty result. A model that fails is noted and the others go on; if all fail, that is an InputError."""
     study, question = result.study, result.study.question
     subjects: Iterator[Subject] | list[Subject] = _subjects(result, cache, load)
-    if question.layers:
+    if question.layers or question.classes:
         subjects = list(subjects)
-        if not result.failures:  # a model that failed may be the one that has the layer
-            check_layer_names(question.layers, [subject.survey for subject in subjects])
+        if not result.failures:  # a model that failed may be the one that has the name
+            check_names(question, subjects)
     built_here = {recipe.name for recipe in study.recipes if not recipe.live}
     chooser = ClassChooser(question.classes, result.notices)
     for subject in subjects:
@@ -58,6 +58,8 @@ def stream_cells(result: Result, cache: TensorCache | None, load: Load, progress
                 result.cells.append(cell)
                 yield cell
             chooser.follow(name, subject.labels, subject.prediction.top_class)
+            if question.layers and not subject.survey.matching(question.layers):
+                result.notices.append(f"{name} has none of the chosen layers, so it shows its stages.")
             result.notices += _model_notices(subject, [cell for cell in result.cells if cell.model == name])
     if not result.cells:
         raise every_model_failed(result.failures)
@@ -91,6 +93,22 @@ def _noting_failure(result: Result, model: str) -> Iterator[None]:
         result.runs.pop(model, None)
 
 
+def check_names(question: Question, subjects: Sequence[Subject]) -> None:
+    """Each layer and class must be one that some model has."""
+    check_layer_names(question.layers, [subject.survey for subject in subjects])
+    for wanted in question.classes:
+        found = [_class_in(subject.labels, wanted) for subject in subjects]
+        if isinstance(found[0], InputError) and all(isinstance(one, InputError) for one in found):
+            raise found[0]
+
+
+def _class_in(labels: Labels, wanted: int | str) -> int | InputError | None:
+    try:
+        return None if wanted == OWN_TOP else labels.index(wanted)
+    except InputError as error:
+        return error
+
+
 def check_layer_names(names: Sequence[str], surveys: Sequence[Survey]) -> None:
     for name in names:
         if any(survey.matching([name]) for survey in surveys):
@@ -120,13 +138,22 @@ class ClassChooser:
 
     def classes(self, model: str, labels: Labels) -> list[int | None]:
         """None stands for the model's own top class."""
-        classes = [None if wanted == OWN_TOP else labels.index(wanted) for wanted in self.wanted]
+        found = {wanted: _class_in(labels, wanted) for wanted in self.wanted}
+        classes = [None if isinstance(one, InputError) else one for one in found.values()]
+        if lacking := [
+            str(wanted).removeprefix("label:") for wanted, one in found.items() if isinstance(one, InputError)
+        ]:
+            self.notices.append(f"{model} has no class {listed(lacking)}, so it explains its own top class instead.")
         if self.lead is None:
             return classes or [None]
         first, first_labels, top_class = self.lead
         shared = labels.names == first_labels.names
         if self.wanted:
-            if not shared and any(str(wanted).removeprefix("index:").isdecimal() for wanted in self.wanted):
+            if (
+                not shared
+                and not lacking
+                and any(str(wanted).removeprefix("index:").isdecimal() for wanted in self.wanted)
+            ):
                 self.notices.append(f"{model} and {first} have different classes: one index means two things.")
         elif shared:
             classes = [top_class]

@@ -116,6 +116,7 @@ class Subject:
                         self.input,
                         WHOLE if METHODS[method].input_sized else self.survey[layer].window,
                         depth=len(layers) - 1 - at,
+                        last_stage=layer == self.survey.stages[-1],
                         class_slot=slot,
                     )
 

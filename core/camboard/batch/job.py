@@ -8,7 +8,7 @@ from camboard.arrays import digest
 from camboard.batch.cluster import Task, on_cluster
 from camboard.batch.rows import Item, compute_rows
 from camboard.batch.store import SKIPPED_NAME, TABLE_NAME, BatchSettings, BatchStore
-from camboard.comparison import ClassChooser, Load, build_backbone, check_layer_names, every_model_failed
+from camboard.comparison import Load, build_backbone, check_names, every_model_failed
 from camboard.errors import InputError
 from camboard.files import csv_bytes, read_bytes, write_atomically
 from camboard.images import MAX_BYTES, SUFFIXES, Photo, load_photo
@@ -121,7 +121,7 @@ def _try_out(
             with users_traceback(f"Running {recipe.name}"):
                 backbone = load(recipe)
                 subject = Subject(backbone, backbone.prepare(photo))
-                ClassChooser(question.classes, []).classes(backbone.name, subject.labels)
+                subject.labels  # noqa: B018  (surveys the model, so that a failure is noted here)
                 if not subject.repeats:
                     raise InputError(f"{backbone.name} answers differently on each run. Diagnose it first.")
             subjects[recipe] = subject
@@ -129,7 +129,7 @@ def _try_out(
             failures[recipe.name] = str(error)
     if not subjects:
         raise every_model_failed(failures)
-    check_layer_names(question.layers, [subject.survey for subject in subjects.values()])
+    check_names(question, list(subjects.values()))
     return {recipe: subject.backbone for recipe, subject in subjects.items()}
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from camboard.batch.store import read_settings
 from camboard.cli.models import recipes_from
 from camboard.errors import InputError
+from camboard.study import named_apart
 from camboard.ui import server
 
 
@@ -28,7 +29,9 @@ def serve(arguments: argparse.Namespace) -> None:
     if arguments.port is not None:
         _check_port(arguments.port)
         config["server.port"] = arguments.port
-    server.launch = server.Launch(tuple(recipes), tuple(out.absolute() for out in arguments.batch), arguments.device)
+    server.launch = server.Launch(
+        named_apart(recipes), tuple(out.absolute() for out in arguments.batch), arguments.device
+    )
     spec = importlib.util.spec_from_file_location("camboard_dashboard", script)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

@@ -53,7 +53,7 @@ class CellEvidence:
 
     @property
     def sentence(self) -> str:
-        return " ".join(self.flags) or "It beats both baselines, depends on the weights and the class, and holds still."
+        return " ".join(self.flags) or "It passes every check."
 
 
 _CHANGES = {

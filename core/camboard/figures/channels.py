@@ -59,9 +59,7 @@ def summary(cells: Sequence[Cell]) -> Table:
 def sentence(cell: Cell) -> str:
     found = channels_of(cell)
     carried = cell.note or f"{found.carriers} of {len(found.weights)} channels carry 90% of this map."
-    return (
-        f"{carried} {found.negative.sum()} count against “{cell.label}”, and {found.dead.sum()} are dead on this image."
-    )
+    return f"{carried} Against “{cell.label}”: {found.negative.sum()}. Dead on this image: {found.dead.sum()}."
 
 
 def channel_table(cell: Cell) -> Table:
@@ -103,11 +101,10 @@ def switched_off(cell: Cell, off: Collection[int], style: Style) -> Grid:
     whole, rest = found.without(()), found.without(off)
     scale = float(np.abs(whole).max() if style.signed else whole.max(initial=0))
     r = correlation(np.maximum(whole, 0), np.maximum(rest, 0))
+    left = f"peak {rest.max():.3g} · r {r:.2f} with all" if np.isfinite(r) else "no positive evidence left"
     tiles = [
         map_tile(whole, cell.backdrop, style, ["All channels", f"peak {whole.max():.3g}"]),
-        map_tile(
-            rest, cell.backdrop, style, [f"{len(off)} off, same scale", f"peak {rest.max():.3g} · r {r:.2f}"], scale
-        ),
+        map_tile(rest, cell.backdrop, style, [f"{len(off)} off, same scale", left], scale),
         map_tile(
             whole - rest, cell.backdrop, style, ["Those channels alone", f"peak {(whole - rest).max():.3g}"], scale
         ),

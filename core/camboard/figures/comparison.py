@@ -60,15 +60,26 @@ def _where_they_look(result: Result) -> Iterator[str]:
         how = "much the same places" if low > 0.7 else "partly the same places" if high > 0.4 else "different places"
         span = f"{low:.2f}" if len(pairs) == 1 else f"{low:.2f} to {high:.2f}"
         least = f" {found.cells[a].model} and {found.cells[b].model} agree least." * (len(pairs) > 1)
-        yield f"At their deepest layers the models look at {how} (rank correlation {span}; 1 is identical).{least}"
+        at = "their deepest stages" if all(c.last_stage for c in found.cells) else listed(c.layer for c in found.cells)
+        yield f"At {at} the models look at {how} (rank correlation {span}; 1 is identical).{least}"
 
 
 def top_classes(result: Result) -> Table:
-    tops = [[f"{label} · {percent(chance)}" for label, chance in run.top()] for run in result.runs.values()]
+    tops = [run.top() for run in result.runs.values()]
     rows: list[Row] = [
-        [rank + 1, *(top[rank] if rank < len(top) else "" for top in tops)] for rank in range(max(map(len, tops)))
+        [rank + 1, *(f"{top[rank][0]} · {percent(top[rank][1])}" if rank < len(top) else "" for top in tops)]
+        for rank in range(max(map(len, tops)))
     ]
     return Table(title="Top classes", columns=["Rank", *result.runs], rows=rows)
+
+
+def prediction_table(result: Result) -> Table:
+    rows: list[Row] = [
+        [name, rank, label, chance]
+        for name, run in result.runs.items()
+        for rank, (label, chance) in enumerate(run.top(), 1)
+    ]
+    return Table(columns=["model", "rank", "label", "probability"], rows=rows)
 
 
 def preprocessing(result: Result) -> Table:

@@ -13,6 +13,10 @@ RANKING_HELP = (
     "Random weights and Other class give r with the original map, and should be low. Steadiness is the lowest r under "
     "a harmless change, and should be near 1. The order is by fewest flags, then by the lead over the baselines."
 )
+_PASSING = (
+    "It finds the pixels that matter better than a random map or a centred blob, changes with the weights and the "
+    "class, and survives small changes to the image."
+)
 
 
 def titles(evidence: Evidence) -> list[str]:
@@ -25,7 +29,8 @@ def findings(evidence: Evidence) -> list[str]:
     best, clean = evidence.ranked[0], sum(not found.flags for found in evidence.ranked)
     lead = "Best supported" if clean else "No map passes every check. The least doubtful"
     passing = f"{clean} of {len(evidence.ranked)} maps pass{'es' * (clean == 1)} every check."
-    return [f"{lead}: {best.cell.title}. {best.sentence}", *[passing] * bool(clean)]
+    why = " ".join(best.flags) or _PASSING
+    return [f"{lead}: {best.cell.title}. {why}", *[passing] * bool(clean)]
 
 
 def ranking(evidence: Evidence) -> Table:

@@ -37,12 +37,12 @@ def _name(cells: Sequence[Cell], axis: Axis) -> str:
     if len(names) == 1:
         return names.pop()
     if axis == "layer":
-        return depth_name(cells[0].depth)
+        return depth_name(cells[0].depth, all(cell.last_stage for cell in cells))
     return "Top class"
 
 
-def depth_name(depth: int) -> str:
-    return f"{depth} before the deepest" if depth else "Deepest layer"
+def depth_name(depth: int, last_stage: bool = False) -> str:
+    return f"{depth} shallower" if depth else "Deepest stage" if last_stage else "Deepest layer chosen"
 
 
 def arrange(cells: Sequence[Cell], style: Style) -> Arrangement:
@@ -83,9 +83,9 @@ def percent(probability: float) -> str:
     return f"{probability:.0%}" if 0.1 <= probability <= 0.99 else f"{probability:.1%}"
 
 
-def caption(cell: Cell) -> list[str]:
+def caption(cell: Cell, name_method: bool = False) -> list[str]:
     height, width = cell.map.shape
-    method = "" if cell.method == "gradcam" else f" · {METHODS[cell.method].title}"
+    method = "" if cell.method == "gradcam" and not name_method else f" · {METHODS[cell.method].title}"
     return [
         cell.layer + method,
         f"{cell.label} {percent(cell.probability)}",
@@ -97,10 +97,14 @@ def picture(cell: Cell, style: Style, scale: float | None = None, side: int = TI
     return draw(cell.map, cell.backdrop, style, scale, side)
 
 
-def cell_tile(cell: Cell, style: Style, scale: float | None = None, side: int = TILE_SIDE) -> Tile:
+def cell_tile(
+    cell: Cell, style: Style, scale: float | None = None, side: int = TILE_SIDE, name_method: bool = False
+) -> Tile:
     note = None if style.signed and cell.note == NO_EVIDENCE else cell.note
     note = note or (OFF_PHOTO if cell.frame is None else None)
-    return Tile(image=drawn_png(cell.map, cell.backdrop, style, scale, side), lines=caption(cell), note=note)
+    return Tile(
+        image=drawn_png(cell.map, cell.backdrop, style, scale, side), lines=caption(cell, name_method), note=note
+    )
 
 
 def map_tile(
@@ -131,10 +135,10 @@ def cell_grid(cells: Sequence[Cell], style: Style, models: Sequence[str]) -> Gri
     """`models` are the study's, in order, which gives each its colour."""
     arranged, scale = arrange(cells, style), shared_scale(cells, style)
     side = TILE_SIDE if len(cells) <= 48 else TILE_SIDE * 2 // 3
-    rows = []
+    rows, several_methods = [], len({cell.method for cell in cells}) > 1
     for title, row in arranged.rows:
         present = {cell.model for cell in row if cell}
         colour = models.index(present.pop()) if len(present) == 1 else None
-        tiles = [cell_tile(cell, style, scale, side) if cell else None for cell in row]
+        tiles = [cell_tile(cell, style, scale, side, several_methods) if cell else None for cell in row]
         rows.append(GridRow(title=title, colour=colour, tiles=tiles))
     return Grid(columns=arranged.columns, rows=rows, legend=legend(style, scale))

@@ -59,14 +59,14 @@ def chart_figure(chart: Chart) -> go.Figure:
 
 def matrix_figure(matrix: Matrix) -> go.Figure:
     count = len(matrix.labels)
-    labels = [f"{_plain(label)}  {at + 1}" for at, label in enumerate(matrix.labels)]
+    labels = [f"{_plain(label)} [{at + 1}]" for at, label in enumerate(matrix.labels)]
     heatmap = go.Heatmap(
         z=matrix.values,
-        x=[str(at + 1) for at in range(count)],
+        x=[f"[{at + 1}]" for at in range(count)],
         y=labels,
         zmin=matrix.lowest,
         zmax=1,
-        colorscale="RdBu" if matrix.lowest < 0 else "Blues",
+        colorscale="PRGn" if matrix.lowest < 0 else "Greens",
         texttemplate="%{z:.2f}" if count <= 20 else None,
         hovertemplate="%{y} and %{x}: %{z:.2f}<extra></extra>",
         xgap=1,

@@ -149,7 +149,7 @@ def diagnosis_section(diagnosis: Diagnosis, style: Style, colour: int = 0, twin:
     }
     return Section(
         title=f"Does the heatmap of {diagnosis.name} repeat?",
-        findings=[diagnosis.verdict, *_proof(diagnosis)],
+        findings=[f"{diagnosis.name}: {diagnosis.verdict}", *_proof(diagnosis)],
         blocks=blocks,
         facts=image_facts(diagnosis.study.photo) | facts,
         models=[found.record for found in (diagnosis, twin) if found],

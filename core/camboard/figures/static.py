@@ -78,8 +78,9 @@ def chart_svg(chart: Chart, width: float) -> str:
             axes.locator_params("x", nbins=4)
             axes.ticklabel_format(scilimits=(-2, 4))
         if len(chart.series) > 1:
-            axes.legend(frameon=False, fontsize=7)
-        return _inline_svg(figure)
+            across = len(chart.series) if sum(len(series.name) + 6 for series in chart.series) < 14 * width else 1
+            axes.legend(frameon=False, fontsize=7, loc="lower left", bbox_to_anchor=(0, 1), ncols=across)
+        return _inline_svg(figure, bbox_inches="tight" if len(chart.series) > 1 or categories else None)
 
 
 def matrix_svg(matrix: Matrix) -> str:
@@ -87,10 +88,10 @@ def matrix_svg(matrix: Matrix) -> str:
     side = min(7.0, 1 + 0.3 * count)
     with _figure(side, side) as figure:
         axes = figure.add_subplot()
-        axes.pcolormesh(matrix.values, cmap="RdBu" if matrix.lowest < 0 else "Blues", vmin=matrix.lowest, vmax=1)
+        axes.pcolormesh(matrix.values, cmap="PRGn" if matrix.lowest < 0 else "Greens", vmin=matrix.lowest, vmax=1)
         middles = np.arange(count) + 0.5
-        axes.set_xticks(middles, [str(at + 1) for at in range(count)])
-        axes.set_yticks(middles, [f"{label}  {at + 1}" for at, label in enumerate(matrix.labels)])
+        axes.set_xticks(middles, [f"[{at + 1}]" for at in range(count)], fontsize=6)
+        axes.set_yticks(middles, [f"{label} [{at + 1}]" for at, label in enumerate(matrix.labels)])
         axes.invert_yaxis()
         for (row, column), value in np.ndenumerate(np.array(matrix.values) if count <= 20 else []):
             colour = "white" if abs(value) > 0.6 else "black"
@@ -104,7 +105,7 @@ def paper_figure(cells: Sequence[Cell], style: Style, kinds: Sequence[str] = ("p
     rows, columns = len(arranged.rows), max(len(row) for _, row in arranged.rows)
     width, height = cells[0].backdrop[0].size
     tile_height = min(2.6, 1.7 * height / width)
-    with _figure(1.3 + 1.8 * columns, 0.4 + (tile_height + 0.55) * rows) as figure:
+    with _figure(2.6 + 1.8 * columns, 0.4 + (tile_height + 0.55) * rows) as figure:
         figure.set_layout_engine("constrained")
         grid = figure.subplots(rows, columns, squeeze=False)
         for axes in grid.flat:
@@ -112,7 +113,8 @@ def paper_figure(cells: Sequence[Cell], style: Style, kinds: Sequence[str] = ("p
         for axes, title in zip(grid[0], arranged.columns, strict=False):
             axes.set_title(textwrap.fill(title, 26), fontsize=8, fontweight="bold")
         for line, (title, row) in zip(grid, arranged.rows, strict=True):
-            line[0].set_ylabel(textwrap.fill(title, 20), fontweight="bold", fontsize=7)
+            wrapped = textwrap.fill(title.replace(":", ": "), 28, break_long_words=False).replace(": ", ":")
+            line[0].set_ylabel(wrapped, fontweight="bold", fontsize=7, rotation=0, ha="right", va="center")
             for axes, cell in zip(line, row, strict=False):
                 if cell:
                     axes.imshow(picture(cell, style, scale, 560), interpolation="none")

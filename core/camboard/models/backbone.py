@@ -76,7 +76,7 @@ class Backbone:
             given = (f"not {given[0]}", given[0]) if len(given) == 1 and classes == 2 else given
             if len(given) != classes:
                 raise InputError(f"There are {len(given)} labels, but {self.name} has {classes} classes.")
-            return Labels(given, "given")
+            return Labels(given, "your own")
         if known and len(known) == classes:
             return known
         return imagenet_labels(assumed=True) if classes == 1000 else Labels.numbered(classes)

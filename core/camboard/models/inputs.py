@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,8 @@ class GivenPreprocess:
 
 def callable_name(function: Any) -> str:
     function = getattr(function, "func", function)
+    if getattr(function, "__name__", "") == "<lambda>":
+        return f"the lambda at {Path(function.__code__.co_filename).name}:{function.__code__.co_firstlineno}"
     return str(getattr(function, "__name__", type(function).__name__))
 
 

@@ -48,7 +48,8 @@ class Layer:
     @property
     def shape(self) -> tuple[int, int, int]:
         """(channels, height, width)"""
-        return (self.layout.channels, *self.layout.grid[:: -1 if self.layout.turn.transposed else 1])
+        rows, columns = self.layout.grid[:: -1 if self.layout.turn.transposed else 1]
+        return self.layout.channels, rows, columns
 
 
 @dataclass(frozen=True)

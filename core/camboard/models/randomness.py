@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
+from camboard.arrays import digest
 from camboard.models.runner import PASS_LOCK
 
 
@@ -46,3 +47,9 @@ def _seed_frameworks(frameworks: set[str], seed: int) -> None:
         from camboard.models.keras3.generators import seed_generators
 
         seed_generators(seed)
+
+
+def generator_states() -> str:
+    """Changes when Python's, NumPy's or torch's CPU generator is drawn from."""
+    torch_state = sys.modules["torch"].get_rng_state().numpy() if "torch" in sys.modules else None
+    return digest(random.getstate(), *np.random.get_state(), torch_state)

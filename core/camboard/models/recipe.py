@@ -39,7 +39,7 @@ class Recipe:
             config = getattr(first, "pretrained_cfg", None) or {}
             return cls(config.get("architecture") or getattr(first, "name", None) or type(first).__name__, model)
         if callable(model):
-            return cls(callable_name(model), model)
+            return cls(callable_name(model).removeprefix("the "), model)
         raise InputError(
             f"A model is a spec, a torch or Keras model, or (model, preprocess), not {type(first).__name__}."
         )

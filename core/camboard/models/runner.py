@@ -52,6 +52,7 @@ class Runner(ABC):
     def __init__(self, model: Any, modules: dict[str, Any], aliases: dict[str, list[str]], order: Order) -> None:
         self.model, self.modules, self.aliases, self.order = model, modules, aliases, order
         self.output_position: int | None = None  # of the logits, for passes that have no graph to tell it by
+        self.stateful: dict[str, None] = {}  # modules, BatchNorm aside, whose buffers a pass has changed
         self._operation_routes: list[dict[str, Callable[..., Any]]] = []
 
     @property

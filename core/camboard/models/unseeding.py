@@ -13,8 +13,15 @@ import numpy as np
 @contextmanager
 def ignore_plain_seeds(seed: int) -> Iterator[None]:
     """Python's and NumPy's."""
-    seeds, generator = random.Random(seed), np.random.default_rng
+    seeds, generator, legacy = random.Random(seed), np.random.default_rng, np.random.RandomState
+
+    def state(*_: Any, **__: Any) -> Any:
+        return legacy(seeds.getrandbits(31))
+
+    # Callable like the class, and still good for `isinstance`.
+    behaviour = {"__call__": state, "__instancecheck__": lambda _, value: isinstance(value, legacy)}
     with (
+        mock.patch("numpy.random.RandomState", type("Unseeded", (type,), behaviour)("RandomState", (), {})),
         mock.patch("random.seed"),
         mock.patch("numpy.random.seed"),
         mock.patch("numpy.random.default_rng", lambda *_, **__: generator(seeds.getrandbits(31))),

@@ -14,7 +14,7 @@ from camboard.errors import without_folders
 from camboard.evidence.assessment import Evidence
 from camboard.figures.blocks import Report, Section, Table
 from camboard.figures.channels import channels_section, first_cells
-from camboard.figures.comparison import cell_table, comparison_section
+from camboard.figures.comparison import cell_table, comparison_section, prediction_table
 from camboard.figures.evidence import evidence_section, ranking
 from camboard.figures.stability import diagnosis_section, script_section
 from camboard.figures.static import paper_figure
@@ -96,7 +96,7 @@ def data_files(result: Result, tensors: bool) -> Files:
 def table_files(result: Result, report: Report) -> Files:
     """The current cells, and every table in the report."""
     tables = [(section, block) for section in report.sections for block in section.blocks if isinstance(block, Table)]
-    files = {"cells.csv": table_csv(cell_table(result))}
+    files = {"cells.csv": table_csv(cell_table(result)), "predictions.csv": table_csv(prediction_table(result))}
     for number, (section, table) in enumerate(tables, 1):
         name = re.sub(r"\W+", "-", table.title or section.title).lower()[:60]
         files[f"{number}-{name}.csv"] = table_csv(table)

@@ -17,13 +17,13 @@ _FILES = {"cat": "chelsea.png", "coffee": "coffee.png", "rocket": "rocket.jpg"}
 @functools.cache
 def sample(name: str) -> Photo:
     if name in _FILES:
-        return Photo(PREFIX + name, load_photo(Path(__file__).with_name(_FILES[name])).image)
+        return Photo(f"{name}.png", load_photo(Path(__file__).with_name(_FILES[name])).image)
     if name not in SAMPLES:
         raise InputError(f"There is no sample {name!r}. Choose from {', '.join(SAMPLES)}.")
     both = Image.new("RGB", (600, 300))
     for left, half in ((0, "cat"), (300, "coffee")):
         both.paste(ImageOps.fit(sample(half).image, (300, 300)), (left, 0))
-    return Photo(PREFIX + name, both)
+    return Photo(f"{name}.png", both)
 
 
 def photo_from(source: ImageSource) -> Photo:

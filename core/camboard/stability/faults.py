@@ -21,7 +21,8 @@ def untrained(lab: Lab, varying: Collection[str], notes: list[str]) -> Finding |
         notes.append("Seeded but untrained weights were not looked for: the recipe fails without its own seed.")
         return None
     weights = {key: array for key, array in changed_weights(other, lab.digests).items() if place_of(key) not in varying}
-    if weights and trained(other.runner.model):
+    lab.trains = trained(other.runner.model)
+    if weights and lab.trains:
         notes.append("The recipe trains the model, so weights that depend on its seed were not counted as untrained.")
         return None
     where = tuple(weights_that_matter(lab, weights))

@@ -1,7 +1,7 @@
 """What a diagnosis reports, and the words for it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from camboard.errors import listed
@@ -20,7 +20,7 @@ STAGES: dict[Stage, str] = {
 }
 _CLAUSES: dict[Kind, str] = {
     "weights": "each build gives {where} different weights",
-    "input": "{where} gives the model a different input each time",
+    "input": "{where} gave the model a different input each time",
     "forward": "{where} gave different outputs for the same input",
     "kernels": "the arithmetic is not repeatable ({where})",
     "method": "{where} draws random samples",
@@ -49,7 +49,7 @@ _KERAS_FIXES: dict[Kind, str] = _TORCH_FIXES | {
     "batch-statistics": "x = base(x, training=False)  # for {where}",
 }
 GUARD_FIX = "# Eval mode does not stop {where}. Draw random numbers only `if self.training:`, as in\n"
-GUARD_FIX += "x = F.dropout(x, p, training=self.training)"
+GUARD_FIX += "x = F.dropout(x, p, training=self.training)  # and in `forward`, keep no state and make no layer"
 SETTINGS_FIX = "# Weights do not explain it: {where} gets a random setting when it is made. Give it a constant."
 LAUNCH_FIX = "# It differs only between launches: look for the order of a set or a folder, hash(), or the clock.\n"
 LAUNCH_FIX += "names = sorted(names)"
@@ -68,7 +68,9 @@ class Finding:
 
     @property
     def clause(self) -> str:
-        clause = (self.wording or _CLAUSES[self.kind]).format(where=listed(self.where, 3))
+        clause = (self.wording or _CLAUSES[self.kind]).format(
+            where=listed((f"module {n}" if n.isdecimal() else n for n in self.where), 3)
+        )
         return clause + (f" ({listed(self.lines, 3)})" if self.lines else "")
 
     def as_json(self) -> dict[str, Any]:
@@ -87,6 +89,13 @@ class StageCheck:
 def fix_for(kind: Kind, where: Sequence[str], framework: str, template: str | None = None) -> str:
     fixes = _KERAS_FIXES if framework == "keras" else _TORCH_FIXES
     return (template or fixes["weights" if kind == "untrained" else kind]).replace("{where}", listed(where, 3))
+
+
+def trained_afresh(cause: Finding) -> Finding:
+    fix = "# Train once and save the weights. Then load them wherever you draw a heatmap."
+    return replace(
+        cause, wording="each run trains {where} to different weights", fix=f"{fix}\n{cause.fix.splitlines()[0]}"
+    )
 
 
 def verdict(causes: Sequence[Finding], warnings: Sequence[Finding], stable: str, what: str = "The map") -> str:

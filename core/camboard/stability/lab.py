@@ -33,6 +33,7 @@ class Lab:
         self.reference = self.outcome()
         self.floor = 0.0  # how far the map still moves with everything held
         self.builds_differ_beyond_weights = False
+        self.trains = False  # whether the recipe trains the model
 
     @property
     def framework(self) -> str:

@@ -1,8 +1,8 @@
 """Where two launches of a script part, read from their logs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from camboard.arrays import relative_gap
+from camboard.arrays import Array, relative_gap
 from camboard.models.observer.log import Event, Log
 from camboard.stability.findings import Stage
 from camboard.stability.passes import ROUNDING
@@ -12,6 +12,7 @@ from camboard.stability.passes import ROUNDING
 class Parting:
     stage: Stage
     position: int  # in the log
+    event: Event = field(compare=False)
     place: str
     line: str
 
@@ -22,12 +23,16 @@ def relevant(log: Log) -> dict[int, Event]:
     return {at: event for at, event in enumerate(log.events) if not (real and event.placeholder)}
 
 
+def gap(first: list[Array], second: list[Array]) -> float:
+    return max(map(relative_gap, first, second), default=0.0) if len(first) == len(second) else float("inf")
+
+
 def output_gap(first: Log, second: Log) -> float:
     """How far apart the outputs of the script's model calls are."""
     if len(first.events) != len(second.events):
         return float("inf")
     outer = {at: event for at, event in relevant(first).items() if event.parent is None and not event.step}
-    return max(relative_gap(event.given, second.events[at].given) for at, event in outer.items())
+    return max(gap(event.given, second.events[at].given) for at, event in outer.items())
 
 
 def pictures_differ(first: Log, second: Log) -> bool:
@@ -40,15 +45,19 @@ def partings(first: Log, second: Log) -> list[Parting]:
     events = {at: event for at, event in ours.items() if at < common}
 
     def differs(at: int, side: str) -> bool:
-        return relative_gap(getattr(events[at], side), getattr(theirs[at], side)) > ROUNDING
+        return gap(getattr(events[at], side), getattr(theirs[at], side)) > ROUNDING
 
-    found = [Parting("weights", at, e.module, e.made_at) for at, e in events.items() if e.weights != theirs[at].weights]
+    def parting(stage: Stage, at: int, place: str | None = None, line: str | None = None) -> Parting:
+        event = first.events[at]
+        return Parting(stage, at, event, place or event.module, line or event.made_at)
+
+    found = [parting("weights", at) for at, event in events.items() if event.weights != theirs[at].weights]
     images = [at for at, event in events.items() if event.image and differs(at, "taken")]
     steps = [e for at, e in events.items() if e.step and differs(at, "given") and not differs(at, "taken")]
     for at in images:
-        named = [Parting("input", at, step.module, step.made_at) for step in steps]
-        found += named or [Parting("input", at, "the script's preprocessing", events[at].called_at)]
-    first_known = min((parting.position for parting in found), default=len(first.events))
+        named = [parting("input", at, step.module, step.made_at) for step in steps]
+        found += named or [parting("input", at, "the code before the model", events[at].called_at)]
+    first_known = min((known.position for known in found), default=len(first.events))
     # Only up to the first known difference can an output be judged: after it, inputs differ anyway.
     judged = [at for at, event in events.items() if at < first_known and not event.step]
     moved_in = next((at for at in judged if differs(at, "taken")), None)
@@ -59,10 +68,11 @@ def partings(first: Log, second: Log) -> list[Parting]:
         at = common if moved_in is None else moved_in
         culprit = first.events[at].parent
         if culprit is None:
-            return [*found, Parting("forward", at, f"the code before {first.events[at].module}", ours[at].called_at)]
-    if culprit is not None:
-        found.append(Parting("forward", culprit, first.events[culprit].module, first.events[culprit].made_at))
-    return found
+            return [
+                *found,
+                parting("forward", at, f"the code before {first.events[at].module}", first.events[at].called_at),
+            ]
+    return found if culprit is None else [*found, parting("forward", culprit)]
 
 
 def _enclosing(log: Log, position: int | None) -> set[int]:

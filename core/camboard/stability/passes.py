@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from camboard.arrays import relative_gap
 from camboard.methods import METHODS
 from camboard.models.experiments import ROOT, departures, kernel_hold, output_replay, record
 from camboard.models.layers import Site
+from camboard.models.randomness import generator_states
 from camboard.models.survey import watch_sites
 from camboard.progress import Progress
 from camboard.stability.bench import Outcome, moved
@@ -14,6 +16,7 @@ from camboard.stability.movement import Movement
 
 ROUNDING = 1e-4  # a module's output differing by less than this, for one input, is rounding
 _REPEATS = 6
+_RARE_TRIES = 128
 Trial = tuple[Movement, Finding | None]
 
 
@@ -23,11 +26,15 @@ def try_forward(lab: Lab, count: int, progress: Progress) -> Trial:
     for run in range(1, count):
         progress("Repeating the forward pass", run / count)
         free.append(lab.outcome(holds=[lab.bench.forward(run), kernel_hold]))
+    numbers = list(range(1, count))
+    if not moved(free).visible and (rare := _rare_passes(lab, count, progress)):
+        numbers += rare
+        free += [lab.outcome(holds=[lab.bench.forward(run), kernel_hold]) for run in rare]
     movement = moved(free)
     if not movement.visible:
         return movement, None
     seeded = _hold_pass(lab)
-    gaps = _departures(lab, count)
+    gaps = _departures(lab, numbers)
     sites = [site for site, gap in gaps.items() if gap > ROUNDING]
     if not sites and lab.floor > movement.largest / 2:
         return movement, None  # nothing but rounding, which is for the kernels to answer
@@ -43,6 +50,24 @@ def try_forward(lab: Lab, count: int, progress: Progress) -> Trial:
         evidence += " In eval mode the map repeats."
     template = None if cured or lab.framework == "keras" else GUARD_FIX
     return movement, Finding("forward", where, fix_for("forward", where, lab.framework, template), evidence, movement)
+
+
+def _rare_passes(lab: Lab, start: int, progress: Progress) -> list[int]:
+    """A pass that draws random numbers to no effect so far may strike only rarely, so it gets many cheap tries."""
+    held, planes = lab.backbone.holding(*lab.holds), lab.input.planes
+    with held.session():
+        before = generator_states()
+        logits = held.runner.run(planes[None]).logits
+        if generator_states() == before:
+            return []
+    found: list[int] = []
+    for run in range(start, start + _RARE_TRIES):
+        progress("Looking for rare randomness", 1)
+        with lab.backbone.holding(lab.bench.forward(run), kernel_hold).session():
+            found += [run] * (relative_gap(held.runner.run(planes[None]).logits, logits) > ROUNDING)
+        if len(found) == 3:
+            break
+    return found
 
 
 def _hold_pass(lab: Lab) -> bool:
@@ -66,12 +91,12 @@ def _hold_pass(lab: Lab) -> bool:
     return False
 
 
-def _departures(lab: Lab, count: int) -> dict[Site, float]:
+def _departures(lab: Lab, numbers: list[int]) -> dict[Site, float]:
     """Over several passes, since stochastic depth drops a block only now and then."""
     planes = lab.input.planes
     recording = record(lab.backbone.holding(lab.bench.forward(0), kernel_hold), planes)
     gaps: dict[Site, float] = {}
-    for run in range(1, count):
+    for run in numbers:
         for site, gap in departures(
             lab.backbone.holding(lab.bench.forward(run), kernel_hold), planes, recording
         ).items():

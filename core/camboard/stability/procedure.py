@@ -14,7 +14,7 @@ from camboard.provenance import record_of
 from camboard.stability import builds, faults, passes
 from camboard.stability.bench import Bench, Outcome, moved
 from camboard.stability.diagnosis import Diagnosis
-from camboard.stability.findings import STAGES, Finding, Stage, StageCheck, verdict
+from camboard.stability.findings import STAGES, Finding, Stage, StageCheck, trained_afresh, verdict
 from camboard.stability.lab import Lab
 from camboard.stability.passes import Trial
 from camboard.stability.reruns import (
@@ -46,15 +46,21 @@ def diagnose_study(study: Study, runs: int = 16, progress: Progress = silent) ->
     recipe = question.applied_to(study.recipes[0])
     bench = Bench(recipe, study.photo, question.methods[0], question.score, question.seed)
     progress(f"Building {recipe.name}", 0)
-    with users_traceback(f"Running {recipe.name}"):
-        lab = Lab(bench, next(iter(question.layers), None), next(iter(question.classes), None))
-        return _Procedure(lab, runs, progress).diagnosis(study)
+    try:
+        with users_traceback(f"Running {recipe.name}"):
+            lab = Lab(bench, next(iter(question.layers), None), next(iter(question.classes), None))
+            return _Procedure(lab, runs, progress).diagnosis(study)
+    except InputError as error:
+        if "more than 1 value per channel" not in str(error):
+            raise
+        raise InputError("A BatchNorm is in training mode, and cannot run on one image. Call model.eval().") from error
 
 
 class _Procedure:
     def __init__(self, lab: Lab, count: int, progress: Progress) -> None:
         self.lab, self.bench, self.count, self.progress = lab, lab.bench, count, progress
         self.live = lab.bench.recipe.live
+        self.same_model = False
         self.runs: list[Run] = []
         self.specimens: list[Specimen] = []
         self.notes = ["A live model cannot be built again, so its weights were not tested."] * self.live
@@ -80,6 +86,9 @@ class _Procedure:
         variance = Variance(self.runs, effective_rank(lab.cell.activation), len(lab.cell.activation))
         seeded = None if self.live else faults.untrained(lab, variance.changed_modules, self.notes)
         warnings = [fault for fault in (seeded, faults.batch_statistics(lab)) if fault]
+        causes = [trained_afresh(cause) if lab.trains and cause.kind == "weights" else cause for cause in causes]
+        if stateful := lab.backbone.runner.stateful:
+            self.notes.append(f"{listed(stateful)} kept state from a pass, so a second pass differs from the first.")
 
         self.progress("Rerunning with every cause held", 0.95)
         after = self._with_causes_held(causes) if causes else []
@@ -91,8 +100,11 @@ class _Procedure:
             self.notes.append(f"Some variance is left unexplained. With every cause held: {remaining}.")
         same = "identical" if before.largest == 0 else f"the same but for harmless rounding ({before})"
         stable = f"The map is stable: {len(self.runs)} runs{self._fresh_clause()} came out {same}."
-        if self.live:
-            stable += " The weights of a live model were not tested."
+        if self.same_model and not variance.changed_modules:
+            self.notes.append("The recipe returns one model that already exists. Build it inside the function.")
+        if self.live or (self.same_model and not variance.changed_modules):
+            stable += " Its weights were not tested, since it was not built again."
+            found["weights"] = None
         varied_input = any(run.picture for run in self.runs)
         return Diagnosis(
             name=lab.backbone.name,
@@ -135,6 +147,7 @@ class _Procedure:
         self._add(run, own.planes)
         if backbone is lab.backbone:
             return
+        self.same_model |= backbone.runner.model is lab.backbone.runner.model
         held_already = repeats_itself and run.input_alone is None and not METHODS[bench.method].samples
         run.build_alone = run.natural if held_already else lab.outcome(backbone=backbone)
         if len(self.specimens) < _SPECIMENS and lab.differs(run.build_alone):
@@ -220,7 +233,7 @@ class _Procedure:
             return StageCheck(stage, "cause", listed(cause.where, 3))
         if trial is None:
             return StageCheck(
-                stage, *(("clear", "draws no samples") if stage == "method" else ("untested", "a live model"))
+                stage, *(("clear", "draws no samples") if stage == "method" else ("untested", "not built again"))
             )
         if stage == "weights" and variance.changed_modules:
             return StageCheck(stage, "harmless", f"{listed(variance.changed_modules, 2)} differ, to no effect")

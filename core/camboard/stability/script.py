@@ -5,13 +5,25 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from camboard.errors import InputError, listed
 from camboard.jobs import Job
 from camboard.models.observer.launch import observe
 from camboard.models.observer.log import MOST_IMAGES, Holds, Log
 from camboard.progress import Progress, silent
 from camboard.stability.diagnosis import Conclusion
-from camboard.stability.findings import STAGES, Finding, Kind, Stage, StageCheck, fix_for, verdict
+from camboard.stability.findings import (
+    GUARD_FIX,
+    STAGES,
+    Finding,
+    Kind,
+    Stage,
+    StageCheck,
+    fix_for,
+    trained_afresh,
+    verdict,
+)
 from camboard.stability.partings import Parting, output_gap, partings, pictures_differ, relevant
 from camboard.stability.passes import ROUNDING
 
@@ -23,6 +35,7 @@ _SEEN = {
     "input": "The model's input differed between launches.",
     "forward": "Given the same input and weights, the output differed between launches.",
 }
+_SAMPLING_FIX = "rng = np.random.default_rng(0)  # seed, or remove, the sampling in the CAM code"
 _HELD = {"weights": "these weights replayed", "input": "the input replayed", "forward": "the pass seeded"}
 
 
@@ -45,18 +58,17 @@ def diagnose_script(
     gap = max(output_gap(first, other) for other in others)
     proofs = _prove(found, gap, launch) if experiments and found else {}
     stages = [stage for stage in STAGES if any(parting.stage == stage for parting in found)]
-    causes = [_cause(stage, found, first.framework, proofs.get(stage), len(stages)) for stage in stages]
+    causes = [_cause(stage, found, first, proofs.get(stage), len(stages)) for stage in stages]
     notes = [f"{listed(c.where)} differed, to no effect on the output." for c in causes if proofs.get(c.kind) is False]
     causes = [cause for cause in causes if proofs.get(cause.kind) is not False]
     if not causes and any(pictures_differ(first, other) for other in others):
         evidence = "Every model call repeated, yet the pictures that the script shows or saves differed."
-        fix = "rng = np.random.default_rng(0)  # seed, or remove, the sampling that follows the model"
-        causes = [Finding("method", ("the code after the model",), fix, evidence, proved=False)]
+        causes = [Finding("method", ("the code after the model",), _SAMPLING_FIX, evidence, proved=False)]
     warnings = _batch_statistics(first)
     if experiments and not first.trained and "weights" not in stages:
-        warnings += _untrained(first, launch(Holds(ignore_seeds=True)))
+        warnings += _hidden_by_seeds(first, launch, stages, notes)
     if first.cut_short:
-        notes.append(f"Only the first {MOST_IMAGES} model calls on an image were observed.")
+        notes.append(f"Of its many model calls, only the first {MOST_IMAGES - 1} and the last were compared.")
     notes.append("The model's outputs were compared, not the heatmap. To measure the map, diagnose a recipe.")
     same = "identical" if gap == 0 else f"the same but for harmless rounding ({gap:.0e})"
     stable = f"The script is stable: its model calls came out {same} in {runs} launches."
@@ -87,7 +99,10 @@ class _Launcher:
         finally:
             job.stop()
         if not any(event.image for event in log.events):
-            raise InputError(f"{script.name} ran to its end but called no PyTorch or Keras model on an image.")
+            after = " after its training" * log.trained
+            raise InputError(f"{script.name} ran to its end but called no PyTorch or Keras model on an image{after}.")
+        if any(np.isnan(part).any() for event in log.events[-1:] for part in event.given):
+            raise InputError(f"The model in {script.name} gives NaN, so there is no heatmap to compare.")
         return log
 
 
@@ -107,8 +122,8 @@ def _prove(found: list[Parting], natural_gap: float, launch: _Launcher) -> dict[
     for _ in range(_ROUNDS):
         stages = {parting.stage for parting in found}
         wanted = Holds(
-            dict.fromkeys(p.position for p in found if p.stage == "weights"),
-            dict.fromkeys(p.position for p in found if p.stage == "input"),
+            dict.fromkeys(p.event.serial for p in found if p.stage == "weights"),
+            dict.fromkeys(p.event.serial for p in found if p.stage == "input"),
         )
         recorded = launch(holding(stages, wanted))
         replayed = launch(recorded.holds)
@@ -129,8 +144,19 @@ def _finding(kind: Kind, found: Sequence[Parting], framework: str, evidence: str
     return Finding(kind, where, fix_for(kind, where, framework), evidence, proved=False, lines=lines)
 
 
-def _cause(stage: Stage, found: list[Parting], framework: str, proof: bool | None, stages: int) -> Finding:
-    finding = _finding(stage, [parting for parting in found if parting.stage == stage], framework, _SEEN[stage])
+def _cause(stage: Stage, found: list[Parting], log: Log, proof: bool | None, stages: int) -> Finding:
+    own = [parting for parting in found if parting.stage == stage]
+    finding = _finding(stage, own, log.framework, _SEEN[stage])
+    first_image = next(at for at, event in relevant(log).items() if event.image)
+    if stage == "weights" and log.trained:
+        finding = trained_afresh(finding)
+    elif stage == "forward" and log.framework == "torch" and not any(parting.event.training for parting in own):
+        finding = replace(finding, fix=fix_for(stage, finding.where, "torch", GUARD_FIX))
+    elif stage == "input" and all(parting.event.placeholder for parting in own):
+        finding = replace(finding, wording="the model is given noise, not a photo", fix="image = Image.open(path)")
+    elif stage == "input" and all(parting.position > first_image for parting in own):
+        # The image itself arrived intact, so the later ones are a method's noisy copies of it.
+        finding = replace(finding, kind="method", fix=_SAMPLING_FIX)
     if not proof:
         return finding
     others = " and the other causes held" * (stages > 1)
@@ -139,19 +165,25 @@ def _cause(stage: Stage, found: list[Parting], framework: str, proof: bool | Non
 
 
 def _batch_statistics(log: Log) -> list[Finding]:
-    """Not while it trains, when training mode is right."""
-    events = [] if log.trained else [event for event in relevant(log).values() if event.batch_statistics]
-    found = [Parting("forward", 0, event.module, event.made_at) for event in events]
+    """By each module's last call: earlier ones may be training or recalibration."""
+    last = {event.module: (at, event) for at, event in relevant(log).items()}
+    found = [Parting("forward", at, e, e.module, e.made_at) for at, e in last.values() if e.batch_statistics]
     evidence = "These modules ran in training mode."
     return [_finding("batch-statistics", found, log.framework, evidence)] if found else []
 
 
-def _untrained(first: Log, unseeded: Log) -> list[Finding]:
-    found = [parting for parting in partings(first, unseeded) if parting.stage == "weights"]
-    evidence = "Launched with the script's seeds ignored, these weights came out different, and so did the output."
-    if not found or output_gap(first, unseeded) <= ROUNDING:
+def _hidden_by_seeds(first: Log, launch: _Launcher, known: Collection[Stage], notes: list[str]) -> list[Finding]:
+    try:
+        unseeded = launch(Holds(ignore_seeds=True))
+    except InputError:
+        notes.append("Seeded but untrained weights were not looked for: the script fails without its own seeds.")
         return []
-    return [replace(_finding("untrained", found, first.framework, evidence), proved=True)]
+    found = partings(first, unseeded) if output_gap(first, unseeded) > ROUNDING else []
+    if random := list(dict.fromkeys(p.place for p in found if p.stage != "weights" and p.stage not in known)):
+        notes.append(f"Only a seed keeps the launches alike: {listed(random)} would vary without it.")
+    weights = [parting for parting in found if parting.stage == "weights"]
+    evidence = "Launched with the script's seeds ignored, these weights came out different, and so did the output."
+    return [replace(_finding("untrained", weights, first.framework, evidence), proved=True)] if weights else []
 
 
 def _check(stage: Stage, causes: Sequence[Finding]) -> StageCheck:

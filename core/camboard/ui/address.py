@@ -5,6 +5,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from camboard.errors import InputError
 from camboard.figures.style import Style
+from camboard.models.backbone import Settings
 from camboard.models.recipe import Recipe
 from camboard.models.spec import parse_spec
 from camboard.samples import PREFIX, SAMPLES
@@ -16,7 +17,12 @@ _SINGLE = ("score", "crop", "seed")
 
 
 def read_address(desk: Desk) -> None:
-    given = st.query_params
+    given, last = st.query_params, desk.kept.last_view
+    if last and last[0] == _current_address():  # a reload, which brings back uploads and edited models too
+        view = last[1]
+        st.session_state.update(image=view["image"], models=list(view["models"]))
+        desk.choose(None, view["question"], view["style"])
+        return
     try:
         asked = {field: given.get_all(key) for key, field in _REPEATED.items() if key in given}
         question = TypeAdapter(Question).validate_python(asked | {key: given[key] for key in _SINGLE if key in given})
@@ -42,10 +48,21 @@ def write_address(desk: Desk) -> None:
     values = {keys.get(name, name): value for name, value in chosen.items() if value != usual[name]}
     if image != FIRST_IMAGE and image.startswith(PREFIX):
         values["sample"] = image.removeprefix(PREFIX)
-    if any(name in desk.recipes for name in models):  # their layers and classes would mean nothing without them
+    edited = any(desk.kept.settings.get(name, Settings()) != Settings() for name in models)
+    if edited or any(
+        name in desk.kept.recipes for name in models
+    ):  # their layers and classes would mean nothing without them
         values = {key: value for key, value in values.items() if key not in ("layer", "class")}
     elif tuple(models) != STARTERS:
         values["model"] = tuple(models)
     wanted = {key: list(map(str, value if isinstance(value, tuple) else [value])) for key, value in values.items()}
-    if wanted != {key: st.query_params.get_all(key) for key in st.query_params}:
+    desk.kept.last_view = (
+        wanted,
+        {"image": image, "models": tuple(models), "question": desk.question, "style": desk.style},
+    )
+    if wanted != _current_address():
         st.query_params.from_dict(wanted)
+
+
+def _current_address() -> dict[str, list[str]]:
+    return {key: st.query_params.get_all(key) for key in st.query_params}

@@ -31,7 +31,7 @@ def sample_dataset() -> Dataset:
     study = replace(visitor.study, photo=sample("cat"), question=Question(crop=visitor.question.crop))
 
     def run(progress: Progress) -> Dataset:
-        folder = visitor.new_folder()
+        folder = visitor.kept.new_folder()
         write_sample_folder(images := folder / "sample crops")
         load = partial(POOL.backbone, progress=progress)
         done = run_batch(images, study.recipes, folder / "out", study.question, load=load, progress=progress)
@@ -46,6 +46,6 @@ def choose_image(dataset: Dataset, name: str) -> None:
     """Makes one of the batch's images the study, with the batch's models and settings."""
     visitor = desk()
     visitor.show_photo(load_photo(dataset.paths[name]))
-    recipes, missing = matched_recipes(dataset.settings.models, list(visitor.recipes.values()))
+    recipes, missing = matched_recipes(dataset.settings.models, list(visitor.kept.recipes.values()))
     visitor.choose(recipes or None, dataset.settings.question)
     visitor.messages += [f"To see {entry.name} here too, start camboard with it as -m." for entry in missing]

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -77,22 +78,33 @@ def header(title: str, display: bool = True) -> Any:
 
 
 def _display_controls() -> None:
-    def store(field: str) -> None:
-        desk().style = desk().style.model_copy(update={field: st.session_state[field]})
+    visitor = desk()
+    style = visitor.style
+
+    def store(field: str, value: Any) -> None:
+        old = visitor.style
+        other = {"rows": "columns", "columns": "rows"}.get(field)
+        visitor.style = old.model_copy(update={field: value})
+        if other and value == getattr(old, other):
+            visitor.choose(style=visitor.style.model_copy(update={other: getattr(old, field)}))
 
     def tied(field: str) -> dict[str, Any]:
-        """Set on every run, since a widget forgets its value on a page that lacks it."""
-        st.session_state[field] = getattr(desk().style, field)
-        return {"key": field, "on_change": store, "args": (field,)}
+        return visitor.tied(field, partial(store, field))
+
+    def choice(label: str, field: str, kind: Any, **more: Any) -> None:
+        st.selectbox(label, get_args(kind), get_args(kind).index(getattr(style, field)), **tied(field), **more)
 
     views = "Matrix shows the raw cells. Added puts the colours on top of the photo's own, as many tutorials do."
-    st.segmented_control("View", get_args(View), format_func=str.title, required=True, help=views, **tied("view"))
-    st.selectbox("Colour map", get_args(ColourMap), help="Jet invents edges; the others do not.", **tied("colour_map"))
-    st.slider("Opacity", 0.0, 1.0, step=0.05, **tied("opacity"))
-    st.toggle("One scale for all cells", help="Otherwise each map fills its own scale.", **tied("shared_scale"))
-    st.toggle("Show negative evidence", help="Red counts for the class, and blue against it.", **tied("signed"))
+    looks: dict[str, Any] = {"default": style.view, "format_func": str.title, "required": True, "help": views}
+    st.segmented_control("View", get_args(View), **looks, **tied("view"))
+    choice("Colour map", "colour_map", ColourMap, help="Jet invents edges; the others do not.", disabled=style.signed)
+    st.slider("Opacity", 0.0, 1.0, style.opacity, 0.05, **tied("opacity"))
+    own_scale, signs = "Otherwise each map fills its own scale.", "Red counts for the class, and blue against it."
+    st.toggle("One scale for all cells", style.shared_scale, help=own_scale, **tied("shared_scale"))
+    st.toggle("Show negative evidence", style.signed, help=signs, **tied("signed"))
     for column, field in zip(st.columns(2), ("rows", "columns"), strict=True):
-        column.selectbox(field.title(), get_args(Axis), format_func=str.title, **tied(field))
+        with column:
+            choice(field.title(), field, Axis, format_func=str.title)
 
 
 def add_to_report(bar: Any, section: Callable[[], Section], title: str) -> None:
@@ -104,8 +116,8 @@ def add_to_report(bar: Any, section: Callable[[], Section], title: str) -> None:
         chosen = st.text_input("Title", placeholder=title, max_chars=200)
         notes = st.text_area("Notes", placeholder="What should your reader notice?", max_chars=10_000)
         if st.form_submit_button("Add", type="primary"):
-            report = desk().report
+            report = desk().kept.report
             made = section()
             added = made.model_copy(update={"title": chosen or made.title, "notes": notes})
-            desk().report = report.model_copy(update={"sections": [*report.sections, added]})
+            desk().kept.report = report.model_copy(update={"sections": [*report.sections, added]})
             st.toast(f"Added as part {len(report.sections) + 1} of the report.", icon=":material/check:")

@@ -29,7 +29,7 @@ PRESETS = {
         "Each class should light its own half.",
         FIRST_IMAGE,
         STARTERS,
-        Question(("layer4", "blocks.6", "bn2"), classes=("label:Egyptian cat", "label:espresso")),
+        Question(("layer4", "blocks.6"), classes=("label:Egyptian cat", "label:espresso")),
         Style(rows="class", columns="model"),
     ),
     "Six methods": Preset(

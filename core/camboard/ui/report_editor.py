@@ -1,5 +1,7 @@
 """The report's title and notes, and the order of its parts."""
 
+from functools import partial
+
 import streamlit as st
 
 from camboard.ui import show
@@ -8,7 +10,7 @@ from camboard.ui.desk import Desk
 
 def edit(desk: Desk) -> None:
     _texts(desk, None)
-    sections = desk.report.sections
+    sections = desk.kept.report.sections
     if not sections:
         show.text("Until you use “Add to report” on a page, the report is the current comparison.", "help")
     for at, section in enumerate(sections):
@@ -30,24 +32,24 @@ def edit(desk: Desk) -> None:
 def _texts(desk: Desk, at: int | None) -> None:
     """The title and notes of one part, or with None of the whole."""
 
-    def store(field: str, key: str) -> None:
-        change: dict[str, object] = {field: st.session_state[key]}
+    def store(field: str, value: str) -> None:
+        change: dict[str, object] = {field: value}
         if at is not None:
-            sections = list(desk.report.sections)
+            sections = list(desk.kept.report.sections)
             sections[at] = sections[at].model_copy(update=change)
             change = {"sections": sections}
-        desk.report = desk.report.model_copy(update=change)
+        desk.kept.report = desk.kept.report.model_copy(update=change)
 
-    owner = desk.report if at is None else desk.report.sections[at]
+    owner = desk.kept.report if at is None else desk.kept.report.sections[at]
     for field, widget in (("title", st.text_input), ("notes", st.text_area)):
-        key = f"report-{field}-{at}"
-        st.session_state[key] = getattr(owner, field)  # parts move, and a study may be opened
-        widget(field.title() if at is not None else f"Report {field}", key=key, on_change=store, args=(field, key))
+        label = f"Report {field}" if at is None else field.title()
+        widget(label, getattr(owner, field), **desk.tied(f"report-{field}-{at}", partial(store, field)))
 
 
 def _move(desk: Desk, at: int, to: int | None) -> None:
-    sections = list(desk.report.sections)
+    sections = list(desk.kept.report.sections)
     section = sections.pop(at)
     if to is not None:
         sections.insert(to, section)
-    desk.report = desk.report.model_copy(update={"sections": sections})
+    desk.kept.report = desk.kept.report.model_copy(update={"sections": sections})
+    desk.revision += 1

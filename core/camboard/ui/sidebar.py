@@ -1,6 +1,9 @@
 """The choices that follow the visitor across pages."""
 
 from collections import Counter
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import streamlit as st
 
@@ -14,7 +17,7 @@ from camboard.models.recipe import DEVICES
 from camboard.samples import PREFIX, SAMPLES
 from camboard.study import MOST_CLASSES, MOST_MODELS, OWN_TOP
 from camboard.ui.address import write_address
-from camboard.ui.desk import SUGGESTED, Desk, desk
+from camboard.ui.desk import FIRST_IMAGE, SUGGESTED, Desk, desk
 from camboard.ui.frame import callback
 from camboard.ui.show import text
 
@@ -41,13 +44,26 @@ def sidebar() -> None:
         layers = [name for model in st.session_state["models"] for name in visitor.layers.get(model, [])]
         options = list(dict.fromkeys([*layers, *st.session_state["layers"]]))
         st.multiselect("Layers", options, key="layers", placeholder="Each model's stages", select_all=False)
-        with st.expander("Score, crop and device"):
-            saturates = "A confident model's probability is flat, so its gradient is tiny. The logit's is not."
-            st.segmented_control("Score", SCORES, format_func=str.title, key="score", required=True, help=saturates)
-            st.toggle("Centre crop", key="crop", help="As in most benchmarks. The map then covers only the crop.")
-            st.selectbox("Device", DEVICES, key="device", help="Auto takes a GPU when there is one.")
+        _options(visitor)
         _cache()
     write_address(visitor)
+
+
+def _options(visitor: Desk) -> None:
+    def tied(field: str) -> dict[str, Any]:
+        return visitor.tied(
+            field, lambda value: setattr(visitor, "options", replace(visitor.options, **{field: value}))
+        )
+
+    with st.expander("Score, crop and device"):
+        saturates = "A confident model's probability is flat, so its gradient is tiny. The logit's is not."
+        looks: dict[str, Any] = {"format_func": str.title, "required": True, "help": saturates}
+        st.segmented_control("Score", SCORES, default=visitor.options.score, **looks, **tied("score"))
+        st.toggle("Centre crop", visitor.options.crop, help="The map then covers only the crop.", **tied("crop"))
+        device = visitor.tied("device", partial(setattr, visitor, "device"))
+        st.selectbox(
+            "Device", DEVICES, DEVICES.index(visitor.device), help="Auto takes a GPU if there is one.", **device
+        )
 
 
 def _image(visitor: Desk) -> None:
@@ -59,9 +75,11 @@ def _image(visitor: Desk) -> None:
 
     names = {PREFIX + name: title for name, title in SAMPLES.items()}
     taken: Counter[str] = Counter()
-    for digest, photo in visitor.photos.items():
+    for digest, photo in visitor.kept.photos.items():
         taken[photo.name] += 1
         names[digest] = photo.name + (f" ({taken[photo.name]})" if taken[photo.name] > 1 else "")
+    if st.session_state["image"] not in names:  # pushed out by uploads in another tab
+        st.session_state["image"] = FIRST_IMAGE
     with st.container(gap="xsmall"):
         st.selectbox("Image", names, format_func=names.__getitem__, key="image")
         key = f"upload-{st.session_state.get('uploads', 0)}"
@@ -88,10 +106,12 @@ def _models(visitor: Desk) -> None:
         st.session_state["models"] = list(dict.fromkeys(usable))
         known = {name for model in usable for name in visitor.layers.get(model, [])}
         st.session_state["layers"] = [name for name in st.session_state["layers"] if name in known]
+        offered = _class_options(visitor, chosen=False)
+        st.session_state["classes"] = [c for c in st.session_state["classes"] if c in offered or "label:" not in c]
 
     st.multiselect(
         "Models",
-        list(dict.fromkeys([*visitor.recipes, *SUGGESTED, *st.session_state["models"]])),
+        list(dict.fromkeys([*visitor.kept.recipes, *SUGGESTED, *st.session_state["models"]])),
         key="models",
         on_change=changed,
         accept_new_options=True,
@@ -102,7 +122,7 @@ def _models(visitor: Desk) -> None:
     )
 
 
-def _class_options(visitor: Desk) -> dict[str, str]:
+def _class_options(visitor: Desk, chosen: bool = True) -> dict[str, str]:
     """The value that finds each class, and its caption. Until a model has run, its classes are taken for ImageNet's."""
     options = {OWN_TOP: "Each model's own top class"}
     for labels in {visitor.labels.get(model) or imagenet_labels() for model in st.session_state["models"]}:
@@ -110,7 +130,7 @@ def _class_options(visitor: Desk) -> dict[str, str]:
         for index, name in enumerate(labels.names):
             options |= {f"label:{name}": name} if repeats[name] == 1 else {f"index:{index}": f"{name} ({index})"}
     shown = set(options.values())
-    for value in (value for value in st.session_state["classes"] if value not in options):
+    for value in (value for value in st.session_state["classes"] if chosen and value not in options):
         caption = value.removeprefix("label:").replace("index:", "class ")
         options[value] = caption + " (chosen)" * (caption in shown)
     return options

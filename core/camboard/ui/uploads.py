@@ -31,7 +31,7 @@ def add_model(desk: Desk, file_name: str, data: bytes, architecture: str, settin
             f"Uploads are weights ({', '.join(WEIGHT_SUFFIXES)}) or Keras models (.keras, .h5). A recipe or a .pt2 "
             "file can run code, so it is named on the command line: camboard -m MODEL."
         )
-    path = desk.new_folder() / name
+    path = desk.kept.new_folder() / name
     if suffix in KERAS_SUFFIXES:
         spec = ModelSpec("keras-file", path=path)
     else:
@@ -39,7 +39,7 @@ def add_model(desk: Desk, file_name: str, data: bytes, architecture: str, settin
         if named is None or named.kind != "library" or named.library == "keras":
             raise InputError("Weights need their architecture, as in timm:resnet18 or torchvision:resnet50.")
         spec = ModelSpec("checkpoint", named.library, named.architecture, path)
-    recipe = Recipe(spec.name, spec, settings, st.session_state["device"])
+    recipe = Recipe(spec.name, spec, settings, desk.device)
     try:
         path.write_bytes(data)
         try_out(desk, recipe)
@@ -57,15 +57,15 @@ def try_out(desk: Desk, recipe: Recipe) -> None:
 
 def open_study(desk: Desk, files: Mapping[str, bytes]) -> StudyFile:
     stored, photo = read_bundle(files)
-    recipes, missing = matched_recipes(stored.models, list(desk.recipes.values()))
+    recipes, missing = matched_recipes(stored.models, list(desk.kept.recipes.values()))
     desk.show_photo(photo)
     desk.choose(recipes, stored.question, stored.style)
     report = stored.report or Report()
     # The visitor's own report parts are work too, so they stay, after the study's.
     brought = {section.model_dump_json() for section in report.sections}
-    own = [section for section in desk.report.sections if section.model_dump_json() not in brought]
-    texts = {key: getattr(report, key) or getattr(desk.report, key) for key in ("title", "notes")}
-    desk.report = Report(**texts, sections=[*report.sections, *own])
+    own = [section for section in desk.kept.report.sections if section.model_dump_json() not in brought]
+    texts = {key: getattr(report, key) or getattr(desk.kept.report, key) for key in ("title", "notes")}
+    desk.kept.report = Report(**texts, sections=[*report.sections, *own])
     if missing:
         names = listed(entry.spec or entry.name for entry in missing)
         desk.messages.append(

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
+from camboard.arrays import digest
 from camboard.cache import default_cache
 from camboard.cell import Cell
 from camboard.comparison import stream_cells
@@ -96,5 +97,10 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
 
 
 def pick_cell(label: str, cells: Sequence[Cell], key: str, default: Cell) -> Cell:
-    titles = short_titles(cells)
-    return cells[titles.index(st.selectbox(label, titles, cells.index(default), key=key))]
+    """Chosen by what the cell is, so that the choice outlasts changes to the rest of the grid."""
+    by_name = {f"{cell.model} {cell.layer} {cell.method} {cell.class_slot}": cell for cell in cells}
+    titles = dict(zip(by_name, short_titles(cells), strict=True))
+    chosen = desk().picked.get(key)
+    at = list(by_name).index(chosen) if chosen in by_name else cells.index(default)
+    tied = desk().tied(f"{key}-{digest(titles)[:8]}", lambda name: desk().picked.update({key: name}))
+    return by_name[st.selectbox(label, by_name, at, titles.__getitem__, **tied)]

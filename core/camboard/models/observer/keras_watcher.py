@@ -19,6 +19,7 @@ class KerasWatcher(Watcher):
     def install(self) -> None:
         tf.config.run_functions_eagerly(True)  # `predict` would hide its values in a graph
         create, call, fit = keras.Layer.__init__, keras.Layer.__call__, keras.Model.fit
+        apply = keras.optimizers.Optimizer.apply
 
         @functools.wraps(create)
         def created(layer: Any, *args: Any, **kwargs: Any) -> None:
@@ -35,17 +36,27 @@ class KerasWatcher(Watcher):
 
         @functools.wraps(fit)
         def fitted(*args: Any, **kwargs: Any) -> Any:
-            self.log.trained = True
-            return fit(*args, **kwargs)
+            self.trained()
+            tf.config.run_functions_eagerly(False)
+            try:
+                with self.suspended():
+                    return fit(*args, **kwargs)
+            finally:
+                tf.config.run_functions_eagerly(True)
+
+        @functools.wraps(apply)
+        def applied(*args: Any, **kwargs: Any) -> Any:
+            self.trained()
+            return apply(*args, **kwargs)
 
         keras.Layer.__init__, keras.Layer.__call__, keras.Model.fit = created, called, fitted
+        keras.optimizers.Optimizer.apply = applied
 
     def name(self, module: Any, outermost: bool) -> str:
         return str(module.name)
 
-    def array(self, value: Any) -> Array | None:
-        leaves = tf.nest.flatten(value)
-        return next((np.asarray(leaf) for leaf in leaves if isinstance(leaf, tf.Tensor | np.ndarray)), None)
+    def arrays(self, value: Any) -> list[Array]:
+        return [np.asarray(leaf) for leaf in tf.nest.flatten(value) if isinstance(leaf, tf.Tensor | np.ndarray)]
 
     def like(self, array: Array, tensor: Any) -> Any:
         return tf.nest.map_structure(lambda leaf: tf.cast(array, leaf.dtype), tensor)
@@ -59,6 +70,9 @@ class KerasWatcher(Watcher):
 
     def is_model(self, module: Any) -> bool:
         return bool(module.weights) or (isinstance(module, keras.Model) and not module.built)
+
+    def in_training(self, module: Any, kwargs: dict[str, Any]) -> bool:
+        return bool(kwargs.get("training"))
 
     def uses_batch_statistics(self, module: Any, kwargs: dict[str, Any]) -> bool:
         return isinstance(module, keras.layers.BatchNormalization) and module.trainable and bool(kwargs.get("training"))

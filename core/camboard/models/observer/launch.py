@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 from camboard.errors import InputError
 from camboard.models.observer import windows
@@ -34,6 +35,7 @@ def observe(script: Path, arguments: Sequence[str], holds: Holds) -> Log:
             TorchWatcher(log).install()
             if holds.ignore_seeds:
                 stack.enter_context(Unseeded(1))
+                stack.enter_context(mock.patch("torch.manual_seed", lambda _: sys.modules["torch"].default_generator))
 
         def watch_keras(_: ModuleType, log: Log) -> None:
             from camboard.models.keras3.generators import unseeded

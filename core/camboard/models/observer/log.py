@@ -3,7 +3,8 @@
 import sys
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,22 +20,24 @@ MOST_IMAGES = 12
 
 @dataclass
 class Event:
+    serial: int  # counts every call that was ever logged, also those dropped since
     module: str
     made_at: str  # file:line
     called_at: str
     parent: int | None  # the enclosing call's position in the log
     weights: str  # a digest of its own; empty if it has none
-    taken: Array
-    given: Array = field(default_factory=lambda: np.empty(0))
+    taken: list[Array]  # sketches
+    given: list[Array] = field(default_factory=list)
     step: bool = False  # a weightless call on an image, outside any model: preprocessing
     image: bool = False  # the call through which an image enters a model
     placeholder: bool = False  # part of a call on noise or zeros, as made to find a model's shapes
+    training: bool = False
     batch_statistics: bool = False
 
 
 @dataclass
 class Holds:
-    """By position in the log. A key whose value is None is to be recorded; the others are replayed."""
+    """By event serial. A key whose value is None is to be recorded; the others are replayed."""
 
     weights: dict[int, list[Array] | None] = field(default_factory=dict)
     inputs: dict[int, Array | None] = field(default_factory=dict)
@@ -59,15 +62,16 @@ class Watcher(ABC):
         self.log = log
         self._made_at: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._open: list[int] = []
-        self._images = 0
+        self._serial = 0
+        self._suspended = False
         self._placeholder = False
 
     @abstractmethod
     def name(self, module: Any, outermost: bool) -> str: ...
 
     @abstractmethod
-    def array(self, value: Any) -> Array | None:
-        """The first tensor in a value."""
+    def arrays(self, value: Any) -> list[Array]:
+        """The tensors in a value."""
 
     @abstractmethod
     def like(self, array: Array, tensor: Any) -> Any: ...
@@ -82,6 +86,9 @@ class Watcher(ABC):
     def is_model(self, module: Any) -> bool: ...
 
     @abstractmethod
+    def in_training(self, module: Any, kwargs: dict[str, Any]) -> bool: ...
+
+    @abstractmethod
     def uses_batch_statistics(self, module: Any, kwargs: dict[str, Any]) -> bool: ...
 
     @abstractmethod
@@ -90,51 +97,82 @@ class Watcher(ABC):
     def made(self, module: Any) -> None:
         self._made_at[module] = users_line()
 
+    def trained(self) -> None:
+        """A training step has ended. The calls so far were for it, and the heatmap is still to come."""
+        self.log.trained = True
+        if not self._open:
+            self.log.events.clear()
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        before, self._suspended = self._suspended, True
+        try:
+            yield
+        finally:
+            self._suspended = before
+
+    def scored(self, value: Any) -> None:
+        """Notes what a gradient is taken of, which shows randomness that ran outside any module."""
+        if self.log.events and not self._open:
+            sketches, line = list(map(sketch, self.arrays(value))), users_line()
+            self.log.events.append(Event(-1, "the score", line, line, None, "", sketches, sketches))
+            self.log.events[-1].placeholder = self._placeholder
+
     def called(self, module: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        log, at, outermost = self.log, len(self.log.events), not self._open
-        taken = self._values(args[0] if args else kwargs)
-        on_image = outermost and taken is not None and _is_image(taken)
-        image = on_image and self.is_model(module)
-        self._images += image
-        if self._images > MOST_IMAGES:
-            log.cut_short = True
+        log, outermost = self.log, not self._open
+        if self._suspended:
             return call(*args, **kwargs)
-        if image and taken is not None:
-            log.framework, self._placeholder = self.framework, _is_featureless(taken)
-            if at in log.holds.inputs and args:
-                taken = log.holds.inputs[at] = _recorded_or(log.holds.inputs[at], taken.copy())
-                args = (self.like(taken, args[0]), *args[1:])
-        if at in log.holds.weights:
-            kept = _recorded_or(log.holds.weights[at], [array.copy() for array in self.own_weights(module)])
-            log.holds.weights[at] = kept
+        taken = self._values(args[0] if args else kwargs)[:1]
+        on_image = outermost and any(map(_is_image, taken))
+        image = on_image and self.is_model(module)
+        serial = self._serial = self._serial + 1
+        if image:
+            self._make_room()
+            log.framework, self._placeholder = self.framework, _is_featureless(taken[0])
+            if serial in log.holds.inputs and args:
+                taken[0] = log.holds.inputs[serial] = _recorded_or(log.holds.inputs[serial], taken[0].copy())
+                args = (self.like(taken[0], args[0]), *args[1:])
+        if serial in log.holds.weights:
+            kept = _recorded_or(log.holds.weights[serial], [array.copy() for array in self.own_weights(module)])
+            log.holds.weights[serial] = kept
             self.set_own_weights(module, kept)
         step = (on_image and not image) or (not outermost and log.events[self._open[0]].step)
         if log.holds.forward and not step:
-            self.seed(module, at)
+            self.seed(module, serial)
         weights = self.own_weights(module)
         event = Event(
+            serial,
             self.name(module, outermost),
             self._made_at.get(module, ""),
             users_line() if outermost else "",
             self._open[-1] if self._open else None,
             digest(*weights) if weights else "",
-            _sketched(taken),
+            list(map(sketch, taken)),
             step=step,
             image=image,
             placeholder=self._placeholder and not step,
+            training=self.in_training(module, kwargs),
             batch_statistics=self.uses_batch_statistics(module, kwargs),
         )
+        self._open.append(len(log.events))
         log.events.append(event)
-        self._open.append(at)
         try:
             output = call(*args, **kwargs)
         finally:
             self._open.pop()
-        event.given = _sketched(self._values(output))
+        event.given = list(map(sketch, self._values(output)))
         return output
 
-    def _values(self, value: Any) -> Array | None:
-        return np.asarray(value) if isinstance(value, Image.Image | np.ndarray) else self.array(value)
+    def _make_room(self) -> None:
+        """Of many calls on images, the first few and the very last are kept."""
+        starts = [at for at, event in enumerate(self.log.events) if event.image]
+        if len(starts) >= MOST_IMAGES:
+            self.log.cut_short = True
+            del self.log.events[starts[-1] :]
+
+    def _values(self, value: Any) -> list[Array]:
+        found = [np.asarray(value)] if isinstance(value, Image.Image | np.ndarray) else self.arrays(value)
+        return [array for array in found if array.dtype.kind in "fiub"]
 
 
 def users_line() -> str:
@@ -147,10 +185,6 @@ def users_line() -> str:
 
 def _recorded_or(recorded: Any, present: Any) -> Any:
     return present if recorded is None else recorded
-
-
-def _sketched(values: Array | None) -> Array:
-    return np.empty(0) if values is None or values.dtype.kind not in "fiub" else sketch(values)
 
 
 def _is_image(values: Array) -> bool:

@@ -3,6 +3,7 @@
 import functools
 import random
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,18 @@ class TorchWatcher(Watcher):
 
         nn.Module.__init__, nn.Module._call_impl = created, called  # type: ignore[assignment, method-assign]
         nn.modules.module.register_module_module_registration_hook(registered)
-        register_optimizer_step_post_hook(lambda *_: setattr(self.log, "trained", True))
+        register_optimizer_step_post_hook(lambda *_: self.trained())
+        for name in ("backward", "grad"):
+            setattr(torch.autograd, name, self._scoring(getattr(torch.autograd, name)))
+
+    def _scoring(self, differentiate: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(differentiate)
+        def scoring(*args: Any, **kwargs: Any) -> Any:
+            if not torch.overrides.has_torch_function(_pytree.tree_leaves(args[:1])):  # or it will come round again
+                self.scored(args[:1])
+            return differentiate(*args, **kwargs)
+
+        return scoring
 
     def name(self, module: nn.Module, outermost: bool) -> str:
         if outermost:
@@ -53,11 +65,9 @@ class TorchWatcher(Watcher):
         owner = reference()
         return "" if owner is None else f"{self._path(owner)}.{name}".lstrip(".")
 
-    def array(self, value: Any) -> Array | None:
-        tensor = next((leaf for leaf in _pytree.tree_leaves(value) if torch.is_tensor(leaf)), None)
-        if tensor is None or tensor.is_meta:
-            return None
-        return (tensor.detach().float() if tensor.dtype == torch.bfloat16 else tensor.detach()).cpu().numpy()
+    def arrays(self, value: Any) -> list[Array]:
+        tensors = [leaf.detach() for leaf in _pytree.tree_leaves(value) if torch.is_tensor(leaf) and not leaf.is_meta]
+        return [(tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy() for tensor in tensors]
 
     def like(self, array: Array, tensor: Any) -> Any:
         if not torch.is_tensor(tensor) or tensor.shape != array.shape:
@@ -72,7 +82,7 @@ class TorchWatcher(Watcher):
         return [tensor for tensor in tensors if not nn.parameter.is_lazy(tensor) and not tensor.is_meta]
 
     def own_weights(self, module: nn.Module) -> list[Array]:
-        return [array for tensor in self._own(module) if (array := self.array(tensor)) is not None]
+        return self.arrays(self._own(module))
 
     def set_own_weights(self, module: nn.Module, arrays: list[Array]) -> None:
         for tensor, array in zip(self._own(module), arrays, strict=False):
@@ -80,6 +90,9 @@ class TorchWatcher(Watcher):
 
     def is_model(self, module: nn.Module) -> bool:
         return next(module.parameters(), None) is not None
+
+    def in_training(self, module: nn.Module, kwargs: dict[str, Any]) -> bool:
+        return module.training
 
     def uses_batch_statistics(self, module: nn.Module, kwargs: dict[str, Any]) -> bool:
         return isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training and module.track_running_stats

@@ -50,3 +50,4 @@ def quiet_pyplot(pyplot: ModuleType, log: Log) -> None:
 
 def quiet_pillow(image: ModuleType, log: Log) -> None:
     image.Image.show = _noting(log, _nothing, 0)
+    image.Image.save = _noting(log, image.Image.save, 0)

@@ -39,7 +39,8 @@ def fit(build: Callable[[int, int], nn.Module], states: list[State], spec: Model
     }
     if any(misfits.values()):
         causes = "; ".join(f"{kind} {listed(keys)}" for kind, keys in misfits.items() if keys)
-        made = f"{'timm.create_model' if spec.library == 'timm' else 'torchvision.models.get_model'}({spec.architecture!r})"
+        builder = "timm.create_model" if spec.library == "timm" else "torchvision.models.get_model"
+        made = f"{builder}({spec.architecture!r})"
         raise InputError(
             f"{spec.path.name} does not fit {spec.library}:{spec.architecture}: {causes}. "
             "Check the architecture's name. If you changed the architecture, build it in a recipe:"

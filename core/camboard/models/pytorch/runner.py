@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils import _pytree
 
 from camboard.arrays import Array
@@ -66,8 +67,8 @@ class TorchRunner(Runner):
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             modes = {module: module.training for module in (self.model, *self.modules.values())}
             stack.callback(_set_modes, modes)
+            stack.enter_context(self._buffers_kept(as_given))
             if as_given:
-                stack.callback(_set_buffers, [(buffer, buffer.clone()) for buffer in self.model.buffers()])
                 _set_modes({self.modules[name]: False for name in self._stored_statistics})
             else:
                 stack.enter_context(precision.exact())
@@ -76,6 +77,25 @@ class TorchRunner(Runner):
                     self.model.eval()
                     _set_modes(dict.fromkeys(modes, False))  # an overridden `train` may leave some on
             yield
+
+    @contextmanager
+    def _buffers_kept(self, as_given: bool) -> Iterator[None]:
+        saved = [
+            (name, module, key, buffer, buffer._version, buffer.clone())
+            for name, module in (("the model", self.model), *self.modules.items())
+            if module._buffers and (as_given or not isinstance(module, _BatchNorm))
+            for key, buffer in module._buffers.items()
+            if buffer is not None and not nn.parameter.is_lazy(buffer) and not buffer.is_inference()
+        ]
+        try:
+            yield
+        finally:
+            for name, module, key, buffer, version, value in saved:
+                norm = isinstance(module, _BatchNorm)  # its kernel does not count its writes
+                if norm or buffer._version != version or module._buffers[key] is not buffer:
+                    module._buffers[key] = buffer
+                    buffer.detach().copy_(value)
+                    self.stateful |= {} if norm else {name: None}
 
     def run(self, batch: Array, gradients: bool = True) -> Pass:
         with torch.set_grad_enabled(gradients):
@@ -192,8 +212,9 @@ class TorchRunner(Runner):
                 state[key].copy_(torch.from_numpy(array.copy()))
 
     def batch_statistics(self, batch: Array) -> list[str]:
-        norms = nn.modules.batchnorm._BatchNorm
-        return [n for n, m in self.modules.items() if isinstance(m, norms) and m.training and m.track_running_stats]
+        return [
+            n for n, m in self.modules.items() if isinstance(m, _BatchNorm) and m.training and m.track_running_stats
+        ]
 
     @contextmanager
     def running_statistics(self, names: Sequence[str]) -> Iterator[None]:
@@ -242,9 +263,3 @@ def _set_modes(modes: dict[nn.Module, bool]) -> None:
     for module, training in modes.items():
         if module.training != training:
             module.training = training
-
-
-def _set_buffers(saved: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
-    with torch.no_grad():
-        for buffer, value in saved:
-            buffer.copy_(value)
