@@ -28,7 +28,7 @@ def grad_cam_loop(model, folder):
     for layer in LAYERS:
         with GradCAM(model=model, target_layers=[model.get_submodule(layer)]) as cam:
             for path in folder.iterdir():
-                cam(input_tensor=PREPROCESS(Image.open(path).convert("RGB"))[None])
+                cam(input_tensor=PREPROCESS(Image.open(path).convert("RGB"))[None], targets=None)
 
 
 with tempfile.TemporaryDirectory() as scratch:

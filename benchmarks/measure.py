@@ -7,6 +7,8 @@ import time
 import psutil
 import torch
 
+_SETTLE = 0.15  # BLAS threads spin on after their work, and would slow whoever comes next
+
 
 def medians(works, seconds=6.0, least=3):
     """The median time of each function. They take turns, so that a busy spell slows them alike."""
@@ -16,6 +18,7 @@ def medians(works, seconds=6.0, least=3):
     deadline = time.perf_counter() + seconds
     while time.perf_counter() < deadline or len(next(iter(times.values()))) < least:
         for name, work in works.items():
+            time.sleep(_SETTLE)
             start = time.perf_counter()
             work()
             if torch.cuda.is_initialized():

@@ -122,6 +122,14 @@ def test_a_recipe_that_builds_nothing_is_said_not_to(photo, in_process):
     assert (diagnosis.stages[0].status, "not tested" in diagnosis.verdict) == ("untested", True)
 
 
+def test_a_notebooks_recipe_reaches_fresh_processes(photo):
+    def local():
+        torch.backends.cudnn.benchmark = False
+        return tiny()
+
+    assert camboard.diagnose(photo, local, 2).variance.runs[1].fresh_process
+
+
 def test_a_stateful_pass_is_noted_and_undone(photo):
     model, preprocess = recipes._with_step(lambda x: x - model.deep[2].level.add_(x.detach().mean()))
     model.deep[2].register_buffer("level", torch.zeros(()))

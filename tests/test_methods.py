@@ -216,6 +216,14 @@ def test_channels_add_up_to_the_map(photo):
         assert channels.has_weights == (cell.method not in ("hirescam", "layercam", "gradcam-elementwise"))
 
 
+def test_methods_without_gradients_need_no_backward_pass(photo):
+    methods = ["eigencam", "scorecam", "ablationcam"]
+    quick, plain = (camboard.compare(photo, [tiny()], methods=methods, cache=cache).cells for cache in (False, True))
+    for ours, theirs in zip(quick, plain, strict=True):
+        assert (ours.gradient, ours.class_index) == (None, theirs.class_index)
+        assert_close(ours.map, theirs.map)
+
+
 def test_channel_counts(photo, x):
     model = tiny()[0]
     model.deep[0].bias.data = torch.tensor([-99.0] * 2 + [5.0] * 8)

@@ -64,4 +64,4 @@ class Capture:
     class_index: int
     score: Score
     activations: Mapping[str, Array]
-    gradients: Mapping[str, Array]
+    gradients: Mapping[str, Array]  # empty when no method needed them and no cache could have kept them

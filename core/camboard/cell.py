@@ -47,8 +47,8 @@ class Cell:
         return self.capture.activations[self.layer]
 
     @property
-    def gradient(self) -> Array:
-        return self.capture.gradients[self.layer]
+    def gradient(self) -> Array | None:
+        return self.capture.gradients.get(self.layer)
 
     @property
     def peak(self) -> float:

@@ -49,14 +49,11 @@ class Channels:
 
 
 def channels_of(cell: Cell) -> Channels:
-    activation, gradient, formula = (
-        np.nan_to_num(cell.activation),
-        np.nan_to_num(cell.gradient),
-        METHODS[cell.method].formula,
-    )
+    activation, formula = np.nan_to_num(cell.activation), METHODS[cell.method].formula
     dead = np.abs(activation).max((1, 2)) == 0
     if cell.channel_weights is not None:
         weights = np.nan_to_num(cell.channel_weights)
         return Channels(weights, True, weights[:, None, None] * activation, dead)
+    gradient = np.zeros_like(activation) if cell.gradient is None else np.nan_to_num(cell.gradient)
     parts = formula(activation, gradient) * activation if formula else np.zeros_like(activation)
     return Channels(gradient.mean((1, 2)), False, parts, dead)

@@ -40,6 +40,8 @@ def resized(values: Array, height: int, width: int) -> Array:
 
 def project(values: Array, frame: Frame, size: tuple[int, int], smooth: bool = True) -> Array:
     """The map in the photo's frame at `size` (width, height): NaN where the model saw nothing."""
+    if frame == WHOLE and smooth:
+        return resized(values, size[1], size[0])
     left, top, right, bottom = frame.box(size)
     across = (np.arange(size[0]) + 0.5 - left) / (right - left)
     down = (np.arange(size[1]) + 0.5 - top) / (bottom - top)

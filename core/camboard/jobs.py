@@ -1,6 +1,8 @@
 """A function run in a fresh Python process, which reports progress, can be stopped, and dies with its parent."""
 
 import contextlib
+import importlib
+import io
 import json
 import os
 import pickle
@@ -12,7 +14,8 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Generic, TypeVar
+from types import ModuleType
+from typing import Any, Generic, TypeVar
 
 import cloudpickle
 
@@ -25,7 +28,7 @@ T = TypeVar("T")
 
 class Job(Generic[T]):
     def __init__(self, work: Callable[[Progress], T], environment: Mapping[str, str] | None = None) -> None:
-        payload = pickle.dumps((sys.path, cloudpickle.dumps(work)))
+        payload = pickle.dumps((sys.path, _pickled(work)))
         self._folder = Path(tempfile.mkdtemp(prefix="camboard-"))
         (self._folder / "work").write_bytes(payload)
         with (self._folder / "log").open("wb") as log:
@@ -65,6 +68,19 @@ class Job(Generic[T]):
         if isinstance(value, InputError):
             raise value
         return value
+
+
+def _pickled(work: object) -> bytes:
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            # torch.backends.cudnn and its kin are modules of a class of their own, which cloudpickle refuses.
+            if isinstance(value, ModuleType) and type(value) is not ModuleType:
+                return importlib.import_module, (value.__name__,)
+            return super().reducer_override(value)
+
+    buffer = io.BytesIO()
+    Pickler(buffer).dump(work)
+    return buffer.getvalue()
 
 
 def _end(process: subprocess.Popen[bytes], folder: Path) -> None:

@@ -96,7 +96,14 @@ class Subject:
         seed: int = 0,
         progress: Progress = silent,
     ) -> Iterator[Cell]:
-        for slot, capture in enumerate(self.captures(layers, classes)):
+        if self._cache or self._captured or any(METHODS[method].needs_gradient for method in methods):
+            captures = self.captures(layers, classes)
+        else:
+            captures = self.backbone.look(
+                self.input.planes, [self.survey[name] for name in layers], classes, self.score
+            )
+            self._prediction = captures[0].prediction
+        for slot, capture in enumerate(captures):
             for at, layer in enumerate(layers):
                 for method in methods:
                     try:

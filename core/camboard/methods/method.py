@@ -7,7 +7,7 @@ import numpy as np
 
 from camboard.arrays import Array
 from camboard.capture import Capture
-from camboard.geometry import project
+from camboard.geometry import WHOLE, project
 from camboard.models.backbone import Backbone
 from camboard.models.layers import Layer
 from camboard.progress import Progress
@@ -38,7 +38,8 @@ class Probe:
 
     def enlarged(self, values: Array) -> Array:
         """A map of this layer at the input's size."""
-        return np.nan_to_num(project(values, self.layer.window, (self.planes.shape[2], self.planes.shape[1])))
+        laid = project(values, self.layer.window, (self.planes.shape[2], self.planes.shape[1]))
+        return laid if self.layer.window == WHOLE else np.nan_to_num(laid)
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ def weighted(weights: Array, activation: Array) -> Attribution:
 
 def pure(name: str, title: str, formula: Formula, needs_gradient: bool = True) -> Method:
     def compute(probe: Probe) -> Attribution:
-        return weighted(formula(probe.activation, probe.gradient), probe.activation)
+        gradient = probe.gradient if needs_gradient else np.empty(0)
+        return weighted(formula(probe.activation, gradient), probe.activation)
 
     return Method(name, title, compute, formula, needs_gradient=needs_gradient)

@@ -89,4 +89,4 @@ def _scores(probe: Probe, task: str, rows: Iterable[Array], count: int) -> Array
 
 
 def _as_input(values: Array, planes: Array) -> Array:
-    return (values if planes.dtype.kind == "f" else np.clip(np.rint(values), 0, 255)).astype(planes.dtype)
+    return (values if planes.dtype.kind == "f" else np.clip(np.rint(values), 0, 255)).astype(planes.dtype, copy=False)

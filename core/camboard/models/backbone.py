@@ -87,6 +87,16 @@ class Backbone:
         """One forward pass, and one backward pass per class. None stands for the top class."""
         return [captures[0] for captures in self._capture(planes[None], layers, [[c] for c in classes], score)]
 
+    def look(
+        self, planes: Array, layers: Sequence[Layer], classes: Sequence[int | None], score: Score
+    ) -> list[Capture]:
+        """As `capture`, with no backward pass and so no gradients."""
+        with self.session():
+            outputs, _, run = watch_sites(self.runner, planes[None], [layer.site for layer in layers], handles=False)
+        [prediction] = self._predictions(run)
+        activations = {layer.name: self._maps(layer, outputs.get(layer.site), 1)[0] for layer in layers}
+        return [Capture(prediction, prediction.top_class if c is None else c, score, activations, {}) for c in classes]
+
     def capture_batch(
         self, batch: Array, layers: Sequence[Layer], classes: Sequence[int | None], score: Score = "logit"
     ) -> list[Capture]:

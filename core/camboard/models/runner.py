@@ -53,6 +53,7 @@ class Runner(ABC):
         self.model, self.modules, self.aliases, self.order = model, modules, aliases, order
         self.output_position: int | None = None  # of the logits, for passes that have no graph to tell it by
         self.stateful: dict[str, None] = {}  # modules, BatchNorm aside, whose buffers a pass has changed
+        self._stored_statistics: Sequence[str] = ()
         self._operation_routes: list[dict[str, Callable[..., Any]]] = []
 
     @property
@@ -107,9 +108,14 @@ class Runner(ABC):
     def batch_statistics(self, batch: Array) -> list[str]:
         """The BatchNorm modules that, as given, normalise with the batch's own statistics."""
 
-    @abstractmethod
-    def running_statistics(self, names: Sequence[str]) -> AbstractContextManager[None]:
+    @contextmanager
+    def running_statistics(self, names: Sequence[str]) -> Iterator[None]:
         """Makes these BatchNorm modules use their stored statistics."""
+        self._stored_statistics = names
+        try:
+            yield
+        finally:
+            self._stored_statistics = ()
 
     @abstractmethod
     def out_of_memory(self, error: Exception) -> bool: ...

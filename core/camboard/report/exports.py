@@ -72,6 +72,8 @@ def data_files(result: Result, tensors: bool) -> Files:
         entry |= {"map": f"map{at}", "note": cell.note, "label": cell.label, "probability": cell.probability}
         entry |= {"peak": cell.peak, "frame": cell.frame and vars(cell.frame)}
         for kind, owner in (("activation", ()), ("gradient", (cell.class_index,))) if tensors else ():
+            if getattr(cell, kind) is None:
+                continue
             entry[kind] = key = f"{kind}{first_use.setdefault((cell.model, cell.layer, *owner), at)}"
             arrays[key] = getattr(cell, kind)
         cells.append(entry)

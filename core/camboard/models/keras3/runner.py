@@ -33,7 +33,6 @@ class KerasRunner(Runner):
         self._tape: Any = None
         self._input: Any = None
         self._inference: Sequence[str] = ()
-        self._stored_statistics: Sequence[str] = ()
 
     def _name_layers(self, layers: dict[str, Any]) -> None:
         self.modules = layers
@@ -177,14 +176,6 @@ class KerasRunner(Runner):
         with self.session(as_given=True), self.intercept(handler, norms):
             self.run(batch)
         return list(training)
-
-    @contextmanager
-    def running_statistics(self, names: Sequence[str]) -> Iterator[None]:
-        self._stored_statistics = names
-        try:
-            yield
-        finally:
-            self._stored_statistics = ()
 
     def seed_own_generators(self, seed: int) -> None:
         layers = [layer for layer in (self.model, *self.modules.values()) if isinstance(layer, keras.Layer)]

@@ -46,7 +46,6 @@ class TorchRunner(Runner):
                 aliases.setdefault(names[id(module)], []).append(alias)
         # TorchScript parts run as one piece that calls no Python.
         super().__init__(model, {n: m for n, m in modules.items() if not _is_scripted(m)}, aliases, "chw")
-        self._stored_statistics: Sequence[str] = ()
         self._inputs: list[_Handle] | None = None
 
     @property
@@ -121,7 +120,9 @@ class TorchRunner(Runner):
     def _as_input(self, batch: Array, gradients: bool) -> torch.Tensor:
         weight = self._first_weight()
         broadcast = len(batch) > 1 and batch.strides[0] == 0
-        tensor = torch.from_numpy(np.array(self.arranged(batch[:1] if broadcast else batch), order="C"))
+        # A model may write into its input. On its way to a GPU the batch is copied anyway.
+        copy = None if weight.device.type != "cpu" and batch.flags.writeable else True
+        tensor = torch.from_numpy(np.array(self.arranged(batch[:1] if broadcast else batch), order="C", copy=copy))
         tensor = tensor.to(weight.device, weight.dtype if tensor.is_floating_point() else None)
         if broadcast:
             return tensor.expand(len(batch), *tensor.shape[1:])
@@ -215,14 +216,6 @@ class TorchRunner(Runner):
         return [
             n for n, m in self.modules.items() if isinstance(m, _BatchNorm) and m.training and m.track_running_stats
         ]
-
-    @contextmanager
-    def running_statistics(self, names: Sequence[str]) -> Iterator[None]:
-        self._stored_statistics = names
-        try:
-            yield
-        finally:
-            self._stored_statistics = ()
 
     def out_of_memory(self, error: Exception) -> bool:
         told = "out of memory" in str(error) or "can't allocate memory" in str(error)
