@@ -136,7 +136,8 @@ def difference(first: Cell, second: Cell, style: Style) -> list[Block]:
 
 def cautions(result: Result) -> list[Block]:
     failures = [warning(f"{model} failed. {why}") for model, why in result.failures.items()]
-    return [*failures, *(Text(text=notice, tone="help") for notice in result.notices)]
+    score = ["These maps explain the class's probability, not its logit."] * (result.study.question.score != "logit")
+    return [*failures, *(Text(text=notice, tone="help") for notice in [*score, *result.notices])]
 
 
 def comparison_section(result: Result, style: Style) -> Section:

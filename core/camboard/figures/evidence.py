@@ -65,7 +65,7 @@ def best_maps(evidence: Evidence, style: Style, count: int = 4) -> Grid:
     for rank, found in enumerate(evidence.ranked[:count], 1):
         tile = cell_tile(found.cell, style)
         note = " ".join(found.flags) or tile.note
-        tiles.append(tile.model_copy(update={"lines": [f"{rank}. {found.cell.model}", *tile.lines], "note": note}))
+        tiles.append(tile.model_copy(update={"lines": [f"Rank {rank}", found.cell.model, *tile.lines], "note": note}))
     return Grid(rows=tiled(tiles, count))
 
 

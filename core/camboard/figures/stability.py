@@ -149,7 +149,7 @@ def diagnosis_section(diagnosis: Diagnosis, style: Style, colour: int = 0, twin:
     }
     return Section(
         title=f"Does the heatmap of {diagnosis.name} repeat?",
-        findings=[f"{diagnosis.name}: {diagnosis.verdict}", *_proof(diagnosis)],
+        findings=[f"Model {diagnosis.name}. {diagnosis.verdict}", *_proof(diagnosis)],
         blocks=blocks,
         facts=image_facts(diagnosis.study.photo) | facts,
         models=[found.record for found in (diagnosis, twin) if found],
@@ -159,8 +159,13 @@ def diagnosis_section(diagnosis: Diagnosis, style: Style, colour: int = 0, twin:
 def _proof(diagnosis: Diagnosis) -> list[str]:
     if diagnosis.remaining is None:
         return []
-    after = f"with the cause{'s' * (len(diagnosis.causes) > 1)} held, {diagnosis.remaining}"
-    return [f"As given, the maps have a {diagnosis.variance.fixed_class}, where 1 is identical; {after}."]
+    variance, held = diagnosis.variance, "the causes" if len(diagnosis.causes) > 1 else "the cause"
+    before = variance.fixed_class if variance.fixed_class.visible else variance.own_class
+    after = f"still differ (r = {diagnosis.remaining.mean_r:.2f})" if diagnosis.remaining.visible else "are the same"
+    return [
+        f"Over {before.runs} runs on one image, its heatmaps correlate by r = {before.mean_r:.3f} on average, where 1 "
+        f"would be identical. With {held} held fixed they {after}."
+    ]
 
 
 def script_section(conclusion: Conclusion) -> Section:

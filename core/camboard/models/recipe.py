@@ -37,7 +37,8 @@ class Recipe:
         first = model[0] if isinstance(model, tuple) and model else model
         if framework_of(first):
             config = getattr(first, "pretrained_cfg", None) or {}
-            return cls(config.get("architecture") or getattr(first, "name", None) or type(first).__name__, model)
+            keras_name = first.name if framework_of(first) == "keras" else None
+            return cls(config.get("architecture") or keras_name or type(first).__name__, model)
         if callable(model):
             return cls(callable_name(model).removeprefix("the "), model)
         raise InputError(

@@ -1,6 +1,7 @@
 """Running `file.py:function` as if it were launched from its own folder."""
 
 import importlib
+import re
 import sys
 import traceback
 import types
@@ -66,7 +67,8 @@ def users_traceback(what: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
         lines = traceback.format_list(frames) + traceback.format_exception_only(error)
-        raise InputError(f"{what} failed:\n{''.join(lines).rstrip()[-3000:]}") from error
+        text = re.sub(r"\x1b\[\d+m", "", "".join(lines))  # Keras colours its messages
+        raise InputError(f"{what} failed:\n{text.rstrip()[-3000:]}") from error
 
 
 def is_users(file: str) -> bool:

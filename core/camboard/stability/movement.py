@@ -32,7 +32,7 @@ class Movement:
             return f"at most {self.largest:.0e} of the peak over {self.runs} runs"
         digits = 2 if self.mean_r < 0.995 else 4
         mean, low, high = (f"{value:.{digits}f}" for value in (self.mean_r, *self.interval))
-        return f"mean r between runs {mean} (95% interval {low} to {high}, {self.runs} runs)"
+        return f"a mean r of {mean} between runs (95% interval {low} to {high}, {self.runs} runs)"
 
 
 def aligned(maps: Sequence[Array]) -> list[Array]:

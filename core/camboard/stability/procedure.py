@@ -4,9 +4,9 @@ import gc
 from collections.abc import Sequence
 
 from camboard.arrays import Array, relative_gap
-from camboard.errors import InputError, listed
+from camboard.errors import InputError, listed, without_folders
 from camboard.methods import METHODS
-from camboard.models.experiments import kernel_hold, sketches
+from camboard.models.experiments import sketches
 from camboard.models.inputs import ModelInput
 from camboard.models.recipe_file import users_traceback
 from camboard.progress import Progress, part_of, silent
@@ -16,7 +16,9 @@ from camboard.stability.bench import Bench, Outcome, moved
 from camboard.stability.diagnosis import Diagnosis
 from camboard.stability.findings import STAGES, Finding, Stage, StageCheck, trained_afresh, verdict
 from camboard.stability.lab import Lab
+from camboard.stability.movement import Movement
 from camboard.stability.passes import Trial
+from camboard.stability.proof import with_causes_held
 from camboard.stability.reruns import (
     FRESH_PROCESSES,
     PICTURED_RUNS,
@@ -24,7 +26,6 @@ from camboard.stability.reruns import (
     Specimen,
     changed_weights,
     fresh_processes,
-    place_of,
     places,
 )
 from camboard.stability.variance import Variance, effective_rank
@@ -33,7 +34,6 @@ from camboard.study import Study
 LEAST_RUNS, MOST_RUNS = 2, 256
 _LEAST_TRIALS = 12  # of a stage within one build, where a trial is only a pass
 _SPECIMENS = 2
-_RUNS_AFTER = 4
 
 
 def diagnose_study(study: Study, runs: int = 16, progress: Progress = silent) -> Diagnosis:
@@ -91,24 +91,20 @@ class _Procedure:
             self.notes.append(f"{listed(stateful)} kept state from a pass, so a second pass differs from the first.")
 
         self.progress("Rerunning with every cause held", 0.95)
-        after = self._with_causes_held(causes) if causes else []
+        after = with_causes_held(lab, causes, self.specimens, self.count) if causes else []
         remaining = moved(after) if after else None
         before = moved([run.natural for run in self.runs])
         if before.visible and not causes:
             causes = [self._unplaced(str(before))]
         if remaining and remaining.visible:
             self.notes.append(f"Some variance is left unexplained. With every cause held: {remaining}.")
-        same = "identical" if before.largest == 0 else f"the same but for harmless rounding ({before})"
-        stable = f"The map is stable: {len(self.runs)} runs{self._fresh_clause()} came out {same}."
         if self.same_model and not variance.changed_modules:
             self.notes.append("The recipe returns one model that already exists. Build it inside the function.")
-        if self.live or (self.same_model and not variance.changed_modules):
-            stable += " Its weights were not tested, since it was not built again."
             found["weights"] = None
         varied_input = any(run.picture for run in self.runs)
         return Diagnosis(
             name=lab.backbone.name,
-            verdict=verdict(causes, warnings, stable),
+            verdict=verdict(causes, warnings, self._stable_sentence(before, rebuilt=found["weights"] is not None)),
             causes=causes,
             warnings=warnings,
             stages=[self._check(stage, found[stage], causes, variance) for stage in STAGES],
@@ -133,7 +129,7 @@ class _Procedure:
         try:
             self._run_elsewhere(range(self.count - fresh, self.count))
         except InputError as error:
-            self.notes.append(f"Fresh processes were not tested: {str(error).splitlines()[-1]}")
+            self.notes.append(f"Fresh processes were not tested: {without_folders(str(error).splitlines()[-1])}")
             for number in range(len(self.runs), self.count):
                 self._run_here(number, repeats_itself)
 
@@ -190,43 +186,17 @@ class _Procedure:
             if run.unheld_kernels and not lab.differs(run.build_alone or run.natural)
         ]
 
-    def _with_causes_held(self, causes: Sequence[Finding]) -> list[Outcome]:
-        """New runs, in which the guilty stages replay the first run and all others are free."""
-        lab, bench = self.lab, self.bench
-        guilty = {cause.kind: cause.where for cause in causes}
-        named = tuple(name + end for name in guilty.get("weights", ()) for end in "./")
-
-        def is_guilty(key: tuple[str, str]) -> bool:
-            return f"{place_of(key)}.".startswith(named)
-
-        def outcome(number: int, planes: Array, **changes: object) -> Outcome:
-            forward = [hold for hold in lab.holds if hold is not kernel_hold] if "forward" in guilty else None
-            holds = (forward or [bench.forward(number)]) + [kernel_hold] * ("kernels" in guilty)
-            planes = lab.input.planes if "input" in guilty else planes
-            return lab.outcome(planes=planes, holds=holds, sample=0 if "method" in guilty else number, **changes)  # type: ignore[arg-type]
-
-        first = {key: array.copy() for key, array in lab.backbone.runner.weights().items() if is_guilty(key)}
-        outcomes = [outcome(0, lab.input.planes)]
-        for number in range(self.count, self.count + _RUNS_AFTER - 1):
-            reuse = self.live or lab.builds_differ_beyond_weights
-            backbone = lab.backbone if reuse else bench.build(number, lab.backbone)
-            outcomes.append(outcome(number, bench.prepare(backbone, number).planes, backbone=backbone, weights=first))
-        for specimen in (specimen for specimen in self.specimens if specimen.run.fresh_process):
-            if specimen.run.build_alone and builds.computes_otherwise(lab, specimen):
-                outcomes.append(specimen.run.build_alone)  # what another process computes cannot be held from here
-            else:
-                innocent = {key: array for key, array in specimen.weights.items() if not is_guilty(key)}
-                outcomes.append(outcome(specimen.run.number, specimen.planes, weights=innocent))
-        return outcomes
-
     def _unplaced(self, before: str) -> Finding:
         """Runs that differ are never called stable, even when no stage moves the map alone."""
         evidence = f"The runs differ ({before}), but no stage did it alone. It may strike rarely: try more runs."
         return Finding("forward", (self.lab.root_name,), "# Diagnose again with --runs 64", evidence, proved=False)
 
-    def _fresh_clause(self) -> str:
+    def _stable_sentence(self, spread: Movement, rebuilt: bool) -> str:
+        same = "identical" if spread.largest == 0 else f"the same but for harmless rounding ({spread})"
         fresh = sum(run.fresh_process for run in self.runs)
-        return f", {fresh} of them in fresh processes," if fresh else ""
+        where = f", {fresh} of them in fresh processes," if fresh else ""
+        untested = "" if rebuilt else " Its weights were not tested, since it was not built again."
+        return f"The map is stable: {len(self.runs)} runs{where} came out {same}.{untested}"
 
     def _check(self, stage: Stage, trial: Trial | None, causes: Sequence[Finding], variance: Variance) -> StageCheck:
         if cause := next((cause for cause in causes if cause.kind == stage), None):
