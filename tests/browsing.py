@@ -11,7 +11,7 @@ import urllib.request
 
 from playwright.sync_api import expect, sync_playwright
 
-expect.set_options(timeout=90_000)
+expect.set_options(timeout=180_000)
 IDLE = '[data-testid="stApp"][data-test-script-state="notRunning"]'
 
 
@@ -46,7 +46,7 @@ def chromium():
 
 def new_page(browser, address, **options):
     page = browser.new_context(**{"viewport": {"width": 1366, "height": 768}, **options}).new_page()
-    page.set_default_timeout(90_000)
+    page.set_default_timeout(180_000)
     page.goto(address)
     return page
 

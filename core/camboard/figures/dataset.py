@@ -50,7 +50,7 @@ def distributions(dataset: Dataset, view: pd.DataFrame) -> Charts:
             )
             for at, model in enumerate(dataset.models)
         ]
-        lines = [one.model_copy(update={"shape": "line"}) for one in series] if len(series) > 2 else series
+        lines = [one.model_copy(update={"shape": "line"}) for one in series] if len(series) > 1 else series
         charts.append(Chart(title=name.capitalize(), y_title="images", series=lines))
     return Charts(charts=charts, per_row=max(2, len(charts)))
 

@@ -1,5 +1,6 @@
 """How to build a model and its preprocessing. Building it again is what "another run" means."""
 
+import importlib
 import os
 import sys
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from camboard.models.built import Built
 from camboard.models.inputs import callable_name
 from camboard.models.randomness import seeded
 from camboard.models.recipe_file import call_recipe_file, users_traceback
+from camboard.models.runner import PASS_LOCK
 from camboard.models.spec import ModelSpec, parse_spec
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
@@ -112,13 +114,9 @@ def _adopt(made: Any, device: str | None) -> Built:
 
 
 def _loader(spec: ModelSpec) -> Any:
-    if spec.library == "keras" or spec.kind == "keras-file":
-        from camboard.models.keras3 import library as keras_library
-
-        return keras_library
-    from camboard.models.pytorch import library
-
-    return library
+    package = "keras3" if spec.library == "keras" or spec.kind == "keras-file" else "pytorch"
+    with PASS_LOCK:  # another thread would find a half-imported framework in sys.modules, and use it
+        return importlib.import_module(f"camboard.models.{package}.library")
 
 
 def _load(spec: ModelSpec, device: str) -> Built:

@@ -15,6 +15,7 @@ from camboard.models.keras3.adopt import adopt
 from camboard.models.keras3.files import load_file
 from camboard.models.keras3.generators import fresh_layer_names
 from camboard.models.preprocessing import PRESETS, Preprocessing
+from camboard.models.runner import PASS_LOCK
 from camboard.models.spec import ModelSpec
 
 
@@ -28,7 +29,8 @@ def fetch(spec: ModelSpec) -> None:
     if spec.architecture not in names:
         raise InputError(f"Keras has no application {spec.architecture!r}.{suggestion(spec.architecture, names)}")
     if spec.kind == "ported":
-        from camboard.models.pytorch import library
+        with PASS_LOCK:
+            from camboard.models.pytorch import library
 
         library.fetch(_donor(spec))
 
