@@ -96,6 +96,14 @@ def test_a_mirrored_pass_is_mirrored_back(photo):
     assert_close(mirrored.map, gradcam_by_hand(model.net, to_tensor(photo).flip(2), 1)[:, ::-1])
 
 
+def test_a_live_model_is_surveyed_again_when_its_switch_changes(photo):
+    model = Net(lambda m, x: m.net(x.flip(3) if m.mirror else x), net=Tiny())
+    for mirror in (False, True):
+        model.mirror = mirror
+        cell = compare(photo, model).cell()
+    assert_close(cell.map, gradcam_by_hand(model.net, to_tensor(photo).flip(2), 1)[:, ::-1])
+
+
 def test_a_transposed_input_is_turned_back(photo):
     model = nn.Sequential(Step(lambda x: x.transpose(2, 3)), tiny()[0])
     cell = camboard.compare(photo, [(model, lambda image: to_tensor(image, (48, 24)))], classes=1).cell()

@@ -272,7 +272,8 @@ def _row(arrays: dict[str, Array], row: int) -> dict[str, Array]:
 
 def _unlike(one: Array) -> Array:
     """Three clearly different rows, so that a model which mixes the rows of a batch gives itself away."""
-    return np.stack([one, np.flip(one) * 0.5, np.roll(one, len(one) // 2, 0) * 0.25 + one.std()]).astype(one.dtype)
+    noise = np.random.default_rng(0).random(one.shape, np.float32) * (float(one.std()) or 1.0)
+    return np.stack([one, np.flip(one) * 0.5, one * 0.25 + noise]).astype(one.dtype)
 
 
 def _summary(capture: Capture) -> list[Array]:

@@ -39,13 +39,20 @@ def adopt(model: nn.Module, preprocess: UserPreprocess | None, device: str | Non
     if device is not None:
         _move(built, device)
     structure = [
-        (name, id(module), id(type(module).forward), id(vars(module).get("forward")))
+        (name, id(module), id(type(module).forward), id(vars(module).get("forward")), _switches(module))
         for name, module in [("", model), *built.runner.modules.items()]
     ]
     known, notes = _NOTES.get(model, ([], built.notes))
     built.notes = notes if known == structure else built.notes
     _NOTES[model] = structure, built.notes
     return built
+
+
+def _switches(module: nn.Module) -> list[Any]:
+    """The plain attributes of a user's own module, which may steer its `forward`."""
+    if type(module).__module__.startswith(("torch.", "torchvision.", "timm.")):
+        return []
+    return [value for key, value in vars(module).items() if isinstance(value, int | float | str) and key != "training"]
 
 
 def _ends_in_identity(model: Any) -> bool:
