@@ -43,7 +43,11 @@ def as_output(maps, shape, layout):
 def torch_case(library, name):
     torch.manual_seed(0)
     options = {"aux_logits": False, "init_weights": True} if name == "googlenet" else {}
-    model = timm.create_model(name) if library == "timm" else torchvision.models.get_model(name, **options)
+    model = (
+        timm.create_model(name, num_classes=1000)
+        if library == "timm"
+        else torchvision.models.get_model(name, **options)
+    )
     for weight in model.parameters():
         if weight.abs().max() < 1e-4:
             torch.nn.init.normal_(weight, std=0.05 if weight.ndim > 1 else 0.2)
