@@ -28,7 +28,7 @@ def test_compare_writes_raw_signed_maps(cli, photo, photo_file, tmp_path):
 
 def test_a_layer_name_applies_to_the_models_that_have_it(cli, photo_file, tmp_path):
     cli("compare", photo_file, "-m", RESNET, "-m", recipe("healthy"), "--layer", "layer2.1", "--out", tmp_path)
-    assert [cell["layer"] for cell in cells_in(tmp_path)] == ["layer2.1", "inner", "deep"]
+    assert [cell["layer"] for cell in cells_in(tmp_path)] == ["layer2.1", "relu(inner)", "deep"]
 
 
 @pytest.mark.parametrize("broken", ["timm:resnet81", "missing.py:load", "missing.keras"])

@@ -86,7 +86,7 @@ def test_paths_are_cut_to_base_names(text, expected):
 def test_grid_columns_align_from_the_deepest(photo):
     result = camboard.compare(photo, [RESNET, tiny()], methods=["gradcam", "layercam"])
     rows = arrange([cell for cell in result.cells if cell.method == "gradcam"], Style()).rows
-    assert [cell and cell.layer for cell in rows[1][1]] == [None, None, "inner", "deep"]
+    assert [cell and cell.layer for cell in rows[1][1]] == [None, None, "relu(inner)", "deep"]
     turned = arrange(result.cells, Style(rows="layer", columns="method"))
     assert turned.columns == ["Grad-CAM", "LayerCAM"]
     assert sorted(id(cell) for _, row in turned.rows for cell in row) == sorted(map(id, result.cells))
