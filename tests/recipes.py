@@ -30,6 +30,8 @@ EXPECTED = {
     "privately_seeded_head": {"untrained": ["head"]},
     "numpy_seeded_head": {"untrained": ["head"]},
     "legacy_seeded_head": {"untrained": ["head"]},
+    "bit_generator_seeded_head": {"untrained": ["head"]},
+    "python_seeded_head": {"untrained": ["head"]},
     "rare_skip": {"forward": ["deep.2"]},
     "training_norm": {"batch-statistics": ["stem.1"]},
     "two_dropouts_and_an_idle_one": {"forward": ["stem.3", "head.0"]},
@@ -176,16 +178,27 @@ def privately_seeded_head():
     return model, to_tensor
 
 
-def numpy_seeded_head():
+def _with_head(values):
     model = settled(Tiny())
-    model.head.weight.data = torch.from_numpy(np.random.default_rng(7).normal(size=(5, 10))).float()
+    model.head.weight.data = torch.tensor(values, dtype=torch.float32).view(5, 10)
     return model, to_tensor
+
+
+def numpy_seeded_head():
+    return _with_head(np.random.default_rng(7).normal(size=50))
 
 
 def legacy_seeded_head():
-    model = settled(Tiny())
-    model.head.weight.data = torch.from_numpy(np.random.RandomState(7).randn(5, 10)).float()
-    return model, to_tensor
+    return _with_head(np.random.RandomState(7).randn(50))
+
+
+def bit_generator_seeded_head():
+    return _with_head(np.random.Generator(np.random.PCG64(7)).normal(size=50))
+
+
+def python_seeded_head():
+    generator = random.Random(7)
+    return _with_head([generator.gauss(0, 1) for _ in range(50)])
 
 
 def rare_skip():

@@ -13,18 +13,26 @@ import numpy as np
 @contextmanager
 def ignore_plain_seeds(seed: int) -> Iterator[None]:
     """Python's and NumPy's."""
-    seeds, generator, legacy = random.Random(seed), np.random.default_rng, np.random.RandomState
+    seeds, reseed = random.Random(seed), random.Random.seed
 
-    def state(*_: Any, **__: Any) -> Any:
-        return legacy(seeds.getrandbits(31))
+    def ours(make: Callable[[int], Any]) -> Callable[..., Any]:
+        return lambda *_, **__: make(seeds.getrandbits(31))
 
-    # Callable like the class, and still good for `isinstance`.
-    behaviour = {"__call__": state, "__instancecheck__": lambda _, value: isinstance(value, legacy)}
+    def stand_in(kind: type, make: Callable[[int], Any]) -> type:
+        """Callable like the class, and still good for `isinstance`."""
+        behaviour = {"__call__": ours(make), "__instancecheck__": lambda _, value: isinstance(value, kind)}
+        return type("Unseeded", (type,), behaviour)(kind.__name__, (), {})
+
+    def seed_own(generator: random.Random, a: Any = None, version: int = 2) -> None:
+        reseed(generator, None if a is None else seeds.getrandbits(31))
+
     with (
-        mock.patch("numpy.random.RandomState", type("Unseeded", (type,), behaviour)("RandomState", (), {})),
-        mock.patch("random.seed"),
+        mock.patch("numpy.random.RandomState", stand_in(np.random.RandomState, np.random.RandomState)),
+        mock.patch("numpy.random.Generator", stand_in(np.random.Generator, np.random.default_rng)),
+        mock.patch("numpy.random.default_rng", ours(np.random.default_rng)),
         mock.patch("numpy.random.seed"),
-        mock.patch("numpy.random.default_rng", lambda *_, **__: generator(seeds.getrandbits(31))),
+        mock.patch("random.Random.seed", seed_own),
+        mock.patch("random.seed"),
     ):
         yield
 
