@@ -79,6 +79,19 @@ def test_earlier_work_is_overwritten_only_when_asked(cli, photo_file, tmp_path):
     assert cli(*command[:-1], photo_file)[0] == 2
 
 
+def test_overwriting_leaves_nothing_of_the_old_result_to_mislead(cli, photo_file, tmp_path):
+    options = [photo_file, "-m", recipe("healthy"), "--layer", "deep", "--out"]
+    cli("compare", *options, tmp_path / "clean")
+    cli("evidence", *options, tmp_path / "used", "--tensors")
+    cli("replay", tmp_path / "used", "-m", recipe("healthy"), "--out", tmp_path / "used", "--force")
+    assert (tmp_path / "used/replay.json").exists()
+    cli("evidence", *options, tmp_path / "used", "--tensors", "--force")
+    (tmp_path / "used/notes.txt").write_text("mine")
+    cli("compare", *options, tmp_path / "used", "--force")
+    clean, used = ({path.name for path in (tmp_path / name).iterdir()} for name in ("clean", "used"))
+    assert used == clean | {"notes.txt"}
+
+
 def test_a_full_disk_leaves_earlier_work_whole(cli, photo_file, tmp_path, monkeypatch):
     command = ["compare", photo_file, "-m", recipe("healthy"), "--out", tmp_path / "out", "--force"]
     cli(*command)

@@ -8,6 +8,8 @@ from camboard.files import write_together
 
 # Any of these marks earlier work, also when the files about to be written go by other names.
 MARKS = ("report.html", "study.json", "result.json", "maps.npz", "diagnosis.json", "batch.json")
+# These speak of one result. Left beside the next, they would pass for part of it.
+_COMPANIONS = {"result.json": ("tensors.npz", "evidence.json", "evidence.csv"), "study.json": ("replay.json",)}
 
 
 def check_folder(folder: Path, force: bool, names: Iterable[str] = ()) -> None:
@@ -22,8 +24,12 @@ def check_folder(folder: Path, force: bool, names: Iterable[str] = ()) -> None:
 
 def write_folder(folder: Path, files: Mapping[str, bytes], force: bool = False) -> None:
     check_folder(folder, force, files)
+    replaced = [name for name in _COMPANIONS if name in files and (folder / name).exists()]
+    outdated = {companion for name in replaced for companion in _COMPANIONS[name]} - files.keys()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         write_together({folder / name: data for name, data in files.items()})
+        for name in outdated:
+            (folder / name).unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
