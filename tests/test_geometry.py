@@ -15,6 +15,7 @@ from camboard.figures.grid import cell_grid
 from camboard.figures.heatmap import draw, palette
 from camboard.figures.style import Style
 from camboard.geometry import WHOLE, Frame, project
+from camboard.models.masks import Masks
 from camboard.similarity import agreement, concentration, overlap, rank_correlation
 from nets import tiny, to_tensor
 
@@ -101,6 +102,16 @@ def test_enlarging_equals_torchs_bilinear(rows, columns, width, height):
     values = np.random.default_rng(0).random((rows, columns), np.float32)
     expected = nn.functional.interpolate(torch.tensor(values)[None, None], (height, width), mode="bilinear")[0, 0]
     np.testing.assert_allclose(project(values, WHOLE, (width, height)), expected, atol=1e-5)
+
+
+@given(st.integers(2, 30), st.integers(2, 30), st.lists(st.integers(-20, 30), min_size=4, max_size=4))
+def test_coarse_masks_equal_masks_enlarged_first(rows, columns, margins):
+    left, top, right, bottom = (margin / 100 for margin in margins)
+    window, cells = Frame(left, top, 1 - right, 1 - bottom), np.random.default_rng(0).normal(size=(3, rows, columns))
+    masked = Masks.over(cells.astype(np.float32), window, 53, 64).stretched().applied(np.ones((1, 53, 64), np.float32))
+    for [ours], values in zip(masked, cells, strict=True):
+        enlarged = np.nan_to_num(project(values - values.min(), window, (64, 53)))
+        np.testing.assert_allclose(ours, (enlarged - enlarged.min()) / np.ptp(enlarged), atol=1e-5)
 
 
 def test_views():

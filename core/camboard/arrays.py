@@ -28,6 +28,11 @@ def frozen(array: Array) -> Array:
     return array
 
 
+def in_type_of(planes: Array, values: Array) -> Array:
+    """An edited input, fit for the model that takes `planes`. Some models take bytes."""
+    return (values if planes.dtype.kind == "f" else np.clip(np.rint(values), 0, 255)).astype(planes.dtype, copy=False)
+
+
 def relative_gap(first: Array, second: Array) -> float:
     """The largest difference, as a share of the largest magnitude. Infinite where shapes or NaNs disagree."""
     if first.shape != second.shape:

@@ -1,13 +1,14 @@
-"""Methods that run the model again. Inputs are made one at a time, so memory does not grow with the channels."""
+"""Methods that run the model again. Inputs are made a batch at a time, so memory does not grow with the channels."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
-from camboard.arrays import Array
+from camboard.arrays import Array, in_type_of
 from camboard.capture import probabilities
 from camboard.methods.formulas import gradcam
 from camboard.methods.method import Attribution, Probe, weighted
+from camboard.models.masks import Masks
 
 SMOOTH_SAMPLES = 8
 SMOOTH_NOISE = 0.1  # of the input's range
@@ -22,7 +23,7 @@ def smooth_gradcam_plus_plus(probe: Probe) -> Attribution:
     for sample in range(SMOOTH_SAMPLES):
         probe.progress("Smooth Grad-CAM++", sample / SMOOTH_SAMPLES)
         noise = generator.standard_normal(probe.planes.shape) * SMOOTH_NOISE * float(np.ptp(probe.planes))
-        noisy = _as_input(probe.planes + noise, probe.planes)
+        noisy = in_type_of(probe.planes, probe.planes + noise)
         capture = probe.backbone.capture(noisy, [probe.layer], [probe.capture.class_index], probe.capture.score)[0]
         positive = np.maximum(capture.gradients[probe.layer.name], 0).astype(np.float64)
         moments += np.stack([positive, positive**2, positive**3]) / SMOOTH_SAMPLES
@@ -41,18 +42,11 @@ def finercam(probe: Probe) -> Attribution:
 
 def scorecam(probe: Probe) -> Attribution:
     """A softmax over channels of the class's score when the input is masked by each channel."""
-
-    def masked(channel: Array) -> Array:
-        mask = probe.enlarged(channel - channel.min())
-        low, high = mask.min(), mask.max()
-        return _as_input(probe.planes * ((mask - low) / ((high - low) or 1)), probe.planes)
-
     # Constant channels all give the same empty mask, so one pass serves them.
     constant = np.ptp(probe.activation, axis=(1, 2)) == 0
     distinct = np.flatnonzero(~constant).tolist() + np.flatnonzero(constant)[:1].tolist()
-    size = probe.backbone.batch_size(probe.backbone.survey(probe.planes).layers)
-    logits = probe.backbone.logits((masked(probe.activation[channel]) for channel in distinct), size)
-    found = _scores(probe, "Score-CAM", logits, len(distinct))
+    masks = Masks.over(probe.activation[distinct], probe.layer.window, *probe.planes.shape[1:]).stretched()
+    found = _scores(probe, "Score-CAM", probe.backbone.masked_logits(probe.planes, masks), len(distinct))
     scores = np.full(len(constant), found[-1])
     scores[distinct] = found
     return weighted(probabilities(scores, independent=False), probe.activation)
@@ -86,7 +80,3 @@ def _scores(probe: Probe, task: str, rows: Iterable[Array], count: int) -> Array
         values = logits if capture.score == "logit" else probabilities(logits, capture.prediction.independent)
         scores[at] = values[capture.class_index]
     return scores
-
-
-def _as_input(values: Array, planes: Array) -> Array:
-    return (values if planes.dtype.kind == "f" else np.clip(np.rint(values), 0, 255)).astype(planes.dtype, copy=False)

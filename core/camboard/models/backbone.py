@@ -18,6 +18,7 @@ from camboard.models.built import Built
 from camboard.models.imagenet import imagenet_labels
 from camboard.models.inputs import GivenPreprocess, ModelInput
 from camboard.models.layers import Layer, Survey
+from camboard.models.masks import Masks
 from camboard.models.preprocessing import Preprocessing
 from camboard.models.resume import Resumption
 from camboard.models.runner import Hold, Pass
@@ -124,21 +125,26 @@ class Backbone:
     def logits(self, inputs: Iterable[Array], size: int) -> Iterator[Array]:
         """The logits of each input, computed `size` at a time."""
 
-        def quickly(rows: Array) -> Array:
-            with self.session():
-                return _both_classes(self.runner.run(rows, gradients=False).logits)
-
-        def plainly(rows: Array) -> Array:
-            return np.stack([self.predict(row).logits for row in rows])
-
         def score(batch: Array) -> list[Array]:
-            trial = _unlike(batch[0])
-            quick = self._agrees(("batch", batch.shape[1:]), lambda: relative_gap(quickly(trial), plainly(trial)))
-            return self._shrinking(len(batch), lambda part: list((quickly if quick else plainly)(batch[part])))
+            run = self._together if self._takes_batches(batch[0]) else self._one_by_one
+            return self._shrinking(len(batch), lambda part: list(run(batch[part])))
 
         pending = iter(inputs)
         while rows := list(itertools.islice(pending, size)):
             yield from score(np.stack(rows))
+
+    def masked_logits(self, planes: Array, masks: Masks) -> Iterator[Array]:
+        """The logits of the input times each mask."""
+
+        def score(part: slice) -> list[Array]:
+            if not self._takes_batches(planes):
+                return list(self._one_by_one(masks[part].applied(planes)))
+            with self.session():
+                return list(_both_classes(self.runner.run_masked(planes, masks[part]).logits))
+
+        count, size = len(masks.cells), self.batch_size(self.survey(planes).layers)
+        for start in range(0, count, size):
+            yield from self._shrinking(min(count, start + size), score, start)
 
     def resume(self, planes: Array, layer: Layer, count: int, edit: Callable[[Array, int], None]) -> Iterator[Array]:
         """The logits after each of `count` edits of a layer's output. `edit` changes (channels, height, width)."""
@@ -236,6 +242,20 @@ class Backbone:
         pairs = zip(self._predictions(run), classes, strict=True)
         weights = np.stack([prediction.score_gradient(class_index, score) for prediction, class_index in pairs])
         return weights[:, 1:] - weights[:, :1] if run.logits.shape[1] == 1 else weights
+
+    def _together(self, batch: Array) -> Array:
+        with self.session():
+            return _both_classes(self.runner.run(batch, gradients=False).logits)
+
+    def _one_by_one(self, batch: Array) -> Array:
+        return np.stack([self.predict(row).logits for row in batch])
+
+    def _takes_batches(self, planes: Array) -> bool:
+        def gap() -> float:
+            trial = _unlike(planes)
+            return relative_gap(self._together(trial), self._one_by_one(trial))
+
+        return self._agrees(("batch", planes.shape), gap)
 
     def _agrees(self, shortcut: Hashable, gap: Callable[[], float]) -> bool:
         """Whether a shortcut gives the plain path's answer. Tried once per model."""

@@ -13,6 +13,7 @@ from camboard.arrays import Array
 from camboard.models.flow import Graph, Node
 from camboard.models.layers import Site
 from camboard.models.layout import Grid
+from camboard.models.masks import Masks
 
 # One pass at a time in a process. A lock per model is not enough: models may share modules, and the random
 # generators and the GPU's precision flags are global. A pass already uses every core.
@@ -66,6 +67,10 @@ class Runner(ABC):
 
     @abstractmethod
     def run(self, batch: Array, gradients: bool = True) -> Pass: ...
+
+    def run_masked(self, planes: Array, masks: Masks) -> Pass:
+        """One input under each of the masks, without gradients."""
+        return self.run(masks.applied(planes), gradients=False)
 
     @abstractmethod
     def watch(self, tensor: Any) -> tuple[Any, Any]:

@@ -15,6 +15,7 @@ from torch.utils import _pytree
 from camboard.arrays import Array
 from camboard.errors import InputError
 from camboard.models.flow import Node
+from camboard.models.masks import Masks
 from camboard.models.outputs import are_probabilities, find_logits
 from camboard.models.pytorch import precision
 from camboard.models.pytorch.guided import GuidedReLUs
@@ -96,9 +97,9 @@ class TorchRunner(Runner):
                     buffer.detach().copy_(value)
                     self.stateful |= {} if norm else {name: None}
 
-    def run(self, batch: Array, gradients: bool = True) -> Pass:
+    def run(self, batch: Array | torch.Tensor, gradients: bool = True) -> Pass:
         with torch.set_grad_enabled(gradients):
-            tensor = self._as_input(batch, gradients)
+            tensor = batch if isinstance(batch, torch.Tensor) else self._as_input(batch, gradients)
             source, graph = tensor.grad_fn, AutogradGraph()
             with OperationLog(self._operation_routes) as log:
                 output = self.model(tensor)
@@ -117,6 +118,16 @@ class TorchRunner(Runner):
 
         return Pass(self.to_numpy(logits), squash, log.grids, graph, source, logits.grad_fn, pull)
 
+    def run_masked(self, planes: Array, masks: Masks) -> Pass:
+        """Made on the device: making the inputs here and sending them would take a GPU far longer than its pass."""
+        if self.order != "chw" or planes.dtype.kind != "f":
+            return super().run_masked(planes, masks)
+        weight = self._first_weight()
+        image, cells, down, across = (
+            torch.tensor(array, device=weight.device) for array in (planes, masks.cells, masks.down, masks.across)
+        )
+        return self.run(_in_quickest_order((image * (down @ cells @ across)[:, None]).to(weight.dtype)), False)
+
     def _as_input(self, batch: Array, gradients: bool) -> torch.Tensor:
         weight = self._first_weight()
         broadcast = len(batch) > 1 and batch.strides[0] == 0
@@ -127,7 +138,7 @@ class TorchRunner(Runner):
         if broadcast:
             return tensor.expand(len(batch), *tensor.shape[1:])
         if not gradients and tensor.ndim == 4 and self.order == "chw":
-            return tensor.contiguous(memory_format=torch.channels_last)
+            return _in_quickest_order(tensor)
         # A frozen model's own `register_hook` needs a graph too.
         if gradients and tensor.is_floating_point() and (self._inputs is not None or not weight.requires_grad):
             tensor, handle = self.watch(tensor)
@@ -237,6 +248,10 @@ class TorchRunner(Runner):
 
     def kernel_setting(self) -> str:
         return precision.setting(self._first_weight().device)
+
+
+def _in_quickest_order(batch: torch.Tensor) -> torch.Tensor:
+    return batch.contiguous(memory_format=torch.channels_last)
 
 
 def _is_float(value: Any) -> bool:
