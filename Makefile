@@ -13,8 +13,9 @@ setup: .venv/installed
 run: setup
 	$(BIN)/camboard
 
+# One thread each: torch's idle threads spin, and would starve the other worker.
 test: setup
-	$(BIN)/python -m pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2
 
 lint: setup
 	$(BIN)/ruff check .
