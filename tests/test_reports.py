@@ -18,7 +18,7 @@ import camboard
 from camboard import InputError
 from camboard.errors import without_folders
 from camboard.figures.blocks import Report
-from camboard.figures.comparison import comparison_section
+from camboard.figures.comparison import comparison_section, findings
 from camboard.figures.grid import arrange
 from camboard.figures.style import Style
 from camboard.report.html import report_html
@@ -54,6 +54,17 @@ def test_users_text_stays_text(photo, tmp_path):
     rows = list(csv.DictReader(io.StringIO((tmp_path / "cells.csv").read_text("utf-8-sig"))))
     assert {row["label"] for row in rows} == {"'" * words.startswith("=") + words for words in NASTY}
     assert (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_agreement_is_stated_with_the_class_that_was_explained(photo):
+    """Models that predict different things still agree on where one class is."""
+    models = [tiny(), tiny()]
+    for at, (model, _) in enumerate(models):
+        model.head.bias.data[at] = 50
+        model.head.weight.data.abs_()
+    shared, own = (camboard.compare(photo, models, classes=wanted) for wanted in (None, "own-top"))
+    assert findings(shared)[1].startswith("Asked for “class 0”, the models look at much the same places")
+    assert findings(own)[1].startswith("Asked for different classes,")
 
 
 def test_nothing_sent_holds_a_path_or_photo_metadata(cli, photo, tmp_path):

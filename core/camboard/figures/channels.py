@@ -59,7 +59,8 @@ def summary(cells: Sequence[Cell]) -> Table:
 def sentence(cell: Cell) -> str:
     found = channels_of(cell)
     carried = cell.note or f"{found.carriers} of {len(found.weights)} channels carry 90% of this map."
-    return f"{carried} Against “{cell.label}”: {found.negative.sum()}. Dead on this image: {found.dead.sum()}."
+    against, dead = found.negative.sum(), found.dead.sum()
+    return f"{carried} The layer has {against} counting against “{cell.label}”, and {dead} dead on this image."
 
 
 def channel_table(cell: Cell) -> Table:

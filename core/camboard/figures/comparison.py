@@ -61,7 +61,9 @@ def _where_they_look(result: Result) -> Iterator[str]:
         span = f"{low:.2f}" if len(pairs) == 1 else f"{low:.2f} to {high:.2f}"
         least = f" {found.cells[a].model} and {found.cells[b].model} agree least." * (len(pairs) > 1)
         at = "their deepest stages" if all(c.last_stage for c in found.cells) else listed(c.layer for c in found.cells)
-        yield f"At {at} the models look at {how} (rank correlation {span}; 1 is identical).{least}"
+        labels = {cell.label for cell in found.cells}
+        asked = f"“{labels.pop()}”" if len(labels) == 1 else "different classes"
+        yield f"Asked for {asked}, the models look at {how} in {at} (rank correlation {span}; 1 is identical).{least}"
 
 
 def top_classes(result: Result) -> Table:

@@ -34,21 +34,21 @@ def _trace(series: Series) -> go.Bar | go.Scatter:
     return go.Scatter(**common, mode="markers" if series.shape == "points" else "lines", line=line)
 
 
-def chart_figure(chart: Chart) -> go.Figure:
+def chart_figure(chart: Chart, tall: bool) -> go.Figure:
+    """`tall` leaves room for a legend."""
     bars = sum(series.shape == "bars" for series in chart.series)
-    named = len(chart.series) > 1
     categories = any(isinstance(x, str) for series in chart.series for x in series.x[:1])
     layout = {
-        "height": 190 + 70 * named,
+        "height": 190 + 70 * tall,
         "margin": {"l": 0, "r": 6, "t": 6, "b": 0},
         "xaxis": {
             "title": _plain(chart.x_title),
             "exponentformat": "e",
-            "nticks": 0 if categories else 4,
+            "nticks": 0 if categories else 4 if bars else 6,
             "type": "category" if categories else "linear",
         },
         "yaxis": {"title": _plain(chart.y_title), "range": chart.y_range, "exponentformat": "e"},
-        "showlegend": named,
+        "showlegend": len(chart.series) > 1,
         "legend": {"orientation": "h", "y": 1, "yanchor": "bottom"},
         "barmode": "overlay",
         "bargap": 0.05,
