@@ -9,6 +9,7 @@ import pytest
 import timm
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import camboard
 from camboard import InputError
@@ -288,3 +289,45 @@ def test_tf32_is_off_during_a_pass_and_back_on_afterwards(photo):
         assert (seen, settings()) == ({(False, False)}, (True, True))
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+class Checkpointed(Tiny):
+    def features(self, x):
+        return checkpoint(super().features, x, use_reentrant=False)
+
+
+class SteeredByTheGraph(Tiny):
+    def features(self, x):
+        return super().features(x if self.inner.weight.requires_grad else -x)
+
+
+@pytest.mark.parametrize("build", [Tiny, Checkpointed, SteeredByTheGraph])
+def test_freezing_the_weights_for_speed_never_shows(photo, build):
+    model = settled(build())
+    model.head.bias.requires_grad = False
+    wanted = by_hand(model, to_tensor(photo), 1)
+    for layer in ("inner", "deep", "inner"):
+        assert_close(one_map(photo, model, layer).gradient, wanted[layer][1])
+    assert [name for name, weight in model.named_parameters() if not weight.requires_grad] == ["head.bias"]
+
+
+def test_the_graph_starts_at_the_first_chosen_layer(photo):
+    model, tracked = tiny()[0], []
+    model.stem.register_forward_hook(lambda _, __, out: tracked.append(out.requires_grad))
+    one_map(photo, model, "deep")
+    assert (tracked[0], tracked[-1]) == (True, False)
+
+
+@pytest.mark.parametrize("kept", [torch.Tensor.detach, torch.Tensor.clone])
+def test_what_a_pass_leaves_in_the_model_is_not_taken_for_weights(photo, kept):
+    def build(scale=1.0):
+        model = tiny()[0]
+        model.scale = torch.tensor(scale)
+        model.stem.register_forward_hook(lambda module, _, out: setattr(module, "seen", kept(out)))
+        return model, to_tensor
+
+    first, second, scaled = (
+        camboard.compare(image, [camboard.model(recipe, name="net")]).runs["net"].record.weights
+        for image, recipe in ((photo, build), (photo.rotate(90), build), (photo, partial(build, 2.0)))
+    )
+    assert first == second != scaled

@@ -160,6 +160,16 @@ def test_ablation_runs_only_what_follows_on_a_real_resnet(photo, layer):
     assert_close(cell.map, ablated_by_hand(model, layer, torch.tensor(cell.input.planes), cell.class_index), 1e-3)
 
 
+def test_without_a_cache_one_whole_pass_serves_ablation_for_every_class(photo, x):
+    model, rows = tiny()[0], []
+    cam(photo, "ablationcam", "deep", model)  # the survey, and the trial of the shortcut
+    model.stem[0].register_forward_pre_hook(lambda _, args: rows.append(len(args[0])))
+    cells = camboard.compare(photo, [(model, to_tensor)], "deep", "ablationcam", [0, 1], cache=False).cells
+    assert rows == [1]
+    for cell in cells:
+        assert_close(cell.map, ablated_by_hand(model, "deep", x, cell.class_index), 1e-3)
+
+
 def test_guided_gradcam(photo, x):
     class Guided(torch.autograd.Function):
         @staticmethod

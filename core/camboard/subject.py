@@ -17,6 +17,7 @@ from camboard.methods import METHODS, Attribution, Probe
 from camboard.models.backbone import Backbone
 from camboard.models.inputs import ModelInput
 from camboard.models.layers import Survey
+from camboard.models.resume import Resumption
 from camboard.progress import Progress, silent
 
 _SURVEY = TypeAdapter(Survey)
@@ -29,6 +30,7 @@ class Subject:
         self.backbone, self.input, self.score, self._cache = backbone, model_input, score, cache
         self._captured: dict[tuple[int, str], Capture] = {}
         self._prediction: Prediction | None = None
+        self._resumption: Resumption | None = None
 
     @cached_property
     def survey(self) -> Survey:
@@ -99,9 +101,9 @@ class Subject:
         if self._cache or self._captured or any(METHODS[method].needs_gradient for method in methods):
             captures = self.captures(layers, classes)
         else:
-            captures = self.backbone.look(
-                self.input.planes, [self.survey[name] for name in layers], classes, self.score
-            )
+            resumption = self._resumption_at(layers[0]) if any(METHODS[m].resumes for m in methods) else None
+            chosen = [self.survey[name] for name in layers]
+            captures = self.backbone.look(self.input.planes, chosen, classes, self.score, resumption)
             self._prediction = captures[0].prediction
         for slot, capture in enumerate(captures):
             for at, layer in enumerate(layers):
@@ -136,13 +138,22 @@ class Subject:
             return {"map": made.map} | ({} if made.channel_weights is None else {"weights": made.channel_weights})
 
         method = METHODS[name]
-        probe = Probe(self.backbone, self.input.planes, self.survey[layer], capture, captures_of, seed, progress)
+        resumption = self._resumption_at(layer)
+        probe = Probe(
+            self.backbone, self.input.planes, self.survey[layer], capture, captures_of, resumption, seed, progress
+        )
         with np.errstate(all="ignore"):  # NaN is reported in the cell
             if method.formula or not self._usable_cache:
                 return method.compute(probe)
             key = self._scoped(name, layer, capture.class_index, self.score, seed * method.samples)
             entry = self._through(self._usable_cache, compute, *key)
         return Attribution(entry["map"], entry.get("weights"))
+
+    def _resumption_at(self, layer: str) -> Resumption:
+        """Only the latest is kept: each can hold much of a pass."""
+        if self._resumption is None or self._resumption.layer.name != layer:
+            self._resumption = Resumption(self.backbone.runner, self.input.planes, self.survey[layer])
+        return self._resumption
 
     @cached_property
     def _usable_cache(self) -> TensorCache | None:

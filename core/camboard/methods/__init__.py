@@ -17,7 +17,7 @@ METHODS = {
         Method("finercam", "Finer-CAM", probing.finercam),
         pure("eigencam", "Eigen-CAM", formulas.eigencam, needs_gradient=False),
         Method("scorecam", "Score-CAM", probing.scorecam, needs_gradient=False),
-        Method("ablationcam", "Ablation-CAM", probing.ablationcam, needs_gradient=False),
+        Method("ablationcam", "Ablation-CAM", probing.ablationcam, needs_gradient=False, resumes=True),
         Method("guided-gradcam", "Guided Grad-CAM", probing.guided_gradcam, input_sized=True),
     )
 }

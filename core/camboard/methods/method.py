@@ -10,6 +10,7 @@ from camboard.capture import Capture
 from camboard.geometry import WHOLE, project
 from camboard.models.backbone import Backbone
 from camboard.models.layers import Layer
+from camboard.models.resume import Resumption
 from camboard.progress import Progress
 
 # (activation, gradient) -> a weight per channel, or one per element
@@ -25,6 +26,7 @@ class Probe:
     layer: Layer
     capture: Capture
     captures_of: Callable[[Sequence[int]], list[Capture]]  # the same input and layer, for other classes
+    resumption: Resumption
     seed: int
     progress: Progress
 
@@ -56,6 +58,7 @@ class Method:
     formula: Formula | None = None  # set when the capture alone is enough, so that no model runs
     samples: bool = False
     needs_gradient: bool = True
+    resumes: bool = False  # it runs what follows the layer
     input_sized: bool = False  # its map covers the input, not the layer
 
 

@@ -60,7 +60,7 @@ def ablationcam(probe: Probe) -> Attribution:
 
     # The edit past the last channel changes nothing, and gives the score by the same arithmetic as the rest.
     count = len(probe.activation) + 1
-    scores = _scores(probe, "Ablation-CAM", probe.backbone.resume(probe.planes, probe.layer, count, switch_off), count)
+    scores = _scores(probe, "Ablation-CAM", probe.backbone.resume(probe.resumption, count, switch_off), count)
     return weighted((scores[-1] - scores[:-1]) / (abs(scores[-1]) or 1), probe.activation)
 
 

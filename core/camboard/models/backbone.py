@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ from camboard.labels import Labels
 from camboard.models.built import Built
 from camboard.models.imagenet import imagenet_labels
 from camboard.models.inputs import GivenPreprocess, ModelInput
-from camboard.models.layers import Layer, Survey
+from camboard.models.layers import Layer, Site, Survey
 from camboard.models.masks import Masks
 from camboard.models.preprocessing import Preprocessing
 from camboard.models.resume import Resumption
@@ -89,11 +89,20 @@ class Backbone:
         return [captures[0] for captures in self._capture(planes[None], layers, [[c] for c in classes], score)]
 
     def look(
-        self, planes: Array, layers: Sequence[Layer], classes: Sequence[int | None], score: Score
+        self,
+        planes: Array,
+        layers: Sequence[Layer],
+        classes: Sequence[int | None],
+        score: Score,
+        resumption: Resumption | None = None,
     ) -> list[Capture]:
-        """As `capture`, with no backward pass and so no gradients."""
-        with self.session():
-            outputs, _, run = watch_sites(self.runner, planes[None], [layer.site for layer in layers], handles=False)
+        """As `capture`, with no backward pass and so no gradients. The pass can serve as a resumption's too."""
+
+        def work() -> tuple[dict[Site, Array], object, Pass]:
+            with resumption.recording() if resumption else nullcontext():
+                return watch_sites(self.runner, planes[None], [layer.site for layer in layers], handles=False)
+
+        outputs, _, run = self._lean(planes, work)
         [prediction] = self._predictions(run)
         activations = {layer.name: self._maps(layer, outputs.get(layer.site), 1)[0] for layer in layers}
         return [Capture(prediction, prediction.top_class if c is None else c, score, activations, {}) for c in classes]
@@ -146,10 +155,11 @@ class Backbone:
         for start in range(0, count, size):
             yield from self._shrinking(min(count, start + size), score, start)
 
-    def resume(self, planes: Array, layer: Layer, count: int, edit: Callable[[Array, int], None]) -> Iterator[Array]:
+    def resume(self, resumption: Resumption, count: int, edit: Callable[[Array, int], None]) -> Iterator[Array]:
         """The logits after each of `count` edits of a layer's output. `edit` changes (channels, height, width)."""
-        with self.session():
-            resumption = Resumption(self.runner, planes, layer.site)
+        planes, layer = resumption.planes, resumption.layer
+        if not resumption.recorded:
+            self.look(planes, [], [], "logit", resumption)
         original = layer.layout.rows(resumption.output)
 
         def quickly(outputs: Array, copying: bool) -> Array:
@@ -202,11 +212,21 @@ class Backbone:
                 stack.enter_context(hold(self.runner))
             yield
 
+    def _lean(self, planes: Array, work: Callable[[], T]) -> T:
+        """`work` in a session, with the weights frozen if the model allows it."""
+        if not self.as_given and self.survey(planes).runs_frozen:
+            # The survey tried only the forward pass. Gradient checkpointing, for one, breaks in the backward.
+            with suppress(Exception), self.session(), self.runner.frozen():
+                return work()
+        with self.session():
+            return work()
+
     def _capture(
         self, batch: Array, layers: Sequence[Layer], rounds: Sequence[Sequence[int | None]], score: Score
     ) -> list[list[Capture]]:
         """Each round holds a class per image, and costs one backward pass."""
-        with self.session():
+
+        def work() -> list[list[Capture]]:
             outputs, handles, run = watch_sites(self.runner, batch, [layer.site for layer in layers])
             predictions = self._predictions(run)
             activations = {layer.name: self._maps(layer, outputs.get(layer.site), len(batch)) for layer in layers}
@@ -223,7 +243,9 @@ class Backbone:
                     Capture(predictions[row], class_index, score, _row(activations, row), _row(gradients, row))
                     for row, class_index in enumerate(classes)
                 ]
-        return [done[classes] for classes in chosen]
+            return [done[classes] for classes in chosen]
+
+        return self._lean(batch[0], work)
 
     def _maps(self, layer: Layer, outputs: Array | None, count: int) -> Array:
         if outputs is None:

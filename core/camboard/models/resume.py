@@ -1,25 +1,36 @@
 """Running only what follows a layer. Earlier modules answer from a recording, so skip connections stay right."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from camboard.arrays import Array
-from camboard.models.layers import Site
+from camboard.models.layers import Layer, Site
 from camboard.models.runner import Pass, Runner
 
 
 class Resumption:
     """Call it within a session. Outputs are the layer's own, for a batch."""
 
-    def __init__(self, runner: Runner, planes: Array, site: Site) -> None:
-        self._runner, self._planes, self._site = runner, planes, site
+    def __init__(self, runner: Runner, planes: Array, layer: Layer) -> None:
+        self.planes, self.layer = planes, layer
+        self._runner, self._site = runner, layer.site
         self._recorded: dict[Site, Any] = {}
-        self.output = self._record()
 
-    def _record(self) -> Array:
+    @property
+    def recorded(self) -> bool:
+        return self._site in self._recorded
+
+    @property
+    def output(self) -> Array:
+        return self._runner.to_numpy(self._runner.tensors(self._recorded[self._site])[0])
+
+    def recording(self) -> AbstractContextManager[None]:
+        """To be entered around one pass on the input."""
         runner, recorded = self._runner, self._recorded
+        recorded.clear()
         finished: list[Site] = []
 
         def handler(site: Site, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -32,9 +43,7 @@ class Resumption:
                 recorded[site] = runner.map_tensors(lambda tensor: runner.repeated(tensor, 1, copy=True), output)
             return output
 
-        with runner.intercept(handler, {*runner.modules, self._site[0]}):
-            runner.run(self._planes[None])
-        return runner.to_numpy(runner.tensors(recorded[self._site])[0])
+        return runner.intercept(handler, {*runner.modules, self._site[0]})
 
     def plainly(self, output: Array) -> Pass:
         """The whole model, on one image, with the layer's output replaced."""
@@ -47,7 +56,7 @@ class Resumption:
             return runner.with_first(result, lambda tensor: runner.watch(runner.like(output, tensor))[0])
 
         with runner.intercept(handler, [self._site[0]]):
-            return runner.run(self._planes[None])
+            return runner.run(self.planes[None])
 
     def quickly(self, outputs: Array, copy: bool) -> Pass:
         """Without `copy` the recordings are only viewed as a batch, which fails if the model writes into them."""
@@ -64,4 +73,4 @@ class Resumption:
             return result if due != self._site else runner.with_first(result, lambda t: runner.like(outputs, t))
 
         with runner.intercept(handler, {module for module, _ in waiting}):
-            return runner.run(np.broadcast_to(self._planes, (count, *self._planes.shape)), gradients=False)
+            return runner.run(np.broadcast_to(self.planes, (count, *self.planes.shape)), gradients=False)

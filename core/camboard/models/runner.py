@@ -142,6 +142,10 @@ class Runner(ABC):
         """Makes the graph reach back to the input."""
         return nullcontext()
 
+    def frozen(self) -> AbstractContextManager[None]:
+        """Makes the graph start at the first watched tensor, so that what comes before costs less."""
+        return nullcontext()
+
     def identity(self, tensor: Any) -> Hashable:
         """Equal only for the same tensor holding the same values."""
         return id(tensor)

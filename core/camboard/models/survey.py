@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-from camboard.arrays import Array
+from camboard.arrays import Array, relative_gap
 from camboard.errors import InputError
 from camboard.models.flow import Flow
 from camboard.models.layers import Call, CallTree, Layer, Site, Survey, call_names, spellings
@@ -46,7 +46,16 @@ def survey_model(runner: Runner, planes: Array) -> Survey:
         raise InputError("No layer of this model has an output that can be laid over the image.")
     flat = tuple(sorted(set(runner.modules) - {layer.site[0] for layer in layers}))
     stages, parallel = find_stages(root, layers, flow)
-    return Survey(tuple(layers), stages, parallel, flat, max(2, traced.logits.shape[1]), traced.squash == "unknown")
+    classes, frozen = max(2, traced.logits.shape[1]), _runs_frozen(runner, planes, traced.logits)
+    return Survey(tuple(layers), stages, parallel, flat, classes, traced.squash == "unknown", frozen)
+
+
+def _runs_frozen(runner: Runner, planes: Array, logits: Array) -> bool:
+    try:
+        with runner.session(as_given=False), runner.frozen():
+            return relative_gap(runner.run(planes[None]).logits, logits) < 1e-5
+    except Exception:  # such as a `forward` that puts a hook on a tensor
+        return False
 
 
 def _layer(call: Call, name: str, layout: Layout, placement: Placement, aliases: dict[str, list[str]]) -> Layer:

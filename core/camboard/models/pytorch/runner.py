@@ -39,15 +39,23 @@ class TorchRunner(Runner):
     operations = tuple(f"{name}()" for name in ("relu", "leaky_relu", "elu", "gelu", "silu", "add", "mul", "cat"))
 
     def __init__(self, model: nn.Module) -> None:
-        modules = {name: module for name, module in model.named_modules() if name}
-        names = {id(module): name for name, module in modules.items()}
-        aliases: dict[str, list[str]] = {}
-        for alias, module in model.named_modules(remove_duplicate=False):
-            if alias not in modules and id(module) in names:
-                aliases.setdefault(names[id(module)], []).append(alias)
+        names: dict[nn.Module, list[str]] = {}
+        for name, module in model.named_modules(remove_duplicate=False):
+            names.setdefault(module, []).append(name)
+        self._parts = list(names)
+        # Taken before any pass, since a `forward` may leave its activations in attributes too.
+        self._plain_tensors = {
+            (name, key): value
+            for module, (name, *_) in names.items()
+            for key, value in vars(module).items()
+            if isinstance(value, torch.Tensor) and value.is_leaf
+        }
+        del names[model]
+        aliases = {first: others for first, *others in names.values() if others}
         # TorchScript parts run as one piece that calls no Python.
-        super().__init__(model, {n: m for n, m in modules.items() if not _is_scripted(m)}, aliases, "chw")
+        super().__init__(model, {n[0]: m for m, n in names.items() if not _is_scripted(m)}, aliases, "chw")
         self._inputs: list[_Handle] | None = None
+        self._frozen = False
 
     @property
     def device(self) -> str:
@@ -55,7 +63,11 @@ class TorchRunner(Runner):
 
     @property
     def lazy(self) -> bool:
-        return any(map(nn.parameter.is_lazy, self.model.parameters()))
+        return any(map(nn.parameter.is_lazy, self._parameters()))
+
+    def _parameters(self) -> list[torch.Tensor]:
+        """`parameters()` would walk the tree and name each module again, which shows beside a quick pass."""
+        return [weight for module in self._parts for weight in module._parameters.values() if weight is not None]
 
     def _first_weight(self) -> torch.Tensor:
         return next((weight for weight in self.model.parameters() if weight.is_floating_point()), torch.zeros(()))
@@ -140,7 +152,8 @@ class TorchRunner(Runner):
         if not gradients and tensor.ndim == 4 and self.order == "chw":
             return _in_quickest_order(tensor)
         # A frozen model's own `register_hook` needs a graph too.
-        if gradients and tensor.is_floating_point() and (self._inputs is not None or not weight.requires_grad):
+        needs_graph = self._inputs is not None or not (weight.requires_grad or self._frozen)
+        if gradients and tensor.is_floating_point() and needs_graph:
             tensor, handle = self.watch(tensor)
             if self._inputs is not None:
                 self._inputs.append(handle)
@@ -153,6 +166,20 @@ class TorchRunner(Runner):
             yield self._inputs
         finally:
             self._inputs = before
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        learning = [w for w in self._parameters() if w.requires_grad and w.is_leaf and not w.is_inference()]
+        # Only the whole graph tells which of several outputs holds the logits, so such a model must fail the trial.
+        position, self.output_position, self._frozen = self.output_position, None, True
+        try:
+            for weight in learning:
+                weight.requires_grad = False
+            yield
+        finally:
+            self.output_position, self._frozen = position, False
+            for weight in learning:
+                weight.requires_grad = True
 
     def watch(self, tensor: torch.Tensor) -> tuple[torch.Tensor, _Handle]:
         # Adding a leaf of zeros gives a new tensor for in-place operations to change, and a gradient even when
@@ -206,13 +233,13 @@ class TorchRunner(Runner):
 
     def _state(self) -> dict[tuple[str, str], torch.Tensor]:
         """Parameters, buffers, and tensors kept as plain attributes."""
-        state = {}
-        for name, module in self.model.named_modules():
-            plain = {key: value for key, value in vars(module).items() if torch.is_tensor(value) and value.is_leaf}
-            for key, tensor in (*module._parameters.items(), *module._buffers.items(), *plain.items()):
-                if tensor is not None and not nn.parameter.is_lazy(tensor):
-                    state[name, key] = tensor
-        return state
+        state = {
+            (name, key): tensor
+            for name, module in self.model.named_modules()
+            for key, tensor in (*module._parameters.items(), *module._buffers.items())
+            if tensor is not None and not nn.parameter.is_lazy(tensor)
+        }
+        return state | self._plain_tensors
 
     def weights(self) -> Weights:
         return {key: _view(tensor) for key, tensor in self._state().items()}
