@@ -10,7 +10,7 @@ import torch
 _SETTLE = 0.15  # BLAS threads spin on after their work, and would slow whoever comes next
 
 
-def medians(works, seconds=6.0, least=3):
+def medians(works, seconds=20.0, least=3):
     """The median time of each function. They take turns, so that a busy spell slows them alike."""
     times = {name: [] for name in works}
     for work in works.values():

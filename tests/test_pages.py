@@ -112,7 +112,7 @@ def test_choices_follow_across_pages_and_into_the_address():
     app.selectbox("image").select("sample:rocket").run()
     app.multiselect("classes").set_value(["label:missile"]).run()
     control(app, "colour_map").select("viridis").run()
-    assert "Against “missile”" in words(turn_to(app, "channels"))
+    assert "against “missile”" in words(turn_to(app, "channels"))
     turn_to(turn_to(app, "report"), "compare")
     assert pictures(visit("compare", **app.query_params)) == pictures(app)
     assert set(app.query_params) == {"model", "sample", "class", "colour_map"}
