@@ -136,9 +136,11 @@ class TorchRunner(Runner):
             return super().run_masked(planes, masks)
         weight = self._first_weight()
         image, cells, down, across = (
-            torch.tensor(array, device=weight.device) for array in (planes, masks.cells, masks.down, masks.across)
+            torch.tensor(array, dtype=torch.float32, device=weight.device)
+            for array in (planes, masks.cells, masks.down, masks.across)
         )
-        return self.run(_in_quickest_order((image * (down @ cells @ across)[:, None]).to(weight.dtype)), False)
+        batch = (image * (down @ cells @ across)[:, None]).to(weight.dtype)
+        return self.run(batch.contiguous(memory_format=torch.channels_last), gradients=False)
 
     def _as_input(self, batch: Array, gradients: bool) -> torch.Tensor:
         weight = self._first_weight()
@@ -150,7 +152,7 @@ class TorchRunner(Runner):
         if broadcast:
             return tensor.expand(len(batch), *tensor.shape[1:])
         if not gradients and tensor.ndim == 4 and self.order == "chw":
-            return _in_quickest_order(tensor)
+            return tensor.contiguous(memory_format=torch.channels_last)
         # A frozen model's own `register_hook` needs a graph too.
         needs_graph = self._inputs is not None or not (weight.requires_grad or self._frozen)
         if gradients and tensor.is_floating_point() and needs_graph:
@@ -275,10 +277,6 @@ class TorchRunner(Runner):
 
     def kernel_setting(self) -> str:
         return precision.setting(self._first_weight().device)
-
-
-def _in_quickest_order(batch: torch.Tensor) -> torch.Tensor:
-    return batch.contiguous(memory_format=torch.channels_last)
 
 
 def _is_float(value: Any) -> bool:
