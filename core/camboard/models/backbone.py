@@ -125,7 +125,7 @@ class Backbone:
 
         if len(batch) == 1 or not self._agrees(("capture", batch.shape[1:]), gap):
             return apart(batch, classes)
-        return self._shrinking(len(batch), lambda part: together(batch[part], classes[part]))
+        return list(self._in_batches(len(batch), len(batch), lambda part: together(batch[part], classes[part])))
 
     def predict(self, planes: Array) -> Prediction:
         with self.session():
@@ -134,9 +134,9 @@ class Backbone:
     def logits(self, inputs: Iterable[Array], size: int) -> Iterator[Array]:
         """The logits of each input, computed `size` at a time."""
 
-        def score(batch: Array) -> list[Array]:
+        def score(batch: Array) -> Iterator[Array]:
             run = self._together if self._takes_batches(batch[0]) else self._one_by_one
-            return self._shrinking(len(batch), lambda part: list(run(batch[part])))
+            return self._in_batches(len(batch), size, lambda part: list(run(batch[part])))
 
         pending = iter(inputs)
         while rows := list(itertools.islice(pending, size)):
@@ -151,9 +151,7 @@ class Backbone:
             with self.session():
                 return list(_both_classes(self.runner.run_masked(planes, masks[part]).logits))
 
-        count, size = len(masks.cells), self.batch_size(self.survey(planes).layers)
-        for start in range(0, count, size):
-            yield from self._shrinking(min(count, start + size), score, start)
+        yield from self._in_batches(len(masks.cells), self.batch_size(self.survey(planes).layers), score)
 
     def resume(self, resumption: Resumption, count: int, edit: Callable[[Array, int], None]) -> Iterator[Array]:
         """The logits after each of `count` edits of a layer's output. `edit` changes (channels, height, width)."""
@@ -186,8 +184,7 @@ class Backbone:
         copying = next((copying for copying in (False, True) if holds(copying)), None)
         layers = self.survey(planes).layers
         size = self.batch_size(layers if copying else layers[layers.index(layer) :])
-        for start in range(0, count, size):
-            yield from self._shrinking(min(count, start + size), score, start)
+        yield from self._in_batches(count, size, score)
 
     def guided_gradient(self, planes: Array, class_index: int, score: Score) -> Array:
         """(channels, height, width). Raises InputError for a model that is not made of ReLUs."""
@@ -289,19 +286,20 @@ class Backbone:
                 shortcuts[shortcut] = False
         return shortcuts[shortcut]
 
-    def _shrinking(self, stop: int, work: Callable[[slice], list[T]], start: int = 0) -> list[T]:
-        """`work` over start to stop, in smaller parts whenever the device runs out of memory."""
-        results: list[T] = []
-        while start < stop:
-            size = min(self._batch_limit, stop - start)
+    def _in_batches(self, count: int, size: int, work: Callable[[slice], list[T]]) -> Iterator[T]:
+        """`work` over `count` items, `size` at a time, or fewer once the device has run out of memory."""
+        start = 0
+        while start < count:
+            taken = min(size, self._batch_limit, count - start)
             try:
-                results += work(slice(start, start + size))
-                start += size
+                results = work(slice(start, start + taken))
             except Exception as error:
-                if size == 1 or not self.runner.out_of_memory(error):
+                if taken == 1 or not self.runner.out_of_memory(error):
                     raise
-                self._batch_limit = size // 2
-        return results
+                self._batch_limit = taken // 2
+            else:
+                start += taken
+                yield from results
 
 
 def _both_classes(logits: Array) -> Array:

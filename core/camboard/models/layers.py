@@ -62,7 +62,7 @@ class Survey:
     flat: tuple[str, ...]  # modules whose output has no place in the image
     classes: int
     from_probabilities: bool  # it returns probabilities, and no logits could be found behind them
-    runs_frozen: bool  # it gives the same logits when its weights need no gradient
+    runs_frozen: bool  # its weights can be frozen, and it then gives the same logits
 
     def __getitem__(self, name: str) -> Layer:
         return next(layer for layer in self.layers if layer.name == name)

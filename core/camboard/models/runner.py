@@ -49,6 +49,7 @@ class Runner(ABC):
     channels_at: Literal["first", "last"]
     libraries: tuple[str, ...]
     operations: tuple[str, ...] = ()  # functions whose calls can be intercepted as if they were modules
+    freezes = False  # whether `frozen` does anything
 
     def __init__(self, model: Any, modules: dict[str, Any], aliases: dict[str, list[str]], order: Order) -> None:
         self.model, self.modules, self.aliases, self.order = model, modules, aliases, order

@@ -46,7 +46,8 @@ def survey_model(runner: Runner, planes: Array) -> Survey:
         raise InputError("No layer of this model has an output that can be laid over the image.")
     flat = tuple(sorted(set(runner.modules) - {layer.site[0] for layer in layers}))
     stages, parallel = find_stages(root, layers, flow)
-    classes, frozen = max(2, traced.logits.shape[1]), _runs_frozen(runner, planes, traced.logits)
+    classes = max(2, traced.logits.shape[1])
+    frozen = runner.freezes and _runs_frozen(runner, planes, traced.logits)
     return Survey(tuple(layers), stages, parallel, flat, classes, traced.squash == "unknown", frozen)
 
 

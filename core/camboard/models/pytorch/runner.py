@@ -35,6 +35,7 @@ class TorchRunner(Runner):
     framework = "torch"
     entry = "forward"
     channels_at = "first"
+    freezes = True
     libraries = ("torch", "torchvision", "timm")
     operations = tuple(f"{name}()" for name in ("relu", "leaky_relu", "elu", "gelu", "silu", "add", "mul", "cat"))
 
