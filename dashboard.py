@@ -5,9 +5,9 @@ from pathlib import Path
 import streamlit as st
 from starlette.middleware import Middleware
 
-from camboard.ui.belongings import VisitorCookie
 from camboard.ui.frame import framed
 from camboard.ui.sidebar import sidebar
+from camboard.ui.workspace import VisitorCookie
 
 # No icons: Streamlit would fetch the open page's from Google, for the browser tab.
 PAGES = ("compare", "channels", "stability", "evidence", "dataset", "models", "report")

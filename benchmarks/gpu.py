@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 import camboard
-from camboard.arrays import relative_gap
 from camboard.methods import METHODS
+from camboard.util.arrays import relative_gap
 
 IMAGE, SPECS = "sample:cat-and-coffee", ["timm:resnet18.a1_in1k", "timm:mobilenetv3_large_100.ra_in1k"]
 

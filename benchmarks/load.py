@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from browsing import IDLE, choose, chromium, new_page, serving, settle, sources, tiles
-from camboard.ui.desk import STARTERS
+from camboard.ui.session import STARTERS
 
 MODELS = [
     *STARTERS,

@@ -77,8 +77,8 @@ def torch_case(library, name):
 def keras_case(_, name):
     import keras
 
-    from camboard.models.keras3.generators import fresh_layer_names
-    from camboard.models.keras3.library import scaling_of
+    from camboard.models.backends.keras3.generators import fresh_layer_names
+    from camboard.models.backends.keras3.library import scaling_of
 
     keras.config.set_floatx("float64")
     keras.config.set_dtype_policy("float64")

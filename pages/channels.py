@@ -3,12 +3,12 @@
 import streamlit as st
 
 from camboard.channels import channels_of
-from camboard.figures import channels
-from camboard.figures.blocks import Block, heading
-from camboard.figures.comparison import model_names
+from camboard.report.blocks import Block, heading
+from camboard.report.sections import channels
+from camboard.report.sections.comparison import model_names
 from camboard.ui import show
-from camboard.ui.desk import desk
 from camboard.ui.frame import add_to_report, header
+from camboard.ui.session import desk
 from camboard.ui.work import current_result, pick_cell
 
 bar = header("Which channels make the map")

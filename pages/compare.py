@@ -2,16 +2,17 @@
 
 import streamlit as st
 
-from camboard.cell import Cell
-from camboard.figures import comparison
-from camboard.figures.grid import arrange, cell_grid, cell_tile, legend, shared_scale
-from camboard.figures.interactive import cell_figure
-from camboard.report.html import fragment
-from camboard.result import Result
+from camboard.explain.cell import Cell
+from camboard.explain.result import Result
+from camboard.report.render.arrangement import arrange, shared_scale
+from camboard.report.render.html import fragment
+from camboard.report.render.interactive import cell_figure
+from camboard.report.sections import comparison
+from camboard.report.sections.tiles import cell_grid, cell_tile, legend
 from camboard.ui import show
-from camboard.ui.desk import desk
 from camboard.ui.frame import add_to_report, header
 from camboard.ui.presets import PRESETS
+from camboard.ui.session import desk
 from camboard.ui.work import current_result, pick_cell
 
 bar = header("Where each model looks")

@@ -2,12 +2,12 @@
 
 import streamlit as st
 
-from camboard.figures import dataset as figures
-from camboard.figures.grid import MOST_COLUMNS, depth_name
 from camboard.methods import METHODS
+from camboard.report.render.arrangement import MOST_COLUMNS, depth_name
+from camboard.report.sections import dataset as figures
 from camboard.ui import datasets, server, show
-from camboard.ui.desk import desk
 from camboard.ui.frame import add_to_report, callback, go_to, header
+from camboard.ui.session import desk
 
 bar = header("Over a whole folder")
 if st.session_state.pop("leave-dataset", False):

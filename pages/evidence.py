@@ -3,14 +3,14 @@
 import streamlit as st
 
 from camboard.evidence.assessment import gather_evidence
-from camboard.figures import evidence
-from camboard.figures.blocks import Grid
-from camboard.figures.comparison import model_names
-from camboard.figures.grid import cell_tile, tiled
+from camboard.report.blocks import Grid
+from camboard.report.sections import evidence
+from camboard.report.sections.comparison import model_names
+from camboard.report.sections.tiles import cell_tile, tiled
 from camboard.ui import show
-from camboard.ui.desk import desk
 from camboard.ui.frame import add_to_report, header
 from camboard.ui.server import POOL
+from camboard.ui.session import desk
 from camboard.ui.work import current_result, pick_cell, remembered
 
 bar = header("Which map deserves belief")

@@ -4,19 +4,19 @@ from dataclasses import replace
 
 import streamlit as st
 
-from camboard.cache import default_cache
-from camboard.comparison import run_study
+from camboard.data.label_files import parse_labels
+from camboard.data.preprocessing import PRESET_MEANINGS
 from camboard.errors import InputError
-from camboard.figures import model as figures
-from camboard.label_files import parse_labels
-from camboard.models.backbone import Settings
-from camboard.models.preprocessing import PRESET_MEANINGS
-from camboard.study import Question, Study
+from camboard.explain.comparison import run_study
+from camboard.explain.study import Question, Study
+from camboard.models.model import Settings
+from camboard.report.sections import model as figures
 from camboard.ui import show, uploads
-from camboard.ui.desk import desk
 from camboard.ui.frame import add_to_report, callback, guarded, header
 from camboard.ui.server import POOL
+from camboard.ui.session import desk
 from camboard.ui.work import identity, remembered
+from camboard.util.cache import default_cache
 
 bar = header("Your models")
 visitor, state = desk(), st.session_state

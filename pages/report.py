@@ -2,14 +2,14 @@
 
 import streamlit as st
 
-from camboard.figures.comparison import comparison_section
-from camboard.figures.static import paper_figure
-from camboard.report import exports
-from camboard.report.html import report_html
+from camboard.report.formats import exports
+from camboard.report.render.html import report_html
+from camboard.report.render.static import paper_figure
 from camboard.report.replay import check_maps, differences
+from camboard.report.sections.comparison import comparison_section
 from camboard.ui import report_editor, show, uploads
-from camboard.ui.desk import desk
 from camboard.ui.frame import callback, guarded, header
+from camboard.ui.session import desk
 from camboard.ui.work import current_result, remembered
 
 bar = header("Report", display=False)

@@ -6,14 +6,14 @@ from typing import Any
 
 import streamlit as st
 
-from camboard.figures import stability as figures
+from camboard.explain.study import Study
 from camboard.methods import METHODS
-from camboard.stability.gallery import GALLERY, Example, diagnose_example
-from camboard.stability.procedure import MOST_RUNS, diagnose_study
-from camboard.study import Study
+from camboard.report.sections import stability as figures
+from camboard.stability.recipe.gallery import GALLERY, Example, diagnose_example
+from camboard.stability.recipe.procedure import MOST_RUNS, diagnose_study
 from camboard.ui import diagnoses, show
-from camboard.ui.desk import desk
 from camboard.ui.frame import add_to_report, header
+from camboard.ui.session import desk
 
 bar = header("Why does the heatmap change?")
 visitor, models = desk(), st.session_state["models"]

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from camboard.cli import main
-from camboard.models.runner import Runner
+from camboard.models.backends.base import Runner
 from camboard.samples import sample
 
 pytest.register_assert_rewrite("nets")
@@ -49,7 +49,7 @@ def cli(capsys):
 @pytest.fixture
 def passes(monkeypatch):
     """A list that grows by one with every forward pass of any model."""
-    import camboard.models.pytorch.runner  # noqa: F401
+    import camboard.models.backends.pytorch.backend  # noqa: F401
 
     counted = []
 

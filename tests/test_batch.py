@@ -13,9 +13,9 @@ import pytest
 import camboard
 from camboard import InputError
 from camboard.batch.dataset import disagreements, mean_interval, mean_maps, read_dataset
-from camboard.comparison import build_backbone
-from camboard.geometry import project
-from camboard.images import load_photo
+from camboard.data.geometry import project
+from camboard.data.images import load_photo
+from camboard.explain.comparison import build_backbone
 from camboard.similarity import agreement, displayed
 from nets import RESNET, assert_close, recipe, settled, to_tensor
 from recipes import Untidy

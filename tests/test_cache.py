@@ -13,14 +13,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import camboard
-from camboard import cache as cache_module
-from camboard.arrays import digest
-from camboard.cache import TensorCache, default_cache
-from camboard.comparison import run_study
-from camboard.images import load_photo
+from camboard.data.images import load_photo
+from camboard.explain.comparison import run_study
+from camboard.explain.study import Question, Study
 from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
-from camboard.study import Question, Study
+from camboard.util import cache as cache_module
+from camboard.util.arrays import digest
+from camboard.util.cache import TensorCache, default_cache
 from nets import RESNET, assert_close, gradcam_by_hand, recipe, tiny, to_tensor
 from test_oracles import pretrained
 
@@ -149,8 +149,8 @@ def test_it_gives_what_was_put_or_nothing_and_keeps_its_bounds(steps):
 
 WRITER = """
 import sys, itertools, pathlib, numpy as np
-from camboard.arrays import digest
-from camboard.cache import TensorCache
+from camboard.util.arrays import digest
+from camboard.util.cache import TensorCache
 cache = TensorCache(pathlib.Path(sys.argv[1]), 0, 30_000_000)
 for turn in range(5000):
     cache.put(digest(turn % 12), {"a": np.full(1_000_000, turn % 12, np.float32)})

@@ -9,10 +9,10 @@ import torch
 import camboard
 import recipes
 from camboard import InputError
-from camboard.stability import procedure
-from camboard.stability.gallery import GALLERY
-from camboard.stability.movement import movement
-from camboard.stability.variance import effective_rank
+from camboard.stability.recipe import procedure
+from camboard.stability.recipe.gallery import GALLERY
+from camboard.stability.recipe.variance import effective_rank
+from camboard.stability.spread import movement
 from nets import Wrapped, recipe, tiny, to_tensor
 
 
@@ -102,7 +102,7 @@ def test_it_repeats_and_leaves_the_generators_alone(photo, in_process):
 
 
 def test_reruns_never_touch_the_cache(photo, in_process, cache_folder):
-    from camboard.cache import default_cache
+    from camboard.util.cache import default_cache
 
     camboard.diagnose(photo, "timm:resnet18.a1_in1k", 2)
     assert vars(default_cache().usage()) == {"memory_bytes": 0, "disk_bytes": 0, "hits": 0, "misses": 0}

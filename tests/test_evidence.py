@@ -9,10 +9,10 @@ from scipy import stats
 from torch import nn
 
 import camboard
-from camboard.comparison import build_backbone
+from camboard.data.images import load_photo
 from camboard.evidence.faithfulness import FaithfulnessTest
-from camboard.images import load_photo
-from camboard.subject import Subject
+from camboard.explain.comparison import build_backbone
+from camboard.explain.explainer import Subject
 from nets import RESNET, recipe, settled, tiny, to_tensor
 from recipes import Step
 

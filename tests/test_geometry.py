@@ -11,11 +11,11 @@ from torch import nn
 from torchvision import transforms
 
 import camboard
-from camboard.figures.grid import cell_grid
-from camboard.figures.heatmap import draw, palette
-from camboard.figures.style import Style
-from camboard.geometry import WHOLE, Frame, project
-from camboard.models.masks import Masks
+from camboard.data.geometry import WHOLE, Frame, project
+from camboard.data.masks import Masks
+from camboard.report.render.heatmap import draw, palette
+from camboard.report.sections.tiles import cell_grid
+from camboard.report.style import Style
 from camboard.similarity import agreement, concentration, overlap, rank_correlation
 from nets import tiny, to_tensor
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image, ImageCms
 
 from camboard import InputError
-from camboard.images import decode_photo, load_photo
+from camboard.data.images import decode_photo, load_photo
 
 
 @pytest.fixture(scope="module")

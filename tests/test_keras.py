@@ -10,9 +10,9 @@ from keras import layers
 
 import camboard
 from camboard import InputError
-from camboard.geometry import Frame
-from camboard.models.keras3.library import scaling_of
-from camboard.models.preprocessing import PRESETS
+from camboard.data.geometry import Frame
+from camboard.data.preprocessing import PRESETS
+from camboard.models.backends.keras3.library import scaling_of
 from nets import assert_close
 
 

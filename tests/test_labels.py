@@ -4,9 +4,9 @@ import pytest
 
 import camboard
 from camboard import InputError
-from camboard.label_files import parse_labels
-from camboard.labels import Labels
-from camboard.models.imagenet import imagenet_labels
+from camboard.data.imagenet import imagenet_labels
+from camboard.data.label_files import parse_labels
+from camboard.data.labels import Labels
 from nets import RESNET, tiny
 
 NAMES = ("cat", "café au lait", "dog")

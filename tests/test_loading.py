@@ -18,9 +18,9 @@ from torch import nn
 
 import camboard
 from camboard import InputError
+from camboard.models.loading.spec import parse_spec
 from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
-from camboard.models.spec import parse_spec
 from nets import Tiny, assert_close, gradcam_by_hand, settled, tiny, to_tensor
 
 
@@ -247,7 +247,7 @@ def test_a_failed_download_says_what_to_do(photo, monkeypatch):
         raise OSError("Name or service not known")
 
     monkeypatch.setattr(torchvision.models._api, "load_state_dict_from_url", offline)
-    monkeypatch.setattr("camboard.models.pytorch.library.hf_hub_download", offline)
+    monkeypatch.setattr("camboard.models.backends.pytorch.library.hf_hub_download", offline)
     for spec in ("torchvision:alexnet", "timm:resnet101.a1_in1k"):
         with pytest.raises(InputError, match=f"download the weights of {spec}.*not known.*Check the connection"):
             camboard.compare(photo, [spec])

@@ -11,9 +11,9 @@ from torch import nn
 
 import camboard
 from camboard.channels import channels_of
-from camboard.methods import METHODS, formulas, probing
+from camboard.methods import METHODS, extra_passes, formulas
 from camboard.methods.method import weighted
-from camboard.models.pytorch.runner import TorchRunner
+from camboard.models.backends.pytorch.backend import TorchRunner
 from nets import MOBILENET, RESNET, Tiny, Wrapped, assert_close, by_hand, gradcam_by_hand, settled, tiny, to_tensor
 from recipes import Untidy
 
@@ -57,7 +57,7 @@ def test_smooth_gradcam_plus_plus(photo, x):
 
 
 def test_smoothing_without_noise_is_gradcam_plus_plus(photo, monkeypatch):
-    monkeypatch.setattr(probing, "SMOOTH_NOISE", 0)
+    monkeypatch.setattr(extra_passes, "SMOOTH_NOISE", 0)
     assert_close(cam(photo, "smoothgradcam++").map, cam(photo, "gradcam++").map)
 
 

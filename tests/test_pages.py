@@ -14,9 +14,9 @@ from streamlit.testing.v1 import AppTest
 import camboard
 from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
-from camboard.report.exports import zip_bytes
+from camboard.report.formats.exports import zip_bytes
 from camboard.ui import server
-from camboard.ui.desk import STARTERS
+from camboard.ui.session import STARTERS
 from nets import RESNET, recipe
 from test_batch import fill
 from test_reports import FORMAT_1, NASTY
@@ -275,15 +275,15 @@ def test_dataset_page_is_not_empty_without_a_batch(launch):
 
 def test_an_unexpected_error_is_one_line(launch, monkeypatch):
     launch("healthy")
-    monkeypatch.setattr("camboard.figures.grid.cell_grid", lambda *_: {}["lost"])
+    monkeypatch.setattr("camboard.report.sections.tiles.cell_grid", lambda *_: {}["lost"])
     assert words(visit("compare"), "cb-error").strip() == "KeyError: 'lost'"
 
 
 def test_visitors_who_share_the_pool_and_cache_get_the_maps_they_get_alone(photo):
-    from camboard.cache import default_cache
-    from camboard.comparison import run_study
-    from camboard.images import load_photo
-    from camboard.study import Question, Study
+    from camboard.data.images import load_photo
+    from camboard.explain.comparison import run_study
+    from camboard.explain.study import Question, Study
+    from camboard.util.cache import default_cache
 
     specs = [*STARTERS, recipe("seeded_head")]
     studies = [

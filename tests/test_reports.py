@@ -16,13 +16,13 @@ from PIL import Image
 
 import camboard
 from camboard import InputError
-from camboard.errors import without_folders
-from camboard.figures.blocks import Report
-from camboard.figures.comparison import comparison_section, findings
-from camboard.figures.grid import arrange
-from camboard.figures.style import Style
-from camboard.report.html import report_html
-from camboard.report.study_file import StudyFile, parse_study
+from camboard.report.blocks import Report
+from camboard.report.formats.study_file import StudyFile, parse_study
+from camboard.report.render.arrangement import arrange
+from camboard.report.render.html import report_html
+from camboard.report.sections.comparison import comparison_section, findings
+from camboard.report.style import Style
+from camboard.util.text import without_folders
 from nets import MOBILENET, RESNET, recipe, tiny
 from recipes import jittered
 
@@ -104,8 +104,8 @@ def test_grid_columns_align_from_the_deepest(photo):
 
 
 def test_a_full_report_is_small_enough_to_mail_and_leads_with_its_findings():
-    from camboard.figures.channels import channels_section
-    from camboard.figures.stability import diagnosis_section
+    from camboard.report.sections.channels import channels_section
+    from camboard.report.sections.stability import diagnosis_section
     from camboard.samples import sample
 
     photo = sample("coffee").image.resize((1500, 1500))

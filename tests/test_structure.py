@@ -1,4 +1,4 @@
-"""Imports follow the data: model -> capture -> map -> statistics -> figure -> page or report."""
+"""What import-linter, which holds the layers, cannot see."""
 
 import ast
 import subprocess
@@ -7,28 +7,6 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PACKAGE = ROOT / "core/camboard"
-LEVELS = [
-    ["version", "errors", "arrays", "progress"],
-    ["files", "geometry", "capture", "labels"],
-    ["images", "label_files", "cache", "jobs"],
-    ["models", "samples"],
-    ["methods"],
-    ["cell"],
-    ["subject", "study", "similarity", "channels"],
-    ["provenance"],
-    ["result"],
-    ["comparison"],
-    ["stability", "evidence"],
-    ["stored"],
-    ["batch"],
-    ["figures"],
-    ["report"],
-    ["api"],
-    ["ui"],
-    ["cli"],
-    ["__init__", "__main__"],
-]
 
 
 def imports_of(path):
@@ -39,29 +17,6 @@ def imports_of(path):
             yield node.module
 
 
-def all_imports():
-    return [
-        (path.relative_to(PACKAGE).with_suffix("").parts, name)
-        for path in PACKAGE.rglob("*.py")
-        for name in imports_of(path)
-    ]
-
-
-def test_imports_run_one_way():
-    level = {name: at for at, names in enumerate(LEVELS) for name in names}
-    inner = [(parts[0], name.split(".")[1]) for parts, name in all_imports() if name.startswith("camboard.")]
-    assert len(inner) > 100
-    assert {(owner, used) for owner, used in inner if owner != used and level[used] >= level[owner]} == set()
-
-
-def test_frameworks_and_streamlit_stay_in_their_packages():
-    def users(*libraries):
-        return {parts[0] for parts, name in all_imports() if name.split(".")[0] in libraries}
-
-    assert users("torch", "torchvision", "timm", "keras", "tensorflow") == {"models"}
-    assert users("streamlit") == {"ui"}
-
-
 def test_pages_compute_nothing():
     used = {name.split(".")[0] for path in (ROOT / "pages").glob("*.py") for name in imports_of(path)}
     assert used <= {"streamlit", "camboard", "dataclasses", "functools", "typing"}
@@ -69,7 +24,7 @@ def test_pages_compute_nothing():
 
 def test_the_dashboards_shell_needs_no_framework():
     modules = {name for path in [ROOT / "dashboard.py", *(ROOT / "pages").glob("*.py")] for name in imports_of(path)}
-    code = f"import sys, {', '.join(modules)}; camboard.models.imagenet.imagenet_labels(); print(*sys.modules)"
+    code = f"import sys, {', '.join(modules)}; camboard.data.imagenet.imagenet_labels(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert {"streamlit", "torch", "tensorflow"}.intersection(loaded) == {"streamlit"}
 

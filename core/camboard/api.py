@@ -9,30 +9,31 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from camboard.cache import default_cache
-from camboard.capture import Score
-from camboard.cell import Cell
-from camboard.comparison import run_study
+from camboard.data.capture import Score
+from camboard.data.images import ImageSource
+from camboard.data.label_files import read_labels
+from camboard.data.preprocessing import parse_preprocess
 from camboard.errors import InputError
 from camboard.evidence.assessment import Evidence, gather_evidence
-from camboard.figures import grid
-from camboard.figures.blocks import Report
-from camboard.figures.style import Style
-from camboard.images import ImageSource
-from camboard.label_files import read_labels
-from camboard.models.backbone import Settings
+from camboard.explain.cell import Cell
+from camboard.explain.comparison import run_study
+from camboard.explain.result import Result
+from camboard.explain.study import Question, Study
+from camboard.models.model import Settings
 from camboard.models.pool import ModelPool
-from camboard.models.preprocessing import parse_preprocess
 from camboard.models.recipe import DEVICES, Recipe, framework_of
-from camboard.report.exports import files_of
-from camboard.report.folder import write_folder
+from camboard.report.blocks import Report
+from camboard.report.formats.exports import files_of
+from camboard.report.formats.folder import write_folder
+from camboard.report.render import heatmap
 from camboard.report.replay import Replay, replay_study
-from camboard.result import Result
+from camboard.report.style import Style
 from camboard.samples import photo_from
-from camboard.stability import script
-from camboard.stability.diagnosis import Conclusion, Diagnosis
-from camboard.stability.procedure import diagnose_study
-from camboard.study import Question, Study
+from camboard.stability.conclusion import Conclusion
+from camboard.stability.recipe.diagnosis import Diagnosis
+from camboard.stability.recipe.procedure import diagnose_study
+from camboard.stability.script import procedure as script
+from camboard.util.cache import default_cache
 
 if TYPE_CHECKING:
     from camboard.batch.job import BatchSummary
@@ -151,7 +152,7 @@ def save(
 
 def picture(cell: Cell, side: int = 800, **style: Any) -> Image.Image:
     """A cell as a PIL image. `style` takes view, colour_map, opacity and signed."""
-    return grid.picture(cell, Style(**style), side=side)
+    return heatmap.picture(cell, Style(**style), side=side)
 
 
 def _recipes(models: Any) -> tuple[Recipe, ...]:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from camboard.arrays import Array
-from camboard.cell import Cell
+from camboard.explain.cell import Cell
 from camboard.methods import METHODS
+from camboard.util.arrays import Array
 
 CARRIED_SHARE = 0.9
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from camboard.arrays import Array
-from camboard.cell import Cell
-from camboard.geometry import project
+from camboard.data.geometry import project
+from camboard.explain.cell import Cell
+from camboard.util.arrays import Array
 
 COMMON_SIZE = (56, 56)
 HOTTEST_SHARE = 0.2

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from camboard.batch.rows import Item, Rows, compute_rows
 from camboard.errors import InputError
+from camboard.explain.study import MOST_MODELS, Question
 from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
-from camboard.study import MOST_MODELS, Question
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60

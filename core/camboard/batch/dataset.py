@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from camboard.arrays import Array
 from camboard.batch.job import list_images
 from camboard.batch.rows import MAP_SIDE
 from camboard.batch.store import TABLE_NAME, BatchSettings, BatchStore, read_settings
 from camboard.errors import InputError
+from camboard.util.arrays import Array
 
 MEASURES = ("agreement", "concentration", "probability", "faithfulness")
 _RESAMPLES = 1000

@@ -4,21 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from camboard.arrays import digest
 from camboard.batch.cluster import Task, on_cluster
 from camboard.batch.rows import Item, compute_rows
 from camboard.batch.store import SKIPPED_NAME, TABLE_NAME, BatchSettings, BatchStore
-from camboard.comparison import Load, build_backbone, check_names, every_model_failed
+from camboard.data.images import MAX_BYTES, SUFFIXES, Photo, load_photo
 from camboard.errors import InputError
-from camboard.files import csv_bytes, read_bytes, write_atomically
-from camboard.images import MAX_BYTES, SUFFIXES, Photo, load_photo
-from camboard.models.backbone import Backbone
+from camboard.explain.comparison import Load, build_backbone, check_names, every_model_failed
+from camboard.explain.explainer import Subject
+from camboard.explain.study import Question, named_apart
+from camboard.models.loading.entries import ModelEntry
+from camboard.models.model import Backbone
 from camboard.models.recipe import Recipe
-from camboard.models.recipe_file import users_traceback
-from camboard.progress import Progress, silent
-from camboard.stored import ModelEntry
-from camboard.study import Question, named_apart
-from camboard.subject import Subject
+from camboard.util.arrays import digest
+from camboard.util.files import csv_bytes, read_bytes, write_atomically
+from camboard.util.progress import Progress, silent
+from camboard.util.user_code import users_traceback
 
 CHUNK_IMAGES = 8
 CHUNK_BYTES = 20_000_000

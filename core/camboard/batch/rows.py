@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from camboard.cell import Cell
-from camboard.comparison import ClassChooser, chosen_layers
-from camboard.errors import InputError, without_folders
+from camboard.data.geometry import project
+from camboard.data.images import decode_photo
+from camboard.errors import InputError
 from camboard.evidence.faithfulness import FaithfulnessTest
-from camboard.geometry import project
-from camboard.images import decode_photo
-from camboard.models.backbone import Backbone
-from camboard.models.recipe_file import users_traceback
+from camboard.explain.cell import Cell
+from camboard.explain.comparison import ClassChooser, chosen_layers
+from camboard.explain.explainer import Subject
+from camboard.explain.study import Question
+from camboard.models.model import Backbone
 from camboard.similarity import concentration, displayed, on_photo, rank_correlation
-from camboard.study import Question
-from camboard.subject import Subject
+from camboard.util.text import without_folders
+from camboard.util.user_code import users_traceback
 
 MAP_SIDE = 14
 SCHEMA = pa.schema(

@@ -15,10 +15,12 @@ import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from camboard.batch.rows import SCHEMA
-from camboard.errors import InputError, listed
-from camboard.files import PARTIAL_SUFFIX, partial_path, read_bytes, write_atomically
-from camboard.stored import MAX_BYTES, ModelEntry, Value, parse_versioned
-from camboard.study import Question
+from camboard.errors import InputError
+from camboard.explain.study import Question
+from camboard.models.loading.entries import ModelEntry
+from camboard.util.files import PARTIAL_SUFFIX, partial_path, read_bytes, write_atomically
+from camboard.util.text import listed
+from camboard.util.versioned import MAX_BYTES, Value, parse_versioned
 
 FORMAT = 1
 TABLE_NAME, SETTINGS_NAME, SKIPPED_NAME = "table.parquet", "batch.json", "skipped.csv"

@@ -8,26 +8,26 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from camboard.cache import default_cache
 from camboard.cli.models import recipes_from
-from camboard.comparison import run_study
 from camboard.evidence.assessment import Evidence, gather_evidence
-from camboard.figures import comparison, evidence
-from camboard.figures.blocks import Report
-from camboard.figures.style import Style
-from camboard.files import write_atomically
+from camboard.explain.comparison import run_study
+from camboard.explain.result import Result
+from camboard.explain.study import Question, Study
 from camboard.models.pool import ModelPool
-from camboard.progress import Progress
-from camboard.report.exports import files_of, json_bytes
-from camboard.report.folder import check_folder, write_folder
-from camboard.report.html import report_html
+from camboard.report.blocks import Report
+from camboard.report.formats.exports import files_of, json_bytes
+from camboard.report.formats.folder import check_folder, write_folder
+from camboard.report.render.html import report_html
 from camboard.report.replay import replay_study
-from camboard.result import Result
+from camboard.report.sections import comparison, evidence
+from camboard.report.style import Style
 from camboard.samples import photo_from
-from camboard.stability.diagnosis import Conclusion
-from camboard.stability.procedure import diagnose_study
-from camboard.stability.script import MOST_EXPERIMENTS, diagnose_script
-from camboard.study import Question, Study
+from camboard.stability.conclusion import Conclusion
+from camboard.stability.recipe.procedure import diagnose_study
+from camboard.stability.script.procedure import MOST_EXPERIMENTS, diagnose_script
+from camboard.util.cache import default_cache
+from camboard.util.files import write_atomically
+from camboard.util.progress import Progress
 
 
 def compare(arguments: Namespace) -> bool:
@@ -73,7 +73,7 @@ def batch(arguments: Namespace) -> bool:
     # pandas and Arrow take a second to import, which the other commands need not pay.
     from camboard.batch.dataset import read_dataset
     from camboard.batch.job import run_batch
-    from camboard.figures.dataset import dataset_section
+    from camboard.report.sections.dataset import dataset_section
 
     options = {name: getattr(arguments, name) for name in ("faithfulness", "scheduler", "force")}
     with _progress() as progress:

@@ -4,8 +4,8 @@ import argparse
 
 from camboard.api import model
 from camboard.errors import InputError
+from camboard.models.loading.spec import parse_spec
 from camboard.models.recipe import Recipe
-from camboard.models.spec import parse_spec
 
 
 def recipes_from(arguments: argparse.Namespace) -> list[Recipe]:

@@ -11,7 +11,7 @@ from typing import Any
 from camboard.batch.store import read_settings
 from camboard.cli.models import recipes_from
 from camboard.errors import InputError
-from camboard.study import named_apart
+from camboard.explain.study import named_apart
 from camboard.ui import server
 
 

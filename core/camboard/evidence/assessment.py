@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from camboard.cell import Cell
-from camboard.comparison import Load
 from camboard.errors import InputError
 from camboard.evidence.faithfulness import Faithfulness, FaithfulnessTest
 from camboard.evidence.redraw import Redraw
 from camboard.evidence.sanity import class_likeness, randomisation
 from camboard.evidence.sensitivity import sensitivity
-from camboard.models.recipe_file import users_traceback
-from camboard.progress import Progress, part_of, silent
-from camboard.result import Result
-from camboard.subject import Subject
+from camboard.explain.cell import Cell
+from camboard.explain.comparison import Load
+from camboard.explain.explainer import Subject
+from camboard.explain.result import Result
+from camboard.util.progress import Progress, part_of, silent
+from camboard.util.user_code import users_traceback
 
 UNCHANGED = 0.8  # r above which a map has not responded to random weights or another class
 FRAGILE = 0.7  # r below which it has responded to a change that should not matter

@@ -7,11 +7,11 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from camboard.arrays import Array
-from camboard.capture import probabilities
-from camboard.geometry import WHOLE, Frame, project, resized
+from camboard.data.capture import probabilities
+from camboard.data.geometry import WHOLE, Frame, project, resized
+from camboard.explain.explainer import Subject
 from camboard.similarity import displayed, rank_correlation
-from camboard.subject import Subject
+from camboard.util.arrays import Array
 
 STEPS = 10
 OCCLUSION_GRID = 7

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from camboard.arrays import Array
-from camboard.cell import Cell
-from camboard.models.inputs import ModelInput
-from camboard.progress import Progress
+from camboard.explain.cell import Cell
+from camboard.explain.explainer import Subject
+from camboard.models.runtime.inputs import ModelInput
 from camboard.similarity import correlation
-from camboard.subject import Subject
+from camboard.util.arrays import Array
+from camboard.util.progress import Progress
 
 
 @dataclass(frozen=True)

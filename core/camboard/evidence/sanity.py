@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from camboard.arrays import Array
-from camboard.cell import Cell
 from camboard.evidence.redraw import Redraw, likeness
-from camboard.models.experiments import modules_by_stage, swapped
-from camboard.subject import Subject
+from camboard.explain.cell import Cell
+from camboard.explain.explainer import Subject
+from camboard.models.runtime.inspection import modules_by_stage, swapped
+from camboard.util.arrays import Array
 
 
 def randomisation(subject: Subject, cells: Sequence[Cell], redraw: Redraw) -> Iterator[tuple[str, list[float]]]:

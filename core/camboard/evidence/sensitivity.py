@@ -7,13 +7,13 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
-from camboard.arrays import Array
-from camboard.cell import Cell
+from camboard.data.geometry import WHOLE, Frame, project
+from camboard.data.images import Photo
 from camboard.evidence.redraw import Redraw, likeness
-from camboard.geometry import WHOLE, Frame, project
-from camboard.images import Photo
+from camboard.explain.cell import Cell
+from camboard.explain.explainer import Subject
 from camboard.similarity import COMMON_SIZE
-from camboard.subject import Subject
+from camboard.util.arrays import Array
 
 JPEG_QUALITY = 75
 NOISE_LEVELS = 3

@@ -1,8 +1,9 @@
 """The CAM methods. To add one, write its function and list it here."""
 
-from camboard.errors import InputError, suggestion
-from camboard.methods import formulas, probing
+from camboard.errors import InputError
+from camboard.methods import extra_passes, formulas
 from camboard.methods.method import Attribution, Method, Probe, pure
+from camboard.util.text import suggestion
 
 METHODS = {
     method.name: method
@@ -13,12 +14,12 @@ METHODS = {
         pure("hirescam", "HiResCAM", formulas.hirescam),
         pure("layercam", "LayerCAM", formulas.layercam),
         pure("gradcam-elementwise", "Grad-CAM ElementWise", formulas.elementwise),
-        Method("smoothgradcam++", "Smooth Grad-CAM++", probing.smooth_gradcam_plus_plus, samples=True),
-        Method("finercam", "Finer-CAM", probing.finercam),
+        Method("smoothgradcam++", "Smooth Grad-CAM++", extra_passes.smooth_gradcam_plus_plus, samples=True),
+        Method("finercam", "Finer-CAM", extra_passes.finercam),
         pure("eigencam", "Eigen-CAM", formulas.eigencam, needs_gradient=False),
-        Method("scorecam", "Score-CAM", probing.scorecam, needs_gradient=False),
-        Method("ablationcam", "Ablation-CAM", probing.ablationcam, needs_gradient=False, resumes=True),
-        Method("guided-gradcam", "Guided Grad-CAM", probing.guided_gradcam, input_sized=True),
+        Method("scorecam", "Score-CAM", extra_passes.scorecam, needs_gradient=False),
+        Method("ablationcam", "Ablation-CAM", extra_passes.ablationcam, needs_gradient=False, resumes=True),
+        Method("guided-gradcam", "Guided Grad-CAM", extra_passes.guided_gradcam, input_sized=True),
     )
 }
 

@@ -3,7 +3,7 @@
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from camboard.arrays import Array
+from camboard.util.arrays import Array
 
 # NumPy's BLAS threads keep spinning after their work, which halves the speed of the model's next pass.
 _BLAS = ThreadpoolController()

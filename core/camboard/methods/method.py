@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from camboard.arrays import Array
-from camboard.capture import Capture
-from camboard.geometry import WHOLE, project
-from camboard.models.backbone import Backbone
-from camboard.models.layers import Layer
-from camboard.models.resume import Resumption
-from camboard.progress import Progress
+from camboard.data.capture import Capture
+from camboard.data.geometry import WHOLE, project
+from camboard.models.model import Backbone
+from camboard.models.runtime.resume import Resumption
+from camboard.models.tracing.structure import Layer
+from camboard.util.arrays import Array
+from camboard.util.progress import Progress
 
 # (activation, gradient) -> a weight per channel, or one per element
 Formula = Callable[[Array, Array], Array]

@@ -7,13 +7,13 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from camboard.models.backbone import Backbone
-from camboard.models.built import Built
-from camboard.models.downloads import bytes_arriving
+from camboard.models.loading.downloads import bytes_arriving
+from camboard.models.loading.loaded import Built
+from camboard.models.loading.recipe_file import latest_sources
+from camboard.models.locks import PASS_LOCK
+from camboard.models.model import Backbone
 from camboard.models.recipe import Recipe
-from camboard.models.recipe_file import latest_sources
-from camboard.models.runner import PASS_LOCK
-from camboard.progress import Progress, silent
+from camboard.util.progress import Progress, silent
 
 MOST_MODELS = 6
 

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
-from camboard.arrays import digest
-from camboard.models.runner import PASS_LOCK
+from camboard.models.locks import PASS_LOCK
+from camboard.util.arrays import digest
 
 
 def loaded_frameworks() -> set[str]:
@@ -26,11 +26,11 @@ def seeded(seed: int | None) -> Iterator[None]:
         # A framework first imported in between has no earlier state to return to.
         restore.callback(lambda: _seed_frameworks(loaded_frameworks() - before, secrets.randbits(31)))
         if "torch" in before:
-            from camboard.models.pytorch.generators import saved_generators
+            from camboard.models.backends.pytorch.generators import saved_generators
 
             restore.enter_context(saved_generators())
         if "tensorflow" in before:
-            from camboard.models.keras3.generators import saved_generators as saved_keras_generators
+            from camboard.models.backends.keras3.generators import saved_generators as saved_keras_generators
 
             restore.enter_context(saved_keras_generators())
         seed = secrets.randbits(31) if seed is None else seed
@@ -44,7 +44,7 @@ def _seed_frameworks(frameworks: set[str], seed: int) -> None:
     if "torch" in frameworks:
         sys.modules["torch"].manual_seed(seed)
     if "tensorflow" in frameworks:
-        from camboard.models.keras3.generators import seed_generators
+        from camboard.models.backends.keras3.generators import seed_generators
 
         seed_generators(seed)
 

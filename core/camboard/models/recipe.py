@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from camboard.errors import InputError
-from camboard.models.backbone import Backbone, Settings
-from camboard.models.built import Built
-from camboard.models.inputs import callable_name
+from camboard.models.loading.loaded import Built
+from camboard.models.loading.recipe_file import call_recipe_file
+from camboard.models.loading.spec import ModelSpec, parse_spec
+from camboard.models.locks import PASS_LOCK
+from camboard.models.model import Backbone, Settings
 from camboard.models.randomness import seeded
-from camboard.models.recipe_file import call_recipe_file, users_traceback
-from camboard.models.runner import PASS_LOCK
-from camboard.models.spec import ModelSpec, parse_spec
+from camboard.models.runtime.inputs import callable_name
+from camboard.util.user_code import users_traceback
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
 
@@ -64,7 +65,7 @@ class Recipe:
             with _fresh_layer_names(), users_traceback(f"The recipe {self.name}"):
                 return _adopt(self.source(), None)  # type: ignore[operator]
         if self.spec.kind == "example":
-            from camboard.models.pytorch import examples
+            from camboard.models.backends.pytorch import examples
 
             made = getattr(examples, self.spec.member)()
         elif self.spec.kind == "recipe" and self.spec.path:
@@ -101,11 +102,11 @@ def _adopt(made: Any, device: str | None) -> Built:
     if preprocess is not None and not callable(preprocess):
         raise InputError(f"In (model, preprocess), the preprocess must be callable, not a {type(preprocess).__name__}.")
     if framework_of(model) == "torch":
-        from camboard.models.pytorch.adopt import adopt
+        from camboard.models.backends.pytorch.wrapping import adopt
 
         return adopt(model, preprocess, device)
     if framework_of(model) == "keras":
-        from camboard.models.keras3.adopt import adopt as adopt_keras
+        from camboard.models.backends.keras3.wrapping import adopt as adopt_keras
 
         return adopt_keras(model, preprocess, device)
     raise InputError(
@@ -116,7 +117,7 @@ def _adopt(made: Any, device: str | None) -> Built:
 def _loader(spec: ModelSpec) -> Any:
     package = "keras3" if spec.library == "keras" or spec.kind == "keras-file" else "pytorch"
     with PASS_LOCK:  # another thread would find a half-imported framework in sys.modules, and use it
-        return importlib.import_module(f"camboard.models.{package}.library")
+        return importlib.import_module(f"camboard.models.backends.{package}.library")
 
 
 def _load(spec: ModelSpec, device: str) -> Built:
@@ -129,6 +130,6 @@ def _load(spec: ModelSpec, device: str) -> Built:
 def _fresh_layer_names() -> AbstractContextManager[None]:
     if "keras" not in sys.modules:
         return nullcontext()
-    from camboard.models.keras3.generators import fresh_layer_names
+    from camboard.models.backends.keras3.generators import fresh_layer_names
 
     return fresh_layer_names()

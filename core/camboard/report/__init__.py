@@ -1,1 +1,1 @@
-"""The files that carry a study and its results to other people. None holds a local path or photo metadata."""
+"""Showing and storing results: `sections` make blocks of them, `render` draws blocks, and `formats` writes files."""

@@ -5,23 +5,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from camboard.arrays import relative_gap
-from camboard.comparison import run_study
-from camboard.errors import InputError, listed
+from camboard.data.images import Photo, load_photo
+from camboard.errors import InputError
 from camboard.evidence.assessment import Evidence, gather_evidence
-from camboard.files import read_bytes
-from camboard.images import Photo, load_photo
+from camboard.explain.comparison import run_study
+from camboard.explain.provenance import ModelRecord
+from camboard.explain.result import Result
+from camboard.explain.study import Study
+from camboard.models.loading.entries import matched_recipes
 from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
-from camboard.progress import Progress, silent
-from camboard.provenance import ModelRecord
-from camboard.report.exports import diagnosis_entry
-from camboard.report.study_file import STUDY_NAME, StudyFile, parse_study
-from camboard.result import Result
-from camboard.stability.diagnosis import Diagnosis
-from camboard.stability.procedure import diagnose_study
-from camboard.stored import MAX_BYTES, matched_recipes
-from camboard.study import Study
+from camboard.report.formats.exports import diagnosis_entry
+from camboard.report.formats.study_file import STUDY_NAME, StudyFile, parse_study
+from camboard.stability.recipe.diagnosis import Diagnosis
+from camboard.stability.recipe.procedure import diagnose_study
+from camboard.util.arrays import relative_gap
+from camboard.util.files import read_bytes
+from camboard.util.progress import Progress, silent
+from camboard.util.text import listed
+from camboard.util.versioned import MAX_BYTES
 
 TOLERANCE = 1e-3  # of a map's peak: above rounding on other hardware, below one step of colour
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from PIL import Image, ImageOps
 
+from camboard.data.geometry import Frame
+from camboard.data.images import ImageSource, Photo, load_photo
 from camboard.errors import InputError
-from camboard.geometry import Frame
-from camboard.images import ImageSource, Photo, load_photo
 
 PREFIX = "sample:"
 SAMPLES = {"cat-and-coffee": "Cat and coffee", "cat": "Cat", "coffee": "Coffee", "rocket": "Rocket"}

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from camboard.errors import listed
-from camboard.stability.movement import Movement
+from camboard.stability.spread import Movement
+from camboard.util.text import listed
 
 Stage = Literal["weights", "input", "forward", "kernels", "method"]
 Kind = Stage | Literal["untrained", "batch-statistics"]

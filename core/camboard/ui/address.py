@@ -4,13 +4,13 @@ import streamlit as st
 from pydantic import TypeAdapter, ValidationError
 
 from camboard.errors import InputError
-from camboard.figures.style import Style
-from camboard.models.backbone import Settings
+from camboard.explain.study import MOST_MODELS, Question
+from camboard.models.loading.spec import parse_spec
+from camboard.models.model import Settings
 from camboard.models.recipe import Recipe
-from camboard.models.spec import parse_spec
+from camboard.report.style import Style
 from camboard.samples import PREFIX, SAMPLES
-from camboard.study import MOST_MODELS, Question
-from camboard.ui.desk import FIRST_IMAGE, STARTERS, Desk
+from camboard.ui.session import FIRST_IMAGE, STARTERS, Desk
 
 _REPEATED = {"layer": "layers", "method": "methods", "class": "classes"}
 _SINGLE = ("score", "crop", "seed")

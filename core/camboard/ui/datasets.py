@@ -7,15 +7,15 @@ from pathlib import Path
 from camboard.batch.dataset import Dataset, read_dataset
 from camboard.batch.job import run_batch
 from camboard.batch.store import TABLE_NAME
-from camboard.images import load_photo
-from camboard.progress import Progress
+from camboard.data.images import load_photo
+from camboard.explain.study import Question
+from camboard.models.loading.entries import matched_recipes
 from camboard.samples import sample, write_sample_folder
-from camboard.stored import matched_recipes
-from camboard.study import Question
-from camboard.ui.desk import desk
 from camboard.ui.server import POOL
+from camboard.ui.session import desk
 from camboard.ui.show import text
 from camboard.ui.work import identity, remembered
+from camboard.util.progress import Progress
 
 
 def stored_dataset(out: Path) -> Dataset:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import streamlit as st
 
-from camboard.jobs import Job
-from camboard.progress import Progress
-from camboard.stability.diagnosis import Diagnosis
+from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.ui.frame import guarded
 from camboard.ui.work import progress_bar
+from camboard.util.jobs import Job
+from camboard.util.progress import Progress
 
 Work = Callable[[Progress], list[Diagnosis]]
 MOST_AT_ONCE = 2  # each is up to four processes with a framework loaded

@@ -10,11 +10,11 @@ from typing import Any, get_args
 import streamlit as st
 
 from camboard.errors import InputError, describe
-from camboard.figures.blocks import Section
-from camboard.figures.style import Axis, ColourMap, View
-from camboard.report.html import fragment
+from camboard.report.blocks import Section
+from camboard.report.render.html import fragment
+from camboard.report.style import Axis, ColourMap, View
 from camboard.ui.address import read_address
-from camboard.ui.desk import desk
+from camboard.ui.session import desk
 from camboard.ui.show import text
 
 _LOGO = Path(__file__).with_name("logo.svg").read_text()

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import streamlit as st
 
-from camboard.figures.style import Style
+from camboard.explain.study import Question
 from camboard.models.recipe import Recipe
-from camboard.study import Question
-from camboard.ui.desk import FIRST_IMAGE, STARTERS, desk
+from camboard.report.style import Style
+from camboard.ui.session import FIRST_IMAGE, STARTERS, desk
 
 
 @dataclass(frozen=True)

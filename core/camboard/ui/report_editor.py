@@ -5,7 +5,7 @@ from functools import partial
 import streamlit as st
 
 from camboard.ui import show
-from camboard.ui.desk import Desk
+from camboard.ui.session import Desk
 
 
 def edit(desk: Desk) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 
 import streamlit as st
 
-from camboard.figures.blocks import Block, Chain, Charts, Grid, Matrix, Table, Text, Tile
-from camboard.figures.interactive import chart_figure, matrix_figure
-from camboard.report.html import fragment
+from camboard.report.blocks import Block, Chain, Charts, Grid, Matrix, Table, Text, Tile
+from camboard.report.render.html import fragment
+from camboard.report.render.interactive import chart_figure, matrix_figure
 
 PLOT_CONFIG = {"displayModeBar": False}
 

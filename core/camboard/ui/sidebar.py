@@ -7,19 +7,19 @@ from typing import Any
 
 import streamlit as st
 
-from camboard.cache import default_cache
-from camboard.capture import SCORES
+from camboard.data.capture import SCORES
+from camboard.data.imagenet import imagenet_labels
+from camboard.data.images import MAX_BYTES, decode_photo
 from camboard.errors import InputError
-from camboard.images import MAX_BYTES, decode_photo
+from camboard.explain.study import MOST_CLASSES, MOST_MODELS, OWN_TOP
 from camboard.methods import METHODS
-from camboard.models.imagenet import imagenet_labels
 from camboard.models.recipe import DEVICES
 from camboard.samples import PREFIX, SAMPLES
-from camboard.study import MOST_CLASSES, MOST_MODELS, OWN_TOP
 from camboard.ui.address import write_address
-from camboard.ui.desk import FIRST_IMAGE, SUGGESTED, Desk, desk
 from camboard.ui.frame import callback
+from camboard.ui.session import FIRST_IMAGE, SUGGESTED, Desk, desk
 from camboard.ui.show import text
+from camboard.util.cache import default_cache
 
 
 def sidebar() -> None:

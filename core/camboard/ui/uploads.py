@@ -7,19 +7,20 @@ from pathlib import PureWindowsPath
 
 import streamlit as st
 
-from camboard.cache import default_cache
-from camboard.comparison import run_study
-from camboard.errors import InputError, listed
-from camboard.figures.blocks import Report
-from camboard.models.backbone import Settings
+from camboard.errors import InputError
+from camboard.explain.comparison import run_study
+from camboard.explain.study import MOST_MODELS, Study
+from camboard.models.loading.entries import matched_recipes
+from camboard.models.loading.spec import KERAS_SUFFIXES, WEIGHT_SUFFIXES, ModelSpec, parse_spec
+from camboard.models.model import Settings
 from camboard.models.recipe import Recipe
-from camboard.models.spec import KERAS_SUFFIXES, WEIGHT_SUFFIXES, ModelSpec, parse_spec
-from camboard.report.bundle import read_bundle
-from camboard.report.study_file import StudyFile
-from camboard.stored import matched_recipes
-from camboard.study import MOST_MODELS, Study
-from camboard.ui.desk import Desk
+from camboard.report.blocks import Report
+from camboard.report.formats.bundle import read_bundle
+from camboard.report.formats.study_file import StudyFile
 from camboard.ui.server import POOL
+from camboard.ui.session import Desk
+from camboard.util.cache import default_cache
+from camboard.util.text import listed
 
 
 def add_model(desk: Desk, file_name: str, data: bytes, architecture: str, settings: Settings) -> Recipe:

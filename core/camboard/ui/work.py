@@ -7,18 +7,18 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from camboard.arrays import digest
-from camboard.cache import default_cache
-from camboard.cell import Cell
-from camboard.comparison import stream_cells
-from camboard.figures.comparison import short_titles
+from camboard.explain.cell import Cell
+from camboard.explain.comparison import stream_cells
+from camboard.explain.result import Result
+from camboard.explain.study import Study
 from camboard.methods import METHODS
-from camboard.progress import Progress
-from camboard.result import Result
-from camboard.study import Study
-from camboard.ui.desk import desk
+from camboard.report.sections.comparison import short_titles
 from camboard.ui.server import POOL
+from camboard.ui.session import desk
 from camboard.ui.show import literal, text
+from camboard.util.arrays import digest
+from camboard.util.cache import default_cache
+from camboard.util.progress import Progress
 
 T = TypeVar("T")
 _REDRAW_SECONDS = 0.7

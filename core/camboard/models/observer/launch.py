@@ -13,10 +13,10 @@ from typing import Any
 from unittest import mock
 
 from camboard.errors import InputError
+from camboard.models.loading.unseeding import ignore_plain_seeds
 from camboard.models.observer import windows
 from camboard.models.observer.log import Holds, Log
-from camboard.models.recipe_file import users_traceback
-from camboard.models.unseeding import ignore_plain_seeds
+from camboard.util.user_code import users_traceback
 
 Patch = Callable[[ModuleType, Log], None]
 
@@ -29,8 +29,8 @@ def observe(script: Path, arguments: Sequence[str], holds: Holds) -> Log:
     with ExitStack() as stack:
 
         def watch_torch(_: ModuleType, log: Log) -> None:
-            from camboard.models.observer.torch_watcher import TorchWatcher
-            from camboard.models.pytorch.generators import Unseeded
+            from camboard.models.backends.pytorch.generators import Unseeded
+            from camboard.models.backends.pytorch.watcher import TorchWatcher
 
             TorchWatcher(log).install()
             if holds.ignore_seeds:
@@ -38,8 +38,8 @@ def observe(script: Path, arguments: Sequence[str], holds: Holds) -> Log:
                 stack.enter_context(mock.patch("torch.manual_seed", lambda _: sys.modules["torch"].default_generator))
 
         def watch_keras(_: ModuleType, log: Log) -> None:
-            from camboard.models.keras3.generators import unseeded
-            from camboard.models.observer.keras_watcher import KerasWatcher
+            from camboard.models.backends.keras3.generators import unseeded
+            from camboard.models.backends.keras3.watcher import KerasWatcher
 
             KerasWatcher(log).install()
             if holds.ignore_seeds:

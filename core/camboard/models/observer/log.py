@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from camboard.arrays import Array, digest, sketch
-from camboard.models.recipe_file import is_users
+from camboard.util.arrays import Array, digest, sketch
+from camboard.util.user_code import is_users
 
 MOST_IMAGES = 12
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from camboard.arrays import sketch
 from camboard.models.observer.log import Log
+from camboard.util.arrays import sketch
 
 _OPENCV_WINDOWS = re.compile("Window|Trackbar|MouseCallback")
 

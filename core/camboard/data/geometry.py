@@ -1,0 +1,120 @@
+"""Which part of a photo a model's input covers, and how a map is laid over the photo."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from camboard.util.arrays import Array
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The edges of the model's input, as shares of the photo's width and height. Padding reaches past 0 or 1."""
+
+    left: float = 0.0
+    top: float = 0.0
+    right: float = 1.0
+    bottom: float = 1.0
+
+    def box(self, size: tuple[float, float]) -> tuple[float, float, float, float]:
+        return self.left * size[0], self.top * size[1], self.right * size[0], self.bottom * size[1]
+
+    def around(self, inner: "Frame") -> "Frame":
+        """Where a part of this frame lies in the photo."""
+        left, top, right, bottom = inner.box((self.right - self.left, self.bottom - self.top))
+        return Frame(self.left + left, self.top + top, self.left + right, self.top + bottom)
+
+
+WHOLE = Frame()
+
+
+def resized(values: Array, height: int, width: int) -> Array:
+    """A (height, width) map resized smoothly, each cell's value at its centre."""
+    shrinks = height < values.shape[0] and width < values.shape[1]
+    filter_ = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+    return cv2.resize(np.ascontiguousarray(values, np.float32), (width, height), interpolation=filter_)
+
+
+def project(values: Array, frame: Frame, size: tuple[int, int], smooth: bool = True) -> Array:
+    """The map in the photo's frame at `size` (width, height): NaN where the model saw nothing."""
+    if frame == WHOLE and smooth:
+        return resized(values, size[1], size[0])
+    left, top, right, bottom = frame.box(size)
+    across = (np.arange(size[0]) + 0.5 - left) / (right - left)
+    down = (np.arange(size[1]) + 0.5 - top) / (bottom - top)
+    height, width = abs(bottom - top), abs(right - left)  # a mirrored frame runs backwards
+    if values.shape[0] > height and values.shape[1] > width:
+        values = resized(values, max(1, round(height)), max(1, round(width)))
+    result = _sampled(np.ascontiguousarray(_sampled(values.T, across, smooth).T), down, smooth)
+    result[(down < 0) | (down > 1)] = np.nan
+    result[:, (across < 0) | (across > 1)] = np.nan
+    return result
+
+
+def _sampled(values: Array, positions: Array, smooth: bool) -> Array:
+    """The rows at positions between 0 and 1."""
+    at = np.clip(positions * len(values) - 0.5, 0, len(values) - 1)
+    at = at if smooth else np.rint(at)
+    before = values[np.floor(at).astype(int)]
+    return before + (values[np.ceil(at).astype(int)] - before) * (at % 1).astype(np.float32)[:, None]
+
+
+def recover_frame(preprocess: Callable[[Image.Image], Array], image: Image.Image, seen: Array) -> Frame | None:
+    """The frame of a preprocess that is a black box, or None unless it only scales, crops and pads.
+
+    `seen` is its (channels, height, width) output for `image`. Ramps tell where each input pixel came from. The
+    answer counts only if it also predicts what happens to a texture and to the image itself.
+    """
+
+    def shown(pattern: Array) -> Array:
+        probe = Image.fromarray(pattern.astype(np.uint8)).resize(image.size, Image.Resampling.BILINEAR)
+        return preprocess(probe.convert("RGB")).astype(np.float32).mean(0)
+
+    across, down = (np.rint((np.arange(side) + 0.5) / side * 255) for side in image.size)
+    texture = np.random.default_rng(0).integers(0, 256, (32, 32))
+    with np.errstate(all="ignore"):
+        outputs = [shown(p) for p in (np.zeros((1, 1)), np.full((1, 1), 255), across[None], down[:, None], texture)]
+        if any(output.shape != seen.shape[1:] for output in outputs):
+            return None
+        black, white, xs, ys, textured = outputs
+        content = white - black > 0.9 * np.max(white - black)
+        candidates = []
+        if content.any():
+            left, right = _edges((xs - black) / (white - black), content)
+            top, bottom = _edges(((ys - black) / (white - black)).T, content.T)
+            candidates.append(Frame(left, top, right, bottom))
+    original = Image.fromarray(texture.astype(np.uint8)).resize(image.size, Image.Resampling.BILINEAR)
+    for frame in [*candidates, WHOLE]:
+        upright = frame.right > frame.left and frame.bottom > frame.top
+        if upright and _predicts(frame, original, textured, 0.9) and _predicts(frame, image, seen.mean(0), 0.7):
+            return frame
+    return None
+
+
+def _edges(origins: Array, content: Array) -> tuple[float, float]:
+    """Where the first and last column's outer edges came from, by a line fitted through every column's origin."""
+    columns = np.nonzero(content)[1]
+    if np.ptp(columns) == 0:
+        return 0.0, 1.0
+    slope, start = np.polyfit((columns + 0.5) / content.shape[1], origins[content], 1)
+    return 0.0 if abs(start) < 0.01 else float(start), 1.0 if abs(start + slope - 1) < 0.01 else float(start + slope)
+
+
+def _predicts(frame: Frame, image: Image.Image, seen: Array, at_least: float) -> bool:
+    """Whether `seen` shows that frame of the image, and shows it better than any mirror image would."""
+    size = (min(64, image.width), min(64, image.height))
+    expected = np.asarray(image.resize(size, Image.Resampling.BOX), np.float32)
+    expected = expected.mean(2) if expected.ndim == 3 else expected
+    fits = []
+    for view in (seen, seen[::-1], seen[:, ::-1]):
+        laid = project(view.astype(np.float32), frame, size)
+        inside = np.isfinite(laid)
+        if inside.sum() < 2 or np.ptp(expected[inside]) == 0:
+            return bool(inside.any())
+        if np.ptp(laid[inside]) == 0:
+            return False
+        fits.append(np.corrcoef(laid[inside], expected[inside])[0, 1])
+    return bool(fits[0] >= max(at_least, max(fits) - 1e-3))

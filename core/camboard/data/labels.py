@@ -1,0 +1,73 @@
+"""Class names: how they are shown, and how a typed name or index finds its class."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from camboard.errors import InputError
+from camboard.util.text import listed, suggestion
+
+
+@dataclass(frozen=True)
+class Labels:
+    names: tuple[str, ...]
+    source: str  # empty when the classes are only numbered
+
+    @classmethod
+    def numbered(cls, count: int) -> "Labels":
+        return cls(tuple(f"class {index}" for index in range(count)), "")
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def title(self, index: int) -> str:
+        """The name to show. ImageNet's names are lists of synonyms, of which the first will do."""
+        return self.names[index].split(", ")[0] if self.source.startswith("ImageNet") else self.names[index]
+
+    def index(self, wanted: int | str) -> int:
+        """The class meant by an index, a name or a synonym. `index:7` and `label:7` settle what a number means."""
+        text = str(wanted).strip()
+        if text.startswith("label:"):
+            return self._named(text.removeprefix("label:"))
+        number = re.fullmatch(r"(index:)?(-?\d{1,9})", text)
+        if not number:
+            return self._named(text)
+        index = int(number[2])
+        if isinstance(wanted, str) and text in self.names and self.names.index(text) != index:
+            if not 0 <= index < len(self):
+                return self._named(text)
+            raise InputError(f"{text} is both an index and another class's label. Write index:{text} or label:{text}.")
+        if not 0 <= index < len(self):
+            raise InputError(f"There is no class {index}: this model's classes are 0 to {len(self) - 1}.")
+        return index
+
+    def _named(self, name: str) -> int:
+        exact = [index for index, known in enumerate(self.names) if known == name]
+        found = exact or self._by_title.get(_folded(name)) or self._by_synonym.get(_folded(name))
+        if not found:
+            hint = suggestion(name, self._by_synonym) if self.source else " This model has no labels; give --labels."
+            raise InputError(f"No class is called {name!r}.{hint}")
+        if len(found) > 1:
+            choices = listed(f"{index} ({self.names[index]})" for index in found)
+            raise InputError(f"{name!r} names several classes: {choices}. Give the index.")
+        return found[0]
+
+    @cached_property
+    def _by_title(self) -> dict[str, list[int]]:
+        return _index([{name, self.title(index)} for index, name in enumerate(self.names)])
+
+    @cached_property
+    def _by_synonym(self) -> dict[str, list[int]]:
+        return _index([set(name.split(",")) for name in self.names])
+
+
+def _index(spellings: list[set[str]]) -> dict[str, list[int]]:
+    table: dict[str, list[int]] = {}
+    for index, names in enumerate(spellings):
+        for name in {_folded(name) for name in names}:
+            table.setdefault(name, []).append(index)
+    return table
+
+
+def _folded(name: str) -> str:
+    return name.replace("_", " ").strip().casefold()

@@ -1,0 +1,131 @@
+"""Photo -> model input, for preprocessing that camboard performs itself."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from camboard.data.geometry import WHOLE, Frame
+from camboard.errors import InputError
+from camboard.util.arrays import Array
+
+MAX_SIDE = 2048
+PRESETS: dict[str, dict[str, Any]] = {
+    "imagenet": {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "bgr": False},
+    "unit": {"mean": (0.0,), "std": (1.0,), "bgr": False},
+    "symmetric": {"mean": (0.5,), "std": (0.5,), "bgr": False},
+    "raw": {"mean": (0.0,), "std": (1 / 255,), "bgr": False},
+    "caffe": {"mean": (123.68 / 255, 116.779 / 255, 103.939 / 255), "std": (1 / 255,), "bgr": True},
+}
+PRESET_MEANINGS = {
+    "imagenet": "ImageNet mean and deviation",
+    "unit": "0 to 1",
+    "symmetric": "-1 to 1",
+    "raw": "0 to 255",
+    "caffe": "BGR, 0 to 255 less the ImageNet mean",
+}
+_FILTERS = ("bilinear", "bicubic", "nearest", "lanczos")
+_SYNTAX = (
+    f"{', '.join(PRESETS)}, size=224, size=HEIGHTxWIDTH, mean=R/G/B, std=R/G/B, bgr, gray, crop or a resize filter"
+)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resize, then (pixel / 255 - mean) / std. `std` is empty while the scaling is not known."""
+
+    size: tuple[int, int] = (224, 224)  # height, width
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = ()
+    bgr: bool = False
+    channels: int = 3
+    resample: str = "bilinear"
+    crop: bool = False
+    crop_share: float = 0.875
+    source: str = "given"
+
+    def __call__(self, image: Image.Image) -> Array:
+        """(channels, height, width), float32."""
+        box = self.frame(image.size).box(image.size)
+        image = image.resize(self.size[::-1], Image.Resampling[self.resample.upper()], box)
+        mean, std = (np.array(values, np.float32).reshape(-1, 1, 1) for values in (self.mean, self.std))
+        if self.channels == 1:
+            return (np.asarray(image.convert("L"), np.float32)[None] / 255 - mean.mean()) / std.mean()
+        planes = (np.asarray(image, np.float32).transpose(2, 0, 1) / 255 - mean) / std
+        return np.ascontiguousarray(planes[::-1] if self.bgr else planes)
+
+    def frame(self, photo_size: tuple[int, int]) -> Frame:
+        if not self.crop:
+            return WHOLE
+        scale = self.crop_share * min(photo_size[0] / self.size[1], photo_size[1] / self.size[0])
+        left = max(0.0, (1 - scale * self.size[1] / photo_size[0]) / 2)
+        top = max(0.0, (1 - scale * self.size[0] / photo_size[1]) / 2)
+        return Frame(left, top, 1 - left, 1 - top)
+
+    def __str__(self) -> str:
+        region = f"centre crop ({self.crop_share:.1%})" if self.crop else "whole image"
+        scaling = f"mean {_slashed(self.mean)}, deviation {_slashed(self.std)}"
+        for name, preset in PRESETS.items():
+            same = all(np.allclose(getattr(self, field), preset[field], atol=1e-6) for field in ("mean", "std", "bgr"))
+            scaling = PRESET_MEANINGS[name] if same else scaling
+        colours = "gray, " if self.channels == 1 else "BGR, " if self.bgr and "BGR" not in scaling else ""
+        return f"{region} to {self.size[0]} × {self.size[1]} ({self.resample}), {colours}{scaling}; {self.source}"
+
+    def overridden(self, text: str | None) -> "Preprocessing":
+        """With the settings of a --preprocess value applied. Raises if the scaling is still unknown."""
+        changes = parse_preprocess(text or "")
+        source = "given" if "std" in changes else f"{self.source}, with {text}" if changes else self.source
+        result = replace(self, **changes, source=source)
+        if not result.std:
+            choices = "; ".join(f"{name} ({meaning})" for name, meaning in PRESET_MEANINGS.items())
+            raise InputError(
+                "This model does not say how its input is scaled, and a guess would give a wrong map. "
+                f"Give --preprocess with one of: {choices}. A model that scales inside takes raw. "
+                "In Python or a recipe, pass (model, preprocess)."
+            )
+        if result.channels not in (1, 3):
+            raise InputError(f"This model takes {result.channels} channels. Give it a recipe with its own preprocess.")
+        return result
+
+
+def parse_preprocess(text: str) -> dict[str, Any]:
+    """
+    >>> parse_preprocess("size=96x128, crop")
+    {'size': (96, 128), 'crop': True}
+    """
+    changes: dict[str, Any] = {}
+    for item in filter(None, (item.strip().lower() for item in text.split(","))):
+        try:
+            changes |= _setting(item)
+        except ValueError as error:
+            raise InputError(f"Cannot read the preprocessing {item[:40]!r}: {error}.") from error
+    if ("mean" in changes) != ("std" in changes):
+        raise InputError("Give the preprocessing's mean and std together, on the scale of 0 to 1.")
+    return changes
+
+
+def _setting(item: str) -> dict[str, Any]:
+    key, _, value = item.partition("=")
+    flags = {"bgr": {"bgr": True}, "gray": {"channels": 1}, "crop": {"crop": True}, "auto": {}}
+    words: dict[str, Any] = PRESETS | flags | {name: {"resample": name} for name in _FILTERS}
+    if item in words:
+        return dict(words[item])
+    if key == "size":
+        sides = [int(side) for side in value.split("x")]
+        if len(sides) > 2 or not all(2 <= side <= MAX_SIDE for side in sides):
+            raise ValueError(f"a size is one or two sides of 2 to {MAX_SIDE} pixels")
+        return {"size": (sides[0], sides[-1])}
+    if key in ("mean", "std"):
+        numbers = tuple(float(number) for number in value.split("/"))
+        if len(numbers) not in (1, 3) or not all(map(math.isfinite, numbers)) or (key == "std" and min(numbers) <= 0):
+            raise ValueError("give one or three numbers, with std above zero")
+        if key == "mean" and max(numbers) > 1:
+            raise ValueError("mean and std are on the scale of 0 to 1, so divide both by 255")
+        return {key: numbers}
+    raise ValueError(f"use {_SYNTAX}")
+
+
+def _slashed(values: tuple[float, ...]) -> str:
+    return "/".join(f"{value:.4g}" for value in values)

@@ -1,0 +1,69 @@
+"""What the user asked: an image, models, layers, methods and classes."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from camboard.data.capture import SCORES, Score
+from camboard.data.images import Photo
+from camboard.errors import InputError
+from camboard.methods import find_method
+from camboard.models.recipe import Recipe
+
+OWN_TOP = "own-top"  # as a class: each model's own top class
+MOST_MODELS, MOST_LAYERS, MOST_CLASSES = 16, 512, 16
+
+
+@dataclass(frozen=True)
+class Question:
+    """The part of a study that holds for any image and model."""
+
+    layers: tuple[str, ...] = ()  # empty: each model's stages
+    methods: tuple[str, ...] = ("gradcam",)
+    classes: tuple[int | str, ...] = ()  # empty: the first model's top class
+    score: Score = "logit"
+    crop: bool = False
+    seed: int = 0  # for methods that sample
+
+    def __post_init__(self) -> None:
+        for method in self.methods:
+            find_method(method)
+        if not self.methods:
+            raise InputError("Choose at least one method.")
+        if self.score not in SCORES:
+            raise InputError(f"The score is {' or '.join(SCORES)}, not {self.score!r}.")
+        if len(self.layers) > MOST_LAYERS or len(self.classes) > MOST_CLASSES:
+            raise InputError(f"A study takes at most {MOST_LAYERS} layers and {MOST_CLASSES} classes.")
+        if self.seed < 0:
+            raise InputError("The seed cannot be negative.")
+        for name in ("layers", "methods", "classes"):
+            object.__setattr__(self, name, tuple(dict.fromkeys(getattr(self, name))))
+
+    def applied_to(self, recipe: Recipe) -> Recipe:
+        return replace(recipe, settings=replace(recipe.settings, crop=self.crop))
+
+
+@dataclass(frozen=True)
+class Study:
+    photo: Photo
+    recipes: tuple[Recipe, ...]
+    question: Question = Question()
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.recipes) <= MOST_MODELS:
+            raise InputError(f"A study takes 1 to {MOST_MODELS} models, not {len(self.recipes)}.")
+        object.__setattr__(self, "recipes", named_apart(self.recipes))
+
+
+def named_apart(recipes: Iterable[Recipe]) -> tuple[Recipe, ...]:
+    """Two folders' best.ckpt become `best.ckpt` and `best.ckpt (2)`."""
+    seen: Counter[str] = Counter()
+    apart = []
+    for recipe in recipes:
+        name = recipe.name
+        while seen[name]:
+            seen[recipe.name] += 1
+            name = f"{recipe.name} ({seen[recipe.name]})"
+        seen[name] += 1
+        apart.append(recipe if name == recipe.name else replace(recipe, name=name))
+    return tuple(apart)

@@ -1,1 +1,0 @@
-"""Arrays -> pictures and charts, as plain values that pages and reports both draw."""

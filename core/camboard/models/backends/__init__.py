@@ -1,0 +1,1 @@
+"""The only code that imports PyTorch or Keras. `base.Backend` is what each of them implements."""

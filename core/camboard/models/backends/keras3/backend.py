@@ -1,0 +1,214 @@
+"""Passes through a Keras model."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from camboard.errors import InputError
+from camboard.models.backends import outputs
+from camboard.models.backends.base import Order, Pass, Runner, Weights, as_planes
+from camboard.models.backends.graph import Node, Site
+from camboard.models.backends.keras3.operations import OperationLog, is_float
+from camboard.models.locks import PASS_LOCK
+from camboard.util.arrays import Array
+from camboard.util.text import listed
+
+_PASSIVE = ("linear", "softmax", "log_softmax", "sigmoid", "hard_sigmoid")
+
+
+class KerasRunner(Runner):
+    framework = "keras"
+    entry = "call"
+    channels_at = "last"
+    libraries = ("keras", "tensorflow")
+
+    def __init__(self, model: keras.Model, order: Order, device: str) -> None:
+        super().__init__(model, {}, {}, order)
+        self._name_layers(dict(_named_layers(model, "", set())))
+        self._device = device
+        self._tape: Any = None
+        self._input: Any = None
+        self._inference: Sequence[str] = ()
+
+    def _name_layers(self, layers: dict[str, Any]) -> None:
+        self.modules = layers
+        self.aliases = {name: [name.rsplit("/", 1)[1]] for name in layers if "/" in name}
+
+    def take_names(self, names: list[str]) -> None:
+        if len(names) == len(self.modules):
+            self._name_layers(dict(zip(names, self.modules.values(), strict=True)))
+
+    @property
+    def device(self) -> str:
+        return self._device
+
+    @property
+    def lazy(self) -> bool:
+        return not self.model.built
+
+    def materialise(self, batch: Array) -> None:
+        super().materialise(batch)
+        self._name_layers(dict(_named_layers(self.model, "", set())))
+
+    @contextmanager
+    def session(self, as_given: bool) -> Iterator[None]:
+        with PASS_LOCK, tf.device("/CPU:0" if self._device == "cpu" else "/GPU:0"), ExitStack() as stack:
+            # `training=False` does not reach a layer that was called with True when the model was made.
+            self._inference = self._stored_statistics if as_given else list(self.modules)
+            if as_given:
+                for variable in self.model.non_trainable_variables:
+                    stack.callback(variable.assign, variable.numpy())
+            else:
+                stack.callback(
+                    tf.config.experimental.enable_tensor_float_32_execution,
+                    tf.config.experimental.tensor_float_32_execution_enabled(),
+                )
+                tf.config.experimental.enable_tensor_float_32_execution(False)
+            yield
+
+    def run(self, batch: Array, gradients: bool = True) -> Pass:
+        log = OperationLog(self.order == "chw", linked=gradients)
+        tape = self._tape = tf.GradientTape(persistent=True, watch_accessed_variables=False)
+        with tape:
+            tensor = tf.convert_to_tensor(np.ascontiguousarray(self.arranged(batch)))
+            if self._input is not None:
+                tensor = self._input = self.watch(tf.cast(tensor, "float32"))[0]
+            try:
+                with log.listening():
+                    output = self._call(tensor)
+            finally:
+                self._tape = None
+            logits, squash = outputs.find_logits(output, log.squashings, self, log, len(batch))
+            end = id(logits)
+            logits = tf.reshape(logits, (len(batch), -1))
+            if squash == "none" and outputs.are_probabilities(self.to_numpy(logits)):
+                logits, squash = tf.math.log(tf.maximum(logits, 1e-37)), "unknown"
+
+        def pull(weights: Array, handles: Sequence[Any]) -> list[Array | None]:
+            found = tape.gradient(logits, list(handles), self.like(weights, logits))
+            return [None if g is None else self.to_numpy(tf.convert_to_tensor(g)) for g in found]
+
+        return Pass(self.to_numpy(logits), squash, log.grids, log, id(tensor), end, pull)
+
+    def _call(self, tensor: Any) -> Any:
+        def inference(site: Site, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            return call(*args, **{**kwargs, "training": False})
+
+        structure = getattr(self.model, "_inputs_struct", None)
+        inputs = tensor if structure is None else keras.tree.pack_sequence_as(structure, [tensor])
+        modal = [name for name in self._inference if getattr(self.modules[name], "_call_has_training_arg", False)]
+        with self.intercept(inference, modal):
+            return self.model(inputs, training=False)
+
+    def watch(self, tensor: Any) -> tuple[Any, Any]:
+        handed = tf.identity(tensor)
+        self._tape.watch(handed)
+        return handed, handed
+
+    def guided_gradient(self, batch: Array, weigh: Callable[[Pass], Array]) -> Array:
+        @tf.custom_gradient
+        def positive_only(tensor: Any) -> Any:
+            return tf.identity(tensor), tf.nn.relu
+
+        used = {name: _activation(layer) for name, layer in self.modules.items()}
+        relus = [name for name, activation in used.items() if activation in ("relu", "relu6")]
+        others = sorted(set(used.values()) - {"relu", "relu6", *_PASSIVE})
+        if others or not relus:
+            uses = listed(others) or "none"
+            raise InputError(f"Guided backpropagation is defined for ReLU networks, and this model uses {uses}.")
+        self._input = True
+        try:
+            with self.intercept(lambda _, call, args, kwargs: positive_only(call(*args, **kwargs)), relus):
+                run = self.run(batch)
+            gradient = run.pull(weigh(run), [self._input])[0]
+        finally:
+            self._input = None
+        if gradient is None:
+            raise InputError("No gradient reaches this model's input.")
+        return as_planes(gradient[0], self.order)
+
+    def tensors(self, value: Any) -> list[Any]:
+        return [leaf for leaf in tf.nest.flatten(value) if is_float(leaf)]
+
+    def map_tensors(self, change: Callable[[Any], Any], value: Any) -> Any:
+        return tf.nest.map_structure(lambda leaf: change(leaf) if is_float(leaf) else leaf, value)
+
+    def to_numpy(self, tensor: Any) -> Array:
+        return np.array(tensor, np.float64 if tensor.dtype == tf.float64 else np.float32)
+
+    def like(self, array: Array, tensor: Any) -> Any:
+        return tf.cast(array, tensor.dtype)
+
+    def repeated(self, tensor: Any, times: int, copy: bool) -> Any:
+        return tf.broadcast_to(tensor, (times, *tensor.shape[1:])) if tensor.shape[:1] == (1,) else tensor
+
+    def node(self, tensor: Any) -> Node:
+        return id(tensor)
+
+    def learns(self, module: Any) -> bool:
+        return any(len(variable.shape) > 1 for variable in own_variables(module))
+
+    def _state(self) -> dict[tuple[str, str], Any]:
+        layers = {"": self.model, **self.modules}
+        return {(name, str(at)): v for name, layer in layers.items() for at, v in enumerate(own_variables(layer))}
+
+    def weights(self) -> Weights:
+        return {key: np.asarray(variable.numpy()) for key, variable in self._state().items()}
+
+    def set_weights(self, weights: Weights) -> None:
+        state = self._state()
+        for key, array in weights.items():
+            state[key].assign(array)
+
+    def batch_statistics(self, batch: Array) -> list[str]:
+        training: dict[str, None] = {}
+
+        def handler(site: Site, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            if kwargs.get("training") and self.modules[site[0]].trainable:
+                training[site[0]] = None
+            return call(*args, **kwargs)
+
+        norms = [name for name, layer in self.modules.items() if isinstance(layer, keras.layers.BatchNormalization)]
+        with self.session(as_given=True), self.intercept(handler, norms):
+            self.run(batch)
+        return list(training)
+
+    def seed_own_generators(self, seed: int) -> None:
+        layers = [layer for layer in (self.model, *self.modules.values()) if isinstance(layer, keras.Layer)]
+        for at, generator in enumerate(generator for layer in layers for generator in layer._seed_generators):
+            generator.state.assign([(seed + 7919 * at) % 2**31, 0])
+
+    def out_of_memory(self, error: Exception) -> bool:
+        return isinstance(error, tf.errors.ResourceExhaustedError | MemoryError)
+
+
+def _named_layers(parent: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """With a graph's bare operations: the `x + branch` that ends a residual block is no Layer."""
+    inner = parent.layers if isinstance(parent, keras.Model) else getattr(parent, "_layers", [])
+    for layer in getattr(parent, "operations", inner):
+        if id(layer) not in seen and not isinstance(layer, keras.layers.InputLayer | keras.Metric):
+            seen.add(id(layer))
+            yield prefix + layer.name, layer
+            yield from _named_layers(layer, f"{prefix}{layer.name}/", seen)
+
+
+def own_variables(layer: Any) -> list[Any]:
+    return [*layer._trainable_variables, *layer._non_trainable_variables] if isinstance(layer, keras.Layer) else []
+
+
+def _activation(layer: Any) -> str:
+    if isinstance(layer, keras.layers.ReLU):
+        return "leaky_relu" if layer.negative_slope else "relu"
+    if isinstance(layer, keras.layers.LeakyReLU | keras.layers.PReLU | keras.layers.ELU):
+        return type(layer).__name__
+    if type(layer).__module__.endswith(("ops.nn", "activations")) and type(layer).__name__.lower().endswith(
+        ("lu", "swish")
+    ):
+        return type(layer).__name__.lower()
+    function = getattr(layer, "activation", None)
+    return function.__name__ if inspect.isfunction(function) else "linear"

@@ -1,0 +1,82 @@
+"""Keras applications by name, with their own weights or with timm's VGG weights."""
+
+import inspect
+from dataclasses import replace
+from typing import Any
+
+import keras
+import numpy as np
+
+from camboard.data.imagenet import imagenet_labels
+from camboard.data.preprocessing import PRESETS, Preprocessing
+from camboard.errors import InputError
+from camboard.models.backends.keras3.files import load_file
+from camboard.models.backends.keras3.generators import fresh_layer_names
+from camboard.models.backends.keras3.wrapping import adopt
+from camboard.models.loading.downloads import downloading
+from camboard.models.loading.loaded import Built
+from camboard.models.loading.spec import ModelSpec
+from camboard.models.locks import PASS_LOCK
+from camboard.util.text import suggestion
+
+
+def registered(library: str) -> list[str]:
+    return [name for name, value in vars(keras.applications).items() if inspect.isfunction(value)]
+
+
+def fetch(spec: ModelSpec) -> None:
+    """Checks the name, and downloads the weights that are to be ported. Keras downloads its own as it builds."""
+    names = registered("keras")
+    if spec.architecture not in names:
+        raise InputError(f"Keras has no application {spec.architecture!r}.{suggestion(spec.architecture, names)}")
+    if spec.kind == "ported":
+        with PASS_LOCK:
+            from camboard.models.backends.pytorch import library
+
+        library.fetch(_donor(spec))
+
+
+def load(spec: ModelSpec, device: str) -> Built:
+    if spec.path:
+        return load_file(spec.path, device)
+    fetch(spec)
+    application = getattr(keras.applications, spec.architecture)
+    with fresh_layer_names():
+        if spec.kind == "ported":
+            built = _ported(application(weights=None), spec, device)
+        else:
+            instead = "use a timm: model or a saved .keras file"
+            with downloading(spec.name, "storage.googleapis.com", instead):
+                built = adopt(application(weights="imagenet"), None, device)
+            assert isinstance(built.preprocess, Preprocessing)
+            built.preprocess = replace(built.preprocess, **scaling_of(application), source="from Keras' application")
+    return replace(built, labels=imagenet_labels(), architecture=f"keras:{spec.architecture}")
+
+
+def scaling_of(application: Any) -> dict[str, Any]:
+    """The preset that does what the application's own `preprocess_input` does."""
+    pixels = np.array([[[10.0, 100.0, 250.0], [200.0, 30.0, 0.0]]], np.float32)
+    theirs = inspect.getmodule(application).preprocess_input(pixels.copy())  # type: ignore[union-attr]
+    for preset in PRESETS.values():
+        ours = (pixels / 255 - preset["mean"]) / preset["std"]
+        if np.allclose(ours[..., ::-1] if preset["bgr"] else ours, theirs, atol=1e-3):
+            return preset
+    raise InputError(f"The preprocessing of {application.__name__} is not one that camboard knows. Use a recipe.")
+
+
+def _donor(spec: ModelSpec) -> ModelSpec:
+    return ModelSpec("library", "timm", spec.member)
+
+
+def _ported(model: keras.Model, spec: ModelSpec, device: str) -> Built:
+    from camboard.models.backends.pytorch import library
+
+    donor = library.load(_donor(spec), "cpu")
+    # (out, in, height, width) -> (height, width, in, out). timm's first dense layers are convolutions, so the
+    # same move also gives the channels-last order that Keras flattens in.
+    arrays = [w.transpose(2, 3, 1, 0) if w.ndim == 4 else w.T for w in donor.runner.weights().values()]
+    if [array.size for array in arrays] != [np.prod(weight.shape) for weight in model.weights]:
+        raise InputError(f"The weights of timm:{spec.member} do not fit keras:{spec.architecture}.")
+    for weight, array in zip(model.weights, arrays, strict=True):
+        weight.assign(array.reshape(weight.shape))
+    return replace(adopt(model, None, device), preprocess=donor.preprocess)

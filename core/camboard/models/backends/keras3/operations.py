@@ -1,0 +1,56 @@
+"""The operations of a TensorFlow pass, noted as they run."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework import op_callbacks
+
+from camboard.models.backends.base import Squash
+from camboard.models.backends.graph import Graph, Grid, Node
+from camboard.models.backends.outputs import Squashing
+
+_SQUASHES: dict[str, Squash] = {"Softmax": "softmax", "LogSoftmax": "softmax", "Sigmoid": "sigmoid"}
+_SPATIAL = re.compile("Conv2D|DepthwiseConv|(Max|Avg)Pool|Resize")
+
+
+class OperationLog(Graph):
+    """A node is a tensor's id. With `linked` the tensors are kept, so that ids stay their own."""
+
+    def __init__(self, channels_first: bool, linked: bool) -> None:
+        self.grids: set[Grid] = set()
+        self.squashings: list[Squashing] = []
+        self._channels_first, self._linked = channels_first, linked
+        self._made: dict[Node, tuple[str, list[Any], Any]] = {}
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        note = self._note
+        op_callbacks.add_op_callback(note)
+        try:
+            yield
+        finally:
+            op_callbacks.remove_op_callback(note)
+
+    def _note(self, operation: Any, inputs: Any, attributes: Any, results: Any, *_: Any, **__: Any) -> None:
+        if not tf.executing_eagerly():
+            return
+        operation = tf.compat.as_str(operation)
+        if operation in _SQUASHES and results[0].shape.rank <= 4:
+            self.squashings.append(Squashing(_SQUASHES[operation], inputs[0], results[0]))
+        elif _SPATIAL.match(operation) and results[0].shape.rank == 4:
+            self.grids.add(tuple(results[0].shape[2:] if self._channels_first else results[0].shape[1:3]))
+        for result in filter(is_float, (results or ()) if self._linked else ()):
+            self._made[id(result)] = operation, list(filter(is_float, inputs)), result
+
+    def parents(self, node: Node) -> list[Node]:
+        return [id(tensor) for tensor in self._made[node][1]] if node in self._made else []
+
+    def multiplies(self, node: Node) -> bool:
+        return node in self._made and bool(re.search("MatMul|Conv|Einsum", self._made[node][0]))
+
+
+def is_float(value: Any) -> bool:
+    return isinstance(value, tf.Tensor) and value.dtype.is_floating

@@ -1,0 +1,85 @@
+"""Reports a script's Keras layers to the log."""
+
+import functools
+import random
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from camboard.models.backends.keras3.backend import own_variables
+from camboard.models.observer.log import Watcher
+from camboard.util.arrays import Array
+
+
+class KerasWatcher(Watcher):
+    framework = "keras"
+
+    def install(self) -> None:
+        tf.config.run_functions_eagerly(True)  # `predict` would hide its values in a graph
+        create, call, fit = keras.Layer.__init__, keras.Layer.__call__, keras.Model.fit
+        apply = keras.optimizers.Optimizer.apply
+
+        @functools.wraps(create)
+        def created(layer: Any, *args: Any, **kwargs: Any) -> None:
+            create(layer, *args, **kwargs)
+            self.made(layer)
+
+        def called(layer: Any, *args: Any, **kwargs: Any) -> Any:
+            symbolic = any(isinstance(leaf, keras.KerasTensor) for leaf in tf.nest.flatten((args, kwargs)))
+            if symbolic or not tf.executing_eagerly():
+                return call(layer, *args, **kwargs)
+            if not layer.built and not layer._layers:
+                call(layer, *args, **kwargs)  # makes its weights, which must exist to be read or held
+            return self.called(layer, functools.partial(call, layer), args, kwargs)
+
+        @functools.wraps(fit)
+        def fitted(*args: Any, **kwargs: Any) -> Any:
+            self.trained()
+            tf.config.run_functions_eagerly(False)
+            try:
+                with self.suspended():
+                    return fit(*args, **kwargs)
+            finally:
+                tf.config.run_functions_eagerly(True)
+
+        @functools.wraps(apply)
+        def applied(*args: Any, **kwargs: Any) -> Any:
+            self.trained()
+            return apply(*args, **kwargs)
+
+        keras.Layer.__init__, keras.Layer.__call__, keras.Model.fit = created, called, fitted
+        keras.optimizers.Optimizer.apply = applied
+
+    def name(self, module: Any, outermost: bool) -> str:
+        return str(module.name)
+
+    def arrays(self, value: Any) -> list[Array]:
+        return [np.asarray(leaf) for leaf in tf.nest.flatten(value) if isinstance(leaf, tf.Tensor | np.ndarray)]
+
+    def like(self, array: Array, tensor: Any) -> Any:
+        return tf.nest.map_structure(lambda leaf: tf.cast(array, leaf.dtype), tensor)
+
+    def own_weights(self, module: Any) -> list[Array]:
+        return [np.asarray(variable.numpy()) for variable in own_variables(module)]
+
+    def set_own_weights(self, module: Any, arrays: list[Array]) -> None:
+        for variable, array in zip(own_variables(module), arrays, strict=False):
+            variable.assign(array)
+
+    def is_model(self, module: Any) -> bool:
+        return bool(module.weights) or (isinstance(module, keras.Model) and not module.built)
+
+    def in_training(self, module: Any, kwargs: dict[str, Any]) -> bool:
+        return bool(kwargs.get("training"))
+
+    def uses_batch_statistics(self, module: Any, kwargs: dict[str, Any]) -> bool:
+        return isinstance(module, keras.layers.BatchNormalization) and module.trainable and bool(kwargs.get("training"))
+
+    def seed(self, module: Any, seed: int) -> None:
+        random.seed(seed)
+        np.random.seed(seed)
+        tf.random.set_seed(seed)
+        for generator in module._seed_generators:
+            generator.state.assign([seed, 0])

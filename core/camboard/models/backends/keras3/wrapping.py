@@ -1,0 +1,56 @@
+"""A Keras model -> a Built, with the preprocessing that the model itself tells of."""
+
+import contextlib
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from camboard.data.preprocessing import PRESETS, Preprocessing
+from camboard.errors import InputError
+from camboard.models.backends.base import Order
+from camboard.models.backends.keras3.backend import KerasRunner
+from camboard.models.loading.loaded import Built, UserPreprocess
+
+# TensorFlow would otherwise take the whole GPU from torch. It refuses once a user's code has started it.
+for _gpu in tf.config.list_physical_devices("GPU"):
+    with contextlib.suppress(RuntimeError):
+        tf.config.experimental.set_memory_growth(_gpu, True)
+
+
+def adopt(model: keras.Model, preprocess: UserPreprocess | None, device: str | None) -> Built:
+    if keras.backend.backend() != "tensorflow":
+        raise InputError(f"Keras runs on {keras.backend.backend()} here. Set KERAS_BACKEND=tensorflow.")
+    has_gpu = bool(tf.config.list_physical_devices("GPU"))
+    order, size, channels = _input_form(model)
+    runner = KerasRunner(model, order, "gpu" if has_gpu and device != "cpu" else "cpu")
+    scaling: dict[str, Any] = {}
+    if _rescales(list(runner.modules.values())):
+        scaling = {**PRESETS["raw"], "source": "the model rescales its input itself"}
+    return Built(runner, preprocess or Preprocessing(size, channels=channels, **scaling))
+
+
+def _input_form(model: keras.Model) -> tuple[Order, tuple[int, int], int]:
+    shape = getattr(model, "input_shape", None) or (None, None, None, 3)
+    shapes = list(shape.values()) if isinstance(shape, dict) else shape if isinstance(shape, list) else [shape]
+    if len(shapes) > 1 or len(shapes[0]) not in (3, 4):
+        raise InputError(f"This model takes {shape}, not one batch of images.")
+    sides = shapes[0][1:]
+    if len(sides) == 2:
+        return "hw", (sides[0] or 224, sides[1] or 224), 1
+    if sides[0] in (1, 3) and sides[2] not in (1, 3):
+        return "chw", (sides[1] or 224, sides[2] or 224), sides[0]
+    return "hwc", (sides[0] or 224, sides[1] or 224), sides[2] or 3
+
+
+def _rescales(layers: list[Any]) -> bool:
+    """Whether a layer before the first kernel scales pixel values down. Rescaling(2, -1) expects 0 to 1 instead."""
+    for layer in layers:
+        if isinstance(layer, keras.layers.Rescaling):
+            return bool(np.max(layer.scale) < 0.05)
+        if isinstance(layer, keras.layers.Normalization) and layer.built:
+            return bool(np.min(layer.variance) > 50)
+        if hasattr(layer, "kernel") or hasattr(layer, "depthwise_kernel"):
+            break
+    return False

@@ -1,0 +1,300 @@
+"""Passes through a torch module."""
+
+import sys
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils import _pytree
+
+from camboard.data.masks import Masks
+from camboard.errors import InputError
+from camboard.models.backends.base import Hold, Pass, Runner, Weights, as_planes
+from camboard.models.backends.graph import Node
+from camboard.models.backends.outputs import are_probabilities, find_logits
+from camboard.models.backends.pytorch import precision
+from camboard.models.backends.pytorch.guided import GuidedReLUs
+from camboard.models.backends.pytorch.noise import SideInputs, varying_side_inputs
+from camboard.models.backends.pytorch.operations import AutogradGraph, OperationLog
+from camboard.models.locks import PASS_LOCK
+from camboard.util.arrays import Array
+
+
+@dataclass(frozen=True)
+class _Handle:
+    zeros: torch.Tensor
+    # Set for an output made under no_grad, where a later in-place change would escape the graph.
+    untracked: torch.Tensor | None
+
+
+class TorchRunner(Runner):
+    framework = "torch"
+    entry = "forward"
+    channels_at = "first"
+    freezes = True
+    libraries = ("torch", "torchvision", "timm")
+    operations = tuple(f"{name}()" for name in ("relu", "leaky_relu", "elu", "gelu", "silu", "add", "mul", "cat"))
+
+    def __init__(self, model: nn.Module) -> None:
+        names: dict[nn.Module, list[str]] = {}
+        for name, module in model.named_modules(remove_duplicate=False):
+            names.setdefault(module, []).append(name)
+        self._parts = list(names)
+        # Taken before any pass, since a `forward` may leave its activations in attributes too.
+        self._plain_tensors = {
+            (name, key): value
+            for module, (name, *_) in names.items()
+            for key, value in vars(module).items()
+            if isinstance(value, torch.Tensor) and value.is_leaf
+        }
+        del names[model]
+        aliases = {first: others for first, *others in names.values() if others}
+        # TorchScript parts run as one piece that calls no Python.
+        super().__init__(model, {n[0]: m for m, n in names.items() if not _is_scripted(m)}, aliases, "chw")
+        self._inputs: list[_Handle] | None = None
+        self._frozen = False
+
+    @property
+    def device(self) -> str:
+        return self._first_weight().device.type
+
+    @property
+    def lazy(self) -> bool:
+        return any(map(nn.parameter.is_lazy, self._parameters()))
+
+    def _parameters(self) -> list[torch.Tensor]:
+        """`parameters()` would walk the tree and name each module again, which shows beside a quick pass."""
+        return [weight for module in self._parts for weight in module._parameters.values() if weight is not None]
+
+    def _first_weight(self) -> torch.Tensor:
+        return next((weight for weight in self.model.parameters() if weight.is_floating_point()), torch.zeros(()))
+
+    @contextmanager
+    def session(self, as_given: bool) -> Iterator[None]:
+        with PASS_LOCK, torch.inference_mode(False), ExitStack() as stack:
+            if "torch._dynamo" in sys.modules:
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            modes = {module: module.training for module in (self.model, *self.modules.values())}
+            stack.callback(_set_modes, modes)
+            stack.enter_context(self._buffers_kept(as_given))
+            if as_given:
+                _set_modes({self.modules[name]: False for name in self._stored_statistics})
+            else:
+                stack.enter_context(precision.exact())
+                if any(modes.values()):
+                    stack.callback(self.model.train, self.model.training)
+                    self.model.eval()
+                    _set_modes(dict.fromkeys(modes, False))  # an overridden `train` may leave some on
+            yield
+
+    @contextmanager
+    def _buffers_kept(self, as_given: bool) -> Iterator[None]:
+        saved = [
+            (name, module, key, buffer, buffer._version, buffer.clone())
+            for name, module in (("the model", self.model), *self.modules.items())
+            if module._buffers and (as_given or not isinstance(module, _BatchNorm))
+            for key, buffer in module._buffers.items()
+            if buffer is not None and not nn.parameter.is_lazy(buffer) and not buffer.is_inference()
+        ]
+        try:
+            yield
+        finally:
+            for name, module, key, buffer, version, value in saved:
+                norm = isinstance(module, _BatchNorm)  # its kernel does not count its writes
+                if norm or buffer._version != version or module._buffers[key] is not buffer:
+                    module._buffers[key] = buffer
+                    buffer.detach().copy_(value)
+                    self.stateful |= {} if norm else {name: None}
+
+    def run(self, batch: Array | torch.Tensor, gradients: bool = True) -> Pass:
+        with torch.set_grad_enabled(gradients):
+            tensor = batch if isinstance(batch, torch.Tensor) else self._as_input(batch, gradients)
+            source, graph = tensor.grad_fn, AutogradGraph()
+            with OperationLog(self._operation_routes) as log:
+                output = self.model(tensor)
+            logits, squash = find_logits(output, log.squashings, self, graph, len(batch))
+            logits = logits.reshape(len(batch), -1)
+            if squash == "none" and are_probabilities(self.to_numpy(logits)):
+                logits, squash = logits.clamp_min(torch.finfo(logits.dtype).tiny).log(), "unknown"
+
+        def pull(weights: Array, handles: Sequence[_Handle]) -> list[Array | None]:
+            if not logits.requires_grad or not handles:
+                return [None] * len(handles)
+            leaves, seed = [handle.zeros for handle in handles], self.like(weights, logits)
+            found = torch.autograd.grad(logits, leaves, seed, retain_graph=True, allow_unused=True)
+            lost = [handle.untracked is not None and handle.untracked._version > 0 for handle in handles]
+            return [None if g is None or gone else _view(g) for g, gone in zip(found, lost, strict=True)]
+
+        return Pass(self.to_numpy(logits), squash, log.grids, graph, source, logits.grad_fn, pull)
+
+    def run_masked(self, planes: Array, masks: Masks) -> Pass:
+        """Made on the device: making the inputs here and sending them would take a GPU far longer than its pass."""
+        if self.order != "chw" or planes.dtype.kind != "f":
+            return super().run_masked(planes, masks)
+        weight = self._first_weight()
+        image, cells, down, across = (
+            torch.tensor(array, dtype=torch.float32, device=weight.device)
+            for array in (planes, masks.cells, masks.down, masks.across)
+        )
+        batch = (image * (down @ cells @ across)[:, None]).to(weight.dtype)
+        return self.run(batch.contiguous(memory_format=torch.channels_last), gradients=False)
+
+    def _as_input(self, batch: Array, gradients: bool) -> torch.Tensor:
+        weight = self._first_weight()
+        broadcast = len(batch) > 1 and batch.strides[0] == 0
+        # A model may write into its input. On its way to a GPU the batch is copied anyway.
+        copy = None if weight.device.type != "cpu" and batch.flags.writeable else True
+        tensor = torch.from_numpy(np.array(self.arranged(batch[:1] if broadcast else batch), order="C", copy=copy))
+        tensor = tensor.to(weight.device, weight.dtype if tensor.is_floating_point() else None)
+        if broadcast:
+            return tensor.expand(len(batch), *tensor.shape[1:])
+        if not gradients and tensor.ndim == 4 and self.order == "chw":
+            return tensor.contiguous(memory_format=torch.channels_last)
+        # A frozen model's own `register_hook` needs a graph too.
+        needs_graph = self._inputs is not None or not (weight.requires_grad or self._frozen)
+        if gradients and tensor.is_floating_point() and needs_graph:
+            tensor, handle = self.watch(tensor)
+            if self._inputs is not None:
+                self._inputs.append(handle)
+        return tensor
+
+    @contextmanager
+    def input_in_graph(self) -> Iterator[list[_Handle]]:
+        before, self._inputs = self._inputs, []
+        try:
+            yield self._inputs
+        finally:
+            self._inputs = before
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        learning = [w for w in self._parameters() if w.requires_grad and w.is_leaf and not w.is_inference()]
+        # Only the whole graph tells which of several outputs holds the logits, so such a model must fail the trial.
+        position, self.output_position, self._frozen = self.output_position, None, True
+        try:
+            for weight in learning:
+                weight.requires_grad = False
+            yield
+        finally:
+            self.output_position, self._frozen = position, False
+            for weight in learning:
+                weight.requires_grad = True
+
+    def watch(self, tensor: torch.Tensor) -> tuple[torch.Tensor, _Handle]:
+        # Adding a leaf of zeros gives a new tensor for in-place operations to change, and a gradient even when
+        # every weight is frozen.
+        tracked = torch.is_grad_enabled()
+        with torch.enable_grad(), torch._C.DisableTorchFunction():  # unseen, since it is not the model's own work
+            zeros = tensor.new_zeros(()).expand(tensor.shape).requires_grad_()
+            handed = tensor + zeros
+        return handed, _Handle(zeros, None if tracked else handed)
+
+    def guided_gradient(self, batch: Array, weigh: Callable[[Pass], Array]) -> Array:
+        with self.input_in_graph() as inputs, GuidedReLUs() as guided:
+            run = self.run(batch)
+        guided.check()
+        gradient = next(iter(run.pull(weigh(run), inputs)), None)
+        if gradient is None:
+            raise InputError("No gradient reaches this model's input.")
+        return as_planes(gradient[0], self.order)
+
+    def tensors(self, value: Any) -> list[torch.Tensor]:
+        return [leaf for leaf in ([value] if torch.is_tensor(value) else _pytree.tree_leaves(value)) if _is_float(leaf)]
+
+    def map_tensors(self, change: Callable[[Any], Any], value: Any) -> Any:
+        return _pytree.tree_map(lambda leaf: change(leaf) if _is_float(leaf) else leaf, value)
+
+    def to_numpy(self, tensor: torch.Tensor) -> Array:
+        return tensor.detach().to("cpu", torch.promote_types(tensor.dtype, torch.float32), copy=True).numpy()
+
+    def like(self, array: Array, tensor: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(array if array.flags.writeable else array.copy()).to(tensor.dtype).to(tensor.device)
+
+    def repeated(self, tensor: torch.Tensor, times: int, copy: bool) -> torch.Tensor:
+        tensor = tensor.detach()
+        if tensor.shape[:1] == (1,):
+            tensor = tensor.expand(times, *tensor.shape[1:])
+        return tensor.clone() if copy else tensor
+
+    def node(self, tensor: torch.Tensor) -> Node:
+        return tensor.grad_fn
+
+    def identity(self, tensor: torch.Tensor) -> Hashable:
+        return id(tensor), tensor._version
+
+    def kind(self, module: nn.Module) -> str:
+        exported_from = getattr(module, "_ty", None)
+        return exported_from.rsplit(".", 1)[-1] if isinstance(exported_from, str) else type(module).__name__
+
+    def learns(self, module: nn.Module) -> bool:
+        own = [*module.parameters(recurse=False), *getattr(module, "parametrizations", nn.Module()).parameters()]
+        return any(weight.ndim > 1 for weight in own)
+
+    def _state(self) -> dict[tuple[str, str], torch.Tensor]:
+        """Parameters, buffers, and tensors kept as plain attributes."""
+        state = {
+            (name, key): tensor
+            for name, module in self.model.named_modules()
+            for key, tensor in (*module._parameters.items(), *module._buffers.items())
+            if tensor is not None and not nn.parameter.is_lazy(tensor)
+        }
+        return state | self._plain_tensors
+
+    def weights(self) -> Weights:
+        return {key: _view(tensor) for key, tensor in self._state().items()}
+
+    def set_weights(self, weights: Weights) -> None:
+        state = self._state()
+        with torch.no_grad():
+            for key, array in weights.items():
+                state[key].copy_(torch.from_numpy(array.copy()))
+
+    def batch_statistics(self, batch: Array) -> list[str]:
+        return [
+            n for n, m in self.modules.items() if isinstance(m, _BatchNorm) and m.training and m.track_running_stats
+        ]
+
+    def out_of_memory(self, error: Exception) -> bool:
+        told = "out of memory" in str(error) or "can't allocate memory" in str(error)
+        return told or isinstance(error, torch.OutOfMemoryError | MemoryError)
+
+    def noise_replay(self, run: Callable[[], object]) -> Hold:
+        @contextmanager
+        def hold(runner: Runner) -> Iterator[None]:
+            assert isinstance(runner, TorchRunner)
+            with runner.input_in_graph(), SideInputs(noise):
+                yield
+
+        with self.input_in_graph():
+            noise = varying_side_inputs(run)
+        return hold
+
+    def deterministic(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.device == "cpu" else precision.deterministic()
+
+    def kernel_setting(self) -> str:
+        return precision.setting(self._first_weight().device)
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_floating_point()
+
+
+def _is_scripted(module: nn.Module) -> bool:
+    return isinstance(module, torch.jit.ScriptModule)
+
+
+def _view(tensor: torch.Tensor) -> Array:
+    tensor = tensor.detach().cpu()
+    return (tensor.float() if tensor.dtype in (torch.bfloat16, torch.float16) else tensor).numpy()
+
+
+def _set_modes(modes: dict[nn.Module, bool]) -> None:
+    for module, training in modes.items():
+        if module.training != training:
+            module.training = training

@@ -1,0 +1,69 @@
+"""The recipes behind `example:NAME`: each shows one reason for a map to change or mislead."""
+
+from collections import OrderedDict
+from typing import Any
+
+import torch
+from torch import nn
+from torchvision import transforms
+
+from camboard.models.backends.pytorch.library import pretrained_timm
+
+_MOBILENET, _RESNET = "mobilenetv3_large_100.ra_in1k", "resnet18.a1_in1k"
+
+
+def _preprocess(first: Any, mean: Any = (0.485, 0.456, 0.406), std: Any = (0.229, 0.224, 0.225)) -> Any:
+    return transforms.Compose([first, transforms.ToTensor(), transforms.Normalize(mean, std)])
+
+
+def _mobilenet(trained_head: bool) -> tuple[nn.Module, Any]:
+    net = pretrained_timm(_MOBILENET)
+    if trained_head:
+        head = [net.blocks[6], net.global_pool, net.conv_head, net.act2, nn.Flatten(), net.classifier]
+    else:
+        head = [nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+        head += [nn.Linear(160, 80), nn.Hardswish(), nn.Dropout(0.2), nn.Linear(80, 1000)]
+    parts = {"trunk": nn.Sequential(net.conv_stem, net.bn1, *net.blocks[:6]), "head": nn.Sequential(*head)}
+    return nn.Sequential(OrderedDict(parts)).eval(), _preprocess(transforms.Resize((512, 512)), 0.5, 0.5)
+
+
+def tutorial() -> Any:
+    return _mobilenet(trained_head=False)
+
+
+def trained_head() -> Any:
+    return _mobilenet(trained_head=True)
+
+
+def seeded_head() -> Any:
+    torch.manual_seed(0)
+    return tutorial()
+
+
+def training_crop() -> Any:
+    return pretrained_timm(_RESNET).eval(), _preprocess(transforms.RandomResizedCrop(224))
+
+
+def dropout() -> Any:
+    net = pretrained_timm(_RESNET).eval()
+    net.fc = nn.Sequential(nn.Dropout(0.5), net.fc)  # a new module starts in training mode
+    return net
+
+
+def batch_statistics() -> Any:
+    return pretrained_timm(_RESNET).train()
+
+
+class _ScatteredPooling(nn.Module):
+    """Average pooling by scattered additions, whose order a GPU does not fix. Few digits make the order show."""
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        cells = maps.flatten(2).permute(2, 0, 1).to(torch.bfloat16)
+        target = torch.zeros(len(cells), dtype=torch.long, device=maps.device)
+        return cells.new_zeros(1, *cells.shape[1:]).index_add(0, target, cells)[0].float() / len(cells)
+
+
+def gpu_order() -> Any:
+    net = pretrained_timm(_MOBILENET)
+    net.global_pool = nn.Sequential(_ScatteredPooling(), nn.Unflatten(1, (-1, 1, 1)))
+    return net.eval().to("cuda" if torch.cuda.is_available() else "cpu")

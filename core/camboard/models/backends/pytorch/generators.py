@@ -1,0 +1,37 @@
+"""torch's random generators: saving them, and overruling a recipe's own seeds."""
+
+import random
+import re
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from camboard.models.backends.pytorch.operations import operation_name
+
+_DRAWS = re.compile(r"rand|uniform|normal_?$|bernoulli|orthogonal|multinomial")
+
+
+def saved_generators() -> AbstractContextManager[None]:
+    # Asking a GPU for its state would start it.
+    return torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else [])
+
+
+class Unseeded(TorchFunctionMode):
+    """Reseeds before every draw, so no way of seeding has any effect. Also notices training."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._seeds = random.Random(seed)
+        self.trained = False
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = operation_name(function), kwargs or {}
+        self.trained |= name == "backward"
+        if _DRAWS.search(name):
+            seed = self._seeds.getrandbits(31)
+            (kwargs.get("generator") or torch.default_generator).manual_seed(seed)
+            if torch.cuda.is_initialized():
+                torch.cuda.manual_seed_all(seed)
+        return function(*args, **kwargs)

@@ -1,0 +1,143 @@
+"""timm and torchvision models by name, with their own weights or the user's."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import timm
+import torch
+import torchvision
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from torch import nn
+
+from camboard.data.imagenet import imagenet_labels
+from camboard.data.labels import Labels
+from camboard.data.preprocessing import Preprocessing
+from camboard.errors import InputError
+from camboard.models.backends.pytorch.checkpoint import read_checkpoint
+from camboard.models.backends.pytorch.exported import load_exported
+from camboard.models.backends.pytorch.fitting import State, fit
+from camboard.models.backends.pytorch.wrapping import adopt, input_channels
+from camboard.models.loading.downloads import downloading
+from camboard.models.loading.loaded import Built
+from camboard.models.loading.spec import ModelSpec
+from camboard.util.text import suggestion
+
+
+@functools.cache
+def registered(library: str) -> list[str]:
+    if library == "timm":
+        return [*timm.list_models(), *timm.list_pretrained()]
+    return list(torchvision.models.list_models(torchvision.models))
+
+
+def fetch(spec: ModelSpec) -> Any:
+    """Checks the name, and downloads a pretrained model's weights unless they are here already."""
+    names = registered(spec.library)
+    if spec.architecture not in names:
+        raise InputError(f"{spec.library} has no model {spec.architecture!r}.{suggestion(spec.architecture, names)}")
+    if spec.kind != "library":
+        return None
+    instead = f"give a file of weights as {spec.name}@FILE"
+    if spec.library == "torchvision":
+        with downloading(spec.name, "download.pytorch.org", f"use timm's model, or {instead}"):
+            return _default_weights(spec).get_state_dict(progress=True, check_hash=True)
+    config = timm.models.get_pretrained_cfg(spec.architecture)
+    if not config or not config.hf_hub_id:
+        raise InputError(f"timm publishes no weights for {spec.architecture} on Hugging Face; {instead}.")
+    file = (config.hf_hub_filename or "model.safetensors").replace("pytorch_model.bin", "model.safetensors")
+    # The cache first: asking the hub whether a file is current takes long when there is no network.
+    if isinstance(cached := try_to_load_from_cache(config.hf_hub_id, file), str):
+        return cached
+    with downloading(spec.name, "huggingface.co", instead):
+        return hf_hub_download(config.hf_hub_id, file.replace(".bin", ".safetensors"))
+
+
+def load(spec: ModelSpec, device: str) -> Built:
+    if spec.kind == "exported":
+        assert spec.path
+        return load_exported(spec.path, device)
+    fetch(spec)
+    if spec.path:
+        builder = _timm_builder if spec.library == "timm" else _torchvision_builder
+        states = read_checkpoint(spec.path)
+        model = fit(builder(spec.architecture, states), states, spec)
+    elif spec.library == "timm":
+        model = pretrained_timm(spec.architecture)
+    else:
+        model = torchvision.models.get_model(spec.architecture, weights=_default_weights(spec))
+    built = adopt(model.eval(), None, device)
+    assert isinstance(built.preprocess, Preprocessing)
+    preprocess = built.preprocess
+    if spec.library == "torchvision":
+        preprocess = _torchvision_preprocessing(spec, input_channels(model))
+    if spec.path:
+        preprocess = replace(preprocess, source="assumed, as the architecture's")
+    labels = None if spec.path else _pretrained_labels(model)
+    return replace(built, preprocess=preprocess, labels=labels, architecture=f"{spec.library}:{spec.architecture}")
+
+
+def pretrained_timm(name: str) -> Any:
+    overlay = {"file": fetch(ModelSpec("library", "timm", name)), "custom_load": False}
+    return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay)
+
+
+def _default_weights(spec: ModelSpec) -> Any:
+    return torchvision.models.get_model_weights(spec.architecture)["DEFAULT"]
+
+
+def _pretrained_labels(model: nn.Module) -> Labels | None:
+    classes = getattr(model, "num_classes", 1000)
+    if classes == 1000:
+        return imagenet_labels()
+    subset = timm.data.infer_imagenet_subset(model)
+    if subset is None:
+        return None
+    info = timm.data.ImageNetInfo(subset)
+    return Labels(tuple(info.index_to_description(index) for index in range(classes)), f"ImageNet ({subset})")
+
+
+def _torchvision_preprocessing(spec: ModelSpec, channels: int) -> Preprocessing:
+    preset = _default_weights(spec).transforms()
+    side = preset.crop_size[0]
+    return Preprocessing(
+        (side, side),
+        tuple(preset.mean),
+        tuple(preset.std),
+        channels=channels,
+        resample=preset.interpolation.value,
+        crop_share=min(1.0, side / preset.resize_size[0]),
+        source="from torchvision's weights",
+    )
+
+
+def _timm_builder(name: str, states: list[State]) -> Callable[[int, int], nn.Module]:
+    size: dict[str, Any] = {}
+    tokens = [tensor.shape[1] for state in states for key, tensor in state.items() if key.endswith("pos_embed")]
+    if tokens:  # a transformer fine-tuned at another size has that size in its position table
+        with torch.device("meta"):
+            usual: Any = timm.create_model(name)
+        if hasattr(getattr(usual, "patch_embed", None), "patch_size") and getattr(usual, "pos_embed", None) is not None:
+            patches = tokens[0] - usual.pos_embed.shape[1] + usual.patch_embed.num_patches
+            if patches != usual.patch_embed.num_patches and patches > 0:
+                size["img_size"] = round(patches**0.5) * usual.patch_embed.patch_size[0]
+    return lambda classes, channels: timm.create_model(name, num_classes=classes, in_chans=channels, **size)
+
+
+def _torchvision_builder(name: str, states: list[State]) -> Callable[[int, int], nn.Module]:
+    # Their pretrained weights, and so models fine-tuned from them, rescale the input inside `forward`.
+    inception = name in ("inception_v3", "googlenet")
+    options = {"aux_logits": False, "init_weights": False, "transform_input": True} if inception else {}
+    for state in states if inception else []:
+        for key in [key for key in state if {"AuxLogits", "aux1", "aux2"} & set(key.split("."))]:
+            del state[key]
+
+    def build(classes: int, channels: int) -> nn.Module:
+        model: nn.Module = torchvision.models.get_model(name, num_classes=classes, **options)
+        first = next(module for module in model.modules() if isinstance(module, nn.Conv2d))
+        first.in_channels = channels
+        first.weight = nn.Parameter(torch.empty(first.out_channels, channels, *first.kernel_size))
+        return model
+
+    return build

@@ -1,0 +1,103 @@
+"""Reports a script's torch modules to the log."""
+
+import functools
+import random
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils import _pytree
+
+from camboard.models.observer.log import Watcher
+from camboard.util.arrays import Array
+
+
+class TorchWatcher(Watcher):
+    framework = "torch"
+
+    def install(self) -> None:
+        self._owners: weakref.WeakKeyDictionary[nn.Module, tuple[weakref.ref[nn.Module], str]]
+        self._owners = weakref.WeakKeyDictionary()
+        self._names: dict[nn.Module, str] = {}
+        create, call = nn.Module.__init__, nn.Module._call_impl
+
+        @functools.wraps(create)
+        def created(module: nn.Module, *args: Any, **kwargs: Any) -> None:
+            create(module, *args, **kwargs)
+            self.made(module)
+
+        def called(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+            return self.called(module, functools.partial(call, module), args, kwargs)
+
+        def registered(owner: nn.Module, name: str, module: nn.Module | None) -> None:
+            known = self._owners.get(module) if module is not None else None
+            # A slice of a Sequential registers its members again, under a parent that soon goes.
+            if module is not None and not (known and known[0]() and name.isdecimal()):
+                self._owners[module] = weakref.ref(owner), name
+
+        nn.Module.__init__, nn.Module._call_impl = created, called  # type: ignore[assignment, method-assign]
+        nn.modules.module.register_module_module_registration_hook(registered)
+        register_optimizer_step_post_hook(lambda *_: self.trained())
+        for name in ("backward", "grad"):
+            setattr(torch.autograd, name, self._scoring(getattr(torch.autograd, name)))
+
+    def _scoring(self, differentiate: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(differentiate)
+        def scoring(*args: Any, **kwargs: Any) -> Any:
+            if not torch.overrides.has_torch_function(_pytree.tree_leaves(args[:1])):  # or it will come round again
+                self.scored(args[:1])
+            return differentiate(*args, **kwargs)
+
+        return scoring
+
+    def name(self, module: nn.Module, outermost: bool) -> str:
+        if outermost:
+            self._names = {inner: name for name, inner in module.named_modules(prefix=self._path(module))}
+        return self._names.get(module) or type(module).__name__
+
+    def _path(self, module: nn.Module) -> str:
+        """For a part that the script calls by itself, as in `model.features(x)`."""
+        reference, name = self._owners.get(module, (lambda: None, ""))
+        owner = reference()
+        return "" if owner is None else f"{self._path(owner)}.{name}".lstrip(".")
+
+    def arrays(self, value: Any) -> list[Array]:
+        tensors = [leaf.detach() for leaf in _pytree.tree_leaves(value) if torch.is_tensor(leaf) and not leaf.is_meta]
+        return [(tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy() for tensor in tensors]
+
+    def like(self, array: Array, tensor: Any) -> Any:
+        if not torch.is_tensor(tensor) or tensor.shape != array.shape:
+            return torch.from_numpy(array).to(tensor) if torch.is_tensor(tensor) else tensor
+        tensor.data.copy_(torch.from_numpy(array))  # in place, since the script may ask for this tensor's gradient
+        return tensor
+
+    def _own(self, module: nn.Module) -> list[torch.Tensor]:
+        # Attention and parametrised layers use their children's weights without calling them.
+        deep = isinstance(module, nn.MultiheadAttention) or hasattr(module, "parametrizations")
+        tensors = [*module.parameters(recurse=deep), *([] if module.training else module.buffers(recurse=deep))]
+        return [tensor for tensor in tensors if not nn.parameter.is_lazy(tensor) and not tensor.is_meta]
+
+    def own_weights(self, module: nn.Module) -> list[Array]:
+        return self.arrays(self._own(module))
+
+    def set_own_weights(self, module: nn.Module, arrays: list[Array]) -> None:
+        for tensor, array in zip(self._own(module), arrays, strict=False):
+            tensor.data.copy_(torch.from_numpy(array))
+
+    def is_model(self, module: nn.Module) -> bool:
+        return next(module.parameters(), None) is not None
+
+    def in_training(self, module: nn.Module, kwargs: dict[str, Any]) -> bool:
+        return module.training
+
+    def uses_batch_statistics(self, module: nn.Module, kwargs: dict[str, Any]) -> bool:
+        return isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training and module.track_running_stats
+
+    def seed(self, module: nn.Module, seed: int) -> None:
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.manual_seed(seed)

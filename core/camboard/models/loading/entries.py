@@ -1,0 +1,64 @@
+"""What stored studies and batches have in common: a format number, and models named without their paths."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from camboard.errors import InputError
+from camboard.models.loading.spec import parse_spec
+from camboard.models.model import Settings
+from camboard.models.recipe import Recipe
+from camboard.util.versioned import Value
+
+
+class ModelEntry(Value):
+    name: str
+    spec: str | None  # with a base name for its path; None for a model given in Python
+    preprocess: str | None = None
+    labels: tuple[str, ...] | None = None
+    multi_label: bool = False
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "ModelEntry":
+        settings, spec = recipe.settings, recipe.spec.name if recipe.spec else None
+        return cls(
+            name=recipe.name,
+            spec=spec,
+            preprocess=settings.preprocess,
+            labels=settings.labels,
+            multi_label=settings.multi_label,
+        )
+
+    @property
+    def registered(self) -> bool:
+        """Whether it is a library's model, the only kind that a file may ask for by itself."""
+        return self.spec is not None and not parse_spec(self.spec).local
+
+
+def matched_recipes(
+    entries: Sequence[ModelEntry], offered: Sequence[Recipe], device: str = "auto", by_position: bool = False
+) -> tuple[list[Recipe], list[ModelEntry]]:
+    """The entries' recipes, and the entries that have none. Local files come only from what the user has offered.
+
+    Offers are matched by base name, and with `by_position` the rest in order, so that a file may be renamed.
+    """
+    spare, matches = list(offered), {}
+    for at, entry in enumerate(entries):
+        same = [r for r in spare if (r.spec.name if r.spec else r.name) == (entry.spec or entry.name)]
+        if same:
+            matches[at] = next((recipe for recipe in same if recipe.name == entry.name), same[0])
+            spare.remove(matches[at])
+    recipes, missing = [], []
+    for at, entry in enumerate(entries):
+        if at not in matches and entry.registered:
+            matches[at] = replace(Recipe.of(entry.spec), device=device)
+        elif at not in matches and spare and by_position:
+            matches[at] = spare.pop(0)
+        if at not in matches:
+            missing.append(entry)
+            continue
+        own = matches[at].settings
+        settings = Settings(own.preprocess or entry.preprocess, own.labels or entry.labels, entry.multi_label)
+        recipes.append(replace(matches[at], name=entry.name, settings=settings))
+    if spare and by_position:
+        raise InputError(f"The study has no place for {spare[0].name}.")
+    return recipes, missing

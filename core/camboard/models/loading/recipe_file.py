@@ -1,0 +1,92 @@
+"""Running `file.py:function` as if it were launched from its own folder."""
+
+import importlib
+import sys
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from camboard.errors import InputError
+from camboard.util.text import suggestion
+from camboard.util.user_code import is_users, users_traceback
+
+_MODULE_PREFIX = "camboard_recipe_"
+
+
+@dataclass
+class _Launch:
+    """What a recipe imported stays in place, because its `forward` may import later. The next recipe undoes it."""
+
+    folder: Path | None = None
+    modules_before: set[str] = field(default_factory=set)
+    sources: list[Path] = field(default_factory=list)
+
+    def undo(self) -> None:
+        if self.folder is not None:
+            for name in _named_like_neighbours(self.folder).keys() - self.modules_before:
+                del sys.modules[name]
+            for at in [at for at, entry in enumerate(sys.path) if entry == str(self.folder)][-1:]:
+                del sys.path[at]
+
+
+_last = _Launch()
+
+
+def call_recipe_file(path: Path, function: str) -> Any:
+    """Runs the whole file and its neighbours afresh, as a new launch would, and calls the function."""
+    if not path.is_file():
+        raise InputError(f"There is no recipe file {str(path)!r}.")
+    module = types.ModuleType(_MODULE_PREFIX + path.stem)
+    module.__file__ = str(path)
+    with _launched_from(path), users_traceback(f"The recipe {path.name}:{function}"):
+        sys.modules[module.__name__] = module
+        exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+        recipe: Callable[[], Any] | None = getattr(module, function, None)
+        if not callable(recipe):
+            functions = [name for name, value in vars(module).items() if isinstance(value, types.FunctionType)]
+            raise InputError(f"{path.name} has no function {function!r}.{suggestion(function, functions)}")
+        return recipe()
+
+
+def latest_sources() -> list[Path]:
+    """The neighbours that the latest recipe imported."""
+    return _last.sources
+
+
+@contextmanager
+def _launched_from(path: Path) -> Iterator[None]:
+    _last.undo()
+    _last.folder, _last.modules_before = path.parent, set(sys.modules)
+    # The caller's own modules step aside for those of the same name here, and come back afterwards.
+    hidden = {name: sys.modules.pop(name) for name in _named_like_neighbours(path.parent)}
+    saved = sys.argv, sys.dont_write_bytecode
+    # Bytecode is trusted by size and whole seconds, so a quick edit could go unseen.
+    sys.argv, sys.dont_write_bytecode = [str(path)], True
+    sys.path.insert(0, str(path.parent))
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        sys.argv, sys.dont_write_bytecode = saved
+        _last.sources = [place for place in _named_like_neighbours(path.parent).values() if place.is_file()]
+        sys.modules.update(hidden)
+        if str(path.parent) in sys.path:
+            sys.path.remove(str(path.parent))
+        sys.path.append(str(path.parent))
+
+
+def _named_like_neighbours(folder: Path) -> dict[str, Path]:
+    """The users' modules, already imported, whose top-level name this folder offers; and where each lives."""
+    offered = {entry.stem for entry in folder.glob("*")} - {"camboard"}
+    named = {name: _place(module) for name, module in list(sys.modules.items()) if name.split(".")[0] in offered}
+    return {name: place for name, place in named.items() if place}
+
+
+def _place(module: types.ModuleType) -> Path | None:
+    """Where a user's module lives. None for installed and built-in ones, which must never be imported twice."""
+    attributes = getattr(module, "__dict__", {})
+    place = attributes.get("__file__") or next(iter(getattr(attributes.get("__path__"), "_path", ())), None)
+    return Path(place) if place and attributes.get("__name__") != "__main__" and is_users(place) else None

@@ -1,0 +1,92 @@
+"""A photo as one model receives it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from camboard.data.geometry import Frame, recover_frame
+from camboard.data.images import Photo
+from camboard.data.preprocessing import Preprocessing
+from camboard.errors import InputError
+from camboard.models.backends.base import Order, as_planes
+from camboard.models.loading.loaded import UserPreprocess
+from camboard.models.randomness import seeded
+from camboard.util.arrays import Array, digest
+from camboard.util.text import without_folders
+
+
+class GivenPreprocess:
+    """A user's preprocess, run as given, with its output read as (channels, height, width)."""
+
+    def __init__(self, function: UserPreprocess) -> None:
+        self.function = function
+        self.order: Order = "chw"
+
+    def __call__(self, image: Image.Image) -> Array:
+        output = self.function(image.copy())  # `thumbnail` and the like work in place
+        if isinstance(output, Mapping):
+            output = output.get("pixel_values", output.get("image"))
+        array = np.asarray(output[0] if isinstance(output, list) and len(output) == 1 else _off_device(output))
+        array = array[0] if array.ndim == 4 and len(array) == 1 else array
+        if array.ndim not in (2, 3) or array.dtype.kind not in "fiu":
+            raise InputError(f"The preprocess must return one image as a tensor or array; it gave shape {array.shape}.")
+        self.order = "hw" if array.ndim == 2 else "hwc" if array.shape[2] < array.shape[0] else "chw"
+        return np.array(as_planes(array, self.order), order="C")
+
+    def __str__(self) -> str:
+        steps = getattr(self.function, "transforms", None)
+        if not isinstance(steps, list | tuple):
+            return f"its own preprocess, {callable_name(self.function)}"
+        texts = [re.sub(r"\s+", " ", repr(step)) for step in steps]
+        named = [callable_name(step) if " at 0x" in text else text for step, text in zip(steps, texts, strict=True)]
+        return without_folders(f"its own preprocess: {' → '.join(named)}")
+
+
+def callable_name(function: Any) -> str:
+    function = getattr(function, "func", function)
+    if getattr(function, "__name__", "") == "<lambda>":
+        return f"the lambda at {Path(function.__code__.co_filename).name}:{function.__code__.co_firstlineno}"
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _off_device(output: Any) -> Any:
+    if not hasattr(output, "detach"):
+        return output
+    output = output.detach().cpu()
+    return output.float() if "bfloat16" in str(output.dtype) else output
+
+
+@dataclass(frozen=True, eq=False)
+class ModelInput:
+    photo: Photo
+    planes: Array  # (channels, height, width)
+    preprocess: Preprocessing | GivenPreprocess
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.planes)
+
+    @cached_property
+    def frame(self) -> Frame | None:
+        """The part of the photo that the model saw; None when the preprocess hides it."""
+        if isinstance(self.preprocess, Preprocessing):
+            return self.preprocess.frame(self.photo.image.size)
+        try:
+            with seeded(0):
+                return recover_frame(self.preprocess, self.photo.image, self.planes)
+        except Exception:  # a preprocess that looks for a face, say, finds none in a test pattern
+            return None
+
+    @cached_property
+    def picture(self) -> Image.Image:
+        """The input tensor itself, stretched to visible values."""
+        planes = np.nan_to_num(self.planes[:3] if len(self.planes) >= 3 else self.planes[:1].repeat(3, 0))
+        low, high = planes.min((1, 2), keepdims=True), planes.max((1, 2), keepdims=True)
+        scaled = (planes.astype(np.float32) - low) / np.maximum(high - low, 1e-12)
+        return Image.fromarray(np.rint(scaled.transpose(1, 2, 0) * 255).astype(np.uint8))

@@ -1,0 +1,39 @@
+"""A study as it comes through a browser: its zip, or study.json with its image."""
+
+import io
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+
+from camboard.data.images import MAX_BYTES, Photo, decode_photo
+from camboard.errors import InputError
+from camboard.report.formats.study_file import STUDY_NAME, StudyFile, parse_study
+from camboard.report.replay import as_stored
+from camboard.util.files import check_size
+
+
+def read_bundle(uploads: Mapping[str, bytes]) -> tuple[StudyFile, Photo]:
+    files = dict(uploads)
+    for archive in (name for name in uploads if name.lower().endswith(".zip")):
+        files |= _unzipped(archive, uploads[archive])
+    name = STUDY_NAME if STUDY_NAME in files else next((name for name in files if name.lower().endswith(".json")), None)
+    if name is None:
+        raise InputError(f"Add the study's zip, or its {STUDY_NAME} together with its image.")
+    stored = parse_study(files[name], name)
+    if stored.image.file not in files:
+        raise InputError(f"Add the study's image too: {stored.image.file}.")
+    photo = decode_photo(files[stored.image.file], stored.image.file)
+    if photo.digest != stored.image.sha256:
+        raise InputError(f"{stored.image.file} is not the image that this study was made from.")
+    return stored, as_stored(photo, stored)
+
+
+def _unzipped(name: str, data: bytes) -> dict[str, bytes]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            members = [member for member in archive.infolist() if member.filename.endswith((STUDY_NAME, ".png"))]
+            check_size(f"{name}, unpacked,", sum(member.file_size for member in members), MAX_BYTES)
+            return {PurePosixPath(member.filename).name: archive.read(member) for member in members}
+    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+        raise InputError(f"{name} is damaged or not a zip file.") from error

@@ -1,0 +1,159 @@
+"""Results -> the bytes of each file, by file name."""
+
+import io
+import json
+import re
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from camboard.data.images import png_bytes
+from camboard.evidence.assessment import Evidence
+from camboard.explain.result import Result
+from camboard.explain.study import Study
+from camboard.report.blocks import Report, Section, Table
+from camboard.report.formats.study_file import IMAGE_NAME, STUDY_NAME, DiagnosisEntry, MapEntry, StudyFile
+from camboard.report.render.html import report_html
+from camboard.report.render.static import paper_figure
+from camboard.report.sections.channels import channels_section, first_cells
+from camboard.report.sections.comparison import cell_table, comparison_section, prediction_table
+from camboard.report.sections.evidence import evidence_section, ranking
+from camboard.report.sections.stability import diagnosis_section, script_section
+from camboard.report.style import Style
+from camboard.stability.conclusion import Conclusion
+from camboard.stability.recipe.diagnosis import Diagnosis
+from camboard.util.arrays import Array
+from camboard.util.files import csv_bytes
+from camboard.util.text import without_folders
+
+RESULT_FORMAT = 1
+Files = dict[str, bytes]
+
+
+def json_bytes(content: Any) -> bytes:
+    return json.dumps(_finite(content), indent=1, ensure_ascii=False).encode()
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not np.isfinite(value) else value
+
+
+def table_csv(table: Table) -> bytes:
+    return csv_bytes([table.columns, *table.rows])
+
+
+def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()
+
+
+def zip_bytes(files: Files) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return buffer.getvalue()
+
+
+def data_files(result: Result, tensors: bool) -> Files:
+    """result.json and the arrays that it names."""
+    cells, maps, arrays = [], {}, {}
+    first_use: dict[tuple[object, ...], int] = {}
+    for at, cell in enumerate(result.cells):
+        maps[f"map{at}"] = cell.map
+        entry = {"model": cell.model, "layer": cell.layer, "method": cell.method, "class": cell.class_index}
+        entry |= {"map": f"map{at}", "note": cell.note, "label": cell.label, "probability": cell.probability}
+        entry |= {"peak": cell.peak, "frame": cell.frame and vars(cell.frame)}
+        for kind, owner in (("activation", ()), ("gradient", (cell.class_index,))) if tensors else ():
+            if getattr(cell, kind) is None:
+                continue
+            entry[kind] = key = f"{kind}{first_use.setdefault((cell.model, cell.layer, *owner), at)}"
+            arrays[key] = getattr(cell, kind)
+        cells.append(entry)
+    photo = result.study.photo
+    content = {
+        "format": RESULT_FORMAT,
+        "image": {"name": photo.name, "sha256": photo.digest, "changes": photo.changes},
+        "score": result.study.question.score,
+        "cells": cells,
+        "models": [vars(run.record) | {"top": run.top()} for run in result.runs.values()],
+        "failures": {model: without_folders(why) for model, why in result.failures.items()},
+        "notices": result.notices,
+    }
+    files = {
+        "result.json": json_bytes(content),
+        "maps.npz": npz_bytes(maps),
+        "cells.csv": table_csv(cell_table(result)),
+    }
+    return files | ({"tensors.npz": npz_bytes(arrays)} if tensors else {})
+
+
+def table_files(result: Result, report: Report) -> Files:
+    """The current cells, and every table in the report."""
+    tables = [(section, block) for section in report.sections for block in section.blocks if isinstance(block, Table)]
+    files = {"cells.csv": table_csv(cell_table(result)), "predictions.csv": table_csv(prediction_table(result))}
+    for number, (section, table) in enumerate(tables, 1):
+        name = re.sub(r"\W+", "-", table.title or section.title).lower()[:60]
+        files[f"{number}-{name}.csv"] = table_csv(table)
+    return files
+
+
+def study_files(study: Study, **outcome: Any) -> Files:
+    stored = StudyFile.of(study, **outcome).model_dump_json(indent=1).encode()
+    return {IMAGE_NAME: png_bytes(study.photo.image), STUDY_NAME: stored}
+
+
+def result_study_files(result: Result, style: Style, **more: Any) -> Files:
+    records = [run.record for run in result.runs.values()]
+    return study_files(result.study, style=style, records=records, maps=list(map(MapEntry.of, result.cells)), **more)
+
+
+def diagnosis_entry(diagnosis: Diagnosis) -> DiagnosisEntry:
+    found = [f"{finding.kind}: {', '.join(finding.where)}" for finding in diagnosis.causes + diagnosis.warnings]
+    return DiagnosisEntry(runs=len(diagnosis.variance.runs), findings=found)
+
+
+def evidence_json(evidence: Evidence) -> bytes:
+    def measured(found: Any) -> dict[str, Any]:
+        areas = {name: getattr(found, name) for name in ("score", "deletion_area", "insertion_area")}
+        return {name: np.asarray(value).tolist() for name, value in vars(found).items()} | areas
+
+    cells = [
+        {"model": f.cell.model, "layer": f.cell.layer, "method": f.cell.method, "class": f.cell.class_index}
+        | {name: measured(getattr(f, name)) for name in ("faithfulness", "random", "centre")}
+        | {"randomised": f.randomised, "other_class": f.other_class, "sensitivity": f.sensitivity, "flags": f.flags}
+        for f in evidence.ranked
+    ]
+    untested = {what: without_folders(why) for what, why in evidence.untested.items()}
+    return json_bytes({"format": RESULT_FORMAT, "cells": cells, "untested": untested})
+
+
+def files_of(outcome: Result | Evidence | Conclusion, style: Style, report: Report, tensors: bool = False) -> Files:
+    """All that a command writes. `report` gives the title and notes."""
+    sections: list[Section]
+    if isinstance(outcome, Conclusion):
+        subject, files = outcome.name, {"diagnosis.json": json_bytes(outcome.as_json())}
+        sections = [diagnosis_section(outcome, style) if isinstance(outcome, Diagnosis) else script_section(outcome)]
+        if isinstance(outcome, Diagnosis):
+            found = {"records": [outcome.record], "diagnosis": diagnosis_entry(outcome)}
+            files |= study_files(outcome.study, task="diagnose", style=style, report=report, **found)
+    else:
+        result = outcome if isinstance(outcome, Result) else outcome.result
+        subject, files = result.study.photo.name, data_files(result, tensors)
+        files |= {f"figure.{kind}": data for kind, data in paper_figure(result.cells, style).items()}
+        sections = [comparison_section(result, style), channels_section(result, first_cells(result))]
+        if isinstance(outcome, Evidence):
+            sections.insert(1, evidence_section(outcome, style))
+            files |= {"evidence.json": evidence_json(outcome), "evidence.csv": table_csv(ranking(outcome))}
+        task = "evidence" if isinstance(outcome, Evidence) else "compare"
+        files |= result_study_files(result, style, task=task, report=report)
+    shown = Report(title=report.title or f"Heatmap report: {subject}", notes=report.notes, sections=sections)
+    return files | {"report.html": report_html(shown).encode()}

@@ -1,0 +1,86 @@
+"""study.json: what was asked, and enough of what came out to check a replay. Reading one runs nothing."""
+
+import base64
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, ValidationError, model_validator
+
+from camboard.errors import InputError
+from camboard.explain.cell import Cell
+from camboard.explain.provenance import ModelRecord
+from camboard.explain.study import MOST_MODELS, Question, Study
+from camboard.models.loading.entries import ModelEntry
+from camboard.report.blocks import Report
+from camboard.report.style import Style
+from camboard.util.arrays import Array
+from camboard.util.versioned import Value, parse_versioned
+
+FORMAT = 1
+STUDY_NAME = "study.json"
+IMAGE_NAME = "study-image.png"
+
+
+class ImageEntry(Value):
+    name: str
+    file: Annotated[str, Field(pattern=r"^\w[\w.-]*\.png$")] = IMAGE_NAME  # beside the study, never a path
+    sha256: str  # of its pixels
+    changes: tuple[str, ...] = ()
+
+
+class MapEntry(Value):
+    model: str
+    layer: str
+    method: str
+    class_slot: int
+    class_index: int
+    shape: tuple[Annotated[int, Field(gt=0)], Annotated[int, Field(gt=0)]]
+    values: str  # little-endian float32, in base64
+
+    @classmethod
+    def of(cls, cell: Cell) -> "MapEntry":
+        names = {key: getattr(cell, key) for key in ("model", "layer", "method", "class_slot", "class_index")}
+        return cls(**names, shape=cell.map.shape, values=base64.b64encode(cell.map.astype("<f4").tobytes()).decode())
+
+    @property
+    def map(self) -> Array:
+        return np.frombuffer(base64.b64decode(self.values), "<f4").reshape(self.shape)
+
+    @model_validator(mode="after")
+    def _readable(self) -> "MapEntry":
+        self.map  # noqa: B018  (raises ValueError if the values do not fill the shape)
+        return self
+
+
+class DiagnosisEntry(Value):
+    runs: int
+    findings: list[str]  # "kind: where"
+
+
+class StudyFile(Value):
+    format: Literal[1] = 1
+    task: Literal["compare", "evidence", "diagnose"] = "compare"
+    image: ImageEntry
+    models: Annotated[list[ModelEntry], Field(min_length=1, max_length=MOST_MODELS)]
+    question: Question = Question()
+    style: Style = Style()
+    report: Report | None = None  # as composed in the dashboard
+    records: list[ModelRecord] = []
+    maps: list[MapEntry] = []
+    diagnosis: DiagnosisEntry | None = None
+
+    @classmethod
+    def of(cls, study: Study, **outcome: Any) -> "StudyFile":
+        image = ImageEntry(name=study.photo.name, sha256=study.photo.digest, changes=study.photo.changes)
+        return cls(image=image, models=list(map(ModelEntry.of, study.recipes)), question=study.question, **outcome)
+
+
+def parse_study(data: bytes, name: str = STUDY_NAME) -> StudyFile:
+    try:
+        return StudyFile.model_validate(parse_versioned(data, name, "study", FORMAT))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise InputError(
+            f"{name} is not a usable study: {place}: {first['msg'].removeprefix('Value error, ')}"
+        ) from error

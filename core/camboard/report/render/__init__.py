@@ -1,0 +1,1 @@
+"""Maps and blocks turned into pixels, charts and HTML."""

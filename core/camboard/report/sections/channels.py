@@ -1,0 +1,123 @@
+"""Channel weights in histograms, tables and pictures."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from camboard.channels import channels_of
+from camboard.explain.cell import Cell
+from camboard.explain.result import Result
+from camboard.report.blocks import Block, Chart, Charts, Grid, Row, Section, Series, Table, Text, heading
+from camboard.report.render.arrangement import arrange
+from camboard.report.sections.charts import histogram
+from camboard.report.sections.comparison import model_names, section_of
+from camboard.report.sections.tiles import map_tile, tiled
+from camboard.report.style import Style
+from camboard.similarity import correlation
+
+MOST_HISTOGRAMS = 24
+HISTOGRAM_HELP = (
+    "A channel right of zero counts for the class, and one left of zero against it. Each has its own scale."
+)
+
+
+def first_cells(result: Result) -> list[Cell]:
+    """Those of the first method and class."""
+    return [cell for cell in result.cells if (cell.method, cell.class_slot) == (result.cells[0].method, 0)]
+
+
+def histograms(cells: Sequence[Cell], models: Sequence[str]) -> list[Block]:
+    def chart(cell: Cell) -> Chart:
+        channels = channels_of(cell)
+        series = histogram(channels.weights, models.index(cell.model), bins=16 if len(channels.weights) < 200 else 32)
+        measure = "weight" if channels.has_weights else "mean gradient"
+        return Chart(title=cell.layer, x_title=measure, y_title="channels", series=[series])
+
+    blocks: list[Block] = []
+    shown = sorted(cells, key=lambda cell: cell.depth)[:MOST_HISTOGRAMS]
+    for title, row in arrange([cell for cell in cells if cell in shown], Style()).rows:
+        charts = [chart(cell) if cell else None for cell in row]
+        blocks += [heading(title)] * bool(title) + [Charts(charts=charts, per_row=max(3, len(charts)))]
+    limit = f" The deepest {MOST_HISTOGRAMS} are shown." * (len(shown) < len(cells))
+    return [*blocks, Text(text=HISTOGRAM_HELP + limit, tone="help")]
+
+
+def summary(cells: Sequence[Cell]) -> Table:
+    rows: list[Row] = []
+    for cell in cells:
+        found = channels_of(cell)
+        counts = len(found.weights), found.carriers, int(found.negative.sum()), int(found.dead.sum())
+        rows.append([cell.model, cell.layer, *counts])
+    return Table(
+        title="How few channels carry each map",
+        columns=["Model", "Layer", "Channels", "Carry 90%", "Negative", "Dead"],
+        rows=rows,
+        help="A map that few channels carry rests on few features. Dead channels are zero all over this image; "
+        "many, in every image, are wasted capacity.",
+    )
+
+
+def sentence(cell: Cell) -> str:
+    found = channels_of(cell)
+    carried = cell.note or f"{found.carriers} of {len(found.weights)} channels carry 90% of this map."
+    against, dead = found.negative.sum(), found.dead.sum()
+    return f"{carried} The layer has {against} counting against “{cell.label}”, and {dead} dead on this image."
+
+
+def channel_table(cell: Cell) -> Table:
+    found = channels_of(cell)
+    columns = found.weights, found.contributions, np.nan_to_num(cell.activation).max((1, 2))
+    states = np.where(found.dead, "dead", np.where(found.negative, "negative", ""))
+    rows: list[Row] = [[at, *(float(column[at]) for column in columns), str(states[at])] for at in found.strongest]
+    names = ["Channel", "Weight" if found.has_weights else "Mean gradient", "Contribution", "Peak activation", "State"]
+    return Table(
+        columns=names,
+        rows=rows,
+        help="Contribution is what the channel adds where the map is positive. Tick rows to switch them off.",
+    )
+
+
+def carried(cell: Cell, colour: int) -> Charts:
+    shares = channels_of(cell).carried
+    series = Series(shape="line", x=list(map(float, range(1, len(shares) + 1))), y=shares.tolist(), colour=colour)
+    chart = Chart(
+        title="", x_title="strongest channels", y_title="share of the map", series=[series], y_range=(0, 1.02)
+    )
+    return Charts(charts=[chart], per_row=1)
+
+
+def gallery(cell: Cell, style: Style, count: int = 12) -> Grid:
+    found = channels_of(cell)
+    total = np.maximum(found.contributions, 0).sum() or 1
+    tiles = []
+    for at in found.strongest[:count]:
+        # A negative weight on a negative activation is evidence too, and must show.
+        activation = np.nan_to_num(cell.activation[at]) * (-1 if found.has_weights and found.weights[at] < 0 else 1)
+        lines = [f"channel {at}", f"{found.contributions[at] / total:.1%} · weight {found.weights[at]:.2g}"]
+        tiles.append(map_tile(activation, cell.backdrop, style, lines, side=260))
+    return Grid(rows=tiled(tiles, 6))
+
+
+def switched_off(cell: Cell, off: Collection[int], style: Style) -> Grid:
+    found = channels_of(cell)
+    whole, rest = found.without(()), found.without(off)
+    scale = float(np.abs(whole).max() if style.signed else whole.max(initial=0))
+    r = correlation(np.maximum(whole, 0), np.maximum(rest, 0))
+    left = f"peak {rest.max():.3g} · r {r:.2f} with all" if np.isfinite(r) else "no positive evidence left"
+    tiles = [
+        map_tile(whole, cell.backdrop, style, ["All channels", f"peak {whole.max():.3g}"]),
+        map_tile(rest, cell.backdrop, style, [f"{len(off)} off, same scale", left], scale),
+        map_tile(
+            whole - rest, cell.backdrop, style, ["Those channels alone", f"peak {(whole - rest).max():.3g}"], scale
+        ),
+    ]
+    return Grid(rows=tiled(tiles, 3))
+
+
+def channels_section(result: Result, cells: Sequence[Cell], more: Sequence[Block] = ()) -> Section:
+    deepest = [(cell, channels_of(cell)) for cell in cells if cell.depth == 0 and not cell.note]
+    counts = "; ".join(f"{found.carriers} of {len(found.weights)} in {cell.model}" for cell, found in deepest)
+    findings = [f"Channels that carry 90% of the deepest map: {counts}."] if deepest else []
+    return section_of(
+        result, "Channel weights", findings, [*histograms(cells, model_names(result)), summary(cells), *more]
+    )

@@ -1,0 +1,159 @@
+"""A result in words, pictures and tables."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from camboard.data.geometry import WHOLE
+from camboard.data.images import Photo
+from camboard.explain.cell import Cell
+from camboard.explain.result import Result
+from camboard.methods import METHODS
+from camboard.report.blocks import Block, Grid, Matrix, Row, Section, Table, Text, Tile, heading, warning
+from camboard.report.render.arrangement import percent
+from camboard.report.sections.tiles import cell_grid, legend, map_tile, tiled
+from camboard.report.style import Style
+from camboard.similarity import agreement, on_photo, overlap, rank_correlation
+from camboard.util.text import listed
+
+MOST_IN_MATRIX = 40
+RANK_HELP = "Rank correlation: 1 means that two maps order the image's places alike, 0 that they are unrelated."
+OVERLAP_HELP = "Overlap of the hottest fifths (intersection over union): 1 is the same region, and chance gives 0.11."
+
+
+def model_names(result: Result) -> list[str]:
+    return [recipe.name for recipe in result.study.recipes]
+
+
+def image_facts(photo: Photo) -> dict[str, str]:
+    done = f"; {'; '.join(photo.changes)}" if photo.changes else ""
+    size = f"{photo.image.width} × {photo.image.height}"
+    return {f"Image {photo.name}": f"{size}{done}; SHA-256 of its pixels {photo.digest}"}
+
+
+def section_of(result: Result, title: str, findings: list[str], blocks: list[Block]) -> Section:
+    question = result.study.question
+    facts = image_facts(result.study.photo) | {"Score": question.score, "Seed": str(question.seed)}
+    models = [run.record for run in result.runs.values()]
+    return Section(title=title, findings=findings, blocks=blocks, facts=facts, models=models)
+
+
+def findings(result: Result) -> list[str]:
+    by_label: dict[str, list[str]] = {}
+    for run in result.runs.values():
+        label, chance = run.top(1)[0]
+        by_label.setdefault(label, []).append(f"{run.name} ({percent(chance)})")
+    said = [f"“{label}” to {listed(models, 6)}" for label, models in by_label.items()]
+    sentences = [f"The image {result.study.photo.name} looks like {'; like '.join(said)}.", *_where_they_look(result)]
+    if blank := [cell for cell in result.cells if cell.note]:
+        sentences.append(f"{len(blank)} of the {len(result.cells)} maps came out blank; each says why.")
+    if result.failures:
+        sentences.append(f"{listed(result.failures)} could not be run.")
+    return sentences
+
+
+def _where_they_look(result: Result) -> Iterator[str]:
+    method = result.study.question.methods[0]
+    found = agreement([cell for cell in result.cells if (cell.depth, cell.class_slot, cell.method) == (0, 0, method)])
+    pairs = [(r, a, b) for (a, b), r in np.ndenumerate(found.rank_correlation) if a < b and np.isfinite(r)]
+    if pairs:
+        (low, a, b), high = min(pairs), max(pairs)[0]
+        how = "much the same places" if low > 0.7 else "partly the same places" if high > 0.4 else "different places"
+        span = f"{low:.2f}" if len(pairs) == 1 else f"{low:.2f} to {high:.2f}"
+        least = f" {found.cells[a].model} and {found.cells[b].model} agree least." * (len(pairs) > 1)
+        at = "their deepest stages" if all(c.last_stage for c in found.cells) else listed(c.layer for c in found.cells)
+        labels = {cell.label for cell in found.cells}
+        asked = f"“{labels.pop()}”" if len(labels) == 1 else "different classes"
+        yield f"Asked for {asked}, the models look at {how} in {at} (rank correlation {span}; 1 is identical).{least}"
+
+
+def top_classes(result: Result) -> Table:
+    tops = [run.top() for run in result.runs.values()]
+    rows: list[Row] = [
+        [rank + 1, *(f"{top[rank][0]} · {percent(top[rank][1])}" if rank < len(top) else "" for top in tops)]
+        for rank in range(max(map(len, tops)))
+    ]
+    return Table(title="Top classes", columns=["Rank", *result.runs], rows=rows)
+
+
+def prediction_table(result: Result) -> Table:
+    rows: list[Row] = [
+        [name, rank, label, chance]
+        for name, run in result.runs.items()
+        for rank, (label, chance) in enumerate(run.top(), 1)
+    ]
+    return Table(columns=["model", "rank", "label", "probability"], rows=rows)
+
+
+def preprocessing(result: Result) -> Table:
+    rows: list[Row] = [[run.name, run.record.preprocessing, run.record.labels] for run in result.runs.values()]
+    return Table(title="Preprocessing", columns=["Model", "Input", "Labels"], rows=rows)
+
+
+def cell_table(result: Result) -> Table:
+    columns = ["model", "layer", "method", "class", "label", "probability", "height", "width", "peak", "note"]
+    rows: list[Row] = [
+        [c.model, c.layer, c.method, c.class_index, c.label, c.probability, *c.map.shape, c.peak, c.note]
+        for c in result.cells
+    ]
+    return Table(title="Cells", columns=columns, rows=rows)
+
+
+def short_titles(cells: Sequence[Cell]) -> list[str]:
+    """Each cell by what sets it apart from the others."""
+    parts = [(cell.model, cell.layer, METHODS[cell.method].title, cell.label) for cell in cells]
+    varies = [len(set(column)) > 1 or at == 1 for at, column in enumerate(zip(*parts, strict=True))]
+    return [" · ".join(part for part, keep in zip(row, varies, strict=True) if keep) for row in parts]
+
+
+def agreement_blocks(cells: Sequence[Cell], measures: Sequence[str] = ("rank", "overlap")) -> list[Block]:
+    deepest = cells if len(cells) <= MOST_IN_MATRIX else sorted(cells, key=lambda cell: cell.depth)[:MOST_IN_MATRIX]
+    found = agreement(deepest)
+    if len(found.cells) < 2:
+        return [Text(text="Agreement needs two maps that are not blank and lie on the photo.", tone="help")]
+    labels = short_titles(found.cells)
+    matrices = {
+        "rank": Matrix(title="Rank correlation", labels=labels, values=found.rank_correlation.tolist(), help=RANK_HELP),
+        "overlap": Matrix(title="Overlap", labels=labels, values=found.overlap.tolist(), lowest=0, help=OVERLAP_HELP),
+    }
+    blocks: list[Block] = [matrices[measure] for measure in measures]
+    if left_out := len(cells) - len(found.cells):
+        why = f"blank, not placed on the photo, or past the deepest {MOST_IN_MATRIX}"
+        blocks.append(Text(text=f"Left out: {left_out} of {len(cells)} maps ({why}).", tone="help"))
+    return blocks
+
+
+def difference(first: Cell, second: Cell, style: Style) -> list[Block]:
+    a, b = on_photo(first, (224, 224)), on_photo(second, (224, 224))
+    if a is None or b is None:
+        return [Text(text="A difference needs two maps that are not blank and lie on the photo.", tone="help")]
+    signed = style.model_copy(update={"signed": True, "view": "overlay", "opacity": 0.8})
+    tiles: list[Tile] = [
+        map_tile(c.map, c.backdrop, style, [name, c.title]) for name, c in (("A", first), ("B", second))
+    ]
+    facts = f"rank correlation {rank_correlation(a, b):.2f} · overlap {overlap(a, b):.2f}"
+    tiles.append(map_tile(np.nan_to_num(a - b), (first.backdrop[0], WHOLE), signed, ["A − B", facts], scale=1))
+    bar = legend(signed).model_copy(update={"low": "more in B", "high": "more in A"})
+    return [Grid(rows=tiled(tiles, 3), legend=bar)]
+
+
+def cautions(result: Result) -> list[Block]:
+    failures = [warning(f"{model} failed. {why}") for model, why in result.failures.items()]
+    score = ["These maps explain the class's probability, not its logit."] * (result.study.question.score != "logit")
+    return [*failures, *(Text(text=notice, tone="help") for notice in [*score, *result.notices])]
+
+
+def comparison_section(result: Result, style: Style) -> Section:
+    methods = listed(METHODS[name].title for name in result.study.question.methods)
+    reading = f"Each picture marks the places that raise the score of the class under it, by {methods}."
+    blocks: list[Block] = [
+        Text(text=f"{reading} Shallow layers see detail, and deep ones decide.", tone="help"),
+        cell_grid(result.cells, style, model_names(result)),
+        *cautions(result),
+        top_classes(result),
+    ]
+    if len(result.cells) > 1:
+        blocks += [heading("Agreement between the maps"), *agreement_blocks(result.cells)]
+    return section_of(
+        result, "Where the models look" if len(result.runs) > 1 else "Where the model looks", findings(result), blocks
+    )

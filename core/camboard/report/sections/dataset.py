@@ -1,0 +1,117 @@
+"""A batch's table in distributions, mean maps and the images that models disagree on."""
+
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageOps
+
+from camboard.batch.dataset import MEASURES, Dataset, disagreements, mean_interval, mean_maps
+from camboard.data.geometry import WHOLE
+from camboard.data.images import load_photo, png_bytes
+from camboard.errors import InputError
+from camboard.report.blocks import Block, Chart, Charts, Grid, GridRow, Row, Section, Table, Text, Tile, heading
+from camboard.report.render.arrangement import MOST_COLUMNS
+from camboard.report.sections.charts import histogram
+from camboard.report.sections.tiles import legend, map_tile, tiled
+from camboard.report.style import Style
+
+MEAN_HELP = "A hot corner or edge that all of a class share points to a watermark or another shortcut."
+MEASURE_HELP = (
+    "Agreement is the rank correlation with the other models' maps; 1 is the same places. Concentration is the share "
+    "of a map in its hottest fifth; 0.2 is even, and higher is more focused. Probability is the explained class's. "
+    "Faithfulness, when asked for, is better when higher. Brackets hold 95% bootstrap intervals over the images."
+)
+
+
+def _measures(view: pd.DataFrame) -> list[str]:
+    return [name for name in MEASURES if view[name].notna().any()]
+
+
+def summary(dataset: Dataset, view: pd.DataFrame) -> Table:
+    names = [*_measures(view), *(name for name in ("correct", "drop", "increase") if view[name].notna().any())]
+    rows: list[Row] = []
+    for model in dataset.models:
+        own = view[view["model"] == model]
+        found = [mean_interval(own[name].to_numpy(float, na_value=np.nan)) for name in names]
+        texts = [f"{mean:.2f} [{low:.2f}, {high:.2f}]" if np.isfinite(mean) else None for mean, low, high in found]
+        rows.append([model, len(own), int(own["note"].notna().sum()), *texts])
+    return Table(columns=["Model", "Images", "Blank", *map(str.capitalize, names)], rows=rows, help=MEASURE_HELP)
+
+
+def distributions(dataset: Dataset, view: pd.DataFrame) -> Charts:
+    charts: list[Chart | None] = []
+    for name in _measures(view):
+        span = (-1 if name in ("agreement", "faithfulness") else 0, 1)
+        series = [
+            histogram(
+                view.loc[view["model"] == model, name].to_numpy(float),
+                at,
+                model,
+                span,
+                bins=10 if len(view) < 300 else 20,
+            )
+            for at, model in enumerate(dataset.models)
+        ]
+        lines = [one.model_copy(update={"shape": "line"}) for one in series] if len(series) > 1 else series
+        charts.append(Chart(title=name.capitalize(), y_title="images", series=lines))
+    return Charts(charts=charts, per_row=max(2, len(charts)))
+
+
+def class_maps(dataset: Dataset, view: pd.DataFrame, style: Style, labels: list[str] | None = None) -> Grid:
+    """By default for the classes with the most images."""
+    means = mean_maps(view)
+    labels = labels or common_classes(view)[:MOST_COLUMNS]
+    plain = style.model_copy(update={"view": "heatmap", "signed": False})
+    blank = Image.new("RGB", (3, 2)), WHOLE
+
+    def tile(label: str, model: str) -> Tile | None:
+        values, count = means.get((label, model), (None, 0))
+        return None if values is None else map_tile(values, blank, plain, [label, f"{count} images"], 1, 240)
+
+    padding = [None] * (MOST_COLUMNS - len(labels))
+    rows = [
+        GridRow(title=model, colour=at, tiles=[*(tile(label, model) for label in labels), *padding])
+        for at, model in enumerate(dataset.models)
+    ]
+    return Grid(rows=rows, legend=legend(plain, 1))
+
+
+def common_classes(view: pd.DataFrame) -> list[str]:
+    return [str(label) for label in view["label"].fillna(view["class_label"]).value_counts().index]
+
+
+def disagreement_tiles(dataset: Dataset, view: pd.DataFrame, count: int = MOST_COLUMNS) -> dict[str, Tile]:
+    tiles = {}
+    for name, agreement, predictions in disagreements(view).head(count).itertuples():
+        try:
+            picture, note = load_photo(dataset.paths[name]).preview, None
+        except (KeyError, InputError):
+            picture, note = Image.new("RGB", (3, 2), "gray"), "The image is not on this machine."
+        lines = [name, f"agreement {agreement:.2f}", predictions]
+        tiles[name] = Tile(image=png_bytes(ImageOps.pad(picture, (300, 200), color="#8a8f98")), lines=lines, note=note)
+    return tiles
+
+
+def findings(dataset: Dataset, view: pd.DataFrame) -> list[str]:
+    images = disagreements(view)
+    said = f"{view['image'].nunique()} images from {dataset.settings.folder}"
+    if images.empty:
+        return [f"{said}. Agreement needs two models."]
+    mean, low, high = mean_interval(images["agreement"].to_numpy(float))
+    same = (view.groupby("image")["prediction_label"].nunique() == 1).mean()
+    return [
+        f"Over {said}, the models predict the same class for {same:.0%}, and their maps agree with a mean rank "
+        f"correlation of {mean:.2f} (95% interval {low:.2f} to {high:.2f})."
+    ]
+
+
+def dataset_section(dataset: Dataset, view: pd.DataFrame, style: Style) -> Section:
+    blocks: list[Block] = [summary(dataset, view), distributions(dataset, view)]
+    if tiles := disagreement_tiles(dataset, view):
+        blocks += [heading("Where the models disagree most"), Grid(rows=tiled(list(tiles.values()), MOST_COLUMNS))]
+    blocks += [heading("Mean map per class"), class_maps(dataset, view, style), Text(text=MEAN_HELP, tone="help")]
+    settings = dataset.settings
+    made = zip(dataset.models, settings.preprocessing, settings.weights, strict=True)
+    facts = {f"{model}, in the batch": f"{how}; weights SHA-256 {weights}" for model, how, weights in made}
+    return Section(
+        title=f"Over the folder {settings.folder}", findings=findings(dataset, view), blocks=blocks, facts=facts
+    )

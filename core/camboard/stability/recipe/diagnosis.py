@@ -1,0 +1,46 @@
+"""A diagnosis as a value: the variance, the causes found, and the experiment that shows each."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from PIL import Image
+
+from camboard.data.geometry import Frame
+from camboard.data.labels import Labels
+from camboard.explain.provenance import ModelRecord
+from camboard.explain.study import Study
+from camboard.stability.conclusion import Conclusion
+from camboard.stability.recipe.variance import Variance
+from camboard.stability.spread import Movement
+from camboard.util.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis(Conclusion):
+    study: Study
+    layer: str
+    method: str
+    class_index: int  # the fixed class
+    variance: Variance
+    after: list[Array]  # maps of further runs with every cause held; empty when there is none
+    remaining: Movement | None  # among those
+    labels: Labels
+    backdrop: tuple[Image.Image, Frame]
+    window: Frame
+    record: ModelRecord
+
+    def as_json(self) -> dict[str, Any]:
+        variance = self.variance
+        return super().as_json() | {
+            "layer": self.layer,
+            "method": self.method,
+            "class": self.class_index,
+            "seed": self.study.question.seed,
+            "runs": len(variance.runs),
+            "fresh_processes": sum(run.fresh_process for run in variance.runs),
+            "top_classes": variance.top_classes,
+            "at_fixed_class": vars(variance.fixed_class),
+            "at_own_top_class": vars(variance.own_class),
+            "by_layer": {layer: vars(movement) for layer, movement in variance.by_layer.items()},
+            "with_causes_held": vars(self.remaining) if self.remaining else None,
+        }

@@ -1,0 +1,70 @@
+"""Examples to learn from, one for each cause and warning."""
+
+from dataclasses import dataclass
+
+from camboard.data.images import Photo
+from camboard.explain.study import Question, Study
+from camboard.models.recipe import Recipe
+from camboard.stability.recipe.diagnosis import Diagnosis
+from camboard.stability.recipe.procedure import diagnose_study
+from camboard.util.progress import Progress, part_of
+
+_RUNS_BESIDE = 6
+
+
+@dataclass(frozen=True)
+class Example:
+    title: str
+    kind: str
+    story: str
+    model: str
+    method: str = "gradcam"
+    layers: tuple[str, ...] = ()
+    beside: str | None = None  # a healthy twin
+
+
+GALLERY = (
+    Example(
+        "MobileNetV3 tutorial",
+        "weights",
+        "A pretrained trunk under a new head. Its author gets another heatmap on every run.",
+        "example:tutorial",
+        beside="example:trained_head",
+    ),
+    Example("Training crop", "input", "The training transform is still in use at test time.", "example:training_crop"),
+    Example("Dropout left on", "forward", "A dropout was added after the call of eval().", "example:dropout"),
+    Example(
+        "GPU order",
+        "kernels",
+        "Low-precision sums that a GPU adds in any order. A CPU repeats them.",
+        "example:gpu_order",
+    ),
+    Example(
+        "A method that samples",
+        "method",
+        "Smooth Grad-CAM++ adds noise of its own.",
+        "timm:resnet18.a1_in1k",
+        "smoothgradcam++",
+        ("layer3",),  # at the last layer the gradient is the same whatever the input
+    ),
+    Example(
+        "Just set a seed",
+        "untrained",
+        "The tutorial with a seed. The map repeats, and means nothing.",
+        "example:seeded_head",
+    ),
+    Example(
+        "No eval()", "batch-statistics", "BatchNorm in training mode repeats, and is wrong.", "example:batch_statistics"
+    ),
+)
+
+
+def diagnose_example(example: Example, photo: Photo, runs: int, progress: Progress) -> list[Diagnosis]:
+    """The example's diagnosis, and then its twin's if it has one."""
+    share = 0.7 if example.beside else 1
+    study = Study(photo, (Recipe.of(example.model),), Question(example.layers, (example.method,)))
+    found = [diagnose_study(study, runs, part_of(progress, 0, share))]
+    if example.beside:
+        twin = Study(photo, (Recipe.of(example.beside),), Question(layers=(found[0].layer,)))
+        found.append(diagnose_study(twin, _RUNS_BESIDE, part_of(progress, share, 1)))
+    return found

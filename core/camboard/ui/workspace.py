@@ -1,0 +1,64 @@
+"""What a visitor has uploaded or written. It is tied to a cookie, so that reloading the page loses none of it."""
+
+import secrets
+import tempfile
+import threading
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+from starlette.middleware.base import BaseHTTPMiddleware
+
+from camboard.data.images import Photo
+from camboard.models.model import Settings
+from camboard.models.recipe import Recipe
+from camboard.report.blocks import Report
+from camboard.ui import server
+
+MOST_VISITORS = 32
+_COOKIE = "camboard-visitor"
+
+
+@dataclass
+class Belongings:
+    photos: dict[str, Photo] = field(default_factory=dict)  # by digest
+    recipes: dict[str, Recipe] = field(default_factory=dict)  # launched or uploaded, by name
+    settings: dict[str, Settings] = field(default_factory=dict)
+    report: Report = field(default_factory=Report)
+    # The latest address, and the choices that it stands for but cannot spell.
+    last_view: tuple[dict[str, list[str]], dict[str, Any]] | None = None
+
+    @cached_property
+    def _uploads(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="camboard-")
+
+    def new_folder(self) -> Path:
+        """Private to this visitor, and gone when they are."""
+        return Path(tempfile.mkdtemp(dir=self._uploads.name))
+
+
+class VisitorCookie(BaseHTTPMiddleware):
+    async def dispatch(self, request: Any, call_next: Any) -> Any:
+        response = await call_next(request)
+        if _COOKIE not in request.cookies and "text/html" in response.headers.get("content-type", ""):
+            response.set_cookie(_COOKIE, secrets.token_urlsafe(24), httponly=True, samesite="lax")
+        return response
+
+
+_BY_COOKIE: OrderedDict[str, Belongings] = OrderedDict()
+_LOCK = threading.Lock()
+
+
+def own_belongings() -> Belongings:
+    fresh = Belongings(recipes={recipe.name: recipe for recipe in server.launch.recipes})
+    cookie = st.context.cookies.get(_COOKIE)
+    if not isinstance(cookie, str):
+        return fresh
+    with _LOCK:
+        found = _BY_COOKIE[cookie] = _BY_COOKIE.pop(cookie, fresh)
+        if len(_BY_COOKIE) > MOST_VISITORS:
+            _BY_COOKIE.popitem(last=False)
+    return found

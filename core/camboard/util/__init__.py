@@ -1,0 +1,1 @@
+"""Tools that know nothing of heatmaps: arrays, files, the cache, child processes, progress and text."""

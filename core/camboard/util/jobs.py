@@ -1,0 +1,115 @@
+"""A function run in a fresh Python process, which reports progress, can be stopped, and dies with its parent."""
+
+import contextlib
+import importlib
+import io
+import json
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Generic, TypeVar
+
+import cloudpickle
+
+from camboard.errors import InputError, describe
+from camboard.util.files import write_atomically
+from camboard.util.progress import Progress
+
+T = TypeVar("T")
+
+
+class Job(Generic[T]):
+    def __init__(self, work: Callable[[Progress], T], environment: Mapping[str, str] | None = None) -> None:
+        payload = pickle.dumps((sys.path, _pickled(work)))
+        self._folder = Path(tempfile.mkdtemp(prefix="camboard-"))
+        (self._folder / "work").write_bytes(payload)
+        with (self._folder / "log").open("wb") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "camboard.util.jobs", str(self._folder)],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                # Its own temporary files go when ours do, even if it is killed.
+                env={**os.environ, **(environment or {}), "TMPDIR": str(self._folder)},
+            )
+        self.stop = weakref.finalize(self, _end, self._process, self._folder)
+
+    def wait(self, seconds: float) -> bool:
+        """Whether it has ended."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
+        return self._process.returncode is not None
+
+    def progress(self) -> tuple[str, float]:
+        try:
+            task, done = json.loads((self._folder / "progress").read_text())
+        except OSError:
+            return "Starting", 0.0
+        return task, done
+
+    def result(self) -> T:
+        """Waits for the end. Raises InputError if the work failed."""
+        try:
+            status = self._process.wait()
+            if not (self._folder / "result").exists():
+                said = (self._folder / "log").read_text(errors="replace").strip()[-600:]
+                raise InputError(f"The process ended early, with status {status}. {said}".strip())
+            value: T | InputError = pickle.loads((self._folder / "result").read_bytes())
+        finally:
+            self.stop()
+        if isinstance(value, InputError):
+            raise value
+        return value
+
+
+def _pickled(work: object) -> bytes:
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            # torch.backends.cudnn and its kin are modules of a class of their own, which cloudpickle refuses.
+            if isinstance(value, ModuleType) and type(value) is not ModuleType:
+                return importlib.import_module, (value.__name__,)
+            return super().reducer_override(value)
+
+    buffer = io.BytesIO()
+    Pickler(buffer).dump(work)
+    return buffer.getvalue()
+
+
+def _end(process: subprocess.Popen[bytes], folder: Path) -> None:
+    process.kill()
+    process.communicate()
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _serve(folder: Path) -> None:
+    def report(task: str, done: float) -> None:
+        with contextlib.suppress(PermissionError):  # Windows, while the parent reads
+            write_atomically(folder / "progress", json.dumps([task, done]).encode(), durable=False)
+
+    def follow_parent() -> None:
+        os.read(lifeline, 1)  # returns only when the parent's end closes
+        os._exit(1)
+
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=follow_parent, daemon=True).start()
+    try:
+        sys.path[:], work = pickle.loads((folder / "work").read_bytes())
+        value = pickle.loads(work)(report)
+    except Exception as error:
+        value = InputError(describe(error))
+    write_atomically(folder / "result", pickle.dumps(value), durable=False)
+    sys.stdout.flush()
+    os._exit(0)  # unloading a framework takes a second and does nothing for us
+
+
+if __name__ == "__main__":
+    _serve(Path(sys.argv[1]))

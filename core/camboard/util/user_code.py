@@ -1,0 +1,34 @@
+"""Telling the user's own code from camboard's and the libraries', so that an error shows only their lines."""
+
+import re
+import traceback
+import types
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from camboard.errors import InputError
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+@contextmanager
+def users_traceback(what: str) -> Iterator[None]:
+    """Turns a failure in the user's code into an InputError that shows their frames and none of ours."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
+        lines = traceback.format_list(frames) + traceback.format_exception_only(error)
+        text = re.sub(r"\x1b\[\d+m", "", "".join(lines))  # Keras colours its messages
+        raise InputError(f"{what} failed:\n{text.rstrip()[-3000:]}") from error
+
+
+def is_users(file: str) -> bool:
+    path = Path(file)
+    if path.is_relative_to(_PACKAGE):
+        return False
+    installed = {"site-packages", "dist-packages"} & set(path.parts) or path.is_relative_to(Path(types.__file__).parent)
+    return not installed and not file.startswith("<frozen")

@@ -1,0 +1,29 @@
+"""What all stored JSON files have in common: a format number, a size limit, and frozen values."""
+
+import json
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from camboard.errors import InputError
+from camboard.util.files import check_size
+
+MAX_BYTES = 100_000_000
+
+
+class Value(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
+
+
+def parse_versioned(data: bytes, name: str, what: str, newest: int) -> dict[str, Any]:
+    check_size(name, len(data), MAX_BYTES)
+    try:
+        content = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name} is not a camboard {what}: it is not valid JSON ({error}).") from error
+    version = content.get("format") if isinstance(content, dict) else None
+    if type(version) is not int or version < 1:
+        raise InputError(f"{name} is not a camboard {what}: it has no format number.")
+    if version > newest:
+        raise InputError(f"{name} has format {version}, newer than this camboard reads ({newest}). Upgrade camboard.")
+    return dict(content)
