@@ -9,7 +9,7 @@ import camboard
 from camboard.samples import sample
 
 MODEL, IMAGE = timm.create_model("resnet18.a1_in1k", pretrained=True).eval(), sample("cat").image
-NAMES = [layer.name for layer in next(iter(camboard.compare(IMAGE, [MODEL]).runs.values())).survey.layers]
+NAMES = [layer.name for layer in next(iter(camboard.compare(IMAGE, [MODEL]).runs.values())).structure.layers]
 
 
 def work(image=IMAGE, size=224, layers=None):

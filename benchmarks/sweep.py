@@ -51,12 +51,12 @@ def torch_case(library, name):
     for weight in model.parameters():
         if weight.abs().max() < 1e-4:
             torch.nn.init.normal_(weight, std=0.05 if weight.ndim > 1 else 0.2)
-    planes = torch.tensor(camboard.compare(IMAGE, [model], cache=False).cells[0].input.planes)
+    input_tensor = torch.tensor(camboard.compare(IMAGE, [model], cache=False).cells[0].input.tensor)
     for module in model.eval().modules():
         if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
             module.train().momentum = 1.0
     with torch.no_grad():
-        model(torch.stack([planes, planes.flip(1), planes.flip(2), -planes]))
+        model(torch.stack([input_tensor, input_tensor.flip(1), input_tensor.flip(2), -input_tensor]))
     model.eval().double()
 
     def score(cell, layer, offset):
@@ -69,7 +69,7 @@ def torch_case(library, name):
             return None
 
         with model.get_submodule(layer.site[0]).register_forward_hook(shift), torch.no_grad():
-            return model(planes[None].double())[0, CLASS].item()
+            return model(input_tensor[None].double())[0, CLASS].item()
 
     return model, score
 
@@ -112,9 +112,9 @@ def keras_case(_, name):
 def check(library, name):
     model, score = (keras_case if library == "keras" else torch_case)(library, name)
     result = camboard.compare(IMAGE, [model], classes=CLASS, cache=False)
-    survey, errors, steps = next(iter(result.runs.values())).survey, [], []
+    structure, errors, steps = next(iter(result.runs.values())).structure, [], []
     for cell in result.cells:
-        layer = survey[cell.layer]
+        layer = structure[cell.layer]
         direction = cell.activation * np.random.default_rng(0).standard_normal(cell.activation.shape)
         sound = cell.map.any() and np.isfinite(cell.map).all() and cell.map.shape == layer.shape[1:]
         for step in STEPS:

@@ -8,11 +8,11 @@ from camboard.report.sections import channels
 from camboard.report.sections.comparison import model_names
 from camboard.ui import show
 from camboard.ui.frame import add_to_report, header
-from camboard.ui.session import desk
+from camboard.ui.session import current_session
 from camboard.ui.work import current_result, pick_cell
 
 bar = header("Which channels make the map")
-result, style = current_result(), desk().style
+result, style = current_result(), current_session().style
 models = model_names(result)
 
 cell = pick_cell("Map", result.cells, "channel-cell", result.cell())

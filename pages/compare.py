@@ -12,14 +12,14 @@ from camboard.report.sections.tiles import cell_grid, cell_tile, legend
 from camboard.ui import show
 from camboard.ui.frame import add_to_report, header
 from camboard.ui.presets import PRESETS
-from camboard.ui.session import desk
+from camboard.ui.session import current_session
 from camboard.ui.work import current_result, pick_cell
 
 bar = header("Where each model looks")
 with bar.popover("Examples", icon=":material/lightbulb:"):
     for name, preset in PRESETS.items():
         st.button(name, on_click=preset.apply, help=preset.story, width="stretch")
-style = desk().style
+style = current_session().style
 status, grid_place = st.container(), st.empty()
 
 
@@ -50,7 +50,7 @@ add_to_report(bar, lambda: comparison.comparison_section(result, style), "Where 
 with status:
     show.blocks(comparison.cautions(result), "cautions")
     if result.failures:
-        st.button("Try again", on_click=desk().memos.clear, icon=":material/refresh:")
+        st.button("Try again", on_click=current_session().memos.clear, icon=":material/refresh:")
 
 predictions, agreement, difference = st.tabs(["Predictions", "Agreement", "Difference"], key="tab", on_change="rerun")
 with predictions:

@@ -7,7 +7,7 @@ from camboard.report.render.arrangement import MOST_COLUMNS, depth_name
 from camboard.report.sections import dataset as figures
 from camboard.ui import datasets, server, show
 from camboard.ui.frame import add_to_report, callback, go_to, header
-from camboard.ui.session import desk
+from camboard.ui.session import current_session
 
 bar = header("Over a whole folder")
 if st.session_state.pop("leave-dataset", False):
@@ -31,7 +31,7 @@ with bar.popover("Layer and method", icon=":material/layers:"):
     method = st.selectbox("Method", question.methods, format_func=lambda name: METHODS[name].title)
     classes = question.classes or ("the first model's top class",)
     slot = st.selectbox("Class", range(len(classes)), format_func=lambda slot: str(classes[slot]))
-view, style = dataset.view(depth, method, slot), desk().style
+view, style = dataset.view(depth, method, slot), current_session().style
 show.text(" ".join(figures.findings(dataset, view)))
 
 

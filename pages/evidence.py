@@ -10,16 +10,16 @@ from camboard.report.sections.tiles import cell_tile, tiled
 from camboard.ui import show
 from camboard.ui.frame import add_to_report, header
 from camboard.ui.server import POOL
-from camboard.ui.session import desk
+from camboard.ui.session import current_session
 from camboard.ui.work import current_result, pick_cell, remembered
 
 bar = header("Which map deserves belief")
-result, style = current_result(), desk().style
+result, style = current_result(), current_session().style
 status, pictures = st.container(), st.empty()
 with pictures.container():
     show.grid(Grid(rows=tiled([cell_tile(cell, style) for cell in result.cells if cell.depth == 0][:4], 4)))
 with status:
-    found = remembered("evidence", lambda: result, lambda progress: gather_evidence(result, POOL.backbone, progress))
+    found = remembered("evidence", lambda: result, lambda progress: gather_evidence(result, POOL.load, progress))
 with pictures.container():
     show.text(" ".join(evidence.findings(found)))
     if found.ranked:

@@ -14,13 +14,13 @@ from camboard.report.sections import model as figures
 from camboard.ui import show, uploads
 from camboard.ui.frame import add_to_report, callback, guarded, header
 from camboard.ui.server import POOL
-from camboard.ui.session import desk
+from camboard.ui.session import current_session
 from camboard.ui.work import identity, remembered
 from camboard.util.cache import default_cache
 
 bar = header("Your models")
-visitor, state = desk(), st.session_state
-NEW = f"new-{len(visitor.kept.recipes)}"  # new keys empty the form once a model is in, and not after a mistake
+session, state = current_session(), st.session_state
+NEW = f"new-{len(session.workspace.recipes)}"  # new keys empty the form once a model is in, and not after a mistake
 
 
 def settings_fields(key: str, now: Settings) -> None:
@@ -50,22 +50,22 @@ def add() -> None:
     if not (file := state[f"{NEW}-file"]):
         raise InputError("Choose a file to upload.")
     added = uploads.add_model(
-        visitor, file.name, file.getvalue(), state[f"{NEW}-architecture"].strip(), settings_from(NEW, Settings())
+        session, file.name, file.getvalue(), state[f"{NEW}-architecture"].strip(), settings_from(NEW, Settings())
     )
     state["inspected"] = added.name
     st.toast("The model is added, and chosen in the sidebar.", icon=":material/check:")
 
 
 def apply(name: str) -> None:
-    recipe = visitor.recipe(name)
+    recipe = session.recipe(name)
     settings = settings_from(name, recipe.settings)
-    uploads.try_out(visitor, replace(recipe, settings=settings))
-    visitor.kept.settings[name] = settings
+    uploads.try_out(session, replace(recipe, settings=settings))
+    session.workspace.settings[name] = settings
 
 
 def rebuild(name: str) -> None:
-    POOL.forget(visitor.recipe(name))
-    visitor.memos.clear()
+    POOL.forget(session.recipe(name))
+    session.memos.clear()
 
 
 left, right = st.columns([5, 3], gap="large")
@@ -80,8 +80,10 @@ with right, st.form(NEW):
     )
 
 with left, guarded():
-    if name := st.selectbox("Model", list(dict.fromkeys([*state["models"], *visitor.kept.recipes])), key="inspected"):
-        recipe = visitor.recipe(name)
+    if name := st.selectbox(
+        "Model", list(dict.fromkeys([*state["models"], *session.workspace.recipes])), key="inspected"
+    ):
+        recipe = session.recipe(name)
         with st.expander("Preprocessing and labels"), st.form(f"settings-{name}", border=False):
             settings_fields(name, recipe.settings)
             with st.container(horizontal=True):
@@ -89,12 +91,12 @@ with left, guarded():
                 st.form_submit_button(
                     "Build again", on_click=rebuild, args=(name,), help="After its weights file changed."
                 )
-        study = Study(visitor.photo, (recipe,), Question(crop=visitor.question.crop))
+        study = Study(session.photo, (recipe,), Question(crop=session.question.crop))
         result = remembered(
             "trial",
             lambda: identity(study),
-            lambda progress: run_study(study, default_cache(), lambda recipe: POOL.backbone(recipe, progress)),
+            lambda progress: run_study(study, default_cache(), lambda recipe: POOL.load(recipe, progress)),
         )
-        show.blocks(figures.trial(result, visitor.style), "trial")
+        show.blocks(figures.trial(result, session.style), "trial")
         show.sortable(figures.layer_table(result), "layer-table")
-        add_to_report(bar, lambda: figures.model_section(result, visitor.style), "The model")
+        add_to_report(bar, lambda: figures.model_section(result, session.style), "The model")

@@ -9,20 +9,20 @@ from camboard.report.replay import check_maps, differences
 from camboard.report.sections.comparison import comparison_section
 from camboard.ui import report_editor, show, uploads
 from camboard.ui.frame import callback, guarded, header
-from camboard.ui.session import desk
+from camboard.ui.session import current_session
 from camboard.ui.work import current_result, remembered
 
 bar = header("Report", display=False)
-visitor, style = desk(), desk().style
+session, style = current_session(), current_session().style
 
 
 def choices() -> object:
-    return visitor.photo.digest, visitor.question, tuple(st.session_state["models"])
+    return session.photo.digest, session.question, tuple(st.session_state["models"])
 
 
 def open_study() -> None:
     if files := {file.name: file.getvalue() for file in st.session_state["study-files"]}:
-        st.session_state["opened"] = uploads.open_study(visitor, files), choices()
+        st.session_state["opened"] = uploads.open_study(session, files), choices()
 
 
 with bar.popover("Open a study", icon=":material/folder_open:"):
@@ -32,14 +32,14 @@ with bar.popover("Open a study", icon=":material/folder_open:"):
 status = st.container()
 left, right = st.columns([1, 3], gap="medium")
 with left:
-    report_editor.edit(visitor)
-report, result = visitor.kept.report, None
+    report_editor.edit(session)
+report, result = session.workspace.report, None
 with status, guarded():
     result = current_result()
     stored, opened_as = st.session_state.get("opened", (None, None))
     if stored and stored.maps and opened_as == choices():
         checks = check_maps(stored, result)
-        causes = differences(stored, visitor.photo, [run.record for run in result.runs.values()])
+        causes = differences(stored, session.photo, [run.record for run in result.runs.values()])
         matching = sum(check.matches for check in checks)
         said = f"{matching} of {len(checks)} maps here match those in the study that you opened."
         show.text(" ".join([said, *causes]), "plain" if matching == len(checks) else "warning")

@@ -13,25 +13,25 @@ from camboard.stability.recipe.gallery import GALLERY, Example, diagnose_example
 from camboard.stability.recipe.procedure import MOST_RUNS, diagnose_study
 from camboard.ui import diagnoses, show
 from camboard.ui.frame import add_to_report, header
-from camboard.ui.session import desk
+from camboard.ui.session import current_session
 
 bar = header("Why does the heatmap change?")
-visitor, models = desk(), st.session_state["models"]
+session, models = current_session(), st.session_state["models"]
 
 with st.container(horizontal=True, vertical_alignment="bottom"):
     model = st.selectbox("Model", models, key="diagnosed")
-    layer = st.selectbox("Layer", visitor.layers.get(model or "", []), None, placeholder="Deepest stage", width=190)
-    method = st.selectbox("Method", visitor.question.methods, format_func=lambda name: METHODS[name].title, width=170)
+    layer = st.selectbox("Layer", session.layers.get(model or "", []), None, placeholder="Deepest stage", width=190)
+    method = st.selectbox("Method", session.question.methods, format_func=lambda name: METHODS[name].title, width=170)
     runs = st.number_input("Runs", 4, MOST_RUNS, 16, key="runs", width=120, persist_state="session")
     if st.button("Diagnose", type="primary", disabled=not model) and model:
-        asked = visitor.question
+        asked = session.question
         question = replace(asked, layers=(layer,) if layer else (), methods=(method,), classes=asked.classes[:1])
-        study = Study(visitor.photo, (visitor.recipe(model),), question)
+        study = Study(session.photo, (session.recipe(model),), question)
         diagnoses.start(lambda progress: [diagnose_study(study, runs, progress)])
 
 
 def offer(example: Example, place: str, **looks: Any) -> None:
-    work = partial(diagnose_example, example, visitor.photo, runs)
+    work = partial(diagnose_example, example, session.photo, runs)
     st.button(example.title, f"{place}-{example.kind}", on_click=diagnoses.start, args=(work,), **looks)
 
 
@@ -40,9 +40,9 @@ with bar.popover("Examples", icon=":material/lightbulb:"):
         offer(example, "menu", help=example.story, width="stretch")
 
 if found := diagnoses.awaited():
-    (diagnosis, *twin), style = found, visitor.style
+    (diagnosis, *twin), style = found, session.style
     colour = models.index(diagnosis.name) if diagnosis.name in models else len(models)
-    if diagnosis.study.photo.digest != visitor.photo.digest or diagnosis.name not in {
+    if diagnosis.study.photo.digest != session.photo.digest or diagnosis.name not in {
         model,
         *(one.model for one in GALLERY),
     }:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from camboard.cli import main
-from camboard.models.backends.base import Runner
+from camboard.models.backends.base import Backend
 from camboard.samples import sample
 
 pytest.register_assert_rewrite("nets")
@@ -60,6 +60,6 @@ def passes(monkeypatch):
 
         return counted_run
 
-    for kind in Runner.__subclasses__():
+    for kind in Backend.__subclasses__():
         monkeypatch.setattr(kind, "run", counting(kind.run))
     return counted

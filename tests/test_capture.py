@@ -117,10 +117,10 @@ def test_saturated_softmax_does_not_blank_the_map(photo):
 
 
 @pytest.mark.parametrize("squash", [partial(torch.softmax, dim=1), torch.sigmoid])
-def test_probability_score(photo, squash):
-    model = Wrapped(lambda z, _: squash(z))
+def test_probability_score(photo, output_activation):
+    model = Wrapped(lambda z, _: output_activation(z))
     deep = torch.tensor(by_hand(model.net, to_tensor(photo), 1)["deep"][0], requires_grad=True)
-    chance = squash(model.net.head(deep.mean((1, 2))[None]))[0, 1]
+    chance = output_activation(model.net.head(deep.mean((1, 2))[None]))[0, 1]
     cell = one_map(photo, model, score="probability")
     assert_close(cell.gradient, torch.autograd.grad(chance, deep)[0].numpy())
     assert cell.probability == pytest.approx(chance.item())
@@ -174,7 +174,7 @@ def test_tokens_are_placed_by_experiment(photo, name, options, size, skip):
     cell = camboard.compare(photo, [model]).cell()
     seen = []
     with model.blocks[1].norm1.register_forward_hook(lambda _, __, out: seen.append(out)):
-        score = model(torch.tensor(cell.input.planes)[None])[0, cell.class_index]
+        score = model(torch.tensor(cell.input.tensor)[None])[0, cell.class_index]
     assert cell.layer == "blocks.1.norm1"
     for ours, tokens in ((cell.activation, seen[0]), (cell.gradient, torch.autograd.grad(score, seen[0])[0])):
         assert_close(ours, tokens[0, skip:].T.reshape(-1, size[0] // 16, size[1] // 16).detach().numpy())

@@ -12,7 +12,7 @@ from camboard import InputError
 from camboard.stability.recipe import procedure
 from camboard.stability.recipe.gallery import GALLERY
 from camboard.stability.recipe.variance import effective_rank
-from camboard.stability.spread import movement
+from camboard.stability.spread import spread_of
 from nets import Wrapped, recipe, tiny, to_tensor
 
 
@@ -32,8 +32,8 @@ def check(diagnosis, expected):
     assert [stage.stage for stage in diagnosis.stages if stage.status == "cause"] == [c.kind for c in diagnosis.causes]
     for cause in diagnosis.causes:
         assert cause.proved
-        assert cause.movement.visible
-        assert cause.movement.interval[0] <= cause.movement.mean_r <= cause.movement.interval[1]
+        assert cause.spread.visible
+        assert cause.spread.interval[0] <= cause.spread.mean_r <= cause.spread.interval[1]
         assert cause.where[0] in diagnosis.verdict
 
 
@@ -159,7 +159,7 @@ def test_the_interval_covers_the_true_mean():
         generator = np.random.default_rng(seed)
         return [10 + np.arange(16.0).reshape(4, 4) / 5 + generator.standard_normal((4, 4)) for _ in range(12)]
 
-    trials = [movement(maps(seed)) for seed in range(200)]
+    trials = [spread_of(maps(seed)) for seed in range(200)]
     truth = np.mean([trial.mean_r for trial in trials])
     assert 0.88 <= np.mean([trial.interval[0] <= truth <= trial.interval[1] for trial in trials]) <= 0.99
 

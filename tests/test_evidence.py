@@ -11,20 +11,20 @@ from torch import nn
 import camboard
 from camboard.data.images import load_photo
 from camboard.evidence.faithfulness import FaithfulnessTest
-from camboard.explain.comparison import build_backbone
-from camboard.explain.explainer import Subject
+from camboard.explain.comparison import build_model
+from camboard.explain.explainer import Explainer
 from nets import RESNET, recipe, settled, tiny, to_tensor
 from recipes import Step
 
 
 def test_faithfulness_against_a_plain_loop(photo):
     model, size = tiny()[0], (28, 28)
-    backbone = build_backbone(camboard.model((model, lambda image: to_tensor(image, size))))
+    model = build_model(camboard.model((model, lambda image: to_tensor(image, size))))
     values = np.random.default_rng(0).random(size, np.float32)
-    found = FaithfulnessTest(Subject(backbone, backbone.prepare(load_photo(photo))), 2).measure(values)
+    found = FaithfulnessTest(Explainer(model, model.prepare(load_photo(photo))), 2).measure(values)
 
-    def chance(planes):
-        return model(torch.tensor(planes)[None]).softmax(1)[0, 2].item()
+    def chance(input_tensor):
+        return model(torch.tensor(input_tensor)[None]).softmax(1)[0, 2].item()
 
     x = to_tensor(photo, size).numpy()
     grey = np.ones_like(x) * x.mean((1, 2), keepdims=True)

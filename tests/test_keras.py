@@ -144,7 +144,7 @@ def test_an_application_by_name(photo, tmp_path, monkeypatch):
     cell = camboard.compare(photo, ["keras:MobileNet"]).cell()
     expected = keras.applications.mobilenet.preprocess_input(pixels_of(photo, (224, 224)))
     assert cell.layer == "conv_pw_13_relu"
-    assert_close(cell.input.planes, expected.transpose(2, 0, 1))
+    assert_close(cell.input.tensor, expected.transpose(2, 0, 1))
     assert_close(
         cell.activation,
         keras.Model(original.input, original.get_layer(cell.layer).output)(expected[None])[0]

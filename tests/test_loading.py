@@ -31,7 +31,7 @@ def tuned():
 
 
 def cam_by_hand(model, cell):
-    features = model.forward_features(torch.tensor(cell.input.planes)[None])[0]
+    features = model.forward_features(torch.tensor(cell.input.tensor)[None])[0]
     return torch.einsum("c,chw->hw", model.fc.weight[cell.class_index], features).detach().numpy() / 49
 
 
@@ -86,9 +86,9 @@ def test_classes_and_channels_are_read_from_the_weights(photo, tmp_path, library
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=1, in_chans=1).eval()
     torch.save(model.state_dict(), tmp_path / "xray.pt")
     cell = camboard.compare(photo, [f"{library}:resnet18@{tmp_path}/xray.pt"], classes=1).cell()
-    assert cell.input.planes.shape == (1, 224, 224)
+    assert cell.input.tensor.shape == (1, 224, 224)
     assert cell.capture.prediction.logits[1] == pytest.approx(
-        model(torch.tensor(cell.input.planes)[None]).item(), abs=1e-4
+        model(torch.tensor(cell.input.tensor)[None]).item(), abs=1e-4
     )
 
 
@@ -211,12 +211,12 @@ def test_recipes_import_their_own_neighbours(photo, tmp_path):
 
 def test_the_pool_is_bounded_and_sees_an_edited_neighbour(photo, tmp_path):
     pool, recipe = ModelPool(2), Recipe.of(project_with(tmp_path / "a", 3))
-    first = pool.backbone(recipe).built
-    assert pool.backbone(recipe).built is first
+    first = pool.load(recipe).loaded
+    assert pool.load(recipe).loaded is first
     project_with(tmp_path / "a", 7)
-    assert pool.backbone(recipe).runner.model.head.out_features == 7
+    assert pool.load(recipe).backend.network.head.out_features == 7
     for name in "bcd":
-        pool.backbone(Recipe.of(project_with(tmp_path / name, 2)))
+        pool.load(Recipe.of(project_with(tmp_path / name, 2)))
     assert len(pool) == 2
 
 

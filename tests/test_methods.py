@@ -13,7 +13,7 @@ import camboard
 from camboard.channels import channels_of
 from camboard.methods import METHODS, extra_passes, formulas
 from camboard.methods.method import weighted
-from camboard.models.backends.pytorch.backend import TorchRunner
+from camboard.models.backends.pytorch.backend import TorchBackend
 from nets import MOBILENET, RESNET, Tiny, Wrapped, assert_close, by_hand, gradcam_by_hand, settled, tiny, to_tensor
 from recipes import Untidy
 
@@ -157,7 +157,7 @@ def test_ablation_runs_only_what_follows_on_a_real_resnet(photo, layer):
     model.layer2[0].conv1.register_forward_pre_hook(lambda _, args: rows.append(len(args[0])))
     cell = camboard.compare(photo, [camboard.model(model, preprocess="size=64")], layer, "ablationcam").cell()
     assert sum(rows) < 20
-    assert_close(cell.map, ablated_by_hand(model, layer, torch.tensor(cell.input.planes), cell.class_index), 1e-3)
+    assert_close(cell.map, ablated_by_hand(model, layer, torch.tensor(cell.input.tensor), cell.class_index), 1e-3)
 
 
 def test_without_a_cache_one_whole_pass_serves_ablation_for_every_class(photo, x):
@@ -198,7 +198,7 @@ def test_guided_gradcam_says_where_it_does_not_apply(photo):
 
 @pytest.mark.parametrize("method", ["scorecam", "ablationcam"])
 def test_batches_shrink_when_memory_runs_out(photo, monkeypatch, method):
-    expected, run, refused = cam(photo, method, "deep").map, TorchRunner.run, []
+    expected, run, refused = cam(photo, method, "deep").map, TorchBackend.run, []
 
     def small(self, batch, *args, **kwargs):
         if len(batch) > 3:
@@ -206,7 +206,7 @@ def test_batches_shrink_when_memory_runs_out(photo, monkeypatch, method):
             raise torch.OutOfMemoryError
         return run(self, batch, *args, **kwargs)
 
-    monkeypatch.setattr(TorchRunner, "run", small)
+    monkeypatch.setattr(TorchBackend, "run", small)
     assert_close(cam(photo, method, "deep").map, expected)
     assert refused
 

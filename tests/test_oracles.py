@@ -26,7 +26,7 @@ def pretrained(spec):
 
 def peers_raw_map(kind, model, cell, **options):
     """grad-cam's map before it clips, resizes and scales."""
-    x, targets = torch.tensor(cell.input.planes)[None], [ClassifierOutputTarget(cell.class_index)]
+    x, targets = torch.tensor(cell.input.tensor)[None], [ClassifierOutputTarget(cell.class_index)]
     layer = model.get_submodule(cell.layer)
     with kind(model, [layer], **options) as cam:
         cam(x, targets)
@@ -59,7 +59,7 @@ def test_input_equals_timms_own_transform(photo):
     model = pretrained(RESNET)
     config = timm.data.resolve_model_data_config(model) | {"crop_pct": 1.0, "crop_mode": "squash"}
     cell = camboard.compare(photo, [model]).cell()
-    assert_close(cell.input.planes, timm.data.create_transform(**config)(photo).numpy(), 1e-5)
+    assert_close(cell.input.tensor, timm.data.create_transform(**config)(photo).numpy(), 1e-5)
 
 
 def test_keras_and_pytorch_vgg16_agree(photo):
@@ -87,7 +87,7 @@ def test_each_class_lights_its_own_half(spec, photo):
 def test_three_methods_equal_the_original_cam_and_the_user_is_told(photo):
     result = camboard.compare(photo, [RESNET], "layer4", ["gradcam", "xgradcam", "hirescam"], classes=CAT)
     model = pretrained(RESNET)
-    features = model.forward_features(torch.tensor(result.cells[0].input.planes)[None])[0]
+    features = model.forward_features(torch.tensor(result.cells[0].input.tensor)[None])[0]
     original = torch.einsum("c,chw->hw", model.fc.weight[CAT], features).detach().numpy()
     for cell in result.cells:
         assert_close(cell.map, original / 49)
@@ -98,10 +98,10 @@ def test_every_resnet_layer_passes_finite_differences(photo):
     """In-place ReLUs and `out += identity` follow many of these 89 layers."""
     model = pretrained(RESNET).double()
     small = camboard.model(model, preprocess="size=64")
-    names = [layer.name for layer in next(iter(camboard.compare(photo, [small]).runs.values())).survey.layers]
+    names = [layer.name for layer in next(iter(camboard.compare(photo, [small]).runs.values())).structure.layers]
     cells = camboard.compare(photo, [small], [name for name in names if "(" not in name]).cells
     assert len(cells) == 89
-    x, generator = torch.tensor(cells[0].input.planes)[None].double(), np.random.default_rng(0)
+    x, generator = torch.tensor(cells[0].input.tensor)[None].double(), np.random.default_rng(0)
 
     def score(cell, offset):
         hook = model.get_submodule(cell.layer).register_forward_hook(lambda _, __, out: out + torch.tensor(offset))
@@ -131,7 +131,7 @@ def test_hugging_face_classifier_brings_its_own_preprocessing_and_labels(photo):
 
     model = AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
     cell = camboard.compare(photo, [model], classes="espresso").cell()
-    features = model.resnet(torch.tensor(cell.input.planes)[None]).last_hidden_state[0]
+    features = model.resnet(torch.tensor(cell.input.tensor)[None]).last_hidden_state[0]
     original = torch.einsum("c,chw->hw", model.classifier[1].weight[ESPRESSO], features).detach().numpy()
     assert_close(cell.map, original / 49)
     assert "ImageNet mean" in str(cell.input.preprocess)

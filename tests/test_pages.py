@@ -71,7 +71,7 @@ def control(app, field):
 
 
 def cells(app):
-    return app.session_state["desk"].memos["result"][1].cells
+    return app.session_state["session"].memos["result"][1].cells
 
 
 def png(image):
@@ -296,7 +296,7 @@ def test_visitors_who_share_the_pool_and_cache_get_the_maps_they_get_alone(photo
     ]
     pool = ModelPool(3)
     with ThreadPoolExecutor(8) as visitors:
-        together = list(visitors.map(lambda study: run_study(study, default_cache(), pool.backbone), studies))
+        together = list(visitors.map(lambda study: run_study(study, default_cache(), pool.load), studies))
     for study, result in zip(studies, together, strict=True):
         for ours, alone in zip(result.cells, run_study(study, None).cells, strict=True):
             assert np.array_equal(ours.map, alone.map)

@@ -152,7 +152,7 @@ def test_a_small_hugging_face_swin(photo, seed):
     torch.manual_seed(seed)
     config = SwinConfig(image_size=64, embed_dim=16, depths=[2, 2, 2], num_heads=[1, 2, 2], window_size=4)
     result = camboard.compare(photo, [camboard.model(SwinForImageClassification(config), preprocess="unit,size=64")])
-    layers = next(iter(result.runs.values())).survey.layers
+    layers = next(iter(result.runs.values())).structure.layers
     assert [cell.map.shape for cell in result.cells] == [(16, 16), (8, 8), (4, 4)]
     assert not [layer.name for layer in layers if layer.layout.extra_tokens or "position_bias" in layer.name]
 

@@ -83,7 +83,7 @@ def compare(
 def assess(image: ImageSource, models: Any, **question: Any) -> Evidence:
     """Tests each map for faithfulness, sanity and sensitivity. Takes `compare`'s layers, methods, classes and so on."""
     study = Study(photo_from(image), _recipes(models), _question(**question))
-    load = ModelPool(len(study.recipes)).backbone
+    load = ModelPool(len(study.recipes)).load
     return gather_evidence(run_study(study, default_cache(), load), load)
 
 

@@ -23,11 +23,11 @@ class Task:
 
 
 def _work(task: Task, items: Sequence[Item]) -> Rows:
-    backbones = [_WORKERS_POOL.backbone(recipe) for recipe in task.recipes]
-    for backbone, weights in zip(backbones, task.weights, strict=True):
-        if backbone.built.weights_digest != weights:
-            raise InputError(f"A worker built {backbone.name} with other weights than this machine did. Diagnose it.")
-    return compute_rows(items, backbones, task.question, task.faithfulness)
+    models = [_WORKERS_POOL.load(recipe) for recipe in task.recipes]
+    for model, weights in zip(models, task.weights, strict=True):
+        if model.loaded.weights_digest != weights:
+            raise InputError(f"A worker built {model.name} with other weights than this machine did. Diagnose it.")
+    return compute_rows(items, models, task.question, task.faithfulness)
 
 
 def on_cluster(address: str, task: Task, chunks: Iterator[list[Item]]) -> Iterator[Rows]:

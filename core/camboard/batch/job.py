@@ -9,11 +9,11 @@ from camboard.batch.rows import Item, compute_rows
 from camboard.batch.store import SKIPPED_NAME, TABLE_NAME, BatchSettings, BatchStore
 from camboard.data.images import MAX_BYTES, SUFFIXES, Photo, load_photo
 from camboard.errors import InputError
-from camboard.explain.comparison import Load, build_backbone, check_names, every_model_failed
-from camboard.explain.explainer import Subject
+from camboard.explain.comparison import Load, build_model, check_names, every_model_failed
+from camboard.explain.explainer import Explainer
 from camboard.explain.study import Question, named_apart
 from camboard.models.loading.entries import ModelEntry
-from camboard.models.model import Backbone
+from camboard.models.model import Model
 from camboard.models.recipe import Recipe
 from camboard.util.arrays import digest
 from camboard.util.files import csv_bytes, read_bytes, write_atomically
@@ -62,18 +62,18 @@ def run_batch(
     faithfulness: bool = False,
     scheduler: str | None = None,
     force: bool = False,
-    load: Load = build_backbone,
+    load: Load = build_model,
     progress: Progress = silent,
 ) -> BatchSummary:
     paths = list_images(folder, out)
     failures: dict[str, str] = {}
     working = _try_out(named_apart(recipes), _first_photo(paths), question, load, failures)
-    recipes, backbones = list(working), list(working.values())
+    recipes, models = list(working), list(working.values())
     settings = BatchSettings(
         folder=folder.resolve().name,
         models=list(map(ModelEntry.of, recipes)),
-        weights=[backbone.built.weights_digest for backbone in backbones],
-        preprocessing=[str(backbone.preprocess) for backbone in backbones],
+        weights=[model.loaded.weights_digest for model in models],
+        preprocessing=[str(model.preprocess) for model in models],
         question=question,
         faithfulness=faithfulness,
     )
@@ -87,7 +87,7 @@ def run_batch(
             if scheduler:
                 results = on_cluster(scheduler, Task(recipes, settings.weights, question, faithfulness), chunks)
             else:
-                results = (compute_rows(chunk, backbones, question, faithfulness) for chunk in chunks)
+                results = (compute_rows(chunk, models, question, faithfulness) for chunk in chunks)
             done = len(resumed)
             for rows in results:
                 store.add([row | {"stamp": stamps[name]} for name, found in rows.by_image.items() for row in found])
@@ -113,24 +113,24 @@ def _first_photo(paths: dict[str, Path]) -> Photo:
 
 def _try_out(
     recipes: Sequence[Recipe], photo: Photo, question: Question, load: Load, failures: dict[str, str]
-) -> dict[Recipe, Backbone]:
+) -> dict[Recipe, Model]:
     """The models that work. Mistakes must show before anything is stored, and varying rows would mean nothing."""
-    subjects = {}
+    explainers = {}
     for recipe in map(question.applied_to, recipes):
         try:
             with users_traceback(f"Running {recipe.name}"):
-                backbone = load(recipe)
-                subject = Subject(backbone, backbone.prepare(photo))
-                subject.labels  # noqa: B018  (surveys the model, so that a failure is noted here)
-                if not subject.repeats:
-                    raise InputError(f"{backbone.name} answers differently on each run. Diagnose it first.")
-            subjects[recipe] = subject
+                model = load(recipe)
+                explainer = Explainer(model, model.prepare(photo))
+                explainer.labels  # noqa: B018  (surveys the model, so that a failure is noted here)
+                if not explainer.repeats:
+                    raise InputError(f"{model.name} answers differently on each run. Diagnose it first.")
+            explainers[recipe] = explainer
         except InputError as error:
             failures[recipe.name] = str(error)
-    if not subjects:
+    if not explainers:
         raise every_model_failed(failures)
-    check_names(question, list(subjects.values()))
-    return {recipe: subject.backbone for recipe, subject in subjects.items()}
+    check_names(question, list(explainers.values()))
+    return {recipe: explainer.model for recipe, explainer in explainers.items()}
 
 
 def _stamp(path: Path) -> str:

@@ -14,9 +14,9 @@ from camboard.errors import InputError
 from camboard.evidence.faithfulness import FaithfulnessTest
 from camboard.explain.cell import Cell
 from camboard.explain.comparison import ClassChooser, chosen_layers
-from camboard.explain.explainer import Subject
+from camboard.explain.explainer import Explainer
 from camboard.explain.study import Question
-from camboard.models.model import Backbone
+from camboard.models.model import Model
 from camboard.similarity import concentration, displayed, on_photo, rank_correlation
 from camboard.util.text import without_folders
 from camboard.util.user_code import users_traceback
@@ -53,74 +53,72 @@ class Rows:
     notices: list[str] = field(default_factory=list)
 
 
-def compute_rows(items: Sequence[Item], backbones: Sequence[Backbone], question: Question, faithfulness: bool) -> Rows:
+def compute_rows(items: Sequence[Item], models: Sequence[Model], question: Question, faithfulness: bool) -> Rows:
     """An image that a model fails on is skipped like an unreadable one, or it would block every resume."""
     try:
-        return _rows_together(items, backbones, question, faithfulness)
+        return _rows_together(items, models, question, faithfulness)
     except InputError as error:
         if len(items) == 1:
             return Rows(skipped={items[0].name: without_folders(str(error))})
     rows = Rows()
-    for one in (compute_rows([item], backbones, question, faithfulness) for item in items):
+    for one in (compute_rows([item], models, question, faithfulness) for item in items):
         rows = Rows(rows.by_image | one.by_image, rows.skipped | one.skipped, rows.notices + one.notices)
     return rows
 
 
-def _rows_together(
-    items: Sequence[Item], backbones: Sequence[Backbone], question: Question, faithfulness: bool
-) -> Rows:
-    rows, subjects = Rows(), {}
+def _rows_together(items: Sequence[Item], models: Sequence[Model], question: Question, faithfulness: bool) -> Rows:
+    rows, explainers = Rows(), {}
     for item in items:
         try:
             photo = decode_photo(item.data, item.name.rsplit("/", 1)[-1])
             with users_traceback("Preprocessing"):
-                subjects[item.name] = [
-                    Subject(backbone, backbone.prepare(photo), question.score) for backbone in backbones
-                ]
+                explainers[item.name] = [Explainer(model, model.prepare(photo), question.score) for model in models]
         except InputError as error:
             rows.skipped[item.name] = without_folders(str(error))
-    choosers = {name: ClassChooser(question.classes, rows.notices) for name in subjects}
-    cells: dict[str, list[tuple[Subject, Cell]]] = {name: [] for name in subjects}
-    for at, backbone in enumerate(backbones):
-        with users_traceback(f"Running {backbone.name}"):
-            own = {name: row[at] for name, row in subjects.items()}
-            classes = {name: choosers[name].classes(backbone.name, subject.labels) for name, subject in own.items()}
+    choosers = {name: ClassChooser(question.classes, rows.notices) for name in explainers}
+    cells: dict[str, list[tuple[Explainer, Cell]]] = {name: [] for name in explainers}
+    for at, model in enumerate(models):
+        with users_traceback(f"Running {model.name}"):
+            own = {name: row[at] for name, row in explainers.items()}
+            classes = {name: choosers[name].classes(model.name, explainer.labels) for name, explainer in own.items()}
             _capture_together(own, classes, question)
-            for name, subject in own.items():
-                choosers[name].follow(backbone.name, subject.labels, subject.prediction.top_class)
-                found = subject.cells(
-                    chosen_layers(question, subject.survey), question.methods, classes[name], question.seed
+            for name, explainer in own.items():
+                choosers[name].follow(model.name, explainer.labels, explainer.prediction.top_class)
+                found = explainer.cells(
+                    chosen_layers(question, explainer.structure), question.methods, classes[name], question.seed
                 )
-                cells[name] += [(subject, cell) for cell in found]
+                cells[name] += [(explainer, cell) for cell in found]
     rows.by_image = {name: list(_image_rows(name, found, faithfulness)) for name, found in cells.items()}
     rows.notices = list(dict.fromkeys(rows.notices))
     return rows
 
 
-def _capture_together(subjects: dict[str, Subject], classes: dict[str, list[int | None]], question: Question) -> None:
+def _capture_together(
+    explainers: dict[str, Explainer], classes: dict[str, list[int | None]], question: Question
+) -> None:
     by_shape: dict[tuple[int, ...], list[str]] = {}
-    for name, subject in subjects.items():
-        by_shape.setdefault(subject.input.planes.shape, []).append(name)
+    for name, explainer in explainers.items():
+        by_shape.setdefault(explainer.input.tensor.shape, []).append(name)
     for names in by_shape.values():
-        first = subjects[names[0]]
-        layers = [first.survey[name] for name in chosen_layers(question, first.survey)]
-        size = max(1, first.backbone.batch_size(first.survey.layers) // 3)  # a backward pass keeps every activation
+        first = explainers[names[0]]
+        layers = [first.structure[name] for name in chosen_layers(question, first.structure)]
+        size = max(1, first.model.batch_size(first.structure.layers) // 3)  # a backward pass keeps every activation
         for start in range(0, len(names), size):
             part = names[start : start + size]
-            batch = np.stack([subjects[name].input.planes for name in part])
+            batch = np.stack([explainers[name].input.tensor for name in part])
             for wanted in zip(*(classes[name] for name in part), strict=True):
                 for name, capture in zip(
-                    part, first.backbone.capture_batch(batch, layers, wanted, question.score), strict=True
+                    part, first.model.capture_batch(batch, layers, wanted, question.score), strict=True
                 ):
-                    subjects[name].adopt(capture)
+                    explainers[name].remember(capture)
 
 
-def _image_rows(name: str, found: list[tuple[Subject, Cell]], faithfulness: bool) -> Iterator[dict[str, Any]]:
+def _image_rows(name: str, found: list[tuple[Explainer, Cell]], faithfulness: bool) -> Iterator[dict[str, Any]]:
     label = name.rpartition("/")[0] or None
     placed = {cell: on_photo(cell) for _, cell in found}
     tests: dict[tuple[str, int], FaithfulnessTest] = {}
-    for subject, cell in found:
-        top, values = subject.prediction.top_class, placed[cell]
+    for explainer, cell in found:
+        top, values = explainer.prediction.top_class, placed[cell]
         row: dict[str, Any] = {"image": name, "label": label, "class": cell.class_index, "class_label": cell.label}
         row |= {
             key: getattr(cell, key)
@@ -128,10 +126,10 @@ def _image_rows(name: str, found: list[tuple[Subject, Cell]], faithfulness: bool
         }
         row |= {
             "prediction": top,
-            "prediction_label": subject.labels.title(top),
-            "correct": _is_correct(subject, label),
+            "prediction_label": explainer.labels.title(top),
+            "correct": _is_correct(explainer, label),
         }
-        row["prediction_probability"] = float(subject.prediction.probabilities[top])
+        row["prediction_probability"] = float(explainer.prediction.probabilities[top])
         if values is not None and cell.frame:
             alike = [
                 rank_correlation(values, other)
@@ -143,7 +141,7 @@ def _image_rows(name: str, found: list[tuple[Subject, Cell]], faithfulness: bool
             row["map"] = project(displayed(cell.map), cell.frame, (MAP_SIDE, MAP_SIDE)).ravel().astype(np.float32)
         if faithfulness and not cell.note:
             if (cell.model, cell.class_index) not in tests:
-                tests[cell.model, cell.class_index] = FaithfulnessTest(subject, cell.class_index)
+                tests[cell.model, cell.class_index] = FaithfulnessTest(explainer, cell.class_index)
             measured = tests[cell.model, cell.class_index].measure(cell.map, cell.window, occlusion=False)
             row |= {
                 "faithfulness": measured.score,
@@ -159,9 +157,9 @@ def _are_peers(cell: Cell, other: Cell) -> bool:
     return same and cell.model != other.model
 
 
-def _is_correct(subject: Subject, label: str | None) -> bool | None:
+def _is_correct(explainer: Explainer, label: str | None) -> bool | None:
     """By the innermost folder that is named after one of the model's labels; None if none is."""
     for folder in reversed(label.split("/") if label else []):
         with contextlib.suppress(InputError):
-            return subject.labels.index(f"label:{folder}") == subject.prediction.top_class
+            return explainer.labels.index(f"label:{folder}") == explainer.prediction.top_class
     return None

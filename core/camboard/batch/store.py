@@ -20,7 +20,7 @@ from camboard.explain.study import Question
 from camboard.models.loading.entries import ModelEntry
 from camboard.util.files import PARTIAL_SUFFIX, partial_path, read_bytes, write_atomically
 from camboard.util.text import listed
-from camboard.util.versioned import MAX_BYTES, Value, parse_versioned
+from camboard.util.versioned import MAX_BYTES, StoredValue, parse_versioned
 
 FORMAT = 1
 TABLE_NAME, SETTINGS_NAME, SKIPPED_NAME = "table.parquet", "batch.json", "skipped.csv"
@@ -28,7 +28,7 @@ _PART_SCHEMA = SCHEMA.append(pa.field("stamp", pa.string()))
 _GROUP_ROWS = 4096
 
 
-class BatchSettings(Value):
+class BatchSettings(StoredValue):
     format: Literal[1] = 1
     folder: str  # its base name
     models: list[ModelEntry]

@@ -40,7 +40,7 @@ def compare(arguments: Namespace) -> bool:
 
 def gather(arguments: Namespace) -> bool:
     study = _study(arguments)
-    load = ModelPool(len(study.recipes)).backbone
+    load = ModelPool(len(study.recipes)).load
     with _progress() as progress:
         result = run_study(study, None if arguments.no_cache else default_cache(), load, progress)
         found = gather_evidence(result, load, progress)

@@ -70,8 +70,8 @@ def recover_frame(preprocess: Callable[[Image.Image], Array], image: Image.Image
     """
 
     def shown(pattern: Array) -> Array:
-        probe = Image.fromarray(pattern.astype(np.uint8)).resize(image.size, Image.Resampling.BILINEAR)
-        return preprocess(probe.convert("RGB")).astype(np.float32).mean(0)
+        test_image = Image.fromarray(pattern.astype(np.uint8)).resize(image.size, Image.Resampling.BILINEAR)
+        return preprocess(test_image.convert("RGB")).astype(np.float32).mean(0)
 
     across, down = (np.rint((np.arange(side) + 0.5) / side * 255) for side in image.size)
     texture = np.random.default_rng(0).integers(0, 256, (32, 32))

@@ -37,9 +37,9 @@ class Masks:
             mask /= np.ptp(extremes) or 1
         return replace(self, cells=cells)
 
-    def applied(self, planes: Array) -> Array:
+    def applied(self, input_tensor: Array) -> Array:
         """(masks, channels, height, width)"""
-        return in_type_of(planes, planes * (self.down @ self.cells @ self.across)[:, None])
+        return in_type_of(input_tensor, input_tensor * (self.down @ self.cells @ self.across)[:, None])
 
 
 def _bends(spread: Array) -> Array:

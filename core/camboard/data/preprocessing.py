@@ -53,8 +53,8 @@ class Preprocessing:
         mean, std = (np.array(values, np.float32).reshape(-1, 1, 1) for values in (self.mean, self.std))
         if self.channels == 1:
             return (np.asarray(image.convert("L"), np.float32)[None] / 255 - mean.mean()) / std.mean()
-        planes = (np.asarray(image, np.float32).transpose(2, 0, 1) / 255 - mean) / std
-        return np.ascontiguousarray(planes[::-1] if self.bgr else planes)
+        input_tensor = (np.asarray(image, np.float32).transpose(2, 0, 1) / 255 - mean) / std
+        return np.ascontiguousarray(input_tensor[::-1] if self.bgr else input_tensor)
 
     def frame(self, photo_size: tuple[int, int]) -> Frame:
         if not self.crop:

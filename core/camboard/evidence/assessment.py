@@ -11,7 +11,7 @@ from camboard.evidence.sanity import class_likeness, randomisation
 from camboard.evidence.sensitivity import sensitivity
 from camboard.explain.cell import Cell
 from camboard.explain.comparison import Load
-from camboard.explain.explainer import Subject
+from camboard.explain.explainer import Explainer
 from camboard.explain.result import Result
 from camboard.util.progress import Progress, part_of, silent
 from camboard.util.user_code import users_traceback
@@ -78,34 +78,34 @@ def gather_evidence(result: Result, load: Load, progress: Progress = silent) -> 
     recipes = {recipe.name: study.question.applied_to(recipe) for recipe in study.recipes}
     groups = [list(cells) for _, cells in groupby(result.cells, lambda cell: (cell.model, cell.class_slot))]
     for at, cells in enumerate(groups):
-        model = cells[0].model
-        subject = Subject(load(recipes[model]), cells[0].input, study.question.score)
+        model_name = cells[0].model
+        explainer = Explainer(load(recipes[model_name]), cells[0].input, study.question.score)
         try:
-            with users_traceback(f"Running {model}"):
-                if result.runs[model].record.weights not in (None, subject.backbone.built.weights_digest):
+            with users_traceback(f"Running {model_name}"):
+                if result.runs[model_name].record.weights not in (None, explainer.model.loaded.weights_digest):
                     raise InputError("Built again, it has other weights. Diagnose it first.")
-                if not subject.repeats:
+                if not explainer.repeats:
                     raise InputError("It answers differently on each run, which would pass for sensitivity.")
                 step = part_of(progress, at / len(groups), (at + 1) / len(groups))
-                evidence.ranked += _assess(subject, cells, study.question.seed, step)
+                evidence.ranked += _assess(explainer, cells, study.question.seed, step)
             evidence.untested |= {cell.title: cell.note for cell in cells if cell.note}
         except InputError as error:
-            evidence.untested[model] = str(error)
+            evidence.untested[model_name] = str(error)
     evidence.ranked.sort(key=lambda found: (len(found.flags), -found.margin))
     return evidence
 
 
-def _assess(subject: Subject, cells: list[Cell], seed: int, progress: Progress) -> list[CellEvidence]:
-    model, done = cells[0].model, 0.0
+def _assess(explainer: Explainer, cells: list[Cell], seed: int, progress: Progress) -> list[CellEvidence]:
+    model_name, done = cells[0].model, 0.0
 
     def report(task: str, share: float) -> None:
         nonlocal done
         done = share
-        progress(f"{model}: {task}", done)
+        progress(f"{model_name}: {task}", done)
 
-    redraw = Redraw(subject, cells, seed, lambda task, _: progress(f"{model}: {task}", done))
+    redraw = Redraw(explainer, cells, seed, lambda task, _: progress(f"{model_name}: {task}", done))
     report("deleting and inserting pixels", 0)
-    test, faithful = FaithfulnessTest(subject, cells[0].class_index), {}
+    test, faithful = FaithfulnessTest(explainer, cells[0].class_index), {}
     for at, cell in enumerate(cells):
         report("deleting and inserting pixels", 0.4 * at / len(cells))
         if not cell.note:
@@ -113,10 +113,10 @@ def _assess(subject: Subject, cells: list[Cell], seed: int, progress: Progress) 
     report("a random map and a centred blob", 0.4)
     baselines = test.random, test.centre
     report("randomising the weights", 0.7)
-    randomised = dict(randomisation(subject, cells, redraw))
-    other_class = class_likeness(subject, cells, redraw)
+    randomised = dict(randomisation(explainer, cells, redraw))
+    other_class = class_likeness(explainer, cells, redraw)
     report("changing the image slightly", 0.85)
-    sensitive = dict(sensitivity(subject, cells, redraw))
+    sensitive = dict(sensitivity(explainer, cells, redraw))
     return [
         CellEvidence(
             cells[at],

@@ -9,12 +9,12 @@ import numpy as np
 
 from camboard.data.capture import probabilities
 from camboard.data.geometry import WHOLE, Frame, project, resized
-from camboard.explain.explainer import Subject
+from camboard.explain.explainer import Explainer
 from camboard.similarity import displayed, rank_correlation
 from camboard.util.arrays import Array
 
 STEPS = 10
-OCCLUSION_GRID = 7
+OCCLUSION_SIDE = 7
 RANDOM_MAPS = 5
 
 
@@ -45,28 +45,30 @@ class Faithfulness:
 class FaithfulnessTest:
     """For one model, input and class. What all its maps are measured against is computed once."""
 
-    def __init__(self, subject: Subject, class_index: int) -> None:
-        self._subject, self._class = subject, class_index
-        planes = self._planes = subject.input.planes.astype(np.float32)
-        self._grey = np.broadcast_to(planes.mean((1, 2), keepdims=True), planes.shape)
-        self._blurred = np.stack([cv2.GaussianBlur(plane, (0, 0), max(planes.shape[1:]) / 22) for plane in planes])
-        self._whole, self._all_grey, self._all_blurred = self._chances([planes, self._grey, self._blurred])
+    def __init__(self, explainer: Explainer, class_index: int) -> None:
+        self._explainer, self._class = explainer, class_index
+        input_tensor = self._input_tensor = explainer.input.tensor.astype(np.float32)
+        self._grey = np.broadcast_to(input_tensor.mean((1, 2), keepdims=True), input_tensor.shape)
+        self._blurred = np.stack(
+            [cv2.GaussianBlur(plane, (0, 0), max(input_tensor.shape[1:]) / 22) for plane in input_tensor]
+        )
+        self._whole, self._all_grey, self._all_blurred = self._chances([input_tensor, self._grey, self._blurred])
 
     def measure(self, values: Array, window: Frame = WHOLE, occlusion: bool = True) -> Faithfulness:
         """`values` is a raw map of any size, over that window of the input."""
-        planes = self._planes
-        size = planes.shape[2], planes.shape[1]
+        input_tensor = self._input_tensor
+        size = input_tensor.shape[2], input_tensor.shape[1]
         shown = np.nan_to_num(project(displayed(values), window, size))
         # Among equal pixels, reading order would favour the top of the image. Smooth noise favours no place.
-        ties = resized(np.random.default_rng(0).random((14, 14)), *planes.shape[1:])
+        ties = resized(np.random.default_rng(0).random((14, 14)), *input_tensor.shape[1:])
         rank = np.lexsort((ties.ravel(), -shown.ravel())).argsort().reshape(shown.shape)
 
         def inputs() -> Iterator[Array]:
             for step in range(1, STEPS):
                 top = rank < rank.size * step / STEPS
-                yield np.where(top, self._grey, planes)
-                yield np.where(top, planes, self._blurred)
-            yield self._grey + shown * (planes - self._grey)
+                yield np.where(top, self._grey, input_tensor)
+                yield np.where(top, input_tensor, self._blurred)
+            yield self._grey + shown * (input_tensor - self._grey)
 
         chances = self._chances(inputs())
         return Faithfulness(
@@ -74,16 +76,16 @@ class FaithfulnessTest:
             np.array([self._all_blurred, *chances[1:-1:2], self._whole]),
             float(max(0, self._whole - chances[-1]) / (self._whole or 1)),
             float(chances[-1] > self._whole),
-            rank_correlation(resized(shown, OCCLUSION_GRID, OCCLUSION_GRID), self.occlusion) if occlusion else np.nan,
+            rank_correlation(resized(shown, OCCLUSION_SIDE, OCCLUSION_SIDE), self.occlusion) if occlusion else np.nan,
         )
 
     @cached_property
     def occlusion(self) -> Array:
         """What greying out each square costs the class's probability."""
-        rows, columns = (np.arange(side) * OCCLUSION_GRID // side for side in self._planes.shape[1:])
-        squares = rows[:, None] * OCCLUSION_GRID + columns
-        hidden = (np.where(squares == square, self._grey, self._planes) for square in range(OCCLUSION_GRID**2))
-        return (self._whole - self._chances(hidden)).reshape(OCCLUSION_GRID, OCCLUSION_GRID)
+        rows, columns = (np.arange(side) * OCCLUSION_SIDE // side for side in self._input_tensor.shape[1:])
+        squares = rows[:, None] * OCCLUSION_SIDE + columns
+        hidden = (np.where(squares == square, self._grey, self._input_tensor) for square in range(OCCLUSION_SIDE**2))
+        return (self._whole - self._chances(hidden)).reshape(OCCLUSION_SIDE, OCCLUSION_SIDE)
 
     @cached_property
     def random(self) -> Faithfulness:
@@ -99,7 +101,7 @@ class FaithfulnessTest:
         return self.measure(np.exp(-(offsets[:, None] ** 2 + offsets**2) / 0.5))
 
     def _chances(self, inputs: Iterable[Array]) -> Array:
-        subject, kind = self._subject, self._subject.input.planes.dtype
-        size = subject.backbone.batch_size(subject.survey.layers)
-        logits = np.stack(list(subject.backbone.logits((planes.astype(kind) for planes in inputs), size)))
-        return probabilities(logits, subject.prediction.independent)[:, self._class]
+        explainer, kind = self._explainer, self._explainer.input.tensor.dtype
+        size = explainer.model.batch_size(explainer.structure.layers)
+        logits = np.stack(list(explainer.model.logits((input_tensor.astype(kind) for input_tensor in inputs), size)))
+        return probabilities(logits, explainer.prediction.independent)[:, self._class]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from camboard.explain.cell import Cell
-from camboard.explain.explainer import Subject
+from camboard.explain.explainer import Explainer
 from camboard.models.runtime.inputs import ModelInput
 from camboard.similarity import correlation
 from camboard.util.arrays import Array
@@ -17,7 +17,7 @@ from camboard.util.progress import Progress
 class Redraw:
     """`cells` are all of one model's cells for one class. The cache is never used: the weights may be others."""
 
-    subject: Subject
+    explainer: Explainer
     cells: Sequence[Cell]
     seed: int
     progress: Progress
@@ -26,8 +26,8 @@ class Redraw:
         layers = list(dict.fromkeys(cell.layer for cell in self.cells))
         methods = list(dict.fromkeys(cell.method for cell in self.cells))
         classes = [self.cells[0].class_index if class_index is None else class_index]
-        subject = Subject(self.subject.backbone, model_input, self.subject.score)
-        return list(subject.cells(layers, methods, classes, self.seed, self.progress))
+        explainer = Explainer(self.explainer.model, model_input, self.explainer.score)
+        return list(explainer.cells(layers, methods, classes, self.seed, self.progress))
 
 
 def likeness(first: Array, second: Array) -> float:

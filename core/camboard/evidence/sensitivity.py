@@ -11,7 +11,7 @@ from camboard.data.geometry import WHOLE, Frame, project
 from camboard.data.images import Photo
 from camboard.evidence.redraw import Redraw, likeness
 from camboard.explain.cell import Cell
-from camboard.explain.explainer import Subject
+from camboard.explain.explainer import Explainer
 from camboard.similarity import COMMON_SIZE
 from camboard.util.arrays import Array
 
@@ -21,13 +21,13 @@ SHIFT_SHARE = 0.02
 _MIRRORED = Frame(1, 0, 0, 1)
 
 
-def sensitivity(subject: Subject, cells: Sequence[Cell], redraw: Redraw) -> Iterator[tuple[str, list[float]]]:
+def sensitivity(explainer: Explainer, cells: Sequence[Cell], redraw: Redraw) -> Iterator[tuple[str, list[float]]]:
     """For each change, each map's likeness to its old self, in the original photo's frame."""
-    backbone, photo = subject.backbone, subject.input.photo
+    model, photo = explainer.model, explainer.input.photo
     # On a huge photo, noise and JPEG would vanish in the resize, so all this works on its preview.
-    start = cells if photo.preview is photo.image else redraw(backbone.prepare(Photo(photo.name, photo.preview)))
-    for name, image, place in _changes(photo.preview, subject.input.frame, subject.input.planes.shape[1:]):
-        redrawn = redraw(backbone.prepare(Photo(photo.name, image)))
+    start = cells if photo.preview is photo.image else redraw(model.prepare(Photo(photo.name, photo.preview)))
+    for name, image, place in _changes(photo.preview, explainer.input.frame, explainer.input.tensor.shape[1:]):
+        redrawn = redraw(model.prepare(Photo(photo.name, image)))
         yield (
             name,
             [likeness(_placed(old, WHOLE), _placed(new, place)) for old, new in zip(start, redrawn, strict=True)],

@@ -77,6 +77,6 @@ def blank_reason(values: Array, capture: Capture, layer: str, method: str) -> st
     if not METHODS[method].needs_gradient:
         return NO_EVIDENCE
     if not capture.gradients[layer].any():
-        pull = capture.prediction.score_gradient(capture.class_index, capture.score)
-        return SATURATED if np.abs(pull).max() < 1e-30 else NO_GRADIENT
+        vjp = capture.prediction.score_gradient(capture.class_index, capture.score)
+        return SATURATED if np.abs(vjp).max() < 1e-30 else NO_GRADIENT
     return CANCELLED if method == "gradcam" and not values.any() and capture.activations[layer].any() else NO_EVIDENCE

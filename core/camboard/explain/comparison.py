@@ -8,30 +8,28 @@ from dataclasses import dataclass
 from camboard.data.labels import Labels
 from camboard.errors import InputError, describe
 from camboard.explain.cell import Cell
-from camboard.explain.explainer import Subject
+from camboard.explain.explainer import Explainer
 from camboard.explain.provenance import record_of
 from camboard.explain.result import ModelRun, Result
 from camboard.explain.study import OWN_TOP, Question, Study
 from camboard.methods import METHODS
-from camboard.models.model import Backbone
+from camboard.models.model import Model
 from camboard.models.recipe import Recipe
-from camboard.models.tracing.structure import Survey
+from camboard.models.tracing.structure import ModelStructure
 from camboard.util.arrays import relative_gap
 from camboard.util.cache import TensorCache
 from camboard.util.progress import Progress, silent
 from camboard.util.text import listed, suggestion
 from camboard.util.user_code import users_traceback
 
-Load = Callable[[Recipe], Backbone]
+Load = Callable[[Recipe], Model]
 
 
-def build_backbone(recipe: Recipe) -> Backbone:
-    return recipe.backbone(recipe.build_deployed())
+def build_model(recipe: Recipe) -> Model:
+    return recipe.model(recipe.build_deployed())
 
 
-def run_study(
-    study: Study, cache: TensorCache | None, load: Load = build_backbone, progress: Progress = silent
-) -> Result:
+def run_study(study: Study, cache: TensorCache | None, load: Load = build_model, progress: Progress = silent) -> Result:
     result = Result(study)
     for _ in stream_cells(result, cache, load, progress):
         pass
@@ -41,27 +39,27 @@ def run_study(
 def stream_cells(result: Result, cache: TensorCache | None, load: Load, progress: Progress = silent) -> Iterator[Cell]:
     """Fills an empty result. A model that fails is noted and the others go on; if all fail, that is an InputError."""
     study, question = result.study, result.study.question
-    subjects: Iterator[Subject] | list[Subject] = _subjects(result, cache, load)
+    explainers: Iterator[Explainer] | list[Explainer] = _explainers(result, cache, load)
     if question.layers or question.classes:
-        subjects = list(subjects)
+        explainers = list(explainers)
         if not result.failures:  # a model that failed may be the one that has the name
-            check_names(question, subjects)
+            check_names(question, explainers)
     built_here = {recipe.name for recipe in study.recipes if not recipe.live}
     chooser = ClassChooser(question.classes, result.notices)
-    for subject in subjects:
-        name = subject.backbone.name
+    for explainer in explainers:
+        name = explainer.model.name
         with _noting_failure(result, name):
-            layers = chosen_layers(question, subject.survey)
-            classes = chooser.classes(name, subject.labels)
-            for cell in subject.cells(layers, question.methods, classes, question.seed, progress):
+            layers = chosen_layers(question, explainer.structure)
+            classes = chooser.classes(name, explainer.labels)
+            for cell in explainer.cells(layers, question.methods, classes, question.seed, progress):
                 if name not in result.runs:
-                    result.runs[name] = _run_of(subject, hashed=cache is not None or name in built_here)
+                    result.runs[name] = _run_of(explainer, hashed=cache is not None or name in built_here)
                 result.cells.append(cell)
                 yield cell
-            chooser.follow(name, subject.labels, subject.prediction.top_class)
-            if question.layers and not subject.survey.matching(question.layers):
+            chooser.follow(name, explainer.labels, explainer.prediction.top_class)
+            if question.layers and not explainer.structure.matching(question.layers):
                 result.notices.append(f"{name} has none of the chosen layers, so it shows its stages.")
-            result.notices += _model_notices(subject, [cell for cell in result.cells if cell.model == name])
+            result.notices += _model_notices(explainer, [cell for cell in result.cells if cell.model == name])
     if not result.cells:
         raise every_model_failed(result.failures)
 
@@ -72,33 +70,33 @@ def every_model_failed(failures: dict[str, str]) -> InputError:
     return InputError("\n".join(f"{name}: {why}" for name, why in failures.items()))
 
 
-def _subjects(result: Result, cache: TensorCache | None, load: Load) -> Iterator[Subject]:
+def _explainers(result: Result, cache: TensorCache | None, load: Load) -> Iterator[Explainer]:
     study = result.study
     for recipe in study.recipes:
         with _noting_failure(result, recipe.name):
-            backbone = load(study.question.applied_to(recipe))
-            subject = Subject(backbone, backbone.prepare(study.photo), study.question.score, cache)
-            subject.labels  # noqa: B018  (surveys the model, so that a failure is noted here)
+            model = load(study.question.applied_to(recipe))
+            explainer = Explainer(model, model.prepare(study.photo), study.question.score, cache)
+            explainer.labels  # noqa: B018  (surveys the model, so that a failure is noted here)
         if recipe.name not in result.failures:
-            yield subject
+            yield explainer
 
 
 @contextmanager
-def _noting_failure(result: Result, model: str) -> Iterator[None]:
+def _noting_failure(result: Result, model_name: str) -> Iterator[None]:
     try:
-        with users_traceback(f"Running {model}"):
+        with users_traceback(f"Running {model_name}"):
             yield
     except InputError as error:
-        result.failures[model] = describe(error)
-        result.cells[:] = [cell for cell in result.cells if cell.model != model]
-        result.runs.pop(model, None)
+        result.failures[model_name] = describe(error)
+        result.cells[:] = [cell for cell in result.cells if cell.model != model_name]
+        result.runs.pop(model_name, None)
 
 
-def check_names(question: Question, subjects: Sequence[Subject]) -> None:
+def check_names(question: Question, explainers: Sequence[Explainer]) -> None:
     """Each layer and class must be one that some model has."""
-    check_layer_names(question.layers, [subject.survey for subject in subjects])
+    check_layer_names(question.layers, [explainer.structure for explainer in explainers])
     for wanted in question.classes:
-        found = [_class_in(subject.labels, wanted) for subject in subjects]
+        found = [_class_in(explainer.labels, wanted) for explainer in explainers]
         if isinstance(found[0], InputError) and all(isinstance(one, InputError) for one in found):
             raise found[0]
 
@@ -110,20 +108,20 @@ def _class_in(labels: Labels, wanted: int | str) -> int | InputError | None:
         return error
 
 
-def check_layer_names(names: Sequence[str], surveys: Sequence[Survey]) -> None:
+def check_layer_names(names: Sequence[str], structures: Sequence[ModelStructure]) -> None:
     for name in names:
-        if any(survey.matching([name]) for survey in surveys):
+        if any(structure.matching([name]) for structure in structures):
             continue
-        known = [layer.name for survey in surveys for layer in survey.layers]
-        if any(name in survey.flat for survey in surveys):
-            stages = listed(surveys[0].stages)
+        known = [layer.name for structure in structures for layer in structure.layers]
+        if any(name in structure.flat for structure in structures):
+            stages = listed(structures[0].stages)
             raise InputError(f"The output of {name!r} is not laid out over the image, so it has no map. Try {stages}.")
-        hint = suggestion(name, known) or f" The stages are {listed(surveys[0].stages)}."
+        hint = suggestion(name, known) or f" The stages are {listed(structures[0].stages)}."
         raise InputError(f"No model has a layer {name!r}.{hint}")
 
 
-def chosen_layers(question: Question, survey: Survey) -> list[str]:
-    return survey.matching(question.layers) or list(survey.stages)
+def chosen_layers(question: Question, structure: ModelStructure) -> list[str]:
+    return structure.matching(question.layers) or list(structure.stages)
 
 
 @dataclass
@@ -134,17 +132,19 @@ class ClassChooser:
     notices: list[str]
     lead: tuple[str, Labels, int] | None = None  # its name, labels and top class
 
-    def follow(self, model: str, labels: Labels, top_class: int) -> None:
-        self.lead = self.lead or (model, labels, top_class)
+    def follow(self, model_name: str, labels: Labels, top_class: int) -> None:
+        self.lead = self.lead or (model_name, labels, top_class)
 
-    def classes(self, model: str, labels: Labels) -> list[int | None]:
+    def classes(self, model_name: str, labels: Labels) -> list[int | None]:
         """None stands for the model's own top class."""
         found = {wanted: _class_in(labels, wanted) for wanted in self.wanted}
         classes = [None if isinstance(one, InputError) else one for one in found.values()]
         if lacking := [
             str(wanted).removeprefix("label:") for wanted, one in found.items() if isinstance(one, InputError)
         ]:
-            self.notices.append(f"{model} has no class {listed(lacking)}, so it explains its own top class instead.")
+            self.notices.append(
+                f"{model_name} has no class {listed(lacking)}, so it explains its own top class instead."
+            )
         if self.lead is None:
             return classes or [None]
         first, first_labels, top_class = self.lead
@@ -155,32 +155,37 @@ class ClassChooser:
                 and not lacking
                 and any(str(wanted).removeprefix("index:").isdecimal() for wanted in self.wanted)
             ):
-                self.notices.append(f"{model} and {first} have different classes: one index means two things.")
+                self.notices.append(f"{model_name} and {first} have different classes: one index means two things.")
         elif shared:
             classes = [top_class]
         elif labels.source and first_labels.names[top_class] in labels.names:
             classes = [labels.names.index(first_labels.names[top_class])]
         else:
-            self.notices.append(f"{model} does not share the classes of {first}, so it explains its own top class.")
+            self.notices.append(
+                f"{model_name} does not share the classes of {first}, so it explains its own top class."
+            )
         if shared and not labels.source and classes != [None]:
-            self.notices.append(f"{model} and {first} have no labels, so their classes are matched by index alone.")
+            self.notices.append(
+                f"{model_name} and {first} have no labels, so their classes are matched by index alone."
+            )
         return classes or [None]
 
 
-def _run_of(subject: Subject, hashed: bool) -> ModelRun:
-    record = record_of(subject, hashed)
-    return ModelRun(record.name, subject.input, subject.survey, subject.labels, subject.prediction, record)
+def _run_of(explainer: Explainer, hashed: bool) -> ModelRun:
+    record = record_of(explainer, hashed)
+    return ModelRun(record.name, explainer.input, explainer.structure, explainer.labels, explainer.prediction, record)
 
 
-def _model_notices(subject: Subject, cells: list[Cell]) -> Iterator[str]:
-    name = subject.backbone.name
-    if subject.backbone.built.varies:
+def _model_notices(explainer: Explainer, cells: list[Cell]) -> Iterator[str]:
+    name = explainer.model.name
+    if explainer.model.loaded.varies:
         yield f"{name} answers differently on each pass, even in eval mode. Its maps will not repeat: diagnose it."
-    elif subject.backbone.built.varies is not None and subject.input.frame is None and not subject.repeats:
+    elif explainer.model.loaded.varies is not None and explainer.input.frame is None and not explainer.repeats:
         yield f"The preprocess of {name} is random, so its maps will not repeat: diagnose it."
-    if subject.survey.parallel:
-        yield f"{name} has parallel branches ({listed(subject.survey.stages)}). A map shows only its own branch's part."
-    if subject.survey.from_probabilities:
+    if explainer.structure.parallel:
+        branches = listed(explainer.structure.stages)
+        yield f"{name} has parallel branches ({branches}). A map shows only its own branch's part."
+    if explainer.structure.from_probabilities:
         yield f"{name} returns probabilities with no logits behind them, so the score is the log-probability."
     deepest = [cell for cell in cells if cell.depth == 0 and cell.class_slot == 0 and not cell.note]
     alike = [cell for cell in deepest if cell.method in ("gradcam", "xgradcam", "hirescam")]

@@ -11,62 +11,62 @@ from camboard.data.geometry import WHOLE
 from camboard.data.labels import Labels
 from camboard.errors import InputError
 from camboard.explain.cell import NOT_FINITE, Cell, blank_reason
-from camboard.methods import METHODS, Attribution, Probe
-from camboard.models.model import Backbone
+from camboard.methods import METHODS, Attribution, MethodContext
+from camboard.models.model import Model
 from camboard.models.runtime.inputs import ModelInput
-from camboard.models.runtime.resume import Resumption
-from camboard.models.tracing.structure import Survey
+from camboard.models.runtime.resume import PartialPass
+from camboard.models.tracing.structure import ModelStructure
 from camboard.util.arrays import Array, digest, relative_gap
 from camboard.util.cache import Entry, TensorCache
 from camboard.util.progress import Progress, silent
 
-_SURVEY = TypeAdapter(Survey)
+_STRUCTURE = TypeAdapter(ModelStructure)
 
 
-class Subject:
+class Explainer:
     def __init__(
-        self, backbone: Backbone, model_input: ModelInput, score: Score = "logit", cache: TensorCache | None = None
+        self, model: Model, model_input: ModelInput, score: Score = "logit", cache: TensorCache | None = None
     ) -> None:
-        self.backbone, self.input, self.score, self._cache = backbone, model_input, score, cache
+        self.model, self.input, self.score, self._cache = model, model_input, score, cache
         self._captured: dict[tuple[int, str], Capture] = {}
         self._prediction: Prediction | None = None
-        self._resumption: Resumption | None = None
+        self._partial_pass: PartialPass | None = None
 
     @cached_property
-    def survey(self) -> Survey:
-        planes, surveys = self.input.planes, self.backbone.built.notes.surveys
+    def structure(self) -> ModelStructure:
+        input_tensor, structures = self.input.tensor, self.model.loaded.facts.structures
 
         def compute() -> Entry:
-            return {"json": np.frombuffer(_SURVEY.dump_json(self.backbone.survey(planes)), np.uint8)}
+            return {"json": np.frombuffer(_STRUCTURE.dump_json(self.model.structure(input_tensor)), np.uint8)}
 
-        if planes.shape not in surveys and self._cache and self.backbone.built.architecture:
-            entry = self._through(self._cache, compute, "survey", planes.shape)
-            surveys[planes.shape] = _SURVEY.validate_json(entry["json"].tobytes())
-        return self.backbone.survey(planes)
+        if input_tensor.shape not in structures and self._cache and self.model.loaded.architecture:
+            entry = self._through(self._cache, compute, "survey", input_tensor.shape)
+            structures[input_tensor.shape] = _STRUCTURE.validate_json(entry["json"].tobytes())
+        return self.model.structure(input_tensor)
 
     @cached_property
     def labels(self) -> Labels:
-        return self.backbone.labels(self.survey.classes)
+        return self.model.labels(self.structure.classes)
 
     @property
     def varies(self) -> bool:
         """Whether two passes on one input differ. Libraries' models do not; others are tried once per build."""
-        built = self.backbone.built
-        if built.varies is None:
-            passes = [self.backbone.predict(self.input.planes).logits for _ in range(0 if built.architecture else 2)]
-            built.varies = bool(passes) and relative_gap(*passes) > 1e-5
-        return built.varies
+        loaded = self.model.loaded
+        if loaded.varies is None:
+            passes = [self.model.predict(self.input.tensor).logits for _ in range(0 if loaded.architecture else 2)]
+            loaded.varies = bool(passes) and relative_gap(*passes) > 1e-5
+        return loaded.varies
 
     @property
     def repeats(self) -> bool:
         """Whether both the preprocess and the pass give the same again."""
-        again = (self.backbone.prepare(self.input.photo).digest for _ in range(8))
+        again = (self.model.prepare(self.input.photo).digest for _ in range(8))
         return not self.varies and all(digest == self.input.digest for digest in again)
 
     @property
     def prediction(self) -> Prediction:
         if not self._known_prediction():
-            self.captures(self.survey.stages[-1:], [None])
+            self.captures(self.structure.stages[-1:], [None])
         assert self._prediction
         return self._prediction
 
@@ -76,12 +76,12 @@ class Subject:
         wanted = [known.top_class if c is None and known else c for c in classes]
         missing = [c for c in dict.fromkeys(wanted) if c is None or not all(self._recall(c, name) for name in layers)]
         if missing:
-            chosen = [self.survey[name] for name in layers]
-            for capture in self.backbone.capture(self.input.planes, chosen, missing, self.score):
-                self.adopt(capture)
+            chosen = [self.structure[name] for name in layers]
+            for capture in self.model.capture(self.input.tensor, chosen, missing, self.score):
+                self.remember(capture)
         return [self._joined(self.prediction.top_class if c is None else c, layers) for c in wanted]
 
-    def adopt(self, capture: Capture) -> None:
+    def remember(self, capture: Capture) -> None:
         """Takes a capture of this input as its own."""
         self._prediction = prediction = capture.prediction
         self._put({"logits": prediction.logits, "independent": np.array([prediction.independent])}, "prediction")
@@ -101,9 +101,9 @@ class Subject:
         if self._cache or self._captured or any(METHODS[method].needs_gradient for method in methods):
             captures = self.captures(layers, classes)
         else:
-            resumption = self._resumption_at(layers[0]) if any(METHODS[m].resumes for m in methods) else None
-            chosen = [self.survey[name] for name in layers]
-            captures = self.backbone.look(self.input.planes, chosen, classes, self.score, resumption)
+            partial_pass = self._partial_pass_at(layers[0]) if any(METHODS[m].resumes for m in methods) else None
+            chosen = [self.structure[name] for name in layers]
+            captures = self.model.look(self.input.tensor, chosen, classes, self.score, partial_pass)
             self._prediction = captures[0].prediction
         for slot, capture in enumerate(captures):
             for at, layer in enumerate(layers):
@@ -112,9 +112,12 @@ class Subject:
                         made = self._attribute(method, layer, capture, seed, progress)
                         note = blank_reason(made.map, capture, layer, method)
                     except InputError as error:  # the method does not apply to this model
-                        made, note = Attribution(np.zeros(self.survey[layer].shape[1:], np.float32), None), str(error)
+                        made, note = (
+                            Attribution(np.zeros(self.structure[layer].shape[1:], np.float32), None),
+                            str(error),
+                        )
                     yield Cell(
-                        self.backbone.name,
+                        self.model.name,
                         layer,
                         method,
                         self.labels.title(capture.class_index),
@@ -123,9 +126,9 @@ class Subject:
                         made.channel_weights,
                         capture,
                         self.input,
-                        WHOLE if METHODS[method].input_sized else self.survey[layer].window,
+                        WHOLE if METHODS[method].input_sized else self.structure[layer].window,
                         depth=len(layers) - 1 - at,
-                        last_stage=layer == self.survey.stages[-1],
+                        last_stage=layer == self.structure.stages[-1],
                         class_slot=slot,
                     )
 
@@ -134,26 +137,26 @@ class Subject:
             return self.captures([layer], classes)
 
         def compute() -> Entry:
-            made = method.compute(probe)
+            made = method.compute(context)
             return {"map": made.map} | ({} if made.channel_weights is None else {"weights": made.channel_weights})
 
         method = METHODS[name]
-        resumption = self._resumption_at(layer)
-        probe = Probe(
-            self.backbone, self.input.planes, self.survey[layer], capture, captures_of, resumption, seed, progress
+        partial_pass = self._partial_pass_at(layer)
+        context = MethodContext(
+            self.model, self.input.tensor, self.structure[layer], capture, captures_of, partial_pass, seed, progress
         )
         with np.errstate(all="ignore"):  # NaN is reported in the cell
             if method.formula or not self._usable_cache:
-                return method.compute(probe)
+                return method.compute(context)
             key = self._scoped(name, layer, capture.class_index, self.score, seed * method.samples)
             entry = self._through(self._usable_cache, compute, *key)
         return Attribution(entry["map"], entry.get("weights"))
 
-    def _resumption_at(self, layer: str) -> Resumption:
+    def _partial_pass_at(self, layer: str) -> PartialPass:
         """Only the latest is kept: each can hold much of a pass."""
-        if self._resumption is None or self._resumption.layer.name != layer:
-            self._resumption = Resumption(self.backbone.runner, self.input.planes, self.survey[layer])
-        return self._resumption
+        if self._partial_pass is None or self._partial_pass.layer.name != layer:
+            self._partial_pass = PartialPass(self.model.backend, self.input.tensor, self.structure[layer])
+        return self._partial_pass
 
     @cached_property
     def _usable_cache(self) -> TensorCache | None:
@@ -180,14 +183,14 @@ class Subject:
         return Capture(parts[layers[-1]].prediction, class_index, self.score, activations, gradients)
 
     def _scoped(self, *parts: object) -> tuple[object, ...]:
-        return self.input.digest, self.backbone.multi_label, *parts
+        return self.input.digest, self.model.multi_label, *parts
 
     def _key(self, *parts: object) -> str:
-        return digest(self.backbone.built.identity, *parts)
+        return digest(self.model.loaded.identity, *parts)
 
     @property
     def _on_disk(self) -> bool:
-        return self.backbone.built.architecture is not None
+        return self.model.loaded.architecture is not None
 
     def _get(self, *parts: object) -> Entry | None:
         cache = self._usable_cache

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from camboard.explain.explainer import Subject
+from camboard.explain.explainer import Explainer
 from camboard.version import versions_of
 
 
@@ -17,14 +17,14 @@ class ModelRecord:
     versions: dict[str, str]
 
 
-def record_of(subject: Subject, hashed: bool = True) -> ModelRecord:
-    backbone = subject.backbone
+def record_of(explainer: Explainer, hashed: bool = True) -> ModelRecord:
+    model = explainer.model
     return ModelRecord(
-        backbone.name,
-        backbone.built.weights_digest if hashed else None,
-        subject.input.digest if hashed else None,
-        str(backbone.preprocess),
-        subject.labels.source or "none",
-        backbone.runner.device,
-        versions_of(backbone.runner.libraries),
+        model.name,
+        model.loaded.weights_digest if hashed else None,
+        explainer.input.digest if hashed else None,
+        str(model.preprocess),
+        explainer.labels.source or "none",
+        model.backend.device,
+        versions_of(model.backend.libraries),
     )

@@ -9,14 +9,14 @@ from camboard.explain.cell import Cell
 from camboard.explain.provenance import ModelRecord
 from camboard.explain.study import Study
 from camboard.models.runtime.inputs import ModelInput
-from camboard.models.tracing.structure import Survey
+from camboard.models.tracing.structure import ModelStructure
 
 
 @dataclass(frozen=True, eq=False)
 class ModelRun:
     name: str
     input: ModelInput
-    survey: Survey
+    structure: ModelStructure
     labels: Labels
     prediction: Prediction
     record: ModelRecord

@@ -2,21 +2,21 @@
 
 from camboard.errors import InputError
 from camboard.methods import extra_passes, formulas
-from camboard.methods.method import Attribution, Method, Probe, pure
+from camboard.methods.method import Attribution, Method, MethodContext, from_formula
 from camboard.util.text import suggestion
 
 METHODS = {
     method.name: method
     for method in (
-        pure("gradcam", "Grad-CAM", formulas.gradcam),
-        pure("gradcam++", "Grad-CAM++", formulas.gradcam_plus_plus),
-        pure("xgradcam", "XGrad-CAM", formulas.xgradcam),
-        pure("hirescam", "HiResCAM", formulas.hirescam),
-        pure("layercam", "LayerCAM", formulas.layercam),
-        pure("gradcam-elementwise", "Grad-CAM ElementWise", formulas.elementwise),
+        from_formula("gradcam", "Grad-CAM", formulas.gradcam),
+        from_formula("gradcam++", "Grad-CAM++", formulas.gradcam_plus_plus),
+        from_formula("xgradcam", "XGrad-CAM", formulas.xgradcam),
+        from_formula("hirescam", "HiResCAM", formulas.hirescam),
+        from_formula("layercam", "LayerCAM", formulas.layercam),
+        from_formula("gradcam-elementwise", "Grad-CAM ElementWise", formulas.elementwise),
         Method("smoothgradcam++", "Smooth Grad-CAM++", extra_passes.smooth_gradcam_plus_plus, samples=True),
         Method("finercam", "Finer-CAM", extra_passes.finercam),
-        pure("eigencam", "Eigen-CAM", formulas.eigencam, needs_gradient=False),
+        from_formula("eigencam", "Eigen-CAM", formulas.eigencam, needs_gradient=False),
         Method("scorecam", "Score-CAM", extra_passes.scorecam, needs_gradient=False),
         Method("ablationcam", "Ablation-CAM", extra_passes.ablationcam, needs_gradient=False, resumes=True),
         Method("guided-gradcam", "Guided Grad-CAM", extra_passes.guided_gradcam, input_sized=True),
@@ -30,4 +30,4 @@ def find_method(name: str) -> Method:
     return METHODS[name]
 
 
-__all__ = ["METHODS", "Attribution", "Method", "Probe", "find_method"]
+__all__ = ["METHODS", "Attribution", "Method", "MethodContext", "find_method"]

@@ -7,7 +7,7 @@ import numpy as np
 from camboard.data.capture import probabilities
 from camboard.data.masks import Masks
 from camboard.methods.formulas import gradcam
-from camboard.methods.method import Attribution, Probe, weighted
+from camboard.methods.method import Attribution, MethodContext, weighted
 from camboard.util.arrays import Array, in_type_of
 
 SMOOTH_SAMPLES = 8
@@ -16,67 +16,71 @@ FINER_RIVALS = 3
 FINER_STRENGTH = 0.6
 
 
-def smooth_gradcam_plus_plus(probe: Probe) -> Attribution:
+def smooth_gradcam_plus_plus(context: MethodContext) -> Attribution:
     """Grad-CAM++ with the gradient's first three powers each averaged over noisy copies of the input."""
-    generator = np.random.default_rng(probe.seed)
-    moments = np.zeros((3, *probe.activation.shape))
+    generator = np.random.default_rng(context.seed)
+    moments = np.zeros((3, *context.activation.shape))
     for sample in range(SMOOTH_SAMPLES):
-        probe.progress("Smooth Grad-CAM++", sample / SMOOTH_SAMPLES)
-        noise = generator.standard_normal(probe.planes.shape) * SMOOTH_NOISE * float(np.ptp(probe.planes))
-        noisy = in_type_of(probe.planes, probe.planes + noise)
-        capture = probe.backbone.capture(noisy, [probe.layer], [probe.capture.class_index], probe.capture.score)[0]
-        positive = np.maximum(capture.gradients[probe.layer.name], 0).astype(np.float64)
+        context.progress("Smooth Grad-CAM++", sample / SMOOTH_SAMPLES)
+        noise = (
+            generator.standard_normal(context.input_tensor.shape) * SMOOTH_NOISE * float(np.ptp(context.input_tensor))
+        )
+        noisy = in_type_of(context.input_tensor, context.input_tensor + noise)
+        capture = context.model.capture(noisy, [context.layer], [context.capture.class_index], context.capture.score)[0]
+        positive = np.maximum(capture.gradients[context.layer.name], 0).astype(np.float64)
         moments += np.stack([positive, positive**2, positive**3]) / SMOOTH_SAMPLES
-    denominator = 2 * moments[1] + moments[2] * np.maximum(probe.activation, 0).sum((1, 2), keepdims=True)
+    denominator = 2 * moments[1] + moments[2] * np.maximum(context.activation, 0).sum((1, 2), keepdims=True)
     alpha = moments[1] / np.where(denominator == 0, 1, denominator)
-    return weighted((alpha * moments[0]).sum((1, 2)), probe.activation)
+    return weighted((alpha * moments[0]).sum((1, 2)), context.activation)
 
 
-def finercam(probe: Probe) -> Attribution:
+def finercam(context: MethodContext) -> Attribution:
     """Grad-CAM of the class's score less a share of its rivals': the classes whose logits are nearest."""
-    logits, own = probe.capture.prediction.logits, probe.capture.class_index
+    logits, own = context.capture.prediction.logits, context.capture.class_index
     rivals = [int(c) for c in np.argsort(np.abs(logits - logits[own]), kind="stable") if c != own][:FINER_RIVALS]
-    against = np.mean([capture.gradients[probe.layer.name] for capture in probe.captures_of(rivals)], 0)
-    return weighted(gradcam(probe.activation, probe.gradient - FINER_STRENGTH * against), probe.activation)
+    against = np.mean([capture.gradients[context.layer.name] for capture in context.captures_of(rivals)], 0)
+    return weighted(gradcam(context.activation, context.gradient - FINER_STRENGTH * against), context.activation)
 
 
-def scorecam(probe: Probe) -> Attribution:
+def scorecam(context: MethodContext) -> Attribution:
     """A softmax over channels of the class's score when the input is masked by each channel."""
     # Constant channels all give the same empty mask, so one pass serves them.
-    constant = np.ptp(probe.activation, axis=(1, 2)) == 0
+    constant = np.ptp(context.activation, axis=(1, 2)) == 0
     distinct = np.flatnonzero(~constant).tolist() + np.flatnonzero(constant)[:1].tolist()
-    masks = Masks.over(probe.activation[distinct], probe.layer.window, *probe.planes.shape[1:]).stretched()
-    found = _scores(probe, "Score-CAM", probe.backbone.masked_logits(probe.planes, masks), len(distinct))
+    masks = Masks.over(context.activation[distinct], context.layer.window, *context.input_tensor.shape[1:]).stretched()
+    found = _scores(context, "Score-CAM", context.model.masked_logits(context.input_tensor, masks), len(distinct))
     scores = np.full(len(constant), found[-1])
     scores[distinct] = found
-    return weighted(probabilities(scores, independent=False), probe.activation)
+    return weighted(probabilities(scores, independent=False), context.activation)
 
 
-def ablationcam(probe: Probe) -> Attribution:
+def ablationcam(context: MethodContext) -> Attribution:
     """The drop in the score when a channel is zeroed, over |score|, so that a negative score cannot flip the map."""
 
     def switch_off(maps: Array, channel: int) -> None:
         maps[channel : channel + 1] = 0
 
     # The edit past the last channel changes nothing, and gives the score by the same arithmetic as the rest.
-    count = len(probe.activation) + 1
-    scores = _scores(probe, "Ablation-CAM", probe.backbone.resume(probe.resumption, count, switch_off), count)
-    return weighted((scores[-1] - scores[:-1]) / (abs(scores[-1]) or 1), probe.activation)
+    count = len(context.activation) + 1
+    scores = _scores(context, "Ablation-CAM", context.model.resume(context.partial_pass, count, switch_off), count)
+    return weighted((scores[-1] - scores[:-1]) / (abs(scores[-1]) or 1), context.activation)
 
 
-def guided_gradcam(probe: Probe) -> Attribution:
+def guided_gradcam(context: MethodContext) -> Attribution:
     """Guided backpropagation, summed over colours, times the enlarged Grad-CAM. It has the input's size."""
-    coarse = weighted(gradcam(probe.activation, probe.gradient), probe.activation)
-    guided = probe.backbone.guided_gradient(probe.planes, probe.capture.class_index, probe.capture.score).sum(0)
-    fine = guided * probe.enlarged(np.maximum(coarse.map, 0))
+    coarse = weighted(gradcam(context.activation, context.gradient), context.activation)
+    guided = context.model.guided_gradient(
+        context.input_tensor, context.capture.class_index, context.capture.score
+    ).sum(0)
+    fine = guided * context.enlarged(np.maximum(coarse.map, 0))
     return Attribution(fine.astype(np.float32), coarse.channel_weights)
 
 
-def _scores(probe: Probe, task: str, rows: Iterable[Array], count: int) -> Array:
-    capture, scores = probe.capture, np.empty(count)
+def _scores(context: MethodContext, task: str, rows: Iterable[Array], count: int) -> Array:
+    capture, scores = context.capture, np.empty(count)
     for at, logits in enumerate(rows):
         if at % 16 == 0:
-            probe.progress(task, at / count)
+            context.progress(task, at / count)
         values = logits if capture.score == "logit" else probabilities(logits, capture.prediction.independent)
         scores[at] = values[capture.class_index]
     return scores

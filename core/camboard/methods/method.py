@@ -7,8 +7,8 @@ import numpy as np
 
 from camboard.data.capture import Capture
 from camboard.data.geometry import WHOLE, project
-from camboard.models.model import Backbone
-from camboard.models.runtime.resume import Resumption
+from camboard.models.model import Model
+from camboard.models.runtime.resume import PartialPass
 from camboard.models.tracing.structure import Layer
 from camboard.util.arrays import Array
 from camboard.util.progress import Progress
@@ -18,15 +18,15 @@ Formula = Callable[[Array, Array], Array]
 
 
 @dataclass(frozen=True)
-class Probe:
+class MethodContext:
     """One layer and one class of one input."""
 
-    backbone: Backbone
-    planes: Array
+    model: Model
+    input_tensor: Array
     layer: Layer
     capture: Capture
     captures_of: Callable[[Sequence[int]], list[Capture]]  # the same input and layer, for other classes
-    resumption: Resumption
+    partial_pass: PartialPass
     seed: int
     progress: Progress
 
@@ -40,7 +40,7 @@ class Probe:
 
     def enlarged(self, values: Array) -> Array:
         """A map of this layer at the input's size."""
-        laid = project(values, self.layer.window, (self.planes.shape[2], self.planes.shape[1]))
+        laid = project(values, self.layer.window, (self.input_tensor.shape[2], self.input_tensor.shape[1]))
         return laid if self.layer.window == WHOLE else np.nan_to_num(laid)
 
 
@@ -54,7 +54,7 @@ class Attribution:
 class Method:
     name: str
     title: str
-    compute: Callable[[Probe], Attribution]
+    compute: Callable[[MethodContext], Attribution]
     formula: Formula | None = None  # set when the capture alone is enough, so that no model runs
     samples: bool = False
     needs_gradient: bool = True
@@ -70,9 +70,9 @@ def weighted(weights: Array, activation: Array) -> Attribution:
     return Attribution(np.einsum("chw,chw->hw", weights, activation), None)
 
 
-def pure(name: str, title: str, formula: Formula, needs_gradient: bool = True) -> Method:
-    def compute(probe: Probe) -> Attribution:
-        gradient = probe.gradient if needs_gradient else np.empty(0)
-        return weighted(formula(probe.activation, gradient), probe.activation)
+def from_formula(name: str, title: str, formula: Formula, needs_gradient: bool = True) -> Method:
+    def compute(context: MethodContext) -> Attribution:
+        gradient = context.gradient if needs_gradient else np.empty(0)
+        return weighted(formula(context.activation, gradient), context.activation)
 
     return Method(name, title, compute, formula, needs_gradient=needs_gradient)

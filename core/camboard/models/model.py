@@ -16,13 +16,13 @@ from camboard.data.labels import Labels
 from camboard.data.masks import Masks
 from camboard.data.preprocessing import Preprocessing
 from camboard.errors import InputError
-from camboard.models.backends.base import Hold, Pass
-from camboard.models.backends.graph import Site
-from camboard.models.loading.loaded import Built
+from camboard.models.backends.base import Intervention, Pass
+from camboard.models.backends.graph import CallSite
+from camboard.models.loading.loaded import LoadedModel
 from camboard.models.runtime.inputs import GivenPreprocess, ModelInput
-from camboard.models.runtime.resume import Resumption
-from camboard.models.tracing.structure import Layer, Survey
-from camboard.models.tracing.trace import survey_model, watch_sites
+from camboard.models.runtime.resume import PartialPass
+from camboard.models.tracing.structure import Layer, ModelStructure
+from camboard.models.tracing.trace import trace_model, watch_sites
 from camboard.util.arrays import Array, frozen, relative_gap
 
 T = TypeVar("T")
@@ -40,40 +40,40 @@ class Settings:
     crop: bool = False
 
 
-class Backbone:
-    def __init__(self, name: str, built: Built, settings: Settings, as_given: bool = False) -> None:
-        self.name, self.built, self.settings, self.as_given = name, built, settings, as_given
-        self.runner = built.runner
+class Model:
+    def __init__(self, name: str, loaded: LoadedModel, settings: Settings, as_given: bool = False) -> None:
+        self.name, self.loaded, self.settings, self.as_given = name, loaded, settings, as_given
+        self.backend = loaded.backend
         self.preprocess: Preprocessing | GivenPreprocess
-        if isinstance(built.preprocess, Preprocessing):
-            chosen = built.preprocess.overridden(settings.preprocess)
+        if isinstance(loaded.preprocess, Preprocessing):
+            chosen = loaded.preprocess.overridden(settings.preprocess)
             self.preprocess = replace(chosen, crop=chosen.crop or settings.crop)
         else:
-            self.preprocess = GivenPreprocess(built.preprocess)
+            self.preprocess = GivenPreprocess(loaded.preprocess)
         self._batch_limit = 1024
-        self._holds: Sequence[Hold] = ()
+        self._holds: Sequence[Intervention] = ()
 
     @property
     def multi_label(self) -> bool:
-        return self.settings.multi_label or self.built.multi_label
+        return self.settings.multi_label or self.loaded.multi_label
 
     def prepare(self, photo: Photo) -> ModelInput:
-        planes = frozen(self.preprocess(photo.image))
+        input_tensor = frozen(self.preprocess(photo.image))
         if isinstance(self.preprocess, GivenPreprocess):
-            self.runner.order = self.preprocess.order
-        if self.built.lazy:
-            self.runner.materialise(planes[None])
-            self.built.lazy = False
-        return ModelInput(photo, planes, self.preprocess)
+            self.backend.order = self.preprocess.order
+        if self.loaded.lazy:
+            self.backend.materialise(input_tensor[None])
+            self.loaded.lazy = False
+        return ModelInput(photo, input_tensor, self.preprocess)
 
-    def survey(self, planes: Array) -> Survey:
-        surveys = self.built.notes.surveys
-        if planes.shape not in surveys:
-            surveys[planes.shape] = survey_model(self.runner, planes)
-        return surveys[planes.shape]
+    def structure(self, input_tensor: Array) -> ModelStructure:
+        structures = self.loaded.facts.structures
+        if input_tensor.shape not in structures:
+            structures[input_tensor.shape] = trace_model(self.backend, input_tensor)
+        return structures[input_tensor.shape]
 
     def labels(self, classes: int) -> Labels:
-        given, known = self.settings.labels, self.built.labels
+        given, known = self.settings.labels, self.loaded.labels
         if given is not None:
             given = (f"not {given[0]}", given[0]) if len(given) == 1 and classes == 2 else given
             if len(given) != classes:
@@ -84,26 +84,30 @@ class Backbone:
         return imagenet_labels(assumed=True) if classes == 1000 else Labels.numbered(classes)
 
     def capture(
-        self, planes: Array, layers: Sequence[Layer], classes: Sequence[int | None] = (None,), score: Score = "logit"
+        self,
+        input_tensor: Array,
+        layers: Sequence[Layer],
+        classes: Sequence[int | None] = (None,),
+        score: Score = "logit",
     ) -> list[Capture]:
         """One forward pass, and one backward pass per class. None stands for the top class."""
-        return [captures[0] for captures in self._capture(planes[None], layers, [[c] for c in classes], score)]
+        return [captures[0] for captures in self._capture(input_tensor[None], layers, [[c] for c in classes], score)]
 
     def look(
         self,
-        planes: Array,
+        input_tensor: Array,
         layers: Sequence[Layer],
         classes: Sequence[int | None],
         score: Score,
-        resumption: Resumption | None = None,
+        partial_pass: PartialPass | None = None,
     ) -> list[Capture]:
         """As `capture`, with no backward pass and so no gradients. The pass can serve as a resumption's too."""
 
-        def work() -> tuple[dict[Site, Array], object, Pass]:
-            with resumption.recording() if resumption else nullcontext():
-                return watch_sites(self.runner, planes[None], [layer.site for layer in layers], handles=False)
+        def work() -> tuple[dict[CallSite, Array], object, Pass]:
+            with partial_pass.recording() if partial_pass else nullcontext():
+                return watch_sites(self.backend, input_tensor[None], [layer.site for layer in layers], handles=False)
 
-        outputs, _, run = self._lean(planes, work)
+        outputs, _, run = self._lean(input_tensor, work)
         [prediction] = self._predictions(run)
         activations = {layer.name: self._maps(layer, outputs.get(layer.site), 1)[0] for layer in layers}
         return [Capture(prediction, prediction.top_class if c is None else c, score, activations, {}) for c in classes]
@@ -128,9 +132,9 @@ class Backbone:
             return apart(batch, classes)
         return list(self._in_batches(len(batch), len(batch), lambda part: together(batch[part], classes[part])))
 
-    def predict(self, planes: Array) -> Prediction:
-        with self.session():
-            return self._predictions(self.runner.run(planes[None]))[0]
+    def predict(self, input_tensor: Array) -> Prediction:
+        with self.running():
+            return self._predictions(self.backend.run(input_tensor[None]))[0]
 
     def logits(self, inputs: Iterable[Array], size: int) -> Iterator[Array]:
         """The logits of each input, computed `size` at a time."""
@@ -143,36 +147,36 @@ class Backbone:
         while rows := list(itertools.islice(pending, size)):
             yield from score(np.stack(rows))
 
-    def masked_logits(self, planes: Array, masks: Masks) -> Iterator[Array]:
+    def masked_logits(self, input_tensor: Array, masks: Masks) -> Iterator[Array]:
         """The logits of the input times each mask."""
 
         def score(part: slice) -> list[Array]:
-            if not self._takes_batches(planes):
-                return list(self._one_by_one(masks[part].applied(planes)))
-            with self.session():
-                return list(_both_classes(self.runner.run_masked(planes, masks[part]).logits))
+            if not self._takes_batches(input_tensor):
+                return list(self._one_by_one(masks[part].applied(input_tensor)))
+            with self.running():
+                return list(_both_classes(self.backend.run_masked(input_tensor, masks[part]).logits))
 
-        yield from self._in_batches(len(masks.cells), self.batch_size(self.survey(planes).layers), score)
+        yield from self._in_batches(len(masks.cells), self.batch_size(self.structure(input_tensor).layers), score)
 
-    def resume(self, resumption: Resumption, count: int, edit: Callable[[Array, int], None]) -> Iterator[Array]:
+    def resume(self, partial_pass: PartialPass, count: int, edit: Callable[[Array, int], None]) -> Iterator[Array]:
         """The logits after each of `count` edits of a layer's output. `edit` changes (channels, height, width)."""
-        planes, layer = resumption.planes, resumption.layer
-        if not resumption.recorded:
-            self.look(planes, [], [], "logit", resumption)
-        original = layer.layout.rows(resumption.output)
+        input_tensor, layer = partial_pass.input_tensor, partial_pass.layer
+        if not partial_pass.recorded:
+            self.look(input_tensor, [], [], "logit", partial_pass)
+        original = layer.layout.rows(partial_pass.output)
 
         def quickly(outputs: Array, copying: bool) -> Array:
-            with self.session():
-                return _both_classes(resumption.quickly(layer.layout.rows(outputs), copying).logits)
+            with self.running():
+                return _both_classes(partial_pass.quickly(layer.layout.rows(outputs), copying).logits)
 
         def plainly(outputs: Array) -> Array:
-            with self.session():
+            with self.running():
                 return _both_classes(
-                    np.concatenate([resumption.plainly(layer.layout.rows(row[None])).logits for row in outputs])
+                    np.concatenate([partial_pass.plainly(layer.layout.rows(row[None])).logits for row in outputs])
                 )
 
         def holds(copying: bool) -> bool:
-            key = ("resume", planes.shape, layer.name, copying)
+            key = ("resume", input_tensor.shape, layer.name, copying)
             return self._agrees(key, lambda: relative_gap(quickly(trial.copy(), copying), plainly(trial)))
 
         def score(part: slice) -> list[Array]:
@@ -183,40 +187,40 @@ class Backbone:
 
         trial = _unlike(original[0])
         copying = next((copying for copying in (False, True) if holds(copying)), None)
-        layers = self.survey(planes).layers
+        layers = self.structure(input_tensor).layers
         size = self.batch_size(layers if copying else layers[layers.index(layer) :])
         yield from self._in_batches(count, size, score)
 
-    def guided_gradient(self, planes: Array, class_index: int, score: Score) -> Array:
+    def guided_gradient(self, input_tensor: Array, class_index: int, score: Score) -> Array:
         """(channels, height, width). Raises InputError for a model that is not made of ReLUs."""
-        with self.session():
-            return self.runner.guided_gradient(planes[None], lambda run: self._weigh(run, [class_index], score))
+        with self.running():
+            return self.backend.guided_gradient(input_tensor[None], lambda run: self._weigh(run, [class_index], score))
 
     def batch_size(self, layers: Sequence[Layer]) -> int:
         """How many images to send through these layers at once."""
         largest = max(4 * int(np.prod(layer.layout.shape)) for layer in layers)
-        return max(1, min(self._batch_limit, _BATCH_BYTES["cpu" if self.runner.device == "cpu" else "gpu"] // largest))
+        return max(1, min(self._batch_limit, _BATCH_BYTES["cpu" if self.backend.device == "cpu" else "gpu"] // largest))
 
-    def holding(self, *holds: Hold) -> "Backbone":
+    def holding(self, *holds: Intervention) -> "Model":
         """The same model, with these holds around every pass."""
         held = copy.copy(self)
         held._holds = holds
         return held
 
     @contextmanager
-    def session(self) -> Iterator[None]:
-        with self.runner.session(self.as_given), ExitStack() as stack:
+    def running(self) -> Iterator[None]:
+        with self.backend.running(self.as_given), ExitStack() as stack:
             for hold in self._holds:
-                stack.enter_context(hold(self.runner))
+                stack.enter_context(hold(self.backend))
             yield
 
-    def _lean(self, planes: Array, work: Callable[[], T]) -> T:
+    def _lean(self, input_tensor: Array, work: Callable[[], T]) -> T:
         """`work` in a session, with the weights frozen if the model allows it."""
-        if not self.as_given and self.survey(planes).runs_frozen:
+        if not self.as_given and self.structure(input_tensor).runs_frozen:
             # The survey tried only the forward pass. Gradient checkpointing, for one, breaks in the backward.
-            with suppress(Exception), self.session(), self.runner.frozen():
+            with suppress(Exception), self.running(), self.backend.frozen():
                 return work()
-        with self.session():
+        with self.running():
             return work()
 
     def _capture(
@@ -225,7 +229,7 @@ class Backbone:
         """Each round holds a class per image, and costs one backward pass."""
 
         def work() -> list[list[Capture]]:
-            outputs, handles, run = watch_sites(self.runner, batch, [layer.site for layer in layers])
+            outputs, handles, run = watch_sites(self.backend, batch, [layer.site for layer in layers])
             predictions = self._predictions(run)
             activations = {layer.name: self._maps(layer, outputs.get(layer.site), len(batch)) for layer in layers}
             done: dict[tuple[int, ...], list[Capture]] = {}
@@ -234,7 +238,7 @@ class Backbone:
                 for wanted in rounds
             ]
             for classes in dict.fromkeys(chosen):
-                pulled = run.pull(self._weigh(run, classes, score), list(handles.values()))
+                pulled = run.vjp(self._weigh(run, classes, score), list(handles.values()))
                 by_site = dict(zip(handles, pulled, strict=True))
                 gradients = {layer.name: self._maps(layer, by_site.get(layer.site), len(batch)) for layer in layers}
                 done[classes] = [
@@ -250,12 +254,12 @@ class Backbone:
             return frozen(np.zeros((count, *layer.shape), np.float32))
         outputs = layer.layout.rows(outputs)
         if outputs.shape != (count, *layer.layout.shape):
-            self.built.notes.surveys.clear()
+            self.loaded.facts.structures.clear()
             raise InputError(f"The output of {layer.name} changed its shape between passes, to {outputs.shape}.")
         return frozen(np.ascontiguousarray(layer.layout.maps(outputs), np.float32))
 
     def _predictions(self, run: Pass) -> list[Prediction]:
-        independent = self.multi_label or run.squash == "sigmoid" or run.logits.shape[1] == 1
+        independent = self.multi_label or run.output_activation == "sigmoid" or run.logits.shape[1] == 1
         return [Prediction(frozen(logits), independent) for logits in _both_classes(run.logits)]
 
     def _weigh(self, run: Pass, classes: Sequence[int], score: Score) -> Array:
@@ -264,22 +268,22 @@ class Backbone:
         return weights[:, 1:] - weights[:, :1] if run.logits.shape[1] == 1 else weights
 
     def _together(self, batch: Array) -> Array:
-        with self.session():
-            return _both_classes(self.runner.run(batch, gradients=False).logits)
+        with self.running():
+            return _both_classes(self.backend.run(batch, gradients=False).logits)
 
     def _one_by_one(self, batch: Array) -> Array:
         return np.stack([self.predict(row).logits for row in batch])
 
-    def _takes_batches(self, planes: Array) -> bool:
+    def _takes_batches(self, input_tensor: Array) -> bool:
         def gap() -> float:
-            trial = _unlike(planes)
+            trial = _unlike(input_tensor)
             return relative_gap(self._together(trial), self._one_by_one(trial))
 
-        return self._agrees(("batch", planes.shape), gap)
+        return self._agrees(("batch", input_tensor.shape), gap)
 
     def _agrees(self, shortcut: Hashable, gap: Callable[[], float]) -> bool:
         """Whether a shortcut gives the plain path's answer. Tried once per model."""
-        shortcuts, shortcut = self.built.notes.shortcuts, (shortcut, self.as_given)
+        shortcuts, shortcut = self.loaded.facts.shortcuts, (shortcut, self.as_given)
         if shortcut not in shortcuts:
             try:
                 shortcuts[shortcut] = gap() < _SAME
@@ -295,7 +299,7 @@ class Backbone:
             try:
                 results = work(slice(start, start + taken))
             except Exception as error:
-                if taken == 1 or not self.runner.out_of_memory(error):
+                if taken == 1 or not self.backend.out_of_memory(error):
                     raise
                 self._batch_limit = taken // 2
             else:

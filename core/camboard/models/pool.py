@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from camboard.models.loading.downloads import bytes_arriving
-from camboard.models.loading.loaded import Built
+from camboard.models.loading.loaded import LoadedModel
 from camboard.models.loading.recipe_file import latest_sources
 from camboard.models.locks import PASS_LOCK
-from camboard.models.model import Backbone
+from camboard.models.model import Model
 from camboard.models.recipe import Recipe
 from camboard.util.progress import Progress, silent
 
@@ -21,13 +21,13 @@ MOST_MODELS = 6
 @dataclass
 class _Slot:
     recipe: Recipe  # kept so that its source's id stays its own
-    built: Future[Built] = field(default_factory=Future)
+    loaded: Future[LoadedModel] = field(default_factory=Future)
     stamps: dict[Path, tuple[int, ...]] = field(default_factory=dict)
 
     @property
     def spoiled(self) -> bool:
         changed = any(_stamp(path) != stamp for path, stamp in list(self.stamps.items()))
-        return self.built.done() and (changed or self.built.exception() is not None)
+        return self.loaded.done() and (changed or self.loaded.exception() is not None)
 
 
 class ModelPool:
@@ -39,7 +39,7 @@ class ModelPool:
     def __len__(self) -> int:
         return len(self._slots)
 
-    def backbone(self, recipe: Recipe, progress: Progress = silent) -> Backbone:
+    def load(self, recipe: Recipe, progress: Progress = silent) -> Model:
         """The build goes on in a thread of its own, so it survives a caller who stops waiting."""
         key = _key(recipe)
         with self._lock:
@@ -50,10 +50,10 @@ class ModelPool:
             self._slots[key] = slot
             while len(self._slots) > self._most:
                 self._slots.popitem(last=False)
-        while not wait([slot.built], timeout=0.5).done:
+        while not wait([slot.loaded], timeout=0.5).done:
             megabytes = bytes_arriving() // 10**6
             progress(f"Downloading {recipe.name}: {megabytes} MB" if megabytes else f"Loading {recipe.name}", 0)
-        return recipe.backbone(slot.built.result())
+        return recipe.model(slot.loaded.result())
 
     def revision(self, recipe: Recipe) -> list[tuple[int, ...]]:
         """Changes when one of the model's files does. Builds nothing."""
@@ -76,13 +76,13 @@ def _fill(slot: _Slot, recipe: Recipe) -> None:
             slot.stamps[path] = _stamp(path)
         if path and recipe.spec and recipe.spec.kind == "recipe":
             with PASS_LOCK:
-                built = recipe.build_deployed()
+                loaded = recipe.build_deployed()
                 slot.stamps = {file: _stamp(file) for file in latest_sources()} | slot.stamps
         else:
-            built = recipe.build_deployed()
-        slot.built.set_result(built)
+            loaded = recipe.build_deployed()
+        slot.loaded.set_result(loaded)
     except Exception as error:
-        slot.built.set_exception(error)
+        slot.loaded.set_exception(error)
 
 
 def _stamp(path: Path) -> tuple[int, ...]:

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from camboard.errors import InputError
-from camboard.models.loading.loaded import Built
+from camboard.models.loading.loaded import LoadedModel
 from camboard.models.loading.recipe_file import call_recipe_file
 from camboard.models.loading.spec import ModelSpec, parse_spec
 from camboard.models.locks import PASS_LOCK
-from camboard.models.model import Backbone, Settings
+from camboard.models.model import Model, Settings
 from camboard.models.randomness import seeded
 from camboard.models.runtime.inputs import callable_name
 from camboard.util.user_code import users_traceback
@@ -57,13 +57,13 @@ class Recipe:
         """A live model cannot be built again."""
         return isinstance(self.source, tuple) or framework_of(self.source) is not None
 
-    def build(self, as_given: bool = False) -> Built:
+    def build(self, as_given: bool = False) -> LoadedModel:
         """Draws from the random generators as they stand. `as_given` leaves a recipe's model on its own device."""
         if self.live:
-            return _adopt(self.source, None)
+            return _wrapped(self.source, None)
         if self.spec is None:
             with _fresh_layer_names(), users_traceback(f"The recipe {self.name}"):
-                return _adopt(self.source(), None)  # type: ignore[operator]
+                return _wrapped(self.source(), None)  # type: ignore[operator]
         if self.spec.kind == "example":
             from camboard.models.backends.pytorch import examples
 
@@ -73,9 +73,9 @@ class Recipe:
                 made = call_recipe_file(self.spec.path, self.spec.member)
         else:
             return _load(self.spec, self.device)
-        return _adopt(made, None if as_given and self.device == "auto" else self.device)
+        return _wrapped(made, None if as_given and self.device == "auto" else self.device)
 
-    def build_deployed(self) -> Built:
+    def build_deployed(self) -> LoadedModel:
         """As a new launch would build it, leaving this process's generators alone."""
         if self.spec and self.spec.library:
             _loader(self.spec).fetch(self.spec)  # before taking the lock, which a download must not hold
@@ -85,8 +85,8 @@ class Recipe:
         with seeded(None):
             return self.build()
 
-    def backbone(self, built: Built, as_given: bool = False) -> Backbone:
-        return Backbone(self.name, built, self.settings, as_given)
+    def model(self, loaded: LoadedModel, as_given: bool = False) -> Model:
+        return Model(self.name, loaded, self.settings, as_given)
 
 
 def framework_of(model: Any) -> str | None:
@@ -97,18 +97,18 @@ def framework_of(model: Any) -> str | None:
     return None
 
 
-def _adopt(made: Any, device: str | None) -> Built:
+def _wrapped(made: Any, device: str | None) -> LoadedModel:
     model, preprocess = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if preprocess is not None and not callable(preprocess):
         raise InputError(f"In (model, preprocess), the preprocess must be callable, not a {type(preprocess).__name__}.")
     if framework_of(model) == "torch":
-        from camboard.models.backends.pytorch.wrapping import adopt
+        from camboard.models.backends.pytorch.wrapping import wrap_network
 
-        return adopt(model, preprocess, device)
+        return wrap_network(model, preprocess, device)
     if framework_of(model) == "keras":
-        from camboard.models.backends.keras3.wrapping import adopt as adopt_keras
+        from camboard.models.backends.keras3.wrapping import wrap_network as wrap_keras_network
 
-        return adopt_keras(model, preprocess, device)
+        return wrap_keras_network(model, preprocess, device)
     raise InputError(
         f"A recipe must return a torch or Keras model, or (model, preprocess), not {type(model).__name__}."
     )
@@ -120,11 +120,11 @@ def _loader(spec: ModelSpec) -> Any:
         return importlib.import_module(f"camboard.models.backends.{package}.library")
 
 
-def _load(spec: ModelSpec, device: str) -> Built:
+def _load(spec: ModelSpec, device: str) -> LoadedModel:
     if spec.path and not spec.path.is_file():
         raise InputError(f"There is no file {str(spec.path)!r}.")
-    built: Built = _loader(spec).load(spec, device)
-    return built
+    loaded: LoadedModel = _loader(spec).load(spec, device)
+    return loaded
 
 
 def _fresh_layer_names() -> AbstractContextManager[None]:

@@ -8,22 +8,22 @@ from PIL import Image
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from camboard.explain.provenance import ModelRecord
-from camboard.stability.findings import StageCheck
+from camboard.stability.findings import FactorCheck
 from camboard.util.text import without_folders
-from camboard.util.versioned import Value
+from camboard.util.versioned import StoredValue
 
 Row = list[str | int | float | None]
 _JPEG = b"\xff\xd8\xff"
 _MOST_TILE_PIXELS = 4_000_000
 
 
-class Text(Value):
+class Text(StoredValue):
     kind: Literal["text"] = "text"
     text: str
     tone: Literal["plain", "heading", "help", "warning", "code"] = "plain"
 
 
-class Tile(Value):
+class Tile(StoredValue):
     image: bytes  # PNG on a page; JPEG once written to a file, to keep reports small
     lines: list[str] = []
     note: str | None = None
@@ -56,26 +56,26 @@ class Tile(Value):
         return data
 
 
-class GridRow(Value):
+class GridRow(StoredValue):
     title: str = ""
     colour: int | None = None
     tiles: list[Tile | None]
 
 
-class Legend(Value):
+class Legend(StoredValue):
     colour_map: Literal["inferno", "viridis", "magma", "cividis", "jet", "RdBu_r"]
     low: str
     high: str
 
 
-class Grid(Value):
+class Grid(StoredValue):
     kind: Literal["grid"] = "grid"
     columns: list[str] = []
     rows: list[GridRow]
     legend: Legend | None = None
 
 
-class Table(Value):
+class Table(StoredValue):
     kind: Literal["table"] = "table"
     title: str = ""
     columns: list[str]
@@ -90,7 +90,7 @@ class Table(Value):
         return self
 
 
-class Series(Value):
+class Series(StoredValue):
     name: str = ""
     shape: Literal["bars", "line", "dashes", "points"] = "bars"
     x: list[float] | list[str]
@@ -106,7 +106,7 @@ class Series(Value):
         return self
 
 
-class Chart(Value):
+class Chart(StoredValue):
     title: str
     x_title: str = ""
     y_title: str = ""
@@ -114,14 +114,14 @@ class Chart(Value):
     y_range: tuple[float, float] | None = None
 
 
-class Charts(Value):
+class Charts(StoredValue):
     kind: Literal["charts"] = "charts"
     charts: list[Chart | None]
     per_row: int = Field(default=2, ge=1, le=6)
     help: str = ""
 
 
-class Matrix(Value):
+class Matrix(StoredValue):
     kind: Literal["matrix"] = "matrix"
     title: str
     labels: list[str]
@@ -136,15 +136,15 @@ class Matrix(Value):
         return self
 
 
-class Chain(Value):
+class Chain(StoredValue):
     kind: Literal["chain"] = "chain"
-    stages: list[StageCheck]
+    stages: list[FactorCheck]
 
 
 Block = Annotated[Text | Grid | Table | Charts | Matrix | Chain, Field(discriminator="kind")]
 
 
-class Section(Value):
+class Section(StoredValue):
     title: str
     findings: list[str] = []  # sentences that stand alone
     blocks: list[Block] = []
@@ -153,7 +153,7 @@ class Section(Value):
     models: list[ModelRecord] = []
 
 
-class Report(Value):
+class Report(StoredValue):
     title: str = ""
     notes: str = ""
     sections: list[Section] = []

@@ -75,7 +75,7 @@ def replay_study(
         then, now = ("; ".join(found.findings) or "none" for found in (stored.diagnosis, diagnosis_entry(diagnosis)))
         check = Check("causes and warnings", then == now, now if then == now else f"were {then}, and are {now}")
         return Replay(stored, diagnosis, [check], differences(stored, study.photo, [diagnosis.record]))
-    load = ModelPool(len(recipes)).backbone
+    load = ModelPool(len(recipes)).load
     # No cache: a replay that read one would prove nothing.
     result = run_study(study, None, load, progress)
     outcome = gather_evidence(result, load, progress) if stored.task == "evidence" else result

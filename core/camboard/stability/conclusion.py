@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from camboard.stability.findings import Finding, StageCheck
+from camboard.stability.findings import FactorCheck, Finding
 
 FORMAT = 1
 
@@ -16,7 +16,7 @@ class Conclusion:
     verdict: str
     causes: list[Finding]
     warnings: list[Finding]
-    stages: list[StageCheck]
+    stages: list[FactorCheck]
     notes: list[str]  # what was not tested, or is left unexplained
 
     @property

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from camboard.stability.spread import Movement
+from camboard.stability.spread import Spread
 from camboard.util.text import listed
 
-Stage = Literal["weights", "input", "forward", "kernels", "method"]
-Kind = Stage | Literal["untrained", "batch-statistics"]
+Factor = Literal["weights", "input", "forward", "kernels", "method"]
+Kind = Factor | Literal["untrained", "batch-statistics"]
 Status = Literal["cause", "clear", "harmless", "untested"]
 
-STAGES: dict[Stage, str] = {
+FACTORS: dict[Factor, str] = {
     "weights": "Building the model",
     "input": "Preprocessing",
     "forward": "The forward pass",
@@ -61,7 +61,7 @@ class Finding:
     where: tuple[str, ...]
     fix: str
     evidence: str
-    movement: Movement | None = None  # of the map, from this alone
+    spread: Spread | None = None  # of the map, from this alone
     proved: bool = True  # by experiment; otherwise only observed
     lines: tuple[str, ...] = ()  # of a script, as file:line
     wording: str | None = None  # where the kind's usual clause would mislead
@@ -76,12 +76,12 @@ class Finding:
     def as_json(self) -> dict[str, Any]:
         found = {"kind": self.kind, "where": [*self.where, *self.lines], "fix": self.fix, "evidence": self.evidence}
         shown = {"shown_by": "experiment" if self.proved else "observation"}
-        return found | shown | ({"movement": vars(self.movement)} if self.movement else {})
+        return found | shown | ({"movement": vars(self.spread)} if self.spread else {})
 
 
 @dataclass(frozen=True)
-class StageCheck:
-    stage: Stage
+class FactorCheck:
+    stage: Factor
     status: Status
     detail: str
 

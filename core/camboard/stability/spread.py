@@ -15,7 +15,7 @@ VISIBLE = 1 / 255
 
 
 @dataclass(frozen=True)
-class Movement:
+class Spread:
     runs: int
     mean_r: float  # between pairs of maps as they are drawn
     interval: tuple[float, float]  # 95%, by leaving out one run at a time
@@ -56,17 +56,17 @@ def pairwise(maps: Sequence[Array], signed: bool = False) -> Array:
     return matrix
 
 
-def movement(maps: Sequence[Array]) -> Movement:
+def spread_of(maps: Sequence[Array]) -> Spread:
     count, matrix = len(maps), pairwise(maps)
     largest = max(change(maps[0], values) for values in maps)
     total = (matrix.sum() - count) / 2
     mean = float(total / (count * (count - 1) / 2)) if count > 1 else 1.0
     if count < 3:
-        return Movement(count, mean, (-1.0, 1.0), largest)
+        return Spread(count, mean, (-1.0, 1.0), largest)
     # Pairs share runs and so are not independent; runs are.
     without_each = (total - (matrix.sum(1) - 1)) / ((count - 1) * (count - 2) / 2)
     margin = _student(count - 1) * float(np.sqrt((count - 1) * without_each.var()))
-    return Movement(count, mean, (max(-1.0, mean - margin), min(1.0, mean + margin)), largest)
+    return Spread(count, mean, (max(-1.0, mean - margin), min(1.0, mean + margin)), largest)
 
 
 def _student(freedom: int) -> float:

@@ -10,18 +10,18 @@ from camboard.models.model import Settings
 from camboard.models.recipe import Recipe
 from camboard.report.style import Style
 from camboard.samples import PREFIX, SAMPLES
-from camboard.ui.session import FIRST_IMAGE, STARTERS, Desk
+from camboard.ui.session import FIRST_IMAGE, STARTERS, Session
 
 _REPEATED = {"layer": "layers", "method": "methods", "class": "classes"}
 _SINGLE = ("score", "crop", "seed")
 
 
-def read_address(desk: Desk) -> None:
-    given, last = st.query_params, desk.kept.last_view
+def read_address(session: Session) -> None:
+    given, last = st.query_params, session.workspace.last_view
     if last and last[0] == _current_address():  # a reload, which brings back uploads and edited models too
         view = last[1]
         st.session_state.update(image=view["image"], models=list(view["models"]))
-        desk.choose(None, view["question"], view["style"])
+        session.choose(None, view["question"], view["style"])
         return
     try:
         asked = {field: given.get_all(key) for key, field in _REPEATED.items() if key in given}
@@ -34,31 +34,31 @@ def read_address(desk: Desk) -> None:
             raise InputError("there is no such sample")
     except (InputError, ValidationError) as error:
         reason = error.errors()[0]["msg"].removeprefix("Value error, ") if isinstance(error, ValidationError) else error
-        desk.messages.append(f"The settings in this link were not used: {reason}")
+        session.messages.append(f"The settings in this link were not used: {reason}")
         return
-    desk.choose([*map(Recipe.of, names)] or None, question, style)
+    session.choose([*map(Recipe.of, names)] or None, question, style)
     if "sample" in given:
         st.session_state["image"] = PREFIX + given["sample"]
 
 
-def write_address(desk: Desk) -> None:
+def write_address(session: Session) -> None:
     image, models = st.session_state["image"], st.session_state["models"]
-    usual, chosen = vars(Question()) | Style().model_dump(), vars(desk.question) | desk.style.model_dump()
+    usual, chosen = vars(Question()) | Style().model_dump(), vars(session.question) | session.style.model_dump()
     keys = {field: key for key, field in _REPEATED.items()}
     values = {keys.get(name, name): value for name, value in chosen.items() if value != usual[name]}
     if image != FIRST_IMAGE and image.startswith(PREFIX):
         values["sample"] = image.removeprefix(PREFIX)
-    edited = any(desk.kept.settings.get(name, Settings()) != Settings() for name in models)
+    edited = any(session.workspace.settings.get(name, Settings()) != Settings() for name in models)
     if edited or any(
-        name in desk.kept.recipes for name in models
+        name in session.workspace.recipes for name in models
     ):  # their layers and classes would mean nothing without them
         values = {key: value for key, value in values.items() if key not in ("layer", "class")}
     elif tuple(models) != STARTERS:
         values["model"] = tuple(models)
     wanted = {key: list(map(str, value if isinstance(value, tuple) else [value])) for key, value in values.items()}
-    desk.kept.last_view = (
+    session.workspace.last_view = (
         wanted,
-        {"image": image, "models": tuple(models), "question": desk.question, "style": desk.style},
+        {"image": image, "models": tuple(models), "question": session.question, "style": session.style},
     )
     if wanted != _current_address():
         st.query_params.from_dict(wanted)

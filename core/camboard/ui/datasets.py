@@ -12,7 +12,7 @@ from camboard.explain.study import Question
 from camboard.models.loading.entries import matched_recipes
 from camboard.samples import sample, write_sample_folder
 from camboard.ui.server import POOL
-from camboard.ui.session import desk
+from camboard.ui.session import current_session
 from camboard.ui.show import text
 from camboard.ui.work import identity, remembered
 from camboard.util.progress import Progress
@@ -27,13 +27,13 @@ def stored_dataset(out: Path) -> Dataset:
 
 def sample_dataset() -> Dataset:
     """The visitor's models over crops of the sample photos."""
-    visitor = desk()
-    study = replace(visitor.study, photo=sample("cat"), question=Question(crop=visitor.question.crop))
+    session = current_session()
+    study = replace(session.study, photo=sample("cat"), question=Question(crop=session.question.crop))
 
     def run(progress: Progress) -> Dataset:
-        folder = visitor.kept.new_folder()
+        folder = session.workspace.new_folder()
         write_sample_folder(images := folder / "sample crops")
-        load = partial(POOL.backbone, progress=progress)
+        load = partial(POOL.load, progress=progress)
         done = run_batch(images, study.recipes, folder / "out", study.question, load=load, progress=progress)
         for model, why in done.failures.items():
             text(f"{model} is left out. {why}", "warning")
@@ -44,8 +44,8 @@ def sample_dataset() -> Dataset:
 
 def choose_image(dataset: Dataset, name: str) -> None:
     """Makes one of the batch's images the study, with the batch's models and settings."""
-    visitor = desk()
-    visitor.show_photo(load_photo(dataset.paths[name]))
-    recipes, missing = matched_recipes(dataset.settings.models, list(visitor.kept.recipes.values()))
-    visitor.choose(recipes or None, dataset.settings.question)
-    visitor.messages += [f"To see {entry.name} here too, start camboard with it as -m." for entry in missing]
+    session = current_session()
+    session.show_photo(load_photo(dataset.paths[name]))
+    recipes, missing = matched_recipes(dataset.settings.models, list(session.workspace.recipes.values()))
+    session.choose(recipes or None, dataset.settings.question)
+    session.messages += [f"To see {entry.name} here too, start camboard with it as -m." for entry in missing]

@@ -14,7 +14,7 @@ from camboard.report.blocks import Section
 from camboard.report.render.html import fragment
 from camboard.report.style import Axis, ColourMap, View
 from camboard.ui.address import read_address
-from camboard.ui.session import desk
+from camboard.ui.session import current_session
 from camboard.ui.show import text
 
 _LOGO = Path(__file__).with_name("logo.svg").read_text()
@@ -30,11 +30,11 @@ def framed(title: str, pages: Sequence[Any]) -> Iterator[None]:
     st.html(_STYLES)
     st.html(fragment("styles"))
     st.session_state["pages"] = {page.title: page for page in pages}
-    if "desk" not in st.session_state:
-        read_address(desk())
+    if "session" not in st.session_state:
+        read_address(current_session())
     with guarded():
         yield
-    desk().messages.clear()  # only now, since a run that starts over has shown nothing
+    current_session().messages.clear()  # only now, since a run that starts over has shown nothing
 
 
 def go_to(title: str) -> None:
@@ -59,7 +59,7 @@ def callback(action: Callable[..., None]) -> Callable[..., None]:
         try:
             action(*arguments)
         except InputError as error:
-            desk().messages.append(str(error))
+            current_session().messages.append(str(error))
 
     return run
 
@@ -72,24 +72,24 @@ def header(title: str, display: bool = True) -> Any:
         with bar.popover("Display", icon=":material/palette:"):
             _display_controls()
     with st.container():
-        for message in desk().messages:
+        for message in current_session().messages:
             text(message, "error")
     return bar
 
 
 def _display_controls() -> None:
-    visitor = desk()
-    style = visitor.style
+    session = current_session()
+    style = session.style
 
     def store(field: str, value: Any) -> None:
-        old = visitor.style
+        old = session.style
         other = {"rows": "columns", "columns": "rows"}.get(field)
-        visitor.style = old.model_copy(update={field: value})
+        session.style = old.model_copy(update={field: value})
         if other and value == getattr(old, other):
-            visitor.choose(style=visitor.style.model_copy(update={other: getattr(old, field)}))
+            session.choose(style=session.style.model_copy(update={other: getattr(old, field)}))
 
     def tied(field: str) -> dict[str, Any]:
-        return visitor.tied(field, partial(store, field))
+        return session.tied(field, partial(store, field))
 
     def choice(label: str, field: str, kind: Any, **more: Any) -> None:
         st.selectbox(label, get_args(kind), get_args(kind).index(getattr(style, field)), **tied(field), **more)
@@ -116,8 +116,8 @@ def add_to_report(bar: Any, section: Callable[[], Section], title: str) -> None:
         chosen = st.text_input("Title", placeholder=title, max_chars=200)
         notes = st.text_area("Notes", placeholder="What should your reader notice?", max_chars=10_000)
         if st.form_submit_button("Add", type="primary"):
-            report = desk().kept.report
+            report = current_session().workspace.report
             made = section()
             added = made.model_copy(update={"title": chosen or made.title, "notes": notes})
-            desk().kept.report = report.model_copy(update={"sections": [*report.sections, added]})
+            current_session().workspace.report = report.model_copy(update={"sections": [*report.sections, added]})
             st.toast(f"Added as part {len(report.sections) + 1} of the report.", icon=":material/check:")

@@ -7,7 +7,7 @@ import streamlit as st
 from camboard.explain.study import Question
 from camboard.models.recipe import Recipe
 from camboard.report.style import Style
-from camboard.ui.session import FIRST_IMAGE, STARTERS, desk
+from camboard.ui.session import FIRST_IMAGE, STARTERS, current_session
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Preset:
     style: Style
 
     def apply(self) -> None:
-        desk().choose([*map(Recipe.of, self.models)], self.question, self.style)
+        current_session().choose([*map(Recipe.of, self.models)], self.question, self.style)
         st.session_state["image"] = self.image
 
 

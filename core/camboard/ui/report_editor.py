@@ -5,12 +5,12 @@ from functools import partial
 import streamlit as st
 
 from camboard.ui import show
-from camboard.ui.session import Desk
+from camboard.ui.session import Session
 
 
-def edit(desk: Desk) -> None:
-    _texts(desk, None)
-    sections = desk.kept.report.sections
+def edit(session: Session) -> None:
+    _texts(session, None)
+    sections = session.workspace.report.sections
     if not sections:
         show.text("Until you use “Add to report” on a page, the report is the current comparison.", "help")
     for at, section in enumerate(sections):
@@ -24,32 +24,32 @@ def edit(desk: Desk) -> None:
                 }
                 for icon, (meaning, to) in moves.items():
                     stuck = to is not None and not 0 <= to < len(sections)
-                    st.button(f":material/{icon}:", f"{icon}-{at}", meaning, _move, (desk, at, to), disabled=stuck)
+                    st.button(f":material/{icon}:", f"{icon}-{at}", meaning, _move, (session, at, to), disabled=stuck)
                 with st.popover(":material/edit:", help="Edit"):
-                    _texts(desk, at)
+                    _texts(session, at)
 
 
-def _texts(desk: Desk, at: int | None) -> None:
+def _texts(session: Session, at: int | None) -> None:
     """The title and notes of one part, or with None of the whole."""
 
     def store(field: str, value: str) -> None:
         change: dict[str, object] = {field: value}
         if at is not None:
-            sections = list(desk.kept.report.sections)
+            sections = list(session.workspace.report.sections)
             sections[at] = sections[at].model_copy(update=change)
             change = {"sections": sections}
-        desk.kept.report = desk.kept.report.model_copy(update=change)
+        session.workspace.report = session.workspace.report.model_copy(update=change)
 
-    owner = desk.kept.report if at is None else desk.kept.report.sections[at]
+    owner = session.workspace.report if at is None else session.workspace.report.sections[at]
     for field, widget in (("title", st.text_input), ("notes", st.text_area)):
         label = f"Report {field}" if at is None else field.title()
-        widget(label, getattr(owner, field), **desk.tied(f"report-{field}-{at}", partial(store, field)))
+        widget(label, getattr(owner, field), **session.tied(f"report-{field}-{at}", partial(store, field)))
 
 
-def _move(desk: Desk, at: int, to: int | None) -> None:
-    sections = list(desk.kept.report.sections)
+def _move(session: Session, at: int, to: int | None) -> None:
+    sections = list(session.workspace.report.sections)
     section = sections.pop(at)
     if to is not None:
         sections.insert(to, section)
-    desk.kept.report = desk.kept.report.model_copy(update={"sections": sections})
-    desk.revision += 1
+    session.workspace.report = session.workspace.report.model_copy(update={"sections": sections})
+    session.revision += 1

@@ -15,7 +15,7 @@ from camboard.models.recipe import Recipe
 from camboard.report.style import Style
 from camboard.samples import PREFIX, sample
 from camboard.ui import server
-from camboard.ui.workspace import Belongings, own_belongings
+from camboard.ui.workspace import Workspace, own_workspace
 
 STARTERS = ("timm:resnet18.a1_in1k", "timm:mobilenetv3_large_100.ra_in1k", "timm:efficientnet_b0.ra_in1k")
 SUGGESTED = (
@@ -36,8 +36,8 @@ _LISTS = ("layers", "methods", "classes")
 
 
 @dataclass
-class Desk:
-    kept: Belongings
+class Session:
+    workspace: Workspace
     device: str
     options: Question = field(default_factory=Question)  # its score, crop and seed
     labels: dict[str, Labels] = field(default_factory=dict)  # learnt from results, for the sidebar
@@ -59,25 +59,25 @@ class Desk:
         return {"key": key, "on_change": lambda: store(st.session_state[key])}
 
     def show_photo(self, photo: Photo) -> None:
-        others = [item for item in self.kept.photos.items() if item[0] != photo.digest]
-        self.kept.photos = dict([*others, (photo.digest, photo)][-MOST_UPLOADS:])
+        others = [item for item in self.workspace.photos.items() if item[0] != photo.digest]
+        self.workspace.photos = dict([*others, (photo.digest, photo)][-MOST_UPLOADS:])
         st.session_state["image"] = photo.digest
 
     def add_recipe(self, recipe: Recipe) -> Recipe:
-        recipe = named_apart([*self.kept.recipes.values(), recipe])[-1]
-        self.kept.recipes[recipe.name] = recipe
+        recipe = named_apart([*self.workspace.recipes.values(), recipe])[-1]
+        self.workspace.recipes[recipe.name] = recipe
         return recipe
 
     def recipe(self, name: str) -> Recipe:
-        if name not in self.kept.recipes and parse_spec(name).local:
+        if name not in self.workspace.recipes and parse_spec(name).local:
             raise InputError("A file is named on the command line (camboard -m MODEL), or uploaded on the Models page.")
-        recipe = self.kept.recipes.get(name) or Recipe.of(name)
-        return replace(recipe, settings=self.kept.settings.get(name, recipe.settings), device=self.device)
+        recipe = self.workspace.recipes.get(name) or Recipe.of(name)
+        return replace(recipe, settings=self.workspace.settings.get(name, recipe.settings), device=self.device)
 
     @property
     def photo(self) -> Photo:
         key = st.session_state["image"]
-        return sample(key.removeprefix(PREFIX)) if key.startswith(PREFIX) else self.kept.photos[key]
+        return sample(key.removeprefix(PREFIX)) if key.startswith(PREFIX) else self.workspace.photos[key]
 
     @property
     def question(self) -> Question:
@@ -96,11 +96,11 @@ class Desk:
     ) -> None:
         """Sets the widgets, so it is for callbacks and for before they are drawn."""
         if models is not None:
-            self.kept.recipes |= {
+            self.workspace.recipes |= {
                 recipe.name: recipe for recipe in models if recipe.spec and recipe.spec.name != recipe.name
             }
-            self.kept.recipes |= {recipe.name: recipe for recipe in models if not recipe.spec or recipe.spec.local}
-            self.kept.settings |= {recipe.name: recipe.settings for recipe in models}
+            self.workspace.recipes |= {recipe.name: recipe for recipe in models if not recipe.spec or recipe.spec.local}
+            self.workspace.settings |= {recipe.name: recipe.settings for recipe in models}
             st.session_state["models"] = [recipe.name for recipe in models]
         if question is not None:
             classes = [f"index:{c}" if isinstance(c, int) else c for c in question.classes]
@@ -110,11 +110,11 @@ class Desk:
         self.style = style or self.style
 
 
-def desk() -> Desk:
-    if "desk" not in st.session_state:
-        new = st.session_state["desk"] = Desk(own_belongings(), server.launch.device)
+def current_session() -> Session:
+    if "session" not in st.session_state:
+        new = st.session_state["session"] = Session(own_workspace(), server.launch.device)
         first = [recipe.name for recipe in server.launch.recipes] or STARTERS
         st.session_state.update(image=FIRST_IMAGE, models=list(first))
         new.choose(question=Question())
-    visitor: Desk = st.session_state["desk"]
-    return visitor
+    session: Session = st.session_state["session"]
+    return session

@@ -17,17 +17,17 @@ from camboard.models.recipe import DEVICES
 from camboard.samples import PREFIX, SAMPLES
 from camboard.ui.address import write_address
 from camboard.ui.frame import callback
-from camboard.ui.session import FIRST_IMAGE, SUGGESTED, Desk, desk
+from camboard.ui.session import FIRST_IMAGE, SUGGESTED, Session, current_session
 from camboard.ui.show import text
 from camboard.util.cache import default_cache
 
 
 def sidebar() -> None:
-    visitor = desk()
+    session = current_session()
     with st.sidebar:
-        _image(visitor)
-        _models(visitor)
-        classes = _class_options(visitor)
+        _image(session)
+        _models(session)
+        classes = _class_options(session)
         st.multiselect(
             "Classes",
             classes,
@@ -41,41 +41,41 @@ def sidebar() -> None:
         st.multiselect(
             "Methods", methods, format_func=methods.__getitem__, key="methods", placeholder="Grad-CAM", select_all=False
         )
-        layers = [name for model in st.session_state["models"] for name in visitor.layers.get(model, [])]
+        layers = [name for model in st.session_state["models"] for name in session.layers.get(model, [])]
         options = list(dict.fromkeys([*layers, *st.session_state["layers"]]))
         st.multiselect("Layers", options, key="layers", placeholder="Each model's stages", select_all=False)
-        _options(visitor)
+        _options(session)
         _cache()
-    write_address(visitor)
+    write_address(session)
 
 
-def _options(visitor: Desk) -> None:
+def _options(session: Session) -> None:
     def tied(field: str) -> dict[str, Any]:
-        return visitor.tied(
-            field, lambda value: setattr(visitor, "options", replace(visitor.options, **{field: value}))
+        return session.tied(
+            field, lambda value: setattr(session, "options", replace(session.options, **{field: value}))
         )
 
     with st.expander("Score, crop and device"):
         saturates = "A confident model's probability is flat, so its gradient is tiny. The logit's is not."
         looks: dict[str, Any] = {"format_func": str.title, "required": True, "help": saturates}
-        st.segmented_control("Score", SCORES, default=visitor.options.score, **looks, **tied("score"))
-        st.toggle("Centre crop", visitor.options.crop, help="The map then covers only the crop.", **tied("crop"))
-        device = visitor.tied("device", partial(setattr, visitor, "device"))
+        st.segmented_control("Score", SCORES, default=session.options.score, **looks, **tied("score"))
+        st.toggle("Centre crop", session.options.crop, help="The map then covers only the crop.", **tied("crop"))
+        device = session.tied("device", partial(setattr, session, "device"))
         st.selectbox(
-            "Device", DEVICES, DEVICES.index(visitor.device), help="Auto takes a GPU if there is one.", **device
+            "Device", DEVICES, DEVICES.index(session.device), help="Auto takes a GPU if there is one.", **device
         )
 
 
-def _image(visitor: Desk) -> None:
+def _image(session: Session) -> None:
     def uploaded(key: str) -> None:
         file = st.session_state[key]
         st.session_state["uploads"] = st.session_state.get("uploads", 0) + 1  # a new key empties the uploader
         if file:
-            visitor.show_photo(decode_photo(file.getvalue(), file.name))
+            session.show_photo(decode_photo(file.getvalue(), file.name))
 
     names = {PREFIX + name: title for name, title in SAMPLES.items()}
     taken: Counter[str] = Counter()
-    for digest, photo in visitor.kept.photos.items():
+    for digest, photo in session.workspace.photos.items():
         taken[photo.name] += 1
         names[digest] = photo.name + (f" ({taken[photo.name]})" if taken[photo.name] > 1 else "")
     if st.session_state["image"] not in names:  # pushed out by uploads in another tab
@@ -91,27 +91,27 @@ def _image(visitor: Desk) -> None:
             max_upload_size=MAX_BYTES // 10**6,
             label_visibility="collapsed",
         )
-        if visitor.photo.changes:
-            text(f"On reading: {'; '.join(visitor.photo.changes)}.", "help")
+        if session.photo.changes:
+            text(f"On reading: {'; '.join(session.photo.changes)}.", "help")
 
 
-def _models(visitor: Desk) -> None:
+def _models(session: Session) -> None:
     def changed() -> None:
         usable = []
         for name in st.session_state["models"]:
             try:
-                usable.append(visitor.recipe(name).name)
+                usable.append(session.recipe(name).name)
             except InputError as error:
-                visitor.messages.append(str(error))
+                session.messages.append(str(error))
         st.session_state["models"] = list(dict.fromkeys(usable))
-        known = {name for model in usable for name in visitor.layers.get(model, [])}
+        known = {name for model in usable for name in session.layers.get(model, [])}
         st.session_state["layers"] = [name for name in st.session_state["layers"] if name in known]
-        offered = _class_options(visitor, chosen=False)
+        offered = _class_options(session, chosen=False)
         st.session_state["classes"] = [c for c in st.session_state["classes"] if c in offered or "label:" not in c]
 
     st.multiselect(
         "Models",
-        list(dict.fromkeys([*visitor.kept.recipes, *SUGGESTED, *st.session_state["models"]])),
+        list(dict.fromkeys([*session.workspace.recipes, *SUGGESTED, *st.session_state["models"]])),
         key="models",
         on_change=changed,
         accept_new_options=True,
@@ -122,10 +122,10 @@ def _models(visitor: Desk) -> None:
     )
 
 
-def _class_options(visitor: Desk, chosen: bool = True) -> dict[str, str]:
+def _class_options(session: Session, chosen: bool = True) -> dict[str, str]:
     """The value that finds each class, and its caption. Until a model has run, its classes are taken for ImageNet's."""
     options = {OWN_TOP: "Each model's own top class"}
-    for labels in {visitor.labels.get(model) or imagenet_labels() for model in st.session_state["models"]}:
+    for labels in {session.labels.get(model) or imagenet_labels() for model in st.session_state["models"]}:
         repeats = Counter(labels.names)
         for index, name in enumerate(labels.names):
             options |= {f"label:{name}": name} if repeats[name] == 1 else {f"index:{index}": f"{name} ({index})"}
@@ -139,7 +139,7 @@ def _class_options(visitor: Desk, chosen: bool = True) -> dict[str, str]:
 def _cache() -> None:
     def clear() -> None:
         default_cache().clear()
-        desk().memos.pop("result", None)
+        current_session().memos.pop("result", None)
 
     box = st.expander("Cache", key="cache-open", on_change="rerun")
     with box:

@@ -18,12 +18,12 @@ from camboard.report.blocks import Report
 from camboard.report.formats.bundle import read_bundle
 from camboard.report.formats.study_file import StudyFile
 from camboard.ui.server import POOL
-from camboard.ui.session import Desk
+from camboard.ui.session import Session
 from camboard.util.cache import default_cache
 from camboard.util.text import listed
 
 
-def add_model(desk: Desk, file_name: str, data: bytes, architecture: str, settings: Settings) -> Recipe:
+def add_model(session: Session, file_name: str, data: bytes, architecture: str, settings: Settings) -> Recipe:
     """Adds it to the visitor's models, but only once it has built and run."""
     name = re.sub(r"[^\w .()+-]", "_", PureWindowsPath(file_name).name)[-100:]
     suffix = PureWindowsPath(name).suffix.lower()
@@ -32,7 +32,7 @@ def add_model(desk: Desk, file_name: str, data: bytes, architecture: str, settin
             f"Uploads are weights ({', '.join(WEIGHT_SUFFIXES)}) or Keras models (.keras, .h5). A recipe or a .pt2 "
             "file can run code, so it is named on the command line: camboard -m MODEL."
         )
-    path = desk.kept.new_folder() / name
+    path = session.workspace.new_folder() / name
     if suffix in KERAS_SUFFIXES:
         spec = ModelSpec("keras-file", path=path)
     else:
@@ -40,36 +40,36 @@ def add_model(desk: Desk, file_name: str, data: bytes, architecture: str, settin
         if named is None or named.kind != "library" or named.library == "keras":
             raise InputError("Weights need their architecture, as in timm:resnet18 or torchvision:resnet50.")
         spec = ModelSpec("checkpoint", named.library, named.architecture, path)
-    recipe = Recipe(spec.name, spec, settings, desk.device)
+    recipe = Recipe(spec.name, spec, settings, session.device)
     try:
         path.write_bytes(data)
-        try_out(desk, recipe)
+        try_out(session, recipe)
     except BaseException:
         shutil.rmtree(path.parent)
         raise
-    recipe = desk.add_recipe(recipe)
+    recipe = session.add_recipe(recipe)
     st.session_state["models"] = [*st.session_state["models"][: MOST_MODELS - 1], recipe.name]
     return recipe
 
 
-def try_out(desk: Desk, recipe: Recipe) -> None:
-    run_study(Study(desk.photo, (recipe,)), default_cache(), POOL.backbone)
+def try_out(session: Session, recipe: Recipe) -> None:
+    run_study(Study(session.photo, (recipe,)), default_cache(), POOL.load)
 
 
-def open_study(desk: Desk, files: Mapping[str, bytes]) -> StudyFile:
+def open_study(session: Session, files: Mapping[str, bytes]) -> StudyFile:
     stored, photo = read_bundle(files)
-    recipes, missing = matched_recipes(stored.models, list(desk.kept.recipes.values()))
-    desk.show_photo(photo)
-    desk.choose(recipes, stored.question, stored.style)
+    recipes, missing = matched_recipes(stored.models, list(session.workspace.recipes.values()))
+    session.show_photo(photo)
+    session.choose(recipes, stored.question, stored.style)
     report = stored.report or Report()
     # The visitor's own report parts are work too, so they stay, after the study's.
     brought = {section.model_dump_json() for section in report.sections}
-    own = [section for section in desk.kept.report.sections if section.model_dump_json() not in brought]
-    texts = {key: getattr(report, key) or getattr(desk.kept.report, key) for key in ("title", "notes")}
-    desk.kept.report = Report(**texts, sections=[*report.sections, *own])
+    own = [section for section in session.workspace.report.sections if section.model_dump_json() not in brought]
+    texts = {key: getattr(report, key) or getattr(session.workspace.report, key) for key in ("title", "notes")}
+    session.workspace.report = Report(**texts, sections=[*report.sections, *own])
     if missing:
         names = listed(entry.spec or entry.name for entry in missing)
-        desk.messages.append(
+        session.messages.append(
             f"The study also uses {names}. A study never runs a file by itself: start camboard with -m, or upload the "
             "model on the Models page, and open the study again."
         )

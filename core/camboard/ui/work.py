@@ -14,7 +14,7 @@ from camboard.explain.study import Study
 from camboard.methods import METHODS
 from camboard.report.sections.comparison import short_titles
 from camboard.ui.server import POOL
-from camboard.ui.session import desk
+from camboard.ui.session import current_session
 from camboard.ui.show import literal, text
 from camboard.util.arrays import digest
 from camboard.util.cache import default_cache
@@ -50,18 +50,18 @@ def progress_bar(name: str, on_stop: Callable[[], None]) -> Iterator[Progress]:
 
 def remembered(name: str, asked: Callable[[], object], work: Callable[[Progress], T]) -> T:
     """The answer for what is asked just now. If the visitor has stopped that work, the page ends here."""
-    visitor = desk()
-    if name in visitor.memos and visitor.memos[name][0] == asked():
+    session = current_session()
+    if name in session.memos and session.memos[name][0] == asked():
         st.empty()  # in the progress bar's place, so that what follows keeps its position
-        answer: T = visitor.memos[name][1]
+        answer: T = session.memos[name][1]
         return answer
-    if visitor.stopped.get(name) == asked():
+    if session.stopped.get(name) == asked():
         text("Stopped. Change a choice in the sidebar, or go on from where it was.", "help")
-        st.button("Resume", on_click=visitor.stopped.clear, icon=":material/play_arrow:")
+        st.button("Resume", on_click=session.stopped.clear, icon=":material/play_arrow:")
         st.stop()
-    with progress_bar(name, lambda: visitor.stopped.update({name: asked()})) as progress:
+    with progress_bar(name, lambda: session.stopped.update({name: asked()})) as progress:
         answer = work(progress)
-    visitor.memos[name] = asked(), answer
+    session.memos[name] = asked(), answer
     return answer
 
 
@@ -72,13 +72,13 @@ def identity(study: Study) -> object:
 
 def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
     """The visitor's study, run. `meanwhile` draws the cells that have finished."""
-    visitor = desk()
-    study = visitor.study
+    session = current_session()
+    study = session.study
 
     def run(progress: Progress) -> Result:
         result, drawn = Result(study), time.monotonic()
         models = [recipe.name for recipe in study.recipes]
-        for cell in stream_cells(result, default_cache(), lambda recipe: POOL.backbone(recipe, progress), progress):
+        for cell in stream_cells(result, default_cache(), lambda recipe: POOL.load(recipe, progress), progress):
             progress(f"Drawing {cell.model}", (models.index(cell.model) + 1) / (len(models) + 1))
             slow = time.monotonic() - drawn > _REDRAW_SECONDS
             if meanwhile and slow and (cell.depth == 0 or METHODS[cell.method].formula is None):
@@ -87,11 +87,11 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
         return result
 
     result = remembered("result", lambda: identity(study), run)
-    learnt = {name: [layer.name for layer in found.survey.layers] for name, found in result.runs.items()}
+    learnt = {name: [layer.name for layer in found.structure.layers] for name, found in result.runs.items()}
     labels = {name: found.labels for name, found in result.runs.items()}
-    if any(visitor.layers.get(name) != learnt[name] or visitor.labels.get(name) != labels[name] for name in learnt):
-        visitor.layers |= learnt
-        visitor.labels |= labels
+    if any(session.layers.get(name) != learnt[name] or session.labels.get(name) != labels[name] for name in learnt):
+        session.layers |= learnt
+        session.labels |= labels
         st.rerun()  # the sidebar can now offer them
     return result
 
@@ -100,7 +100,9 @@ def pick_cell(label: str, cells: Sequence[Cell], key: str, default: Cell) -> Cel
     """Chosen by what the cell is, so that the choice outlasts changes to the rest of the grid."""
     by_name = {f"{cell.model} {cell.layer} {cell.method} {cell.class_slot}": cell for cell in cells}
     titles = dict(zip(by_name, short_titles(cells), strict=True))
-    chosen = desk().picked.get(key)
+    chosen = current_session().picked.get(key)
     at = list(by_name).index(chosen) if chosen in by_name else cells.index(default)
-    tied = desk().tied(f"{key}-{digest(titles)[:8]}", lambda name: desk().picked.update({key: name}))
+    tied = current_session().tied(
+        f"{key}-{digest(titles)[:8]}", lambda name: current_session().picked.update({key: name})
+    )
     return by_name[st.selectbox(label, by_name, at, titles.__getitem__, **tied)]

@@ -23,7 +23,7 @@ _COOKIE = "camboard-visitor"
 
 
 @dataclass
-class Belongings:
+class Workspace:
     photos: dict[str, Photo] = field(default_factory=dict)  # by digest
     recipes: dict[str, Recipe] = field(default_factory=dict)  # launched or uploaded, by name
     settings: dict[str, Settings] = field(default_factory=dict)
@@ -48,12 +48,12 @@ class VisitorCookie(BaseHTTPMiddleware):
         return response
 
 
-_BY_COOKIE: OrderedDict[str, Belongings] = OrderedDict()
+_BY_COOKIE: OrderedDict[str, Workspace] = OrderedDict()
 _LOCK = threading.Lock()
 
 
-def own_belongings() -> Belongings:
-    fresh = Belongings(recipes={recipe.name: recipe for recipe in server.launch.recipes})
+def own_workspace() -> Workspace:
+    fresh = Workspace(recipes={recipe.name: recipe for recipe in server.launch.recipes})
     cookie = st.context.cookies.get(_COOKIE)
     if not isinstance(cookie, str):
         return fresh

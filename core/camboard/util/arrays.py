@@ -28,9 +28,11 @@ def frozen(array: Array) -> Array:
     return array
 
 
-def in_type_of(planes: Array, values: Array) -> Array:
+def in_type_of(input_tensor: Array, values: Array) -> Array:
     """An edited input, fit for the model that takes `planes`. Some models take bytes."""
-    return (values if planes.dtype.kind == "f" else np.clip(np.rint(values), 0, 255)).astype(planes.dtype, copy=False)
+    return (values if input_tensor.dtype.kind == "f" else np.clip(np.rint(values), 0, 255)).astype(
+        input_tensor.dtype, copy=False
+    )
 
 
 def relative_gap(first: Array, second: Array) -> float:
@@ -48,7 +50,7 @@ def relative_gap(first: Array, second: Array) -> float:
 _SIGNS = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), 4099)
 
 
-def sketch(array: Array) -> Array:
+def fingerprint(array: Array) -> Array:
     """Up to 64 sums that differ about as much as two arrays do, to compare arrays across processes."""
     flat = array.reshape(-1).astype(np.float64)
     starts = np.arange(0, len(flat), max(1, -(-len(flat) // 64)))

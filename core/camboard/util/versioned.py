@@ -11,7 +11,7 @@ from camboard.util.files import check_size
 MAX_BYTES = 100_000_000
 
 
-class Value(BaseModel):
+class StoredValue(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
 
 

@@ -10,32 +10,32 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from camboard.data.masks import Masks
-from camboard.models.backends.graph import Graph, Grid, Node, Site
+from camboard.models.backends.graph import CallSite, Graph, Node, Resolution
 from camboard.util.arrays import Array
 
 Order = Literal["chw", "hwc", "hw"]
-Squash = Literal["none", "softmax", "sigmoid", "unknown"]
+OutputActivation = Literal["none", "softmax", "sigmoid", "unknown"]
 # (module name, tensor name) -> value
 Weights = Mapping[tuple[str, str], Array]
 # Stands in for one call: (site, the module's own function, args, kwargs) -> output
-Handler = Callable[[Site, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+Handler = Callable[[CallSite, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 # Entered around each pass of a runner, to keep something from varying.
-Hold = Callable[["Runner"], AbstractContextManager[Any]]
+Intervention = Callable[["Backend"], AbstractContextManager[Any]]
 
 
 @dataclass(frozen=True)
 class Pass:
     logits: Array  # (batch, outputs)
-    squash: Squash  # what the model applied to them before returning
-    grids: set[Grid]  # the sizes that convolutions and pooling produced
+    output_activation: OutputActivation  # what the model applied to them before returning
+    resolutions: set[Resolution]  # the sizes that convolutions and pooling produced
     graph: Graph  # empty without gradients
     source: Node  # the input
     end: Node  # the logits
     # (a weight per logit, handles from `watch`) -> the gradient at each handle, None where none arrives
-    pull: Callable[[Array, Sequence[Any]], list[Array | None]]
+    vjp: Callable[[Array, Sequence[Any]], list[Array | None]]
 
 
-class Runner(ABC):
+class Backend(ABC):
     """Runs one framework's model. Batches are (batch, channels, height, width) whatever the model takes."""
 
     framework: Literal["torch", "keras"]  # for the wording of advice only
@@ -45,8 +45,8 @@ class Runner(ABC):
     operations: tuple[str, ...] = ()  # functions whose calls can be intercepted as if they were modules
     freezes = False  # whether `frozen` does anything
 
-    def __init__(self, model: Any, modules: dict[str, Any], aliases: dict[str, list[str]], order: Order) -> None:
-        self.model, self.modules, self.aliases, self.order = model, modules, aliases, order
+    def __init__(self, network: Any, modules: dict[str, Any], aliases: dict[str, list[str]], order: Order) -> None:
+        self.network, self.modules, self.aliases, self.order = network, modules, aliases, order
         self.output_position: int | None = None  # of the logits, for passes that have no graph to tell it by
         self.stateful: dict[str, None] = {}  # modules, BatchNorm aside, whose buffers a pass has changed
         self._stored_statistics: Sequence[str] = ()
@@ -57,15 +57,15 @@ class Runner(ABC):
     def device(self) -> str: ...
 
     @abstractmethod
-    def session(self, as_given: bool) -> AbstractContextManager[None]:
+    def running(self, as_given: bool) -> AbstractContextManager[None]:
         """Holds the model for passes, as deployed unless `as_given`, and then leaves it as it was found."""
 
     @abstractmethod
     def run(self, batch: Array, gradients: bool = True) -> Pass: ...
 
-    def run_masked(self, planes: Array, masks: Masks) -> Pass:
+    def run_masked(self, input_tensor: Array, masks: Masks) -> Pass:
         """One input under each of the masks, without gradients."""
-        return self.run(masks.applied(planes), gradients=False)
+        return self.run(masks.applied(input_tensor), gradients=False)
 
     @abstractmethod
     def watch(self, tensor: Any) -> tuple[Any, Any]:
@@ -95,7 +95,7 @@ class Runner(ABC):
         """One image's tensor as a batch's, cut off from the pass that made it."""
 
     @abstractmethod
-    def learns(self, module: Any) -> bool: ...
+    def has_weight_matrix(self, module: Any) -> bool: ...
 
     @abstractmethod
     def weights(self) -> Weights:
@@ -126,7 +126,7 @@ class Runner(ABC):
         """Whether some weights will be made only by the first pass."""
 
     def materialise(self, batch: Array) -> None:
-        with self.session(as_given=False):
+        with self.running(as_given=False):
             self.run(batch)
 
     @abstractmethod
@@ -152,9 +152,9 @@ class Runner(ABC):
         """Seeds the generators that the model keeps for itself, until the session ends."""
         return
 
-    def noise_replay(self, run: Callable[[], object]) -> Hold:
+    def noise_replay(self, run: Callable[[], object]) -> Intervention:
         """A hold that replays whatever values enter repeated calls of `run` differently, where that can be done."""
-        return lambda runner: nullcontext()
+        return lambda backend: nullcontext()
 
     def deterministic(self) -> AbstractContextManager[None]:
         """Asks the device for repeatable arithmetic."""
@@ -212,6 +212,6 @@ class Runner(ABC):
                     vars(module)[self.entry] = own[name]
 
 
-def as_planes(array: Array, order: Order) -> Array:
+def channels_first(array: Array, order: Order) -> Array:
     """One input or its gradient, from the model's axis order to (channels, height, width)."""
     return array[None] if order == "hw" else array.transpose(2, 0, 1) if order == "hwc" else array

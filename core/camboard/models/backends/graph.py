@@ -28,6 +28,6 @@ class Graph(ABC):
 
 
 # A module's name, and which of its calls in a pass is meant, counting from 1.
-Site = tuple[str, int]
+CallSite = tuple[str, int]
 
-Grid = tuple[int, int]
+Resolution = tuple[int, int]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from camboard.errors import InputError
-from camboard.models.backends.base import Runner, Squash
+from camboard.models.backends.base import Backend, OutputActivation
 from camboard.models.backends.graph import Graph, Node
 from camboard.util.arrays import Array
 
@@ -16,10 +16,10 @@ _LOGIT_KEYS = ("logits", "logit", "class_logits", "out", "output", "outputs", "s
 
 
 @dataclass(frozen=True)
-class Squashing:
+class ActivationCall:
     """A softmax or sigmoid that ran during the pass."""
 
-    kind: Squash
+    kind: OutputActivation
     before: Any
     after: Any
 
@@ -60,24 +60,30 @@ def _position_of_logits(nodes: Sequence[Node], graph: Graph) -> int:
     return next(iter(places.values()))
 
 
-def find_logits(output: Any, seen: Sequence[Squashing], runner: Runner, graph: Graph, batch: int) -> tuple[Any, Squash]:
-    behind = [_unsquashed(tensor, seen, runner.to_numpy) for tensor in _candidates(output, runner.tensors, batch)]
-    if runner.output_position is None or runner.output_position >= len(behind):
-        runner.output_position = _position_of_logits([runner.node(tensor) for tensor, _ in behind], graph)
-    return behind[runner.output_position]
+def find_logits(
+    output: Any, seen: Sequence[ActivationCall], backend: Backend, graph: Graph, batch: int
+) -> tuple[Any, OutputActivation]:
+    behind = [
+        _before_activation(tensor, seen, backend.to_numpy) for tensor in _candidates(output, backend.tensors, batch)
+    ]
+    if backend.output_position is None or backend.output_position >= len(behind):
+        backend.output_position = _position_of_logits([backend.node(tensor) for tensor, _ in behind], graph)
+    return behind[backend.output_position]
 
 
-def _unsquashed(tensor: Any, seen: Sequence[Squashing], to_numpy: Callable[[Any], Array]) -> tuple[Any, Squash]:
+def _before_activation(
+    tensor: Any, seen: Sequence[ActivationCall], to_numpy: Callable[[Any], Array]
+) -> tuple[Any, OutputActivation]:
     """The logits behind an output, and what had been applied to them. They are matched by value."""
-    kind: Squash = "none"
-    for squashing in reversed(seen):
-        if np.prod(tuple(squashing.after.shape)) != np.prod(tuple(tensor.shape)):
+    kind: OutputActivation = "none"
+    for activation_call in reversed(seen):
+        if np.prod(tuple(activation_call.after.shape)) != np.prod(tuple(tensor.shape)):
             continue
-        output, after = to_numpy(tensor).ravel(), to_numpy(squashing.after).ravel()
+        output, after = to_numpy(tensor).ravel(), to_numpy(activation_call.after).ravel()
         with np.errstate(all="ignore"):
             pairs = ((output, after), (np.exp(output), after), (output, np.exp(after)))
             if any(np.allclose(a, b, rtol=1e-4, atol=1e-6, equal_nan=True) for a, b in pairs):
-                tensor, kind = squashing.before, squashing.kind
+                tensor, kind = activation_call.before, activation_call.kind
     return tensor, kind
 
 

@@ -7,10 +7,10 @@ from camboard.errors import InputError
 from camboard.models.loading.spec import parse_spec
 from camboard.models.model import Settings
 from camboard.models.recipe import Recipe
-from camboard.util.versioned import Value
+from camboard.util.versioned import StoredValue
 
 
-class ModelEntry(Value):
+class ModelEntry(StoredValue):
     name: str
     spec: str | None  # with a base name for its path; None for a model given in Python
     preprocess: str | None = None

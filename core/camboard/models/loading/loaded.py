@@ -10,9 +10,9 @@ from PIL import Image
 
 from camboard.data.labels import Labels
 from camboard.data.preprocessing import Preprocessing
-from camboard.models.backends.base import Runner
+from camboard.models.backends.base import Backend
 from camboard.models.locks import PASS_LOCK
-from camboard.models.tracing.structure import Survey
+from camboard.models.tracing.structure import ModelStructure
 from camboard.util.arrays import digest
 from camboard.version import code_digest, versions_of
 
@@ -20,38 +20,38 @@ UserPreprocess = Callable[[Image.Image], Any]
 
 
 @dataclass
-class Notes:
+class KnownFacts:
     """Facts that cost passes to learn."""
 
-    surveys: dict[tuple[int, ...], Survey] = field(default_factory=dict)
+    structures: dict[tuple[int, ...], ModelStructure] = field(default_factory=dict)
     shortcuts: dict[Hashable, bool] = field(default_factory=dict)
 
 
 @dataclass
-class Built:
-    runner: Runner
+class LoadedModel:
+    backend: Backend
     preprocess: Preprocessing | UserPreprocess
     labels: Labels | None = None
     multi_label: bool = False
     # Set when a library's code or a file fixes what the model computes from its weights. A user's `forward` can
     # be edited, so without it captures are good only while this build lives.
     architecture: str | None = None
-    notes: Notes = field(default_factory=Notes)
+    facts: KnownFacts = field(default_factory=KnownFacts)
     varies: bool | None = None  # whether two passes differ; None until tried
     lazy: bool = field(init=False)
 
     def __post_init__(self) -> None:
-        self.lazy = self.runner.lazy
+        self.lazy = self.backend.lazy
 
     @cached_property
     def weights_digest(self) -> str:
         with PASS_LOCK:
-            return digest(*self.runner.weights().values())
+            return digest(*self.backend.weights().values())
 
     @cached_property
     def identity(self) -> str:
         """Equal only for models that compute the same thing."""
         if self.architecture is None:
             return uuid.uuid4().hex
-        versions = versions_of(self.runner.libraries)
-        return digest(self.architecture, self.weights_digest, versions, code_digest(), self.runner.device)
+        versions = versions_of(self.backend.libraries)
+        return digest(self.architecture, self.weights_digest, versions, code_digest(), self.backend.device)

@@ -15,15 +15,15 @@ from unittest import mock
 from camboard.errors import InputError
 from camboard.models.loading.unseeding import ignore_plain_seeds
 from camboard.models.observer import windows
-from camboard.models.observer.log import Holds, Log
+from camboard.models.observer.log import Log, ReplayPlan
 from camboard.util.user_code import users_traceback
 
 Patch = Callable[[ModuleType, Log], None]
 
 
-def observe(script: Path, arguments: Sequence[str], holds: Holds) -> Log:
+def observe(script: Path, arguments: Sequence[str], plan: ReplayPlan) -> Log:
     """Changes this process for good, so it is for a process of its own."""
-    log = Log(holds)
+    log = Log(plan)
     sys.argv = [str(script), *arguments]
     sys.path.insert(0, str(script.parent))
     with ExitStack() as stack:
@@ -33,7 +33,7 @@ def observe(script: Path, arguments: Sequence[str], holds: Holds) -> Log:
             from camboard.models.backends.pytorch.watcher import TorchWatcher
 
             TorchWatcher(log).install()
-            if holds.ignore_seeds:
+            if plan.ignore_seeds:
                 stack.enter_context(Unseeded(1))
                 stack.enter_context(mock.patch("torch.manual_seed", lambda _: sys.modules["torch"].default_generator))
 
@@ -42,10 +42,10 @@ def observe(script: Path, arguments: Sequence[str], holds: Holds) -> Log:
             from camboard.models.backends.keras3.watcher import KerasWatcher
 
             KerasWatcher(log).install()
-            if holds.ignore_seeds:
+            if plan.ignore_seeds:
                 stack.enter_context(unseeded(1))
 
-        if holds.ignore_seeds:
+        if plan.ignore_seeds:
             stack.enter_context(ignore_plain_seeds(1))
         patches: dict[str, Patch] = {
             "torch": watch_torch,

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from camboard.util.arrays import Array, digest, sketch
+from camboard.util.arrays import Array, digest, fingerprint
 from camboard.util.user_code import is_users
 
 MOST_IMAGES = 12
@@ -36,7 +36,7 @@ class Event:
 
 
 @dataclass
-class Holds:
+class ReplayPlan:
     """By event serial. A key whose value is None is to be recorded; the others are replayed."""
 
     weights: dict[int, list[Array] | None] = field(default_factory=dict)
@@ -47,7 +47,7 @@ class Holds:
 
 @dataclass
 class Log:
-    holds: Holds
+    plan: ReplayPlan
     events: list[Event] = field(default_factory=list)
     pictures: list[Array] = field(default_factory=list)  # sketches of what the script showed or saved
     framework: str = ""
@@ -114,8 +114,8 @@ class Watcher(ABC):
     def scored(self, value: Any) -> None:
         """Notes what a gradient is taken of, which shows randomness that ran outside any module."""
         if self.log.events and not self._open:
-            sketches, line = list(map(sketch, self.arrays(value))), users_line()
-            self.log.events.append(Event(-1, "the score", line, line, None, "", sketches, sketches))
+            fingerprints, line = list(map(fingerprint, self.arrays(value))), users_line()
+            self.log.events.append(Event(-1, "the score", line, line, None, "", fingerprints, fingerprints))
             self.log.events[-1].placeholder = self._placeholder
 
     def called(self, module: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -129,15 +129,15 @@ class Watcher(ABC):
         if image:
             self._make_room()
             log.framework, self._placeholder = self.framework, _is_featureless(taken[0])
-            if serial in log.holds.inputs and args:
-                taken[0] = log.holds.inputs[serial] = _recorded_or(log.holds.inputs[serial], taken[0].copy())
+            if serial in log.plan.inputs and args:
+                taken[0] = log.plan.inputs[serial] = _recorded_or(log.plan.inputs[serial], taken[0].copy())
                 args = (self.like(taken[0], args[0]), *args[1:])
-        if serial in log.holds.weights:
-            kept = _recorded_or(log.holds.weights[serial], [array.copy() for array in self.own_weights(module)])
-            log.holds.weights[serial] = kept
+        if serial in log.plan.weights:
+            kept = _recorded_or(log.plan.weights[serial], [array.copy() for array in self.own_weights(module)])
+            log.plan.weights[serial] = kept
             self.set_own_weights(module, kept)
         step = (on_image and not image) or (not outermost and log.events[self._open[0]].step)
-        if log.holds.forward and not step:
+        if log.plan.forward and not step:
             self.seed(module, serial)
         weights = self.own_weights(module)
         event = Event(
@@ -147,7 +147,7 @@ class Watcher(ABC):
             users_line() if outermost else "",
             self._open[-1] if self._open else None,
             digest(*weights) if weights else "",
-            list(map(sketch, taken)),
+            list(map(fingerprint, taken)),
             step=step,
             image=image,
             placeholder=self._placeholder and not step,
@@ -160,7 +160,7 @@ class Watcher(ABC):
             output = call(*args, **kwargs)
         finally:
             self._open.pop()
-        event.given = list(map(sketch, self._values(output)))
+        event.given = list(map(fingerprint, self._values(output)))
         return output
 
     def _make_room(self) -> None:

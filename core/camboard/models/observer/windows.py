@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from camboard.models.observer.log import Log
-from camboard.util.arrays import sketch
+from camboard.util.arrays import fingerprint
 
 _OPENCV_WINDOWS = re.compile("Window|Trackbar|MouseCallback")
 
@@ -23,7 +23,7 @@ def _noting(log: Log, function: Callable[..., Any], position: int) -> Callable[.
     @functools.wraps(function)
     def noted(*args: Any, **kwargs: Any) -> Any:
         if len(args) > position and (picture := np.asarray(args[position])).dtype.kind in "fiub":
-            log.pictures.append(sketch(picture))
+            log.pictures.append(fingerprint(picture))
         return function(*args, **kwargs)
 
     return noted

@@ -14,7 +14,7 @@ from camboard.data.geometry import Frame, recover_frame
 from camboard.data.images import Photo
 from camboard.data.preprocessing import Preprocessing
 from camboard.errors import InputError
-from camboard.models.backends.base import Order, as_planes
+from camboard.models.backends.base import Order, channels_first
 from camboard.models.loading.loaded import UserPreprocess
 from camboard.models.randomness import seeded
 from camboard.util.arrays import Array, digest
@@ -37,7 +37,7 @@ class GivenPreprocess:
         if array.ndim not in (2, 3) or array.dtype.kind not in "fiu":
             raise InputError(f"The preprocess must return one image as a tensor or array; it gave shape {array.shape}.")
         self.order = "hw" if array.ndim == 2 else "hwc" if array.shape[2] < array.shape[0] else "chw"
-        return np.array(as_planes(array, self.order), order="C")
+        return np.array(channels_first(array, self.order), order="C")
 
     def __str__(self) -> str:
         steps = getattr(self.function, "transforms", None)
@@ -65,12 +65,12 @@ def _off_device(output: Any) -> Any:
 @dataclass(frozen=True, eq=False)
 class ModelInput:
     photo: Photo
-    planes: Array  # (channels, height, width)
+    tensor: Array  # (channels, height, width)
     preprocess: Preprocessing | GivenPreprocess
 
     @cached_property
     def digest(self) -> str:
-        return digest(self.planes)
+        return digest(self.tensor)
 
     @cached_property
     def frame(self) -> Frame | None:
@@ -79,14 +79,14 @@ class ModelInput:
             return self.preprocess.frame(self.photo.image.size)
         try:
             with seeded(0):
-                return recover_frame(self.preprocess, self.photo.image, self.planes)
+                return recover_frame(self.preprocess, self.photo.image, self.tensor)
         except Exception:  # a preprocess that looks for a face, say, finds none in a test pattern
             return None
 
     @cached_property
     def picture(self) -> Image.Image:
         """The input tensor itself, stretched to visible values."""
-        planes = np.nan_to_num(self.planes[:3] if len(self.planes) >= 3 else self.planes[:1].repeat(3, 0))
-        low, high = planes.min((1, 2), keepdims=True), planes.max((1, 2), keepdims=True)
-        scaled = (planes.astype(np.float32) - low) / np.maximum(high - low, 1e-12)
+        channels = np.nan_to_num(self.tensor[:3] if len(self.tensor) >= 3 else self.tensor[:1].repeat(3, 0))
+        low, high = channels.min((1, 2), keepdims=True), channels.max((1, 2), keepdims=True)
+        scaled = (channels.astype(np.float32) - low) / np.maximum(high - low, 1e-12)
         return Image.fromarray(np.rint(scaled.transpose(1, 2, 0) * 255).astype(np.uint8))

@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from camboard.models.backends.graph import Node, Site
+from camboard.models.backends.graph import CallSite, Node
 
 
 @dataclass(eq=False)
 class Call:
     """One call of a module or function. Values are told apart by number, so that a pass-through is recognised."""
 
-    site: Site
+    site: CallSite
     kind: str
-    learns: bool  # holds a kernel or a matrix of its own
+    has_weight_matrix: bool  # holds a kernel or a matrix of its own
     reads: set[int]
     taken: Node = None  # its first argument, in the graph
     value: int = -1
@@ -31,10 +31,10 @@ class Call:
         return [call for child in self.children for call in (*child.descendants(), child)]
 
 
-def call_names(calls: list[Call]) -> dict[Site, str]:
+def call_names(calls: list[Call]) -> dict[CallSite, str]:
     """`relu#2` for a module's second call; `relu(conv2)` for a function, by the module that it follows."""
     counts = Counter(call.site[0] for call in calls)
-    names: dict[Site, str] = {}
+    names: dict[CallSite, str] = {}
     latest = ""
     for call in calls:
         module, number = call.site

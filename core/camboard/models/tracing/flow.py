@@ -5,7 +5,7 @@ from collections.abc import Collection
 from camboard.models.backends.graph import Graph, Node
 
 
-class Flow:
+class DataFlow:
     """The paths from a pass's input to its logits. Empty when the graph does not join the two."""
 
     def __init__(self, graph: Graph, source: Node, logits: Node) -> None:

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from camboard.data.geometry import resized
-from camboard.models.backends.graph import Grid
+from camboard.models.backends.graph import Resolution
 from camboard.util.arrays import Array
 
 _MOST_EXTRA_TOKENS = 32
@@ -20,7 +20,7 @@ _SQUARES = (((0, 1), (2, 5), (3, 2), (5, 6), (6, 3)), ((0, 4), (1, 6), (2, 0), (
 
 
 @dataclass(frozen=True)
-class Turn:
+class Orientation:
     """What brings a grid upright, in this order."""
 
     transposed: bool = False
@@ -28,12 +28,12 @@ class Turn:
     mirrored: bool = False
 
 
-UPRIGHT = Turn()
+UPRIGHT = Orientation()
 
 
-def turned(planes: Array, turn: Turn) -> Array:
-    planes = planes.swapaxes(-1, -2) if turn.transposed else planes
-    return planes[..., :: -1 if turn.upside_down else 1, :: -1 if turn.mirrored else 1]
+def upright(maps: Array, orientation: Orientation) -> Array:
+    maps = maps.swapaxes(-1, -2) if orientation.transposed else maps
+    return maps[..., :: -1 if orientation.upside_down else 1, :: -1 if orientation.mirrored else 1]
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ class Layout:
     """`shape` is one image's output. It holds a `grid` of cells, after `skip` tokens that stand for no place."""
 
     shape: tuple[int, ...]
-    grid: Grid
+    resolution: Resolution
     channels_at: Literal["first", "last"]
     skip: int = 0
-    turn: Turn = UPRIGHT
+    orientation: Orientation = UPRIGHT
     batch_first: bool = True
 
     @property
@@ -53,7 +53,7 @@ class Layout:
 
     @property
     def extra_tokens(self) -> int:
-        return int(np.prod(self.shape)) // self.channels - self.grid[0] * self.grid[1]
+        return int(np.prod(self.shape)) // self.channels - self.resolution[0] * self.resolution[1]
 
     def rows(self, outputs: Array) -> Array:
         """A batch's output as (batch, *shape), or back again."""
@@ -61,19 +61,19 @@ class Layout:
 
     def maps(self, outputs: Array) -> Array:
         """(batch, *shape) -> (batch, channels, height, width). A view: writing to it changes `outputs`."""
-        planes = outputs if self.channels_at == "first" else np.moveaxis(outputs, -1, 1)
+        maps = outputs if self.channels_at == "first" else np.moveaxis(outputs, -1, 1)
         if len(self.shape) == 2:
-            cells = planes[:, :, self.skip : self.skip + self.grid[0] * self.grid[1]]
-            planes = cells.reshape(*planes.shape[:2], *self.grid)
-        return turned(planes, self.turn)
+            cells = maps[:, :, self.skip : self.skip + self.resolution[0] * self.resolution[1]]
+            maps = cells.reshape(*maps.shape[:2], *self.resolution)
+        return upright(maps, self.orientation)
 
 
 def find_layouts(
     shapes: dict[str, tuple[int, ...]],
     distrusted: Collection[str],
-    grids: Collection[Grid],
+    resolutions: Collection[Resolution],
     usual: Literal["first", "last"],
-    planes: Array,
+    input_tensor: Array,
     observe: Callable[[Array, Sequence[str]], dict[str, Array]],
 ) -> dict[str, Layout]:
     """The layout of every output that has one.
@@ -81,17 +81,23 @@ def find_layouts(
     `shapes` are in call order; `distrusted` ones always face the experiment; `grids` are those that convolutions and
     pooling produced, with channels at the `usual` end; `observe` gives the named outputs for an input.
     """
-    options = {name: _candidates(shape, grids, planes.shape[1:]) for name, shape in shapes.items()}
+    options = {name: _candidates(shape, resolutions, input_tensor.shape[1:]) for name, shape in shapes.items()}
     # A grid that a convolution made needs no experiment, so a plain CNN is surveyed in one pass.
-    known = {name: [o for o in found if len(o.shape) == 3 and o.grid in grids] for name, found in options.items()}
+    known = {
+        name: [o for o in found if len(o.shape) == 3 and o.resolution in resolutions] for name, found in options.items()
+    }
     known |= {name: [] for name in distrusted}
     layouts = {name: found[0] for name, found in known.items() if len(found) == 1}
     doubtful = [name for name, found in options.items() if found and name not in layouts]
-    responses = _responses(planes, {name: shapes[name] for name in doubtful}, observe) if doubtful else {}
+    responses = _responses(input_tensor, {name: shapes[name] for name in doubtful}, observe) if doubtful else {}
     for name in doubtful:
         # Tokens keep their grid from layer to layer. Among few cells, another would sometimes fit by chance.
-        usual_places = {(o.grid, o.skip) for o in layouts.values() if len(o.shape) == 2 and _akin(o, shapes[name])}
-        allowed = [option for option in options[name] if (option.grid, option.skip) in usual_places] or options[name]
+        usual_places = {
+            (o.resolution, o.skip) for o in layouts.values() if len(o.shape) == 2 and _akin(o, shapes[name])
+        }
+        allowed = [option for option in options[name] if (option.resolution, option.skip) in usual_places] or options[
+            name
+        ]
         fits = {option: _fit(option, responses[name]) for option in allowed} if name in responses else {}
         best = max(fits, key=fits.__getitem__, default=None)
         if best and fits[best] >= _LEAST_FIT:
@@ -105,8 +111,8 @@ def find_layouts(
             (confirmed[n] for n in names[at::-1] if n in confirmed and _akin(confirmed[n], shapes[name])), None
         )
         after = next((confirmed[n] for n in names[at:] if n in confirmed and _akin(confirmed[n], shapes[name])), None)
-        if before and after and (before.grid, before.skip) == (after.grid, after.skip):
-            layouts[name] = Layout(shapes[name], before.grid, before.channels_at, before.skip)
+        if before and after and (before.resolution, before.skip) == (after.resolution, after.skip):
+            layouts[name] = Layout(shapes[name], before.resolution, before.channels_at, before.skip)
         elif plain := [option for option in known[name] if option.channels_at == usual]:
             layouts[name] = plain[0]
     return {name: layouts[name] for name in names if name in layouts}
@@ -116,21 +122,29 @@ def _akin(layout: Layout, shape: tuple[int, ...]) -> bool:
     return layout.shape[1:] == shape[1:] if layout.channels_at == "first" else layout.shape[:-1] == shape[:-1]
 
 
-def _candidates(shape: tuple[int, ...], grids: Collection[Grid], input_size: tuple[int, ...]) -> list[Layout]:
+def _candidates(
+    shape: tuple[int, ...], resolutions: Collection[Resolution], input_size: tuple[int, ...]
+) -> list[Layout]:
     height, width = input_size
     strided = {(height // stride, width // stride) for stride in range(1, min(height, width) + 1)}
-    halved = {(-(-rows // 2**n), -(-columns // 2**n)) for rows, columns in grids for n in range(5)}
-    possible = sorted(grid for grid in strided | halved if min(grid) > 1 or (grid in grids and max(grid) > 1))
+    halved = {(-(-rows // 2**n), -(-columns // 2**n)) for rows, columns in resolutions for n in range(5)}
+    possible = sorted(
+        resolution
+        for resolution in strided | halved
+        if min(resolution) > 1 or (resolution in resolutions and max(resolution) > 1)
+    )
     if len(shape) == 3:
         both = [Layout(shape, (shape[1], shape[2]), "first"), Layout(shape, (shape[0], shape[1]), "last")]
-        return [layout for layout in both if layout.grid in possible]
+        return [layout for layout in both if layout.resolution in possible]
     if len(shape) != 2:
         return []
-    found = [Layout(shape, grid, "first") for grid in possible if grid[0] * grid[1] == shape[1]]
-    for grid in possible:
-        extra = shape[0] - grid[0] * grid[1]
+    found = [Layout(shape, resolution, "first") for resolution in possible if resolution[0] * resolution[1] == shape[1]]
+    for resolution in possible:
+        extra = shape[0] - resolution[0] * resolution[1]
         if 0 <= extra <= _MOST_EXTRA_TOKENS:
-            found += [Layout(shape, grid, "last", skip) for skip in sorted({extra, min(1, extra), 0}, reverse=True)]
+            found += [
+                Layout(shape, resolution, "last", skip) for skip in sorted({extra, min(1, extra), 0}, reverse=True)
+            ]
     return found
 
 
@@ -142,18 +156,18 @@ def _masks() -> Array:
 
 
 def _responses(
-    planes: Array, shapes: dict[str, tuple[int, ...]], observe: Callable[[Array, Sequence[str]], dict[str, Array]]
+    input_tensor: Array, shapes: dict[str, tuple[int, ...]], observe: Callable[[Array, Sequence[str]], dict[str, Array]]
 ) -> dict[str, Array]:
     """Per output, its squared change under each of the two disturbances, along each axis that could be channels."""
     generator, names = np.random.default_rng(0), list(shapes)
-    spread = float(planes.std()) or 1.0
+    spread = float(input_tensor.std()) or 1.0
     # Noise, not the photo: the answer is a fact about the model, and a flat photo would hide it.
-    start = planes.mean() + spread * generator.standard_normal(planes.shape)
-    base = observe(start.astype(planes.dtype), names)
+    start = input_tensor.mean() + spread * generator.standard_normal(input_tensor.shape)
+    base = observe(start.astype(input_tensor.dtype), names)
     changes: dict[str, list[Array]] = {name: [] for name in base}
     for mask in _masks():
-        nudge = 0.3 * spread * generator.standard_normal(planes.shape) * resized(mask, *planes.shape[1:])
-        for name, output in observe((start + nudge).astype(planes.dtype), names).items():
+        nudge = 0.3 * spread * generator.standard_normal(input_tensor.shape) * resized(mask, *input_tensor.shape[1:])
+        for name, output in observe((start + nudge).astype(input_tensor.dtype), names).items():
             if name in base and output.size == base[name].size == np.prod(shapes[name]):
                 squared = np.square(output - base[name]).reshape(shapes[name])
                 changes[name].append(np.concatenate([squared.sum(0).ravel(), squared.sum(-1).ravel()]))
@@ -164,9 +178,9 @@ def _fit(layout: Layout, responses: Array) -> float:
     """How well the response, read in this layout, follows the disturbance. A ratio cancels each cell's own scale."""
     cells = int(np.prod(layout.shape)) // layout.channels
     per_cell = responses[:, :cells] if layout.channels_at == "first" else responses[:, -cells:]
-    first, second = per_cell[:, layout.skip : layout.skip + layout.grid[0] * layout.grid[1]]
+    first, second = per_cell[:, layout.skip : layout.skip + layout.resolution[0] * layout.resolution[1]]
     contrast = (first - second) / (first + second + 1e-30)
-    expected = resized(np.subtract(*_masks()), *layout.grid).ravel()
+    expected = resized(np.subtract(*_masks()), *layout.resolution).ravel()
     if not np.isfinite(contrast).all() or np.ptp(contrast) == 0 or np.ptp(expected) == 0:
         return 0.0
     # Among few cells, a fair correlation comes by chance.

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import TypeVar
 
-from camboard.models.backends.graph import Grid, Site
+from camboard.models.backends.graph import CallSite, Resolution
 from camboard.models.tracing.calls import Call
-from camboard.models.tracing.flow import Flow
+from camboard.models.tracing.flow import DataFlow
 from camboard.models.tracing.structure import Layer
 
 MOST_STAGES = 4
@@ -15,7 +15,7 @@ _ATTENTION = re.compile(r"att(entio)?n", re.IGNORECASE)
 T = TypeVar("T")
 
 
-def find_stages(root: Call, layers: list[Layer], flow: Flow) -> tuple[tuple[str, ...], bool]:
+def find_stages(root: Call, layers: list[Layer], flow: DataFlow) -> tuple[tuple[str, ...], bool]:
     """Shallow to deep: the end of each resolution, or evenly spaced blocks where the resolution never changes.
 
     A model whose branches meet only after pooling gets each branch's end instead, and True beside them.
@@ -39,33 +39,33 @@ def find_stages(root: Call, layers: list[Layer], flow: Flow) -> tuple[tuple[str,
     return tuple(dict.fromkeys(spatial[call.site].name for call in ends[-MOST_STAGES:])), parallel
 
 
-def _units(call: Call, spatial: Mapping[Site, Layer], grid: Grid | None) -> list[Call]:
+def _units(call: Call, spatial: Mapping[CallSite, Layer], resolution: Resolution | None) -> list[Call]:
     """The outermost calls that hold no more than one stage, less those that only pass their input on."""
     units: list[Call] = []
     for child in call.children:
         inner = [c for c in (*child.descendants(), child) if c.site in spatial]
-        learned = {spatial[c.site].layout.grid for c in inner if c.learns}
+        learned = {spatial[c.site].layout.resolution for c in inner if c.has_weight_matrix}
         if child.site in spatial:
-            learned.add(spatial[child.site].layout.grid)
-        if child.site not in spatial or len(learned - {grid}) > 1:
-            found = _units(child, spatial, grid)
+            learned.add(spatial[child.site].layout.resolution)
+        if child.site not in spatial or len(learned - {resolution}) > 1:
+            found = _units(child, spatial, resolution)
             # A block may finish its work with functions, after its last inner module.
             units += found + [child] * (child.site in spatial and all(c.value != child.value for c in inner[:-1]))
         elif child.value not in child.reads:
             units.append(child)
-        grid = spatial[units[-1].site].layout.grid if units else grid
+        resolution = spatial[units[-1].site].layout.resolution if units else resolution
     return units
 
 
-def _runs(units: list[Call], spatial: Mapping[Site, Layer]) -> list[list[Call]]:
+def _runs(units: list[Call], spatial: Mapping[CallSite, Layer]) -> list[list[Call]]:
     """Consecutive units of one resolution. A resolution that is only pooled, padded or rescaled is no stage."""
-    runs = [list(run) for _, run in groupby(units, lambda unit: spatial[unit.site].layout.grid)]
-    runs = [run for run in runs if any(call.learns for unit in run for call in (unit, *unit.descendants()))]
-    last_visit = {spatial[run[0].site].layout.grid: run for run in runs}
-    return [run for run in runs if last_visit[spatial[run[0].site].layout.grid] is run]
+    runs = [list(run) for _, run in groupby(units, lambda unit: spatial[unit.site].layout.resolution)]
+    runs = [run for run in runs if any(call.has_weight_matrix for unit in run for call in (unit, *unit.descendants()))]
+    last_visit = {spatial[run[0].site].layout.resolution: run for run in runs}
+    return [run for run in runs if last_visit[spatial[run[0].site].layout.resolution] is run]
 
 
-def _end(run: list[Call], flow: Flow) -> Call:
+def _end(run: list[Call], flow: DataFlow) -> Call:
     """The last unit that every path goes through; the very last may be a gate, a shortcut or a side branch.
 
     A function's output serves only where it joins paths. After a plain `F.relu`, the module has the better name.
@@ -87,7 +87,7 @@ def inside_attention(root: Call) -> list[Call]:
     return [call for attention in _attentions(root) for call in attention.descendants() if "Conv" not in call.kind]
 
 
-def _attention_inputs(root: Call, spatial: Mapping[Site, Layer]) -> list[Call]:
+def _attention_inputs(root: Call, spatial: Mapping[CallSite, Layer]) -> list[Call]:
     """For each attention, the last spatial output before it: in most transformers, the block's first norm."""
     calls = root.descendants()
     entries = []
@@ -97,7 +97,7 @@ def _attention_inputs(root: Call, spatial: Mapping[Site, Layer]) -> list[Call]:
     return list(dict.fromkeys(entries))
 
 
-def _blocks(run: list[Call], spatial: Mapping[Site, Layer]) -> list[Call]:
+def _blocks(run: list[Call], spatial: Mapping[CallSite, Layer]) -> list[Call]:
     """The repeated blocks of a model with one resolution."""
     families = [
         [child for child in call.children if child.site in spatial and child.children]

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from camboard.data.geometry import Frame
-from camboard.models.backends.graph import Site
+from camboard.models.backends.graph import CallSite
 from camboard.models.tracing.layout import Layout
 
 
 @dataclass(frozen=True)
 class Layer:
     name: str
-    site: Site
+    site: CallSite
     kind: str
     layout: Layout
     window: Frame  # the part of the input that it covers: not all, if the model crops or pads inside
@@ -20,12 +20,12 @@ class Layer:
     @property
     def shape(self) -> tuple[int, int, int]:
         """(channels, height, width)"""
-        rows, columns = self.layout.grid[:: -1 if self.layout.turn.transposed else 1]
+        rows, columns = self.layout.resolution[:: -1 if self.layout.orientation.transposed else 1]
         return self.layout.channels, rows, columns
 
 
 @dataclass(frozen=True)
-class Survey:
+class ModelStructure:
     """What a model offers for one input size."""
 
     layers: tuple[Layer, ...]

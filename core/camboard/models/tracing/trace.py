@@ -6,115 +6,119 @@ from dataclasses import replace
 from typing import Any
 
 from camboard.errors import InputError
-from camboard.models.backends.base import Pass, Runner
-from camboard.models.backends.graph import Site
+from camboard.models.backends.base import Backend, Pass
+from camboard.models.backends.graph import CallSite
 from camboard.models.randomness import seeded
 from camboard.models.tracing.calls import Call, CallTree, call_names, spellings
-from camboard.models.tracing.flow import Flow
+from camboard.models.tracing.flow import DataFlow
 from camboard.models.tracing.layout import Layout, find_layouts
 from camboard.models.tracing.placement import Placement, find_placement
 from camboard.models.tracing.stages import find_stages, inside_attention
-from camboard.models.tracing.structure import Layer, Survey
+from camboard.models.tracing.structure import Layer, ModelStructure
 from camboard.util.arrays import Array, relative_gap
 
 
-def survey_model(runner: Runner, planes: Array) -> Survey:
+def trace_model(backend: Backend, input_tensor: Array) -> ModelStructure:
     try:
-        root, traced = _trace(runner, planes, input_in_graph=True)
+        root, traced = _trace(backend, input_tensor, input_in_graph=True)
     except RuntimeError:  # such as a `forward` that hands its input to NumPy
-        root, traced = _trace(runner, planes, input_in_graph=False)
-    flow = Flow(traced.graph, traced.source, traced.end)
+        root, traced = _trace(backend, input_tensor, input_in_graph=False)
+    flow = DataFlow(traced.graph, traced.source, traced.end)
     _keep_needed_operations(root, flow, {call.value for call in root.descendants() if not call.operation})
     calls = root.descendants()
     names = call_names(calls)
     sites = {name: site for site, name in names.items()}
 
     def observe(changed: Array, wanted: Sequence[str]) -> dict[str, Array]:
-        with seeded(0), runner.session(as_given=False):
-            outputs, _, _ = watch_sites(runner, changed[None], [sites[name] for name in wanted], handles=False)
+        with seeded(0), backend.running(as_given=False):
+            outputs, _, _ = watch_sites(backend, changed[None], [sites[name] for name in wanted], handles=False)
         return {names[site]: output for site, output in outputs.items()}
 
-    placements, unplaced = _placements(runner, planes, calls, flow)
+    placements, unplaced = _placements(backend, input_tensor, calls, flow)
     shapes = {names[call.site]: call.shape for call in calls if call.shape and placements[call.site]}
     # An attention matrix can have a grid's shape by chance, and so can what an unknown warp has made.
     distrusted = {names[call.site] for call in (*inside_attention(root), *unplaced)}
-    layouts = find_layouts(shapes, distrusted, traced.grids, runner.channels_at, planes, observe)
+    layouts = find_layouts(shapes, distrusted, traced.resolutions, backend.channels_at, input_tensor, observe)
     layers = [
-        _layer(call, name, layouts[name], placement, runner.aliases)
+        _layer(call, name, layouts[name], placement, backend.aliases)
         for call in calls
         if (name := names[call.site]) in layouts and (placement := placements[call.site])
     ]
     if not layers:
         raise InputError("No layer of this model has an output that can be laid over the image.")
-    flat = tuple(sorted(set(runner.modules) - {layer.site[0] for layer in layers}))
+    flat = tuple(sorted(set(backend.modules) - {layer.site[0] for layer in layers}))
     stages, parallel = find_stages(root, layers, flow)
     classes = max(2, traced.logits.shape[1])
-    frozen = runner.freezes and _runs_frozen(runner, planes, traced.logits)
-    return Survey(tuple(layers), stages, parallel, flat, classes, traced.squash == "unknown", frozen)
+    frozen = backend.freezes and _runs_frozen(backend, input_tensor, traced.logits)
+    return ModelStructure(tuple(layers), stages, parallel, flat, classes, traced.output_activation == "unknown", frozen)
 
 
-def _runs_frozen(runner: Runner, planes: Array, logits: Array) -> bool:
+def _runs_frozen(backend: Backend, input_tensor: Array, logits: Array) -> bool:
     try:
-        with runner.session(as_given=False), runner.frozen():
-            return relative_gap(runner.run(planes[None]).logits, logits) < 1e-5
+        with backend.running(as_given=False), backend.frozen():
+            return relative_gap(backend.run(input_tensor[None]).logits, logits) < 1e-5
     except Exception:  # such as a `forward` that puts a hook on a tensor
         return False
 
 
 def _layer(call: Call, name: str, layout: Layout, placement: Placement, aliases: dict[str, list[str]]) -> Layer:
-    layout = replace(layout, turn=placement.turn, batch_first=call.batch_first)
+    layout = replace(layout, orientation=placement.orientation, batch_first=call.batch_first)
     return Layer(name, call.site, call.kind, layout, placement.window, spellings(call, name, aliases))
 
 
 def watch_sites(
-    runner: Runner, batch: Array, sites: Sequence[Site], handles: bool = True
-) -> tuple[dict[Site, Array], dict[Site, Any], Pass]:
+    backend: Backend, batch: Array, sites: Sequence[CallSite], handles: bool = True
+) -> tuple[dict[CallSite, Array], dict[CallSite, Any], Pass]:
     """Runs the model. Gives each site's output, a handle on its gradient, and the pass."""
-    outputs: dict[Site, Array] = {}
-    watched: dict[Site, Any] = {}
+    outputs: dict[CallSite, Array] = {}
+    watched: dict[CallSite, Any] = {}
     wanted = set(sites)
 
-    def handler(site: Site, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         def keep(tensor: Any) -> Any:
-            outputs[site] = runner.to_numpy(tensor)
+            outputs[site] = backend.to_numpy(tensor)
             if handles:
-                tensor, watched[site] = runner.watch(tensor)
+                tensor, watched[site] = backend.watch(tensor)
             return tensor
 
         output = call(*args, **kwargs)
-        return runner.with_first(output, keep) if site in wanted and runner.tensors(output) else output
+        return backend.with_first(output, keep) if site in wanted and backend.tensors(output) else output
 
-    with runner.intercept(handler, {module for module, _ in sites}):
-        return outputs, watched, runner.run(batch)
+    with backend.intercept(handler, {module for module, _ in sites}):
+        return outputs, watched, backend.run(batch)
 
 
-def _trace(runner: Runner, planes: Array, input_in_graph: bool) -> tuple[Call, Pass]:
+def _trace(backend: Backend, input_tensor: Array, input_in_graph: bool) -> tuple[Call, Pass]:
     tree = CallTree()
     numbers: dict[Hashable, int] = {}
     alive = []  # a freed tensor's id would be given to another
 
     def number(tensor: Any) -> int:
         alive.append(tensor)
-        return numbers.setdefault(runner.identity(tensor), len(numbers))
+        return numbers.setdefault(backend.identity(tensor), len(numbers))
 
-    def handler(site: Site, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        module, taken = runner.modules.get(site[0]), runner.tensors((args, kwargs))
-        kind, learns = ("function", False) if module is None else (runner.kind(module), runner.learns(module))
-        tree.enter(Call(site, kind, learns, set(map(number, taken)), runner.node(taken[0]) if taken else None))
+    def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        module, taken = backend.modules.get(site[0]), backend.tensors((args, kwargs))
+        kind, has_weight_matrix = (
+            ("function", False) if module is None else (backend.kind(module), backend.has_weight_matrix(module))
+        )
+        tree.enter(
+            Call(site, kind, has_weight_matrix, set(map(number, taken)), backend.node(taken[0]) if taken else None)
+        )
         output = call(*args, **kwargs)
-        main = runner.tensors(output)[:1]
-        tree.leave(*((number(main[0]), runner.node(main[0]), tuple(main[0].shape)) if main else (-1, None, ())))
+        main = backend.tensors(output)[:1]
+        tree.leave(*((number(main[0]), backend.node(main[0]), tuple(main[0].shape)) if main else (-1, None, ())))
         return output
 
     with (
-        runner.session(as_given=False),
-        runner.input_in_graph() if input_in_graph else nullcontext(),
-        runner.intercept(handler, [*runner.modules, *runner.operations]),
+        backend.running(as_given=False),
+        backend.input_in_graph() if input_in_graph else nullcontext(),
+        backend.intercept(handler, [*backend.modules, *backend.operations]),
     ):
-        return tree.root, runner.run(planes[None])
+        return tree.root, backend.run(input_tensor[None])
 
 
-def _keep_needed_operations(call: Call, flow: Flow, module_values: set[int]) -> None:
+def _keep_needed_operations(call: Call, flow: DataFlow, module_values: set[int]) -> None:
     """Of the functions between modules, keeps each run's last if no module gives its value and all paths need it."""
     children, after_module = [], False
     for at, child in enumerate(call.children):
@@ -127,16 +131,18 @@ def _keep_needed_operations(call: Call, flow: Flow, module_values: set[int]) -> 
 
 
 def _placements(
-    runner: Runner, planes: Array, calls: list[Call], flow: Flow
-) -> tuple[dict[Site, Placement | None], list[Call]]:
+    backend: Backend, input_tensor: Array, calls: list[Call], flow: DataFlow
+) -> tuple[dict[CallSite, Placement | None], list[Call]]:
     """Each call lies as the first kernels before it do, or nowhere if those disagree; and where nothing could tell."""
-    kernels = {call.node: call for call in reversed(calls) if call.learns and not call.children}
-    origins = flow.origins(kernels)
-    entries = [kernels[node] for node, first in origins.items() if first == {node}]
-    entries = entries or [call for call in calls if call.learns and not call.children][:1]
+    weighted_layers = {call.node: call for call in reversed(calls) if call.has_weight_matrix and not call.children}
+    origins = flow.origins(weighted_layers)
+    entries = [weighted_layers[node] for node, first in origins.items() if first == {node}]
+    entries = entries or [call for call in calls if call.has_weight_matrix and not call.children][:1]
     source = next(iter(flow.order), object())
-    found = {e.node: Placement() if e.taken == source else find_placement(runner, planes, e.site) for e in entries}
-    placements: dict[Site, Placement | None] = {}
+    found = {
+        e.node: Placement() if e.taken == source else find_placement(backend, input_tensor, e.site) for e in entries
+    }
+    placements: dict[CallSite, Placement | None] = {}
     unplaced = []
     start = min(map(calls.index, entries), default=0)
     for at, call in enumerate(calls):

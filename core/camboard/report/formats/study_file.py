@@ -14,21 +14,21 @@ from camboard.models.loading.entries import ModelEntry
 from camboard.report.blocks import Report
 from camboard.report.style import Style
 from camboard.util.arrays import Array
-from camboard.util.versioned import Value, parse_versioned
+from camboard.util.versioned import StoredValue, parse_versioned
 
 FORMAT = 1
 STUDY_NAME = "study.json"
 IMAGE_NAME = "study-image.png"
 
 
-class ImageEntry(Value):
+class ImageEntry(StoredValue):
     name: str
     file: Annotated[str, Field(pattern=r"^\w[\w.-]*\.png$")] = IMAGE_NAME  # beside the study, never a path
     sha256: str  # of its pixels
     changes: tuple[str, ...] = ()
 
 
-class MapEntry(Value):
+class MapEntry(StoredValue):
     model: str
     layer: str
     method: str
@@ -52,12 +52,12 @@ class MapEntry(Value):
         return self
 
 
-class DiagnosisEntry(Value):
+class DiagnosisEntry(StoredValue):
     runs: int
     findings: list[str]  # "kind: where"
 
 
-class StudyFile(Value):
+class StudyFile(StoredValue):
     format: Literal[1] = 1
     task: Literal["compare", "evidence", "diagnose"] = "compare"
     image: ImageEntry

@@ -10,7 +10,7 @@ from camboard.report.blocks import Report
 from camboard.report.render.heatmap import palette
 from camboard.report.render.static import chart_svg, matrix_svg
 from camboard.report.style import colour_of
-from camboard.stability.findings import STAGES
+from camboard.stability.findings import FACTORS
 from camboard.version import __version__
 
 
@@ -25,7 +25,7 @@ def _environment() -> jinja2.Environment:
         "colour_of": colour_of,
         "gradient": _gradient,
         "number": _number,
-        "stage_titles": STAGES,
+        "stage_titles": FACTORS,
         "version": __version__,
     }
     return environment

@@ -11,17 +11,17 @@ from camboard.report.style import Style
 def trial(result: Result, style: Style) -> list[Block]:
     """For a result of one model."""
     cell = result.cell()
-    shape = " × ".join(map(str, cell.input.planes.shape))
+    shape = " × ".join(map(str, cell.input.tensor.shape))
     seen = Tile(image=png_bytes(cell.input.picture), lines=["What the model is given", shape])
     return [Grid(rows=tiled([seen, cell_tile(cell, style)], 3)), top_classes(result), preprocessing(result)]
 
 
 def layer_table(result: Result, stages_only: bool = False) -> Table:
-    survey = next(iter(result.runs.values())).survey
+    structure = next(iter(result.runs.values())).structure
     rows: list[Row] = [
-        [layer.name, layer.kind, *layer.shape, "stage" * (layer.name in survey.stages)]
-        for layer in survey.layers
-        if layer.name in survey.stages or not stages_only
+        [layer.name, layer.kind, *layer.shape, "stage" * (layer.name in structure.stages)]
+        for layer in structure.layers
+        if layer.name in structure.stages or not stages_only
     ]
     meaning = "Only outputs that are laid out over the image are listed. Stages are what Compare shows by default."
     return Table(columns=["Layer", "Kind", "Channels", "Height", "Width", "Default"], rows=rows, help=meaning)

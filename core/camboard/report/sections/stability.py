@@ -13,7 +13,7 @@ from camboard.report.sections.comparison import image_facts
 from camboard.report.sections.tiles import legend, map_tile, tiled
 from camboard.report.style import Style
 from camboard.stability.conclusion import Conclusion
-from camboard.stability.findings import STAGES, Finding
+from camboard.stability.findings import FACTORS, Finding
 from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.stability.recipe.reruns import PICTURED_RUNS, Run
 from camboard.util.arrays import Array
@@ -21,7 +21,7 @@ from camboard.util.text import listed
 
 _SIDE = 240
 _PER_ROW = 6
-_TITLES = STAGES | {"untrained": "Seeded but untrained", "batch-statistics": "BatchNorm in training mode"}
+_TITLES = FACTORS | {"untrained": "Seeded but untrained", "batch-statistics": "BatchNorm in training mode"}
 
 
 def finding_blocks(finding: Finding) -> list[Block]:

@@ -5,31 +5,31 @@ from dataclasses import replace
 
 from camboard.errors import InputError
 from camboard.explain.comparison import check_layer_names
-from camboard.explain.explainer import Subject
+from camboard.explain.explainer import Explainer
 from camboard.explain.study import OWN_TOP
-from camboard.models.backends.base import Hold, Weights
-from camboard.models.model import Backbone
+from camboard.models.backends.base import Intervention, Weights
+from camboard.models.model import Model
 from camboard.models.runtime.inputs import ModelInput
 from camboard.models.runtime.inspection import swapped
 from camboard.stability.recipe.reruns import weight_digests
-from camboard.stability.recipe.setup import Bench, Outcome
+from camboard.stability.recipe.setup import RunMaps, RunSetup
 from camboard.stability.spread import VISIBLE
 from camboard.util.arrays import Array
 
 
-class Lab:
-    def __init__(self, bench: Bench, layer: str | None, wanted: int | str | None) -> None:
-        self.backbone = bench.build(0)
-        self.digests = weight_digests(self.backbone)
-        self.input = bench.prepare(self.backbone, 0)
-        self.holds: list[Hold] = bench.held()
-        self.subject = Subject(self.backbone.holding(*self.holds), self.input, bench.score)
-        survey = self.subject.survey
-        check_layer_names([layer] if layer else [], [survey])
-        layer = survey.matching([layer])[-1] if layer else survey.stages[-1]
-        asked = None if wanted in (None, OWN_TOP) else self.subject.labels.index(wanted)
-        self.cell = next(self.subject.cells([layer], [bench.method], [asked], bench.seed_of("method", 0)))
-        self.bench = replace(bench, layer=layer, class_index=self.cell.class_index)
+class Baseline:
+    def __init__(self, setup: RunSetup, layer: str | None, wanted: int | str | None) -> None:
+        self.model = setup.build(0)
+        self.digests = weight_digests(self.model)
+        self.input = setup.prepare(self.model, 0)
+        self.holds: list[Intervention] = setup.held()
+        self.explainer = Explainer(self.model.holding(*self.holds), self.input, setup.score)
+        structure = self.explainer.structure
+        check_layer_names([layer] if layer else [], [structure])
+        layer = structure.matching([layer])[-1] if layer else structure.stages[-1]
+        asked = None if wanted in (None, OWN_TOP) else self.explainer.labels.index(wanted)
+        self.cell = next(self.explainer.cells([layer], [setup.method], [asked], setup.seed_of("method", 0)))
+        self.setup = replace(setup, layer=layer, class_index=self.cell.class_index)
         self.reference = self.outcome()
         self.floor = 0.0  # how far the map still moves with everything held
         self.builds_differ_beyond_weights = False
@@ -37,34 +37,36 @@ class Lab:
 
     @property
     def framework(self) -> str:
-        return self.backbone.runner.framework
+        return self.model.backend.framework
 
     @property
     def root_name(self) -> str:
-        runner = self.backbone.runner
-        return f"{type(runner.model).__name__}.{runner.entry}"
+        backend = self.model.backend
+        return f"{type(backend.network).__name__}.{backend.entry}"
 
     def outcome(
         self,
         *,
-        planes: Array | None = None,
-        holds: Sequence[Hold] | None = None,
+        input_tensor: Array | None = None,
+        holds: Sequence[Intervention] | None = None,
         sample: int = 0,
         weights: Weights | None = None,
-        backbone: Backbone | None = None,
-    ) -> Outcome:
+        model: Model | None = None,
+    ) -> RunMaps:
         """The first run again, but for what is given."""
-        backbone = backbone or self.backbone
-        model_input = self.input if planes is None else ModelInput(self.input.photo, planes, self.input.preprocess)
+        model = model or self.model
+        model_input = (
+            self.input if input_tensor is None else ModelInput(self.input.photo, input_tensor, self.input.preprocess)
+        )
         if weights:
-            with swapped(backbone.runner, weights):
-                return self.outcome(planes=planes, holds=holds, sample=sample, backbone=backbone)
-        return self.bench.outcome(backbone, model_input, self.holds if holds is None else holds, sample)
+            with swapped(model.backend, weights):
+                return self.outcome(input_tensor=input_tensor, holds=holds, sample=sample, model=model)
+        return self.setup.outcome(model, model_input, self.holds if holds is None else holds, sample)
 
-    def differs(self, outcome: Outcome, other: Outcome | None = None) -> bool:
+    def differs(self, outcome: RunMaps, other: RunMaps | None = None) -> bool:
         return outcome.distance(other or self.reference) > max(VISIBLE, 2 * self.floor)
 
-    def check_not_empty(self, outcomes: Sequence[Outcome]) -> None:
+    def check_not_empty(self, outcomes: Sequence[RunMaps]) -> None:
         """Blank maps all agree, which must not pass for stable."""
         if not any(outcome.map.any() or outcome.own_map.any() for outcome in outcomes):
-            raise InputError(f"There is no map to diagnose at {self.bench.layer}. {self.cell.note}")
+            raise InputError(f"There is no map to diagnose at {self.setup.layer}. {self.cell.note}")

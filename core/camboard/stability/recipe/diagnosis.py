@@ -11,7 +11,7 @@ from camboard.explain.provenance import ModelRecord
 from camboard.explain.study import Study
 from camboard.stability.conclusion import Conclusion
 from camboard.stability.recipe.variance import Variance
-from camboard.stability.spread import Movement
+from camboard.stability.spread import Spread
 from camboard.util.arrays import Array
 
 
@@ -23,7 +23,7 @@ class Diagnosis(Conclusion):
     class_index: int  # the fixed class
     variance: Variance
     after: list[Array]  # maps of further runs with every cause held; empty when there is none
-    remaining: Movement | None  # among those
+    remaining: Spread | None  # among those
     labels: Labels
     backdrop: tuple[Image.Image, Frame]
     window: Frame
@@ -41,6 +41,6 @@ class Diagnosis(Conclusion):
             "top_classes": variance.top_classes,
             "at_fixed_class": vars(variance.fixed_class),
             "at_own_top_class": vars(variance.own_class),
-            "by_layer": {layer: vars(movement) for layer, movement in variance.by_layer.items()},
+            "by_layer": {layer: vars(spread) for layer, spread in variance.by_layer.items()},
             "with_causes_held": vars(self.remaining) if self.remaining else None,
         }

@@ -3,142 +3,144 @@
 import numpy as np
 
 from camboard.methods import METHODS
-from camboard.models.backends.graph import Site
+from camboard.models.backends.graph import CallSite
 from camboard.models.randomness import generator_states
 from camboard.models.runtime.inspection import ROOT, departures, kernel_hold, output_replay, record
 from camboard.models.tracing.trace import watch_sites
 from camboard.stability.findings import GUARD_FIX, Finding, fix_for
-from camboard.stability.recipe.baseline import Lab
-from camboard.stability.recipe.setup import Outcome, moved
-from camboard.stability.spread import Movement
+from camboard.stability.recipe.baseline import Baseline
+from camboard.stability.recipe.setup import RunMaps, moved
+from camboard.stability.spread import Spread
 from camboard.util.arrays import relative_gap
 from camboard.util.progress import Progress
 
 ROUNDING = 1e-4  # a module's output differing by less than this, for one input, is rounding
 _REPEATS = 6
 _RARE_TRIES = 128
-Trial = tuple[Movement, Finding | None]
+Trial = tuple[Spread, Finding | None]
 
 
-def try_forward(lab: Lab, count: int, progress: Progress) -> Trial:
+def try_forward(baseline: Baseline, count: int, progress: Progress) -> Trial:
     """Also teaches the lab how to hold the pass, which every later experiment needs."""
-    free = [lab.reference]
+    free = [baseline.reference]
     for run in range(1, count):
         progress("Repeating the forward pass", run / count)
-        free.append(lab.outcome(holds=[lab.bench.forward(run), kernel_hold]))
+        free.append(baseline.outcome(holds=[baseline.setup.forward(run), kernel_hold]))
     numbers = list(range(1, count))
-    if not moved(free).visible and (rare := _rare_passes(lab, count, progress)):
+    if not moved(free).visible and (rare := _rare_passes(baseline, count, progress)):
         numbers += rare
-        free += [lab.outcome(holds=[lab.bench.forward(run), kernel_hold]) for run in rare]
-    movement = moved(free)
-    if not movement.visible:
-        return movement, None
-    seeded = _hold_pass(lab)
-    gaps = _departures(lab, numbers)
+        free += [baseline.outcome(holds=[baseline.setup.forward(run), kernel_hold]) for run in rare]
+    spread = moved(free)
+    if not spread.visible:
+        return spread, None
+    seeded = _hold_pass(baseline)
+    gaps = _departures(baseline, numbers)
     sites = [site for site, gap in gaps.items() if gap > ROUNDING]
-    if not sites and lab.floor > movement.largest / 2:
-        return movement, None  # nothing but rounding, which is for the kernels to answer
-    sites = _reaching_the_score(lab, sites or list(gaps)) or [ROOT]
-    where = tuple(dict.fromkeys(module or lab.root_name for module, _ in sites))
-    evidence = f"With one build and one input, repeating the pass gives {movement}."
+    if not sites and baseline.floor > spread.largest / 2:
+        return spread, None  # nothing but rounding, which is for the kernels to answer
+    sites = _reaching_the_score(baseline, sites or list(gaps)) or [ROOT]
+    where = tuple(dict.fromkeys(module or baseline.root_name for module, _ in sites))
+    evidence = f"With one build and one input, repeating the pass gives {spread}."
     if not seeded:
         evidence += " No seed reaches this randomness."
-    deployed = lab.backbone.holding()
+    deployed = baseline.model.holding()
     deployed.as_given = False
-    in_eval = [lab.outcome(backbone=deployed, holds=[lab.bench.forward(run)]) for run in range(count // 2)]
+    in_eval = [baseline.outcome(model=deployed, holds=[baseline.setup.forward(run)]) for run in range(count // 2)]
     if cured := not moved(in_eval).visible:
         evidence += " In eval mode the map repeats."
-    template = None if cured or lab.framework == "keras" else GUARD_FIX
-    return movement, Finding("forward", where, fix_for("forward", where, lab.framework, template), evidence, movement)
+    template = None if cured or baseline.framework == "keras" else GUARD_FIX
+    return spread, Finding("forward", where, fix_for("forward", where, baseline.framework, template), evidence, spread)
 
 
-def _rare_passes(lab: Lab, start: int, progress: Progress) -> list[int]:
+def _rare_passes(baseline: Baseline, start: int, progress: Progress) -> list[int]:
     """A pass that draws random numbers to no effect so far may strike only rarely, so it gets many cheap tries."""
-    held, planes = lab.backbone.holding(*lab.holds), lab.input.planes
-    with held.session():
+    held, input_tensor = baseline.model.holding(*baseline.holds), baseline.input.tensor
+    with held.running():
         before = generator_states()
-        logits = held.runner.run(planes[None]).logits
+        logits = held.backend.run(input_tensor[None]).logits
         if generator_states() == before:
             return []
     found: list[int] = []
     for run in range(start, start + _RARE_TRIES):
         progress("Looking for rare randomness", 1)
-        with lab.backbone.holding(lab.bench.forward(run), kernel_hold).session():
-            found += [run] * (relative_gap(held.runner.run(planes[None]).logits, logits) > ROUNDING)
+        with baseline.model.holding(baseline.setup.forward(run), kernel_hold).running():
+            found += [run] * (relative_gap(held.backend.run(input_tensor[None]).logits, logits) > ROUNDING)
         if len(found) == 3:
             break
     return found
 
 
-def _hold_pass(lab: Lab) -> bool:
+def _hold_pass(baseline: Baseline) -> bool:
     """Adds holds until the pass repeats, and says whether a seed was enough."""
 
     def repeats() -> bool:
-        lab.reference, lab.floor = lab.outcome(), 0.0
-        lab.floor = max(lab.outcome().distance(lab.reference) for _ in range(_REPEATS))
-        return lab.floor < ROUNDING
+        baseline.reference, baseline.floor = baseline.outcome(), 0.0
+        baseline.floor = max(baseline.outcome().distance(baseline.reference) for _ in range(_REPEATS))
+        return baseline.floor < ROUNDING
 
     if repeats():
         return True
-    held, planes = lab.backbone.holding(*lab.holds), lab.input.planes
-    lab.holds.append(lab.backbone.runner.noise_replay(lambda: held.predict(planes)))
+    held, input_tensor = baseline.model.holding(*baseline.holds), baseline.input.tensor
+    baseline.holds.append(baseline.model.backend.noise_replay(lambda: held.predict(input_tensor)))
     if not repeats():
-        held = lab.backbone.holding(*lab.holds)
-        recording = record(held, planes)
-        sites = {s for _ in range(_REPEATS) for s, gap in departures(held, planes, recording).items() if gap > ROUNDING}
-        lab.holds.append(output_replay(recording, sites))
+        held = baseline.model.holding(*baseline.holds)
+        recording = record(held, input_tensor)
+        sites = {
+            s for _ in range(_REPEATS) for s, gap in departures(held, input_tensor, recording).items() if gap > ROUNDING
+        }
+        baseline.holds.append(output_replay(recording, sites))
         repeats()
     return False
 
 
-def _departures(lab: Lab, numbers: list[int]) -> dict[Site, float]:
+def _departures(baseline: Baseline, numbers: list[int]) -> dict[CallSite, float]:
     """Over several passes, since stochastic depth drops a block only now and then."""
-    planes = lab.input.planes
-    recording = record(lab.backbone.holding(lab.bench.forward(0), kernel_hold), planes)
-    gaps: dict[Site, float] = {}
+    input_tensor = baseline.input.tensor
+    recording = record(baseline.model.holding(baseline.setup.forward(0), kernel_hold), input_tensor)
+    gaps: dict[CallSite, float] = {}
     for run in numbers:
         for site, gap in departures(
-            lab.backbone.holding(lab.bench.forward(run), kernel_hold), planes, recording
+            baseline.model.holding(baseline.setup.forward(run), kernel_hold), input_tensor, recording
         ).items():
             gaps[site] = max(gap, gaps.get(site, 0))
     return {site: gaps[site] for site in recording.given if site in gaps}
 
 
-def _reaching_the_score(lab: Lab, sites: list[Site]) -> list[Site]:
+def _reaching_the_score(baseline: Baseline, sites: list[CallSite]) -> list[CallSite]:
     """Less those whose output the score never uses, such as the dropout of an auxiliary head."""
-    backbone = lab.backbone.holding(lab.bench.forward(0))
-    with backbone.session():
-        _, handles, run = watch_sites(backbone.runner, lab.input.planes[None], [s for s in sites if s != ROOT])
+    model = baseline.model.holding(baseline.setup.forward(0))
+    with model.running():
+        _, handles, run = watch_sites(model.backend, baseline.input.tensor[None], [s for s in sites if s != ROOT])
         weights = np.random.default_rng(0).standard_normal(run.logits.shape)
-        gradients = dict(zip(handles, run.pull(weights, list(handles.values())), strict=True)) if handles else {}
+        gradients = dict(zip(handles, run.vjp(weights, list(handles.values())), strict=True)) if handles else {}
     return [site for site in sites if site not in gradients or gradients[site] is not None] or sites
 
 
-def try_kernels(lab: Lab, count: int, forward: Trial, elsewhere: list[Outcome]) -> Trial:
+def try_kernels(baseline: Baseline, count: int, forward: Trial, elsewhere: list[RunMaps]) -> Trial:
     """`elsewhere` holds other processes' maps of the same run, since autotuning happens once per process."""
-    movement, cause = forward
-    if lab.backbone.runner.device != "cpu":
-        holds = [hold for hold in lab.holds if hold is not kernel_hold]
-        movement = moved([*(lab.outcome(holds=holds) for _ in range(count)), *elsewhere])
+    spread, cause = forward
+    if baseline.model.backend.device != "cpu":
+        holds = [hold for hold in baseline.holds if hold is not kernel_hold]
+        spread = moved([*(baseline.outcome(holds=holds) for _ in range(count)), *elsewhere])
     elif cause is not None:
-        movement = moved([lab.reference, *(lab.outcome() for _ in range(_REPEATS))])
-    if not movement.visible or (cause is not None and movement.largest <= 2 * lab.floor):
-        return movement, None
-    where = (lab.backbone.runner.kernel_setting(),)
-    evidence = f"With weights, input and randomness held, rounding alone gives {movement}."
-    return movement, Finding("kernels", where, fix_for("kernels", where, lab.framework), evidence, movement)
+        spread = moved([baseline.reference, *(baseline.outcome() for _ in range(_REPEATS))])
+    if not spread.visible or (cause is not None and spread.largest <= 2 * baseline.floor):
+        return spread, None
+    where = (baseline.model.backend.kernel_setting(),)
+    evidence = f"With weights, input and randomness held, rounding alone gives {spread}."
+    return spread, Finding("kernels", where, fix_for("kernels", where, baseline.framework), evidence, spread)
 
 
-def try_method(lab: Lab, count: int, progress: Progress) -> Trial | None:
-    method = METHODS[lab.bench.method]
+def try_method(baseline: Baseline, count: int, progress: Progress) -> Trial | None:
+    method = METHODS[baseline.setup.method]
     if not method.samples:
         return None
-    outcomes = [lab.reference]
+    outcomes = [baseline.reference]
     for sample in range(1, count):
         progress(f"Resampling {method.title}", sample / count)
-        outcomes.append(lab.outcome(sample=sample))
-    movement = moved(outcomes)
-    if not any(map(lab.differs, outcomes)):
-        return movement, None
-    evidence = f"With the model and its input held, the method's own sampling gives {movement}."
-    return movement, Finding("method", (method.name,), fix_for("method", [method.name], ""), evidence, movement)
+        outcomes.append(baseline.outcome(sample=sample))
+    spread = moved(outcomes)
+    if not any(map(baseline.differs, outcomes)):
+        return spread, None
+    evidence = f"With the model and its input held, the method's own sampling gives {spread}."
+    return spread, Finding("method", (method.name,), fix_for("method", [method.name], ""), evidence, spread)

@@ -8,10 +8,10 @@ from camboard.explain.provenance import record_of
 from camboard.explain.study import Study
 from camboard.methods import METHODS
 from camboard.models.runtime.inputs import ModelInput
-from camboard.models.runtime.inspection import sketches
-from camboard.stability.findings import STAGES, Finding, Stage, StageCheck, trained_afresh, verdict
+from camboard.models.runtime.inspection import fingerprints
+from camboard.stability.findings import FACTORS, Factor, FactorCheck, Finding, trained_afresh, verdict
 from camboard.stability.recipe import build_checks, faults, pass_checks
-from camboard.stability.recipe.baseline import Lab
+from camboard.stability.recipe.baseline import Baseline
 from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.stability.recipe.pass_checks import Trial
 from camboard.stability.recipe.proof import with_causes_held
@@ -19,14 +19,14 @@ from camboard.stability.recipe.reruns import (
     FRESH_PROCESSES,
     PICTURED_RUNS,
     Run,
-    Specimen,
+    RunSnapshot,
     changed_weights,
     fresh_processes,
     places,
 )
-from camboard.stability.recipe.setup import Bench, Outcome, moved
+from camboard.stability.recipe.setup import RunMaps, RunSetup, moved
 from camboard.stability.recipe.variance import Variance, effective_rank
-from camboard.stability.spread import Movement
+from camboard.stability.spread import Spread
 from camboard.util.arrays import Array, relative_gap
 from camboard.util.progress import Progress, part_of, silent
 from camboard.util.text import listed, without_folders
@@ -34,7 +34,7 @@ from camboard.util.user_code import users_traceback
 
 LEAST_RUNS, MOST_RUNS = 2, 256
 _LEAST_TRIALS = 12  # of a stage within one build, where a trial is only a pass
-_SPECIMENS = 2
+_SNAPSHOTS = 2
 
 
 def diagnose_study(study: Study, runs: int = 16, progress: Progress = silent) -> Diagnosis:
@@ -45,12 +45,12 @@ def diagnose_study(study: Study, runs: int = 16, progress: Progress = silent) ->
     if max(map(len, (study.recipes, question.layers, question.methods, question.classes))) > 1:
         raise InputError("A diagnosis takes one model, one layer, one method and one class.")
     recipe = question.applied_to(study.recipes[0])
-    bench = Bench(recipe, study.photo, question.methods[0], question.score, question.seed)
+    setup = RunSetup(recipe, study.photo, question.methods[0], question.score, question.seed)
     progress(f"Building {recipe.name}", 0)
     try:
         with users_traceback(f"Running {recipe.name}"):
-            lab = Lab(bench, next(iter(question.layers), None), next(iter(question.classes), None))
-            return _Procedure(lab, runs, progress).diagnosis(study)
+            baseline = Baseline(setup, next(iter(question.layers), None), next(iter(question.classes), None))
+            return _Procedure(baseline, runs, progress).diagnosis(study)
     except InputError as error:
         if "more than 1 value per channel" not in str(error):
             raise
@@ -58,41 +58,41 @@ def diagnose_study(study: Study, runs: int = 16, progress: Progress = silent) ->
 
 
 class _Procedure:
-    def __init__(self, lab: Lab, count: int, progress: Progress) -> None:
-        self.lab, self.bench, self.count, self.progress = lab, lab.bench, count, progress
-        self.live = lab.bench.recipe.live
+    def __init__(self, baseline: Baseline, count: int, progress: Progress) -> None:
+        self.baseline, self.setup, self.count, self.progress = baseline, baseline.setup, count, progress
+        self.live = baseline.setup.recipe.live
         self.same_model = False
         self.runs: list[Run] = []
-        self.specimens: list[Specimen] = []
+        self.snapshots: list[RunSnapshot] = []
         self.notes = ["A live model cannot be built again, so its weights were not tested."] * self.live
 
     def diagnosis(self, study: Study) -> Diagnosis:
-        lab, trials = self.lab, max(_LEAST_TRIALS, min(self.count, 32))
-        forward = pass_checks.try_forward(lab, trials, part_of(self.progress, 0.05, 0.2))
-        self._rerun(repeats_itself=forward[0].largest == 0 and lab.backbone.runner.device == "cpu")
-        lab.check_not_empty([run.natural for run in self.runs])
+        baseline, trials = self.baseline, max(_LEAST_TRIALS, min(self.count, 32))
+        forward = pass_checks.try_forward(baseline, trials, part_of(self.progress, 0.05, 0.2))
+        self._rerun(repeats_itself=forward[0].largest == 0 and baseline.model.backend.device == "cpu")
+        baseline.check_not_empty([run.natural for run in self.runs])
         self.progress("Trying each stage alone", 0.8)
-        found: dict[Stage, Trial | None] = {
-            "weights": None if self.live else build_checks.try_weights(lab, self.runs, self.specimens),
-            "input": build_checks.try_input(lab, self.runs),
+        found: dict[Factor, Trial | None] = {
+            "weights": None if self.live else build_checks.try_weights(baseline, self.runs, self.snapshots),
+            "input": build_checks.try_input(baseline, self.runs),
             "forward": forward,
-            "kernels": pass_checks.try_kernels(lab, trials, forward, self._rounding_elsewhere()),
-            "method": pass_checks.try_method(lab, min(trials, self.count + 2), part_of(self.progress, 0.82, 0.9)),
+            "kernels": pass_checks.try_kernels(baseline, trials, forward, self._rounding_elsewhere()),
+            "method": pass_checks.try_method(baseline, min(trials, self.count + 2), part_of(self.progress, 0.82, 0.9)),
         }
-        if forward[1] is None and (elsewhere := build_checks.try_other_processes(lab, self.specimens)):
-            found["forward"] = (elsewhere.movement or forward[0], elsewhere)
+        if forward[1] is None and (elsewhere := build_checks.try_other_processes(baseline, self.snapshots)):
+            found["forward"] = (elsewhere.spread or forward[0], elsewhere)
         causes = [trial[1] for trial in found.values() if trial and trial[1]]
 
         self.progress("Looking for faults that repeat", 0.9)
-        variance = Variance(self.runs, effective_rank(lab.cell.activation), len(lab.cell.activation))
-        seeded = None if self.live else faults.untrained(lab, variance.changed_modules, self.notes)
-        warnings = [fault for fault in (seeded, faults.batch_statistics(lab)) if fault]
-        causes = [trained_afresh(cause) if lab.trains and cause.kind == "weights" else cause for cause in causes]
-        if stateful := lab.backbone.runner.stateful:
+        variance = Variance(self.runs, effective_rank(baseline.cell.activation), len(baseline.cell.activation))
+        seeded = None if self.live else faults.untrained(baseline, variance.changed_modules, self.notes)
+        warnings = [fault for fault in (seeded, faults.batch_statistics(baseline)) if fault]
+        causes = [trained_afresh(cause) if baseline.trains and cause.kind == "weights" else cause for cause in causes]
+        if stateful := baseline.model.backend.stateful:
             self.notes.append(f"{listed(stateful)} kept state from a pass, so a second pass differs from the first.")
 
         self.progress("Rerunning with every cause held", 0.95)
-        after = with_causes_held(lab, causes, self.specimens, self.count) if causes else []
+        after = with_causes_held(baseline, causes, self.snapshots, self.count) if causes else []
         remaining = moved(after) if after else None
         before = moved([run.natural for run in self.runs])
         if before.visible and not causes:
@@ -104,23 +104,23 @@ class _Procedure:
             found["weights"] = None
         varied_input = any(run.picture for run in self.runs)
         return Diagnosis(
-            name=lab.backbone.name,
+            name=baseline.model.name,
             verdict=verdict(causes, warnings, self._stable_sentence(before, rebuilt=found["weights"] is not None)),
             causes=causes,
             warnings=warnings,
-            stages=[self._check(stage, found[stage], causes, variance) for stage in STAGES],
+            stages=[self._check(stage, found[stage], causes, variance) for stage in FACTORS],
             notes=self.notes,
             study=study,
-            layer=self.bench.layer,
-            method=self.bench.method,
-            class_index=lab.cell.class_index,
+            layer=self.setup.layer,
+            method=self.setup.method,
+            class_index=baseline.cell.class_index,
             variance=variance,
             after=[outcome.map for outcome in after],
             remaining=remaining,
-            labels=lab.subject.labels,
-            backdrop=(lab.input.picture, lab.cell.window) if varied_input else lab.cell.backdrop,
-            window=lab.cell.window,
-            record=record_of(lab.subject),
+            labels=baseline.explainer.labels,
+            backdrop=(baseline.input.picture, baseline.cell.window) if varied_input else baseline.cell.backdrop,
+            window=baseline.cell.window,
+            record=record_of(baseline.explainer),
         )
 
     def _rerun(self, repeats_itself: bool) -> None:
@@ -135,79 +135,81 @@ class _Procedure:
                 self._run_here(number, repeats_itself)
 
     def _run_here(self, number: int, repeats_itself: bool) -> None:
-        lab, bench = self.lab, self.bench
+        baseline, setup = self.baseline, self.setup
         self.progress(f"Run {number + 1} of {self.count}", 0.2 + 0.5 * number / self.count)
-        backbone = lab.backbone if self.live or number == 0 else bench.build(number, lab.backbone)
-        weights = {} if backbone is lab.backbone else changed_weights(backbone, lab.digests)
-        own = bench.prepare(backbone, number) if number else lab.input
-        run = Run(number, bench.outcome(backbone, own, [bench.forward(number)], number, stages=True), places(weights))
-        self._add(run, own.planes)
-        if backbone is lab.backbone:
+        model = baseline.model if self.live or number == 0 else setup.build(number, baseline.model)
+        weights = {} if model is baseline.model else changed_weights(model, baseline.digests)
+        own = setup.prepare(model, number) if number else baseline.input
+        run = Run(number, setup.outcome(model, own, [setup.forward(number)], number, stages=True), places(weights))
+        self._add(run, own.tensor)
+        if model is baseline.model:
             return
-        self.same_model |= backbone.runner.model is lab.backbone.runner.model
-        held_already = repeats_itself and run.input_alone is None and not METHODS[bench.method].samples
-        run.build_alone = run.natural if held_already else lab.outcome(backbone=backbone)
-        if len(self.specimens) < _SPECIMENS and lab.differs(run.build_alone):
-            fingerprints = sketches(backbone.holding(*lab.holds), lab.input.planes)
-            self.specimens.append(Specimen(run, own.planes, weights, fingerprints))
-        if lab.framework == "keras":
-            del backbone
+        self.same_model |= model.backend.network is baseline.model.backend.network
+        held_already = repeats_itself and run.input_alone is None and not METHODS[setup.method].samples
+        run.build_alone = run.natural if held_already else baseline.outcome(model=model)
+        if len(self.snapshots) < _SNAPSHOTS and baseline.differs(run.build_alone):
+            taken = fingerprints(model.holding(*baseline.holds), baseline.input.tensor)
+            self.snapshots.append(RunSnapshot(run, own.tensor, weights, taken))
+        if baseline.framework == "keras":
+            del model
             gc.collect()  # a Keras model is held by its own cycles
 
     def _run_elsewhere(self, numbers: range) -> None:
-        lab = self.lab
+        baseline = self.baseline
         with fresh_processes(
-            self.bench, numbers, lab.digests, lab.input.planes, list(lab.backbone.runner.modules)
+            self.setup, numbers, baseline.digests, baseline.input.tensor, list(baseline.model.backend.modules)
         ) as jobs:
             for job in jobs:
                 while not job.wait(0.2):
                     self.progress(f"Run {len(self.runs) + 1} of {self.count}, in a fresh process", 0.75)
-                specimen = job.result()
-                if len(lab.holds) > len(self.bench.held()):  # replayed values do not travel, so its weights come here
-                    specimen.run.build_alone, specimen.sketches = lab.outcome(weights=specimen.weights), {}
-                self._add(specimen.run, specimen.planes)
-                self.specimens.append(specimen)
+                snapshot = job.result()
+                if len(baseline.holds) > len(
+                    self.setup.held()
+                ):  # replayed values do not travel, so its weights come here
+                    snapshot.run.build_alone, snapshot.fingerprints = baseline.outcome(weights=snapshot.weights), {}
+                self._add(snapshot.run, snapshot.tensor)
+                self.snapshots.append(snapshot)
 
-    def _add(self, run: Run, planes: Array) -> None:
-        if relative_gap(planes, self.lab.input.planes):
-            run.input_alone = self.lab.outcome(planes=planes)
+    def _add(self, run: Run, input_tensor: Array) -> None:
+        if relative_gap(input_tensor, self.baseline.input.tensor):
+            run.input_alone = self.baseline.outcome(input_tensor=input_tensor)
             if run.number < PICTURED_RUNS:
-                run.picture = ModelInput(self.bench.photo, planes, self.lab.input.preprocess).picture
+                run.picture = ModelInput(self.setup.photo, input_tensor, self.baseline.input.preprocess).picture
         self.runs.append(run)
 
-    def _rounding_elsewhere(self) -> list[Outcome]:
+    def _rounding_elsewhere(self) -> list[RunMaps]:
         """Other processes' maps that nothing but their arithmetic can have moved."""
-        lab = self.lab
-        if lab.backbone.runner.device == "cpu":
+        baseline = self.baseline
+        if baseline.model.backend.device == "cpu":
             return []
-        alike = [s.run for s in self.specimens if s.run.fresh_process and s.run.build_alone and not s.weights]
+        alike = [s.run for s in self.snapshots if s.run.fresh_process and s.run.build_alone and not s.weights]
         return [
             run.unheld_kernels
             for run in alike
-            if run.unheld_kernels and not lab.differs(run.build_alone or run.natural)
+            if run.unheld_kernels and not baseline.differs(run.build_alone or run.natural)
         ]
 
     def _unplaced(self, before: str) -> Finding:
         """Runs that differ are never called stable, even when no stage moves the map alone."""
         evidence = f"The runs differ ({before}), but no stage did it alone. It may strike rarely: try more runs."
-        return Finding("forward", (self.lab.root_name,), "# Diagnose again with --runs 64", evidence, proved=False)
+        return Finding("forward", (self.baseline.root_name,), "# Diagnose again with --runs 64", evidence, proved=False)
 
-    def _stable_sentence(self, spread: Movement, rebuilt: bool) -> str:
+    def _stable_sentence(self, spread: Spread, rebuilt: bool) -> str:
         same = "identical" if spread.largest == 0 else f"the same but for harmless rounding ({spread})"
         fresh = sum(run.fresh_process for run in self.runs)
         where = f", {fresh} of them in fresh processes," if fresh else ""
         untested = "" if rebuilt else " Its weights were not tested, since it was not built again."
         return f"The map is stable: {len(self.runs)} runs{where} came out {same}.{untested}"
 
-    def _check(self, stage: Stage, trial: Trial | None, causes: Sequence[Finding], variance: Variance) -> StageCheck:
+    def _check(self, stage: Factor, trial: Trial | None, causes: Sequence[Finding], variance: Variance) -> FactorCheck:
         if cause := next((cause for cause in causes if cause.kind == stage), None):
-            return StageCheck(stage, "cause", listed(cause.where, 3))
+            return FactorCheck(stage, "cause", listed(cause.where, 3))
         if trial is None:
-            return StageCheck(
+            return FactorCheck(
                 stage, *(("clear", "draws no samples") if stage == "method" else ("untested", "not built again"))
             )
         if stage == "weights" and variance.changed_modules:
-            return StageCheck(stage, "harmless", f"{listed(variance.changed_modules, 2)} differ, to no effect")
+            return FactorCheck(stage, "harmless", f"{listed(variance.changed_modules, 2)} differ, to no effect")
         if trial[0].visible:
-            return StageCheck(stage, "clear", "adds nothing of its own")
-        return StageCheck(stage, "harmless" if trial[0].largest else "clear", str(trial[0]))
+            return FactorCheck(stage, "clear", "adds nothing of its own")
+        return FactorCheck(stage, "harmless" if trial[0].largest else "clear", str(trial[0]))

@@ -3,48 +3,52 @@
 from collections.abc import Sequence
 
 from camboard.models.backends.base import Weights
-from camboard.models.model import Backbone
+from camboard.models.model import Model
 from camboard.models.runtime.inspection import kernel_hold
 from camboard.stability.findings import Finding
-from camboard.stability.recipe.baseline import Lab
+from camboard.stability.recipe.baseline import Baseline
 from camboard.stability.recipe.build_checks import computes_otherwise
-from camboard.stability.recipe.reruns import Specimen, place_of
-from camboard.stability.recipe.setup import Outcome
+from camboard.stability.recipe.reruns import RunSnapshot, place_of
+from camboard.stability.recipe.setup import RunMaps
 from camboard.util.arrays import Array
 
 _NEW_BUILDS = 3
 
 
-def with_causes_held(lab: Lab, causes: Sequence[Finding], specimens: Sequence[Specimen], start: int) -> list[Outcome]:
+def with_causes_held(
+    baseline: Baseline, causes: Sequence[Finding], snapshots: Sequence[RunSnapshot], start: int
+) -> list[RunMaps]:
     """`start` is the first run number that has not been used."""
-    bench, guilty = lab.bench, {cause.kind: cause.where for cause in causes}
+    setup, guilty = baseline.setup, {cause.kind: cause.where for cause in causes}
     named = tuple(name + end for name in guilty.get("weights", ()) for end in "./")
 
     def is_guilty(key: tuple[str, str]) -> bool:
         return f"{place_of(key)}.".startswith(named)
 
-    def rerun(number: int, planes: Array, weights: Weights | None = None, backbone: Backbone | None = None) -> Outcome:
+    def rerun(number: int, input_tensor: Array, weights: Weights | None = None, model: Model | None = None) -> RunMaps:
         holds = (
-            [hold for hold in lab.holds if hold is not kernel_hold] if "forward" in guilty else [bench.forward(number)]
+            [hold for hold in baseline.holds if hold is not kernel_hold]
+            if "forward" in guilty
+            else [setup.forward(number)]
         )
-        return lab.outcome(
-            planes=None if "input" in guilty else planes,
+        return baseline.outcome(
+            input_tensor=None if "input" in guilty else input_tensor,
             holds=holds + [kernel_hold] * ("kernels" in guilty),
             sample=0 if "method" in guilty else number,
             weights=weights,
-            backbone=backbone,
+            model=model,
         )
 
-    first = {key: array.copy() for key, array in lab.backbone.runner.weights().items() if is_guilty(key)}
-    outcomes = [rerun(0, lab.input.planes)]
+    first = {key: array.copy() for key, array in baseline.model.backend.weights().items() if is_guilty(key)}
+    outcomes = [rerun(0, baseline.input.tensor)]
     for number in range(start, start + _NEW_BUILDS):
-        reuse = bench.recipe.live or lab.builds_differ_beyond_weights
-        backbone = lab.backbone if reuse else bench.build(number, lab.backbone)
-        outcomes.append(rerun(number, bench.prepare(backbone, number).planes, first, backbone))
-    for specimen in (specimen for specimen in specimens if specimen.run.fresh_process):
-        if specimen.run.build_alone and computes_otherwise(lab, specimen):
-            outcomes.append(specimen.run.build_alone)  # what another process computes cannot be held from here
+        reuse = setup.recipe.live or baseline.builds_differ_beyond_weights
+        model = baseline.model if reuse else setup.build(number, baseline.model)
+        outcomes.append(rerun(number, setup.prepare(model, number).tensor, first, model))
+    for snapshot in (snapshot for snapshot in snapshots if snapshot.run.fresh_process):
+        if snapshot.run.build_alone and computes_otherwise(baseline, snapshot):
+            outcomes.append(snapshot.run.build_alone)  # what another process computes cannot be held from here
         else:
-            innocent = {key: array for key, array in specimen.weights.items() if not is_guilty(key)}
-            outcomes.append(rerun(specimen.run.number, specimen.planes, innocent))
+            innocent = {key: array for key, array in snapshot.weights.items() if not is_guilty(key)}
+            outcomes.append(rerun(snapshot.run.number, snapshot.tensor, innocent))
     return outcomes

@@ -7,7 +7,7 @@ import numpy as np
 
 from camboard.similarity import displayed
 from camboard.stability.recipe.reruns import Run
-from camboard.stability.spread import Movement, aligned, movement, pairwise
+from camboard.stability.spread import Spread, aligned, pairwise, spread_of
 from camboard.util.arrays import Array
 
 ALIKE = 0.5
@@ -20,17 +20,17 @@ class Variance:
     channels: int
 
     @cached_property
-    def fixed_class(self) -> Movement:
-        return movement([run.natural.map for run in self.runs])
+    def fixed_class(self) -> Spread:
+        return spread_of([run.natural.map for run in self.runs])
 
     @cached_property
-    def own_class(self) -> Movement:
-        return movement([run.natural.own_map for run in self.runs])
+    def own_class(self) -> Spread:
+        return spread_of([run.natural.own_map for run in self.runs])
 
     @cached_property
-    def by_layer(self) -> dict[str, Movement]:
+    def by_layer(self) -> dict[str, Spread]:
         maps = [run.natural.by_layer for run in self.runs]
-        return {layer: movement([found[layer] for found in maps if layer in found]) for layer in maps[0]}
+        return {layer: spread_of([found[layer] for found in maps if layer in found]) for layer in maps[0]}
 
     @cached_property
     def drawn(self) -> Array:

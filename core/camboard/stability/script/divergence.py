@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 
 from camboard.models.observer.log import Event, Log
-from camboard.stability.findings import Stage
+from camboard.stability.findings import Factor
 from camboard.stability.recipe.pass_checks import ROUNDING
 from camboard.util.arrays import Array, relative_gap
 
 
 @dataclass(frozen=True)
-class Parting:
-    stage: Stage
+class Divergence:
+    stage: Factor
     position: int  # in the log
     event: Event = field(compare=False)
     place: str
@@ -39,7 +39,7 @@ def pictures_differ(first: Log, second: Log) -> bool:
     return any(relative_gap(a, b) > 1e-2 for a, b in zip(first.pictures, second.pictures, strict=False))
 
 
-def partings(first: Log, second: Log) -> list[Parting]:
+def divergences(first: Log, second: Log) -> list[Divergence]:
     ours, theirs = relevant(first), second.events
     common = next((at for at, e in ours.items() if at >= len(theirs) or theirs[at].module != e.module), len(theirs))
     events = {at: event for at, event in ours.items() if at < common}
@@ -47,16 +47,16 @@ def partings(first: Log, second: Log) -> list[Parting]:
     def differs(at: int, side: str) -> bool:
         return gap(getattr(events[at], side), getattr(theirs[at], side)) > ROUNDING
 
-    def parting(stage: Stage, at: int, place: str | None = None, line: str | None = None) -> Parting:
+    def divergence(stage: Factor, at: int, place: str | None = None, line: str | None = None) -> Divergence:
         event = first.events[at]
-        return Parting(stage, at, event, place or event.module, line or event.made_at)
+        return Divergence(stage, at, event, place or event.module, line or event.made_at)
 
-    found = [parting("weights", at) for at, event in events.items() if event.weights != theirs[at].weights]
+    found = [divergence("weights", at) for at, event in events.items() if event.weights != theirs[at].weights]
     images = [at for at, event in events.items() if event.image and differs(at, "taken")]
     steps = [e for at, e in events.items() if e.step and differs(at, "given") and not differs(at, "taken")]
     for at in images:
-        named = [parting("input", at, step.module, step.made_at) for step in steps]
-        found += named or [parting("input", at, "the code before the model", events[at].called_at)]
+        named = [divergence("input", at, step.module, step.made_at) for step in steps]
+        found += named or [divergence("input", at, "the code before the model", events[at].called_at)]
     first_known = min((known.position for known in found), default=len(first.events))
     # Only up to the first known difference can an output be judged: after it, inputs differ anyway.
     judged = [at for at, event in events.items() if at < first_known and not event.step]
@@ -70,9 +70,9 @@ def partings(first: Log, second: Log) -> list[Parting]:
         if culprit is None:
             return [
                 *found,
-                parting("forward", at, f"the code before {first.events[at].module}", first.events[at].called_at),
+                divergence("forward", at, f"the code before {first.events[at].module}", first.events[at].called_at),
             ]
-    return found if culprit is None else [*found, parting("forward", culprit)]
+    return found if culprit is None else [*found, divergence("forward", culprit)]
 
 
 def _enclosing(log: Log, position: int | None) -> set[int]:

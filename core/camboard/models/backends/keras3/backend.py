@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from camboard.errors import InputError
 from camboard.models.backends import outputs
-from camboard.models.backends.base import Order, Pass, Runner, Weights, as_planes
-from camboard.models.backends.graph import Node, Site
+from camboard.models.backends.base import Backend, Order, Pass, Weights, channels_first
+from camboard.models.backends.graph import CallSite, Node
 from camboard.models.backends.keras3.operations import OperationLog, is_float
 from camboard.models.locks import PASS_LOCK
 from camboard.util.arrays import Array
@@ -21,15 +21,15 @@ from camboard.util.text import listed
 _PASSIVE = ("linear", "softmax", "log_softmax", "sigmoid", "hard_sigmoid")
 
 
-class KerasRunner(Runner):
+class KerasBackend(Backend):
     framework = "keras"
     entry = "call"
     channels_at = "last"
     libraries = ("keras", "tensorflow")
 
-    def __init__(self, model: keras.Model, order: Order, device: str) -> None:
-        super().__init__(model, {}, {}, order)
-        self._name_layers(dict(_named_layers(model, "", set())))
+    def __init__(self, network: keras.Model, order: Order, device: str) -> None:
+        super().__init__(network, {}, {}, order)
+        self._name_layers(dict(_named_layers(network, "", set())))
         self._device = device
         self._tape: Any = None
         self._input: Any = None
@@ -49,19 +49,19 @@ class KerasRunner(Runner):
 
     @property
     def lazy(self) -> bool:
-        return not self.model.built
+        return not self.network.built
 
     def materialise(self, batch: Array) -> None:
         super().materialise(batch)
-        self._name_layers(dict(_named_layers(self.model, "", set())))
+        self._name_layers(dict(_named_layers(self.network, "", set())))
 
     @contextmanager
-    def session(self, as_given: bool) -> Iterator[None]:
+    def running(self, as_given: bool) -> Iterator[None]:
         with PASS_LOCK, tf.device("/CPU:0" if self._device == "cpu" else "/GPU:0"), ExitStack() as stack:
             # `training=False` does not reach a layer that was called with True when the model was made.
             self._inference = self._stored_statistics if as_given else list(self.modules)
             if as_given:
-                for variable in self.model.non_trainable_variables:
+                for variable in self.network.non_trainable_variables:
                     stack.callback(variable.assign, variable.numpy())
             else:
                 stack.callback(
@@ -83,27 +83,27 @@ class KerasRunner(Runner):
                     output = self._call(tensor)
             finally:
                 self._tape = None
-            logits, squash = outputs.find_logits(output, log.squashings, self, log, len(batch))
+            logits, output_activation = outputs.find_logits(output, log.activation_calls, self, log, len(batch))
             end = id(logits)
             logits = tf.reshape(logits, (len(batch), -1))
-            if squash == "none" and outputs.are_probabilities(self.to_numpy(logits)):
-                logits, squash = tf.math.log(tf.maximum(logits, 1e-37)), "unknown"
+            if output_activation == "none" and outputs.are_probabilities(self.to_numpy(logits)):
+                logits, output_activation = tf.math.log(tf.maximum(logits, 1e-37)), "unknown"
 
-        def pull(weights: Array, handles: Sequence[Any]) -> list[Array | None]:
+        def vjp(weights: Array, handles: Sequence[Any]) -> list[Array | None]:
             found = tape.gradient(logits, list(handles), self.like(weights, logits))
             return [None if g is None else self.to_numpy(tf.convert_to_tensor(g)) for g in found]
 
-        return Pass(self.to_numpy(logits), squash, log.grids, log, id(tensor), end, pull)
+        return Pass(self.to_numpy(logits), output_activation, log.resolutions, log, id(tensor), end, vjp)
 
     def _call(self, tensor: Any) -> Any:
-        def inference(site: Site, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        def inference(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return call(*args, **{**kwargs, "training": False})
 
-        structure = getattr(self.model, "_inputs_struct", None)
+        structure = getattr(self.network, "_inputs_struct", None)
         inputs = tensor if structure is None else keras.tree.pack_sequence_as(structure, [tensor])
         modal = [name for name in self._inference if getattr(self.modules[name], "_call_has_training_arg", False)]
         with self.intercept(inference, modal):
-            return self.model(inputs, training=False)
+            return self.network(inputs, training=False)
 
     def watch(self, tensor: Any) -> tuple[Any, Any]:
         handed = tf.identity(tensor)
@@ -125,12 +125,12 @@ class KerasRunner(Runner):
         try:
             with self.intercept(lambda _, call, args, kwargs: positive_only(call(*args, **kwargs)), relus):
                 run = self.run(batch)
-            gradient = run.pull(weigh(run), [self._input])[0]
+            gradient = run.vjp(weigh(run), [self._input])[0]
         finally:
             self._input = None
         if gradient is None:
             raise InputError("No gradient reaches this model's input.")
-        return as_planes(gradient[0], self.order)
+        return channels_first(gradient[0], self.order)
 
     def tensors(self, value: Any) -> list[Any]:
         return [leaf for leaf in tf.nest.flatten(value) if is_float(leaf)]
@@ -150,11 +150,11 @@ class KerasRunner(Runner):
     def node(self, tensor: Any) -> Node:
         return id(tensor)
 
-    def learns(self, module: Any) -> bool:
+    def has_weight_matrix(self, module: Any) -> bool:
         return any(len(variable.shape) > 1 for variable in own_variables(module))
 
     def _state(self) -> dict[tuple[str, str], Any]:
-        layers = {"": self.model, **self.modules}
+        layers = {"": self.network, **self.modules}
         return {(name, str(at)): v for name, layer in layers.items() for at, v in enumerate(own_variables(layer))}
 
     def weights(self) -> Weights:
@@ -168,18 +168,18 @@ class KerasRunner(Runner):
     def batch_statistics(self, batch: Array) -> list[str]:
         training: dict[str, None] = {}
 
-        def handler(site: Site, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if kwargs.get("training") and self.modules[site[0]].trainable:
                 training[site[0]] = None
             return call(*args, **kwargs)
 
         norms = [name for name, layer in self.modules.items() if isinstance(layer, keras.layers.BatchNormalization)]
-        with self.session(as_given=True), self.intercept(handler, norms):
+        with self.running(as_given=True), self.intercept(handler, norms):
             self.run(batch)
         return list(training)
 
     def seed_own_generators(self, seed: int) -> None:
-        layers = [layer for layer in (self.model, *self.modules.values()) if isinstance(layer, keras.Layer)]
+        layers = [layer for layer in (self.network, *self.modules.values()) if isinstance(layer, keras.Layer)]
         for at, generator in enumerate(generator for layer in layers for generator in layer._seed_generators):
             generator.state.assign([(seed + 7919 * at) % 2**31, 0])
 

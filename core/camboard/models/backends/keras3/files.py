@@ -12,8 +12,8 @@ import keras
 
 from camboard.errors import InputError
 from camboard.models.backends.keras3.generators import fresh_layer_names
-from camboard.models.backends.keras3.wrapping import adopt
-from camboard.models.loading.loaded import Built
+from camboard.models.backends.keras3.wrapping import wrap_network
+from camboard.models.loading.loaded import LoadedModel
 from camboard.models.loading.spec import MAX_MODEL_BYTES, recipe_hint
 from camboard.util.arrays import digest
 from camboard.util.files import check_archive, check_size
@@ -27,7 +27,7 @@ _STRUCTURE |= {"__slice__", "__ellipsis__", "DTypePolicy", "FloatDTypePolicy", "
 _STRUCTURE |= {"CustomScaleLayer", "StochasticDepth"}
 
 
-def load_file(path: Path, device: str) -> Built:
+def load_file(path: Path, device: str) -> LoadedModel:
     check_size(path.name, path.stat().st_size, MAX_MODEL_BYTES)
     try:
         config = _keras_config(path) if path.suffix.lower() == ".keras" else _h5_config(path)
@@ -43,7 +43,7 @@ def load_file(path: Path, device: str) -> Built:
     except Exception as error:
         reason = str(error).strip().splitlines()[0][:200]
         raise _needs_recipe(path, f"could not be loaded by Keras ({reason})") from error
-    return replace(adopt(model, None, device), architecture=digest(json.dumps(config)))
+    return replace(wrap_network(model, None, device), architecture=digest(json.dumps(config)))
 
 
 def _needs_recipe(path: Path, problem: str) -> InputError:

@@ -12,9 +12,9 @@ from camboard.data.preprocessing import PRESETS, Preprocessing
 from camboard.errors import InputError
 from camboard.models.backends.keras3.files import load_file
 from camboard.models.backends.keras3.generators import fresh_layer_names
-from camboard.models.backends.keras3.wrapping import adopt
+from camboard.models.backends.keras3.wrapping import wrap_network
 from camboard.models.loading.downloads import downloading
-from camboard.models.loading.loaded import Built
+from camboard.models.loading.loaded import LoadedModel
 from camboard.models.loading.spec import ModelSpec
 from camboard.models.locks import PASS_LOCK
 from camboard.util.text import suggestion
@@ -36,21 +36,21 @@ def fetch(spec: ModelSpec) -> None:
         library.fetch(_donor(spec))
 
 
-def load(spec: ModelSpec, device: str) -> Built:
+def load(spec: ModelSpec, device: str) -> LoadedModel:
     if spec.path:
         return load_file(spec.path, device)
     fetch(spec)
     application = getattr(keras.applications, spec.architecture)
     with fresh_layer_names():
         if spec.kind == "ported":
-            built = _ported(application(weights=None), spec, device)
+            loaded = _ported(application(weights=None), spec, device)
         else:
             instead = "use a timm: model or a saved .keras file"
             with downloading(spec.name, "storage.googleapis.com", instead):
-                built = adopt(application(weights="imagenet"), None, device)
-            assert isinstance(built.preprocess, Preprocessing)
-            built.preprocess = replace(built.preprocess, **scaling_of(application), source="from Keras' application")
-    return replace(built, labels=imagenet_labels(), architecture=f"keras:{spec.architecture}")
+                loaded = wrap_network(application(weights="imagenet"), None, device)
+            assert isinstance(loaded.preprocess, Preprocessing)
+            loaded.preprocess = replace(loaded.preprocess, **scaling_of(application), source="from Keras' application")
+    return replace(loaded, labels=imagenet_labels(), architecture=f"keras:{spec.architecture}")
 
 
 def scaling_of(application: Any) -> dict[str, Any]:
@@ -68,15 +68,15 @@ def _donor(spec: ModelSpec) -> ModelSpec:
     return ModelSpec("library", "timm", spec.member)
 
 
-def _ported(model: keras.Model, spec: ModelSpec, device: str) -> Built:
+def _ported(model: keras.Model, spec: ModelSpec, device: str) -> LoadedModel:
     from camboard.models.backends.pytorch import library
 
     donor = library.load(_donor(spec), "cpu")
     # (out, in, height, width) -> (height, width, in, out). timm's first dense layers are convolutions, so the
     # same move also gives the channels-last order that Keras flattens in.
-    arrays = [w.transpose(2, 3, 1, 0) if w.ndim == 4 else w.T for w in donor.runner.weights().values()]
+    arrays = [w.transpose(2, 3, 1, 0) if w.ndim == 4 else w.T for w in donor.backend.weights().values()]
     if [array.size for array in arrays] != [np.prod(weight.shape) for weight in model.weights]:
         raise InputError(f"The weights of timm:{spec.member} do not fit keras:{spec.architecture}.")
     for weight, array in zip(model.weights, arrays, strict=True):
         weight.assign(array.reshape(weight.shape))
-    return replace(adopt(model, None, device), preprocess=donor.preprocess)
+    return replace(wrap_network(model, None, device), preprocess=donor.preprocess)

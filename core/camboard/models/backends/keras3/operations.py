@@ -8,11 +8,11 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
 
-from camboard.models.backends.base import Squash
-from camboard.models.backends.graph import Graph, Grid, Node
-from camboard.models.backends.outputs import Squashing
+from camboard.models.backends.base import OutputActivation
+from camboard.models.backends.graph import Graph, Node, Resolution
+from camboard.models.backends.outputs import ActivationCall
 
-_SQUASHES: dict[str, Squash] = {"Softmax": "softmax", "LogSoftmax": "softmax", "Sigmoid": "sigmoid"}
+_OUTPUT_ACTIVATIONS: dict[str, OutputActivation] = {"Softmax": "softmax", "LogSoftmax": "softmax", "Sigmoid": "sigmoid"}
 _SPATIAL = re.compile("Conv2D|DepthwiseConv|(Max|Avg)Pool|Resize")
 
 
@@ -20,8 +20,8 @@ class OperationLog(Graph):
     """A node is a tensor's id. With `linked` the tensors are kept, so that ids stay their own."""
 
     def __init__(self, channels_first: bool, linked: bool) -> None:
-        self.grids: set[Grid] = set()
-        self.squashings: list[Squashing] = []
+        self.resolutions: set[Resolution] = set()
+        self.activation_calls: list[ActivationCall] = []
         self._channels_first, self._linked = channels_first, linked
         self._made: dict[Node, tuple[str, list[Any], Any]] = {}
 
@@ -38,10 +38,10 @@ class OperationLog(Graph):
         if not tf.executing_eagerly():
             return
         operation = tf.compat.as_str(operation)
-        if operation in _SQUASHES and results[0].shape.rank <= 4:
-            self.squashings.append(Squashing(_SQUASHES[operation], inputs[0], results[0]))
+        if operation in _OUTPUT_ACTIVATIONS and results[0].shape.rank <= 4:
+            self.activation_calls.append(ActivationCall(_OUTPUT_ACTIVATIONS[operation], inputs[0], results[0]))
         elif _SPATIAL.match(operation) and results[0].shape.rank == 4:
-            self.grids.add(tuple(results[0].shape[2:] if self._channels_first else results[0].shape[1:3]))
+            self.resolutions.add(tuple(results[0].shape[2:] if self._channels_first else results[0].shape[1:3]))
         for result in filter(is_float, (results or ()) if self._linked else ()):
             self._made[id(result)] = operation, list(filter(is_float, inputs)), result
 

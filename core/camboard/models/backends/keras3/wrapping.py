@@ -10,8 +10,8 @@ import tensorflow as tf
 from camboard.data.preprocessing import PRESETS, Preprocessing
 from camboard.errors import InputError
 from camboard.models.backends.base import Order
-from camboard.models.backends.keras3.backend import KerasRunner
-from camboard.models.loading.loaded import Built, UserPreprocess
+from camboard.models.backends.keras3.backend import KerasBackend
+from camboard.models.loading.loaded import LoadedModel, UserPreprocess
 
 # TensorFlow would otherwise take the whole GPU from torch. It refuses once a user's code has started it.
 for _gpu in tf.config.list_physical_devices("GPU"):
@@ -19,20 +19,20 @@ for _gpu in tf.config.list_physical_devices("GPU"):
         tf.config.experimental.set_memory_growth(_gpu, True)
 
 
-def adopt(model: keras.Model, preprocess: UserPreprocess | None, device: str | None) -> Built:
+def wrap_network(network: keras.Model, preprocess: UserPreprocess | None, device: str | None) -> LoadedModel:
     if keras.backend.backend() != "tensorflow":
         raise InputError(f"Keras runs on {keras.backend.backend()} here. Set KERAS_BACKEND=tensorflow.")
     has_gpu = bool(tf.config.list_physical_devices("GPU"))
-    order, size, channels = _input_form(model)
-    runner = KerasRunner(model, order, "gpu" if has_gpu and device != "cpu" else "cpu")
+    order, size, channels = _input_form(network)
+    backend = KerasBackend(network, order, "gpu" if has_gpu and device != "cpu" else "cpu")
     scaling: dict[str, Any] = {}
-    if _rescales(list(runner.modules.values())):
+    if _rescales(list(backend.modules.values())):
         scaling = {**PRESETS["raw"], "source": "the model rescales its input itself"}
-    return Built(runner, preprocess or Preprocessing(size, channels=channels, **scaling))
+    return LoadedModel(backend, preprocess or Preprocessing(size, channels=channels, **scaling))
 
 
-def _input_form(model: keras.Model) -> tuple[Order, tuple[int, int], int]:
-    shape = getattr(model, "input_shape", None) or (None, None, None, 3)
+def _input_form(network: keras.Model) -> tuple[Order, tuple[int, int], int]:
+    shape = getattr(network, "input_shape", None) or (None, None, None, 3)
     shapes = list(shape.values()) if isinstance(shape, dict) else shape if isinstance(shape, list) else [shape]
     if len(shapes) > 1 or len(shapes[0]) not in (3, 4):
         raise InputError(f"This model takes {shape}, not one batch of images.")

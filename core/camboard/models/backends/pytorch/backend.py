@@ -14,7 +14,7 @@ from torch.utils import _pytree
 
 from camboard.data.masks import Masks
 from camboard.errors import InputError
-from camboard.models.backends.base import Hold, Pass, Runner, Weights, as_planes
+from camboard.models.backends.base import Backend, Intervention, Pass, Weights, channels_first
 from camboard.models.backends.graph import Node
 from camboard.models.backends.outputs import are_probabilities, find_logits
 from camboard.models.backends.pytorch import precision
@@ -32,7 +32,7 @@ class _Handle:
     untracked: torch.Tensor | None
 
 
-class TorchRunner(Runner):
+class TorchBackend(Backend):
     framework = "torch"
     entry = "forward"
     channels_at = "first"
@@ -40,9 +40,9 @@ class TorchRunner(Runner):
     libraries = ("torch", "torchvision", "timm")
     operations = tuple(f"{name}()" for name in ("relu", "leaky_relu", "elu", "gelu", "silu", "add", "mul", "cat"))
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, network: nn.Module) -> None:
         names: dict[nn.Module, list[str]] = {}
-        for name, module in model.named_modules(remove_duplicate=False):
+        for name, module in network.named_modules(remove_duplicate=False):
             names.setdefault(module, []).append(name)
         self._parts = list(names)
         # Taken before any pass, since a `forward` may leave its activations in attributes too.
@@ -52,10 +52,10 @@ class TorchRunner(Runner):
             for key, value in vars(module).items()
             if isinstance(value, torch.Tensor) and value.is_leaf
         }
-        del names[model]
+        del names[network]
         aliases = {first: others for first, *others in names.values() if others}
         # TorchScript parts run as one piece that calls no Python.
-        super().__init__(model, {n[0]: m for m, n in names.items() if not _is_scripted(m)}, aliases, "chw")
+        super().__init__(network, {n[0]: m for m, n in names.items() if not _is_scripted(m)}, aliases, "chw")
         self._inputs: list[_Handle] | None = None
         self._frozen = False
 
@@ -72,14 +72,14 @@ class TorchRunner(Runner):
         return [weight for module in self._parts for weight in module._parameters.values() if weight is not None]
 
     def _first_weight(self) -> torch.Tensor:
-        return next((weight for weight in self.model.parameters() if weight.is_floating_point()), torch.zeros(()))
+        return next((weight for weight in self.network.parameters() if weight.is_floating_point()), torch.zeros(()))
 
     @contextmanager
-    def session(self, as_given: bool) -> Iterator[None]:
+    def running(self, as_given: bool) -> Iterator[None]:
         with PASS_LOCK, torch.inference_mode(False), ExitStack() as stack:
             if "torch._dynamo" in sys.modules:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
-            modes = {module: module.training for module in (self.model, *self.modules.values())}
+            modes = {module: module.training for module in (self.network, *self.modules.values())}
             stack.callback(_set_modes, modes)
             stack.enter_context(self._buffers_kept(as_given))
             if as_given:
@@ -87,8 +87,8 @@ class TorchRunner(Runner):
             else:
                 stack.enter_context(precision.exact())
                 if any(modes.values()):
-                    stack.callback(self.model.train, self.model.training)
-                    self.model.eval()
+                    stack.callback(self.network.train, self.network.training)
+                    self.network.eval()
                     _set_modes(dict.fromkeys(modes, False))  # an overridden `train` may leave some on
             yield
 
@@ -96,7 +96,7 @@ class TorchRunner(Runner):
     def _buffers_kept(self, as_given: bool) -> Iterator[None]:
         saved = [
             (name, module, key, buffer, buffer._version, buffer.clone())
-            for name, module in (("the model", self.model), *self.modules.items())
+            for name, module in (("the model", self.network), *self.modules.items())
             if module._buffers and (as_given or not isinstance(module, _BatchNorm))
             for key, buffer in module._buffers.items()
             if buffer is not None and not nn.parameter.is_lazy(buffer) and not buffer.is_inference()
@@ -116,13 +116,13 @@ class TorchRunner(Runner):
             tensor = batch if isinstance(batch, torch.Tensor) else self._as_input(batch, gradients)
             source, graph = tensor.grad_fn, AutogradGraph()
             with OperationLog(self._operation_routes) as log:
-                output = self.model(tensor)
-            logits, squash = find_logits(output, log.squashings, self, graph, len(batch))
+                output = self.network(tensor)
+            logits, output_activation = find_logits(output, log.activation_calls, self, graph, len(batch))
             logits = logits.reshape(len(batch), -1)
-            if squash == "none" and are_probabilities(self.to_numpy(logits)):
-                logits, squash = logits.clamp_min(torch.finfo(logits.dtype).tiny).log(), "unknown"
+            if output_activation == "none" and are_probabilities(self.to_numpy(logits)):
+                logits, output_activation = logits.clamp_min(torch.finfo(logits.dtype).tiny).log(), "unknown"
 
-        def pull(weights: Array, handles: Sequence[_Handle]) -> list[Array | None]:
+        def vjp(weights: Array, handles: Sequence[_Handle]) -> list[Array | None]:
             if not logits.requires_grad or not handles:
                 return [None] * len(handles)
             leaves, seed = [handle.zeros for handle in handles], self.like(weights, logits)
@@ -130,16 +130,16 @@ class TorchRunner(Runner):
             lost = [handle.untracked is not None and handle.untracked._version > 0 for handle in handles]
             return [None if g is None or gone else _view(g) for g, gone in zip(found, lost, strict=True)]
 
-        return Pass(self.to_numpy(logits), squash, log.grids, graph, source, logits.grad_fn, pull)
+        return Pass(self.to_numpy(logits), output_activation, log.resolutions, graph, source, logits.grad_fn, vjp)
 
-    def run_masked(self, planes: Array, masks: Masks) -> Pass:
+    def run_masked(self, input_tensor: Array, masks: Masks) -> Pass:
         """Made on the device: making the inputs here and sending them would take a GPU far longer than its pass."""
-        if self.order != "chw" or planes.dtype.kind != "f":
-            return super().run_masked(planes, masks)
+        if self.order != "chw" or input_tensor.dtype.kind != "f":
+            return super().run_masked(input_tensor, masks)
         weight = self._first_weight()
         image, cells, down, across = (
             torch.tensor(array, dtype=torch.float32, device=weight.device)
-            for array in (planes, masks.cells, masks.down, masks.across)
+            for array in (input_tensor, masks.cells, masks.down, masks.across)
         )
         batch = (image * (down @ cells @ across)[:, None]).to(weight.dtype)
         return self.run(batch.contiguous(memory_format=torch.channels_last), gradients=False)
@@ -198,10 +198,10 @@ class TorchRunner(Runner):
         with self.input_in_graph() as inputs, GuidedReLUs() as guided:
             run = self.run(batch)
         guided.check()
-        gradient = next(iter(run.pull(weigh(run), inputs)), None)
+        gradient = next(iter(run.vjp(weigh(run), inputs)), None)
         if gradient is None:
             raise InputError("No gradient reaches this model's input.")
-        return as_planes(gradient[0], self.order)
+        return channels_first(gradient[0], self.order)
 
     def tensors(self, value: Any) -> list[torch.Tensor]:
         return [leaf for leaf in ([value] if torch.is_tensor(value) else _pytree.tree_leaves(value)) if _is_float(leaf)]
@@ -231,7 +231,7 @@ class TorchRunner(Runner):
         exported_from = getattr(module, "_ty", None)
         return exported_from.rsplit(".", 1)[-1] if isinstance(exported_from, str) else type(module).__name__
 
-    def learns(self, module: nn.Module) -> bool:
+    def has_weight_matrix(self, module: nn.Module) -> bool:
         own = [*module.parameters(recurse=False), *getattr(module, "parametrizations", nn.Module()).parameters()]
         return any(weight.ndim > 1 for weight in own)
 
@@ -239,7 +239,7 @@ class TorchRunner(Runner):
         """Parameters, buffers, and tensors kept as plain attributes."""
         state = {
             (name, key): tensor
-            for name, module in self.model.named_modules()
+            for name, module in self.network.named_modules()
             for key, tensor in (*module._parameters.items(), *module._buffers.items())
             if tensor is not None and not nn.parameter.is_lazy(tensor)
         }
@@ -263,11 +263,11 @@ class TorchRunner(Runner):
         told = "out of memory" in str(error) or "can't allocate memory" in str(error)
         return told or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
-    def noise_replay(self, run: Callable[[], object]) -> Hold:
+    def noise_replay(self, run: Callable[[], object]) -> Intervention:
         @contextmanager
-        def hold(runner: Runner) -> Iterator[None]:
-            assert isinstance(runner, TorchRunner)
-            with runner.input_in_graph(), SideInputs(noise):
+        def hold(backend: Backend) -> Iterator[None]:
+            assert isinstance(backend, TorchBackend)
+            with backend.input_in_graph(), SideInputs(noise):
                 yield
 
         with self.input_in_graph():

@@ -9,12 +9,12 @@ import torch
 
 from camboard.data.preprocessing import Preprocessing
 from camboard.errors import InputError, describe
-from camboard.models.backends.pytorch.wrapping import adopt
-from camboard.models.loading.loaded import Built
+from camboard.models.backends.pytorch.wrapping import wrap_network
+from camboard.models.loading.loaded import LoadedModel
 from camboard.util.arrays import digest
 
 
-def load_exported(path: Path, device: str) -> Built:
+def load_exported(path: Path, device: str) -> LoadedModel:
     try:
         with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
             program = torch.export.load(file)
@@ -37,7 +37,7 @@ def load_exported(path: Path, device: str) -> Built:
             raise InputError(f"{path.name} takes only batches of {examples}. Export it with one image.") from error
     preprocess = Preprocessing((shape[2], shape[3]), channels=shape[1])
     code = [str(node.format_node()) for node in program.graph.nodes]
-    return replace(adopt(model, None, device), preprocess=preprocess, architecture=digest(code))
+    return replace(wrap_network(model, None, device), preprocess=preprocess, architecture=digest(code))
 
 
 def _trains(node: Any) -> bool:

@@ -18,9 +18,9 @@ from camboard.errors import InputError
 from camboard.models.backends.pytorch.checkpoint import read_checkpoint
 from camboard.models.backends.pytorch.exported import load_exported
 from camboard.models.backends.pytorch.fitting import State, fit
-from camboard.models.backends.pytorch.wrapping import adopt, input_channels
+from camboard.models.backends.pytorch.wrapping import input_channels, wrap_network
 from camboard.models.loading.downloads import downloading
-from camboard.models.loading.loaded import Built
+from camboard.models.loading.loaded import LoadedModel
 from camboard.models.loading.spec import ModelSpec
 from camboard.util.text import suggestion
 
@@ -54,7 +54,7 @@ def fetch(spec: ModelSpec) -> Any:
         return hf_hub_download(config.hf_hub_id, file.replace(".bin", ".safetensors"))
 
 
-def load(spec: ModelSpec, device: str) -> Built:
+def load(spec: ModelSpec, device: str) -> LoadedModel:
     if spec.kind == "exported":
         assert spec.path
         return load_exported(spec.path, device)
@@ -67,15 +67,15 @@ def load(spec: ModelSpec, device: str) -> Built:
         model = pretrained_timm(spec.architecture)
     else:
         model = torchvision.models.get_model(spec.architecture, weights=_default_weights(spec))
-    built = adopt(model.eval(), None, device)
-    assert isinstance(built.preprocess, Preprocessing)
-    preprocess = built.preprocess
+    loaded = wrap_network(model.eval(), None, device)
+    assert isinstance(loaded.preprocess, Preprocessing)
+    preprocess = loaded.preprocess
     if spec.library == "torchvision":
         preprocess = _torchvision_preprocessing(spec, input_channels(model))
     if spec.path:
         preprocess = replace(preprocess, source="assumed, as the architecture's")
     labels = None if spec.path else _pretrained_labels(model)
-    return replace(built, preprocess=preprocess, labels=labels, architecture=f"{spec.library}:{spec.architecture}")
+    return replace(loaded, preprocess=preprocess, labels=labels, architecture=f"{spec.library}:{spec.architecture}")
 
 
 def pretrained_timm(name: str) -> Any:

@@ -7,10 +7,10 @@ from typing import Any
 from torch.overrides import TorchFunctionMode
 
 from camboard.models.backends import outputs
-from camboard.models.backends.base import Squash
-from camboard.models.backends.graph import Graph, Grid, Node
+from camboard.models.backends.base import OutputActivation
+from camboard.models.backends.graph import Graph, Node, Resolution
 
-_SQUASHES: dict[str, Squash] = {
+_OUTPUT_ACTIVATIONS: dict[str, OutputActivation] = {
     "softmax": "softmax",
     "log_softmax": "softmax",
     "special_softmax": "softmax",
@@ -32,25 +32,25 @@ class OperationLog(TorchFunctionMode):
 
     def __init__(self, routes: Sequence[Mapping[str, Callable[..., Any]]]) -> None:
         super().__init__()
-        self.grids: set[Grid] = set()
-        self.squashings: list[outputs.Squashing] = []
+        self.resolutions: set[Resolution] = set()
+        self.activation_calls: list[outputs.ActivationCall] = []
         self._routes = [route for route in routes if route]
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = operation_name(function), kwargs or {}
-        if name in _SQUASHES:
+        if name in _OUTPUT_ACTIVATIONS:
             before = args[0] if args else kwargs.get("input")
             if sum(side > 1 for side in before.shape[1:]) <= 1:
                 before = before.clone() if name.endswith("_") else before
                 result = function(*args, **kwargs)
-                self.squashings.append(outputs.Squashing(_SQUASHES[name], before, result))
+                self.activation_calls.append(outputs.ActivationCall(_OUTPUT_ACTIVATIONS[name], before, result))
                 return result
         for route in self._routes:
             if (key := f"{name.strip('_')}()") in route:
                 function = route[key](function)
         result = function(*args, **kwargs)
         if name.endswith(("conv2d", "pool2d", "convolution", "interpolate")) and getattr(result, "ndim", 0) == 4:
-            self.grids.add((result.shape[2], result.shape[3]))
+            self.resolutions.add((result.shape[2], result.shape[3]))
         return result
 
 

@@ -12,40 +12,40 @@ from camboard.data.imagenet import imagenet_labels
 from camboard.data.labels import Labels
 from camboard.data.preprocessing import PRESETS, Preprocessing
 from camboard.errors import InputError
-from camboard.models.backends.pytorch.backend import TorchRunner
+from camboard.models.backends.pytorch.backend import TorchBackend
 from camboard.models.backends.pytorch.precision import resolve_device
-from camboard.models.loading.loaded import Built, Notes, UserPreprocess
+from camboard.models.loading.loaded import KnownFacts, LoadedModel, UserPreprocess
 from camboard.models.loading.spec import recipe_hint
 
 # What was learnt about a live model outlasts one call, for as long as its modules and their code stay the same.
-_NOTES: weakref.WeakKeyDictionary[nn.Module, tuple[list[Any], Notes]] = weakref.WeakKeyDictionary()
+_FACTS: weakref.WeakKeyDictionary[nn.Module, tuple[list[Any], KnownFacts]] = weakref.WeakKeyDictionary()
 
 
-def adopt(model: nn.Module, preprocess: UserPreprocess | None, device: str | None) -> Built:
+def wrap_network(network: nn.Module, preprocess: UserPreprocess | None, device: str | None) -> LoadedModel:
     """`device` None leaves the model where it is."""
-    while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel) or "_orig_mod" in model._modules:
-        model = model.get_submodule("_orig_mod" if "_orig_mod" in model._modules else "module")
-    if isinstance(model, torch.jit.ScriptModule):
+    while isinstance(network, nn.DataParallel | nn.parallel.DistributedDataParallel) or "_orig_mod" in network._modules:
+        network = network.get_submodule("_orig_mod" if "_orig_mod" in network._modules else "module")
+    if isinstance(network, torch.jit.ScriptModule):
         raise torchscript_refusal("This model")
-    if hasattr(model, "pretrained_cfg") and getattr(model, "num_classes", None) == 0 and _ends_in_identity(model):
+    if hasattr(network, "pretrained_cfg") and getattr(network, "num_classes", None) == 0 and _ends_in_identity(network):
         raise InputError("This model has no classifier (num_classes=0), so there is no class to explain.")
-    config = getattr(model, "config", None)
-    built = Built(
-        TorchRunner(model),
-        preprocess or _own_preprocessing(model),
-        _own_labels(model),
+    config = getattr(network, "config", None)
+    loaded = LoadedModel(
+        TorchBackend(network),
+        preprocess or _own_preprocessing(network),
+        _own_labels(network),
         multi_label=getattr(config, "problem_type", None) == "multi_label_classification",
     )
     if device is not None:
-        _move(built, device)
+        _move(loaded, device)
     structure = [
         (name, id(module), id(type(module).forward), id(vars(module).get("forward")), _switches(module))
-        for name, module in [("", model), *built.runner.modules.items()]
+        for name, module in [("", network), *loaded.backend.modules.items()]
     ]
-    known, notes = _NOTES.get(model, ([], built.notes))
-    built.notes = notes if known == structure else built.notes
-    _NOTES[model] = structure, built.notes
-    return built
+    known, facts = _FACTS.get(network, ([], loaded.facts))
+    loaded.facts = facts if known == structure else loaded.facts
+    _FACTS[network] = structure, loaded.facts
+    return loaded
 
 
 def _switches(module: nn.Module) -> list[Any]:
@@ -55,21 +55,21 @@ def _switches(module: nn.Module) -> list[Any]:
     return [value for key, value in vars(module).items() if isinstance(value, int | float | str) and key != "training"]
 
 
-def _ends_in_identity(model: Any) -> bool:
-    return isinstance(model.get_classifier(), nn.Identity)
+def _ends_in_identity(network: Any) -> bool:
+    return isinstance(network.get_classifier(), nn.Identity)
 
 
-def _move(built: Built, choice: str) -> None:
-    model, device = built.runner.model, resolve_device(choice)
-    model.to(device)
+def _move(loaded: LoadedModel, choice: str) -> None:
+    network, device = loaded.backend.network, resolve_device(choice)
+    network.to(device)
     if choice == "auto" and device != "cpu":
-        size = built.preprocess.size if isinstance(built.preprocess, Preprocessing) else (224, 224)
+        size = loaded.preprocess.size if isinstance(loaded.preprocess, Preprocessing) else (224, 224)
         try:
-            with built.runner.session(as_given=False):
-                built.runner.run(np.zeros((1, input_channels(model), *size), np.float32))
+            with loaded.backend.running(as_given=False):
+                loaded.backend.run(np.zeros((1, input_channels(network), *size), np.float32))
         except Exception as error:
             if "device" in str(error):  # a `forward` that makes tensors on the CPU works only there
-                model.to("cpu")
+                network.to("cpu")
 
 
 def torchscript_refusal(name: str) -> InputError:
@@ -79,17 +79,17 @@ def torchscript_refusal(name: str) -> InputError:
     )
 
 
-def input_channels(model: nn.Module) -> int:
-    first = next((module for module in model.modules() if isinstance(module, nn.Conv2d)), None)
+def input_channels(network: nn.Module) -> int:
+    first = next((module for module in network.modules() if isinstance(module, nn.Conv2d)), None)
     return first.in_channels if first is not None and first.in_channels < 8 else 3
 
 
-def _own_preprocessing(model: nn.Module) -> Preprocessing:
-    while type(model) is nn.Sequential and len(model):
-        model = model[0]
-    channels = input_channels(model)
-    if config := getattr(model, "pretrained_cfg", None):
-        size = getattr(getattr(model, "patch_embed", None), "img_size", None) or config["input_size"][1:]
+def _own_preprocessing(network: nn.Module) -> Preprocessing:
+    while type(network) is nn.Sequential and len(network):
+        network = network[0]
+    channels = input_channels(network)
+    if config := getattr(network, "pretrained_cfg", None):
+        size = getattr(getattr(network, "patch_embed", None), "img_size", None) or config["input_size"][1:]
         return Preprocessing(
             (size[0], size[1]),
             tuple(config["mean"]),
@@ -99,20 +99,20 @@ def _own_preprocessing(model: nn.Module) -> Preprocessing:
             crop_share=min(1.0, config.get("crop_pct") or 0.875),
             source="from timm's configuration",
         )
-    family = type(model).__module__
+    family = type(network).__module__
     if family.startswith("torchvision.models."):
-        side = getattr(model, "image_size", 299 if family.endswith("inception") else 224)
+        side = getattr(network, "image_size", 299 if family.endswith("inception") else 224)
         return Preprocessing((side, side), **PRESETS["imagenet"], channels=channels, source="assumed, as torchvision's")
-    if family.startswith("transformers.") and (processor := _hugging_face_processor(model)):
+    if family.startswith("transformers.") and (processor := _hugging_face_processor(network)):
         return replace(processor, channels=channels)
     return Preprocessing(channels=channels)
 
 
-def _hugging_face_processor(model: Any) -> Preprocessing | None:
+def _hugging_face_processor(network: Any) -> Preprocessing | None:
     from transformers import AutoImageProcessor
 
     try:
-        processor = AutoImageProcessor.from_pretrained(model.name_or_path, trust_remote_code=False)
+        processor = AutoImageProcessor.from_pretrained(network.name_or_path, trust_remote_code=False)
         size = dict(processor.crop_size if getattr(processor, "do_center_crop", None) else processor.size)
     except (OSError, ValueError):
         return None
@@ -127,9 +127,9 @@ def _hugging_face_processor(model: Any) -> Preprocessing | None:
     return Preprocessing(shape, mean, std, resample=resample, source="from its image processor")
 
 
-def _own_labels(model: nn.Module) -> Labels | None:
-    config = getattr(model, "pretrained_cfg", None) or {}
-    numbered = getattr(getattr(model, "config", None), "id2label", None) or {}
+def _own_labels(network: nn.Module) -> Labels | None:
+    config = getattr(network, "pretrained_cfg", None) or {}
+    numbered = getattr(getattr(network, "config", None), "id2label", None) or {}
     names = tuple(config.get("label_names") or (numbered[index] for index in sorted(numbered)))
     if len(names) == 1000 and names[1].startswith("goldfish"):
         return imagenet_labels()
