@@ -15,7 +15,7 @@ from camboard import InputError
 from camboard.batch.dataset import disagreements, mean_interval, mean_maps, read_dataset
 from camboard.data.geometry import project
 from camboard.data.images import load_photo
-from camboard.explain.comparison import build_model
+from camboard.data.targets import TopClass
 from camboard.similarity import agreement, displayed
 from nets import RESNET, assert_close, recipe, settled, to_tensor
 from recipes import Untidy
@@ -82,12 +82,12 @@ def test_rows_equal_one_image_at_a_time(photo, tmp_path, passes):
 
 @pytest.mark.parametrize("build", [MixesTheBatch, lambda: Untidy(MixesTheBatch())])
 def test_models_that_cannot_take_a_batch_go_one_at_a_time(photo, build):
-    model = build_model(camboard.model((settled(build()), to_tensor)))
+    model = camboard.model((settled(build()), to_tensor)).build()
     batch = np.stack([model.prepare(load_photo(photo.rotate(angle))).tensor for angle in (0, 40, 80, 120)])
     layer = model.structure(batch[0]).layers[-1]
-    for input_tensor, capture in zip(batch, model.capture_batch(batch, [layer], [None] * 4), strict=True):
+    for input_tensor, capture in zip(batch, model.capture_batch(batch, [layer], [TopClass()] * 4), strict=True):
         assert np.array_equal(
-            capture.gradients[layer.name], model.capture(input_tensor, [layer])[0].gradients[layer.name]
+            capture.gradients[layer.name], model.capture(input_tensor, [layer], [TopClass()])[0].gradients[layer.name]
         )
 
 

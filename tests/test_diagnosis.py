@@ -9,7 +9,7 @@ import torch
 import camboard
 import recipes
 from camboard import InputError
-from camboard.stability.recipe import procedure
+from camboard.stability.recipe import reruns
 from camboard.stability.recipe.gallery import GALLERY
 from camboard.stability.recipe.variance import effective_rank
 from camboard.stability.spread import spread_of
@@ -19,7 +19,7 @@ from nets import Wrapped, recipe, tiny, to_tensor
 @pytest.fixture
 def in_process(monkeypatch):
     """Fresh processes take seconds each, and are tested on their own."""
-    monkeypatch.setattr(procedure, "FRESH_PROCESSES", 0)
+    monkeypatch.setattr(reruns, "FRESH_PROCESSES", 0)
 
 
 def found(diagnosis):

@@ -10,8 +10,8 @@ from torch import nn
 
 import camboard
 from camboard.data.images import load_photo
+from camboard.data.targets import ClassTarget
 from camboard.evidence.faithfulness import FaithfulnessTest
-from camboard.explain.comparison import build_model
 from camboard.explain.explainer import Explainer
 from nets import RESNET, recipe, settled, tiny, to_tensor
 from recipes import Step
@@ -19,9 +19,9 @@ from recipes import Step
 
 def test_faithfulness_against_a_plain_loop(photo):
     model, size = tiny()[0], (28, 28)
-    model = build_model(camboard.model((model, lambda image: to_tensor(image, size))))
+    built = camboard.model((model, lambda image: to_tensor(image, size))).build()
     values = np.random.default_rng(0).random(size, np.float32)
-    found = FaithfulnessTest(Explainer(model, model.prepare(load_photo(photo))), 2).measure(values)
+    found = FaithfulnessTest(Explainer(built, built.prepare(load_photo(photo))), ClassTarget(2)).measure(values)
 
     def chance(input_tensor):
         return model(torch.tensor(input_tensor)[None]).softmax(1)[0, 2].item()

@@ -211,10 +211,10 @@ def test_recipes_import_their_own_neighbours(photo, tmp_path):
 
 def test_the_pool_is_bounded_and_sees_an_edited_neighbour(photo, tmp_path):
     pool, recipe = ModelPool(2), Recipe.of(project_with(tmp_path / "a", 3))
-    first = pool.load(recipe).loaded
-    assert pool.load(recipe).loaded is first
+    first = pool.load(recipe)._loaded
+    assert pool.load(recipe)._loaded is first
     project_with(tmp_path / "a", 7)
-    assert pool.load(recipe).backend.network.head.out_features == 7
+    assert pool.load(recipe)._loaded.backend.network.head.out_features == 7
     for name in "bcd":
         pool.load(Recipe.of(project_with(tmp_path / name, 2)))
     assert len(pool) == 2

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from camboard.data.capture import Score
 from camboard.data.images import ImageSource
 from camboard.data.label_files import read_labels
 from camboard.data.preprocessing import parse_preprocess
+from camboard.data.targets import Score
 from camboard.errors import InputError
 from camboard.evidence.assessment import Evidence, gather_evidence
 from camboard.explain.cell import Cell
@@ -21,7 +21,7 @@ from camboard.explain.result import Result
 from camboard.explain.study import Question, Study
 from camboard.models.model import Settings
 from camboard.models.pool import ModelPool
-from camboard.models.recipe import DEVICES, Recipe, framework_of
+from camboard.models.recipe import DEVICES, Recipe, recipes_of
 from camboard.report.blocks import Report
 from camboard.report.formats.exports import files_of
 from camboard.report.formats.folder import write_folder
@@ -77,12 +77,12 @@ def compare(
     two. A model that fails is listed in `result.failures`; InputError is raised when none works.
     """
     question = _question(layers, methods, classes, score=score, crop=crop, seed=seed)
-    return run_study(Study(photo_from(image), _recipes(models), question), default_cache() if cache else None)
+    return run_study(Study(photo_from(image), recipes_of(models), question), default_cache() if cache else None)
 
 
 def assess(image: ImageSource, models: Any, **question: Any) -> Evidence:
     """Tests each map for faithfulness, sanity and sensitivity. Takes `compare`'s layers, methods, classes and so on."""
-    study = Study(photo_from(image), _recipes(models), _question(**question))
+    study = Study(photo_from(image), recipes_of(models), _question(**question))
     load = ModelPool(len(study.recipes)).load
     return gather_evidence(run_study(study, default_cache(), load), load)
 
@@ -128,12 +128,12 @@ def run_batch(
     from camboard.batch import job
 
     options: dict[str, Any] = {"faithfulness": faithfulness, "scheduler": scheduler, "force": force}
-    return job.run_batch(Path(folder), _recipes(models), Path(out), _question(**question), **options)
+    return job.run_batch(Path(folder), recipes_of(models), Path(out), _question(**question), **options)
 
 
 def replay(study: PathLike, models: Any = ()) -> Replay:
     """Runs a stored study again. Any of its models that is not a library's must be given."""
-    return replay_study(Path(study), _recipes(models))
+    return replay_study(Path(study), recipes_of(models))
 
 
 def save(
@@ -155,19 +155,9 @@ def picture(cell: Cell, side: int = 800, **style: Any) -> Image.Image:
     return heatmap.picture(cell, Style(**style), side=side)
 
 
-def _recipes(models: Any) -> tuple[Recipe, ...]:
-    pair = isinstance(models, tuple) and len(models) == 2 and framework_of(models[0]) and _is_function(models[1])
-    return tuple(map(Recipe.of, [models] if pair or not isinstance(models, list | tuple) else models))
-
-
 def _question(layers: Any = None, methods: Any = "gradcam", classes: Any = None, **rest: Any) -> Question:
     wanted = tuple(int(c) if isinstance(c, Integral) else str(c) for c in _several(classes))
     return Question(_several(layers), _several(methods), wanted, **rest)
-
-
-def _is_function(value: Any) -> bool:
-    """torchvision's transforms are modules too, but hold no weights."""
-    return callable(value) and (framework_of(value) is None or not list(getattr(value, "parameters", lambda: [1])()))
 
 
 def _is_many(value: Any) -> bool:

@@ -25,7 +25,7 @@ class Task:
 def _work(task: Task, items: Sequence[Item]) -> Rows:
     models = [_WORKERS_POOL.load(recipe) for recipe in task.recipes]
     for model, weights in zip(models, task.weights, strict=True):
-        if model.loaded.weights_digest != weights:
+        if model.weights_digest != weights:
             raise InputError(f"A worker built {model.name} with other weights than this machine did. Diagnose it.")
     return compute_rows(items, models, task.question, task.faithfulness)
 

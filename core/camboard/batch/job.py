@@ -9,8 +9,9 @@ from camboard.batch.rows import Item, compute_rows
 from camboard.batch.store import SKIPPED_NAME, TABLE_NAME, BatchSettings, BatchStore
 from camboard.data.images import MAX_BYTES, SUFFIXES, Photo, load_photo
 from camboard.errors import InputError
-from camboard.explain.comparison import Load, build_model, check_names, every_model_failed
-from camboard.explain.explainer import Explainer
+from camboard.explain.choices import check_names
+from camboard.explain.comparison import Load, every_model_failed
+from camboard.explain.model_cells import traced_explainer
 from camboard.explain.study import Question, named_apart
 from camboard.models.loading.entries import ModelEntry
 from camboard.models.model import Model
@@ -62,7 +63,7 @@ def run_batch(
     faithfulness: bool = False,
     scheduler: str | None = None,
     force: bool = False,
-    load: Load = build_model,
+    load: Load = Recipe.build,
     progress: Progress = silent,
 ) -> BatchSummary:
     paths = list_images(folder, out)
@@ -72,7 +73,7 @@ def run_batch(
     settings = BatchSettings(
         folder=folder.resolve().name,
         models=list(map(ModelEntry.of, recipes)),
-        weights=[model.loaded.weights_digest for model in models],
+        weights=[model.weights_digest for model in models],
         preprocessing=[str(model.preprocess) for model in models],
         question=question,
         faithfulness=faithfulness,
@@ -119,11 +120,9 @@ def _try_out(
     for recipe in map(question.applied_to, recipes):
         try:
             with users_traceback(f"Running {recipe.name}"):
-                model = load(recipe)
-                explainer = Explainer(model, model.prepare(photo))
-                explainer.labels  # noqa: B018  (surveys the model, so that a failure is noted here)
-                if not explainer.repeats:
-                    raise InputError(f"{model.name} answers differently on each run. Diagnose it first.")
+                explainer = traced_explainer(load(recipe), photo)
+                if not explainer.repeats():
+                    raise InputError(f"{recipe.name} answers differently on each run. Diagnose it first.")
             explainers[recipe] = explainer
         except InputError as error:
             failures[recipe.name] = str(error)

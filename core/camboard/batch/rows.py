@@ -10,11 +10,13 @@ import pyarrow as pa
 
 from camboard.data.geometry import project
 from camboard.data.images import decode_photo
+from camboard.data.targets import Target
 from camboard.errors import InputError
 from camboard.evidence.faithfulness import FaithfulnessTest
 from camboard.explain.cell import Cell
-from camboard.explain.comparison import ClassChooser, chosen_layers
+from camboard.explain.choices import TargetChooser
 from camboard.explain.explainer import Explainer
+from camboard.explain.model_cells import explain_images
 from camboard.explain.study import Question
 from camboard.models.model import Model
 from camboard.similarity import concentration, displayed, on_photo, rank_correlation
@@ -72,51 +74,25 @@ def _rows_together(items: Sequence[Item], models: Sequence[Model], question: Que
         try:
             photo = decode_photo(item.data, item.name.rsplit("/", 1)[-1])
             with users_traceback("Preprocessing"):
-                explainers[item.name] = [Explainer(model, model.prepare(photo), question.score) for model in models]
+                explainers[item.name] = [Explainer(model, model.prepare(photo)) for model in models]
         except InputError as error:
             rows.skipped[item.name] = without_folders(str(error))
-    choosers = {name: ClassChooser(question.classes, rows.notices) for name in explainers}
-    cells: dict[str, list[tuple[Explainer, Cell]]] = {name: [] for name in explainers}
-    for at, model in enumerate(models):
-        with users_traceback(f"Running {model.name}"):
-            own = {name: row[at] for name, row in explainers.items()}
-            classes = {name: choosers[name].classes(model.name, explainer.labels) for name, explainer in own.items()}
-            _capture_together(own, classes, question)
-            for name, explainer in own.items():
-                choosers[name].follow(model.name, explainer.labels, explainer.prediction.top_class)
-                found = explainer.cells(
-                    chosen_layers(question, explainer.structure), question.methods, classes[name], question.seed
-                )
-                cells[name] += [(explainer, cell) for cell in found]
+    names = list(explainers)
+    choosers = [TargetChooser(question, rows.notices) for _ in names]
+    cells: dict[str, list[tuple[Explainer, Cell]]] = {name: [] for name in names}
+    for own in zip(*explainers.values(), strict=True):  # one model's explainers at a time
+        with users_traceback(f"Running {own[0].model.name}"):
+            for at, cell in explain_images(own, choosers, question):
+                cells[names[at]].append((own[at], cell))
     rows.by_image = {name: list(_image_rows(name, found, faithfulness)) for name, found in cells.items()}
     rows.notices = list(dict.fromkeys(rows.notices))
     return rows
 
 
-def _capture_together(
-    explainers: dict[str, Explainer], classes: dict[str, list[int | None]], question: Question
-) -> None:
-    by_shape: dict[tuple[int, ...], list[str]] = {}
-    for name, explainer in explainers.items():
-        by_shape.setdefault(explainer.input.tensor.shape, []).append(name)
-    for names in by_shape.values():
-        first = explainers[names[0]]
-        layers = [first.structure[name] for name in chosen_layers(question, first.structure)]
-        size = max(1, first.model.batch_size(first.structure.layers) // 3)  # a backward pass keeps every activation
-        for start in range(0, len(names), size):
-            part = names[start : start + size]
-            batch = np.stack([explainers[name].input.tensor for name in part])
-            for wanted in zip(*(classes[name] for name in part), strict=True):
-                for name, capture in zip(
-                    part, first.model.capture_batch(batch, layers, wanted, question.score), strict=True
-                ):
-                    explainers[name].remember(capture)
-
-
 def _image_rows(name: str, found: list[tuple[Explainer, Cell]], faithfulness: bool) -> Iterator[dict[str, Any]]:
     label = name.rpartition("/")[0] or None
     placed = {cell: on_photo(cell) for _, cell in found}
-    tests: dict[tuple[str, int], FaithfulnessTest] = {}
+    tests: dict[tuple[str, Target], FaithfulnessTest] = {}
     for explainer, cell in found:
         top, values = explainer.prediction.top_class, placed[cell]
         row: dict[str, Any] = {"image": name, "label": label, "class": cell.class_index, "class_label": cell.label}
@@ -140,9 +116,9 @@ def _image_rows(name: str, found: list[tuple[Explainer, Cell]], faithfulness: bo
             row["concentration"] = concentration(values)
             row["map"] = project(displayed(cell.map), cell.frame, (MAP_SIDE, MAP_SIDE)).ravel().astype(np.float32)
         if faithfulness and not cell.note:
-            if (cell.model, cell.class_index) not in tests:
-                tests[cell.model, cell.class_index] = FaithfulnessTest(explainer, cell.class_index)
-            measured = tests[cell.model, cell.class_index].measure(cell.map, cell.window, occlusion=False)
+            if (cell.model, cell.target) not in tests:
+                tests[cell.model, cell.target] = FaithfulnessTest(explainer, cell.target)
+            measured = tests[cell.model, cell.target].measure(cell.map, cell.window, occlusion=False)
             row |= {
                 "faithfulness": measured.score,
                 "deletion": measured.deletion_area,

@@ -24,7 +24,8 @@ from camboard.report.style import Style
 from camboard.samples import photo_from
 from camboard.stability.conclusion import Conclusion
 from camboard.stability.recipe.procedure import diagnose_study
-from camboard.stability.script.procedure import MOST_EXPERIMENTS, diagnose_script
+from camboard.stability.script.experiments import MOST_EXPERIMENTS
+from camboard.stability.script.procedure import diagnose_script
 from camboard.util.cache import default_cache
 from camboard.util.files import write_atomically
 from camboard.util.progress import Progress

@@ -12,34 +12,34 @@ from camboard.util.arrays import Array, in_type_of
 class Masks:
     """At the input's size they are `down @ cells @ across`."""
 
-    cells: Array  # (masks, rows, columns)
+    coarse: Array  # (masks, rows, columns)
     down: Array  # (height, rows)
     across: Array  # (columns, width)
 
     @classmethod
-    def over(cls, cells: Array, window: Frame, height: int, width: int) -> "Masks":
+    def over(cls, coarse: Array, window: Frame, height: int, width: int) -> "Masks":
         """Enlarged smoothly over that window of the input, and zero outside it."""
-        rows, columns = (np.eye(side, dtype=np.float32) for side in cells.shape[1:])
+        rows, columns = (np.eye(side, dtype=np.float32) for side in coarse.shape[1:])
         down = project(rows, replace(window, left=0, right=1), (len(rows), height))
         across = project(columns, replace(window, top=0, bottom=1), (width, len(columns)))
-        return cls(cells, np.nan_to_num(down), np.nan_to_num(across))
+        return cls(coarse, np.nan_to_num(down), np.nan_to_num(across))
 
     def __getitem__(self, part: slice) -> "Masks":
-        return replace(self, cells=self.cells[part])
+        return replace(self, coarse=self.coarse[part])
 
     def stretched(self) -> "Masks":
         """Each shifted and scaled to run from 0 to 1 once it is enlarged."""
-        cells = self.cells - self.cells.min((1, 2), keepdims=True)
+        coarse = self.coarse - self.coarse.min((1, 2), keepdims=True)
         down, across = self.down[_bends(self.down)], self.across[:, _bends(self.across.T)]
-        for mask in cells:
+        for mask in coarse:
             extremes = down @ mask @ across
             mask -= extremes.min()
             mask /= np.ptp(extremes) or 1
-        return replace(self, cells=cells)
+        return replace(self, coarse=coarse)
 
     def applied(self, input_tensor: Array) -> Array:
         """(masks, channels, height, width)"""
-        return in_type_of(input_tensor, input_tensor * (self.down @ self.cells @ self.across)[:, None])
+        return in_type_of(input_tensor, input_tensor * (self.down @ self.coarse @ self.across)[:, None])
 
 
 def _bends(spread: Array) -> Array:

@@ -79,12 +79,12 @@ def gather_evidence(result: Result, load: Load, progress: Progress = silent) -> 
     groups = [list(cells) for _, cells in groupby(result.cells, lambda cell: (cell.model, cell.class_slot))]
     for at, cells in enumerate(groups):
         model_name = cells[0].model
-        explainer = Explainer(load(recipes[model_name]), cells[0].input, study.question.score)
+        explainer = Explainer(load(recipes[model_name]), cells[0].input)
         try:
             with users_traceback(f"Running {model_name}"):
-                if result.runs[model_name].record.weights not in (None, explainer.model.loaded.weights_digest):
+                if result.runs[model_name].record.weights not in (None, explainer.model.weights_digest):
                     raise InputError("Built again, it has other weights. Diagnose it first.")
-                if not explainer.repeats:
+                if not explainer.repeats():
                     raise InputError("It answers differently on each run, which would pass for sensitivity.")
                 step = part_of(progress, at / len(groups), (at + 1) / len(groups))
                 evidence.ranked += _assess(explainer, cells, study.question.seed, step)
@@ -105,7 +105,7 @@ def _assess(explainer: Explainer, cells: list[Cell], seed: int, progress: Progre
 
     redraw = Redraw(explainer, cells, seed, lambda task, _: progress(f"{model_name}: {task}", done))
     report("deleting and inserting pixels", 0)
-    test, faithful = FaithfulnessTest(explainer, cells[0].class_index), {}
+    test, faithful = FaithfulnessTest(explainer, cells[0].target), {}
     for at, cell in enumerate(cells):
         report("deleting and inserting pixels", 0.4 * at / len(cells))
         if not cell.note:

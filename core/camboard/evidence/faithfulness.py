@@ -7,8 +7,8 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from camboard.data.capture import probabilities
 from camboard.data.geometry import WHOLE, Frame, project, resized
+from camboard.data.targets import Target
 from camboard.explain.explainer import Explainer
 from camboard.similarity import displayed, rank_correlation
 from camboard.util.arrays import Array
@@ -45,8 +45,8 @@ class Faithfulness:
 class FaithfulnessTest:
     """For one model, input and class. What all its maps are measured against is computed once."""
 
-    def __init__(self, explainer: Explainer, class_index: int) -> None:
-        self._explainer, self._class = explainer, class_index
+    def __init__(self, explainer: Explainer, target: Target) -> None:
+        self._explainer, self._probability = explainer, target.as_class().as_probability()
         input_tensor = self._input_tensor = explainer.input.tensor.astype(np.float32)
         self._grey = np.broadcast_to(input_tensor.mean((1, 2), keepdims=True), input_tensor.shape)
         self._blurred = np.stack(
@@ -103,5 +103,5 @@ class FaithfulnessTest:
     def _chances(self, inputs: Iterable[Array]) -> Array:
         explainer, kind = self._explainer, self._explainer.input.tensor.dtype
         size = explainer.model.batch_size(explainer.structure.layers)
-        logits = np.stack(list(explainer.model.logits((input_tensor.astype(kind) for input_tensor in inputs), size)))
-        return probabilities(logits, explainer.prediction.independent)[:, self._class]
+        predictions = explainer.model.predict_many((input_tensor.astype(kind) for input_tensor in inputs), size)
+        return np.array([self._probability.value(prediction) for prediction in predictions])

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from camboard.data.targets import Target
 from camboard.explain.cell import Cell
 from camboard.explain.explainer import Explainer
-from camboard.models.runtime.inputs import ModelInput
+from camboard.models.inputs import ModelInput
+from camboard.models.interventions import OtherWeights, Weights
 from camboard.similarity import correlation
 from camboard.util.arrays import Array
 from camboard.util.progress import Progress
@@ -22,12 +24,15 @@ class Redraw:
     seed: int
     progress: Progress
 
-    def __call__(self, model_input: ModelInput, class_index: int | None = None) -> list[Cell]:
+    def __call__(
+        self, model_input: ModelInput | None = None, target: Target | None = None, weights: Weights | None = None
+    ) -> list[Cell]:
+        """The cells in the same order, for another input, target or set of weights."""
         layers = list(dict.fromkeys(cell.layer for cell in self.cells))
         methods = list(dict.fromkeys(cell.method for cell in self.cells))
-        classes = [self.cells[0].class_index if class_index is None else class_index]
-        explainer = Explainer(self.explainer.model, model_input, self.explainer.score)
-        return list(explainer.cells(layers, methods, classes, self.seed, self.progress))
+        model = self.explainer.model.under(OtherWeights(weights)) if weights else self.explainer.model
+        explainer = Explainer(model, model_input or self.explainer.input)
+        return list(explainer.cells(layers, methods, [target or self.cells[0].target], self.seed, self.progress))
 
 
 def likeness(first: Array, second: Array) -> float:

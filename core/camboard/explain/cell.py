@@ -7,8 +7,9 @@ from PIL import Image
 
 from camboard.data.capture import Capture
 from camboard.data.geometry import Frame
+from camboard.data.targets import Target
 from camboard.methods import METHODS
-from camboard.models.runtime.inputs import ModelInput
+from camboard.models.inputs import ModelInput
 from camboard.util.arrays import Array
 
 NOT_FINITE = "The map holds NaN or infinite values."
@@ -35,12 +36,16 @@ class Cell:
     class_slot: int = 0  # which of the study's classes it answers
 
     @property
+    def target(self) -> Target:
+        return self.capture.target
+
+    @property
     def class_index(self) -> int:
-        return self.capture.class_index
+        return self.target.as_class().index
 
     @property
     def probability(self) -> float:
-        return float(self.capture.prediction.probabilities[self.class_index])
+        return self.target.as_class().as_probability().value(self.capture.prediction)
 
     @property
     def activation(self) -> Array:
@@ -77,6 +82,6 @@ def blank_reason(values: Array, capture: Capture, layer: str, method: str) -> st
     if not METHODS[method].needs_gradient:
         return NO_EVIDENCE
     if not capture.gradients[layer].any():
-        vjp = capture.prediction.score_gradient(capture.class_index, capture.score)
-        return SATURATED if np.abs(vjp).max() < 1e-30 else NO_GRADIENT
+        at_logits = capture.target.gradient(capture.prediction)
+        return SATURATED if np.abs(at_logits).max() < 1e-30 else NO_GRADIENT
     return CANCELLED if method == "gradcam" and not values.any() and capture.activations[layer].any() else NO_EVIDENCE

@@ -1,205 +1,177 @@
-"""One model looking at one image: its captures and maps, through the cache where that is safe."""
+"""One model looking at one image: its captures, and the cells that the methods make of them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 
 import numpy as np
-from pydantic import TypeAdapter
 
-from camboard.data.capture import Capture, Prediction, Score
+from camboard.data.capture import Capture
 from camboard.data.geometry import WHOLE
 from camboard.data.labels import Labels
+from camboard.data.prediction import Prediction
+from camboard.data.targets import Target, TargetChoice, TopClass
 from camboard.errors import InputError
 from camboard.explain.cell import NOT_FINITE, Cell, blank_reason
-from camboard.methods import METHODS, Attribution, MethodContext
+from camboard.explain.input_cache import InputCache
+from camboard.methods import METHODS, Attribution, Method, MethodContext
+from camboard.models.inputs import ModelInput
 from camboard.models.model import Model
-from camboard.models.runtime.inputs import ModelInput
 from camboard.models.runtime.resume import PartialPass
 from camboard.models.tracing.structure import ModelStructure
-from camboard.util.arrays import Array, digest, relative_gap
-from camboard.util.cache import Entry, TensorCache
+from camboard.util.cache import TensorCache
 from camboard.util.progress import Progress, silent
 
-_STRUCTURE = TypeAdapter(ModelStructure)
+_PREPROCESS_TRIES = 8
 
 
 class Explainer:
-    def __init__(
-        self, model: Model, model_input: ModelInput, score: Score = "logit", cache: TensorCache | None = None
-    ) -> None:
-        self.model, self.input, self.score, self._cache = model, model_input, score, cache
-        self._captured: dict[tuple[int, str], Capture] = {}
+    """Makes the maps of one model for one input, and runs the model no more often than it must.
+
+    It keeps its captures while it lives. With a cache, it also reads and writes captures and slow maps there.
+    """
+
+    def __init__(self, model: Model, model_input: ModelInput, cache: TensorCache | None = None) -> None:
+        self.model, self.input = model, model_input
+        self._tensor_cache, self._cache = cache, InputCache(cache, model, model_input)
+        self._captured: dict[tuple[Target, str], Capture] = {}  # by target and layer
         self._prediction: Prediction | None = None
         self._partial_pass: PartialPass | None = None
 
     @cached_property
     def structure(self) -> ModelStructure:
-        input_tensor, structures = self.input.tensor, self.model.loaded.facts.structures
-
-        def compute() -> Entry:
-            return {"json": np.frombuffer(_STRUCTURE.dump_json(self.model.structure(input_tensor)), np.uint8)}
-
-        if input_tensor.shape not in structures and self._cache and self.model.loaded.architecture:
-            entry = self._through(self._cache, compute, "survey", input_tensor.shape)
-            structures[input_tensor.shape] = _STRUCTURE.validate_json(entry["json"].tobytes())
-        return self.model.structure(input_tensor)
+        """The model's layers and stages for this input."""
+        return self.model.structure(self.input.tensor, self._tensor_cache)
 
     @cached_property
     def labels(self) -> Labels:
+        """The names of the model's classes."""
         return self.model.labels(self.structure.classes)
 
     @property
-    def varies(self) -> bool:
-        """Whether two passes on one input differ. Libraries' models do not; others are tried once per build."""
-        loaded = self.model.loaded
-        if loaded.varies is None:
-            passes = [self.model.predict(self.input.tensor).logits for _ in range(0 if loaded.architecture else 2)]
-            loaded.varies = bool(passes) and relative_gap(*passes) > 1e-5
-        return loaded.varies
-
-    @property
-    def repeats(self) -> bool:
-        """Whether both the preprocess and the pass give the same again."""
-        again = (self.model.prepare(self.input.photo).digest for _ in range(8))
-        return not self.varies and all(digest == self.input.digest for digest in again)
-
-    @property
     def prediction(self) -> Prediction:
-        if not self._known_prediction():
-            self.captures(self.structure.stages[-1:], [None])
-        assert self._prediction
-        return self._prediction
+        """The model's output for this input."""
+        return self._known_prediction() or self.captures(self.structure.stages[-1:], [TopClass()])[0].prediction
 
-    def captures(self, layers: Sequence[str], classes: Sequence[int | None]) -> list[Capture]:
-        """One per class; None is the top class. All that is missing comes from one forward pass."""
+    def repeats(self) -> bool:
+        """Whether both the preprocess and the pass give the same result when they run again."""
+        again = (self.model.prepare(self.input.photo).digest for _ in range(_PREPROCESS_TRIES))
+        return not self.model.varies(self.input.tensor) and all(digest == self.input.digest for digest in again)
+
+    def captures(self, layers: Sequence[str], targets: Sequence[TargetChoice]) -> list[Capture]:
+        """A capture of these layers for each target. All that is not at hand comes from one forward pass."""
         known = self._known_prediction()
-        wanted = [known.top_class if c is None and known else c for c in classes]
-        missing = [c for c in dict.fromkeys(wanted) if c is None or not all(self._recall(c, name) for name in layers)]
-        if missing:
-            chosen = [self.structure[name] for name in layers]
-            for capture in self.model.capture(self.input.tensor, chosen, missing, self.score):
+        wanted = [target.resolved(known) if known else target for target in targets]
+        if missing := [target for target in dict.fromkeys(wanted) if not self._at_hand(target, layers)]:
+            for capture in self.model.capture(self.input.tensor, [self.structure[name] for name in layers], missing):
                 self.remember(capture)
-        return [self._joined(self.prediction.top_class if c is None else c, layers) for c in wanted]
+        return [self._joined(target.resolved(self.prediction), layers) for target in wanted]
 
     def remember(self, capture: Capture) -> None:
-        """Takes a capture of this input as its own."""
+        """Keeps a capture of this input for later use. A batch makes captures for several explainers at once."""
         self._prediction = prediction = capture.prediction
-        self._put({"logits": prediction.logits, "independent": np.array([prediction.independent])}, "prediction")
+        self._cache.put({"logits": prediction.logits, "independent": np.array([prediction.independent])}, "prediction")
         for name in capture.activations:
-            self._captured[capture.class_index, name] = capture
+            self._captured[capture.target, name] = capture
             tensors = {"activation": capture.activations[name], "gradient": capture.gradients[name]}
-            self._put(tensors, "layer", name, capture.class_index, self.score)
+            self._cache.put(tensors, "layer", name, capture.target.key)
 
     def cells(
         self,
         layers: Sequence[str],
         methods: Sequence[str],
-        classes: Sequence[int | None],
+        targets: Sequence[TargetChoice],
         seed: int = 0,
         progress: Progress = silent,
     ) -> Iterator[Cell]:
-        if self._cache or self._captured or any(METHODS[method].needs_gradient for method in methods):
-            captures = self.captures(layers, classes)
-        else:
-            partial_pass = self._partial_pass_at(layers[0]) if any(METHODS[m].resumes for m in methods) else None
-            chosen = [self.structure[name] for name in layers]
-            captures = self.model.look(self.input.tensor, chosen, classes, self.score, partial_pass)
-            self._prediction = captures[0].prediction
-        for slot, capture in enumerate(captures):
+        """A cell for each target, layer and method, in that order. `layers` go from shallow to deep."""
+        chosen = [METHODS[name] for name in methods]
+        for slot, capture in enumerate(self._captures_for(chosen, layers, targets)):
             for at, layer in enumerate(layers):
-                for method in methods:
-                    try:
-                        made = self._attribute(method, layer, capture, seed, progress)
-                        note = blank_reason(made.map, capture, layer, method)
-                    except InputError as error:  # the method does not apply to this model
-                        made, note = (
-                            Attribution(np.zeros(self.structure[layer].shape[1:], np.float32), None),
-                            str(error),
-                        )
+                for method in chosen:
+                    attribution, note = self._map_and_note(method, layer, capture, seed, progress)
                     yield Cell(
-                        self.model.name,
-                        layer,
-                        method,
-                        self.labels.title(capture.class_index),
-                        np.zeros_like(made.map) if note == NOT_FINITE else made.map,
-                        note,
-                        made.channel_weights,
-                        capture,
-                        self.input,
-                        WHOLE if METHODS[method].input_sized else self.structure[layer].window,
+                        model=self.model.name,
+                        layer=layer,
+                        method=method.name,
+                        label=capture.target.title(self.labels),
+                        map=np.zeros_like(attribution.map) if note == NOT_FINITE else attribution.map,
+                        note=note,
+                        channel_weights=attribution.channel_weights,
+                        capture=capture,
+                        input=self.input,
+                        window=WHOLE if method.input_sized else self.structure[layer].window,
                         depth=len(layers) - 1 - at,
                         last_stage=layer == self.structure.stages[-1],
                         class_slot=slot,
                     )
 
-    def _attribute(self, name: str, layer: str, capture: Capture, seed: int, progress: Progress) -> Attribution:
-        def captures_of(classes: Sequence[int]) -> list[Capture]:
-            return self.captures([layer], classes)
+    def _captures_for(
+        self, methods: Sequence[Method], layers: Sequence[str], targets: Sequence[TargetChoice]
+    ) -> list[Capture]:
+        """The backward pass is skipped when no method needs a gradient and nothing could keep one for later."""
+        if self._tensor_cache or self._captured or any(method.needs_gradient for method in methods):
+            return self.captures(layers, targets)
+        partial_pass = self._partial_pass_at(layers[0]) if any(method.resumes for method in methods) else None
+        chosen = [self.structure[name] for name in layers]
+        captures = self.model.capture_activations(self.input.tensor, chosen, targets, partial_pass)
+        self._prediction = captures[0].prediction
+        return captures
 
-        def compute() -> Entry:
-            made = method.compute(context)
-            return {"map": made.map} | ({} if made.channel_weights is None else {"weights": made.channel_weights})
-
-        method = METHODS[name]
-        partial_pass = self._partial_pass_at(layer)
+    def _map_and_note(
+        self, method: Method, layer: str, capture: Capture, seed: int, progress: Progress
+    ) -> tuple[Attribution, str | None]:
+        """The method's map, and why it is blank if it is."""
         context = MethodContext(
-            self.model, self.input.tensor, self.structure[layer], capture, captures_of, partial_pass, seed, progress
+            model=self.model,
+            input_tensor=self.input.tensor,
+            layer=self.structure[layer],
+            capture=capture,
+            captures_of=partial(self.captures, [layer]),
+            partial_pass=self._partial_pass_at(layer),
+            seed=seed,
+            progress=progress,
         )
-        with np.errstate(all="ignore"):  # NaN is reported in the cell
-            if method.formula or not self._usable_cache:
-                return method.compute(context)
-            key = self._scoped(name, layer, capture.class_index, self.score, seed * method.samples)
-            entry = self._through(self._usable_cache, compute, *key)
+        try:
+            with np.errstate(all="ignore"):  # NaN is reported in the cell
+                attribution = method.compute(context) if method.formula else self._through_cache(method, context)
+        except InputError as error:  # the method does not apply to this model
+            return Attribution(np.zeros(context.layer.shape[1:], np.float32), None), str(error)
+        return attribution, blank_reason(attribution.map, capture, layer, method.name)
+
+    def _through_cache(self, method: Method, context: MethodContext) -> Attribution:
+        """The map of a method that runs the model again, which is worth storing."""
+        name = method.name, context.layer.name, context.target.key, context.seed if method.samples else 0
+        if not (entry := self._cache.get(*name)):
+            made = method.compute(context)
+            weights = {} if made.channel_weights is None else {"weights": made.channel_weights}
+            entry = self._cache.put({"map": made.map, **weights}, *name)
         return Attribution(entry["map"], entry.get("weights"))
 
     def _partial_pass_at(self, layer: str) -> PartialPass:
-        """Only the latest is kept: each can hold much of a pass."""
+        """Only the latest is kept, since each can hold much of a pass."""
         if self._partial_pass is None or self._partial_pass.layer.name != layer:
-            self._partial_pass = PartialPass(self.model.backend, self.input.tensor, self.structure[layer])
+            self._partial_pass = self.model.partial_pass(self.input.tensor, self.structure[layer])
         return self._partial_pass
 
-    @cached_property
-    def _usable_cache(self) -> TensorCache | None:
-        return self._cache if self._cache and not self.varies else None
-
     def _known_prediction(self) -> Prediction | None:
-        if self._prediction is None and (entry := self._get("prediction")):
+        if self._prediction is None and (entry := self._cache.get("prediction")):
             self._prediction = Prediction(entry["logits"], bool(entry["independent"][0]))
         return self._prediction
 
-    def _recall(self, class_index: int, layer: str) -> bool:
-        if (class_index, layer) in self._captured:
-            return True
-        if not self._prediction or not (entry := self._get("layer", layer, class_index, self.score)):
+    def _at_hand(self, target: TargetChoice, layers: Sequence[str]) -> bool:
+        """Whether this target's tensors are here for all the layers. Those in the cache are fetched."""
+        if not isinstance(target, Target) or self._prediction is None:
             return False
-        tensors = {layer: entry["activation"]}, {layer: entry["gradient"]}
-        self._captured[class_index, layer] = Capture(self._prediction, class_index, self.score, *tensors)
+        for layer in (layer for layer in layers if (target, layer) not in self._captured):
+            if not (entry := self._cache.get("layer", layer, target.key)):
+                return False
+            tensors = {layer: entry["activation"]}, {layer: entry["gradient"]}
+            self._captured[target, layer] = Capture(self._prediction, target, *tensors)
         return True
 
-    def _joined(self, class_index: int, layers: Sequence[str]) -> Capture:
-        parts = {name: self._captured[class_index, name] for name in layers}
-        activations: dict[str, Array] = {name: part.activations[name] for name, part in parts.items()}
+    def _joined(self, target: Target, layers: Sequence[str]) -> Capture:
+        """One capture of all the layers, whose tensors may come from different passes or from the cache."""
+        parts = {name: self._captured[target, name] for name in layers}
+        activations = {name: part.activations[name] for name, part in parts.items()}
         gradients = {name: part.gradients[name] for name, part in parts.items()}
-        return Capture(parts[layers[-1]].prediction, class_index, self.score, activations, gradients)
-
-    def _scoped(self, *parts: object) -> tuple[object, ...]:
-        return self.input.digest, self.model.multi_label, *parts
-
-    def _key(self, *parts: object) -> str:
-        return digest(self.model.loaded.identity, *parts)
-
-    @property
-    def _on_disk(self) -> bool:
-        return self.model.loaded.architecture is not None
-
-    def _get(self, *parts: object) -> Entry | None:
-        cache = self._usable_cache
-        return cache.get(self._key(*self._scoped(*parts)), self._on_disk) if cache else None
-
-    def _put(self, entry: Entry, *parts: object) -> None:
-        if self._usable_cache:
-            self._usable_cache.put(self._key(*self._scoped(*parts)), entry, self._on_disk)
-
-    def _through(self, cache: TensorCache, compute: Callable[[], Entry], *parts: object) -> Entry:
-        key = self._key(*parts)
-        return cache.get(key, self._on_disk) or cache.put(key, compute(), self._on_disk)
+        return Capture(parts[layers[-1]].prediction, target, activations, gradients)

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from camboard.explain.explainer import Explainer
-from camboard.version import versions_of
+from camboard.data.labels import Labels
+from camboard.models.inputs import ModelInput
+from camboard.models.model import Model
 
 
 @dataclass(frozen=True)
@@ -17,14 +18,14 @@ class ModelRecord:
     versions: dict[str, str]
 
 
-def record_of(explainer: Explainer, hashed: bool = True) -> ModelRecord:
-    model = explainer.model
+def record_of(model: Model, model_input: ModelInput, labels: Labels, hashed: bool = True) -> ModelRecord:
+    """The record of one model's run. Without `hashed` it leaves out the digests, which take time to compute."""
     return ModelRecord(
-        model.name,
-        model.loaded.weights_digest if hashed else None,
-        explainer.input.digest if hashed else None,
-        str(model.preprocess),
-        explainer.labels.source or "none",
-        model.backend.device,
-        versions_of(model.backend.libraries),
+        name=model.name,
+        weights=model.weights_digest if hashed else None,
+        input=model_input.digest if hashed else None,
+        preprocessing=str(model.preprocess),
+        labels=labels.source or "none",
+        device=model.device,
+        versions=model.versions,
     )

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from camboard.data.capture import Prediction
 from camboard.data.labels import Labels
+from camboard.data.prediction import Prediction
 from camboard.errors import InputError
 from camboard.explain.cell import Cell
 from camboard.explain.provenance import ModelRecord
 from camboard.explain.study import Study
-from camboard.models.runtime.inputs import ModelInput
+from camboard.models.inputs import ModelInput
 from camboard.models.tracing.structure import ModelStructure
 
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from camboard.data.capture import SCORES, Score
 from camboard.data.images import Photo
+from camboard.data.targets import SCORES, Score
 from camboard.errors import InputError
 from camboard.methods import find_method
 from camboard.models.recipe import Recipe

@@ -7,6 +7,7 @@ import numpy as np
 
 from camboard.data.capture import Capture
 from camboard.data.geometry import WHOLE, project
+from camboard.data.targets import Target
 from camboard.models.model import Model
 from camboard.models.runtime.resume import PartialPass
 from camboard.models.tracing.structure import Layer
@@ -25,10 +26,14 @@ class MethodContext:
     input_tensor: Array
     layer: Layer
     capture: Capture
-    captures_of: Callable[[Sequence[int]], list[Capture]]  # the same input and layer, for other classes
+    captures_of: Callable[[Sequence[Target]], list[Capture]]  # the same input and layer, for other targets
     partial_pass: PartialPass
     seed: int
     progress: Progress
+
+    @property
+    def target(self) -> Target:
+        return self.capture.target
 
     @property
     def activation(self) -> Array:

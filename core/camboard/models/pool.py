@@ -10,6 +10,7 @@ from pathlib import Path
 from camboard.models.loading.downloads import bytes_arriving
 from camboard.models.loading.loaded import LoadedModel
 from camboard.models.loading.recipe_file import latest_sources
+from camboard.models.loading.sources import load_deployed
 from camboard.models.locks import PASS_LOCK
 from camboard.models.model import Model
 from camboard.models.recipe import Recipe
@@ -53,7 +54,7 @@ class ModelPool:
         while not wait([slot.loaded], timeout=0.5).done:
             megabytes = bytes_arriving() // 10**6
             progress(f"Downloading {recipe.name}: {megabytes} MB" if megabytes else f"Loading {recipe.name}", 0)
-        return recipe.model(slot.loaded.result())
+        return Model(recipe.name, slot.loaded.result(), recipe.settings)
 
     def revision(self, recipe: Recipe) -> list[tuple[int, ...]]:
         """Changes when one of the model's files does. Builds nothing."""
@@ -76,10 +77,10 @@ def _fill(slot: _Slot, recipe: Recipe) -> None:
             slot.stamps[path] = _stamp(path)
         if path and recipe.spec and recipe.spec.kind == "recipe":
             with PASS_LOCK:
-                loaded = recipe.build_deployed()
+                loaded = load_deployed(recipe.source, recipe.name, recipe.device)
                 slot.stamps = {file: _stamp(file) for file in latest_sources()} | slot.stamps
         else:
-            loaded = recipe.build_deployed()
+            loaded = load_deployed(recipe.source, recipe.name, recipe.device)
         slot.loaded.set_result(loaded)
     except Exception as error:
         slot.loaded.set_exception(error)

@@ -1,135 +1,105 @@
-"""How to build a model and its preprocessing. Building it again is what "another run" means."""
+"""`Recipe`: how to build a model and its preprocessing. Building it again is what "another run" means."""
 
-import importlib
+import gc
 import os
-import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from camboard.data.images import Photo
 from camboard.errors import InputError
-from camboard.models.loading.loaded import LoadedModel
-from camboard.models.loading.recipe_file import call_recipe_file
+from camboard.models.inputs import callable_name
+from camboard.models.loading.sources import framework_of, is_live, load, load_deployed, network_name
 from camboard.models.loading.spec import ModelSpec, parse_spec
-from camboard.models.locks import PASS_LOCK
+from camboard.models.loading.unseeding import ignore_seeds
 from camboard.models.model import Model, Settings
-from camboard.models.randomness import seeded
-from camboard.models.runtime.inputs import callable_name
-from camboard.util.user_code import users_traceback
+from camboard.models.randomness import loaded_frameworks, seeded
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """`source` is a spec, a function that returns a model, or a live model (alone or with its preprocess)."""
+    """A model as the user named it, with their settings. Making a recipe builds nothing and imports no framework.
+
+    `source` is a `ModelSpec`, a function that returns a model, or a live model (alone or with its preprocess).
+    """
 
     name: str
-    source: ModelSpec | Callable[[], Any] | Any
+    source: Any
     settings: Settings = field(default_factory=Settings)
     device: str = "auto"
 
     @classmethod
-    def of(cls, model: Any) -> "Recipe":
-        if isinstance(model, Recipe):
-            return model
-        if isinstance(model, str | os.PathLike):
-            spec = parse_spec(os.fspath(model))
+    def of(cls, source: Any) -> "Recipe":
+        """The recipe for anything that the Python interface takes as one model, a spec's text included."""
+        if isinstance(source, Recipe):
+            return source
+        if isinstance(source, str | os.PathLike):
+            spec = parse_spec(os.fspath(source))
             return cls(spec.name, spec)
-        first = model[0] if isinstance(model, tuple) and model else model
+        first = source[0] if isinstance(source, tuple) and source else source
         if framework_of(first):
-            config = getattr(first, "pretrained_cfg", None) or {}
-            keras_name = first.name if framework_of(first) == "keras" else None
-            return cls(config.get("architecture") or keras_name or type(first).__name__, model)
-        if callable(model):
-            return cls(callable_name(model).removeprefix("the "), model)
+            return cls(network_name(first), source)
+        if callable(source):
+            return cls(callable_name(source).removeprefix("the "), source)
         raise InputError(
             f"A model is a spec, a torch or Keras model, or (model, preprocess), not {type(first).__name__}."
         )
 
     @property
     def spec(self) -> ModelSpec | None:
+        """The spec that names the model; None for a model or a function that was given in Python."""
         return self.source if isinstance(self.source, ModelSpec) else None
 
     @property
     def live(self) -> bool:
-        """A live model cannot be built again."""
-        return isinstance(self.source, tuple) or framework_of(self.source) is not None
+        """Whether the model existed before, and so cannot be built again."""
+        return is_live(self.source)
 
-    def build(self, as_given: bool = False) -> LoadedModel:
-        """Draws from the random generators as they stand. `as_given` leaves a recipe's model on its own device."""
-        if self.live:
-            return _wrapped(self.source, None)
-        if self.spec is None:
-            with _fresh_layer_names(), users_traceback(f"The recipe {self.name}"):
-                return _wrapped(self.source(), None)  # type: ignore[operator]
-        if self.spec.kind == "example":
-            from camboard.models.backends.pytorch import examples
+    def build(self) -> Model:
+        """Builds the model as a new launch would, to be run in eval mode."""
+        return Model(self.name, load_deployed(self.source, self.name, self.device), self.settings)
 
-            made = getattr(examples, self.spec.member)()
-        elif self.spec.kind == "recipe" and self.spec.path:
-            with _fresh_layer_names():
-                made = call_recipe_file(self.spec.path, self.spec.member)
-        else:
-            return _load(self.spec, self.device)
-        return _wrapped(made, None if as_given and self.device == "auto" else self.device)
+    def build_as_given(
+        self, seed: int, photo: Photo, like: Model | None = None, module_names: Sequence[str] = ()
+    ) -> Model:
+        """Builds the model for a diagnosis: from seeded generators, and left in the mode that the recipe gave it.
 
-    def build_deployed(self) -> LoadedModel:
-        """As a new launch would build it, leaving this process's generators alone."""
-        if self.spec and self.spec.library:
-            _loader(self.spec).fetch(self.spec)  # before taking the lock, which a download must not hold
-        # Keras downloads as it builds, and so must not hold the lock either. Its weights come from the file alone.
-        if self.live or (self.spec and (self.spec.kind, self.spec.library) == ("library", "keras")):
-            return self.build()
-        with seeded(None):
-            return self.build()
+        A model with lazy modules is run once on `photo`, since the weights that this makes belong to the build.
+        `like` is an earlier build, whose module names and traced structure the new one takes over. In another
+        process, `module_names` gives those names.
+        """
+        if like and like._loaded.backend.has_reference_cycles:
+            gc.collect()  # or the builds before this one would pile up
+        frameworks = loaded_frameworks()
+        with seeded(seed):
+            loaded = load(self.source, self.name, self.device, as_given=True)
+            if loaded.lazy:
+                Model(self.name, loaded, self.settings).prepare(photo)
+        if loaded_frameworks() != frameworks:  # the seed did not reach a framework that the recipe imported
+            return self.build_as_given(seed, photo, like, module_names)
+        names = like.inspector.module_names if like else list(module_names)
+        loaded.backend.take_names(names)
+        if like and list(loaded.backend.modules) == names:
+            loaded = replace(loaded, facts=like._loaded.facts)
+        return Model(self.name, loaded, self.settings, as_given=True)
 
-    def model(self, loaded: LoadedModel, as_given: bool = False) -> Model:
-        return Model(self.name, loaded, self.settings, as_given)
-
-
-def framework_of(model: Any) -> str | None:
-    """A model's framework is already imported, so asking imports none."""
-    for name, package, base in (("keras", "keras.layers", "Layer"), ("torch", "torch.nn", "Module")):
-        if isinstance(model, getattr(sys.modules.get(package), base, ())):
-            return name
-    return None
+    def build_ignoring_seeds(self, seed: int, photo: Photo, like: Model) -> tuple[Model, bool]:
+        """As `build_as_given`, but the seeds that the recipe sets have no effect. Also says whether it trained."""
+        with ignore_seeds(seed) as was_trained:
+            model = self.build_as_given(seed, photo, like)
+        return model, was_trained(model._loaded.backend.network)
 
 
-def _wrapped(made: Any, device: str | None) -> LoadedModel:
-    model, preprocess = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
-    if preprocess is not None and not callable(preprocess):
-        raise InputError(f"In (model, preprocess), the preprocess must be callable, not a {type(preprocess).__name__}.")
-    if framework_of(model) == "torch":
-        from camboard.models.backends.pytorch.wrapping import wrap_network
-
-        return wrap_network(model, preprocess, device)
-    if framework_of(model) == "keras":
-        from camboard.models.backends.keras3.wrapping import wrap_network as wrap_keras_network
-
-        return wrap_keras_network(model, preprocess, device)
-    raise InputError(
-        f"A recipe must return a torch or Keras model, or (model, preprocess), not {type(model).__name__}."
-    )
+def recipes_of(models: Any) -> tuple[Recipe, ...]:
+    """The recipes for one model or for a list or tuple of them. `(model, preprocess)` counts as one."""
+    pair = isinstance(models, tuple) and len(models) == 2 and framework_of(models[0]) and _is_preprocess(models[1])
+    return tuple(map(Recipe.of, [models] if pair or not isinstance(models, list | tuple) else models))
 
 
-def _loader(spec: ModelSpec) -> Any:
-    package = "keras3" if spec.library == "keras" or spec.kind == "keras-file" else "pytorch"
-    with PASS_LOCK:  # another thread would find a half-imported framework in sys.modules, and use it
-        return importlib.import_module(f"camboard.models.backends.{package}.library")
-
-
-def _load(spec: ModelSpec, device: str) -> LoadedModel:
-    if spec.path and not spec.path.is_file():
-        raise InputError(f"There is no file {str(spec.path)!r}.")
-    loaded: LoadedModel = _loader(spec).load(spec, device)
-    return loaded
-
-
-def _fresh_layer_names() -> AbstractContextManager[None]:
-    if "keras" not in sys.modules:
-        return nullcontext()
-    from camboard.models.backends.keras3.generators import fresh_layer_names
-
-    return fresh_layer_names()
+def _is_preprocess(value: Any) -> bool:
+    """Whether it is callable and no model. torchvision's transforms are modules too, but they hold no weights."""
+    if framework_of(value) == "torch":
+        return not list(value.parameters())
+    return callable(value) and framework_of(value) is None

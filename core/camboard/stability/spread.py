@@ -12,6 +12,8 @@ from camboard.util.arrays import Array
 
 # One step of an 8-bit colour map: nobody can see less.
 VISIBLE = 1 / 255
+# A module's output that differs by less than this share, for one input, differs only by rounding.
+ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Any
 
 import streamlit as st
 
-from camboard.data.capture import SCORES
 from camboard.data.imagenet import imagenet_labels
 from camboard.data.images import MAX_BYTES, decode_photo
+from camboard.data.targets import SCORES
 from camboard.errors import InputError
 from camboard.explain.study import MOST_CLASSES, MOST_MODELS, OWN_TOP
 from camboard.methods import METHODS

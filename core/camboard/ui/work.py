@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import streamlit as st
 
 from camboard.explain.cell import Cell
-from camboard.explain.comparison import stream_cells
+from camboard.explain.comparison import run_study
 from camboard.explain.result import Result
 from camboard.explain.study import Study
 from camboard.methods import METHODS
@@ -76,15 +77,18 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
     study = session.study
 
     def run(progress: Progress) -> Result:
-        result, drawn = Result(study), time.monotonic()
-        models = [recipe.name for recipe in study.recipes]
-        for cell in stream_cells(result, default_cache(), lambda recipe: POOL.load(recipe, progress), progress):
+        models, drawn = [recipe.name for recipe in study.recipes], time.monotonic()
+
+        def on_cell(so_far: Result) -> None:
+            nonlocal drawn
+            cell = so_far.cells[-1]
             progress(f"Drawing {cell.model}", (models.index(cell.model) + 1) / (len(models) + 1))
             slow = time.monotonic() - drawn > _REDRAW_SECONDS
             if meanwhile and slow and (cell.depth == 0 or METHODS[cell.method].formula is None):
-                meanwhile(result)
+                meanwhile(so_far)
                 drawn = time.monotonic()
-        return result
+
+        return run_study(study, default_cache(), partial(POOL.load, progress=progress), progress, on_cell)
 
     result = remembered("result", lambda: identity(study), run)
     learnt = {name: [layer.name for layer in found.structure.layers] for name, found in result.runs.items()}

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from camboard.data.masks import Masks
+from camboard.models.advice import Advice
 from camboard.models.backends.graph import CallSite, Graph, Node, Resolution
 from camboard.util.arrays import Array
 
@@ -19,8 +20,6 @@ OutputActivation = Literal["none", "softmax", "sigmoid", "unknown"]
 Weights = Mapping[tuple[str, str], Array]
 # Stands in for one call: (site, the module's own function, args, kwargs) -> output
 Handler = Callable[[CallSite, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
-# Entered around each pass of a runner, to keep something from varying.
-Intervention = Callable[["Backend"], AbstractContextManager[Any]]
 
 
 @dataclass(frozen=True)
@@ -38,18 +37,18 @@ class Pass:
 class Backend(ABC):
     """Runs one framework's model. Batches are (batch, channels, height, width) whatever the model takes."""
 
-    framework: Literal["torch", "keras"]  # for the wording of advice only
+    advice: Advice
     entry: str  # the method that does a module's work
     channels_at: Literal["first", "last"]
     libraries: tuple[str, ...]
     operations: tuple[str, ...] = ()  # functions whose calls can be intercepted as if they were modules
     freezes = False  # whether `frozen` does anything
+    has_reference_cycles = False  # whether a model that is no longer used lingers until the garbage collector runs
 
     def __init__(self, network: Any, modules: dict[str, Any], aliases: dict[str, list[str]], order: Order) -> None:
         self.network, self.modules, self.aliases, self.order = network, modules, aliases, order
         self.output_position: int | None = None  # of the logits, for passes that have no graph to tell it by
         self.stateful: dict[str, None] = {}  # modules, BatchNorm aside, whose buffers a pass has changed
-        self._stored_statistics: Sequence[str] = ()
         self._operation_routes: list[dict[str, Callable[..., Any]]] = []
 
     @property
@@ -66,6 +65,27 @@ class Backend(ABC):
     def run_masked(self, input_tensor: Array, masks: Masks) -> Pass:
         """One input under each of the masks, without gradients."""
         return self.run(masks.applied(input_tensor), gradients=False)
+
+    def run_watching(
+        self, batch: Array, sites: Sequence[CallSite], handles: bool = True
+    ) -> tuple[dict[CallSite, Array], dict[CallSite, Any], Pass]:
+        """Runs the model. Gives a copy of the output at each site, a handle on its gradient if asked, and the pass."""
+        outputs: dict[CallSite, Array] = {}
+        watched: dict[CallSite, Any] = {}
+        wanted = set(sites)
+
+        def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            def keep(tensor: Any) -> Any:
+                outputs[site] = self.to_numpy(tensor)
+                if handles:
+                    tensor, watched[site] = self.watch(tensor)
+                return tensor
+
+            output = call(*args, **kwargs)
+            return self.with_first(output, keep) if site in wanted and self.tensors(output) else output
+
+        with self.intercept(handler, {module for module, _ in sites}):
+            return outputs, watched, self.run(batch)
 
     @abstractmethod
     def watch(self, tensor: Any) -> tuple[Any, Any]:
@@ -99,23 +119,19 @@ class Backend(ABC):
 
     @abstractmethod
     def weights(self) -> Weights:
-        """All numeric state. The arrays may be views: copy what must outlive a change."""
+        """All of the model's numeric state. No later pass changes the arrays, but some are views of the weights."""
 
     @abstractmethod
-    def set_weights(self, weights: Weights) -> None: ...
+    def weights_swapped(self, weights: Weights) -> AbstractContextManager[None]:
+        """Inside `running`: uses these weights in place of the model's own, where the key and the shape match."""
 
     @abstractmethod
-    def batch_statistics(self, batch: Array) -> list[str]:
+    def training_batch_norms(self, batch: Array) -> list[str]:
         """The BatchNorm modules that, as given, normalise with the batch's own statistics."""
 
-    @contextmanager
-    def running_statistics(self, names: Sequence[str]) -> Iterator[None]:
-        """Makes these BatchNorm modules use their stored statistics."""
-        self._stored_statistics = names
-        try:
-            yield
-        finally:
-            self._stored_statistics = ()
+    @abstractmethod
+    def modules_in_eval_mode(self, names: Sequence[str]) -> AbstractContextManager[None]:
+        """Inside `running`: switches these modules to eval mode, and leaves the others as they are."""
 
     @abstractmethod
     def out_of_memory(self, error: Exception) -> bool: ...
@@ -152,15 +168,19 @@ class Backend(ABC):
         """Seeds the generators that the model keeps for itself, until the session ends."""
         return
 
-    def noise_replay(self, run: Callable[[], object]) -> Intervention:
-        """A hold that replays whatever values enter repeated calls of `run` differently, where that can be done."""
-        return lambda backend: nullcontext()
+    def varying_noise(self, run: Callable[[], object]) -> Mapping[Any, Any]:
+        """The masks and noise that differ between calls of `run`, as in the first. Empty if they cannot be seen."""
+        return {}
+
+    def noise_replayed(self, noise: Mapping[Any, Any]) -> AbstractContextManager[None]:
+        """Inside `running`: feeds the pass the values that `varying_noise` found."""
+        return nullcontext()
 
     def deterministic(self) -> AbstractContextManager[None]:
         """Asks the device for repeatable arithmetic."""
         return nullcontext()
 
-    def kernel_setting(self) -> str:
+    def kernel_settings(self) -> str:
         """The device, and the settings that let its arithmetic vary."""
         return self.device
 

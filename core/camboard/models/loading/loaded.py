@@ -11,7 +11,6 @@ from PIL import Image
 from camboard.data.labels import Labels
 from camboard.data.preprocessing import Preprocessing
 from camboard.models.backends.base import Backend
-from camboard.models.locks import PASS_LOCK
 from camboard.models.tracing.structure import ModelStructure
 from camboard.util.arrays import digest
 from camboard.version import code_digest, versions_of
@@ -45,8 +44,7 @@ class LoadedModel:
 
     @cached_property
     def weights_digest(self) -> str:
-        with PASS_LOCK:
-            return digest(*self.backend.weights().values())
+        return digest(*self.backend.weights().values())
 
     @cached_property
     def identity(self) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from camboard.models.advice import TORCH_ADVICE, Advice
 from camboard.util.arrays import Array, digest, fingerprint
 from camboard.util.user_code import is_users
 
@@ -26,8 +27,8 @@ class Event:
     called_at: str
     parent: int | None  # the enclosing call's position in the log
     weights: str  # a digest of its own; empty if it has none
-    taken: list[Array]  # sketches
-    given: list[Array] = field(default_factory=list)
+    inputs: list[Array]  # sketches
+    outputs: list[Array] = field(default_factory=list)
     step: bool = False  # a weightless call on an image, outside any model: preprocessing
     image: bool = False  # the call through which an image enters a model
     placeholder: bool = False  # part of a call on noise or zeros, as made to find a model's shapes
@@ -50,13 +51,13 @@ class Log:
     plan: ReplayPlan
     events: list[Event] = field(default_factory=list)
     pictures: list[Array] = field(default_factory=list)  # sketches of what the script showed or saved
-    framework: str = ""
+    advice: Advice = TORCH_ADVICE  # for the framework whose model was last given an image
     trained: bool = False
     cut_short: bool = False
 
 
 class Watcher(ABC):
-    framework: str
+    advice: Advice
 
     def __init__(self, log: Log) -> None:
         self.log = log
@@ -122,16 +123,16 @@ class Watcher(ABC):
         log, outermost = self.log, not self._open
         if self._suspended:
             return call(*args, **kwargs)
-        taken = self._values(args[0] if args else kwargs)[:1]
-        on_image = outermost and any(map(_is_image, taken))
+        inputs = self._values(args[0] if args else kwargs)[:1]
+        on_image = outermost and any(map(_is_image, inputs))
         image = on_image and self.is_model(module)
         serial = self._serial = self._serial + 1
         if image:
             self._make_room()
-            log.framework, self._placeholder = self.framework, _is_featureless(taken[0])
+            log.advice, self._placeholder = self.advice, _is_featureless(inputs[0])
             if serial in log.plan.inputs and args:
-                taken[0] = log.plan.inputs[serial] = _recorded_or(log.plan.inputs[serial], taken[0].copy())
-                args = (self.like(taken[0], args[0]), *args[1:])
+                inputs[0] = log.plan.inputs[serial] = _recorded_or(log.plan.inputs[serial], inputs[0].copy())
+                args = (self.like(inputs[0], args[0]), *args[1:])
         if serial in log.plan.weights:
             kept = _recorded_or(log.plan.weights[serial], [array.copy() for array in self.own_weights(module)])
             log.plan.weights[serial] = kept
@@ -147,7 +148,7 @@ class Watcher(ABC):
             users_line() if outermost else "",
             self._open[-1] if self._open else None,
             digest(*weights) if weights else "",
-            list(map(fingerprint, taken)),
+            list(map(fingerprint, inputs)),
             step=step,
             image=image,
             placeholder=self._placeholder and not step,
@@ -160,7 +161,7 @@ class Watcher(ABC):
             output = call(*args, **kwargs)
         finally:
             self._open.pop()
-        event.given = list(map(fingerprint, self._values(output)))
+        event.outputs = list(map(fingerprint, self._values(output)))
         return output
 
     def _make_room(self) -> None:

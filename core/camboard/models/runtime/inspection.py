@@ -1,168 +1,191 @@
-"""What a diagnosis does to a model: hold its randomness, swap its weights, find where two passes part."""
+"""Looking inside a model, for the diagnosis and the evidence: its weights, and what each module does in a pass."""
 
 import re
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from camboard.models.backends.base import Backend, Intervention, Weights
+from camboard.models.backends.base import Weights
 from camboard.models.backends.graph import CallSite
-from camboard.models.locks import PASS_LOCK
-from camboard.models.model import Model
-from camboard.models.randomness import seeded
-from camboard.models.tracing.structure import Layer
+from camboard.models.interventions import ReplayedNoise, ReplayedOutputs
+from camboard.models.randomness import generator_states
+from camboard.models.runtime.passes import Passes
+from camboard.models.runtime.predicting import predict
 from camboard.util.arrays import Array, fingerprint, relative_gap
 
+__all__ = ["ROOT", "CallSite", "Fingerprints", "Inspector", "Recording"]
+
 ROOT: CallSite = ("", 1)  # the model's own code, outside any module
-
-
-def seed_hold(seed: int) -> Intervention:
-    @contextmanager
-    def hold(backend: Backend) -> Iterator[None]:
-        with seeded(seed):
-            backend.seed_own_generators(seed)
-            yield
-
-    return hold
-
-
-def kernel_hold(backend: Backend) -> AbstractContextManager[None]:
-    return backend.deterministic()
-
-
-@contextmanager
-def swapped(backend: Backend, weights: Weights) -> Iterator[None]:
-    """The model with these weights in place of its own. No other thread runs a pass meanwhile."""
-    with PASS_LOCK:
-        own = {key: array.copy() for key, array in backend.weights().items() if key in weights}
-        try:
-            backend.set_weights({key: weights[key] for key in own if weights[key].shape == own[key].shape})
-            yield
-        finally:
-            backend.set_weights(own)
+# A fingerprint of each call's first argument and of its output, in the order in which the calls finish.
+Fingerprints = dict[CallSite, tuple[Array, Array]]
 
 
 @dataclass
 class Recording:
-    """Every module's arguments and output in one pass."""
+    """The tensors that went into and came out of every module call in one pass."""
 
-    taken: dict[CallSite, list[Array]] = field(default_factory=dict)
-    given: dict[CallSite, list[Array]] = field(default_factory=dict)
-
-
-def record(model: Model, input_tensor: Array) -> Recording:
-    backend, recording = model.backend, Recording()
-    copies: dict[Hashable, tuple[Any, Array]] = {}  # with the tensor, whose id must stay its own
-
-    def copied(value: Any) -> list[Array]:
-        for tensor in backend.tensors(value):
-            if backend.identity(tensor) not in copies:
-                copies[backend.identity(tensor)] = tensor, backend.to_numpy(tensor)
-        return [copies[backend.identity(tensor)][1] for tensor in backend.tensors(value)]
-
-    def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        recording.taken[site] = copied((args, kwargs))
-        output = call(*args, **kwargs)
-        recording.given[site] = copied(output)
-        return output
-
-    with model.running(), backend.intercept(handler):
-        recording.given[ROOT] = [backend.run(input_tensor[None]).logits]
-    return recording
+    inputs: dict[CallSite, list[Array]] = field(default_factory=dict)
+    outputs: dict[CallSite, list[Array]] = field(default_factory=dict)
 
 
-def departures(model: Model, input_tensor: Array, recording: Recording) -> dict[CallSite, float]:
-    """Where a pass departs from a recording of its own accord, and how far.
+class Inspector:
+    """Observes a model without changing it. Passes run under the interventions of the model that it came from.
 
-    Each departure is put back at once, so what follows is judged on the recorded input and is not blamed for it.
+    Every `input_tensor` is one image as (channels, height, width).
     """
-    backend = model.backend
-    found: dict[CallSite, float] = {}
-    inside = [ROOT]
 
-    def pinned(value: Any, recorded: list[Array], culprit: CallSite) -> Any:
-        pairs = zip(backend.tensors(value), recorded, strict=False)
-        gaps = {id(tensor): (relative_gap(backend.to_numpy(tensor), array), array) for tensor, array in pairs}
+    def __init__(self, passes: Passes) -> None:
+        self._passes, self._backend = passes, passes.backend
 
-        def put_back(tensor: Any) -> Any:
-            gap, array = gaps.get(id(tensor), (0.0, np.empty(0)))
-            if gap:
-                found[culprit] = max(gap, found.get(culprit, 0))
-            return backend.watch(backend.like(array, tensor))[0] if gap else tensor
+    @property
+    def module_names(self) -> list[str]:
+        """The names of all the model's modules, the nested ones included."""
+        return list(self._backend.modules)
 
-        return backend.map_tensors(put_back, value) if any(gap for gap, _ in gaps.values()) else value
+    @property
+    def root_name(self) -> str:
+        """What to call the model's own code outside its modules, as in `ResNet.forward`."""
+        return f"{type(self._backend.network).__name__}.{self._backend.entry}"
 
-    def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        # An argument that differs was changed by a function in the caller.
-        args, kwargs = pinned((args, kwargs), recording.taken.get(site, []), inside[-1])
-        inside.append(site)
-        output = call(*args, **kwargs)
-        return pinned(output, recording.given.get(site, []), inside.pop())
+    @property
+    def stateful_modules(self) -> list[str]:
+        """The modules, BatchNorm aside, whose buffers were changed by one of the passes so far."""
+        return list(self._backend.stateful)
 
-    with model.running(), backend.intercept(handler):
-        logits = backend.run(input_tensor[None]).logits
-    gap = relative_gap(logits, recording.given[ROOT][0])
-    if gap and not found:
-        found[ROOT] = gap
-    return found
+    @property
+    def kernel_settings(self) -> str:
+        """The device, and the settings that let its arithmetic vary, in words."""
+        return self._backend.kernel_settings()
 
+    def shares_network_with(self, other: "Inspector") -> bool:
+        """Whether both look at the very same PyTorch or Keras object."""
+        return self._backend.network is other._backend.network
 
-def output_replay(recording: Recording, sites: Collection[CallSite]) -> Intervention:
-    """Has these modules add to their input what they added in the recording, or else give the recorded output."""
-    kept = {site: (recording.taken[site][:1], recording.given[site][0]) for site in sites if recording.taken.get(site)}
+    def weights(self) -> Weights:
+        """The model's own weights and buffers, whatever the interventions. Do not write to them: some are views."""
+        return self._backend.weights()
 
-    def hold(backend: Backend) -> AbstractContextManager[None]:
+    def training_batch_norms(self, input_tensor: Array) -> list[str]:
+        """The BatchNorm modules that, as given, normalise with the statistics of the batch."""
+        return self._backend.training_batch_norms(input_tensor[None])
+
+    def draws_random_numbers(self, input_tensor: Array) -> bool:
+        """Whether a pass draws from one of the global generators, even if that has no effect on its output."""
+        with self._passes.running():
+            before = generator_states()
+            self._backend.run(input_tensor[None])
+            return generator_states() != before
+
+    def reaching_the_output(self, input_tensor: Array, sites: Sequence[CallSite]) -> list[CallSite]:
+        """These calls, without those that the logits do not depend on, such as the dropout of an auxiliary head."""
+        with self._passes.running():
+            _, handles, run = self._backend.run_watching(input_tensor[None], [site for site in sites if site != ROOT])
+            direction = np.random.default_rng(0).standard_normal(run.logits.shape)
+            gradients = run.vjp(direction, list(handles.values())) if handles else []
+        unused = {site for site, gradient in zip(handles, gradients, strict=True) if gradient is None}
+        return [site for site in sites if site not in unused]
+
+    def fingerprints(self, input_tensor: Array, modules: Sequence[str] | None = None) -> Fingerprints:
+        """A few numbers for the input and output of each module call, small enough to send between processes."""
+        backend = self._backend
+        found: Fingerprints = {}
+
+        def of_first(value: Any) -> Array:
+            return next((fingerprint(backend.to_numpy(tensor)) for tensor in backend.tensors(value)), np.zeros(1))
+
         def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            def replayed(output: Any) -> Any:
-                [taken], given = kept[site]
-                if taken.shape == given.shape:
-                    return backend.tensors((args, kwargs))[0] + backend.like(given - taken, output)
-                return output + backend.like(given - backend.to_numpy(output), output)
-
+            before = of_first((args, kwargs))
             output = call(*args, **kwargs)
-            return backend.with_first(output, replayed) if site in kept else output
+            found[site] = before, of_first(output)
+            return output
 
-        return backend.intercept(handler, {module for module, _ in kept})
+        with self._passes.running(), backend.intercept(handler, modules):
+            backend.run(input_tensor[None])
+        return found
 
-    return hold
+    def modules_by_stage(self, input_tensor: Array) -> dict[str, set[str]]:
+        """The modules that make up each stage, from shallow to deep, and then those of the "head"."""
+        structure, modules = self._passes.structure(input_tensor), self.module_names
+        ends = {structure[stage].site: stage for stage in structure.stages}
+        groups: dict[str, set[str]] = {}
+        pending: set[str] = set()
+        for site in self.fingerprints(input_tensor, [*modules, *(module for module, _ in ends)]):
+            pending.add(site[0])
+            if site in ends:
+                groups[ends[site]], pending = pending, set()
+        groups["head"] = pending
+        # Attention uses some children's weights without calling them, and the model itself may hold weights.
+        for name in {"", *modules}.difference(*groups.values()):
+            parent = re.sub(r"[./]?[^./]*$", "", name)
+            next((group for group in groups.values() if parent in group), next(iter(groups.values()))).add(name)
+        return groups
 
+    def record(self, input_tensor: Array) -> Recording:
+        """Runs a pass, and keeps a copy of all that goes into and comes out of each module."""
+        backend, recording = self._backend, Recording()
+        copies: dict[Hashable, tuple[Any, Array]] = {}  # each with its tensor, whose id must not be used again
 
-def fingerprints(
-    model: Model, input_tensor: Array, names: Sequence[str] | None = None
-) -> dict[CallSite, tuple[Array, Array]]:
-    """A small fingerprint of each module's first argument and output, in the order in which they finish."""
-    backend = model.backend
-    found: dict[CallSite, tuple[Array, Array]] = {}
+        def copied(value: Any) -> list[Array]:
+            for tensor in backend.tensors(value):
+                if backend.identity(tensor) not in copies:
+                    copies[backend.identity(tensor)] = tensor, backend.to_numpy(tensor)
+            return [copies[backend.identity(tensor)][1] for tensor in backend.tensors(value)]
 
-    def first(value: Any) -> Array:
-        return next((fingerprint(backend.to_numpy(tensor)) for tensor in backend.tensors(value)), np.zeros(1))
+        def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            recording.inputs[site] = copied((args, kwargs))
+            output = call(*args, **kwargs)
+            recording.outputs[site] = copied(output)
+            return output
 
-    def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        taken = first((args, kwargs))
-        output = call(*args, **kwargs)
-        found[site] = taken, first(output)
-        return output
+        with self._passes.running(), backend.intercept(handler):
+            recording.outputs[ROOT] = [backend.run(input_tensor[None]).logits]
+        return recording
 
-    with model.running(), backend.intercept(handler, names):
-        backend.run(input_tensor[None])
-    return found
+    def differences_from(self, recording: Recording, input_tensor: Array) -> dict[CallSite, float]:
+        """Runs a pass, and gives the calls that differ from the recording by themselves, each with its relative gap.
 
+        A value that differs is replaced by the recorded one at once. So what follows is judged on the recorded input,
+        and is not blamed for an earlier module's fault.
+        """
+        backend = self._backend
+        found: dict[CallSite, float] = {}
+        open_calls = [ROOT]
 
-def modules_by_stage(model: Model, input_tensor: Array, stages: Sequence[Layer]) -> dict[str, set[str]]:
-    """The modules that run up to each stage's end, shallow to deep, and then those of the head."""
-    ends = {stage.site: stage.name for stage in stages}
-    groups: dict[str, set[str]] = {}
-    pending: set[str] = set()
-    for site in fingerprints(model, input_tensor, [*model.backend.modules, *(module for module, _ in ends)]):
-        pending.add(site[0])
-        if site in ends:
-            groups[ends[site]], pending = pending, set()
-    groups["head"] = pending
-    # Attention uses some children's weights without calling them, and the model itself may hold weights.
-    for name in {"", *model.backend.modules}.difference(*groups.values()):
-        parent = re.sub(r"[./]?[^./]*$", "", name)
-        next((group for group in groups.values() if parent in group), next(iter(groups.values()))).add(name)
-    return groups
+        def corrected(value: Any, recorded: list[Array], culprit: CallSite) -> Any:
+            pairs = zip(backend.tensors(value), recorded, strict=False)
+            gaps = {id(tensor): (relative_gap(backend.to_numpy(tensor), array), array) for tensor, array in pairs}
+
+            def put_back(tensor: Any) -> Any:
+                gap, array = gaps.get(id(tensor), (0.0, np.empty(0)))
+                if not gap:
+                    return tensor
+                found[culprit] = max(gap, found.get(culprit, 0))
+                return backend.watch(backend.like(array, tensor))[0]
+
+            return backend.map_tensors(put_back, value) if any(gap for gap, _ in gaps.values()) else value
+
+        def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            # An argument that differs was changed by a function in the caller.
+            args, kwargs = corrected((args, kwargs), recording.inputs.get(site, []), open_calls[-1])
+            open_calls.append(site)
+            output = call(*args, **kwargs)
+            return corrected(output, recording.outputs.get(site, []), open_calls.pop())
+
+        with self._passes.running(), backend.intercept(handler):
+            logits = backend.run(input_tensor[None]).logits
+        gap = relative_gap(logits, recording.outputs[ROOT][0])
+        if gap and not found:
+            found[ROOT] = gap
+        return found
+
+    def noise_replay(self, input_tensor: Array) -> ReplayedNoise:
+        """Finds the masks and noise that differ between passes, and gives an intervention that replays the first's."""
+        return ReplayedNoise(self._backend.varying_noise(lambda: predict(self._passes, input_tensor)))
+
+    @staticmethod
+    def output_replay(recording: Recording, sites: Collection[CallSite]) -> ReplayedOutputs:
+        """An intervention that makes these calls repeat what they did in the recording."""
+        usable = [site for site in sites if recording.inputs.get(site)]
+        return ReplayedOutputs({site: (recording.inputs[site][0], recording.outputs[site][0]) for site in usable})

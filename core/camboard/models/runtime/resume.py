@@ -1,35 +1,59 @@
 """Running only what follows a layer. Earlier modules answer from a recording, so skip connections stay right."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
-from camboard.models.backends.base import Backend, Pass
+from camboard.data.prediction import Prediction
 from camboard.models.backends.graph import CallSite
+from camboard.models.runtime.passes import Passes, stacked_logits, trial_batch
 from camboard.models.tracing.structure import Layer
-from camboard.util.arrays import Array
+from camboard.util.arrays import Array, relative_gap
 
 
 class PartialPass:
-    """Call it within a session. Outputs are the layer's own, for a batch."""
+    """One input, run up to one layer, so that the rest of the model can be run on edited outputs of that layer."""
 
-    def __init__(self, backend: Backend, input_tensor: Array, layer: Layer) -> None:
-        self.input_tensor, self.layer = input_tensor, layer
-        self._backend, self._site = backend, layer.site
-        self._recorded: dict[CallSite, Any] = {}
+    def __init__(self, passes: Passes, input_tensor: Array, layer: Layer) -> None:
+        self.layer = layer
+        self._passes, self._backend, self._input, self._site = passes, passes.backend, input_tensor, layer.site
+        self._recorded: dict[CallSite, Any] = {}  # the outputs of the outermost calls up to the layer's, in order
 
-    @property
-    def recorded(self) -> bool:
-        return self._site in self._recorded
+    def predict_edited(self, count: int, edit: Callable[[Array, int], None]) -> Iterator[Prediction]:
+        """The prediction after each of `count` edits of the layer's output.
 
-    @property
-    def output(self) -> Array:
-        return self._backend.to_numpy(self._backend.tensors(self._recorded[self._site])[0])
+        `edit` gets a fresh copy of the output as (channels, height, width) and the edit's number, and changes the
+        copy in place.
+        """
+        passes, layout = self._passes, self.layer.layout
+        if self._site not in self._recorded:
+            passes.run_frozen(self._input, self._record)
+        original = layout.rows(self._backend.to_numpy(self._backend.tensors(self._recorded[self._site])[0]))
+        trial = trial_batch(original[0])
+
+        def resuming_works(copy: bool) -> bool:
+            def gap() -> float:
+                return relative_gap(
+                    stacked_logits(self._resumed(trial.copy(), copy)), stacked_logits(self._whole(trial))
+                )
+
+            return passes.shortcut_works(("resume", self._input.shape, self.layer.name, copy), gap)
+
+        def predict_batch(part: slice) -> list[Prediction]:
+            outputs = original.repeat(part.stop - part.start, 0)
+            for number, maps in enumerate(layout.maps(outputs), part.start):
+                edit(maps, number)
+            return self._whole(outputs) if copying is None else self._resumed(outputs, copying)
+
+        copying = next((copy for copy in (False, True) if resuming_works(copy)), None)
+        layers = passes.structure(self._input).layers
+        size = passes.batch_size(layers if copying else layers[layers.index(self.layer) :])
+        yield from passes.in_batches(count, size, predict_batch)
 
     def recording(self) -> AbstractContextManager[None]:
-        """To be entered around one pass on the input."""
+        """To be entered around a pass on the same input, which then serves as the recording and saves a pass."""
         backend, recorded = self._backend, self._recorded
         recorded.clear()
         finished: list[CallSite] = []
@@ -46,8 +70,15 @@ class PartialPass:
 
         return backend.intercept(handler, {*backend.modules, self._site[0]})
 
-    def plainly(self, output: Array) -> Pass:
-        """The whole model, on one image, with the layer's output replaced."""
+    def _record(self) -> None:
+        with self.recording():
+            self._backend.run(self._input[None])
+
+    def _whole(self, outputs: Array) -> list[Prediction]:
+        """The plain path: the whole model runs once for each of the layer's outputs, (batch, *the layer's shape)."""
+        return [self._whole_once(self.layer.layout.rows(row[None])) for row in outputs]
+
+    def _whole_once(self, output: Array) -> Prediction:
         backend = self._backend
 
         def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -56,13 +87,16 @@ class PartialPass:
                 return result
             return backend.with_first(result, lambda tensor: backend.watch(backend.like(output, tensor))[0])
 
-        with backend.intercept(handler, [self._site[0]]):
-            return backend.run(self.input_tensor[None])
+        with self._passes.running(), backend.intercept(handler, [self._site[0]]):
+            return self._passes.predictions(backend.run(self._input[None]))[0]
 
-    def quickly(self, outputs: Array, copy: bool) -> Pass:
-        """Without `copy` the recordings are only viewed as a batch, which fails if the model writes into them."""
+    def _resumed(self, outputs: Array, copy: bool) -> list[Prediction]:
+        """The shortcut: only what follows the layer runs, on all of its outputs at once.
+
+        Without `copy` each recorded tensor is only viewed as a batch, which fails if the model writes into it.
+        """
         backend, count = self._backend, len(outputs)
-        waiting = list(self._recorded)
+        arranged, waiting = self.layer.layout.rows(outputs), list(self._recorded)
 
         def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if not waiting or site[0] != waiting[0][0]:
@@ -71,7 +105,8 @@ class PartialPass:
             # A batch of one is no broadcast view, so a write into it would spoil the recording unnoticed.
             copied = (copy or count == 1) and due != self._site
             result = backend.map_tensors(lambda tensor: backend.repeated(tensor, count, copied), self._recorded[due])
-            return result if due != self._site else backend.with_first(result, lambda t: backend.like(outputs, t))
+            return result if due != self._site else backend.with_first(result, lambda t: backend.like(arranged, t))
 
-        with backend.intercept(handler, {module for module, _ in waiting}):
-            return backend.run(np.broadcast_to(self.input_tensor, (count, *self.input_tensor.shape)), gradients=False)
+        with self._passes.running(), backend.intercept(handler, {module for module, _ in waiting}):
+            batch = np.broadcast_to(self._input, (count, *self._input.shape))
+            return self._passes.predictions(backend.run(batch, gradients=False))

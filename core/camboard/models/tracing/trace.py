@@ -31,7 +31,7 @@ def trace_model(backend: Backend, input_tensor: Array) -> ModelStructure:
 
     def observe(changed: Array, wanted: Sequence[str]) -> dict[str, Array]:
         with seeded(0), backend.running(as_given=False):
-            outputs, _, _ = watch_sites(backend, changed[None], [sites[name] for name in wanted], handles=False)
+            outputs, _, _ = backend.run_watching(changed[None], [sites[name] for name in wanted], handles=False)
         return {names[site]: output for site, output in outputs.items()}
 
     placements, unplaced = _placements(backend, input_tensor, calls, flow)
@@ -64,28 +64,6 @@ def _runs_frozen(backend: Backend, input_tensor: Array, logits: Array) -> bool:
 def _layer(call: Call, name: str, layout: Layout, placement: Placement, aliases: dict[str, list[str]]) -> Layer:
     layout = replace(layout, orientation=placement.orientation, batch_first=call.batch_first)
     return Layer(name, call.site, call.kind, layout, placement.window, spellings(call, name, aliases))
-
-
-def watch_sites(
-    backend: Backend, batch: Array, sites: Sequence[CallSite], handles: bool = True
-) -> tuple[dict[CallSite, Array], dict[CallSite, Any], Pass]:
-    """Runs the model. Gives each site's output, a handle on its gradient, and the pass."""
-    outputs: dict[CallSite, Array] = {}
-    watched: dict[CallSite, Any] = {}
-    wanted = set(sites)
-
-    def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        def keep(tensor: Any) -> Any:
-            outputs[site] = backend.to_numpy(tensor)
-            if handles:
-                tensor, watched[site] = backend.watch(tensor)
-            return tensor
-
-        output = call(*args, **kwargs)
-        return backend.with_first(output, keep) if site in wanted and backend.tensors(output) else output
-
-    with backend.intercept(handler, {module for module, _ in sites}):
-        return outputs, watched, backend.run(batch)
 
 
 def _trace(backend: Backend, input_tensor: Array, input_in_graph: bool) -> tuple[Call, Pass]:

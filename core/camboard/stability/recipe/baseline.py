@@ -1,72 +1,118 @@
-"""The first build of a recipe, on which the experiments are made: one stage varies and the rest are held."""
+"""The first run of a recipe. Every experiment repeats it with one factor changed, and compares the maps."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from camboard.errors import InputError
-from camboard.explain.comparison import check_layer_names
+from camboard.data.labels import Labels
+from camboard.explain.cell import Cell
+from camboard.explain.choices import TargetChooser, check_names
 from camboard.explain.explainer import Explainer
-from camboard.explain.study import OWN_TOP
-from camboard.models.backends.base import Intervention, Weights
+from camboard.explain.study import Study
+from camboard.models.inputs import ModelInput
+from camboard.models.interventions import Intervention, OtherWeights, Weights
 from camboard.models.model import Model
-from camboard.models.runtime.inputs import ModelInput
-from camboard.models.runtime.inspection import swapped
-from camboard.stability.recipe.reruns import weight_digests
+from camboard.models.tracing.structure import ModelStructure
 from camboard.stability.recipe.setup import RunMaps, RunSetup
-from camboard.stability.spread import VISIBLE
+from camboard.stability.recipe.weights import WeightDigests, weight_digests
+from camboard.stability.spread import ROUNDING, VISIBLE
 from camboard.util.arrays import Array
 
+REPEATS = 6  # passes that are made to see whether a held pass repeats
 
+
+@dataclass(frozen=True, eq=False)
 class Baseline:
-    def __init__(self, setup: RunSetup, layer: str | None, wanted: int | str | None) -> None:
-        self.model = setup.build(0)
-        self.digests = weight_digests(self.model)
-        self.input = setup.prepare(self.model, 0)
-        self.holds: list[Intervention] = setup.held()
-        self.explainer = Explainer(self.model.holding(*self.holds), self.input, setup.score)
-        structure = self.explainer.structure
-        check_layer_names([layer] if layer else [], [structure])
-        layer = structure.matching([layer])[-1] if layer else structure.stages[-1]
-        asked = None if wanted in (None, OWN_TOP) else self.explainer.labels.index(wanted)
-        self.cell = next(self.explainer.cells([layer], [setup.method], [asked], setup.seed_of("method", 0)))
-        self.setup = replace(setup, layer=layer, class_index=self.cell.class_index)
-        self.reference = self.outcome()
-        self.floor = 0.0  # how far the map still moves with everything held
-        self.builds_differ_beyond_weights = False
-        self.trains = False  # whether the recipe trains the model
+    """The first build, its input and its maps. To hold a factor is to keep it as it was in this run.
+
+    The checks only read a baseline, so they can run in any order.
+    """
+
+    setup: RunSetup
+    model: Model
+    input: ModelInput
+    structure: ModelStructure
+    labels: Labels
+    weight_digests: WeightDigests
+    cell: Cell
+    maps: RunMaps  # with every factor held
+    replays: tuple[Intervention, ...] = ()  # what holds the randomness of the pass that no seed reaches
+    noise_floor: float = 0.0  # how far the map still moves with every factor held
 
     @property
-    def framework(self) -> str:
-        return self.model.backend.framework
+    def held_pass(self) -> tuple[Intervention, ...]:
+        """The interventions that hold both the forward pass and the arithmetic."""
+        return *self.setup.first_pass(), *self.replays
+
+    @property
+    def held_randomness(self) -> tuple[Intervention, ...]:
+        """The interventions that hold the forward pass, and leave the arithmetic free."""
+        return self.setup.forward_seed(0), *self.replays
 
     @property
     def root_name(self) -> str:
-        backend = self.model.backend
-        return f"{type(backend.network).__name__}.{backend.entry}"
+        """What to call the model's own code outside its modules."""
+        return self.model.inspector.root_name
 
-    def outcome(
+    def rerun(
         self,
         *,
-        input_tensor: Array | None = None,
-        holds: Sequence[Intervention] | None = None,
-        sample: int = 0,
-        weights: Weights | None = None,
         model: Model | None = None,
+        weights: Weights | None = None,
+        input_tensor: Array | None = None,
+        interventions: Sequence[Intervention] | None = None,
+        sample: int = 0,
     ) -> RunMaps:
-        """The first run again, but for what is given."""
+        """The first run again, except for what is given. `interventions` take the place of `held_pass`."""
         model = model or self.model
-        model_input = (
-            self.input if input_tensor is None else ModelInput(self.input.photo, input_tensor, self.input.preprocess)
-        )
         if weights:
-            with swapped(model.backend, weights):
-                return self.outcome(input_tensor=input_tensor, holds=holds, sample=sample, model=model)
-        return self.setup.outcome(model, model_input, self.holds if holds is None else holds, sample)
+            model = model.under(OtherWeights(weights))
+        model = model.under(*(self.held_pass if interventions is None else interventions))
+        model_input = self.input if input_tensor is None else replace(self.input, tensor=input_tensor)
+        return self.setup.maps(model, model_input, sample)
 
-    def differs(self, outcome: RunMaps, other: RunMaps | None = None) -> bool:
-        return outcome.distance(other or self.reference) > max(VISIBLE, 2 * self.floor)
+    def differs(self, maps: RunMaps, other: RunMaps | None = None) -> bool:
+        """Whether the maps differ visibly from the first run's, or from `other`, and by more than the noise floor."""
+        return maps.distance(other or self.maps) > max(VISIBLE, 2 * self.noise_floor)
 
-    def check_not_empty(self, outcomes: Sequence[RunMaps]) -> None:
-        """Blank maps all agree, which must not pass for stable."""
-        if not any(outcome.map.any() or outcome.own_map.any() for outcome in outcomes):
-            raise InputError(f"There is no map to diagnose at {self.setup.layer}. {self.cell.note}")
+
+def first_run(study: Study) -> Baseline:
+    """Builds and runs the study's one model. That settles the layer and the class that all later runs use."""
+    question = study.question
+    recipe = question.applied_to(study.recipes[0])
+    setup = RunSetup(recipe, study.photo, question.methods[0], question.score, question.seed)
+    model = setup.build(0)
+    digests, model_input = weight_digests(model), setup.prepare(model, 0)
+    explainer = Explainer(model.under(*setup.first_pass()), model_input)
+    check_names(question, [explainer])
+    layer = (explainer.structure.matching(question.layers) or explainer.structure.stages)[-1]
+    targets = TargetChooser(question, []).targets(explainer)
+    cell = next(explainer.cells([layer], [setup.method], targets, setup.seed_of("method", 0)))
+    setup = replace(setup, layer=layer, target=cell.target)
+    maps = setup.maps(explainer.model, model_input)
+    return Baseline(setup, model, model_input, explainer.structure, explainer.labels, digests, cell, maps)
+
+
+def with_pass_held(baseline: Baseline) -> Baseline:
+    """For a model whose pass varies: a baseline in which it repeats, or comes as close to that as it can.
+
+    A seed is tried first, then a replay of the noise that enters the pass, then a replay of the modules' outputs.
+    """
+    input_tensor = baseline.input.tensor
+    baseline = _with_replays(baseline)
+    if baseline.noise_floor < ROUNDING:
+        return baseline
+    baseline = _with_replays(baseline, baseline.model.under(*baseline.held_pass).inspector.noise_replay(input_tensor))
+    if baseline.noise_floor < ROUNDING:
+        return baseline
+    inspector = baseline.model.under(*baseline.held_pass).inspector
+    recording = inspector.record(input_tensor)
+    passes = [inspector.differences_from(recording, input_tensor) for _ in range(REPEATS)]
+    varying = {site for gaps in passes for site, gap in gaps.items() if gap > ROUNDING}
+    return _with_replays(baseline, inspector.output_replay(recording, varying))
+
+
+def _with_replays(baseline: Baseline, *replays: Intervention) -> Baseline:
+    """The baseline with these replays added, and with its maps and noise floor measured again."""
+    baseline = replace(baseline, replays=(*baseline.replays, *replays))
+    maps = baseline.rerun()
+    return replace(baseline, maps=maps, noise_floor=max(baseline.rerun().distance(maps) for _ in range(REPEATS)))

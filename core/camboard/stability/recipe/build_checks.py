@@ -1,70 +1,109 @@
-"""The stages that differ from one build to the next: the weights and the input."""
+"""Does building the model again move the map? Its weights can differ, or its settings, or what a new process does."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from camboard.models.backends.base import Weights
-from camboard.models.runtime.inputs import GivenPreprocess, callable_name
-from camboard.models.runtime.inspection import fingerprints, swapped
-from camboard.stability.findings import LAUNCH_FIX, SETTINGS_FIX, Finding, fix_for
+from camboard.models.interventions import OtherWeights, Weights
+from camboard.stability.observations import FactorResult, Symptom
 from camboard.stability.recipe.baseline import Baseline
-from camboard.stability.recipe.pass_checks import ROUNDING, Trial
-from camboard.stability.recipe.reruns import Run, RunSnapshot, place_of, places
-from camboard.stability.recipe.setup import moved
-from camboard.stability.recipe.transforms import TRIES, random_steps
-from camboard.util.arrays import Array, relative_gap
+from camboard.stability.recipe.reruns import Reruns, Run, RunSnapshot
+from camboard.stability.recipe.setup import spread_of_runs
+from camboard.stability.recipe.weights import place_of, places
+from camboard.stability.spread import ROUNDING, Spread
+from camboard.util.arrays import relative_gap
 
 MOST_SWAPS = 24
+NOT_REBUILT = FactorResult(tested=False, remark="not built again")
 
 
-def try_weights(baseline: Baseline, runs: Sequence[Run], snapshots: Sequence[RunSnapshot]) -> Trial:
-    outcomes = [baseline.reference, *(run.build_alone for run in runs[1:] if run.build_alone)]
-    spread = moved(outcomes)
+def check_weights(baseline: Baseline, reruns: Reruns) -> FactorResult:
+    """Compares each build's maps with the input and all randomness held, and locates what differs."""
+    if baseline.setup.recipe.live:
+        return NOT_REBUILT
+    spread = _spread_of_builds(baseline, reruns.runs)
+    where, by_settings = _places_that_matter(baseline, reruns.snapshots)
+    if not where:
+        changed = list(dict.fromkeys(name for run in reruns.runs for name in run.changed_modules))
+        return NOT_REBUILT if builds_nothing(reruns) else FactorResult(spread=spread, harmless_differences=changed)
+    here = [run.build_alone for run in reruns.runs if run.build_alone and not run.fresh_process]
+    between_launches = not any(map(baseline.differs, here))
+    if between_launches:
+        spread = _spread_of_builds(baseline, [run for run in reruns.runs if run.fresh_process])
+    what = "a fresh process" if between_launches else "building again"
+    evidence = f"With the input and all randomness held, {what} gives {spread}."
+    if by_settings:
+        return FactorResult(Symptom("weights", where, evidence, spread, "random setting"))
+    evidence += " Swapping in another build's weights for what is named moves the map."
+    return FactorResult(
+        Symptom("weights", where, evidence, spread, "between launches" if between_launches else "usual")
+    )
+
+
+def builds_nothing(reruns: Reruns) -> bool:
+    """Whether the recipe only hands out a model that exists already, so that calling it again tests nothing."""
+    return any(run.same_network for run in reruns.runs) and not any(run.changed_modules for run in reruns.runs)
+
+
+def has_random_settings(weights: FactorResult) -> bool:
+    """Whether `check_weights` found that builds differ in more than their weights."""
+    return weights.symptom is not None and weights.symptom.pattern == "random setting"
+
+
+def weights_that_matter(baseline: Baseline, weights: Weights) -> list[str]:
+    """The modules whose other weights move the map on their own. Many modules are tried in groups."""
+    if not weights or not baseline.differs(baseline.rerun(weights=weights)):
+        return []
+    groups = _grouped(places(weights))
+
+    def matters(members: list[str]) -> bool:
+        part = {key: array for key, array in weights.items() if place_of(key) in members}
+        return baseline.differs(baseline.rerun(weights=part))
+
+    guilty = [name for name, members in groups.items() if len(groups) == 1 or matters(members)]
+    return guilty or list(groups)  # each may be too slight alone
+
+
+def differences_in_processes(baseline: Baseline, reruns: Reruns, weights: FactorResult) -> dict[RunSnapshot, str]:
+    """The fresh processes that compute something else from the same weights, input and seed, each with the place.
+
+    Nothing can be told if the builds in this process differ in that way too, which `weights` says.
+    """
+    if has_random_settings(weights):
+        return {}
+    comparable = [snapshot for snapshot in reruns.snapshots if snapshot.run.fresh_process and snapshot.fingerprints]
+    return {snapshot: place for snapshot in comparable if (place := _difference_beyond_weights(baseline, snapshot))}
+
+
+def check_processes(baseline: Baseline, differences: dict[RunSnapshot, str]) -> FactorResult | None:
+    """Reports a pass that works differently in each process, for example by applying a set's members in turn."""
+    if not differences:
+        return None
+    spread = _spread_of_builds(baseline, [snapshot.run for snapshot in differences])
+    evidence = f"With the same weights, input and seed, a fresh process computes something else: {spread}."
+    where = tuple(dict.fromkeys(differences.values()))
+    return FactorResult(Symptom("forward", where, evidence, spread, "between launches"))
+
+
+def _spread_of_builds(baseline: Baseline, runs: Sequence[Run]) -> Spread:
+    return spread_of_runs([baseline.maps, *(run.build_alone for run in runs if run.build_alone)])
+
+
+def _places_that_matter(baseline: Baseline, snapshots: Sequence[RunSnapshot]) -> tuple[tuple[str, ...], bool]:
+    """Where other builds differ in a way that moves the map, and whether some differ in more than their weights."""
     where: dict[str, None] = {}
+    by_settings = False
     for snapshot in snapshots:
         if snapshot.run.build_alone and baseline.differs(snapshot.run.build_alone):
             untried = {key: array for key, array in snapshot.weights.items() if place_of(key) not in where}
             where |= dict.fromkeys(weights_that_matter(baseline, untried))
-            if not snapshot.run.fresh_process and (settings := unexplained_places(baseline, snapshot)):
-                where |= dict.fromkeys(settings)
-                baseline.builds_differ_beyond_weights = True
-    if not where:
-        return spread, None
-    between_launches = not any(
-        run.build_alone and baseline.differs(run.build_alone) for run in runs if not run.fresh_process
-    )
-    if between_launches:
-        spread = moved([baseline.reference, *(r.build_alone for r in runs if r.fresh_process and r.build_alone)])
-    evidence = (
-        f"With the input and all randomness held, {'a fresh process' if between_launches else 'building again'} "
-        f"gives {spread}."
-    )
-    if baseline.builds_differ_beyond_weights:
-        fix = fix_for("weights", list(where), baseline.framework, SETTINGS_FIX)
-        wording = "each build sets up {where} differently"
-        return spread, Finding("weights", tuple(where), fix, evidence, spread, wording=wording)
-    evidence += " Swapping in another build's weights for what is named moves the map."
-    fix = fix_for("weights", list(where), baseline.framework, LAUNCH_FIX if between_launches else None)
-    return spread, Finding("weights", tuple(where), fix, evidence, spread)
-
-
-def weights_that_matter(baseline: Baseline, weights: Weights) -> list[str]:
-    """The modules, or groups of them when they are many, whose other weights move the map on their own."""
-    if not weights or not baseline.differs(baseline.outcome(weights=weights)):
-        return []
-    groups = _grouped(places(weights))
-    guilty = [
-        name
-        for name, members in groups.items()
-        if len(groups) == 1
-        or baseline.differs(baseline.outcome(weights={k: a for k, a in weights.items() if place_of(k) in members}))
-    ]
-    return guilty or list(groups)  # each may be too slight alone
+            if not snapshot.run.fresh_process and (place := _difference_beyond_weights(baseline, snapshot)):
+                where[place], by_settings = None, True
+    return tuple(where), by_settings
 
 
 def _grouped(names: list[str]) -> dict[str, list[str]]:
-    """By the longest name prefixes that make few enough groups."""
+    """Groups module names by the longest prefixes that make no more than MOST_SWAPS groups."""
     groups: dict[str, list[str]] = {}
     for depth in range(12, 0, -1):
         groups = {}
@@ -76,62 +115,17 @@ def _grouped(names: list[str]) -> dict[str, list[str]]:
     return groups
 
 
-def unexplained_places(baseline: Baseline, snapshot: RunSnapshot) -> list[str]:
-    """Where another build parts from the first although it has the same weights, input and seed. Often nowhere."""
+def _difference_beyond_weights(baseline: Baseline, snapshot: RunSnapshot) -> str | None:
+    """Where another build first differs from the first build once that has its weights. None if it does not."""
     theirs = snapshot.run.build_alone
-    if theirs is None or not baseline.differs(theirs, baseline.outcome(weights=snapshot.weights)):
-        return []
-    with swapped(baseline.model.backend, snapshot.weights):
-        ours = fingerprints(baseline.model.holding(*baseline.holds), baseline.input.tensor)
-    for site, (taken, given) in ours.items():
-        their_taken, their_given = snapshot.fingerprints.get(site, (np.empty(0), np.empty(0)))
-        if relative_gap(given, their_given) > ROUNDING:
-            if relative_gap(taken, their_taken) <= ROUNDING:
-                return [site[0]]
-            return [site[0].replace("/", ".").rpartition(".")[0] or baseline.root_name]
-    return [baseline.root_name]
-
-
-def computes_otherwise(baseline: Baseline, snapshot: RunSnapshot) -> bool:
-    """Whether a fresh process differs in a way that builds in this one do not."""
-    comparable = snapshot.run.fresh_process and snapshot.fingerprints and not baseline.builds_differ_beyond_weights
-    return bool(comparable and unexplained_places(baseline, snapshot))
-
-
-def try_other_processes(baseline: Baseline, snapshots: Sequence[RunSnapshot]) -> Finding | None:
-    """A pass that does something else in another process, such as applying the members of a set in turn."""
-    elsewhere = [snapshot for snapshot in snapshots if computes_otherwise(baseline, snapshot)]
-    where = tuple(dict.fromkeys(name for snapshot in elsewhere for name in unexplained_places(baseline, snapshot)))
-    if not where:
+    if theirs is None or not baseline.differs(theirs, baseline.rerun(weights=snapshot.weights)):
         return None
-    spread = moved([baseline.reference, *(s.run.build_alone for s in elsewhere if s.run.build_alone)])
-    evidence = f"With the same weights, input and seed, a fresh process computes something else: {spread}."
-    return Finding("forward", where, LAUNCH_FIX, evidence, spread, wording="{where} works differently in each launch")
-
-
-def try_input(baseline: Baseline, runs: Sequence[Run]) -> Trial:
-    differing = [run for run in runs if run.input_alone]
-    outcomes = [run.input_alone or baseline.reference for run in runs]
-    preprocess = baseline.input.preprocess
-    if not isinstance(preprocess, GivenPreprocess):
-        return moved(outcomes), None
-    if not any(map(baseline.differs, outcomes)):  # a rare transform may not have struck yet, and inputs are cheap
-        outcomes += [baseline.outcome(input_tensor=input_tensor) for input_tensor in _rare_inputs(baseline, len(runs))]
-    spread = moved(outcomes)
-    if not any(map(baseline.differs, outcomes)):
-        return spread, None
-    steps = random_steps(preprocess.function, baseline.input.photo.image)
-    where = tuple(steps or [callable_name(preprocess.function)])
-    between_launches = not steps and all(run.fresh_process for run in differing)
-    fix = fix_for("input", where, baseline.framework, LAUNCH_FIX if between_launches else None)
-    evidence = f"With the model and its randomness held, preprocessing again gives {spread}."
-    return spread, Finding("input", where, fix, evidence, spread)
-
-
-def _rare_inputs(baseline: Baseline, start: int) -> list[Array]:
-    found: list[Array] = []
-    for run in range(start, start + TRIES):
-        input_tensor = baseline.setup.prepare(baseline.model, run).tensor
-        if len(found) < 3 and relative_gap(input_tensor, baseline.input.tensor):
-            found.append(input_tensor)
-    return found
+    inspector = baseline.model.under(OtherWeights(snapshot.weights), *baseline.held_pass).inspector
+    for (module, call), (our_input, our_output) in inspector.fingerprints(baseline.input.tensor).items():
+        their_input, their_output = snapshot.fingerprints.get((module, call), (np.empty(0), np.empty(0)))
+        if relative_gap(our_output, their_output) > ROUNDING:
+            if relative_gap(our_input, their_input) <= ROUNDING:
+                return module
+            # Its input differs already, so the code that called it is at fault.
+            return module.replace("/", ".").rpartition(".")[0] or baseline.root_name
+    return baseline.root_name

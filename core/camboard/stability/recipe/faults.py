@@ -1,56 +1,62 @@
-"""Faults that repeat exactly, so that no rerun shows them."""
+"""Faults that repeat exactly, so that no rerun shows them: seeded but untrained weights, and BatchNorm in training."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from camboard.errors import InputError
-from camboard.models.loading.unseeding import ignore_seeds
-from camboard.stability.findings import Finding, fix_for
+from camboard.models.interventions import StoredStatistics
+from camboard.stability.observations import Symptom
 from camboard.stability.recipe.baseline import Baseline
 from camboard.stability.recipe.build_checks import weights_that_matter
-from camboard.stability.recipe.reruns import changed_weights, place_of
+from camboard.stability.recipe.setup import RunMaps
+from camboard.stability.recipe.weights import changed_weights, place_of
 from camboard.stability.spread import pairwise
-from camboard.util.arrays import Array
 
 
-def untrained(baseline: Baseline, varying: Collection[str], notes: list[str]) -> Finding | None:
-    """`varying` are the modules that already differ between runs."""
+@dataclass(frozen=True)
+class UnseededBuild:
+    """What came of building the model once more with the recipe's own seeds ignored."""
+
+    symptom: Symptom | None = None  # set if a seed pins weights that matter and that nobody trained
+    trains: bool = False  # whether the recipe trains the model
+    notes: tuple[str, ...] = ()
+
+
+def check_untrained(baseline: Baseline, varying: Collection[str]) -> UnseededBuild:
+    """Looks for weights that only a seed keeps the same. `varying` are the modules that differ between runs anyway."""
+    setup = baseline.setup
     try:
-        with ignore_seeds(baseline.setup.seed_of("unseeded", 0)) as trained:
-            other = baseline.setup.build(-1, baseline.model)
+        other, trains = setup.recipe.build_ignoring_seeds(setup.seed_of("unseeded", 0), setup.photo, baseline.model)
     except InputError:
-        notes.append("Seeded but untrained weights were not looked for: the recipe fails without its own seed.")
-        return None
-    weights = {
-        key: array for key, array in changed_weights(other, baseline.digests).items() if place_of(key) not in varying
-    }
-    baseline.trains = trained(other.backend.network)
-    if weights and baseline.trains:
-        notes.append("The recipe trains the model, so weights that depend on its seed were not counted as untrained.")
-        return None
-    where = tuple(weights_that_matter(baseline, weights))
-    if not where:
-        return None
-    r = _r_with(baseline, baseline.outcome(weights=weights).map)
+        note = "Seeded but untrained weights were not looked for: the recipe fails without its own seed."
+        return UnseededBuild(notes=(note,))
+    changed = changed_weights(other, baseline.weight_digests)
+    weights = {key: array for key, array in changed.items() if place_of(key) not in varying}
+    if weights and trains:
+        note = "The recipe trains the model, so weights that depend on its seed were not counted as untrained."
+        return UnseededBuild(trains=True, notes=(note,))
+    if not (where := tuple(weights_that_matter(baseline, weights))):
+        return UnseededBuild(trains=trains)
+    r = _correlation_text(baseline, baseline.rerun(weights=weights))
     evidence = f"Built with the recipe's seed ignored, those weights come out different, and so does the map ({r})."
-    return Finding("untrained", where, fix_for("untrained", where, baseline.framework), evidence)
+    return UnseededBuild(Symptom("untrained", where, evidence))
 
 
-def batch_statistics(baseline: Baseline) -> Finding | None:
-    backend = baseline.model.backend
-    training = backend.batch_statistics(baseline.input.tensor[None])
+def check_batch_statistics(baseline: Baseline) -> Symptom | None:
+    """Looks for BatchNorm modules in training mode whose stored statistics would give another map."""
+    training = baseline.model.inspector.training_batch_norms(baseline.input.tensor)
     if not training:
         return None
-    with backend.running_statistics(training):
-        deployed = baseline.outcome()
+    deployed = baseline.rerun(interventions=[StoredStatistics(training), *baseline.held_pass])
     if not baseline.differs(deployed):
         return None
-    spatial = {layer.site[0] for layer in baseline.explainer.structure.layers}
+    spatial = {layer.site[0] for layer in baseline.structure.layers}
     where = tuple(name for name in training if name in spatial) or tuple(training)
-    evidence = (
-        f"With their stored statistics, as when deployed, the map is another one ({_r_with(baseline, deployed.map)})."
+    r = _correlation_text(baseline, deployed)
+    return Symptom(
+        "batch-statistics", where, f"With their stored statistics, as when deployed, the map is another one ({r})."
     )
-    return Finding("batch-statistics", where, fix_for("batch-statistics", where, baseline.framework), evidence)
 
 
-def _r_with(baseline: Baseline, values: Array) -> str:
-    return f"r = {pairwise([baseline.reference.map, values])[0, 1]:.2f}"
+def _correlation_text(baseline: Baseline, other: RunMaps) -> str:
+    return f"r = {pairwise([baseline.maps.map, other.map])[0, 1]:.2f}"

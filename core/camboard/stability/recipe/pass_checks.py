@@ -1,146 +1,141 @@
-"""The stages inside one build: the forward pass, the arithmetic and the method."""
+"""Does the map move within one build and for one input? The forward pass, the arithmetic or the method can do that."""
 
-import numpy as np
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from camboard.methods import METHODS
-from camboard.models.backends.graph import CallSite
-from camboard.models.randomness import generator_states
-from camboard.models.runtime.inspection import ROOT, departures, kernel_hold, output_replay, record
-from camboard.models.tracing.trace import watch_sites
-from camboard.stability.findings import GUARD_FIX, Finding, fix_for
-from camboard.stability.recipe.baseline import Baseline
-from camboard.stability.recipe.setup import RunMaps, moved
-from camboard.stability.spread import Spread
+from camboard.models.interventions import DeterministicKernels, EvalMode, Intervention
+from camboard.models.runtime.inspection import ROOT, CallSite
+from camboard.stability.observations import FactorResult, Symptom
+from camboard.stability.recipe.baseline import REPEATS, Baseline
+from camboard.stability.recipe.reruns import RunSnapshot
+from camboard.stability.recipe.setup import RunMaps, spread_of_runs
+from camboard.stability.spread import ROUNDING, Spread
 from camboard.util.arrays import relative_gap
 from camboard.util.progress import Progress
 
-ROUNDING = 1e-4  # a module's output differing by less than this, for one input, is rounding
-_REPEATS = 6
 _RARE_TRIES = 128
-Trial = tuple[Spread, Finding | None]
+_ENOUGH_RARE_PASSES = 3
 
 
-def try_forward(baseline: Baseline, count: int, progress: Progress) -> Trial:
-    """Also teaches the lab how to hold the pass, which every later experiment needs."""
-    free = [baseline.reference]
-    for run in range(1, count):
+@dataclass(frozen=True)
+class RepeatedPasses:
+    """What came of repeating the forward pass with other seeds, while all else was held."""
+
+    count: int  # how many passes were asked for
+    runs: list[int]  # the runs whose seeds were used
+    spread: Spread
+
+
+def repeat_pass(baseline: Baseline, count: int, progress: Progress) -> RepeatedPasses:
+    """Repeats the pass `count` times. If the map stays still, looks further for randomness that strikes rarely."""
+    runs, maps = list(range(1, count)), [baseline.maps]
+    for run in runs:
         progress("Repeating the forward pass", run / count)
-        free.append(baseline.outcome(holds=[baseline.setup.forward(run), kernel_hold]))
-    numbers = list(range(1, count))
-    if not moved(free).visible and (rare := _rare_passes(baseline, count, progress)):
-        numbers += rare
-        free += [baseline.outcome(holds=[baseline.setup.forward(run), kernel_hold]) for run in rare]
-    spread = moved(free)
+        maps.append(baseline.rerun(interventions=_pass_of(baseline, run)))
+    if not spread_of_runs(maps).visible:
+        rare = _rare_passes(baseline, count, progress)
+        runs += rare
+        maps += [baseline.rerun(interventions=_pass_of(baseline, run)) for run in rare]
+    return RepeatedPasses(count, runs, spread_of_runs(maps))
+
+
+def check_forward(baseline: Baseline, repeated: RepeatedPasses) -> FactorResult:
+    """Names the modules that made the repeated passes differ, and tries whether eval mode stops them."""
+    spread = repeated.spread
     if not spread.visible:
-        return spread, None
-    seeded = _hold_pass(baseline)
-    gaps = _departures(baseline, numbers)
+        return FactorResult(spread=spread)
+    gaps = _varying_calls(baseline, repeated.runs)
     sites = [site for site, gap in gaps.items() if gap > ROUNDING]
-    if not sites and baseline.floor > spread.largest / 2:
-        return spread, None  # nothing but rounding, which is for the kernels to answer
-    sites = _reaching_the_score(baseline, sites or list(gaps)) or [ROOT]
+    if not sites and baseline.noise_floor > spread.largest / 2:
+        return FactorResult(spread=spread)  # nothing but rounding, which `check_kernels` reports
+    sites = sites or list(gaps)
+    inspector = baseline.model.under(baseline.setup.forward_seed(0)).inspector
+    sites = inspector.reaching_the_output(baseline.input.tensor, sites) or sites or [ROOT]
     where = tuple(dict.fromkeys(module or baseline.root_name for module, _ in sites))
     evidence = f"With one build and one input, repeating the pass gives {spread}."
-    if not seeded:
+    if baseline.replays:
         evidence += " No seed reaches this randomness."
-    deployed = baseline.model.holding()
-    deployed.as_given = False
-    in_eval = [baseline.outcome(model=deployed, holds=[baseline.setup.forward(run)]) for run in range(count // 2)]
-    if cured := not moved(in_eval).visible:
-        evidence += " In eval mode the map repeats."
-    template = None if cured or baseline.framework == "keras" else GUARD_FIX
-    return spread, Finding("forward", where, fix_for("forward", where, baseline.framework, template), evidence, spread)
+    in_eval_mode = [
+        baseline.rerun(interventions=[EvalMode(), baseline.setup.forward_seed(run)])
+        for run in range(repeated.count // 2)
+    ]
+    if spread_of_runs(in_eval_mode).visible:
+        return FactorResult(Symptom("forward", where, evidence, spread, "survives eval mode"))
+    return FactorResult(Symptom("forward", where, f"{evidence} In eval mode the map repeats.", spread))
 
 
-def _rare_passes(baseline: Baseline, start: int, progress: Progress) -> list[int]:
-    """A pass that draws random numbers to no effect so far may strike only rarely, so it gets many cheap tries."""
-    held, input_tensor = baseline.model.holding(*baseline.holds), baseline.input.tensor
-    with held.running():
-        before = generator_states()
-        logits = held.backend.run(input_tensor[None]).logits
-        if generator_states() == before:
-            return []
-    found: list[int] = []
-    for run in range(start, start + _RARE_TRIES):
+def check_kernels(
+    baseline: Baseline, repeated: RepeatedPasses, forward: FactorResult, snapshots: Sequence[RunSnapshot]
+) -> FactorResult:
+    """Measures what the order of the arithmetic does to the map when all else is held. `forward` is that check's."""
+    if baseline.model.device != "cpu":
+        here = [baseline.rerun(interventions=baseline.held_randomness) for _ in range(repeated.count)]
+        # cuDNN tunes its kernels once per process, so other processes' maps of the same run count too.
+        spread = spread_of_runs([*here, *_maps_moved_only_by_kernels(baseline, snapshots)])
+    elif forward.symptom:
+        spread = spread_of_runs([baseline.maps, *(baseline.rerun() for _ in range(REPEATS))])
+    else:
+        spread = repeated.spread
+    if not spread.visible or (forward.symptom and spread.largest <= 2 * baseline.noise_floor):
+        return FactorResult(spread=spread)
+    evidence = f"With weights, input and randomness held, rounding alone gives {spread}."
+    return FactorResult(Symptom("kernels", (baseline.model.inspector.kernel_settings,), evidence, spread))
+
+
+def check_method(baseline: Baseline, count: int, progress: Progress) -> FactorResult:
+    """Lets a method that draws random samples draw other ones, while all else is held."""
+    method = METHODS[baseline.setup.method]
+    if not method.samples:
+        return FactorResult(remark="draws no samples")
+    maps = [baseline.maps]
+    for sample in range(1, count):
+        progress(f"Resampling {method.title}", sample / count)
+        maps.append(baseline.rerun(sample=sample))
+    spread = spread_of_runs(maps)
+    if not any(map(baseline.differs, maps)):
+        return FactorResult(spread=spread)
+    evidence = f"With the model and its input held, the method's own sampling gives {spread}."
+    return FactorResult(Symptom("method", (method.name,), evidence, spread))
+
+
+def _pass_of(baseline: Baseline, run: int) -> tuple[Intervention, ...]:
+    """This run's randomness, with the arithmetic held."""
+    return baseline.setup.forward_seed(run), DeterministicKernels()
+
+
+def _rare_passes(baseline: Baseline, first_run: int, progress: Progress) -> list[int]:
+    """A few runs whose seeds change the output. A pass that draws random numbers to no effect gets many cheap tries."""
+    held, input_tensor = baseline.model.under(*baseline.held_pass), baseline.input.tensor
+    if not held.inspector.draws_random_numbers(input_tensor):
+        return []
+    logits, found = held.predict(input_tensor).logits, []
+    for run in range(first_run, first_run + _RARE_TRIES):
         progress("Looking for rare randomness", 1)
-        with baseline.model.holding(baseline.setup.forward(run), kernel_hold).running():
-            found += [run] * (relative_gap(held.backend.run(input_tensor[None]).logits, logits) > ROUNDING)
-        if len(found) == 3:
+        if relative_gap(baseline.model.under(*_pass_of(baseline, run)).predict(input_tensor).logits, logits) > ROUNDING:
+            found.append(run)
+        if len(found) == _ENOUGH_RARE_PASSES:
             break
     return found
 
 
-def _hold_pass(baseline: Baseline) -> bool:
-    """Adds holds until the pass repeats, and says whether a seed was enough."""
-
-    def repeats() -> bool:
-        baseline.reference, baseline.floor = baseline.outcome(), 0.0
-        baseline.floor = max(baseline.outcome().distance(baseline.reference) for _ in range(_REPEATS))
-        return baseline.floor < ROUNDING
-
-    if repeats():
-        return True
-    held, input_tensor = baseline.model.holding(*baseline.holds), baseline.input.tensor
-    baseline.holds.append(baseline.model.backend.noise_replay(lambda: held.predict(input_tensor)))
-    if not repeats():
-        held = baseline.model.holding(*baseline.holds)
-        recording = record(held, input_tensor)
-        sites = {
-            s for _ in range(_REPEATS) for s, gap in departures(held, input_tensor, recording).items() if gap > ROUNDING
-        }
-        baseline.holds.append(output_replay(recording, sites))
-        repeats()
-    return False
-
-
-def _departures(baseline: Baseline, numbers: list[int]) -> dict[CallSite, float]:
-    """Over several passes, since stochastic depth drops a block only now and then."""
+def _varying_calls(baseline: Baseline, runs: list[int]) -> dict[CallSite, float]:
+    """Each call's largest gap to the first pass. Many passes are needed, as stochastic depth drops a block rarely."""
     input_tensor = baseline.input.tensor
-    recording = record(baseline.model.holding(baseline.setup.forward(0), kernel_hold), input_tensor)
+    recording = baseline.model.under(*_pass_of(baseline, 0)).inspector.record(input_tensor)
     gaps: dict[CallSite, float] = {}
-    for run in numbers:
-        for site, gap in departures(
-            baseline.model.holding(baseline.setup.forward(run), kernel_hold), input_tensor, recording
-        ).items():
+    for run in runs:
+        inspector = baseline.model.under(*_pass_of(baseline, run)).inspector
+        for site, gap in inspector.differences_from(recording, input_tensor).items():
             gaps[site] = max(gap, gaps.get(site, 0))
-    return {site: gaps[site] for site in recording.given if site in gaps}
+    return {site: gaps[site] for site in recording.outputs if site in gaps}
 
 
-def _reaching_the_score(baseline: Baseline, sites: list[CallSite]) -> list[CallSite]:
-    """Less those whose output the score never uses, such as the dropout of an auxiliary head."""
-    model = baseline.model.holding(baseline.setup.forward(0))
-    with model.running():
-        _, handles, run = watch_sites(model.backend, baseline.input.tensor[None], [s for s in sites if s != ROOT])
-        weights = np.random.default_rng(0).standard_normal(run.logits.shape)
-        gradients = dict(zip(handles, run.vjp(weights, list(handles.values())), strict=True)) if handles else {}
-    return [site for site in sites if site not in gradients or gradients[site] is not None] or sites
-
-
-def try_kernels(baseline: Baseline, count: int, forward: Trial, elsewhere: list[RunMaps]) -> Trial:
-    """`elsewhere` holds other processes' maps of the same run, since autotuning happens once per process."""
-    spread, cause = forward
-    if baseline.model.backend.device != "cpu":
-        holds = [hold for hold in baseline.holds if hold is not kernel_hold]
-        spread = moved([*(baseline.outcome(holds=holds) for _ in range(count)), *elsewhere])
-    elif cause is not None:
-        spread = moved([baseline.reference, *(baseline.outcome() for _ in range(_REPEATS))])
-    if not spread.visible or (cause is not None and spread.largest <= 2 * baseline.floor):
-        return spread, None
-    where = (baseline.model.backend.kernel_setting(),)
-    evidence = f"With weights, input and randomness held, rounding alone gives {spread}."
-    return spread, Finding("kernels", where, fix_for("kernels", where, baseline.framework), evidence, spread)
-
-
-def try_method(baseline: Baseline, count: int, progress: Progress) -> Trial | None:
-    method = METHODS[baseline.setup.method]
-    if not method.samples:
-        return None
-    outcomes = [baseline.reference]
-    for sample in range(1, count):
-        progress(f"Resampling {method.title}", sample / count)
-        outcomes.append(baseline.outcome(sample=sample))
-    spread = moved(outcomes)
-    if not any(map(baseline.differs, outcomes)):
-        return spread, None
-    evidence = f"With the model and its input held, the method's own sampling gives {spread}."
-    return spread, Finding("method", (method.name,), fix_for("method", [method.name], ""), evidence, spread)
+def _maps_moved_only_by_kernels(baseline: Baseline, snapshots: Sequence[RunSnapshot]) -> list[RunMaps]:
+    """The free-running maps of those fresh processes that repeat the first run once their arithmetic is held."""
+    runs = [snapshot.run for snapshot in snapshots if not snapshot.weights]
+    return [
+        run.free_kernels
+        for run in runs
+        if run.free_kernels and run.build_alone and not baseline.differs(run.build_alone)
+    ]

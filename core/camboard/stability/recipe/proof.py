@@ -1,54 +1,60 @@
-"""The last experiment: new runs in which the guilty stages replay the first run, and all others are free."""
+"""The last experiment: new runs with every cause held and all other factors free. Their maps should agree."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping
 
-from camboard.models.backends.base import Weights
+from camboard.models.interventions import DeterministicKernels, Intervention, Weights
 from camboard.models.model import Model
-from camboard.models.runtime.inspection import kernel_hold
-from camboard.stability.findings import Finding
+from camboard.stability.findings import Factor
+from camboard.stability.observations import FactorResult, symptoms_of
 from camboard.stability.recipe.baseline import Baseline
-from camboard.stability.recipe.build_checks import computes_otherwise
-from camboard.stability.recipe.reruns import RunSnapshot, place_of
+from camboard.stability.recipe.build_checks import has_random_settings
+from camboard.stability.recipe.reruns import Reruns, RunSnapshot
 from camboard.stability.recipe.setup import RunMaps
+from camboard.stability.recipe.weights import place_of
 from camboard.util.arrays import Array
 
 _NEW_BUILDS = 3
 
 
 def with_causes_held(
-    baseline: Baseline, causes: Sequence[Finding], snapshots: Sequence[RunSnapshot], start: int
+    baseline: Baseline, reruns: Reruns, factors: Mapping[Factor, FactorResult], unholdable: Collection[RunSnapshot]
 ) -> list[RunMaps]:
-    """`start` is the first run number that has not been used."""
-    setup, guilty = baseline.setup, {cause.kind: cause.where for cause in causes}
-    named = tuple(name + end for name in guilty.get("weights", ()) for end in "./")
+    """The maps of the first run, a few new builds and the fresh processes' builds, each with the causes held.
 
-    def is_guilty(key: tuple[str, str]) -> bool:
-        return f"{place_of(key)}.".startswith(named)
+    `unholdable` are the fresh processes that compute something else. That cannot be held from here, so their maps
+    are given as they came.
+    """
+    setup, causes = baseline.setup, {symptom.kind: symptom.where for symptom in symptoms_of(factors)}
+    prefixes = tuple(name + separator for name in causes.get("weights", ()) for separator in "./")
+
+    def is_cause(key: tuple[str, str]) -> bool:
+        return f"{place_of(key)}.".startswith(prefixes)
 
     def rerun(number: int, input_tensor: Array, weights: Weights | None = None, model: Model | None = None) -> RunMaps:
-        holds = (
-            [hold for hold in baseline.holds if hold is not kernel_hold]
-            if "forward" in guilty
-            else [setup.forward(number)]
-        )
-        return baseline.outcome(
-            input_tensor=None if "input" in guilty else input_tensor,
-            holds=holds + [kernel_hold] * ("kernels" in guilty),
-            sample=0 if "method" in guilty else number,
-            weights=weights,
+        interventions: list[Intervention] = [
+            *(baseline.held_randomness if "forward" in causes else [setup.forward_seed(number)])
+        ]
+        if "kernels" in causes:
+            interventions.append(DeterministicKernels())
+        return baseline.rerun(
             model=model,
+            weights=weights,
+            input_tensor=None if "input" in causes else input_tensor,
+            interventions=interventions,
+            sample=0 if "method" in causes else number,
         )
 
-    first = {key: array.copy() for key, array in baseline.model.backend.weights().items() if is_guilty(key)}
-    outcomes = [rerun(0, baseline.input.tensor)]
-    for number in range(start, start + _NEW_BUILDS):
-        reuse = setup.recipe.live or baseline.builds_differ_beyond_weights
-        model = baseline.model if reuse else setup.build(number, baseline.model)
-        outcomes.append(rerun(number, setup.prepare(model, number).tensor, first, model))
-    for snapshot in (snapshot for snapshot in snapshots if snapshot.run.fresh_process):
-        if snapshot.run.build_alone and computes_otherwise(baseline, snapshot):
-            outcomes.append(snapshot.run.build_alone)  # what another process computes cannot be held from here
+    first_weights = {key: array for key, array in baseline.model.inspector.weights().items() if is_cause(key)}
+    # A random setting can be held only by keeping the first build.
+    keep_build = setup.recipe.live or has_random_settings(factors["weights"])
+    maps = [rerun(0, baseline.input.tensor)]
+    for number in range(len(reruns.runs), len(reruns.runs) + _NEW_BUILDS):
+        model = baseline.model if keep_build else setup.build(number, baseline.model)
+        maps.append(rerun(number, setup.prepare(model, number).tensor, first_weights, model))
+    for snapshot in (snapshot for snapshot in reruns.snapshots if snapshot.run.fresh_process):
+        if snapshot in unholdable and snapshot.run.build_alone:
+            maps.append(snapshot.run.build_alone)
         else:
-            innocent = {key: array for key, array in snapshot.weights.items() if not is_guilty(key)}
-            outcomes.append(rerun(snapshot.run.number, snapshot.tensor, innocent))
-    return outcomes
+            innocent = {key: array for key, array in snapshot.weights.items() if not is_cause(key)}
+            maps.append(rerun(snapshot.run.number, snapshot.input_tensor, innocent))
+    return maps

@@ -1,82 +1,142 @@
-"""The runs themselves: the recipe built again, here and in fresh processes, and what differed from the first."""
+"""The runs themselves: the recipe is built and run again and again, in this process and in fresh ones."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import partial
 
 from PIL import Image
 
 from camboard.errors import InputError
-from camboard.models.backends.base import Weights
-from camboard.models.backends.graph import CallSite
-from camboard.models.model import Model
-from camboard.models.runtime.inputs import ModelInput
-from camboard.models.runtime.inspection import fingerprints
+from camboard.methods import METHODS
+from camboard.models.interventions import Weights
+from camboard.models.runtime.inspection import Fingerprints
+from camboard.stability.recipe.baseline import Baseline
 from camboard.stability.recipe.setup import RunMaps, RunSetup
-from camboard.util.arrays import Array, digest
+from camboard.stability.recipe.weights import WeightDigests, changed_weights, places
+from camboard.util.arrays import Array, relative_gap
 from camboard.util.jobs import Job
 from camboard.util.progress import Progress
+from camboard.util.text import without_folders
 
 FRESH_PROCESSES = 3
-PICTURED_RUNS = 16
-Digests = dict[tuple[str, str], str]
+PICTURED_RUNS = 16  # the input is kept as a picture for this many runs
+_MOST_SNAPSHOTS = 2  # of runs in this process; each fresh process adds one
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Run:
+    """One build and run of the recipe, and the maps that its build and its input each give alone."""
+
     number: int
-    natural: RunMaps  # nothing held
-    changed_modules: list[str] = field(default_factory=list)  # whose weights differ from the first run's
-    build_alone: RunMaps | None = None  # this build, with the first run's input and randomness
-    input_alone: RunMaps | None = None  # this input, in the first run's build; None if the input was the same
+    natural: RunMaps  # with nothing held
+    changed_modules: Sequence[str] = ()  # whose weights differ from the first run's
+    build_alone: RunMaps | None = None  # this build with all else held; None if it is the first build
+    input_alone: RunMaps | None = None  # this input with all else held; None if it is the first input
     picture: Image.Image | None = None  # the input, if it differed
     fresh_process: bool = False
-    unheld_kernels: RunMaps | None = None  # as `build_alone`, but with a GPU's arithmetic left free
+    free_kernels: RunMaps | None = None  # as `build_alone`, but with a GPU's arithmetic left free
+    same_network: bool = False  # the recipe was called again, but returned the first run's own model
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class RunSnapshot:
-    """Enough of a run to take it apart. Only a few are kept, since weights are large."""
+    """Enough of a run to find out where its build differs. Only a few are kept, since weights are large."""
 
     run: Run
-    tensor: Array
-    weights: Weights  # those that differ
-    fingerprints: dict[CallSite, tuple[Array, Array]]
+    input_tensor: Array
+    weights: Weights  # only those that differ from the first run's
+    fingerprints: Fingerprints  # of a pass with all else held; empty if that could not be done
 
 
-def weight_digests(model: Model) -> Digests:
-    return {key: digest(array) for key, array in model.backend.weights().items()}
+@dataclass(frozen=True, eq=False)
+class Reruns:
+    """All the runs of a diagnosis, the first included."""
+
+    runs: list[Run]
+    snapshots: list[RunSnapshot]
+    notes: list[str]
 
 
-def changed_weights(model: Model, first: Digests) -> Weights:
-    weights = model.backend.weights()
-    return {key: array.copy() for key, array in weights.items() if key in first and digest(array) != first[key]}
+def collect_runs(baseline: Baseline, count: int, pass_repeats: bool, progress: Progress) -> Reruns:
+    """Makes `count` runs, the last few in fresh processes. `pass_repeats` says that a pass is the same bit for bit."""
+    runs: list[Run] = []
+    snapshots: list[RunSnapshot] = []
+    notes: list[str] = []
+
+    def run_here_until(end: int) -> None:
+        for number in range(len(runs), end):
+            progress(f"Run {number + 1} of {count}", 0.2 + 0.5 * number / count)
+            run, snapshot = _run_here(baseline, number, pass_repeats, len(snapshots) < _MOST_SNAPSHOTS)
+            runs.append(run)
+            if snapshot:
+                snapshots.append(snapshot)
+
+    run_here_until(count if baseline.setup.recipe.live else count - min(FRESH_PROCESSES, count // 2))
+    try:
+        with _fresh_processes(baseline, range(len(runs), count)) as jobs:
+            for job in jobs:
+                while not job.wait(0.2):
+                    progress(f"Run {len(runs) + 1} of {count}, in a fresh process", 0.75)
+                snapshots.append(_completed_here(baseline, job.result()))
+                runs.append(snapshots[-1].run)
+    except InputError as error:
+        notes.append(f"Fresh processes were not tested: {without_folders(str(error).splitlines()[-1])}")
+        run_here_until(count)
+    return Reruns(runs, snapshots, notes)
 
 
-def place_of(key: tuple[str, str]) -> str:
-    """A module's name; for a tensor of the model itself, the tensor's."""
-    return key[0] or key[1]
+def _run_here(
+    baseline: Baseline, number: int, pass_repeats: bool, snapshot_wanted: bool
+) -> tuple[Run, RunSnapshot | None]:
+    """One run in this process. It comes with a snapshot if one is wanted and its build alone moves the map."""
+    setup = baseline.setup
+    model = baseline.model if setup.recipe.live or number == 0 else setup.build(number, baseline.model)
+    weights = {} if model is baseline.model else changed_weights(model, baseline.weight_digests)
+    own_input = setup.prepare(model, number) if number else baseline.input
+    natural = setup.maps(model.under(setup.forward_seed(number)), own_input, number, all_stages=True)
+    run = _with_input_alone(baseline, Run(number, natural, places(weights)), own_input.tensor)
+    if model is baseline.model:
+        return run, None
+    only_build_varied = pass_repeats and run.input_alone is None and not METHODS[setup.method].samples
+    alone = natural if only_build_varied else baseline.rerun(model=model)
+    run = replace(run, build_alone=alone, same_network=model.inspector.shares_network_with(baseline.model.inspector))
+    if not snapshot_wanted or not baseline.differs(alone):
+        return run, None
+    fingerprints = model.under(*baseline.held_pass).inspector.fingerprints(baseline.input.tensor)
+    return run, RunSnapshot(run, own_input.tensor, weights, fingerprints)
 
 
-def places(weights: Weights) -> list[str]:
-    return list(dict.fromkeys(map(place_of, weights)))
+def _with_input_alone(baseline: Baseline, run: Run, input_tensor: Array) -> Run:
+    """If the run's input differs from the first run's, adds the maps that the first build gives for it."""
+    if not relative_gap(input_tensor, baseline.input.tensor):
+        return run
+    picture = replace(baseline.input, tensor=input_tensor).picture if run.number < PICTURED_RUNS else None
+    return replace(run, input_alone=baseline.rerun(input_tensor=input_tensor), picture=picture)
+
+
+def _completed_here(baseline: Baseline, snapshot: RunSnapshot) -> RunSnapshot:
+    """Adds to a fresh process's snapshot the experiments that need the first build."""
+    run = _with_input_alone(baseline, snapshot.run, snapshot.input_tensor)
+    if not baseline.replays:
+        return replace(snapshot, run=run)
+    # Replays cannot be sent to another process, so that process's weights are tried here instead.
+    return replace(snapshot, run=replace(run, build_alone=baseline.rerun(weights=snapshot.weights)), fingerprints={})
 
 
 @contextmanager
-def fresh_processes(
-    setup: RunSetup, numbers: range, first: Digests, input_tensor: Array, names: list[str]
-) -> Iterator[list[Job[RunSnapshot]]]:
+def _fresh_processes(baseline: Baseline, numbers: range) -> Iterator[list[Job[RunSnapshot]]]:
     """Starts a process per run, each with another hash seed. Raises InputError if the recipe cannot be sent."""
     jobs: list[Job[RunSnapshot]] = []
+    first = baseline.setup, baseline.weight_digests, baseline.input.tensor, baseline.model.inspector.module_names
     try:
         for hash_seed, number in enumerate(numbers, 1):
             # Spinning threads would starve the other processes. The thread count stays, since it changes rounding.
             environment = {"PYTHONHASHSEED": str(hash_seed), "OMP_WAIT_POLICY": os.getenv("OMP_WAIT_POLICY", "PASSIVE")}
             try:
-                jobs.append(Job(partial(_run_afresh, setup, number, first, input_tensor, names), environment))
-            except Exception as error:  # pickling raises what it likes
+                jobs.append(Job(partial(_run_in_fresh_process, number, *first), environment))
+            except Exception as error:  # pickling can raise any type
                 raise InputError(f"the recipe cannot be sent to another process ({error})") from error
         yield jobs
     finally:
@@ -84,17 +144,14 @@ def fresh_processes(
             job.stop()
 
 
-def _run_afresh(
-    setup: RunSetup, number: int, first: Digests, input_tensor: Array, names: list[str], _: Progress
+def _run_in_fresh_process(
+    number: int, setup: RunSetup, first_weights: WeightDigests, first_input: Array, module_names: list[str], _: Progress
 ) -> RunSnapshot:
-    model = setup.build(number)
-    model.backend.take_names(names)
-    weights = changed_weights(model, first)
-    own = setup.prepare(model, number)
-    natural = setup.outcome(model, own, [setup.forward(number)], number, stages=True)
-    held_input = ModelInput(setup.photo, input_tensor, own.preprocess)
-    alone = setup.outcome(model, held_input, setup.held())
-    run = Run(number, natural, places(weights), alone, fresh_process=True)
-    if model.backend.device != "cpu":
-        run.unheld_kernels = setup.outcome(model, held_input, [setup.forward(0)])
-    return RunSnapshot(run, own.tensor, weights, fingerprints(model.holding(*setup.held()), input_tensor))
+    model = setup.build(number, module_names=module_names)
+    weights, own_input = changed_weights(model, first_weights), setup.prepare(model, number)
+    natural = setup.maps(model.under(setup.forward_seed(number)), own_input, number, all_stages=True)
+    held_model, held_input = model.under(*setup.first_pass()), replace(own_input, tensor=first_input)
+    run = Run(number, natural, places(weights), setup.maps(held_model, held_input), fresh_process=True)
+    if model.device != "cpu":
+        run = replace(run, free_kernels=setup.maps(model.under(setup.forward_seed(0)), held_input))
+    return RunSnapshot(run, own_input.tensor, weights, held_model.inspector.fingerprints(first_input))

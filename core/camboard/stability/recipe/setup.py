@@ -1,48 +1,55 @@
-"""One run of a recipe, stage by stage, with each stage either drawn afresh or held."""
+"""What all runs of a diagnosis share, and the maps that one run gives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from camboard.channels import channels_of
-from camboard.data.capture import Score
 from camboard.data.images import Photo
+from camboard.data.targets import Score, TargetChoice, TopClass
 from camboard.explain.explainer import Explainer
 from camboard.methods import METHODS
-from camboard.models.backends.base import Intervention
+from camboard.models.inputs import ModelInput
+from camboard.models.interventions import DeterministicKernels, Intervention, Seed
 from camboard.models.model import Model
-from camboard.models.randomness import loaded_frameworks, seeded
+from camboard.models.randomness import seeded
 from camboard.models.recipe import Recipe
-from camboard.models.runtime.inputs import ModelInput
-from camboard.models.runtime.inspection import kernel_hold, seed_hold
 from camboard.stability.spread import Spread, change, spread_of
 from camboard.util.arrays import Array, digest
 
 
 @dataclass(frozen=True, eq=False)
 class RunMaps:
-    map: Array  # at the fixed class
-    own_map: Array  # at this run's top class
-    by_layer: dict[str, Array]
-    channel_weights: Array
-    activation: str  # a digest
+    """What one run drew and predicted. Each map is raw and signed, (height, width)."""
+
+    map: Array  # for the fixed class, which is the same in all runs
+    own_map: Array  # for this run's own top class
+    by_layer: dict[str, Array]  # for the fixed class at each stage; empty unless it was asked for
+    channel_weights: Array  # (channels,)
+    activation_digest: str
     top_class: int
     top_probability: float
 
     def distance(self, other: "RunMaps") -> float:
+        """The largest change in either map, as a share of its peak."""
         return max(change(self.map, other.map), change(self.own_map, other.own_map))
 
 
-def moved(outcomes: Sequence[RunMaps]) -> Spread:
-    """At the fixed class, unless only the map of each run's own top class moves."""
-    fixed = spread_of([outcome.map for outcome in outcomes])
-    return fixed if fixed.visible else max(fixed, spread_of([o.own_map for o in outcomes]), key=lambda m: m.largest)
+def spread_of_runs(runs: Sequence[RunMaps]) -> Spread:
+    """The spread of the fixed class's maps, unless only the maps of each run's own top class move."""
+    fixed = spread_of([run.map for run in runs])
+    if fixed.visible:
+        return fixed
+    return max(fixed, spread_of([run.own_map for run in runs]), key=lambda spread: spread.largest)
 
 
 @dataclass(frozen=True)
 class RunSetup:
-    """What all runs of a diagnosis share. It holds no model, so it can be sent to another process."""
+    """How to make run number n. Each factor has a seed of its own per run, so one can vary while the others repeat.
+
+    It holds no built model, so it can be sent to another process. The first run settles `layer` and `target`.
+    """
 
     recipe: Recipe
     photo: Photo
@@ -50,62 +57,45 @@ class RunSetup:
     score: Score
     seed: int
     layer: str = ""
-    class_index: int | None = None
+    target: TargetChoice = field(default_factory=TopClass)
 
-    def seed_of(self, stage: str, run: int) -> int:
-        return int(digest(self.seed, stage, run)[:7], 16)
+    def seed_of(self, factor: str, run: int) -> int:
+        """The seed that this factor has in this run."""
+        return int(digest(self.seed, factor, run)[:7], 16)
 
-    def build(self, run: int, like: Model | None = None) -> Model:
-        before = loaded_frameworks()
-        with seeded(self.seed_of("weights", run)):
-            model = self.recipe.model(self.recipe.build(as_given=True), as_given=True)
-            if model.loaded.lazy:  # the weights that its first pass makes belong to the build
-                model.prepare(self.photo)
-        if loaded_frameworks() != before:  # the seed did not reach a framework that the recipe imported
-            return self.build(run, like)
-        if like is not None:
-            model.backend.take_names(list(like.backend.modules))
-            if list(model.backend.modules) == list(like.backend.modules):
-                model.loaded = replace(model.loaded, facts=like.loaded.facts)
-        return model
+    def build(self, run: int, like: Model | None = None, module_names: Sequence[str] = ()) -> Model:
+        """This run's build of the model. `Recipe.build_as_given` explains the other arguments."""
+        return self.recipe.build_as_given(self.seed_of("weights", run), self.photo, like, module_names)
 
     def prepare(self, model: Model, run: int) -> ModelInput:
+        """This run's preprocessing of the photo."""
         with seeded(self.seed_of("input", run)):
             return model.prepare(self.photo)
 
-    def forward(self, run: int) -> Intervention:
-        """The randomness of this run's pass."""
-        return seed_hold(self.seed_of("forward", run))
+    def forward_seed(self, run: int) -> Seed:
+        """The randomness of this run's forward pass."""
+        return Seed(self.seed_of("forward", run))
 
-    def held(self) -> list[Intervention]:
-        return [self.forward(0), kernel_hold]
+    def first_pass(self) -> tuple[Intervention, ...]:
+        """The interventions that make a pass repeat the first run's: its seed, and repeatable arithmetic."""
+        return self.forward_seed(0), DeterministicKernels()
 
-    def outcome(
-        self,
-        model: Model,
-        model_input: ModelInput,
-        holds: Sequence[Intervention],
-        sample: int = 0,
-        stages: bool = False,
-    ) -> RunMaps:
-        """`sample` chooses the method's own randomness; `stages` adds a map for every stage."""
-        explainer = Explainer(model.holding(*holds), model_input, self.score)
-        layers = explainer.structure.matching([self.layer, *(explainer.structure.stages if stages else ())])
-        explainer.captures(layers, [self.class_index, None])
-        classes = list(dict.fromkeys([self.class_index, explainer.prediction.top_class]))
-        cells = list(explainer.cells([self.layer], [self.method], classes, self.seed_of("method", sample)))
-        others = explainer.cells(layers, [self.method_by_layer], [self.class_index]) if stages else []
+    def maps(self, model: Model, model_input: ModelInput, sample: int = 0, all_stages: bool = False) -> RunMaps:
+        """Draws the maps. `sample` chooses the method's own randomness; `all_stages` fills `by_layer`."""
+        explainer, top = Explainer(model, model_input), TopClass(self.score)
+        layers = explainer.structure.matching([self.layer, *(explainer.structure.stages if all_stages else ())])
+        # Everything comes from this one pass, since another might give something else.
+        targets = list(dict.fromkeys(capture.target for capture in explainer.captures(layers, [self.target, top])))
+        cells = list(explainer.cells([self.layer], [self.method], targets, self.seed_of("method", sample)))
+        # A method that runs the model again would make the other layers cost more than the whole diagnosis.
+        quick_method = self.method if METHODS[self.method].formula else "gradcam"
+        by_layer = explainer.cells(layers, [quick_method], targets[:1]) if all_stages else []
         return RunMaps(
-            cells[0].map,
-            cells[-1].map,
-            {cell.layer: cell.map for cell in others},
-            channels_of(cells[0]).weights,
-            digest(cells[0].activation),
-            cells[-1].class_index,
-            float(np.nan_to_num(cells[-1].probability)),
+            map=cells[0].map,
+            own_map=cells[-1].map,
+            by_layer={cell.layer: cell.map for cell in by_layer},
+            channel_weights=channels_of(cells[0]).weights,
+            activation_digest=digest(cells[0].activation),
+            top_class=cells[-1].class_index,
+            top_probability=float(np.nan_to_num(cells[-1].probability)),
         )
-
-    @property
-    def method_by_layer(self) -> str:
-        """A method that runs the model again would make the other layers cost more than the diagnosis."""
-        return self.method if METHODS[self.method].formula else "gradcam"

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from camboard.models.inputs import callable_name
 from camboard.models.randomness import seeded
-from camboard.models.runtime.inputs import callable_name
 from camboard.util.arrays import digest
 
 TRIES = 32

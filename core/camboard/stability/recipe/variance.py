@@ -73,7 +73,7 @@ class Variance:
                 f"The top class flips too: {classes} different ones in {len(self.runs)} runs, at {low:.1%} to "
                 f"{high:.1%}. At each run's own top class: {self.own_class}."
             )
-        same_features = len({run.natural.activation for run in self.runs}) == 1
+        same_features = len({run.natural.activation_digest for run in self.runs}) == 1
         if same_features and self.sign_flips > self.channels / 2 and self.fixed_class.mean_r < ALIKE:
             signed = self.similarities(signed=True)
             said.append(

@@ -1,20 +1,29 @@
 """Where two launches of a script part, read from their logs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from camboard.models.observer.log import Event, Log
-from camboard.stability.findings import Factor
-from camboard.stability.recipe.pass_checks import ROUNDING
+from camboard.stability.findings import Factor, Kind
+from camboard.stability.observations import Symptom
+from camboard.stability.spread import ROUNDING
 from camboard.util.arrays import Array, relative_gap
 
 
 @dataclass(frozen=True)
 class Divergence:
-    stage: Factor
+    factor: Factor
     position: int  # in the log
     event: Event = field(compare=False)
     place: str
     line: str
+
+
+def symptom_at(found: Sequence[Divergence], kind: Kind, evidence: str, proved: bool) -> Symptom:
+    """A symptom that names each of these places and lines once."""
+    where = tuple(dict.fromkeys(divergence.place for divergence in found))
+    lines = tuple(dict.fromkeys(divergence.line for divergence in found if divergence.line))
+    return Symptom(kind, where, evidence, proved=proved, lines=lines)
 
 
 def relevant(log: Log) -> dict[int, Event]:
@@ -32,7 +41,7 @@ def output_gap(first: Log, second: Log) -> float:
     if len(first.events) != len(second.events):
         return float("inf")
     outer = {at: event for at, event in relevant(first).items() if event.parent is None and not event.step}
-    return max(gap(event.given, second.events[at].given) for at, event in outer.items())
+    return max(gap(event.outputs, second.events[at].outputs) for at, event in outer.items())
 
 
 def pictures_differ(first: Log, second: Log) -> bool:
@@ -47,22 +56,22 @@ def divergences(first: Log, second: Log) -> list[Divergence]:
     def differs(at: int, side: str) -> bool:
         return gap(getattr(events[at], side), getattr(theirs[at], side)) > ROUNDING
 
-    def divergence(stage: Factor, at: int, place: str | None = None, line: str | None = None) -> Divergence:
+    def divergence(factor: Factor, at: int, place: str | None = None, line: str | None = None) -> Divergence:
         event = first.events[at]
-        return Divergence(stage, at, event, place or event.module, line or event.made_at)
+        return Divergence(factor, at, event, place or event.module, line or event.made_at)
 
     found = [divergence("weights", at) for at, event in events.items() if event.weights != theirs[at].weights]
-    images = [at for at, event in events.items() if event.image and differs(at, "taken")]
-    steps = [e for at, e in events.items() if e.step and differs(at, "given") and not differs(at, "taken")]
+    images = [at for at, event in events.items() if event.image and differs(at, "inputs")]
+    steps = [e for at, e in events.items() if e.step and differs(at, "outputs") and not differs(at, "inputs")]
     for at in images:
         named = [divergence("input", at, step.module, step.made_at) for step in steps]
         found += named or [divergence("input", at, "the code before the model", events[at].called_at)]
     first_known = min((known.position for known in found), default=len(first.events))
     # Only up to the first known difference can an output be judged: after it, inputs differ anyway.
     judged = [at for at, event in events.items() if at < first_known and not event.step]
-    moved_in = next((at for at in judged if differs(at, "taken")), None)
+    moved_in = next((at for at in judged if differs(at, "inputs")), None)
     enclosing = _enclosing(first, moved_in) | _enclosing(first, first_known)
-    moved_out = [at for at in judged if differs(at, "given") and not differs(at, "taken") and at not in enclosing]
+    moved_out = [at for at in judged if differs(at, "outputs") and not differs(at, "inputs") and at not in enclosing]
     culprit = next((at for at in moved_out if not any(events[inner].parent == at for inner in moved_out)), None)
     if culprit is None and (moved_in is not None or common < min(first_known, len(first.events))):
         at = common if moved_in is None else moved_in

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from camboard.errors import InputError
+from camboard.models.advice import KERAS_ADVICE
 from camboard.models.backends import outputs
 from camboard.models.backends.base import Backend, Order, Pass, Weights, channels_first
 from camboard.models.backends.graph import CallSite, Node
@@ -22,7 +23,8 @@ _PASSIVE = ("linear", "softmax", "log_softmax", "sigmoid", "hard_sigmoid")
 
 
 class KerasBackend(Backend):
-    framework = "keras"
+    advice = KERAS_ADVICE
+    has_reference_cycles = True
     entry = "call"
     channels_at = "last"
     libraries = ("keras", "tensorflow")
@@ -59,7 +61,7 @@ class KerasBackend(Backend):
     def running(self, as_given: bool) -> Iterator[None]:
         with PASS_LOCK, tf.device("/CPU:0" if self._device == "cpu" else "/GPU:0"), ExitStack() as stack:
             # `training=False` does not reach a layer that was called with True when the model was made.
-            self._inference = self._stored_statistics if as_given else list(self.modules)
+            self._inference = () if as_given else list(self.modules)
             if as_given:
                 for variable in self.network.non_trainable_variables:
                     stack.callback(variable.assign, variable.numpy())
@@ -158,14 +160,25 @@ class KerasBackend(Backend):
         return {(name, str(at)): v for name, layer in layers.items() for at, v in enumerate(own_variables(layer))}
 
     def weights(self) -> Weights:
-        return {key: np.asarray(variable.numpy()) for key, variable in self._state().items()}
+        with PASS_LOCK:  # no other weights are swapped in meanwhile
+            return {key: np.asarray(variable.numpy()) for key, variable in self._state().items()}
 
-    def set_weights(self, weights: Weights) -> None:
+    @contextmanager
+    def weights_swapped(self, weights: Weights) -> Iterator[None]:
         state = self._state()
-        for key, array in weights.items():
-            state[key].assign(array)
+        with ExitStack() as restore:
+            for key, array in weights.items():
+                if key in state and tuple(state[key].shape) == array.shape:
+                    restore.callback(state[key].assign, tf.convert_to_tensor(state[key].value))
+                    state[key].assign(array)
+            yield
 
-    def batch_statistics(self, batch: Array) -> list[str]:
+    @contextmanager
+    def modules_in_eval_mode(self, names: Sequence[str]) -> Iterator[None]:
+        self._inference = list(dict.fromkeys([*self._inference, *names]))
+        yield  # `running` sets this list anew for each pass
+
+    def training_batch_norms(self, batch: Array) -> list[str]:
         training: dict[str, None] = {}
 
         def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

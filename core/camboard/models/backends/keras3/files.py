@@ -14,7 +14,7 @@ from camboard.errors import InputError
 from camboard.models.backends.keras3.generators import fresh_layer_names
 from camboard.models.backends.keras3.wrapping import wrap_network
 from camboard.models.loading.loaded import LoadedModel
-from camboard.models.loading.spec import MAX_MODEL_BYTES, recipe_hint
+from camboard.models.loading.spec import MAX_MODEL_BYTES, ModelSpec, recipe_hint
 from camboard.util.arrays import digest
 from camboard.util.files import check_archive, check_size
 from camboard.util.text import listed
@@ -27,7 +27,9 @@ _STRUCTURE |= {"__slice__", "__ellipsis__", "DTypePolicy", "FloatDTypePolicy", "
 _STRUCTURE |= {"CustomScaleLayer", "StochasticDepth"}
 
 
-def load_file(path: Path, device: str) -> LoadedModel:
+def load(spec: ModelSpec, device: str) -> LoadedModel:
+    path = spec.path
+    assert path
     check_size(path.name, path.stat().st_size, MAX_MODEL_BYTES)
     try:
         config = _keras_config(path) if path.suffix.lower() == ".keras" else _h5_config(path)

@@ -10,7 +10,6 @@ import numpy as np
 from camboard.data.imagenet import imagenet_labels
 from camboard.data.preprocessing import PRESETS, Preprocessing
 from camboard.errors import InputError
-from camboard.models.backends.keras3.files import load_file
 from camboard.models.backends.keras3.generators import fresh_layer_names
 from camboard.models.backends.keras3.wrapping import wrap_network
 from camboard.models.loading.downloads import downloading
@@ -37,8 +36,6 @@ def fetch(spec: ModelSpec) -> None:
 
 
 def load(spec: ModelSpec, device: str) -> LoadedModel:
-    if spec.path:
-        return load_file(spec.path, device)
     fetch(spec)
     application = getattr(keras.applications, spec.architecture)
     with fresh_layer_names():

@@ -8,13 +8,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from camboard.models.advice import KERAS_ADVICE
 from camboard.models.backends.keras3.backend import own_variables
 from camboard.models.observer.log import Watcher
 from camboard.util.arrays import Array
 
 
 class KerasWatcher(Watcher):
-    framework = "keras"
+    advice = KERAS_ADVICE
 
     def install(self) -> None:
         tf.config.run_functions_eagerly(True)  # `predict` would hide its values in a graph

@@ -1,7 +1,7 @@
 """Passes through a torch module."""
 
 import sys
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,8 @@ from torch.utils import _pytree
 
 from camboard.data.masks import Masks
 from camboard.errors import InputError
-from camboard.models.backends.base import Backend, Intervention, Pass, Weights, channels_first
+from camboard.models.advice import TORCH_ADVICE
+from camboard.models.backends.base import Backend, Pass, Weights, channels_first
 from camboard.models.backends.graph import Node
 from camboard.models.backends.outputs import are_probabilities, find_logits
 from camboard.models.backends.pytorch import precision
@@ -33,7 +34,7 @@ class _Handle:
 
 
 class TorchBackend(Backend):
-    framework = "torch"
+    advice = TORCH_ADVICE
     entry = "forward"
     channels_at = "first"
     freezes = True
@@ -82,9 +83,7 @@ class TorchBackend(Backend):
             modes = {module: module.training for module in (self.network, *self.modules.values())}
             stack.callback(_set_modes, modes)
             stack.enter_context(self._buffers_kept(as_given))
-            if as_given:
-                _set_modes({self.modules[name]: False for name in self._stored_statistics})
-            else:
+            if not as_given:
                 stack.enter_context(precision.exact())
                 if any(modes.values()):
                     stack.callback(self.network.train, self.network.training)
@@ -137,11 +136,11 @@ class TorchBackend(Backend):
         if self.order != "chw" or input_tensor.dtype.kind != "f":
             return super().run_masked(input_tensor, masks)
         weight = self._first_weight()
-        image, cells, down, across = (
+        image, coarse, down, across = (
             torch.tensor(array, dtype=torch.float32, device=weight.device)
-            for array in (input_tensor, masks.cells, masks.down, masks.across)
+            for array in (input_tensor, masks.coarse, masks.down, masks.across)
         )
-        batch = (image * (down @ cells @ across)[:, None]).to(weight.dtype)
+        batch = (image * (down @ coarse @ across)[:, None]).to(weight.dtype)
         return self.run(batch.contiguous(memory_format=torch.channels_last), gradients=False)
 
     def _as_input(self, batch: Array, gradients: bool) -> torch.Tensor:
@@ -246,15 +245,29 @@ class TorchBackend(Backend):
         return state | self._plain_tensors
 
     def weights(self) -> Weights:
-        return {key: _view(tensor) for key, tensor in self._state().items()}
+        # Under the lock no other weights are swapped in. Buffers are copied, because a later pass may write to them.
+        with PASS_LOCK:
+            state = self._state()
+            return {key: _view(t) if isinstance(t, nn.Parameter) else _view(t).copy() for key, t in state.items()}
 
-    def set_weights(self, weights: Weights) -> None:
+    @contextmanager
+    def weights_swapped(self, weights: Weights) -> Iterator[None]:
         state = self._state()
-        with torch.no_grad():
+        with ExitStack() as restore:
             for key, array in weights.items():
-                state[key].copy_(torch.from_numpy(array.copy()))
+                if key in state and state[key].shape == array.shape:
+                    tensor = state[key]
+                    # Each tensor is pointed at other memory, so the model's own values are never written to.
+                    restore.callback(setattr, tensor, "data", tensor.data)
+                    tensor.data = torch.empty_like(tensor.data).copy_(torch.from_numpy(array))
+            yield
 
-    def batch_statistics(self, batch: Array) -> list[str]:
+    @contextmanager
+    def modules_in_eval_mode(self, names: Sequence[str]) -> Iterator[None]:
+        _set_modes({self.modules[name]: False for name in names})
+        yield  # `running` puts the modes back
+
+    def training_batch_norms(self, batch: Array) -> list[str]:
         return [
             n for n, m in self.modules.items() if isinstance(m, _BatchNorm) and m.training and m.track_running_stats
         ]
@@ -263,21 +276,19 @@ class TorchBackend(Backend):
         told = "out of memory" in str(error) or "can't allocate memory" in str(error)
         return told or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
-    def noise_replay(self, run: Callable[[], object]) -> Intervention:
-        @contextmanager
-        def hold(backend: Backend) -> Iterator[None]:
-            assert isinstance(backend, TorchBackend)
-            with backend.input_in_graph(), SideInputs(noise):
-                yield
-
+    def varying_noise(self, run: Callable[[], object]) -> Mapping[Any, Any]:
         with self.input_in_graph():
-            noise = varying_side_inputs(run)
-        return hold
+            return varying_side_inputs(run)
+
+    @contextmanager
+    def noise_replayed(self, noise: Mapping[Any, Any]) -> Iterator[None]:
+        with self.input_in_graph(), SideInputs(noise):
+            yield
 
     def deterministic(self) -> AbstractContextManager[None]:
         return nullcontext() if self.device == "cpu" else precision.deterministic()
 
-    def kernel_setting(self) -> str:
+    def kernel_settings(self) -> str:
         return precision.setting(self._first_weight().device)
 
 

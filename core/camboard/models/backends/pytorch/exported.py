@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,10 +10,13 @@ from camboard.data.preprocessing import Preprocessing
 from camboard.errors import InputError, describe
 from camboard.models.backends.pytorch.wrapping import wrap_network
 from camboard.models.loading.loaded import LoadedModel
+from camboard.models.loading.spec import ModelSpec
 from camboard.util.arrays import digest
 
 
-def load_exported(path: Path, device: str) -> LoadedModel:
+def load(spec: ModelSpec, device: str) -> LoadedModel:
+    path = spec.path
+    assert path
     try:
         with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
             program = torch.export.load(file)

@@ -16,7 +16,6 @@ from camboard.data.labels import Labels
 from camboard.data.preprocessing import Preprocessing
 from camboard.errors import InputError
 from camboard.models.backends.pytorch.checkpoint import read_checkpoint
-from camboard.models.backends.pytorch.exported import load_exported
 from camboard.models.backends.pytorch.fitting import State, fit
 from camboard.models.backends.pytorch.wrapping import input_channels, wrap_network
 from camboard.models.loading.downloads import downloading
@@ -55,9 +54,6 @@ def fetch(spec: ModelSpec) -> Any:
 
 
 def load(spec: ModelSpec, device: str) -> LoadedModel:
-    if spec.kind == "exported":
-        assert spec.path
-        return load_exported(spec.path, device)
     fetch(spec)
     if spec.path:
         builder = _timm_builder if spec.library == "timm" else _torchvision_builder

@@ -1,6 +1,6 @@
 """Holding randomness that no seed reaches, by replaying the values through which it enters a pass."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ _Slot = tuple[str, int, int]
 class SideInputs(TorchFunctionMode):
     """Sees the arguments that meet the graph without being part of it: masks, noise, scalars."""
 
-    def __init__(self, replay: dict[_Slot, Any] | None = None) -> None:
+    def __init__(self, replay: Mapping[_Slot, Any] | None = None) -> None:
         super().__init__()
         self.seen: dict[_Slot, Any] = {}
         self._replay = replay

@@ -12,12 +12,13 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils import _pytree
 
+from camboard.models.advice import TORCH_ADVICE
 from camboard.models.observer.log import Watcher
 from camboard.util.arrays import Array
 
 
 class TorchWatcher(Watcher):
-    framework = "torch"
+    advice = TORCH_ADVICE
 
     def install(self) -> None:
         self._owners: weakref.WeakKeyDictionary[nn.Module, tuple[weakref.ref[nn.Module], str]]

@@ -1,0 +1,101 @@
+"""Turning the layer and class names of a question into each model's own layers and targets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from camboard.data.labels import Labels
+from camboard.data.targets import ClassTarget, TargetChoice, TopClass
+from camboard.errors import InputError
+from camboard.explain.explainer import Explainer
+from camboard.explain.study import OWN_TOP, Question
+from camboard.models.tracing.structure import ModelStructure
+from camboard.util.text import listed, suggestion
+
+
+def check_names(question: Question, explainers: Sequence[Explainer]) -> None:
+    """Raises InputError for a layer or a class that none of the models has."""
+    _check_layer_names(question.layers, [explainer.structure for explainer in explainers])
+    for wanted in question.classes:
+        found = [_class_in(explainer.labels, wanted) for explainer in explainers]
+        if isinstance(found[0], InputError) and all(isinstance(one, InputError) for one in found):
+            raise found[0]
+
+
+def chosen_layers(question: Question, structure: ModelStructure) -> list[str]:
+    """Those of the question's layers that the model has, from shallow to deep. If it has none, its stages."""
+    return structure.matching(question.layers) or list(structure.stages)
+
+
+@dataclass(frozen=True)
+class _FirstModel:
+    name: str
+    labels: Labels
+    top_class: int
+
+
+class TargetChooser:
+    """Chooses what each model explains in one image, and adds to `notices` where the choices cannot be the same.
+
+    If the question names no class, all models explain the top class of the first model that works.
+    """
+
+    def __init__(self, question: Question, notices: list[str]) -> None:
+        self._question, self._notices = question, notices
+        self._first: _FirstModel | None = None
+
+    def targets(self, explainer: Explainer) -> list[TargetChoice]:
+        """This model's target for each of the question's classes."""
+        name, labels, score = explainer.model.name, explainer.labels, self._question.score
+        classes = self._named_classes(name, labels) if self._question.classes else [self._default_class(name, labels)]
+        first = self._first
+        if first and labels.names == first.labels.names and not labels.source and classes != [None]:
+            self._notices.append(
+                f"{name} and {first.name} have no labels, so their classes are matched by index alone."
+            )
+        return [TopClass(score) if index is None else ClassTarget(index, score) for index in classes]
+
+    def model_worked(self, explainer: Explainer) -> None:
+        """To be called once a model has made its maps. The first such model leads the others."""
+        if self._first is None:
+            self._first = _FirstModel(explainer.model.name, explainer.labels, explainer.prediction.top_class)
+
+    def _named_classes(self, name: str, labels: Labels) -> list[int | None]:
+        """The index of each class that was asked for. None stands for the model's own top class."""
+        found = {wanted: _class_in(labels, wanted) for wanted in self._question.classes}
+        lacking = [str(wanted).removeprefix("label:") for wanted, one in found.items() if isinstance(one, InputError)]
+        by_index = any(str(wanted).removeprefix("index:").isdecimal() for wanted in found)
+        if lacking:
+            self._notices.append(f"{name} has no class {listed(lacking)}, so it explains its own top class instead.")
+        elif by_index and self._first and labels.names != self._first.labels.names:
+            self._notices.append(f"{name} and {self._first.name} have different classes: one index means two things.")
+        return [None if isinstance(one, InputError) else one for one in found.values()]
+
+    def _default_class(self, name: str, labels: Labels) -> int | None:
+        """The first model's top class among these labels, or None for the model's own."""
+        if (first := self._first) is None:
+            return None
+        if labels.names == first.labels.names:
+            return first.top_class
+        if labels.source and first.labels.names[first.top_class] in labels.names:
+            return labels.names.index(first.labels.names[first.top_class])
+        self._notices.append(f"{name} does not share the classes of {first.name}, so it explains its own top class.")
+        return None
+
+
+def _class_in(labels: Labels, wanted: int | str) -> int | InputError | None:
+    """The class's index, None for the model's own top class, or the error that says why there is no such class."""
+    try:
+        return None if wanted == OWN_TOP else labels.index(wanted)
+    except InputError as error:
+        return error
+
+
+def _check_layer_names(names: Sequence[str], structures: Sequence[ModelStructure]) -> None:
+    for name in names:
+        if any(structure.matching([name]) for structure in structures):
+            continue
+        stages = listed(structures[0].stages)
+        if any(name in structure.flat for structure in structures):
+            raise InputError(f"The output of {name!r} is not laid out over the image, so it has no map. Try {stages}.")
+        known = [layer.name for structure in structures for layer in structure.layers]
+        raise InputError(f"No model has a layer {name!r}.{suggestion(name, known) or f' The stages are {stages}.'}")

@@ -1,0 +1,57 @@
+"""One model's cells for one or several images. A comparison and a batch both make their cells here."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from camboard.data.images import Photo
+from camboard.data.targets import TargetChoice
+from camboard.explain.cell import Cell
+from camboard.explain.choices import TargetChooser, chosen_layers
+from camboard.explain.explainer import Explainer
+from camboard.explain.study import Question
+from camboard.models.model import Model
+from camboard.util.cache import TensorCache
+from camboard.util.progress import Progress, silent
+
+
+def traced_explainer(model: Model, photo: Photo, cache: TensorCache | None = None) -> Explainer:
+    """An explainer whose model has been traced and whose labels fit, so that a model that cannot work fails here."""
+    explainer = Explainer(model, model.prepare(photo), cache)
+    explainer.labels  # noqa: B018  (computing them traces the model)
+    return explainer
+
+
+def explain_images(
+    explainers: Sequence[Explainer], choosers: Sequence[TargetChooser], question: Question, progress: Progress = silent
+) -> Iterator[tuple[int, Cell]]:
+    """Yields each cell as it is finished, with the position of its image.
+
+    `explainers` hold one model, each with another image. `choosers` hold each image's choice of targets, which lasts
+    from model to model. Several images go through the model in batches.
+    """
+    targets = [chooser.targets(explainer) for explainer, chooser in zip(explainers, choosers, strict=True)]
+    if len(explainers) > 1:
+        _capture_in_batches(dict(zip(explainers, targets, strict=True)), question)
+    for at, explainer in enumerate(explainers):
+        layers = chosen_layers(question, explainer.structure)
+        for cell in explainer.cells(layers, question.methods, targets[at], question.seed, progress):
+            yield at, cell
+        choosers[at].model_worked(explainer)
+
+
+def _capture_in_batches(targets: dict[Explainer, list[TargetChoice]], question: Question) -> None:
+    """Hands each explainer its captures in advance. Only inputs of one shape can share a batch."""
+    by_shape: dict[tuple[int, ...], list[Explainer]] = {}
+    for explainer in targets:
+        by_shape.setdefault(explainer.input.tensor.shape, []).append(explainer)
+    for alike in by_shape.values():
+        model, structure = alike[0].model, alike[0].structure
+        layers = [structure[name] for name in chosen_layers(question, structure)]
+        size = max(1, model.batch_size(structure.layers) // 3)  # a backward pass keeps every activation
+        for start in range(0, len(alike), size):
+            members = alike[start : start + size]
+            batch = np.stack([explainer.input.tensor for explainer in members])
+            for one_each in zip(*(targets[explainer] for explainer in members), strict=True):
+                for explainer, capture in zip(members, model.capture_batch(batch, layers, one_each), strict=True):
+                    explainer.remember(capture)

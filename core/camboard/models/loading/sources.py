@@ -1,0 +1,111 @@
+"""From a model's source to a loaded model. A source is a spec, a function that returns a model, or a live model.
+
+To add a kind of spec, parse it in `spec.py` and give it a line in `_LOADERS`.
+"""
+
+import importlib
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from types import ModuleType
+from typing import Any
+
+from camboard.errors import InputError
+from camboard.models.loading.loaded import LoadedModel
+from camboard.models.loading.recipe_file import call_recipe_file
+from camboard.models.loading.spec import ModelSpec
+from camboard.models.locks import PASS_LOCK
+from camboard.models.randomness import seeded
+from camboard.util.user_code import users_traceback
+
+# The module under `backends/` that loads each library's models, or each kind of file. It has `load(spec, device)`,
+# and for a library also `fetch(spec)`, which checks the name and downloads the weights. It is imported on first use.
+_LOADERS = {
+    "timm": "pytorch.library",
+    "torchvision": "pytorch.library",
+    "keras": "keras3.library",
+    "exported": "pytorch.exported",
+    "keras-file": "keras3.files",
+}
+
+
+def load_deployed(source: Any, name: str, device: str) -> LoadedModel:
+    """Loads a model as a new launch would, and leaves this process's random generators as they were."""
+    spec = source if isinstance(source, ModelSpec) else None
+    if spec and spec.library:
+        _loader(spec).fetch(spec)  # before taking a lock, which a download must not hold
+    # Keras downloads as it builds, and so must not hold a lock either. Its weights come from the file alone.
+    if is_live(source) or (spec and (spec.kind, spec.library) == ("library", "keras")):
+        return load(source, name, device)
+    with seeded(None):
+        return load(source, name, device)
+
+
+def load(source: Any, name: str, device: str, as_given: bool = False) -> LoadedModel:
+    """Loads a model with the random generators as they stand. `as_given` leaves a recipe's model on its own device."""
+    if is_live(source):
+        return _wrapped(source, None)
+    if not isinstance(source, ModelSpec):
+        with _fresh_layer_names(), users_traceback(f"The recipe {name}"):
+            return _wrapped(source(), None)
+    if source.kind == "example":
+        made = getattr(_backend_module("pytorch.examples"), source.member)()
+    elif source.kind == "recipe" and source.path:
+        with _fresh_layer_names():
+            made = call_recipe_file(source.path, source.member)
+    elif source.path and not source.path.is_file():
+        raise InputError(f"There is no file {str(source.path)!r}.")
+    else:
+        loaded: LoadedModel = _loader(source).load(source, device)
+        return loaded
+    return _wrapped(made, None if as_given and device == "auto" else device)
+
+
+def is_live(source: Any) -> bool:
+    """Whether the source is a model that exists already, alone or with its preprocess. It cannot be built again."""
+    return isinstance(source, tuple) or framework_of(source) is not None
+
+
+def framework_of(network: Any) -> str | None:
+    """Gives "torch" or "keras" for a model of that framework, and None for anything else. It imports neither."""
+    for name, package, base in (("keras", "keras.layers", "Layer"), ("torch", "torch.nn", "Module")):
+        if isinstance(network, getattr(sys.modules.get(package), base, ())):
+            return name
+    return None
+
+
+def network_name(network: Any) -> str:
+    """What to call a live model: its timm architecture, its Keras name, or else its class."""
+    config = getattr(network, "pretrained_cfg", None) or {}
+    keras_name = network.name if framework_of(network) == "keras" else None
+    return str(config.get("architecture") or keras_name or type(network).__name__)
+
+
+def _wrapped(made: Any, device: str | None) -> LoadedModel:
+    """What a recipe returned, behind its framework's backend. With `device` None the model stays where it is."""
+    network, preprocess = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
+    if preprocess is not None and not callable(preprocess):
+        raise InputError(f"In (model, preprocess), the preprocess must be callable, not a {type(preprocess).__name__}.")
+    if (framework := framework_of(network)) is None:
+        raise InputError(
+            f"A recipe must return a torch or Keras model, or (model, preprocess), not {type(network).__name__}."
+        )
+    wrapping = _backend_module("keras3.wrapping" if framework == "keras" else "pytorch.wrapping")
+    loaded: LoadedModel = wrapping.wrap_network(network, preprocess, device)
+    return loaded
+
+
+def _loader(spec: ModelSpec) -> ModuleType:
+    return _backend_module(_LOADERS[spec.library or spec.kind])
+
+
+def _backend_module(name: str) -> ModuleType:
+    with PASS_LOCK:  # another thread would find a half-imported framework in sys.modules, and use it
+        return importlib.import_module(f"camboard.models.backends.{name}")
+
+
+def _fresh_layer_names() -> AbstractContextManager[None]:
+    """Makes Keras, if it is loaded, number its layers from the start again, as it would in a new launch."""
+    if "keras" not in sys.modules:
+        return nullcontext()
+    fresh: AbstractContextManager[None] = _backend_module("keras3.generators").fresh_layer_names()
+    return fresh

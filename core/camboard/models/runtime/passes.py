@@ -1,0 +1,121 @@
+"""The conditions under which a model's passes run: its mode, the interventions, checked shortcuts and batch sizes."""
+
+import copy
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TypeVar
+
+import numpy as np
+
+from camboard.data.prediction import Prediction
+from camboard.data.targets import Target
+from camboard.models.backends.base import Pass
+from camboard.models.interventions import Intervention
+from camboard.models.loading.loaded import LoadedModel
+from camboard.models.tracing.structure import Layer, ModelStructure
+from camboard.models.tracing.trace import trace_model
+from camboard.util.arrays import Array, frozen
+
+T = TypeVar("T")
+_SAME = 1e-3  # rounding differs between batch sizes; a broken shortcut is far further off
+_BATCH_BYTES = {"cpu": 40_000_000, "gpu": 600_000_000}  # of a batch's largest activation
+
+
+class Passes:
+    """Runs passes through one loaded model. The other modules of this package do their work through it.
+
+    The model runs in eval mode, unless `as_given` leaves each module in the mode that the user's code left it in.
+    """
+
+    def __init__(self, loaded: LoadedModel, multi_label: bool, as_given: bool) -> None:
+        self.loaded, self.backend = loaded, loaded.backend
+        self.multi_label, self.as_given = multi_label, as_given
+        self.interventions: tuple[Intervention, ...] = ()
+        self._batch_limit = 1024
+
+    def under(self, interventions: Sequence[Intervention]) -> "Passes":
+        """A copy that applies these interventions too."""
+        changed = copy.copy(self)
+        changed.interventions = (*self.interventions, *interventions)
+        return changed
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """To be entered around a pass. It takes the locks, sets the model's mode and applies the interventions."""
+        with ExitStack() as stack:
+            stack.enter_context(self.backend.running(self.as_given))
+            for intervention in self.interventions:
+                stack.enter_context(intervention.applied(self.backend))
+            yield
+
+    def run_frozen(self, input_tensor: Array, work: Callable[[], T]) -> T:
+        """Does `work` inside `running`, with the weights frozen if the model allows it, which makes it quicker."""
+        if not self.as_given and self.structure(input_tensor).runs_frozen:
+            # Tracing tried only the forward pass. Gradient checkpointing, for one, breaks in the backward pass.
+            with suppress(Exception), self.running(), self.backend.frozen():
+                return work()
+        with self.running():
+            return work()
+
+    def structure(self, input_tensor: Array) -> ModelStructure:
+        """The model's layers for inputs of this shape. The model is traced the first time."""
+        known = self.loaded.facts.structures
+        if input_tensor.shape not in known:
+            known[input_tensor.shape] = trace_model(self.backend, input_tensor)
+        return known[input_tensor.shape]
+
+    def predictions(self, run: Pass) -> list[Prediction]:
+        """One prediction for each image of a pass."""
+        binary = run.logits.shape[1] == 1
+        independent = self.multi_label or run.output_activation == "sigmoid" or binary
+        logits = np.concatenate([-run.logits, run.logits], 1) if binary else run.logits
+        return [Prediction(frozen(row), independent) for row in logits]
+
+    def output_gradient(self, run: Pass, targets: Sequence[Target]) -> Array:
+        """The gradient of each image's target with respect to the model's own logits, (batch, outputs)."""
+        pairs = zip(targets, self.predictions(run), strict=True)
+        gradient = np.stack([target.gradient(prediction) for target, prediction in pairs])
+        # The two classes of a binary model, with logits -z and z, both come from its one output.
+        return gradient[:, 1:] - gradient[:, :1] if run.logits.shape[1] == 1 else gradient
+
+    def shortcut_works(self, shortcut: Hashable, gap: Callable[[], float]) -> bool:
+        """Whether a shortcut gives the plain path's answer. `gap` measures the difference, once per model."""
+        known, key = self.loaded.facts.shortcuts, (shortcut, self.as_given)
+        if key not in known:
+            try:
+                known[key] = gap() < _SAME
+            except Exception:  # whatever breaks, the plain path will either work or say why not
+                known[key] = False
+        return known[key]
+
+    def batch_size(self, layers: Sequence[Layer]) -> int:
+        """How many images to send through these layers at once, so that memory stays bounded."""
+        largest = max(4 * int(np.prod(layer.layout.shape)) for layer in layers)
+        room = _BATCH_BYTES["cpu" if self.backend.device == "cpu" else "gpu"]
+        return max(1, min(self._batch_limit, room // largest))
+
+    def in_batches(self, count: int, size: int, work: Callable[[slice], list[T]]) -> Iterator[T]:
+        """Does `work` on `count` items, `size` at a time, or fewer once the device has run out of memory."""
+        start = 0
+        while start < count:
+            taken = min(size, self._batch_limit, count - start)
+            try:
+                results = work(slice(start, start + taken))
+            except Exception as error:
+                if taken == 1 or not self.backend.out_of_memory(error):
+                    raise
+                self._batch_limit = taken // 2
+            else:
+                start += taken
+                yield from results
+
+
+def trial_batch(example: Array) -> Array:
+    """Three clearly different rows made from one, so that a model which mixes the rows of a batch gives itself away."""
+    noise = np.random.default_rng(0).random(example.shape, np.float32) * (float(example.std()) or 1.0)
+    return np.stack([example, np.flip(example) * 0.5, example * 0.25 + noise]).astype(example.dtype)
+
+
+def stacked_logits(predictions: Sequence[Prediction]) -> Array:
+    """The logits of several predictions as one array, (predictions, classes)."""
+    return np.stack([prediction.logits for prediction in predictions])

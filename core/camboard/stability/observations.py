@@ -1,0 +1,76 @@
+"""What the experiments on a recipe or a script saw, before any judgement. `conclusion.conclude` judges it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from camboard.models.advice import Advice
+from camboard.stability.findings import Factor, Kind
+from camboard.stability.spread import Spread
+
+# What sets a case apart from the usual one of its kind, so that it needs other words or another fix.
+Pattern = Literal[
+    "usual",
+    "between launches",  # it repeats within one process, and differs in the next
+    "random setting",  # builds with equal weights still compute different things
+    "survives eval mode",
+    "noise for a photo",  # a script gives its model random numbers, and no image
+    "own sampling",  # a script's own CAM code draws random samples
+    "not located",  # the runs differ, but no factor did it alone
+]
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """Something that moves the map or makes it wrong, and the place where it happens."""
+
+    kind: Kind
+    where: tuple[str, ...]
+    evidence: str  # the experiment or the observation, in a sentence
+    spread: Spread | None = None  # of the maps when this alone varies
+    pattern: Pattern = "usual"
+    proved: bool = True  # by experiment; otherwise it was only observed
+    lines: tuple[str, ...] = ()  # of a script, as file:line
+
+
+@dataclass(frozen=True)
+class FactorResult:
+    """What came of checking one factor."""
+
+    symptom: Symptom | None = None  # set if the factor moves the map
+    spread: Spread | None = None  # of the maps when it alone varies, where maps were measured
+    harmless_differences: Sequence[str] = ()  # the places that differed between runs to no effect
+    remark: str = ""  # what to say of it when there is no spread to give
+    tested: bool = True
+    isolated: bool = True  # False if an earlier factor that could not be held would hide this one
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How far apart the runs came out when nothing was held."""
+
+    size: float
+    beyond_rounding: bool
+    description: str
+
+
+@dataclass(frozen=True)
+class Observations:
+    """All that a diagnosis has seen. Recipes and scripts collect it in their own ways."""
+
+    name: str
+    subject: str  # what changes or repeats, to begin a sentence: "The map"
+    stable_sentence: str  # the verdict if nothing is found, with `{same}` for how alike the runs were
+    difference: Difference
+    factors: Mapping[Factor, FactorResult]
+    faults: Sequence[Symptom]  # those that repeat exactly
+    notes: Sequence[str]
+    trains: bool  # whether each run trains the model
+    advice: Advice
+    root_name: str  # the place to name when no module can be named
+    runs_to_suggest: int  # for a cause that strikes too rarely to be located
+
+
+def symptoms_of(factors: Mapping[Factor, FactorResult]) -> list[Symptom]:
+    """The symptoms of the factors that move the map."""
+    return [result.symptom for result in factors.values() if result.symptom]

@@ -1,0 +1,41 @@
+"""Does preprocessing the photo again move the map?"""
+
+from collections.abc import Sequence
+
+from camboard.models.inputs import GivenPreprocess, callable_name
+from camboard.stability.observations import FactorResult, Symptom
+from camboard.stability.recipe.baseline import Baseline
+from camboard.stability.recipe.reruns import Run
+from camboard.stability.recipe.setup import spread_of_runs
+from camboard.stability.recipe.transforms import TRIES, random_steps
+from camboard.util.arrays import Array, relative_gap
+
+_ENOUGH_RARE_INPUTS = 3
+
+
+def check_input(baseline: Baseline, runs: Sequence[Run]) -> FactorResult:
+    """Compares the maps of each run's input with the model held, and names the transforms that are random."""
+    maps = [run.input_alone or baseline.maps for run in runs]
+    preprocess = baseline.input.preprocess
+    if not isinstance(preprocess, GivenPreprocess):  # camboard's own preprocessing is never random
+        return FactorResult(spread=spread_of_runs(maps))
+    if not any(map(baseline.differs, maps)):  # a rare transform may not have struck yet, and inputs are cheap
+        maps += [baseline.rerun(input_tensor=input_tensor) for input_tensor in _rare_inputs(baseline, len(runs))]
+    spread = spread_of_runs(maps)
+    if not any(map(baseline.differs, maps)):
+        return FactorResult(spread=spread)
+    steps = random_steps(preprocess.function, baseline.input.photo.image)
+    where = tuple(steps or [callable_name(preprocess.function)])
+    between_launches = not steps and all(run.fresh_process for run in runs if run.input_alone)
+    evidence = f"With the model and its randomness held, preprocessing again gives {spread}."
+    return FactorResult(Symptom("input", where, evidence, spread, "between launches" if between_launches else "usual"))
+
+
+def _rare_inputs(baseline: Baseline, first_run: int) -> list[Array]:
+    """A few inputs that differ from the first run's, from many further runs of the preprocess alone."""
+    found: list[Array] = []
+    for run in range(first_run, first_run + TRIES):
+        input_tensor = baseline.setup.prepare(baseline.model, run).tensor
+        if len(found) < _ENOUGH_RARE_INPUTS and relative_gap(input_tensor, baseline.input.tensor):
+            found.append(input_tensor)
+    return found

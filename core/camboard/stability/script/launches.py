@@ -1,0 +1,53 @@
+"""Launching a script in a process of its own, and getting back the log of its module calls."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from camboard.errors import InputError
+from camboard.models.observer.launch import observe
+from camboard.models.observer.log import Log, ReplayPlan
+from camboard.util.jobs import Job
+from camboard.util.progress import Progress
+
+
+class Launcher:
+    """Launches one script as often as it is called, each time with another hash seed.
+
+    The first `runs` launches are the plain ones, and later ones are reported as experiments.
+    """
+
+    def __init__(self, script: Path, arguments: Sequence[str], timeout: float, runs: int, progress: Progress) -> None:
+        self._script, self._arguments = script.absolute(), list(arguments)
+        self._timeout, self._runs, self._progress = timeout, runs, progress
+        self._count = 0
+
+    def __call__(self, plan: ReplayPlan) -> Log:
+        """Runs the script to its end under this plan. Raises InputError if it fails or leaves nothing to compare."""
+        log, name = self._launch(plan), self._script.name
+        if not any(event.image for event in log.events):
+            after = " after its training" if log.trained else ""
+            raise InputError(f"{name} ran to its end but called no PyTorch or Keras model on an image{after}.")
+        if any(np.isnan(part).any() for part in log.events[-1].outputs):
+            raise InputError(f"The model in {name} gives NaN, so there is no heatmap to compare.")
+        return log
+
+    def _launch(self, plan: ReplayPlan) -> Log:
+        script, arguments = self._script, self._arguments
+        self._count += 1
+        job = Job(lambda _: observe(script, arguments, plan), {"PYTHONHASHSEED": str(self._count)})
+        task = f"Launch {self._count}" + (f" of {self._runs}" if self._count <= self._runs else ", an experiment")
+        deadline = time.monotonic() + self._timeout
+        try:
+            while not job.wait(0.2):
+                self._progress(task, min(0.95, (self._count - 1) / (self._runs + 2)))
+                if time.monotonic() > deadline:
+                    raise InputError(
+                        f"{script.name} was still running after {self._timeout:g} seconds, and was stopped. "
+                        "If it is only slow, raise --timeout."
+                    )
+            return job.result()
+        finally:
+            job.stop()
