@@ -4,7 +4,6 @@ import io
 import os
 import warnings
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import cv2
@@ -15,6 +14,7 @@ from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 from camboard.errors import InputError
 from camboard.util.arrays import Array, digest
 from camboard.util.files import check_size, read_bytes
+from camboard.util.lazy import cached_property
 
 pillow_heif.register_heif_opener()
 

@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
 
 from camboard.errors import InputError
+from camboard.util.lazy import cached_property
 from camboard.util.text import listed, suggestion
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import cv2
 import numpy as np
@@ -12,6 +11,7 @@ from camboard.data.targets import Target
 from camboard.explain.explainer import Explainer
 from camboard.similarity import displayed, rank_correlation
 from camboard.util.arrays import Array
+from camboard.util.lazy import cached_property
 
 STEPS = 10
 OCCLUSION_SIDE = 7

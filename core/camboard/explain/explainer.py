@@ -1,7 +1,7 @@
 """One model looking at one image: its captures, and the cells that the methods make of them."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from camboard.models.model import Model
 from camboard.models.runtime.resume import PartialPass
 from camboard.models.tracing.structure import ModelStructure
 from camboard.util.cache import TensorCache
+from camboard.util.lazy import cached_property
 from camboard.util.progress import Progress, silent
 
 _PREPROCESS_TRIES = 8

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,9 @@ from camboard.data.preprocessing import Preprocessing
 from camboard.errors import InputError
 from camboard.models.backends.base import Order, channels_first
 from camboard.models.loading.loaded import UserPreprocess
-from camboard.models.randomness import seeded
+from camboard.models.randomness import seeded_unless_busy
 from camboard.util.arrays import Array, digest
+from camboard.util.lazy import cached_property
 from camboard.util.text import without_folders
 
 
@@ -78,7 +78,8 @@ class ModelInput:
         if isinstance(self.preprocess, Preprocessing):
             return self.preprocess.frame(self.photo.image.size)
         try:
-            with seeded(0):
+            # The seed matters only to a random preprocess, and the frame is checked against the real input anyway.
+            with seeded_unless_busy(0):
                 return recover_frame(self.preprocess, self.photo.image, self.tensor)
         except Exception:  # a preprocess that looks for a face, say, finds none in a test pattern
             return None

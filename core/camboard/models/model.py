@@ -20,6 +20,7 @@ from camboard.models.advice import Advice
 from camboard.models.inputs import GivenPreprocess, ModelInput
 from camboard.models.interventions import Intervention
 from camboard.models.loading.loaded import LoadedModel
+from camboard.models.locks import GENERATOR_LOCK
 from camboard.models.runtime import capturing, predicting
 from camboard.models.runtime.inspection import Inspector
 from camboard.models.runtime.passes import Passes
@@ -141,7 +142,8 @@ class Model:
         if isinstance(self.preprocess, GivenPreprocess):
             backend.order = self.preprocess.order
         if self._loaded.lazy:
-            backend.materialise(input_tensor[None])
+            with GENERATOR_LOCK:  # the new weights are random
+                backend.materialise(input_tensor[None])
             self._loaded.lazy = False
         return ModelInput(photo, input_tensor, self.preprocess)
 

@@ -11,7 +11,7 @@ from camboard.models.loading.downloads import bytes_arriving
 from camboard.models.loading.loaded import LoadedModel
 from camboard.models.loading.recipe_file import latest_sources
 from camboard.models.loading.sources import load_deployed
-from camboard.models.locks import PASS_LOCK
+from camboard.models.locks import GENERATOR_LOCK
 from camboard.models.model import Model
 from camboard.models.recipe import Recipe
 from camboard.util.progress import Progress, silent
@@ -76,7 +76,7 @@ def _fill(slot: _Slot, recipe: Recipe) -> None:
         if path := recipe.spec and recipe.spec.path:
             slot.stamps[path] = _stamp(path)
         if path and recipe.spec and recipe.spec.kind == "recipe":
-            with PASS_LOCK:
+            with GENERATOR_LOCK:  # no other recipe may run before this one's imports are read
                 loaded = load_deployed(recipe.source, recipe.name, recipe.device)
                 slot.stamps = {file: _stamp(file) for file in latest_sources()} | slot.stamps
         else:

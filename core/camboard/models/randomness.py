@@ -8,18 +8,20 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
-from camboard.models.locks import PASS_LOCK
+from camboard.models.locks import GENERATOR_LOCK, IMPORT_LOCK
 from camboard.util.arrays import digest
 
 
 def loaded_frameworks() -> set[str]:
-    return {"torch", "tensorflow"} & set(sys.modules)
+    """Which of "torch" and "tensorflow" have been imported."""
+    with IMPORT_LOCK:
+        return {"torch", "tensorflow"} & set(sys.modules)
 
 
 @contextmanager
 def seeded(seed: int | None) -> Iterator[None]:
     """Seeds them all (None: unpredictably), and puts them back afterwards, whatever ran or seeded in between."""
-    with PASS_LOCK, ExitStack() as restore:
+    with GENERATOR_LOCK, ExitStack() as restore:
         before = loaded_frameworks()
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state())
@@ -37,6 +39,16 @@ def seeded(seed: int | None) -> Iterator[None]:
         random.seed(seed)
         np.random.seed(seed)
         _seed_frameworks(before, seed)
+        yield
+
+
+@contextmanager
+def seeded_unless_busy(seed: int) -> Iterator[None]:
+    """As `seeded`, but does without if another thread has the generators. It is for work that must never wait."""
+    with ExitStack() as stack:
+        if GENERATOR_LOCK.acquire(blocking=False):
+            stack.callback(GENERATOR_LOCK.release)
+            stack.enter_context(seeded(seed))
         yield
 
 

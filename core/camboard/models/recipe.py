@@ -12,6 +12,7 @@ from camboard.models.inputs import callable_name
 from camboard.models.loading.sources import framework_of, is_live, load, load_deployed, network_name
 from camboard.models.loading.spec import ModelSpec, parse_spec
 from camboard.models.loading.unseeding import ignore_seeds
+from camboard.models.locks import GENERATOR_LOCK
 from camboard.models.model import Model, Settings
 from camboard.models.randomness import loaded_frameworks, seeded
 
@@ -87,7 +88,7 @@ class Recipe:
 
     def build_ignoring_seeds(self, seed: int, photo: Photo, like: Model) -> tuple[Model, bool]:
         """As `build_as_given`, but the seeds that the recipe sets have no effect. Also says whether it trained."""
-        with ignore_seeds(seed) as was_trained:
+        with GENERATOR_LOCK, ignore_seeds(seed) as was_trained:
             model = self.build_as_given(seed, photo, like)
         return model, was_trained(model._loaded.backend.network)
 

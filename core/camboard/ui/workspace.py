@@ -5,7 +5,6 @@ import tempfile
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from camboard.models.model import Settings
 from camboard.models.recipe import Recipe
 from camboard.report.blocks import Report
 from camboard.ui import server
+from camboard.util.lazy import cached_property
 
 MOST_VISITORS = 32
 _COOKIE = "camboard-visitor"

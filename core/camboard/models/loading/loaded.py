@@ -3,7 +3,6 @@
 import uuid
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from PIL import Image
@@ -13,6 +12,7 @@ from camboard.data.preprocessing import Preprocessing
 from camboard.models.backends.base import Backend
 from camboard.models.tracing.structure import ModelStructure
 from camboard.util.arrays import digest
+from camboard.util.lazy import cached_property
 from camboard.version import code_digest, versions_of
 
 UserPreprocess = Callable[[Image.Image], Any]

@@ -1,5 +1,6 @@
 """Running `file.py:function` as if it were launched from its own folder."""
 
+import builtins
 import importlib
 import sys
 import types
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from camboard.errors import InputError
+from camboard.models.locks import IMPORT_LOCK
 from camboard.util.text import suggestion
 from camboard.util.user_code import is_users, users_traceback
 
@@ -41,6 +43,7 @@ def call_recipe_file(path: Path, function: str) -> Any:
         raise InputError(f"There is no recipe file {str(path)!r}.")
     module = types.ModuleType(_MODULE_PREFIX + path.stem)
     module.__file__ = str(path)
+    vars(module)["__builtins__"] = vars(builtins) | {"__import__": _import_in_turn}
     with _launched_from(path), users_traceback(f"The recipe {path.name}:{function}"):
         sys.modules[module.__name__] = module
         exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
@@ -49,6 +52,12 @@ def call_recipe_file(path: Path, function: str) -> Any:
             functions = [name for name, value in vars(module).items() if isinstance(value, types.FunctionType)]
             raise InputError(f"{path.name} has no function {function!r}.{suggestion(function, functions)}")
         return recipe()
+
+
+def _import_in_turn(*arguments: Any, **keywords: Any) -> types.ModuleType:
+    """The recipe's `import` statement. Two threads that import one framework at once can leave it half made."""
+    with IMPORT_LOCK:
+        return builtins.__import__(*arguments, **keywords)
 
 
 def latest_sources() -> list[Path]:

@@ -3,6 +3,7 @@
 To add a kind of spec, parse it in `spec.py` and give it a line in `_LOADERS`.
 """
 
+import functools
 import importlib
 import sys
 from contextlib import AbstractContextManager, nullcontext
@@ -13,7 +14,7 @@ from camboard.errors import InputError
 from camboard.models.loading.loaded import LoadedModel
 from camboard.models.loading.recipe_file import call_recipe_file
 from camboard.models.loading.spec import ModelSpec
-from camboard.models.locks import PASS_LOCK
+from camboard.models.locks import IMPORT_LOCK, recipe_running
 from camboard.models.randomness import seeded
 from camboard.util.user_code import users_traceback
 
@@ -33,8 +34,8 @@ def load_deployed(source: Any, name: str, device: str) -> LoadedModel:
     spec = source if isinstance(source, ModelSpec) else None
     if spec and spec.library:
         _loader(spec).fetch(spec)  # before taking a lock, which a download must not hold
-    # Keras downloads as it builds, and so must not hold a lock either. Its weights come from the file alone.
-    if is_live(source) or (spec and (spec.kind, spec.library) == ("library", "keras")):
+    # These take all their weights from a file, so they need not wait for the generators while a recipe has them.
+    if is_live(source) or (spec and spec.kind in ("library", "checkpoint")):
         return load(source, name, device)
     with seeded(None):
         return load(source, name, device)
@@ -45,12 +46,12 @@ def load(source: Any, name: str, device: str, as_given: bool = False) -> LoadedM
     if is_live(source):
         return _wrapped(source, None)
     if not isinstance(source, ModelSpec):
-        with _fresh_layer_names(), users_traceback(f"The recipe {name}"):
+        with recipe_running(), _fresh_layer_names(), users_traceback(f"The recipe {name}"):
             return _wrapped(source(), None)
     if source.kind == "example":
         made = getattr(_backend_module("pytorch.examples"), source.member)()
     elif source.kind == "recipe" and source.path:
-        with _fresh_layer_names():
+        with recipe_running(), _fresh_layer_names():
             made = call_recipe_file(source.path, source.member)
     elif source.path and not source.path.is_file():
         raise InputError(f"There is no file {str(source.path)!r}.")
@@ -98,8 +99,9 @@ def _loader(spec: ModelSpec) -> ModuleType:
     return _backend_module(_LOADERS[spec.library or spec.kind])
 
 
+@functools.cache
 def _backend_module(name: str) -> ModuleType:
-    with PASS_LOCK:  # another thread would find a half-imported framework in sys.modules, and use it
+    with IMPORT_LOCK:
         return importlib.import_module(f"camboard.models.backends.{name}")
 
 

@@ -12,6 +12,7 @@ from camboard.data.targets import Target
 from camboard.models.backends.base import Pass
 from camboard.models.interventions import Intervention
 from camboard.models.loading.loaded import LoadedModel
+from camboard.models.locks import GENERATOR_LOCK
 from camboard.models.tracing.structure import Layer, ModelStructure
 from camboard.models.tracing.trace import trace_model
 from camboard.util.arrays import Array, frozen
@@ -43,6 +44,8 @@ class Passes:
     def running(self) -> Iterator[None]:
         """To be entered around a pass. It takes the locks, sets the model's mode and applies the interventions."""
         with ExitStack() as stack:
+            if self.as_given or self.loaded.varies or any(one.uses_generators for one in self.interventions):
+                stack.enter_context(GENERATOR_LOCK)
             stack.enter_context(self.backend.running(self.as_given))
             for intervention in self.interventions:
                 stack.enter_context(intervention.applied(self.backend))

@@ -1,5 +1,6 @@
 """One traced pass -> a model's spatial layers and its stages."""
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -29,8 +30,12 @@ def trace_model(backend: Backend, input_tensor: Array) -> ModelStructure:
     names = call_names(calls)
     sites = {name: site for site, name in names.items()}
 
+    frozen = backend.freezes and _repeats(backend, input_tensor, traced.logits, frozen=True)
+    is_random = functools.cache(lambda: not frozen and not _repeats(backend, input_tensor, traced.logits))
+
     def observe(changed: Array, wanted: Sequence[str]) -> dict[str, Array]:
-        with seeded(0), backend.running(as_given=False):
+        # A random model needs a seed to show what the change alone does. Others need not wait for the generators.
+        with seeded(0) if is_random() else nullcontext(), backend.running(as_given=False):
             outputs, _, _ = backend.run_watching(changed[None], [sites[name] for name in wanted], handles=False)
         return {names[site]: output for site, output in outputs.items()}
 
@@ -49,13 +54,13 @@ def trace_model(backend: Backend, input_tensor: Array) -> ModelStructure:
     flat = tuple(sorted(set(backend.modules) - {layer.site[0] for layer in layers}))
     stages, parallel = find_stages(root, layers, flow)
     classes = max(2, traced.logits.shape[1])
-    frozen = backend.freezes and _runs_frozen(backend, input_tensor, traced.logits)
     return ModelStructure(tuple(layers), stages, parallel, flat, classes, traced.output_activation == "unknown", frozen)
 
 
-def _runs_frozen(backend: Backend, input_tensor: Array, logits: Array) -> bool:
+def _repeats(backend: Backend, input_tensor: Array, logits: Array, frozen: bool = False) -> bool:
+    """Whether another pass, with the weights frozen if asked, gives these logits again."""
     try:
-        with backend.running(as_given=False), backend.frozen():
+        with backend.running(as_given=False), backend.frozen() if frozen else nullcontext():
             return relative_gap(backend.run(input_tensor[None]).logits, logits) < 1e-5
     except Exception:  # such as a `forward` that puts a hook on a tensor
         return False

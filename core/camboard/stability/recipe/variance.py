@@ -1,7 +1,6 @@
 """The runs of a diagnosis, summarised: what varies, by how much, and why some maps look alike."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from camboard.similarity import displayed
 from camboard.stability.recipe.reruns import Run
 from camboard.stability.spread import Spread, aligned, pairwise, spread_of
 from camboard.util.arrays import Array
+from camboard.util.lazy import cached_property
 
 ALIKE = 0.5
 

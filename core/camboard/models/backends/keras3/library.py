@@ -15,7 +15,7 @@ from camboard.models.backends.keras3.wrapping import wrap_network
 from camboard.models.loading.downloads import downloading
 from camboard.models.loading.loaded import LoadedModel
 from camboard.models.loading.spec import ModelSpec
-from camboard.models.locks import PASS_LOCK
+from camboard.models.locks import IMPORT_LOCK
 from camboard.util.text import suggestion
 
 
@@ -29,7 +29,7 @@ def fetch(spec: ModelSpec) -> None:
     if spec.architecture not in names:
         raise InputError(f"Keras has no application {spec.architecture!r}.{suggestion(spec.architecture, names)}")
     if spec.kind == "ported":
-        with PASS_LOCK:
+        with IMPORT_LOCK:
             from camboard.models.backends.pytorch import library
 
         library.fetch(_donor(spec))

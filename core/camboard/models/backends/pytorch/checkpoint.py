@@ -2,6 +2,7 @@
 
 import argparse
 import pickle
+import threading
 import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -19,6 +20,7 @@ from camboard.models.loading.spec import MAX_MODEL_BYTES, recipe_hint
 from camboard.util.files import check_archive, check_size
 from camboard.util.text import listed
 
+_ALLOWED_TYPES_LOCK = threading.Lock()  # torch keeps one global list of the types that a file may hold
 _NUMPY: list[Any] = [
     np.ndarray,
     np.dtype,
@@ -66,12 +68,12 @@ def _unpickled(path: Path) -> Any:
     if zipfile.is_zipfile(path):
         if any(name.endswith("constants.pkl") for name in check_archive(path, MAX_MODEL_BYTES)):
             raise torchscript_refusal(path.name)
-        with torch.serialization.safe_globals([argparse.Namespace, *_NUMPY]):
+        with _ALLOWED_TYPES_LOCK, torch.serialization.safe_globals([argparse.Namespace, *_NUMPY]):
             unknown = torch.serialization.get_unsafe_globals_in_checkpoint(path)
     if refused := sorted(name for name in unknown if not name.startswith(_SETTINGS)):
         raise _refusal(path, listed(refused, 2), any(name.startswith("torch.nn.modules") for name in refused))
     stand_ins = [(type("StandIn", (), {"__new__": lambda *_: OrderedDict()}), name) for name in unknown]
-    with torch.serialization.safe_globals([argparse.Namespace, *_NUMPY, *stand_ins]):
+    with _ALLOWED_TYPES_LOCK, torch.serialization.safe_globals([argparse.Namespace, *_NUMPY, *stand_ins]):
         return torch.load(path, map_location="cpu", weights_only=True)
 
 

@@ -18,6 +18,20 @@ def saved_generators() -> AbstractContextManager[None]:
     return torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else [])
 
 
+class PrivateGenerator(TorchFunctionMode):
+    """Makes this thread draw from a generator of its own, so that building a model leaves the global one alone."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._generator = torch.Generator()
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if _DRAWS.search(operation_name(function)) and kwargs.get("generator") is None:
+            kwargs = kwargs | {"generator": self._generator}
+        return function(*args, **kwargs)
+
+
 class Unseeded(TorchFunctionMode):
     """Reseeds before every draw, so no way of seeding has any effect. Also notices training."""
 

@@ -17,6 +17,7 @@ from camboard.data.preprocessing import Preprocessing
 from camboard.errors import InputError
 from camboard.models.backends.pytorch.checkpoint import read_checkpoint
 from camboard.models.backends.pytorch.fitting import State, fit
+from camboard.models.backends.pytorch.generators import PrivateGenerator
 from camboard.models.backends.pytorch.wrapping import input_channels, wrap_network
 from camboard.models.loading.downloads import downloading
 from camboard.models.loading.loaded import LoadedModel
@@ -55,23 +56,28 @@ def fetch(spec: ModelSpec) -> Any:
 
 def load(spec: ModelSpec, device: str) -> LoadedModel:
     fetch(spec)
-    if spec.path:
-        builder = _timm_builder if spec.library == "timm" else _torchvision_builder
-        states = read_checkpoint(spec.path)
-        model = fit(builder(spec.architecture, states), states, spec)
-    elif spec.library == "timm":
-        model = pretrained_timm(spec.architecture)
-    else:
-        model = torchvision.models.get_model(spec.architecture, weights=_default_weights(spec))
-    loaded = wrap_network(model.eval(), None, device)
+    with PrivateGenerator():
+        network = _network(spec)
+    loaded = wrap_network(network.eval(), None, device)
     assert isinstance(loaded.preprocess, Preprocessing)
     preprocess = loaded.preprocess
     if spec.library == "torchvision":
-        preprocess = _torchvision_preprocessing(spec, input_channels(model))
+        preprocess = _torchvision_preprocessing(spec, input_channels(network))
     if spec.path:
         preprocess = replace(preprocess, source="assumed, as the architecture's")
-    labels = None if spec.path else _pretrained_labels(model)
+    labels = None if spec.path else _pretrained_labels(network)
     return replace(loaded, preprocess=preprocess, labels=labels, architecture=f"{spec.library}:{spec.architecture}")
+
+
+def _network(spec: ModelSpec) -> Any:
+    """The architecture with the user's weights if the spec names a file, and else with the library's own."""
+    if spec.path:
+        builder = _timm_builder if spec.library == "timm" else _torchvision_builder
+        states = read_checkpoint(spec.path)
+        return fit(builder(spec.architecture, states), states, spec)
+    if spec.library == "timm":
+        return pretrained_timm(spec.architecture)
+    return torchvision.models.get_model(spec.architecture, weights=_default_weights(spec))
 
 
 def pretrained_timm(name: str) -> Any:
@@ -83,11 +89,11 @@ def _default_weights(spec: ModelSpec) -> Any:
     return torchvision.models.get_model_weights(spec.architecture)["DEFAULT"]
 
 
-def _pretrained_labels(model: nn.Module) -> Labels | None:
-    classes = getattr(model, "num_classes", 1000)
+def _pretrained_labels(network: nn.Module) -> Labels | None:
+    classes = getattr(network, "num_classes", 1000)
     if classes == 1000:
         return imagenet_labels()
-    subset = timm.data.infer_imagenet_subset(model)
+    subset = timm.data.infer_imagenet_subset(network)
     if subset is None:
         return None
     info = timm.data.ImageNetInfo(subset)
@@ -130,10 +136,10 @@ def _torchvision_builder(name: str, states: list[State]) -> Callable[[int, int],
             del state[key]
 
     def build(classes: int, channels: int) -> nn.Module:
-        model: nn.Module = torchvision.models.get_model(name, num_classes=classes, **options)
-        first = next(module for module in model.modules() if isinstance(module, nn.Conv2d))
+        network: nn.Module = torchvision.models.get_model(name, num_classes=classes, **options)
+        first = next(module for module in network.modules() if isinstance(module, nn.Conv2d))
         first.in_channels = channels
         first.weight = nn.Parameter(torch.empty(first.out_channels, channels, *first.kernel_size))
-        return model
+        return network
 
     return build

@@ -1,6 +1,7 @@
 """The global switches that decide how a GPU rounds and orders its arithmetic."""
 
 import os
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,8 +11,10 @@ import torch
 from torch.backends import cuda
 
 from camboard.errors import InputError
+from camboard.models.locks import recipe_ran_since
 
 cudnn: Any = torch.backends.cudnn  # its switches are made at run time
+mkldnn: Any = torch.backends.mkldnn
 # Without it cuBLAS has no deterministic mode. It is read once, when CUDA starts.
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 
@@ -45,7 +48,15 @@ def exact() -> Iterator[None]:
         except RuntimeError:
             switch(cudnn.conv, "fp32_precision", "ieee")
             switch(cuda.matmul, "fp32_precision", "ieee")
+        start, precision = time.monotonic(), _float32_precision()
         yield
+        # Passes do not wait for recipes, and a recipe may turn TF32 on. The map of such a pass must not be used.
+        if _float32_precision() != precision and recipe_ran_since(start):
+            raise InputError("Another model's recipe changed PyTorch's precision while this one ran. Try again.")
+
+
+def _float32_precision() -> tuple[str, ...]:
+    return cudnn.conv.fp32_precision, cuda.matmul.fp32_precision, mkldnn.matmul.fp32_precision
 
 
 @contextmanager
