@@ -2,7 +2,6 @@
 
 import streamlit as st
 
-from camboard.channels import channels_of
 from camboard.report.blocks import Block, heading
 from camboard.report.sections import channels
 from camboard.report.sections.comparison import model_names
@@ -16,8 +15,7 @@ result, style = current_result(), current_session().style
 models = model_names(result)
 
 cell = pick_cell("Map", result.cells, "channel-cell", result.cell())
-found = channels_of(cell)
-peers = [other for other in result.cells if (other.method, other.class_slot) == (cell.method, cell.class_slot)]
+peers = channels.cells_like(result, cell)
 gallery = channels.gallery(cell, style)
 show.text(channels.sentence(cell))
 show.grid(gallery)
@@ -33,14 +31,13 @@ if switches.open:
         pictures = st.container()
         left, right = st.columns([3, 2], gap="medium")
         with right:
-            strongest = st.slider("Switch off the strongest", 0, len(found.weights), min(5, len(found.weights)))
+            count = len(cell.activation)
+            strongest = st.slider("Switch off the strongest", 0, count, min(5, count))
             negative = st.toggle("Switch off the negative ones")
             show.blocks([channels.carried(cell, models.index(cell.model))], "carried")
         with left:
             ticked = show.sortable(channels.channel_table(cell), f"table-{cell.title}", selectable=True)
-        off = {*found.strongest[:strongest], *(found.strongest[row] for row in ticked)}
-        off |= set(found.negative.nonzero()[0].tolist() if negative else ())
-        detail.append(switched := channels.switched_off(cell, off, style))
+        detail.append(switched := channels.switched_off(cell, style, {*range(strongest), *ticked}, negative))
         with pictures:
             show.grid(switched)
 add_to_report(bar, lambda: channels.channels_section(result, peers, detail), "Channel weights")

@@ -1,15 +1,12 @@
 """Where each model looks: a grid of heatmaps, and how far they agree."""
 
+from functools import partial
+
 import streamlit as st
 
-from camboard.explain.cell import Cell
-from camboard.explain.result import Result
-from camboard.report.render.arrangement import arrange, shared_scale
-from camboard.report.render.html import fragment
-from camboard.report.render.interactive import cell_figure
 from camboard.report.sections import comparison
-from camboard.report.sections.tiles import cell_grid, cell_tile, legend
 from camboard.ui import show
+from camboard.ui.cell_grid import draw_cells
 from camboard.ui.frame import add_to_report, header
 from camboard.ui.presets import PRESETS
 from camboard.ui.session import current_session
@@ -22,30 +19,9 @@ with bar.popover("Examples", icon=":material/lightbulb:"):
 style = current_session().style
 status, grid_place = st.container(), st.empty()
 
-
-def draw_so_far(partial: Result) -> None:
-    with grid_place.container():
-        show.grid(cell_grid(partial.cells, style, comparison.model_names(partial)))
-
-
-@st.dialog("Heatmap", width="large")
-def open_large(cell: Cell) -> None:
-    scale = shared_scale(result.cells, style)
-    show.title(cell.model)
-    st.plotly_chart(cell_figure(cell, style, scale), config=show.PLOT_CONFIG)
-    st.html(fragment("caption", cell_tile(cell, style, scale)) + fragment("legend", legend(style, scale)))
-    show.text(f"Hover for raw values. Input: {cell.input.preprocess}.", "help")
-
-
-def open_tile(row: int, column: int) -> None:
-    if cell := arrange(result.cells, style).rows[row][1][column]:
-        open_large(cell)
-
-
 with status:
-    result = current_result(draw_so_far)
-with grid_place.container():
-    show.grid(cell_grid(result.cells, style, comparison.model_names(result)), open_tile)
+    result = current_result(partial(draw_cells, grid_place, style))
+draw_cells(grid_place, style, result, finished=True)
 add_to_report(bar, lambda: comparison.comparison_section(result, style), "Where the models look")
 with status:
     show.blocks(comparison.cautions(result), "cautions")

@@ -2,24 +2,20 @@
 
 import streamlit as st
 
-from camboard.evidence.assessment import gather_evidence
-from camboard.report.blocks import Grid
 from camboard.report.sections import evidence
 from camboard.report.sections.comparison import model_names
-from camboard.report.sections.tiles import cell_tile, tiled
 from camboard.ui import show
 from camboard.ui.frame import add_to_report, header
-from camboard.ui.server import POOL
 from camboard.ui.session import current_session
-from camboard.ui.work import current_result, pick_cell, remembered
+from camboard.ui.work import current_evidence, current_result, pick_cell
 
 bar = header("Which map deserves belief")
 result, style = current_result(), current_session().style
 status, pictures = st.container(), st.empty()
 with pictures.container():
-    show.grid(Grid(rows=tiled([cell_tile(cell, style) for cell in result.cells if cell.depth == 0][:4], 4)))
+    show.grid(evidence.maps_under_test(result, style))
 with status:
-    found = remembered("evidence", lambda: result, lambda progress: gather_evidence(result, POOL.load, progress))
+    found = current_evidence(result)
 with pictures.container():
     show.text(" ".join(evidence.findings(found)))
     if found.ranked:

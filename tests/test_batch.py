@@ -17,7 +17,7 @@ from camboard.data.geometry import project
 from camboard.data.images import load_photo
 from camboard.data.targets import TopClass
 from camboard.similarity import agreement, displayed
-from nets import RESNET, assert_close, recipe, settled, to_tensor
+from nets import RESNET, assert_close, recipe, settled, tiny, to_tensor
 from recipes import Untidy
 from test_methods import MixesTheBatch
 
@@ -136,6 +136,26 @@ def test_a_failing_model_or_image_leaves_the_rest(cli, photo, tmp_path):
     assert (status, table_in(tmp_path / "out")["image"].nunique()) == (1, 3)
     assert "timm:nothing failed" in printed
     assert "Skipped espresso/speck.png" in printed
+
+
+def test_python_writes_the_commands_report(cli, photo, tmp_path):
+    folder = fill(tmp_path / "images", photo, 2)
+    cli("batch", folder, "-m", recipe("healthy"), "--title", "Mine", "--out", tmp_path / "command")
+    camboard.run_batch(folder, [recipe("healthy")], tmp_path / "python", title="Mine")
+    report = (tmp_path / "python/report.html").read_text()
+    assert "2 images from images" in report
+    assert report == (tmp_path / "command/report.html").read_text()
+
+
+def test_a_batch_in_which_every_image_fails_still_gives_its_summary(photo, tmp_path):
+    def works_only_in_the_trial(image):
+        calls.append(image)
+        return to_tensor(image) if len(calls) <= 9 else 1 / 0
+
+    calls = []
+    model = tiny()[0], works_only_in_the_trial
+    summary = camboard.run_batch(fill(tmp_path / "images", photo, 2), [model], tmp_path / "out", methods="gradcam")
+    assert (summary.rows, len(summary.skipped)) == (0, 2)
 
 
 def test_a_format_1_batch_opens_whole():

@@ -9,10 +9,11 @@ import torch
 import camboard
 import recipes
 from camboard import InputError
+from camboard.report.sections.stability import variance_sentences
 from camboard.stability.recipe import reruns
-from camboard.stability.recipe.gallery import GALLERY
 from camboard.stability.recipe.variance import effective_rank
 from camboard.stability.spread import spread_of
+from camboard.ui.gallery import GALLERY
 from nets import Wrapped, recipe, tiny, to_tensor
 
 
@@ -72,7 +73,7 @@ def test_the_tutorial_is_explained_from_measurements(photo, in_process):
     assert variance.changed_modules == {"head.3": 9, "head.6": 9}
     assert len(set(variance.top_classes)) >= 8
     assert variance.similarities(signed=True).std() == pytest.approx(variance.effective_rank**-0.5, rel=0.35)
-    assert f"about {variance.effective_rank:.0f} directions" in variance.sentences()[-1]
+    assert f"about {variance.effective_rank:.0f} directions" in variance_sentences(variance)[-1]
     assert camboard.diagnose(photo, "example:trained_head", 3).variance.fixed_class.largest == 0
 
 

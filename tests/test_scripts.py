@@ -113,6 +113,25 @@ def test_a_seed_that_hides_dropout_is_mentioned(diagnose):
     assert "Only a seed keeps the launches alike: head.0" in diagnose(body).notes[0]
 
 
+def test_launches_that_differ_are_never_called_stable(diagnose, tmp_path):
+    conclusion = diagnose(f"""
+        from pathlib import Path
+        model(to_tensor(image)[None])
+        if Path({str(tmp_path / "second")!r}).exists():
+            model(-to_tensor(image)[None])
+        Path({str(tmp_path / "second")!r}).touch()
+    """)
+    assert found(conclusion) == [("forward", ("script.py",), (), False)]
+
+
+def test_weights_that_differ_to_no_effect_are_called_harmless_as_in_a_recipe(diagnose):
+    conclusion = diagnose("""
+        model.deep.append(nn.PReLU(init=torch.rand(()).item()))  # after a ReLU, its slope is never used
+        model(to_tensor(image)[None])
+    """)
+    assert (conclusion.stable, conclusion.stages[0].status) == (True, "harmless")
+
+
 def test_a_keras_script(diagnose):
     body = """\
         import sys, numpy as np

@@ -1,10 +1,15 @@
 """What import-linter, which holds the layers, cannot see."""
 
 import ast
+import importlib
+import inspect
+import re
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
+
+import camboard
 
 ROOT = Path(__file__).parents[1]
 
@@ -33,3 +38,22 @@ def test_the_server_is_private_by_default():
     config = tomllib.loads((ROOT / ".streamlit/config.toml").read_text())
     assert (config["server"]["address"], config["browser"]["gatherUsageStats"]) == ("127.0.0.1", False)
     assert set(config["server"]["allowedHosts"]) == {"127.0.0.1", "localhost"}
+
+
+def test_every_name_in_the_manual_is_defined_where_the_manual_shows_it():
+    manual = " ".join(path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
+    names = set(re.findall(r"\bcamboard((?:\.\w+)*)\.(\w+)\(", manual))
+    assert {(".similarity", "agreement"), (".channels", "channels_of"), (".batch.dataset", "read_dataset")} <= names
+    for module, name in names:
+        found = getattr(importlib.import_module(f"camboard{module}"), name)
+        assert found.__module__ == f"camboard{module or '.api'}"
+
+
+def test_the_python_interface_names_and_types_every_keyword_and_has_examples():
+    functions = [value for name in camboard.__all__ if inspect.isfunction(value := getattr(camboard, name))]
+    assert len(functions) == 9
+    for function in functions:
+        assert ">>> " in function.__doc__
+        for parameter in inspect.signature(function).parameters.values():
+            assert parameter.kind != parameter.VAR_KEYWORD
+            assert parameter.annotation is not parameter.empty

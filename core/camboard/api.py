@@ -1,4 +1,15 @@
-"""The Python interface. Each function takes plain values and returns one."""
+"""The Python interface. Each function takes plain values, and raises `camboard.InputError` for bad input.
+
+A **model**, wherever one is taken, is any of these:
+
+- a spec, such as "timm:resnet18.a1_in1k", "timm:resnet18@best.pt", "model.keras" or "recipe.py:load";
+- a live PyTorch or Keras model, which is left as it was found;
+- `(model, preprocess)`, where `preprocess` turns a PIL image into one unbatched input;
+- a function that takes nothing and returns either of the last two;
+- the result of `camboard.model`, which adds settings to any of the above.
+
+An **image** is a path, a PIL image, or a bundled photo such as "sample:cat".
+"""
 
 import os
 from collections.abc import Iterable
@@ -9,36 +20,33 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
+from camboard import tasks
 from camboard.data.images import ImageSource
 from camboard.data.label_files import read_labels
 from camboard.data.preprocessing import parse_preprocess
 from camboard.data.targets import Score
 from camboard.errors import InputError
-from camboard.evidence.assessment import Evidence, gather_evidence
+from camboard.evidence.assessment import Evidence
 from camboard.explain.cell import Cell
-from camboard.explain.comparison import run_study
 from camboard.explain.result import Result
 from camboard.explain.study import Question, Study
 from camboard.models.model import Settings
-from camboard.models.pool import ModelPool
 from camboard.models.recipe import DEVICES, Recipe, recipes_of
 from camboard.report.blocks import Report
-from camboard.report.formats.exports import files_of
-from camboard.report.formats.folder import write_folder
+from camboard.report.formats.replay import Replay
 from camboard.report.render import heatmap
-from camboard.report.replay import Replay, replay_study
-from camboard.report.style import Style
+from camboard.report.style import Axis, ColourMap, Style, View
 from camboard.samples import photo_from
 from camboard.stability.conclusion import Conclusion
 from camboard.stability.recipe.diagnosis import Diagnosis
-from camboard.stability.recipe.procedure import diagnose_study
-from camboard.stability.script import procedure as script
-from camboard.util.cache import default_cache
 
 if TYPE_CHECKING:
     from camboard.batch.job import BatchSummary
 
 PathLike = str | os.PathLike[str]
+Names = Iterable[str] | str
+Classes = Iterable[int | str] | int | str
+_STYLE = Style()  # holds the defaults
 
 
 def model(
@@ -46,45 +54,110 @@ def model(
     *,
     name: str | None = None,
     preprocess: str | None = None,
-    labels: Any = None,
+    labels: PathLike | Iterable[str] | None = None,
     multi_label: bool = False,
     device: str = "auto",
 ) -> Recipe:
-    """A model with settings of its own, to use wherever a model is taken. `labels` is a file or a list of names."""
+    """Gives a model settings of its own. Pass the result wherever a model is taken. Nothing is built yet.
+
+    Args:
+        source: A spec, a live model, `(model, preprocess)`, or a function that returns one of the last two.
+        name: What to call the model in results and reports.
+        preprocess: How to prepare its input, as for --preprocess: "imagenet", "unit,size=128" and so on.
+        labels: The class names in order, or a text, CSV or JSON file of them.
+        multi_label: Whether each logit goes through a sigmoid of its own, and not through one softmax.
+        device: "auto", "cpu", "cuda" or "mps". A live model stays where it is.
+
+    Example:
+        >>> import camboard
+        >>> small = camboard.model("timm:resnet18.a1_in1k", name="small", preprocess="size=128")
+        >>> cell = camboard.compare("sample:cat", [small]).cell()
+        >>> cell.model, cell.map.shape
+        ('small', (4, 4))
+    """
     if device not in DEVICES:
         raise InputError(f"The device is one of {', '.join(DEVICES)}, not {device!r}.")
-    parse_preprocess(preprocess or "")
-    names = None if labels is None else tuple(map(str, labels)) if _is_many(labels) else read_labels(labels)
+    parse_preprocess(preprocess or "")  # so that a mistake shows here, and not when the model is built
+    if isinstance(labels, str | os.PathLike):
+        labels = read_labels(labels)
+    settings = Settings(preprocess, None if labels is None else tuple(map(str, labels)), multi_label)
     recipe = Recipe.of(source)
-    return replace(recipe, name=name or recipe.name, settings=Settings(preprocess, names, multi_label), device=device)
+    return replace(recipe, name=name or recipe.name, settings=settings, device=device)
 
 
 def compare(
     image: ImageSource,
     models: Any,
-    layers: Iterable[str] | str | None = None,
-    methods: Iterable[str] | str = ("gradcam",),
-    classes: Iterable[int | str] | int | str | None = None,
+    layers: Names | None = None,
+    methods: Names = ("gradcam",),
+    classes: Classes | None = None,
     cache: bool = True,
     *,
     score: Score = "logit",
     crop: bool = False,
     seed: int = 0,
 ) -> Result:
-    """A map for every model, layer, method and class.
+    """Makes a heatmap for every model, layer, method and class.
 
-    A model is a spec, a live torch or Keras model, `(model, preprocess)` or a function that returns one of the last
-    two. A model that fails is listed in `result.failures`; InputError is raised when none works.
+    Args:
+        image: A path, a PIL image, or a bundled photo such as "sample:cat".
+        models: One model or a list. Each is a spec, a live PyTorch or Keras model, `(model, preprocess)`, a function
+            that returns one of the last two, or the result of `camboard.model`.
+        layers: Layer names. By default, the end of each of a model's stages.
+        methods: Method names, such as "gradcam", "hirescam" or "scorecam".
+        classes: Class indices or labels, or "own-top" for each model's own top class. By default, the first model's
+            top class.
+        cache: Whether to read and write the tensor cache.
+        score: Whether to explain the class's "logit" or its "probability".
+        crop: Whether to give each model the centre crop, and not the whole image.
+        seed: For methods that draw random samples.
+
+    Returns:
+        A result with one cell per map. A model that fails is listed in its `failures`, unless all of them fail, which
+        raises InputError.
+
+    Example:
+        >>> import camboard
+        >>> result = camboard.compare("sample:cat", ["timm:resnet18.a1_in1k"], methods=["gradcam", "layercam"])
+        >>> len(result.cells)  # four stages, two methods
+        8
+        >>> cell = result.cell(layer="layer4", method="gradcam")
+        >>> cell.label, cell.map.shape, cell.activation.shape
+        ('Egyptian cat', (7, 7), (512, 7, 7))
     """
-    question = _question(layers, methods, classes, score=score, crop=crop, seed=seed)
-    return run_study(Study(photo_from(image), recipes_of(models), question), default_cache() if cache else None)
+    question = _question(layers, methods, classes, score, crop, seed)
+    return tasks.compare(Study(photo_from(image), recipes_of(models), question), cache=cache)
 
 
-def assess(image: ImageSource, models: Any, **question: Any) -> Evidence:
-    """Tests each map for faithfulness, sanity and sensitivity. Takes `compare`'s layers, methods, classes and so on."""
-    study = Study(photo_from(image), recipes_of(models), _question(**question))
-    load = ModelPool(len(study.recipes)).load
-    return gather_evidence(run_study(study, default_cache(), load), load)
+def assess(
+    image: ImageSource,
+    models: Any,
+    *,
+    layers: Names | None = None,
+    methods: Names = ("gradcam",),
+    classes: Classes | None = None,
+    score: Score = "logit",
+    crop: bool = False,
+    seed: int = 0,
+) -> Evidence:
+    """Makes the heatmaps that `compare` would, and tests which of them deserve belief. The arguments are `compare`'s.
+
+    A map should find the pixels that matter, change with the weights and the class, and survive small changes to the
+    image.
+
+    Returns:
+        The evidence. Its `ranked` holds each map's figures, best first, with a sentence in `flags` for each test that
+        the map failed. Its `untested` says why any other map was left out.
+
+    Example:
+        >>> import camboard
+        >>> evidence = camboard.assess("sample:cat-and-coffee", ["timm:resnet18.a1_in1k"], layers="layer4")
+        >>> best = evidence.ranked[0]
+        >>> best.cell.label, best.flags
+        ('espresso', [])
+    """
+    question = _question(layers, methods, classes, score, crop, seed)
+    return tasks.assess(Study(photo_from(image), recipes_of(models), question))
 
 
 def diagnose(
@@ -99,19 +172,65 @@ def diagnose(
     crop: bool = False,
     seed: int = 0,
 ) -> Diagnosis:
-    """Builds and runs a recipe `runs` times, and names by experiment whatever makes its map change.
+    """Builds and runs a model again and again, and finds by experiment what makes its heatmap change.
 
-    The model is taken exactly as the recipe gives it. A live model is accepted too, but its weights go untested.
+    Args:
+        image: A path, a PIL image, or a bundled photo such as "sample:cat".
+        recipe: A spec, or a function that returns a model or `(model, preprocess)`. The model is taken exactly as it
+            comes, without `eval()`. A live model is accepted too, but its weights go untested.
+        runs: How many times to build and run it, from 2 to 256. Up to three runs are in fresh processes.
+        layer: The layer to watch. By default, the deepest stage.
+        method: The method that draws the heatmap.
+        class_: The class to explain. By default, the first run's top class.
+        score: Whether to explain the class's "logit" or its "probability".
+        crop: Whether to give the model the centre crop, and not the whole image.
+        seed: The same seed gives the same diagnosis.
+
+    Returns:
+        A diagnosis, with its `verdict` in words, and a fix for each of its `causes` and `warnings`.
+
+    Example:
+        >>> import camboard
+        >>> diagnosis = camboard.diagnose("sample:cat", "example:dropout", runs=2)
+        >>> diagnosis.stable
+        False
+        >>> [(cause.kind, cause.where, cause.fix) for cause in diagnosis.causes]
+        [('forward', ('fc.0',), 'model.eval()')]
     """
-    question = _question(layer, method, class_, score=score, crop=crop, seed=seed)
-    return diagnose_study(Study(photo_from(image), (Recipe.of(recipe),), question), runs)
+    question = _question(layer, method, class_, score, crop, seed)
+    return tasks.diagnose(Study(photo_from(image), (Recipe.of(recipe),), question), runs)
 
 
 def diagnose_script(
     path: PathLike, arguments: Iterable[str] = (), runs: int = 3, *, timeout: float = 120, experiments: bool = True
 ) -> Conclusion:
-    """Launches an unmodified script, side effects and all, and names the first stage at which the launches part."""
-    return script.diagnose_script(Path(path), list(arguments), runs, timeout, experiments)
+    """Launches a script as it stands, several times, and finds the modules and lines that make its result change.
+
+    The script really runs, so its side effects happen each time. Its windows do not open.
+
+    Args:
+        path: The Python script.
+        arguments: Its command-line arguments.
+        runs: How many launches to compare, from 2 to 32.
+        timeout: How many seconds each launch may take.
+        experiments: Whether to launch it up to ten more times, to prove each cause.
+
+    Returns:
+        What `diagnose` returns, without the maps and their variance.
+
+    Example:
+        >>> import camboard
+        >>> from pathlib import Path
+        >>> _ = Path("untrained.py").write_text(
+        ...     "import torch\\n"
+        ...     "model = torch.nn.Conv2d(3, 2, 3)\\n"
+        ...     "model(torch.ones(1, 3, 8, 8))\\n"
+        ... )
+        >>> [cause] = camboard.diagnose_script("untrained.py", runs=2, experiments=False).causes
+        >>> cause.kind, cause.lines
+        ('weights', ('untrained.py:2',))
+    """
+    return tasks.diagnose_script(Path(path), list(arguments), runs, timeout, experiments)
 
 
 def run_batch(
@@ -119,21 +238,73 @@ def run_batch(
     models: Any,
     out: PathLike,
     *,
+    layers: Names | None = None,
+    methods: Names = ("gradcam",),
+    classes: Classes | None = None,
+    score: Score = "logit",
+    crop: bool = False,
+    seed: int = 0,
     faithfulness: bool = False,
     scheduler: str | None = None,
+    title: str = "",
     force: bool = False,
-    **question: Any,
 ) -> "BatchSummary":
-    """Compares the models over a folder, and writes `table.parquet` under `out`. Called again, it resumes."""
-    from camboard.batch import job
+    """Compares models over a folder of images, and writes `table.parquet` and `report.html`. Called again, it resumes.
 
-    options: dict[str, Any] = {"faithfulness": faithfulness, "scheduler": scheduler, "force": force}
-    return job.run_batch(Path(folder), recipes_of(models), Path(out), _question(**question), **options)
+    Args:
+        folder: The images. The name of an image's subfolder is its label.
+        models: As for `compare`, and so are `layers`, `methods`, `classes`, `score`, `crop` and `seed`.
+        out: The folder to write to.
+        faithfulness: Whether to add deletion and insertion scores, which is slow.
+        scheduler: The address of a Dask scheduler, to spread the work over its workers.
+        title: The report's title.
+        force: Whether to start afresh if `out` holds a batch already.
+
+    Returns:
+        A summary: the path of the `table`, its number of `rows`, the `skipped` images and the models' `failures`.
+
+    Example:
+        >>> import camboard
+        >>> from pathlib import Path
+        >>> from PIL import Image
+        >>> Path("photos").mkdir()
+        >>> for colour in ("red", "green"):
+        ...     Image.new("RGB", (64, 64), colour).save(f"photos/{colour}.png")
+        >>> summary = camboard.run_batch("photos", ["timm:resnet18.a1_in1k"], "out", layers="layer4")
+        >>> summary.rows, summary.table.name, Path("out/report.html").exists()
+        (2, 'table.parquet', True)
+    """
+    return tasks.batch(
+        Path(folder),
+        recipes_of(models),
+        Path(out),
+        _question(layers, methods, classes, score, crop, seed),
+        title=title,
+        faithfulness=faithfulness,
+        scheduler=scheduler,
+        force=force,
+    )
 
 
 def replay(study: PathLike, models: Any = ()) -> Replay:
-    """Runs a stored study again. Any of its models that is not a library's must be given."""
-    return replay_study(Path(study), recipes_of(models))
+    """Runs a stored study again, without the cache, and checks that it gives the same maps.
+
+    Args:
+        study: A study.json, or the folder that holds it and its image.
+        models: Those of the study's models that are not a library's. A study never runs a file by itself.
+
+    Returns:
+        Whether it `matches`, one of the `checks` per map, the `differences` in what the two runs were made from, and
+        the new `outcome`.
+
+    Example:
+        >>> import camboard
+        >>> camboard.save(camboard.compare("sample:coffee", ["timm:resnet18.a1_in1k"], "layer4"), "out")
+        >>> again = camboard.replay("out/study.json")
+        >>> again.matches, again.differences
+        (True, [])
+    """
+    return tasks.replay(Path(study), recipes_of(models))
 
 
 def save(
@@ -144,25 +315,86 @@ def save(
     notes: str = "",
     tensors: bool = False,
     force: bool = False,
-    **style: Any,
+    view: View = _STYLE.view,
+    colour_map: ColourMap = _STYLE.colour_map,
+    opacity: float = _STYLE.opacity,
+    signed: bool = _STYLE.signed,
+    shared_scale: bool = _STYLE.shared_scale,
+    rows: Axis = _STYLE.rows,
+    columns: Axis = _STYLE.columns,
 ) -> None:
-    """Writes the files that the commands write. `style` is as for `picture`."""
-    write_folder(Path(folder), files_of(outcome, Style(**style), Report(title=title, notes=notes), tensors), force)
+    """Writes `report.html` and the data behind it, as the commands do.
+
+    Args:
+        outcome: What `compare`, `assess`, `diagnose` or `diagnose_script` returned.
+        folder: Where to write. It is made if need be.
+        title: The report's title.
+        notes: Text to put under the title.
+        tensors: Whether to write the activations and gradients too.
+        force: Whether to replace an earlier result in that folder.
+        view: As for `picture`, and so are `colour_map`, `opacity` and `signed`.
+        shared_scale: Whether all maps share one colour scale. Otherwise each fills its own.
+        rows: What the grid's rows are: "model", "layer", "method" or "class".
+        columns: What its columns are.
+
+    Example:
+        >>> import camboard
+        >>> from pathlib import Path
+        >>> result = camboard.compare("sample:coffee", ["timm:resnet18.a1_in1k"], "layer4")
+        >>> camboard.save(result, "out", title="Where is the cup?", colour_map="viridis")
+        >>> "Where is the cup?" in Path("out/report.html").read_text(encoding="utf-8")
+        True
+    """
+    style = Style(
+        view=view,
+        colour_map=colour_map,
+        opacity=opacity,
+        signed=signed,
+        shared_scale=shared_scale,
+        rows=rows,
+        columns=columns,
+    )
+    tasks.save(outcome, Path(folder), style, Report(title=title, notes=notes), tensors=tensors, force=force)
 
 
-def picture(cell: Cell, side: int = 800, **style: Any) -> Image.Image:
-    """A cell as a PIL image. `style` takes view, colour_map, opacity and signed."""
-    return heatmap.picture(cell, Style(**style), side=side)
+def picture(
+    cell: Cell,
+    side: int = 800,
+    *,
+    view: View = _STYLE.view,
+    colour_map: ColourMap = _STYLE.colour_map,
+    opacity: float = _STYLE.opacity,
+    signed: bool = _STYLE.signed,
+) -> Image.Image:
+    """Draws one cell's heatmap as a PIL image.
+
+    Args:
+        cell: One of a result's cells.
+        side: The length of the picture's longer side, in pixels.
+        view: "overlay" lays the map on a grey copy of the photo, "heatmap" shows the map alone, "matrix" shows its raw
+            values as squares, and "added" adds its colours to the photo's own.
+        colour_map: "inferno", "viridis", "magma", "cividis" or "jet".
+        opacity: How strongly the map covers the photo, from 0 to 1.
+        signed: Whether to show evidence against the class too, in blue.
+
+    Example:
+        >>> import camboard
+        >>> cell = camboard.compare("sample:cat-and-coffee", ["timm:resnet18.a1_in1k"]).cell()
+        >>> camboard.picture(cell, side=400, colour_map="viridis").size
+        (400, 200)
+    """
+    return heatmap.picture(cell, Style(view=view, colour_map=colour_map, opacity=opacity, signed=signed), side=side)
 
 
-def _question(layers: Any = None, methods: Any = "gradcam", classes: Any = None, **rest: Any) -> Question:
-    wanted = tuple(int(c) if isinstance(c, Integral) else str(c) for c in _several(classes))
-    return Question(_several(layers), _several(methods), wanted, **rest)
+def _question(
+    layers: Names | None, methods: Names, classes: Classes | None, score: Score, crop: bool, seed: int
+) -> Question:
+    wanted = tuple(int(one) if isinstance(one, Integral) else str(one) for one in _as_tuple(classes))
+    return Question(_as_tuple(layers), _as_tuple(methods), wanted, score, crop, seed)
 
 
-def _is_many(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str)
-
-
-def _several(value: Any) -> tuple[Any, ...]:
-    return () if value is None else tuple(value) if _is_many(value) else (value,)
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    """Nothing, one value or several, as a tuple. A string counts as one value."""
+    if value is None:
+        return ()
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)

@@ -71,6 +71,11 @@ class Agreement:
     overlap: Array
     left_out: list[Cell]
 
+    @property
+    def pairs(self) -> list[tuple[float, int, int]]:
+        """The rank correlation of each pair that has one, with the positions of its two cells."""
+        return [(r, a, b) for (a, b), r in np.ndenumerate(self.rank_correlation) if a < b and np.isfinite(r)]
+
 
 def agreement(cells: Sequence[Cell]) -> Agreement:
     placed = {cell: values for cell in cells if (values := on_photo(cell)) is not None}

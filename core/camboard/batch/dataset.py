@@ -72,3 +72,8 @@ def disagreements(view: pd.DataFrame) -> pd.DataFrame:
         predictions=("prediction_label", lambda labels: " / ".join(dict.fromkeys(labels))),
     )
     return images.dropna(subset="agreement").sort_values("agreement", kind="stable")
+
+
+def same_prediction_share(view: pd.DataFrame) -> float:
+    """The share of the images for which all models predict the same label."""
+    return float((view.groupby("image")["prediction_label"].nunique() == 1).mean())

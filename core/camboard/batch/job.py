@@ -36,6 +36,7 @@ class BatchSummary:
     skipped: dict[str, str]
     failures: dict[str, str]  # the models that were left out, and why
     notices: list[str]
+    findings: Sequence[str] = ()  # the sentences that the report leads with
 
 
 def list_images(folder: Path, out: Path | None = None) -> dict[str, Path]:

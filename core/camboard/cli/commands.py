@@ -8,84 +8,75 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
+from camboard import tasks
 from camboard.cli.models import recipes_from
-from camboard.evidence.assessment import Evidence, gather_evidence
-from camboard.explain.comparison import run_study
+from camboard.evidence.assessment import Evidence
 from camboard.explain.result import Result
 from camboard.explain.study import Question, Study
-from camboard.models.pool import ModelPool
 from camboard.report.blocks import Report
-from camboard.report.formats.exports import files_of, json_bytes
-from camboard.report.formats.folder import check_folder, write_folder
-from camboard.report.render.html import report_html
-from camboard.report.replay import replay_study
-from camboard.report.sections import comparison, evidence
+from camboard.report.formats.folder import check_folder
+from camboard.report.sections.comparison import findings as comparison_findings
+from camboard.report.sections.evidence import findings as evidence_findings
 from camboard.report.style import Style
 from camboard.samples import photo_from
 from camboard.stability.conclusion import Conclusion
-from camboard.stability.recipe.procedure import diagnose_study
 from camboard.stability.script.experiments import MOST_EXPERIMENTS
-from camboard.stability.script.procedure import diagnose_script
-from camboard.util.cache import default_cache
-from camboard.util.files import write_atomically
 from camboard.util.progress import Progress
 
 
 def compare(arguments: Namespace) -> bool:
     study = _study(arguments)
     with _progress() as progress:
-        result = run_study(study, None if arguments.no_cache else default_cache(), progress=progress)
+        result = tasks.compare(study, cache=not arguments.no_cache, progress=progress)
     _write(arguments, result)
     return _tell_result(result)
 
 
-def gather(arguments: Namespace) -> bool:
+def evidence(arguments: Namespace) -> bool:
     study = _study(arguments)
-    load = ModelPool(len(study.recipes)).load
     with _progress() as progress:
-        result = run_study(study, None if arguments.no_cache else default_cache(), load, progress)
-        found = gather_evidence(result, load, progress)
+        found = tasks.assess(study, cache=not arguments.no_cache, progress=progress)
     _write(arguments, found)
-    _say(evidence.findings(found))
+    _say(evidence_findings(found))
     _say(f"Not tested: {what}. {why}" for what, why in found.untested.items())
-    return _tell_result(result)
+    return _tell_result(found.result)
 
 
 def diagnose(arguments: Namespace) -> bool:
     study = _study(arguments)
     with _progress() as progress:
-        diagnosis = diagnose_study(study, arguments.runs, progress)
+        diagnosis = tasks.diagnose(study, arguments.runs, progress)
     _write(arguments, diagnosis)
     return _tell_conclusion(diagnosis)
 
 
-def script(arguments: Namespace) -> bool:
+def diagnose_script(arguments: Namespace) -> bool:
     check_folder(arguments.out, arguments.force)
-    more = "" if arguments.observe_only else f", and up to {MOST_EXPERIMENTS} more for experiments"
-    _say([f"{arguments.target.name} will run {arguments.runs} times{more}. Its side effects will happen each time."])
+    script, experiments = arguments.target, not arguments.observe_only
+    more = f", and up to {MOST_EXPERIMENTS} more for experiments" if experiments else ""
+    _say([f"{script.name} will run {arguments.runs} times{more}. Its side effects will happen each time."])
     with _progress() as progress:
-        options = arguments.runs, arguments.timeout, not arguments.observe_only
-        conclusion = diagnose_script(arguments.target, arguments.script_arguments, *options, progress)
+        conclusion = tasks.diagnose_script(
+            script, arguments.script_arguments, arguments.runs, arguments.timeout, experiments, progress
+        )
     _write(arguments, conclusion)
     return _tell_conclusion(conclusion)
 
 
 def batch(arguments: Namespace) -> bool:
-    # pandas and Arrow take a second to import, which the other commands need not pay.
-    from camboard.batch.dataset import read_dataset
-    from camboard.batch.job import run_batch
-    from camboard.report.sections.dataset import dataset_section
-
-    options = {name: getattr(arguments, name) for name in ("faithfulness", "scheduler", "force")}
     with _progress() as progress:
-        recipes, question = recipes_from(arguments), _question(arguments)
-        done = run_batch(arguments.target, recipes, arguments.out, question, **options, progress=progress)
-    dataset = read_dataset(arguments.out)
-    section = dataset_section(dataset, dataset.view(), Style())
-    write_atomically(
-        arguments.out / "report.html", report_html(Report(title=arguments.title, sections=[section])).encode()
-    )
-    _say([*section.findings, *done.notices, *(f"Skipped {name}: {why}" for name, why in done.skipped.items())])
+        done = tasks.batch(
+            arguments.target,
+            recipes_from(arguments),
+            arguments.out,
+            _question(arguments),
+            title=arguments.title,
+            faithfulness=arguments.faithfulness,
+            scheduler=arguments.scheduler,
+            force=arguments.force,
+            progress=progress,
+        )
+    _say([*done.findings, *done.notices, *(f"Skipped {name}: {why}" for name, why in done.skipped.items())])
     resumed = f" ({done.resumed} done earlier)" if done.resumed else ""
     _say([f"Wrote {done.rows} rows for {done.images} images{resumed} to {done.table}"])
     _say([f"To explore them: camboard --batch {arguments.out}"])
@@ -95,15 +86,14 @@ def batch(arguments: Namespace) -> bool:
 def replay(arguments: Namespace) -> bool:
     check_folder(arguments.out, arguments.force)
     with _progress() as progress:
-        again = replay_study(arguments.target, recipes_from(arguments), arguments.device, progress)
-    stored = again.stored.report or Report()
-    files = files_of(
-        again.outcome, again.stored.style, stored.model_copy(update={"title": arguments.title or stored.title})
-    )
-    write_folder(arguments.out, files | {"replay.json": json_bytes(again.as_json())}, arguments.force)
+        again = tasks.replay(arguments.target, recipes_from(arguments), arguments.device, progress)
+    tasks.save_replay(again, arguments.out, title=arguments.title, force=arguments.force)
     _say(f"{'match  ' if check.matches else 'DIFFERS'}  {check.what}: {check.detail}" for check in again.checks)
-    unknown = "Weights, image, preprocessing and versions are the same, so a model's own code has changed or is random."
-    _say(again.differences or [unknown] * (not again.matches))
+    _say(again.differences)
+    if not again.matches and not again.differences:
+        _say(
+            ["Weights, image, preprocessing and versions are the same, so a model's own code has changed or is random."]
+        )
     _say([f"The replay {'matches' if again.matches else 'differs'}. See {arguments.out / 'report.html'}"])
     failed = _tell_failures(again.outcome.failures) if isinstance(again.outcome, Result) else False
     return failed or not again.matches
@@ -112,8 +102,8 @@ def replay(arguments: Namespace) -> bool:
 COMMANDS: dict[str, Callable[[Namespace], bool]] = {
     "compare": compare,
     "diagnose": diagnose,
-    "diagnose-script": script,
-    "evidence": gather,
+    "diagnose-script": diagnose_script,
+    "evidence": evidence,
     "batch": batch,
     "replay": replay,
 }
@@ -132,8 +122,8 @@ def _study(arguments: Namespace) -> Study:
 
 
 def _write(arguments: Namespace, outcome: Result | Evidence | Conclusion) -> None:
-    files = files_of(outcome, Style(), Report(title=arguments.title), getattr(arguments, "tensors", False))
-    write_folder(arguments.out, files, arguments.force)
+    report, tensors = Report(title=arguments.title), getattr(arguments, "tensors", False)
+    files = tasks.save(outcome, arguments.out, Style(), report, tensors=tensors, force=arguments.force)
     _say([f"Wrote {arguments.out / 'report.html'} and {len(files) - 1} more\n"])
 
 
@@ -155,7 +145,7 @@ def _say(lines: Iterable[str]) -> None:
 
 def _tell_result(result: Result) -> bool:
     photo = result.study.photo
-    _say([*comparison.findings(result), *result.notices, *(f"{photo.name}: {change}." for change in photo.changes)])
+    _say([*comparison_findings(result), *result.notices, *(f"{photo.name}: {change}." for change in photo.changes)])
     _say(f"Input of {run.name}: {run.record.preprocessing}." for run in result.runs.values())
     _say(f"Blank: {cell.title}. {cell.note}" for cell in result.cells if cell.note)
     return _tell_failures(result.failures)

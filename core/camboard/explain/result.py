@@ -34,6 +34,11 @@ class Result:
     failures: dict[str, str] = field(default_factory=dict)  # model -> why it has no cells
     notices: list[str] = field(default_factory=list)  # what a reader must know to compare the cells fairly
 
+    @property
+    def records(self) -> list[ModelRecord]:
+        """What each working model's cells were made from."""
+        return [run.record for run in self.runs.values()]
+
     def cell(
         self,
         model: str | None = None,

@@ -4,12 +4,17 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
+import streamlit as st
+
+from camboard import tasks
 from camboard.batch.dataset import Dataset, read_dataset
-from camboard.batch.job import run_batch
 from camboard.batch.store import TABLE_NAME
 from camboard.data.images import load_photo
 from camboard.explain.study import Question
+from camboard.methods import METHODS
 from camboard.models.loading.entries import matched_recipes
+from camboard.report.render.arrangement import depth_name
 from camboard.samples import sample, write_sample_folder
 from camboard.ui.server import POOL
 from camboard.ui.session import current_session
@@ -34,12 +39,24 @@ def sample_dataset() -> Dataset:
         folder = session.workspace.new_folder()
         write_sample_folder(images := folder / "sample crops")
         load = partial(POOL.load, progress=progress)
-        done = run_batch(images, study.recipes, folder / "out", study.question, load=load, progress=progress)
+        done = tasks.batch(
+            images, study.recipes, folder / "out", study.question, title=None, load=load, progress=progress
+        )
         for model, why in done.failures.items():
             text(f"{model} is left out. {why}", "warning")
         return read_dataset(folder / "out")
 
     return remembered("dataset", lambda: identity(study), run)
+
+
+def choose_view(dataset: Dataset) -> pd.DataFrame:
+    """Draws the boxes that choose a layer, a method and a class, and gives those rows of the batch's table."""
+    question, depths = dataset.settings.question, range(dataset.table["depth"].max() + 1)
+    depth = st.selectbox("Layer", depths, format_func=lambda depth: depth_name(depth, not question.layers))
+    method = st.selectbox("Method", question.methods, format_func=lambda name: METHODS[name].title)
+    classes = question.classes or ("the first model's top class",)
+    slot = st.selectbox("Class", range(len(classes)), format_func=lambda slot: str(classes[slot]))
+    return dataset.view(depth, method, slot)
 
 
 def choose_image(dataset: Dataset, name: str) -> None:

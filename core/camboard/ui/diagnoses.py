@@ -4,12 +4,20 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import streamlit as st
 
+from camboard import tasks
+from camboard.explain.study import Study
+from camboard.methods import METHODS
 from camboard.stability.recipe.diagnosis import Diagnosis
+from camboard.stability.recipe.procedure import MOST_RUNS
 from camboard.ui.frame import guarded
+from camboard.ui.gallery import Example, diagnose_example
+from camboard.ui.session import current_session
 from camboard.ui.work import progress_bar
 from camboard.util.jobs import Job
 from camboard.util.progress import Progress
@@ -25,6 +33,28 @@ class _Request:
     work: Work
     job: Job[list[Diagnosis]] | None = None
     found: list[Diagnosis] | None = None
+
+
+def controls() -> tuple[str | None, int]:
+    """Draws the row of widgets that starts a diagnosis. Gives the chosen model's name and the number of runs."""
+    session = current_session()
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        model = st.selectbox("Model", st.session_state["models"], key="diagnosed")
+        layer = st.selectbox("Layer", session.layers.get(model or "", []), None, placeholder="Deepest stage", width=190)
+        asked = session.question
+        method = st.selectbox("Method", asked.methods, format_func=lambda name: METHODS[name].title, width=170)
+        runs = st.number_input("Runs", 4, MOST_RUNS, 16, key="runs", width=120, persist_state="session")
+        if st.button("Diagnose", type="primary", disabled=not model) and model:
+            question = replace(asked, layers=(layer,) if layer else (), methods=(method,), classes=asked.classes[:1])
+            study = Study(session.photo, (session.recipe(model),), question)
+            start(lambda progress: [tasks.diagnose(study, runs, progress)])
+    return model, runs
+
+
+def example_button(example: Example, runs: int, place: str, **looks: Any) -> None:
+    """Draws a button that diagnoses one of the gallery's examples. `place` tells apart two buttons for one example."""
+    work = partial(diagnose_example, example, current_session().photo, runs)
+    st.button(example.title, f"{place}-{example.kind}", on_click=start, args=(work,), **looks)
 
 
 def start(work: Work) -> None:

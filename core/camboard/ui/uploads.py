@@ -7,11 +7,10 @@ from pathlib import PureWindowsPath
 
 import streamlit as st
 
-from camboard.errors import InputError
-from camboard.explain.comparison import run_study
+from camboard import tasks
 from camboard.explain.study import MOST_MODELS, Study
 from camboard.models.loading.entries import matched_recipes
-from camboard.models.loading.spec import KERAS_SUFFIXES, WEIGHT_SUFFIXES, ModelSpec, parse_spec
+from camboard.models.loading.spec import uploaded_spec
 from camboard.models.model import Settings
 from camboard.models.recipe import Recipe
 from camboard.report.blocks import Report
@@ -19,27 +18,14 @@ from camboard.report.formats.bundle import read_bundle
 from camboard.report.formats.study_file import StudyFile
 from camboard.ui.server import POOL
 from camboard.ui.session import Session
-from camboard.util.cache import default_cache
 from camboard.util.text import listed
 
 
 def add_model(session: Session, file_name: str, data: bytes, architecture: str, settings: Settings) -> Recipe:
     """Adds it to the visitor's models, but only once it has built and run."""
     name = re.sub(r"[^\w .()+-]", "_", PureWindowsPath(file_name).name)[-100:]
-    suffix = PureWindowsPath(name).suffix.lower()
-    if suffix not in KERAS_SUFFIXES + WEIGHT_SUFFIXES:
-        raise InputError(
-            f"Uploads are weights ({', '.join(WEIGHT_SUFFIXES)}) or Keras models (.keras, .h5). A recipe or a .pt2 "
-            "file can run code, so it is named on the command line: camboard -m MODEL."
-        )
     path = session.workspace.new_folder() / name
-    if suffix in KERAS_SUFFIXES:
-        spec = ModelSpec("keras-file", path=path)
-    else:
-        named = parse_spec(architecture) if architecture else None
-        if named is None or named.kind != "library" or named.library == "keras":
-            raise InputError("Weights need their architecture, as in timm:resnet18 or torchvision:resnet50.")
-        spec = ModelSpec("checkpoint", named.library, named.architecture, path)
+    spec = uploaded_spec(path, architecture)
     recipe = Recipe(spec.name, spec, settings, session.device)
     try:
         path.write_bytes(data)
@@ -53,7 +39,7 @@ def add_model(session: Session, file_name: str, data: bytes, architecture: str, 
 
 
 def try_out(session: Session, recipe: Recipe) -> None:
-    run_study(Study(session.photo, (recipe,)), default_cache(), POOL.load)
+    tasks.compare(Study(session.photo, (recipe,)), load=POOL.load)
 
 
 def open_study(session: Session, files: Mapping[str, bytes]) -> StudyFile:

@@ -8,17 +8,17 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
+from camboard import tasks
+from camboard.evidence.assessment import Evidence
 from camboard.explain.cell import Cell
-from camboard.explain.comparison import run_study
 from camboard.explain.result import Result
-from camboard.explain.study import Study
+from camboard.explain.study import Question, Study
 from camboard.methods import METHODS
 from camboard.report.sections.comparison import short_titles
 from camboard.ui.server import POOL
 from camboard.ui.session import current_session
 from camboard.ui.show import literal, text
 from camboard.util.arrays import digest
-from camboard.util.cache import default_cache
 from camboard.util.progress import Progress
 
 T = TypeVar("T")
@@ -88,7 +88,7 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
                 meanwhile(so_far)
                 drawn = time.monotonic()
 
-        return run_study(study, default_cache(), partial(POOL.load, progress=progress), progress, on_cell)
+        return tasks.compare(study, load=partial(POOL.load, progress=progress), progress=progress, on_cell=on_cell)
 
     result = remembered("result", lambda: identity(study), run)
     learnt = {name: [layer.name for layer in found.structure.layers] for name, found in result.runs.items()}
@@ -98,6 +98,26 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
         session.labels |= labels
         st.rerun()  # the sidebar can now offer them
     return result
+
+
+def current_evidence(result: Result) -> Evidence:
+    """The evidence for the cells of `current_result`."""
+    return remembered(
+        "evidence",
+        lambda: result,
+        lambda progress: tasks.assess(result.study, load=POOL.load, progress=progress, compared=result),
+    )
+
+
+def trial_result(name: str) -> Result:
+    """One of the visitor's models on their image, at its stages and its top class."""
+    session = current_session()
+    study = Study(session.photo, (session.recipe(name),), Question(crop=session.question.crop))
+    return remembered(
+        "trial",
+        lambda: identity(study),
+        lambda progress: tasks.compare(study, load=partial(POOL.load, progress=progress)),
+    )
 
 
 def pick_cell(label: str, cells: Sequence[Cell], key: str, default: Cell) -> Cell:

@@ -87,6 +87,22 @@ def parse_spec(text: str) -> ModelSpec:
     )
 
 
+def uploaded_spec(path: Path, architecture: str) -> ModelSpec:
+    """The spec for a file that came from a browser. Only files that cannot run code are accepted."""
+    suffix = path.suffix.lower()
+    if suffix in KERAS_SUFFIXES:
+        return ModelSpec("keras-file", path=path)
+    if suffix not in WEIGHT_SUFFIXES:
+        raise InputError(
+            f"Uploads are weights ({', '.join(WEIGHT_SUFFIXES)}) or Keras models (.keras, .h5). A recipe or a .pt2 "
+            "file can run code, so it is named on the command line: camboard -m MODEL."
+        )
+    named = parse_spec(architecture) if architecture else None
+    if named is None or named.kind != "library" or named.library == "keras":
+        raise InputError("Weights need their architecture, as in timm:resnet18 or torchvision:resnet50.")
+    return ModelSpec("checkpoint", named.library, named.architecture, path)
+
+
 def recipe_hint(loading: str, library: str = "torch") -> str:
     """The few lines of recipe that load a model which camboard will not open by itself."""
     lines = "\n    ".join([*loading.split("; "), "return model"])

@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 
 from camboard.data.images import MAX_BYTES, Photo, decode_photo
 from camboard.errors import InputError
+from camboard.report.formats.replay import as_stored
 from camboard.report.formats.study_file import STUDY_NAME, StudyFile, parse_study
-from camboard.report.replay import as_stored
 from camboard.util.files import check_size
 
 

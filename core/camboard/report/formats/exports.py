@@ -16,8 +16,8 @@ from camboard.explain.study import Study
 from camboard.report.blocks import Report, Section, Table
 from camboard.report.formats.study_file import IMAGE_NAME, STUDY_NAME, DiagnosisEntry, MapEntry, StudyFile
 from camboard.report.render.html import report_html
-from camboard.report.render.static import paper_figure
-from camboard.report.sections.channels import channels_section, first_cells
+from camboard.report.render.paper import paper_figure
+from camboard.report.sections.channels import cells_like, channels_section
 from camboard.report.sections.comparison import cell_table, comparison_section, prediction_table
 from camboard.report.sections.evidence import evidence_section, ranking
 from camboard.report.sections.stability import diagnosis_section, script_section
@@ -112,8 +112,9 @@ def study_files(study: Study, **outcome: Any) -> Files:
 
 
 def result_study_files(result: Result, style: Style, **more: Any) -> Files:
-    records = [run.record for run in result.runs.values()]
-    return study_files(result.study, style=style, records=records, maps=list(map(MapEntry.of, result.cells)), **more)
+    return study_files(
+        result.study, style=style, records=result.records, maps=list(map(MapEntry.of, result.cells)), **more
+    )
 
 
 def diagnosis_entry(diagnosis: Diagnosis) -> DiagnosisEntry:
@@ -149,7 +150,7 @@ def files_of(outcome: Result | Evidence | Conclusion, style: Style, report: Repo
         result = outcome if isinstance(outcome, Result) else outcome.result
         subject, files = result.study.photo.name, data_files(result, tensors)
         files |= {f"figure.{kind}": data for kind, data in paper_figure(result.cells, style).items()}
-        sections = [comparison_section(result, style), channels_section(result, first_cells(result))]
+        sections = [comparison_section(result, style), channels_section(result, cells_like(result, result.cells[0]))]
         if isinstance(outcome, Evidence):
             sections.insert(1, evidence_section(outcome, style))
             files |= {"evidence.json": evidence_json(outcome), "evidence.csv": table_csv(ranking(outcome))}

@@ -2,25 +2,19 @@
 
 import functools
 import io
-import textwrap
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib import font_manager
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from camboard.explain.cell import Cell
 from camboard.report.blocks import Chart, Matrix
-from camboard.report.render.arrangement import arrange, caption, shared_scale
-from camboard.report.render.heatmap import colour_map_name, picture
-from camboard.report.style import Style, colour_of
+from camboard.report.style import colour_of
 
 _WIDE_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Microsoft YaHei", "PingFang SC", "Arial Unicode MS")
 _SETTINGS_LOCK = threading.Lock()  # matplotlib's settings are global
@@ -33,27 +27,27 @@ def _fonts() -> list[str]:
 
 
 @contextmanager
-def _figure(width: float, height: float) -> Iterator[Figure]:
+def matplotlib_figure(width: float, height: float) -> Iterator[Figure]:
     settings = {"font.size": 8, "font.family": _fonts(), "text.parse_math": False, "svg.fonttype": "none"}
     settings |= {"axes.spines.top": False, "axes.spines.right": False, "svg.hashsalt": "camboard"}
     with _SETTINGS_LOCK, matplotlib.rc_context(settings), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
         yield Figure((width, height))
 
 
-def _saved(figure: Figure, kind: str, **options: Any) -> bytes:
+def figure_bytes(figure: Figure, kind: str, **options: Any) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, **options)
     return buffer.getvalue()
 
 
 def _inline_svg(figure: Figure, **options: Any) -> str:
-    svg = _saved(figure, "svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")), **options).decode()
+    svg = figure_bytes(figure, "svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")), **options).decode()
     return svg[svg.index("<svg") :]
 
 
 def chart_svg(chart: Chart, width: float) -> str:
     categories = any(isinstance(x, str) for series in chart.series for x in series.x[:1])
-    with _figure(width, 1.9 + 0.5 * categories) as figure:
+    with matplotlib_figure(width, 1.9 + 0.5 * categories) as figure:
         axes = figure.add_axes((0.58 / width, 0.24 + 0.14 * categories, 1 - 0.7 / width, 0.68 - 0.14 * categories))
         bars = sum(series.shape == "bars" for series in chart.series)
         for series in chart.series:
@@ -86,7 +80,7 @@ def chart_svg(chart: Chart, width: float) -> str:
 def matrix_svg(matrix: Matrix) -> str:
     count = len(matrix.labels)
     side = min(7.0, 1 + 0.3 * count)
-    with _figure(side, side) as figure:
+    with matplotlib_figure(side, side) as figure:
         axes = figure.add_subplot()
         axes.pcolormesh(matrix.values, cmap="PRGn" if matrix.lowest < 0 else "Greens", vmin=matrix.lowest, vmax=1)
         middles = np.arange(count) + 0.5
@@ -97,33 +91,3 @@ def matrix_svg(matrix: Matrix) -> str:
             colour = "white" if abs(value) > 0.6 else "black"
             axes.text(column + 0.5, row + 0.5, f"{value:.2f}", ha="center", va="center", color=colour, fontsize=6)
         return _inline_svg(figure, bbox_inches="tight")
-
-
-def paper_figure(cells: Sequence[Cell], style: Style, kinds: Sequence[str] = ("png", "pdf")) -> dict[str, bytes]:
-    """The labelled grid with a colour bar, in each file type."""
-    arranged, scale = arrange(cells, style), shared_scale(cells, style)
-    rows, columns = len(arranged.rows), max(len(row) for _, row in arranged.rows)
-    width, height = cells[0].backdrop[0].size
-    tile_height = min(2.6, 1.7 * height / width)
-    with _figure(2.6 + 1.8 * columns, 0.4 + (tile_height + 0.55) * rows) as figure:
-        figure.set_layout_engine("constrained")
-        grid = figure.subplots(rows, columns, squeeze=False)
-        for axes in grid.flat:
-            axes.set(xticks=[], yticks=[], frame_on=False)
-        for axes, title in zip(grid[0], arranged.columns, strict=False):
-            axes.set_title(textwrap.fill(title, 26), fontsize=8, fontweight="bold")
-        for line, (title, row) in zip(grid, arranged.rows, strict=True):
-            wrapped = textwrap.fill(title.replace(":", ": "), 28, break_long_words=False).replace(": ", ":")
-            line[0].set_ylabel(wrapped, fontweight="bold", fontsize=7, rotation=0, ha="right", va="center")
-            for axes, cell in zip(line, row, strict=False):
-                if cell:
-                    axes.imshow(picture(cell, style, scale, 560), interpolation="none")
-                    name, *facts = caption(cell)
-                    lines = [name[-40:], " · ".join(facts), *textwrap.wrap(cell.note or "", 40)]
-                    axes.set_xlabel("\n".join(lines), fontsize=6)
-        top = scale or 1
-        colours = ScalarMappable(Normalize(-top if style.signed else 0, top), colour_map_name(style))
-        label = "share of each map's peak" if scale is None else "raw map value"
-        figure.colorbar(colours, ax=grid, shrink=min(0.9, 2 / rows), aspect=25, label=label)
-        dpi = min(300, int(9000 / max(figure.get_size_inches())))
-        return {kind: _saved(figure, kind, dpi=dpi) for kind in kinds}

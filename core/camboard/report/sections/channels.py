@@ -21,9 +21,9 @@ HISTOGRAM_HELP = (
 )
 
 
-def first_cells(result: Result) -> list[Cell]:
-    """Those of the first method and class."""
-    return [cell for cell in result.cells if (cell.method, cell.class_slot) == (result.cells[0].method, 0)]
+def cells_like(result: Result, cell: Cell) -> list[Cell]:
+    """The cells of all models and layers that have this cell's method and answer the same class."""
+    return [other for other in result.cells if (other.method, other.class_slot) == (cell.method, cell.class_slot)]
 
 
 def histograms(cells: Sequence[Cell], models: Sequence[str]) -> list[Block]:
@@ -98,8 +98,14 @@ def gallery(cell: Cell, style: Style, count: int = 12) -> Grid:
     return Grid(rows=tiled(tiles, 6))
 
 
-def switched_off(cell: Cell, off: Collection[int], style: Style) -> Grid:
+def switched_off(cell: Cell, style: Style, ranks: Collection[int], negative: bool) -> Grid:
+    """The map with all channels, without some, and of those alone.
+
+    `ranks` choose the channels by strength, where 0 is the strongest. `negative` adds all that count against the class.
+    """
     found = channels_of(cell)
+    by_strength = found.strongest
+    off = {by_strength[rank] for rank in ranks} | set(np.flatnonzero(found.negative).tolist() if negative else ())
     whole, rest = found.without(()), found.without(off)
     scale = float(np.abs(whole).max() if style.signed else whole.max(initial=0))
     r = correlation(np.maximum(whole, 0), np.maximum(rest, 0))

@@ -34,8 +34,7 @@ def image_facts(photo: Photo) -> dict[str, str]:
 def section_of(result: Result, title: str, findings: list[str], blocks: list[Block]) -> Section:
     question = result.study.question
     facts = image_facts(result.study.photo) | {"Score": question.score, "Seed": str(question.seed)}
-    models = [run.record for run in result.runs.values()]
-    return Section(title=title, findings=findings, blocks=blocks, facts=facts, models=models)
+    return Section(title=title, findings=findings, blocks=blocks, facts=facts, models=result.records)
 
 
 def findings(result: Result) -> list[str]:
@@ -55,7 +54,7 @@ def findings(result: Result) -> list[str]:
 def _where_they_look(result: Result) -> Iterator[str]:
     method = result.study.question.methods[0]
     found = agreement([cell for cell in result.cells if (cell.depth, cell.class_slot, cell.method) == (0, 0, method)])
-    pairs = [(r, a, b) for (a, b), r in np.ndenumerate(found.rank_correlation) if a < b and np.isfinite(r)]
+    pairs = found.pairs
     if pairs:
         (low, a, b), high = min(pairs), max(pairs)[0]
         how = "much the same places" if low > 0.7 else "partly the same places" if high > 0.4 else "different places"

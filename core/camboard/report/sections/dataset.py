@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
-from camboard.batch.dataset import MEASURES, Dataset, disagreements, mean_interval, mean_maps
+from camboard.batch.dataset import MEASURES, Dataset, disagreements, mean_interval, mean_maps, same_prediction_share
 from camboard.data.geometry import WHOLE
 from camboard.data.images import load_photo, png_bytes
 from camboard.errors import InputError
@@ -14,6 +14,7 @@ from camboard.report.sections.charts import histogram
 from camboard.report.sections.tiles import legend, map_tile, tiled
 from camboard.report.style import Style
 
+PER_ROW = MOST_COLUMNS  # of the images and of the classes that are shown
 MEAN_HELP = "A hot corner or edge that all of a class share points to a watermark or another shortcut."
 MEASURE_HELP = (
     "Agreement is the rank correlation with the other models' maps; 1 is the same places. Concentration is the share "
@@ -59,7 +60,7 @@ def distributions(dataset: Dataset, view: pd.DataFrame) -> Charts:
 def class_maps(dataset: Dataset, view: pd.DataFrame, style: Style, labels: list[str] | None = None) -> Grid:
     """By default for the classes with the most images."""
     means = mean_maps(view)
-    labels = labels or common_classes(view)[:MOST_COLUMNS]
+    labels = labels or common_classes(view)[:PER_ROW]
     plain = style.model_copy(update={"view": "heatmap", "signed": False})
     blank = Image.new("RGB", (3, 2)), WHOLE
 
@@ -67,7 +68,7 @@ def class_maps(dataset: Dataset, view: pd.DataFrame, style: Style, labels: list[
         values, count = means.get((label, model), (None, 0))
         return None if values is None else map_tile(values, blank, plain, [label, f"{count} images"], 1, 240)
 
-    padding = [None] * (MOST_COLUMNS - len(labels))
+    padding = [None] * (PER_ROW - len(labels))
     rows = [
         GridRow(title=model, colour=at, tiles=[*(tile(label, model) for label in labels), *padding])
         for at, model in enumerate(dataset.models)
@@ -79,7 +80,7 @@ def common_classes(view: pd.DataFrame) -> list[str]:
     return [str(label) for label in view["label"].fillna(view["class_label"]).value_counts().index]
 
 
-def disagreement_tiles(dataset: Dataset, view: pd.DataFrame, count: int = MOST_COLUMNS) -> dict[str, Tile]:
+def disagreement_tiles(dataset: Dataset, view: pd.DataFrame, count: int = PER_ROW) -> dict[str, Tile]:
     tiles = {}
     for name, agreement, predictions in disagreements(view).head(count).itertuples():
         try:
@@ -97,7 +98,7 @@ def findings(dataset: Dataset, view: pd.DataFrame) -> list[str]:
     if images.empty:
         return [f"{said}. Agreement needs two models."]
     mean, low, high = mean_interval(images["agreement"].to_numpy(float))
-    same = (view.groupby("image")["prediction_label"].nunique() == 1).mean()
+    same = same_prediction_share(view)
     return [
         f"Over {said}, the models predict the same class for {same:.0%}, and their maps agree with a mean rank "
         f"correlation of {mean:.2f} (95% interval {low:.2f} to {high:.2f})."
@@ -107,7 +108,7 @@ def findings(dataset: Dataset, view: pd.DataFrame) -> list[str]:
 def dataset_section(dataset: Dataset, view: pd.DataFrame, style: Style) -> Section:
     blocks: list[Block] = [summary(dataset, view), distributions(dataset, view)]
     if tiles := disagreement_tiles(dataset, view):
-        blocks += [heading("Where the models disagree most"), Grid(rows=tiled(list(tiles.values()), MOST_COLUMNS))]
+        blocks += [heading("Where the models disagree most"), Grid(rows=tiled(list(tiles.values()), PER_ROW))]
     blocks += [heading("Mean map per class"), class_maps(dataset, view, style), Text(text=MEAN_HELP, tone="help")]
     settings = dataset.settings
     made = zip(dataset.models, settings.preprocessing, settings.weights, strict=True)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from camboard.evidence.assessment import CellEvidence, Evidence
+from camboard.explain.result import Result
 from camboard.report.blocks import Block, Chart, Charts, Grid, Row, Section, Series, Table, heading, warning
 from camboard.report.sections.comparison import model_names, section_of, short_titles
 from camboard.report.sections.tiles import cell_tile, tiled
@@ -58,6 +59,11 @@ def ranking(evidence: Evidence) -> Table:
         "Finding",
     ]
     return Table(columns=columns, rows=rows, help=RANKING_HELP)
+
+
+def maps_under_test(result: Result, style: Style, count: int = 4) -> Grid:
+    """The first few of the deepest maps, to look at while the tests run."""
+    return Grid(rows=tiled([cell_tile(cell, style) for cell in result.cells if cell.depth == 0][:count], count))
 
 
 def best_maps(evidence: Evidence, style: Style, count: int = 4) -> Grid:

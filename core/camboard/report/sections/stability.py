@@ -16,9 +16,11 @@ from camboard.stability.conclusion import Conclusion
 from camboard.stability.findings import FACTORS, Finding
 from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.stability.recipe.reruns import PICTURED_RUNS, Run
+from camboard.stability.recipe.variance import Variance
 from camboard.util.arrays import Array
 from camboard.util.text import listed
 
+ALIKE = 0.5  # the r above which two maps look alike
 _SIDE = 240
 _PER_ROW = 6
 _TITLES = FACTORS | {"untrained": "Seeded but untrained", "batch-statistics": "BatchNorm in training mode"}
@@ -71,13 +73,12 @@ def before_and_after(diagnosis: Diagnosis, style: Style) -> list[Block]:
 
 
 def spread_maps(diagnosis: Diagnosis, style: Style) -> Grid:
-    drawn, plain = diagnosis.variance.drawn, style.model_copy(update={"signed": False})
-    deviation = drawn.std(0, ddof=1) * (np.ptp(drawn, axis=0) > 0)
+    deviation, plain = diagnosis.variance.deviation_map, style.model_copy(update={"signed": False})
 
     def tile(values: Array, lines: list[str], scale: float) -> Tile:
         return map_tile(values, diagnosis.backdrop, plain, lines, scale)
 
-    mean = tile(drawn.mean(0), ["Mean of the runs", "each over its own peak; 0 to 1"], 1)
+    mean = tile(diagnosis.variance.mean_map, ["Mean of the runs", "each over its own peak; 0 to 1"], 1)
     spread = tile(deviation, ["Deviation per pixel", f"0 to 0.5; largest {deviation.max():.2g}; 0 is good"], 0.5)
     return Grid(rows=tiled([mean, spread], 3))
 
@@ -117,6 +118,31 @@ def variance_charts(diagnosis: Diagnosis, colour: int) -> Charts:
     return Charts(charts=list(charts), per_row=3, help="A stable map has r = 1 in every pair and layer, and no flips.")
 
 
+def variance_sentences(variance: Variance) -> list[str]:
+    """How far the maps differ, and why some of them look alike. Empty for a map that repeats."""
+    if not (variance.fixed_class.visible or variance.own_class.visible):
+        return []
+    said = [f"At one fixed class: {variance.fixed_class}."]
+    if (classes := len(set(variance.top_classes))) > 1:
+        low, high = (f(run.natural.top_probability for run in variance.runs) for f in (min, max))
+        said.append(
+            f"The top class flips too: {classes} different ones in {len(variance.runs)} runs, at {low:.1%} to "
+            f"{high:.1%}. At each run's own top class: {variance.own_class}."
+        )
+    if variance.same_features and variance.sign_flips > variance.channels / 2 and variance.fixed_class.mean_r < ALIKE:
+        signed = variance.similarities(signed=True)
+        said.append(
+            f"Why some look alike: every run mixes the same feature maps with new weights ({variance.sign_flips} of "
+            f"{variance.channels} channels change sign), and those maps span only about {variance.effective_rank:.0f} "
+            f"directions. Random mixes of so few should spread in r by {variance.effective_rank**-0.5:.2f}; these "
+            f"spread by {signed.std():.2f}. Taking the top class also favours the features that are present, so "
+            f"{(variance.similarities(own_class=True) > ALIKE).mean():.0%} of pairs then pass r = {ALIKE} by chance."
+        )
+    elif variance.same_features:
+        said.append("The feature maps are the same in every run. Only the weights that mix them change.")
+    return said
+
+
 def variance_details(diagnosis: Diagnosis, style: Style, colour: int) -> list[Block]:
     variance = diagnosis.variance
     tops = Counter(map(diagnosis.labels.title, variance.top_classes)).most_common()
@@ -126,7 +152,7 @@ def variance_details(diagnosis: Diagnosis, style: Style, colour: int) -> list[Bl
         ["Weights that differed from run 1 (runs)", listed(changed, 40) or "none"],
     ]
     return [
-        *(Text(text=said) for said in variance.sentences()),
+        *(Text(text=said) for said in variance_sentences(variance)),
         runs_grid(diagnosis, style),
         spread_maps(diagnosis, style),
         variance_charts(diagnosis, colour),

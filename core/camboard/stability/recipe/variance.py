@@ -10,8 +10,6 @@ from camboard.stability.spread import Spread, aligned, pairwise, spread_of
 from camboard.util.arrays import Array
 from camboard.util.lazy import cached_property
 
-ALIKE = 0.5
-
 
 @dataclass(frozen=True, eq=False)
 class Variance:
@@ -63,29 +61,20 @@ class Variance:
         names = [name for run in self.runs for name in run.changed_modules]
         return {name: names.count(name) for name in names}
 
-    def sentences(self) -> list[str]:
-        if not (self.fixed_class.visible or self.own_class.visible):
-            return []
-        said = [f"At one fixed class: {self.fixed_class}."]
-        if (classes := len(set(self.top_classes))) > 1:
-            low, high = (f(run.natural.top_probability for run in self.runs) for f in (min, max))
-            said.append(
-                f"The top class flips too: {classes} different ones in {len(self.runs)} runs, at {low:.1%} to "
-                f"{high:.1%}. At each run's own top class: {self.own_class}."
-            )
-        same_features = len({run.natural.activation_digest for run in self.runs}) == 1
-        if same_features and self.sign_flips > self.channels / 2 and self.fixed_class.mean_r < ALIKE:
-            signed = self.similarities(signed=True)
-            said.append(
-                f"Why some look alike: every run mixes the same feature maps with new weights ({self.sign_flips} of "
-                f"{self.channels} channels change sign), and those maps span only about {self.effective_rank:.0f} "
-                f"directions. Random mixes of so few should spread in r by {self.effective_rank**-0.5:.2f}; these "
-                f"spread by {signed.std():.2f}. Taking the top class also favours the features that are present, so "
-                f"{(self.similarities(own_class=True) > ALIKE).mean():.0%} of pairs then pass r = {ALIKE} by chance."
-            )
-        elif same_features:
-            said.append("The feature maps are the same in every run. Only the weights that mix them change.")
-        return said
+    @property
+    def same_features(self) -> bool:
+        """Whether the layer's activation is the same, bit for bit, in every run."""
+        return len({run.natural.activation_digest for run in self.runs}) == 1
+
+    @property
+    def mean_map(self) -> Array:
+        """The mean of `drawn` over the runs, (height, width)."""
+        return self.drawn.mean(0)
+
+    @property
+    def deviation_map(self) -> Array:
+        """The standard deviation of `drawn` over the runs, (height, width). It is exactly 0 where they all agree."""
+        return np.where(np.ptp(self.drawn, axis=0) > 0, self.drawn.std(0, ddof=1), 0)
 
 
 def effective_rank(activation: Array) -> float:

@@ -1,4 +1,4 @@
-"""Running a stored study again, and saying what came out differently and why."""
+"""Checking a study that was run again against what it stored, and saying what came out differently and why."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,21 +7,17 @@ from typing import Any
 
 from camboard.data.images import Photo, load_photo
 from camboard.errors import InputError
-from camboard.evidence.assessment import Evidence, gather_evidence
-from camboard.explain.comparison import run_study
+from camboard.evidence.assessment import Evidence
 from camboard.explain.provenance import ModelRecord
 from camboard.explain.result import Result
 from camboard.explain.study import Study
 from camboard.models.loading.entries import matched_recipes
-from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
 from camboard.report.formats.exports import diagnosis_entry
-from camboard.report.formats.study_file import STUDY_NAME, StudyFile, parse_study
+from camboard.report.formats.study_file import STUDY_NAME, DiagnosisEntry, StudyFile, parse_study
 from camboard.stability.recipe.diagnosis import Diagnosis
-from camboard.stability.recipe.procedure import diagnose_study
 from camboard.util.arrays import relative_gap
 from camboard.util.files import read_bytes
-from camboard.util.progress import Progress, silent
 from camboard.util.text import listed
 from camboard.util.versioned import MAX_BYTES
 
@@ -55,9 +51,8 @@ def as_stored(photo: Photo, stored: StudyFile) -> Photo:
     return replace(photo, name=stored.image.name, changes=stored.image.changes)
 
 
-def replay_study(
-    path: Path, offered: Sequence[Recipe] = (), device: str = "auto", progress: Progress = silent
-) -> Replay:
+def read_study(path: Path, offered: Sequence[Recipe], device: str) -> tuple[StudyFile, Study]:
+    """Reads a study.json, or the folder that holds one. Gives the file's content, and the study to run again."""
     path = path / STUDY_NAME if path.is_dir() else path
     stored = parse_study(read_bytes(path, MAX_BYTES), path.name)
     image = path.with_name(stored.image.file)
@@ -69,18 +64,13 @@ def replay_study(
         raise InputError(
             f"This study uses {names}. A study never runs a file by itself: if you trust it, pass it with -m."
         )
-    study = Study(as_stored(load_photo(image), stored), tuple(recipes), stored.question)
-    if stored.task == "diagnose" and stored.diagnosis:
-        diagnosis = diagnose_study(study, stored.diagnosis.runs, progress)
-        then, now = ("; ".join(found.findings) or "none" for found in (stored.diagnosis, diagnosis_entry(diagnosis)))
-        check = Check("causes and warnings", then == now, now if then == now else f"were {then}, and are {now}")
-        return Replay(stored, diagnosis, [check], differences(stored, study.photo, [diagnosis.record]))
-    load = ModelPool(len(recipes)).load
-    # No cache: a replay that read one would prove nothing.
-    result = run_study(study, None, load, progress)
-    outcome = gather_evidence(result, load, progress) if stored.task == "evidence" else result
-    records = [run.record for run in result.runs.values()]
-    return Replay(stored, outcome, check_maps(stored, result), differences(stored, study.photo, records))
+    return stored, Study(as_stored(load_photo(image), stored), tuple(recipes), stored.question)
+
+
+def check_findings(stored: DiagnosisEntry, diagnosis: Diagnosis) -> Check:
+    """Compares a new diagnosis's causes and warnings with the stored ones."""
+    then, now = ("; ".join(entry.findings) or "none" for entry in (stored, diagnosis_entry(diagnosis)))
+    return Check("causes and warnings", then == now, now if then == now else f"were {then}, and are {now}")
 
 
 def check_maps(stored: StudyFile, result: Result) -> list[Check]:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from camboard import tasks
 from camboard.data.images import Photo
 from camboard.explain.study import Question, Study
 from camboard.models.recipe import Recipe
 from camboard.stability.recipe.diagnosis import Diagnosis
-from camboard.stability.recipe.procedure import diagnose_study
 from camboard.util.progress import Progress, part_of
 
 _RUNS_BESIDE = 6
@@ -63,8 +63,8 @@ def diagnose_example(example: Example, photo: Photo, runs: int, progress: Progre
     """The example's diagnosis, and then its twin's if it has one."""
     share = 0.7 if example.beside else 1
     study = Study(photo, (Recipe.of(example.model),), Question(example.layers, (example.method,)))
-    found = [diagnose_study(study, runs, part_of(progress, 0, share))]
+    found = [tasks.diagnose(study, runs, part_of(progress, 0, share))]
     if example.beside:
         twin = Study(photo, (Recipe.of(example.beside),), Question(layers=(found[0].layer,)))
-        found.append(diagnose_study(twin, _RUNS_BESIDE, part_of(progress, share, 1)))
+        found.append(tasks.diagnose(twin, _RUNS_BESIDE, part_of(progress, share, 1)))
     return found

@@ -1,0 +1,89 @@
+"""The Models page's two forms: one adds an uploaded model, and one changes a model's preprocessing and labels."""
+
+from dataclasses import replace
+
+import streamlit as st
+
+from camboard.data.label_files import parse_labels
+from camboard.data.preprocessing import PRESET_MEANINGS
+from camboard.errors import InputError
+from camboard.models.model import Settings
+from camboard.ui import show, uploads
+from camboard.ui.frame import callback
+from camboard.ui.server import POOL
+from camboard.ui.session import current_session
+
+INSPECTED = "inspected"  # the key of the widget that chooses which model the page shows
+
+
+def add_form() -> None:
+    """Draws the form for uploading a model."""
+    # New keys empty the form once a model has been added, and leave it filled after a mistake.
+    key = f"new-{len(current_session().workspace.recipes)}"
+    with st.form(key):
+        show.text("Add a model", "heading")
+        st.file_uploader("Weights (.pt, .ckpt, .safetensors) or a Keras model (.keras, .h5)", key=f"{key}-file")
+        st.text_input("Architecture, for weights", key=f"{key}-architecture", placeholder="timm:resnet18")
+        _settings_fields(key, Settings())
+        st.form_submit_button("Add model", type="primary", on_click=callback(_add), args=(key,))
+        show.text(
+            "Recipes and .pt2 files can run code, so they are named at the start: camboard -m file.py:function", "help"
+        )
+
+
+def settings_form(name: str) -> None:
+    """Draws the form for one model's preprocessing and labels."""
+    settings = current_session().recipe(name).settings
+    with st.expander("Preprocessing and labels"), st.form(f"settings-{name}", border=False):
+        _settings_fields(name, settings)
+        with st.container(horizontal=True):
+            st.form_submit_button("Apply", on_click=callback(_apply), args=(name,))
+            st.form_submit_button(
+                "Build again", on_click=_rebuild, args=(name,), help="After its weights file changed."
+            )
+
+
+def _settings_fields(key: str, now: Settings) -> None:
+    meanings = {"auto": "the model's own", **PRESET_MEANINGS}
+    choices = list(dict.fromkeys([*meanings, now.preprocess or "auto"]))
+    st.selectbox(
+        "Preprocessing",
+        choices,
+        choices.index(now.preprocess or "auto"),
+        lambda name: f"{name}: {meanings[name]}" if name in meanings else name,
+        key=f"{key}-preprocess",
+        accept_new_options=True,
+        help="Or type settings, as in: `imagenet, size=384` or `mean=0.5, std=0.25, gray`.",
+    )
+    st.file_uploader("Labels (text, CSV or JSON)", key=f"{key}-labels", max_upload_size=5)
+    st.checkbox("A sigmoid per class (multi-label)", now.multi_label, key=f"{key}-multi")
+
+
+def _settings_from_fields(key: str, now: Settings) -> Settings:
+    state = st.session_state
+    file, preprocess = state[f"{key}-labels"], state[f"{key}-preprocess"]
+    labels = parse_labels(file.getvalue(), file.name) if file else now.labels
+    return Settings(None if preprocess == "auto" else preprocess, labels, state[f"{key}-multi"])
+
+
+def _add(key: str) -> None:
+    state = st.session_state
+    if not (file := state[f"{key}-file"]):
+        raise InputError("Choose a file to upload.")
+    architecture, settings = state[f"{key}-architecture"].strip(), _settings_from_fields(key, Settings())
+    state[INSPECTED] = uploads.add_model(current_session(), file.name, file.getvalue(), architecture, settings).name
+    st.toast("The model is added, and chosen in the sidebar.", icon=":material/check:")
+
+
+def _apply(name: str) -> None:
+    session = current_session()
+    recipe = session.recipe(name)
+    settings = _settings_from_fields(name, recipe.settings)
+    uploads.try_out(session, replace(recipe, settings=settings))
+    session.workspace.settings[name] = settings
+
+
+def _rebuild(name: str) -> None:
+    session = current_session()
+    POOL.forget(session.recipe(name))
+    session.memos.clear()
