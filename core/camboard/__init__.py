@@ -1,4 +1,8 @@
-"""Where image classifiers look, whether the picture can be trusted, and why it changed since the last run."""
+"""camboard shows where image classifiers look, whether the picture can be trusted, and why it changed between runs.
+
+Start with `compare`, which makes heatmaps. `assess` tests them, and `diagnose` finds out why one does not repeat. All
+the functions are defined in `camboard.api`.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -25,7 +29,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """The interface is imported on first use, so that `camboard --help` and child processes start at once."""
+    """Imports the interface on first use, so that `camboard --help` and child processes start at once."""
     if name not in __all__:
         raise AttributeError(f"module 'camboard' has no attribute {name!r}")
     return getattr(importlib.import_module("camboard.api"), name)

@@ -1,4 +1,7 @@
-"""A map taken apart by channel."""
+"""Takes a map apart by channel, to show which of a layer's channels make it.
+
+A map is a sum over channels, so each channel's part can be drawn, ranked or left out without running the model.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -14,41 +17,49 @@ CARRIED_SHARE = 0.9
 
 @dataclass(frozen=True, eq=False)
 class Channels:
-    weights: Array  # the method's channel weights, or the mean gradient for methods that have none
-    has_weights: bool
+    """One cell's map, split into a part for each channel of its layer. `channels_of` makes one."""
+
+    weights: Array  # (channels,): the method's channel weights, or the mean gradient if it has none
+    has_weights: bool  # whether `weights` are the method's own
     parts: Array  # (channels, height, width); they sum to the layer's map
-    dead: Array  # the activation is zero everywhere
+    dead: Array  # (channels,): whether the channel's activation is zero everywhere
 
     @property
     def contributions(self) -> Array:
-        """What each channel adds where the map is positive."""
+        """What each channel adds in all to the positions where the map is positive, (channels,)."""
         return self.parts[:, self.parts.sum(0) > 0].sum(1)
 
     @property
     def strongest(self) -> list[int]:
+        """The indices of all the channels, from the largest contribution to the smallest."""
         return np.argsort(-self.contributions, kind="stable").tolist()
 
     @property
     def negative(self) -> Array:
+        """Whether each channel has a negative weight and is not dead, (channels,)."""
         return (self.weights < 0) & ~self.dead
 
     @property
     def carried(self) -> Array:
-        """The share of all positive contributions that the strongest 1, 2, ... channels make up."""
+        """The share of all positive contributions that the strongest 1, 2, ... channels make up, (channels,)."""
         ordered = np.sort(np.maximum(self.contributions, 0).astype(np.float64))[::-1]
         return np.cumsum(ordered) / (ordered.sum() or 1)
 
     @property
     def carriers(self) -> int:
-        """How few channels make up nine tenths of the map; 0 for a blank one."""
+        """How many of the strongest channels it takes to make up nine tenths of the map. It is 0 for a blank map."""
         return int(np.searchsorted(self.carried, CARRIED_SHARE)) + 1 if self.carried[-1] else 0
 
     def without(self, switched_off: Collection[int]) -> Array:
-        """The map with these channels left out of the sum. The model is not run again."""
+        """The map with these channels left out of the sum, (height, width). The model is not run again."""
         return np.delete(self.parts, list(switched_off), 0).sum(0)
 
 
 def channels_of(cell: Cell) -> Channels:
+    """Splits a cell's map into its channels' parts. NaN counts as 0.
+
+    For Guided Grad-CAM the parts are those of the Grad-CAM map inside it, at the layer's resolution.
+    """
     activation, formula = np.nan_to_num(cell.activation), METHODS[cell.method].formula
     dead = np.abs(activation).max((1, 2)) == 0
     if cell.channel_weights is not None:

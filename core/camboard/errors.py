@@ -1,10 +1,14 @@
-"""The error that users see, and the wording that its messages share."""
+"""The one kind of error that users see, and how any other failure is put into words for them."""
+
+_MESSAGE_LENGTH = 600  # characters that are kept of another library's message
 
 
 class InputError(ValueError):
-    """Something the user gave cannot be used. The message names the cause and stands alone."""
+    """Something that the user gave cannot be used. The message names the cause, and needs no traceback."""
 
 
 def describe(error: BaseException) -> str:
-    """One message for any failure, without a traceback."""
-    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {str(error).strip()[:600]}"
+    """Puts any failure into one message. An error other than InputError is named by its type, and is cut short."""
+    if isinstance(error, InputError):
+        return str(error)
+    return f"{type(error).__name__}: {str(error).strip()[:_MESSAGE_LENGTH]}"

@@ -1,4 +1,8 @@
-"""How alike two maps are."""
+"""Measures of how alike two maps are, and of how concentrated one is.
+
+The measures of two maps take arrays of one shape, and ignore each position at which either is NaN. `on_photo` brings
+the maps of different models and layers to one shape, with NaN where a model did not see the photo.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,27 +13,33 @@ from camboard.data.geometry import project
 from camboard.explain.cell import Cell
 from camboard.util.arrays import Array
 
-COMMON_SIZE = (56, 56)
+COMMON_SIZE = (56, 56)  # the width and height at which maps are compared
 HOTTEST_SHARE = 0.2
+_FLAT_SHARE = 1e-6  # a map whose range is at most this share of its magnitude varies only by rounding
 
 
 def displayed(values: Array) -> Array:
-    """The map as it is drawn: its positive part over its peak."""
+    """The map as it is drawn, from 0 to 1: negative values become 0, and the rest are divided by the peak."""
     positive = np.maximum(values, 0)
     return positive / (np.nanmax(positive) or 1)
 
 
 def correlation(first: Array, second: Array) -> float:
-    """Pearson's r where both are defined; NaN if either is flat there."""
+    """Pearson's r between two maps, from -1 to 1. It is NaN if either map is flat where both are defined."""
     both = np.isfinite(first) & np.isfinite(second)
     a, b = first[both].astype(np.float64), second[both].astype(np.float64)
-    if a.size < 2 or np.ptp(a) <= 1e-6 * np.abs(a).max() or np.ptp(b) <= 1e-6 * np.abs(b).max():
+    if a.size < 2 or _is_flat(a) or _is_flat(b):
         return float("nan")
     a, b = a - a.mean(), b - b.mean()
     return float(np.clip((a * b).sum() / np.sqrt((a * a).sum() * (b * b).sum()), -1, 1))
 
 
+def _is_flat(values: Array) -> bool:
+    return bool(np.ptp(values) <= _FLAT_SHARE * np.abs(values).max())
+
+
 def rank_correlation(first: Array, second: Array) -> float:
+    """Spearman's correlation, from -1 to 1: how alike two maps order the positions. It is NaN if either is flat."""
     both = np.isfinite(first) & np.isfinite(second)
     if np.isnan(correlation(first, second)):
         return float("nan")
@@ -37,13 +47,16 @@ def rank_correlation(first: Array, second: Array) -> float:
 
 
 def _ranks(values: Array) -> Array:
-    """Ties share their mean rank, which matters: much of a map is exactly zero."""
+    """The rank of each value, from 1. Ties share their mean rank, which matters: much of a map is exactly zero."""
     _, group, counts = np.unique(values, return_inverse=True, return_counts=True)
     return (np.cumsum(counts) - (counts - 1) / 2)[group]
 
 
 def overlap(first: Array, second: Array) -> float:
-    """Intersection over union of the two maps' hottest fifths."""
+    """How far the two maps' hottest fifths coincide, as intersection over union, from 0 to 1.
+
+    Only positive values count as hot. It is NaN if either map has none.
+    """
     both = np.isfinite(first) & np.isfinite(second)
     if not both.any():
         return float("nan")
@@ -52,32 +65,43 @@ def overlap(first: Array, second: Array) -> float:
 
 
 def concentration(values: Array) -> float:
-    """The share of a map's positive mass in its hottest fifth: 0.2 for an even map, 1 for a tight one."""
+    """How tightly a map is focused: the share of its positive values' sum that lies in its hottest fifth.
+
+    It is 0.2 for an even map, 1 for a tight one and NaN for a blank one.
+    """
     ordered = np.sort(np.maximum(values[np.isfinite(values)], 0))[::-1]
-    return (
-        float(ordered[: round(len(ordered) * HOTTEST_SHARE)].sum() / ordered.sum()) if ordered.any() else float("nan")
-    )
+    if not ordered.any():
+        return float("nan")
+    hottest = ordered[: round(len(ordered) * HOTTEST_SHARE)]
+    return float(hottest.sum() / ordered.sum())
 
 
 def on_photo(cell: Cell, size: tuple[int, int] = COMMON_SIZE) -> Array | None:
-    """The cell's map in the frame that all models share; None if it is blank or cannot be placed."""
+    """The cell's map as it is drawn over the whole photo, where the maps of all models can be compared.
+
+    `size` is (width, height). Values run from 0 to 1, with NaN outside what the model saw. The result is None if the
+    map is blank, or if its place on the photo is not known.
+    """
     return None if cell.note or cell.frame is None else project(displayed(cell.map), cell.frame, size)
 
 
 @dataclass(frozen=True)
 class Agreement:
+    """How alike each pair of several cells' maps is. The matrices' rows and columns are in the order of `cells`."""
+
     cells: list[Cell]
-    rank_correlation: Array
-    overlap: Array
-    left_out: list[Cell]
+    rank_correlation: Array  # (cells, cells)
+    overlap: Array  # (cells, cells)
+    left_out: list[Cell]  # those whose map is blank or cannot be placed on the photo
 
     @property
     def pairs(self) -> list[tuple[float, int, int]]:
-        """The rank correlation of each pair that has one, with the positions of its two cells."""
+        """The rank correlation of each pair that has one, with the indices of its two cells in `cells`."""
         return [(r, a, b) for (a, b), r in np.ndenumerate(self.rank_correlation) if a < b and np.isfinite(r)]
 
 
 def agreement(cells: Sequence[Cell]) -> Agreement:
+    """Compares every pair of these cells' maps, which must all be of one photo."""
     placed = {cell: values for cell in cells if (values := on_photo(cell)) is not None}
     maps = list(placed.values())
     matrices = np.ones((2, len(maps), len(maps)))

@@ -10,11 +10,12 @@ __version__ = "0.1.0"
 
 @functools.cache
 def versions_of(libraries: tuple[str, ...]) -> dict[str, str]:
+    """The installed versions of camboard, these libraries, NumPy and Pillow, by package name."""
     return {"camboard": __version__} | {name: version(name) for name in (*libraries, "numpy", "pillow")}
 
 
 @functools.cache
 def code_digest() -> str:
-    """For cache keys: in a clone the code changes more often than its version number."""
+    """A SHA-256 of camboard's source, for cache keys. In a clone the code changes more often than its version does."""
     sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

@@ -1,4 +1,7 @@
-"""Chunks of images on a Dask cluster. Images travel with the task; each worker builds each model once."""
+"""Spreads a batch over a Dask cluster, a chunk of images at a time.
+
+The images travel with each task, so the workers need not see their folder. Each worker builds each model once.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,19 +13,23 @@ from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
 
 _CONNECT_SECONDS = 10
-_WORKER_SECONDS = 60
-_WORKERS_POOL = ModelPool(MOST_MODELS)
+_WORKER_SECONDS = 60  # how long to wait for a first worker
+_CHUNKS_PER_WORKER = 2  # so that a worker has its next chunk at hand
+_WORKERS_POOL = ModelPool(MOST_MODELS)  # in a worker's process, it keeps the models from chunk to chunk
 
 
 @dataclass(frozen=True)
 class Task:
+    """What a worker must know, besides the images, to compute their rows."""
+
     recipes: Sequence[Recipe]
-    weights: Sequence[str]
+    weights: Sequence[str]  # the digest of each model's weights, which a worker's own build must match
     question: Question
-    faithfulness: bool
+    faithfulness: bool  # whether to measure deletion and insertion too
 
 
 def _work(task: Task, items: Sequence[Item]) -> Rows:
+    """Computes one chunk's rows on a worker, once it is sure that its models have the expected weights."""
     models = [_WORKERS_POOL.load(recipe) for recipe in task.recipes]
     for model, weights in zip(models, task.weights, strict=True):
         if model.weights_digest != weights:
@@ -31,7 +38,10 @@ def _work(task: Task, items: Sequence[Item]) -> Rows:
 
 
 def on_cluster(address: str, task: Task, chunks: Iterator[list[Item]]) -> Iterator[Rows]:
-    """Keeps two chunks per worker in flight. Dask runs a lost worker's chunks again elsewhere."""
+    """Sends the chunks to the Dask scheduler at `address`, and yields each chunk's rows as they are finished.
+
+    It keeps two chunks per worker in flight. Dask runs a lost worker's chunks again elsewhere.
+    """
     try:
         import distributed
     except ImportError as error:
@@ -42,12 +52,16 @@ def on_cluster(address: str, task: Task, chunks: Iterator[list[Item]]) -> Iterat
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {address}.") from error
+
+    def chunks_wanted() -> int:
+        return _CHUNKS_PER_WORKER * max(1, len(client.nthreads()))
+
     with client:
         try:
             client.wait_for_workers(1, timeout=_WORKER_SECONDS)
             running = distributed.as_completed(loop=client.loop)
             while True:
-                while running.count() < 2 * max(1, len(client.nthreads())) and (chunk := next(chunks, None)):
+                while running.count() < chunks_wanted() and (chunk := next(chunks, None)):
                     running.add(client.submit(_work, task, chunk, pure=False))
                 if running.is_empty():
                     return

@@ -1,4 +1,4 @@
-"""A finished batch, read back and summarised."""
+"""Reads a finished batch back from its folder, and summarises its table."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,27 +13,35 @@ from camboard.batch.store import TABLE_NAME, BatchSettings, BatchStore, read_set
 from camboard.errors import InputError
 from camboard.util.arrays import Array
 
+# The columns of the table that a report can summarise for each model.
 MEASURES = ("agreement", "concentration", "probability", "faithfulness")
-_RESAMPLES = 1000
+_RESAMPLES = 1000  # for the bootstrap
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """A finished batch: its settings, its table with one row per map, and the paths of its images."""
+
     settings: BatchSettings
     table: pd.DataFrame
-    paths: dict[str, Path]  # empty when the images are not on this machine
+    paths: dict[str, Path]  # by image name; empty when the images are not on this machine
 
     @property
     def models(self) -> list[str]:
+        """The names of the batch's models, in the order in which they were given."""
         return [model.name for model in self.settings.models]
 
     def view(self, depth: int = 0, method: str | None = None, class_slot: int = 0) -> pd.DataFrame:
-        """One row per image and model."""
+        """The table's rows for one depth, method and class, which leaves one row per image and model.
+
+        By default those are each model's deepest layer, the batch's first method and its first class.
+        """
         table, method = self.table, method or self.settings.question.methods[0]
         return table[(table["depth"] == depth) & (table["method"] == method) & (table["class_slot"] == class_slot)]
 
 
 def read_dataset(out: Path) -> Dataset:
+    """Reads the batch that was written to the folder `out`. Raises InputError if it has no finished table."""
     settings, images = read_settings(out), BatchStore(out).images
     try:
         table = pd.read_parquet(out / TABLE_NAME)
@@ -43,7 +51,10 @@ def read_dataset(out: Path) -> Dataset:
 
 
 def mean_interval(values: Array) -> tuple[float, float, float]:
-    """The mean and its 95% bootstrap interval over images."""
+    """The mean of one value per image, and the low and high ends of its 95% bootstrap interval.
+
+    Values that are not finite are left out. If none remains, all three are NaN.
+    """
     values = values[np.isfinite(values)]
     if not len(values):
         return np.nan, np.nan, np.nan
@@ -54,7 +65,11 @@ def mean_interval(values: Array) -> tuple[float, float, float]:
 
 
 def mean_maps(view: pd.DataFrame) -> dict[tuple[str, str], tuple[Array, int]]:
-    """(class, model) -> the mean map and its image count. The class is the subfolder, or else the one explained."""
+    """Where each model looks on average for each class, from the rows of a `Dataset.view`.
+
+    Each (class, model) has its mean map, (MAP_SIDE, MAP_SIDE), and the number of images in that mean. The class is the
+    image's subfolder, or else the class that was explained.
+    """
     mapped = view[view["map"].notna()]
     groups = mapped.groupby([mapped["label"].fillna(mapped["class_label"]), "model"], sort=False)["map"]
     means = {}
@@ -66,7 +81,7 @@ def mean_maps(view: pd.DataFrame) -> dict[tuple[str, str], tuple[Array, int]]:
 
 
 def disagreements(view: pd.DataFrame) -> pd.DataFrame:
-    """Per image, least agreement first: the mean agreement, and what the models predict."""
+    """A row per image, with the models' mean agreement and their predictions. The least agreement comes first."""
     images = view.groupby("image", sort=False).agg(
         agreement=("agreement", "mean"),
         predictions=("prediction_label", lambda labels: " / ".join(dict.fromkeys(labels))),

@@ -1,4 +1,4 @@
-"""Running a batch: list the folder, do what is not done yet, and merge."""
+"""Runs a batch: lists the folder, computes the rows that are not stored yet, and merges them all into one table."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,34 +21,42 @@ from camboard.util.files import csv_bytes, read_bytes, write_atomically
 from camboard.util.progress import Progress, silent
 from camboard.util.user_code import users_traceback
 
+# A chunk is computed and stored as one. It ends at this many images, or once its files exceed this many bytes.
 CHUNK_IMAGES = 8
 CHUNK_BYTES = 20_000_000
-# With images that cannot be read, so that they are listed as skipped and not passed over in silence.
+# These include formats that cannot be read, so that such images are listed as skipped and not passed over in silence.
 _TRIED = (*SUFFIXES, "", "ppm", "pgm", "pbm", "jp2", "jxl", "tga", "exr", "dcm", "dng", "cr2", "nef", "psd", "svg")
 
 
 @dataclass(frozen=True)
 class BatchSummary:
+    """What a batch did and what it left out, as `camboard.run_batch` returns it."""
+
     table: Path
-    images: int
+    images: int  # those that are in the table
     rows: int
     resumed: int  # images that an earlier run had finished
-    skipped: dict[str, str]
+    skipped: dict[str, str]  # the images that were left out, and why
     failures: dict[str, str]  # the models that were left out, and why
-    notices: list[str]
+    notices: list[str]  # what a reader must know to compare the models fairly
     findings: Sequence[str] = ()  # the sentences that the report leads with
 
 
 def list_images(folder: Path, out: Path | None = None) -> dict[str, Path]:
-    """By name relative to the folder, sorted. Hidden files and the output folder are passed over."""
+    """Finds the images in a folder and its subfolders, sorted, and keyed by their paths within it.
+
+    Hidden files and the output folder `out` are passed over. Raises InputError if there are no images.
+    """
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.")
+    # If the output goes into the images' own folder, passing over it would leave nothing.
+    out_folder = None if out is None or out.absolute() == folder.absolute() else out.absolute()
     found = {}
     for path in sorted(folder.rglob("*")):
         relative = path.relative_to(folder)
         hidden = any(part.startswith(".") or part == "__MACOSX" for part in relative.parts)
-        own = out is not None and out.absolute() != folder.absolute() and path.absolute().is_relative_to(out.absolute())
-        if path.suffix.lower()[1:] in _TRIED and not (hidden or own or path.is_dir()):
+        is_output = out_folder is not None and path.absolute().is_relative_to(out_folder)
+        if path.suffix.lower()[1:] in _TRIED and not (hidden or is_output or path.is_dir()):
             found[relative.as_posix().encode(errors="backslashreplace").decode()] = path
     if not found:
         raise InputError(f"{folder} holds no images.")
@@ -67,6 +75,11 @@ def run_batch(
     load: Load = Recipe.build,
     progress: Progress = silent,
 ) -> BatchSummary:
+    """Answers the question for every image in `folder`, and writes the table and the list of skipped images to `out`.
+
+    It resumes an earlier run with the same settings, unless `force` starts it afresh. With the address of a Dask
+    `scheduler`, that cluster does the work. The report is written by the caller.
+    """
     paths = list_images(folder, out)
     failures: dict[str, str] = {}
     working = _try_out(named_apart(recipes), _first_photo(paths), question, load, failures)
@@ -81,7 +94,7 @@ def run_batch(
     )
     store, stamps = BatchStore(out), {name: _stamp(path) for name, path in paths.items()}
     skipped: dict[str, str] = {}
-    notices: dict[str, None] = {}
+    notices: dict[str, None] = {}  # a set that keeps its order
     try:
         with store.opened(settings, folder, force):
             resumed = store.finished(stamps)
@@ -105,6 +118,7 @@ def run_batch(
 
 
 def _first_photo(paths: dict[str, Path]) -> Photo:
+    """The first image that can be read, on which the models are tried out."""
     for path in paths.values():
         try:
             return load_photo(path)
@@ -116,7 +130,10 @@ def _first_photo(paths: dict[str, Path]) -> Photo:
 def _try_out(
     recipes: Sequence[Recipe], photo: Photo, question: Question, load: Load, failures: dict[str, str]
 ) -> dict[Recipe, Model]:
-    """The models that work. Mistakes must show before anything is stored, and varying rows would mean nothing."""
+    """Tries each model on one photo, and gives those that work. The others are added to `failures`.
+
+    Mistakes must show before anything is stored. A model whose runs vary fails too, since its rows would mean nothing.
+    """
     explainers = {}
     for recipe in map(question.applied_to, recipes):
         try:
@@ -134,6 +151,7 @@ def _try_out(
 
 
 def _stamp(path: Path) -> str:
+    """A short hash of a file's size and modification time, by which a resumed batch sees that it has changed."""
     try:
         return digest(path.stat().st_size, path.stat().st_mtime_ns)[:16]
     except OSError:
@@ -141,6 +159,7 @@ def _stamp(path: Path) -> str:
 
 
 def _chunks(paths: dict[str, Path], skipped: dict[str, str]) -> Iterator[list[Item]]:
+    """Reads the files a few at a time. Those that cannot be read are added to `skipped`."""
     chunk: list[Item] = []
     for name, path in paths.items():
         try:

@@ -1,4 +1,4 @@
-"""A few images -> their rows of the table. This is all that a worker does."""
+"""Turns a few images into their rows of a batch's table, one row per map. This is all that a worker does."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,8 @@ from camboard.similarity import concentration, displayed, on_photo, rank_correla
 from camboard.util.text import without_folders
 from camboard.util.user_code import users_traceback
 
-MAP_SIDE = 14
+MAP_SIDE = 14  # each map is stored at this height and width, as it is drawn on the photo
+# The table's columns. docs/folders.md says what each one means.
 SCHEMA = pa.schema(
     [
         *((name, pa.string()) for name in ("image", "label", "model", "layer", "method")),
@@ -44,19 +45,27 @@ SCHEMA = pa.schema(
 
 @dataclass(frozen=True)
 class Item:
+    """One image file, not yet decoded, in a form that can be sent to a worker."""
+
     name: str  # relative to the folder, with forward slashes
     data: bytes
 
 
 @dataclass
 class Rows:
-    by_image: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
-    skipped: dict[str, str] = field(default_factory=dict)
+    """What came of one chunk of images."""
+
+    by_image: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # each image's rows
+    skipped: dict[str, str] = field(default_factory=dict)  # the images that were left out, and why
     notices: list[str] = field(default_factory=list)
 
 
 def compute_rows(items: Sequence[Item], models: Sequence[Model], question: Question, faithfulness: bool) -> Rows:
-    """An image that a model fails on is skipped like an unreadable one, or it would block every resume."""
+    """Computes the rows of these images for all the models.
+
+    If a model fails on the chunk, its images are tried one by one. An image that it fails on is skipped like an
+    unreadable one, or it would block every resume.
+    """
     try:
         return _rows_together(items, models, question, faithfulness)
     except InputError as error:
@@ -69,6 +78,7 @@ def compute_rows(items: Sequence[Item], models: Sequence[Model], question: Quest
 
 
 def _rows_together(items: Sequence[Item], models: Sequence[Model], question: Question, faithfulness: bool) -> Rows:
+    """Computes the rows with the images batched together. Raises InputError if a model fails on any of them."""
     rows, explainers = Rows(), {}
     for item in items:
         try:
@@ -90,6 +100,7 @@ def _rows_together(items: Sequence[Item], models: Sequence[Model], question: Que
 
 
 def _image_rows(name: str, found: list[tuple[Explainer, Cell]], faithfulness: bool) -> Iterator[dict[str, Any]]:
+    """Yields a row for each of one image's cells. A column that does not apply is left out, and is stored as null."""
     label = name.rpartition("/")[0] or None
     placed = {cell: on_photo(cell) for _, cell in found}
     tests: dict[tuple[str, Target], FaithfulnessTest] = {}
@@ -129,12 +140,16 @@ def _image_rows(name: str, found: list[tuple[Explainer, Cell]], faithfulness: bo
 
 
 def _are_peers(cell: Cell, other: Cell) -> bool:
+    """Whether two cells are different models' answers to the same question, so that their agreement counts."""
     same = (cell.depth, cell.method, cell.class_slot) == (other.depth, other.method, other.class_slot)
     return same and cell.model != other.model
 
 
 def _is_correct(explainer: Explainer, label: str | None) -> bool | None:
-    """By the innermost folder that is named after one of the model's labels; None if none is."""
+    """Whether the model's top class is the image's label, or None if the image has no label that the model knows.
+
+    The label is the innermost of the image's folders that is named after one of the model's classes.
+    """
     for folder in reversed(label.split("/") if label else []):
         with contextlib.suppress(InputError):
             return explainer.labels.index(f"label:{folder}") == explainer.prediction.top_class

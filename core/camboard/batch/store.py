@@ -1,4 +1,7 @@
-"""A batch's output folder. Finished chunks are files of their own, so a kill loses only the work in hand."""
+"""Keeps a batch's output folder, so that a batch that was stopped can be resumed.
+
+Each finished chunk is a file of its own, called a part, so a killed process loses only the work in hand.
+"""
 
 import itertools
 import os
@@ -25,20 +28,23 @@ from camboard.util.versioned import MAX_BYTES, StoredValue, parse_versioned
 FORMAT = 1
 TABLE_NAME, SETTINGS_NAME, SKIPPED_NAME = "table.parquet", "batch.json", "skipped.csv"
 _PART_SCHEMA = SCHEMA.append(pa.field("stamp", pa.string()))
-_GROUP_ROWS = 4096
+_GROUP_ROWS = 4096  # rows that are gathered in memory before they are written to the table
 
 
 class BatchSettings(StoredValue):
+    """What a batch's rows were made from, stored as batch.json. A batch resumes only if all of it is the same."""
+
     format: Literal[1] = 1
-    folder: str  # its base name
+    folder: str  # the base name of the images' folder
     models: list[ModelEntry]
-    weights: list[str]
-    preprocessing: list[str]
+    weights: list[str]  # the digest of each model's weights
+    preprocessing: list[str]  # each model's, in words
     question: Question
-    faithfulness: bool
+    faithfulness: bool  # whether deletion and insertion are measured too
 
 
 def read_settings(out: Path) -> BatchSettings:
+    """Reads the settings of the batch in the folder `out`. Raises InputError if they are missing or damaged."""
     content = parse_versioned(read_bytes(out / SETTINGS_NAME, MAX_BYTES), SETTINGS_NAME, "batch", FORMAT)
     try:
         return BatchSettings.model_validate(content)
@@ -47,11 +53,18 @@ def read_settings(out: Path) -> BatchSettings:
 
 
 class BatchStore:
+    """Stores a batch's rows in the folder `out` as they are finished, and merges them into the table."""
+
     def __init__(self, out: Path) -> None:
         self.out, self._parts = out, out / ".parts"
 
     @contextmanager
     def opened(self, settings: BatchSettings, images: Path, force: bool) -> Iterator[None]:
+        """Locks the folder for one run, and records its settings and where its images are.
+
+        Raises InputError if another batch is writing there. Unless `force` is set, it does so too if the folder
+        contains the results of other settings.
+        """
         self._parts.mkdir(parents=True, exist_ok=True)
         try:
             with filelock.FileLock(self._parts / "lock", timeout=0):
@@ -65,6 +78,7 @@ class BatchStore:
             raise InputError(f"Another batch is writing to {self.out} just now.") from error
 
     def _check(self, settings: BatchSettings, force: bool) -> None:
+        """Refuses to mix this batch with other results in the folder. With `force`, it deletes the old rows."""
         if force:
             for part in [*self._parts.glob("*.part"), self.out / TABLE_NAME]:
                 part.unlink(missing_ok=True)
@@ -86,24 +100,28 @@ class BatchStore:
         return folder if folder and folder.is_dir() else None
 
     def add(self, rows: list[dict[str, Any]]) -> None:
+        """Stores one chunk's rows as a new part. Each row has the `stamp` of its image's file."""
         sink = pa.BufferOutputStream()
         pq.write_table(pa.Table.from_pylist(rows, _PART_SCHEMA), sink, write_page_checksum=True)
         write_atomically(self._parts / f"{uuid.uuid4().hex}.part", sink.getvalue().to_pybytes())
 
     def finished(self, stamps: Mapping[str, str]) -> dict[str, Path]:
-        """For each image whose rows are there and up to date, the one part to take them from."""
+        """For each image whose rows are stored and up to date, the one part to take them from.
+
+        `stamps` has each image's present stamp, which changes whenever its file does.
+        """
         found: dict[str, Path] = {}
         for part in sorted(self._parts.glob("*.part")):
             try:
                 table = _read(part)
-            except (OSError, pa.ArrowException):  # its images are done again
+            except (OSError, pa.ArrowException):  # a damaged part's images are computed again
                 continue
             pairs = zip(table["image"].to_pylist(), table["stamp"].to_pylist(), strict=True)
             found |= {name: part for name, stamp in pairs if stamps.get(name) == stamp}
         return found
 
     def merge(self, stamps: Mapping[str, str]) -> int:
-        """Writes the table in the images' order, a little at a time, and gives the number of rows."""
+        """Writes the table in the order of `stamps`, a little at a time, and gives the number of rows."""
         parts, partial, count = self.finished(stamps), partial_path(self.out / TABLE_NAME), 0
         pending: list[pa.Table] = []
         names = [name for name in stamps if name in parts]

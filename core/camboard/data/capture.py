@@ -12,7 +12,7 @@ from camboard.util.arrays import Array
 class Capture:
     """A model's output for one image, and per layer the activation and the gradient of one target.
 
-    The tensors are read-only float32 arrays of shape (channels, height, width), keyed by layer name. A capture holds
+    The tensors are read-only float32 arrays of shape (channels, height, width), keyed by layer name. A capture keeps
     no model, so everything that is computed from it works alike for PyTorch and Keras.
     """
 

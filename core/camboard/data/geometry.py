@@ -12,7 +12,11 @@ from camboard.util.arrays import Array
 
 @dataclass(frozen=True)
 class Frame:
-    """The edges of the model's input, as shares of the photo's width and height. Padding reaches past 0 or 1."""
+    """A rectangle that says which part of a photo a model's input covers, or which part of an input a map covers.
+
+    Its edges are shares of the outer picture's width and height. Padding reaches past 0 or 1, and a mirrored frame has
+    its left edge to the right of its right edge.
+    """
 
     left: float = 0.0
     top: float = 0.0
@@ -20,26 +24,35 @@ class Frame:
     bottom: float = 1.0
 
     def box(self, size: tuple[float, float]) -> tuple[float, float, float, float]:
+        """The left, top, right and bottom edges in pixels, on a picture whose `size` is (width, height)."""
         return self.left * size[0], self.top * size[1], self.right * size[0], self.bottom * size[1]
 
     def around(self, inner: "Frame") -> "Frame":
-        """Where a part of this frame lies in the photo."""
+        """Where `inner`, which is given in shares of this frame, lies on the outer picture."""
         left, top, right, bottom = inner.box((self.right - self.left, self.bottom - self.top))
         return Frame(self.left + left, self.top + top, self.left + right, self.top + bottom)
 
 
 WHOLE = Frame()
 
+# The correlations with which a recovered frame must predict the test texture and the user's own image.
+_TEXTURE_FIT, _IMAGE_FIT = 0.9, 0.7
+_EDGE_TOLERANCE = 0.01  # a fitted edge this close to the photo's own edge is taken to be on it
+
 
 def resized(values: Array, height: int, width: int) -> Array:
-    """A (height, width) map resized smoothly, each cell's value at its centre."""
+    """A map resized smoothly to (height, width), as float32. Each value sits at the centre of its position."""
     shrinks = height < values.shape[0] and width < values.shape[1]
     filter_ = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
     return cv2.resize(np.ascontiguousarray(values, np.float32), (width, height), interpolation=filter_)
 
 
 def project(values: Array, frame: Frame, size: tuple[int, int], smooth: bool = True) -> Array:
-    """The map in the photo's frame at `size` (width, height): NaN where the model saw nothing."""
+    """Lays a map that covers `frame` over the whole picture, whose `size` is (width, height).
+
+    The result is (height, width), with NaN outside the frame, where the model saw nothing. Without `smooth`, each pixel
+    takes the nearest value, so that the map's positions show as squares.
+    """
     if frame == WHOLE and smooth:
         return resized(values, size[1], size[0])
     left, top, right, bottom = frame.box(size)
@@ -55,7 +68,7 @@ def project(values: Array, frame: Frame, size: tuple[int, int], smooth: bool = T
 
 
 def _sampled(values: Array, positions: Array, smooth: bool) -> Array:
-    """The rows at positions between 0 and 1."""
+    """The rows of `values` at these positions from 0 to 1: interpolated if `smooth`, or else the nearest."""
     at = np.clip(positions * len(values) - 0.5, 0, len(values) - 1)
     at = at if smooth else np.rint(at)
     before = values[np.floor(at).astype(int)]
@@ -63,10 +76,12 @@ def _sampled(values: Array, positions: Array, smooth: bool) -> Array:
 
 
 def recover_frame(preprocess: Callable[[Image.Image], Array], image: Image.Image, seen: Array) -> Frame | None:
-    """The frame of a preprocess that is a black box, or None unless it only scales, crops and pads.
+    """Finds by experiment which part of the image a user's own preprocess keeps.
 
-    `seen` is its (channels, height, width) output for `image`. Ramps tell where each input pixel came from. The
-    answer counts only if it also predicts what happens to a texture and to the image itself.
+    `seen` is the preprocess's (channels, height, width) output for `image`. A ramp from black to white is sent through
+    it in each direction, so that an output pixel's brightness tells where it came from. The answer counts only if it
+    also predicts what happens to a random texture and to the image itself. The result is None unless the preprocess
+    only scales, crops and pads.
     """
 
     def shown(pattern: Array) -> Array:
@@ -80,6 +95,7 @@ def recover_frame(preprocess: Callable[[Image.Image], Array], image: Image.Image
         if any(output.shape != seen.shape[1:] for output in outputs):
             return None
         black, white, xs, ys, textured = outputs
+        # Padding is the same for a black image and a white one, so only the photo's own pixels differ.
         content = white - black > 0.9 * np.max(white - black)
         candidates = []
         if content.any():
@@ -89,22 +105,29 @@ def recover_frame(preprocess: Callable[[Image.Image], Array], image: Image.Image
     original = Image.fromarray(texture.astype(np.uint8)).resize(image.size, Image.Resampling.BILINEAR)
     for frame in [*candidates, WHOLE]:
         upright = frame.right > frame.left and frame.bottom > frame.top
-        if upright and _predicts(frame, original, textured, 0.9) and _predicts(frame, image, seen.mean(0), 0.7):
+        fits_texture = upright and _predicts(frame, original, textured, _TEXTURE_FIT)
+        if fits_texture and _predicts(frame, image, seen.mean(0), _IMAGE_FIT):
             return frame
     return None
 
 
 def _edges(origins: Array, content: Array) -> tuple[float, float]:
-    """Where the first and last column's outer edges came from, by a line fitted through every column's origin."""
+    """The left and right edges of a frame, from a line that is fitted through every column's origin.
+
+    `origins` says where each output pixel came from, as a share of the photo's width. `content` marks those that are
+    not padding.
+    """
     columns = np.nonzero(content)[1]
     if np.ptp(columns) == 0:
         return 0.0, 1.0
     slope, start = np.polyfit((columns + 0.5) / content.shape[1], origins[content], 1)
-    return 0.0 if abs(start) < 0.01 else float(start), 1.0 if abs(start + slope - 1) < 0.01 else float(start + slope)
+    left = 0.0 if abs(start) < _EDGE_TOLERANCE else float(start)
+    right = 1.0 if abs(start + slope - 1) < _EDGE_TOLERANCE else float(start + slope)
+    return left, right
 
 
 def _predicts(frame: Frame, image: Image.Image, seen: Array, at_least: float) -> bool:
-    """Whether `seen` shows that frame of the image, and shows it better than any mirror image would."""
+    """Whether `seen` shows that frame of the image with r of `at_least` or more, and no mirror image fits better."""
     size = (min(64, image.width), min(64, image.height))
     expected = np.asarray(image.resize(size, Image.Resampling.BOX), np.float32)
     expected = expected.mean(2) if expected.ndim == 3 else expected

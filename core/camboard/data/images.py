@@ -1,4 +1,4 @@
-"""An image file as people save it -> upright 8-bit sRGB pixels, with a list of what was done to it."""
+"""Reads an image file, however it was saved, as upright 8-bit sRGB pixels, and lists what was done to it."""
 
 import io
 import os
@@ -25,23 +25,26 @@ FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")
 SUFFIXES = ("jpg", "jpeg", "jfif", "png", "webp", "avif", "heic", "heif", "tif", "tiff", "bmp", "gif")
 
 _TAG = ExifTags.Base
+_TIFF_RGB = 2  # the PhotometricInterpretation of a colour TIFF
+_PNG_DEEP_COLOUR = (b"\x10\x02", b"\x10\x06")  # a header's bit depth and colour type: 16-bit RGB and 16-bit RGBA
 
 
 @dataclass(frozen=True, eq=False)
 class Photo:
-    """RGB pixels that carry no metadata."""
+    """An image that is ready for any model's preprocess: upright 8-bit RGB pixels that carry no metadata."""
 
     name: str
     image: Image.Image
-    changes: tuple[str, ...] = ()
+    changes: tuple[str, ...] = ()  # what was done to the file's pixels on reading, in words for the user
 
     @cached_property
     def digest(self) -> str:
+        """The SHA-256 of the pixels, which identifies the photo whatever its file was called."""
         return digest(np.asarray(self.image))
 
     @cached_property
     def preview(self) -> Image.Image:
-        """A copy small enough to draw on."""
+        """The image, shrunk if need be to at most `PREVIEW_SIDE` pixels a side, so that it is quick to draw on."""
         if max(self.image.size) <= PREVIEW_SIDE:
             return self.image
         return self.image.resize(fitted(self.image.size, PREVIEW_SIDE), Image.Resampling.LANCZOS, reducing_gap=2)
@@ -51,12 +54,13 @@ ImageSource = str | os.PathLike[str] | Image.Image | Photo
 
 
 def fitted(size: tuple[int, int], longest: int) -> tuple[int, int]:
-    """(width, height) with the same proportions and the given longer side."""
+    """Scales a (width, height) so that its longer side is `longest` pixels, and keeps its proportions."""
     scale = longest / max(size)
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
 def load_photo(source: ImageSource) -> Photo:
+    """Makes a `Photo` of a path or a PIL image. Raises InputError if it cannot be read or is too large."""
     if isinstance(source, Photo):
         return source
     if isinstance(source, Image.Image):
@@ -69,6 +73,7 @@ def load_photo(source: ImageSource) -> Photo:
 
 
 def decode_photo(data: bytes, name: str) -> Photo:
+    """Makes a `Photo` of an image file's bytes. Raises InputError if they cannot be read or are too large."""
     name = name.encode(errors="replace").decode()
     check_size(name, len(data), MAX_BYTES)
     if not data:
@@ -90,6 +95,7 @@ def decode_photo(data: bytes, name: str) -> Photo:
 
 
 def png_bytes(image: Image.Image) -> bytes:
+    """The image as a PNG file, compressed lightly for speed."""
     buffer = io.BytesIO()
     image.save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
@@ -103,15 +109,18 @@ def _check_pixels(name: str, width: int, height: int) -> None:
 
 
 def _open_deep_colour(data: bytes, name: str, changes: list[str]) -> Image.Image | None:
-    """Colour with more than 8 bits, which Pillow cuts to its top byte or cannot open. None for all other files."""
-    if data.startswith(b"\x89PNG") and data[24:26] in (b"\x10\x02", b"\x10\x06"):
+    """Opens a PNG or TIFF whose samples are too deep for Pillow, as 8 bits. It gives None for all other files.
+
+    Pillow cuts colour of more than 8 bits to its top byte, or cannot open it, so OpenCV decodes these files.
+    """
+    if data.startswith(b"\x89PNG") and data[24:26] in _PNG_DEEP_COLOUR:
         header = Image.open(io.BytesIO(data), formats=["PNG"])
         size, info = header.size, header.info
-    elif data.startswith((b"II*\0", b"MM\0*")):
+    elif data.startswith((b"II*\0", b"MM\0*")):  # a TIFF, in either byte order
         tags = Image.Exif()
         tags.load(data)
         bits = np.max(tags.get(_TAG.BitsPerSample, 1))
-        if bits <= 8 or (tags.get(_TAG.PhotometricInterpretation) != 2 and bits < 64):
+        if bits <= 8 or (tags.get(_TAG.PhotometricInterpretation) != _TIFF_RGB and bits < 64):
             return None
         size, info = (tags[_TAG.ImageWidth], tags[_TAG.ImageLength]), {"icc_profile": tags.get(_TAG.InterColorProfile)}
     else:
@@ -120,7 +129,7 @@ def _open_deep_colour(data: bytes, name: str, changes: list[str]) -> Image.Image
     values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if values is None:
         raise InputError(f"{name} is damaged or truncated.")
-    image = Image.fromarray(_windowed(values if values.ndim == 2 else values[..., 2::-1], changes))
+    image = Image.fromarray(_windowed(values if values.ndim == 2 else values[..., 2::-1], changes))  # OpenCV gives BGR
     if values.ndim == 3 and values.shape[2] == 4:
         opaque = 256**values.itemsize - 1 if values.dtype.kind == "u" else 1
         image.putalpha(Image.fromarray(np.rint(np.clip(values[..., 3] / opaque, 0, 1) * 255).astype(np.uint8)))
@@ -129,6 +138,7 @@ def _open_deep_colour(data: bytes, name: str, changes: list[str]) -> Image.Image
 
 
 def _cleaned(name: str, image: Image.Image, changes: list[str]) -> Photo:
+    """Makes an opened image upright, 8-bit, sRGB and opaque, and notes each step that it needed in `changes`."""
     if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
         changes.append(f"frame {image.tell() + 1} of {image.n_frames} taken")  # type: ignore[attr-defined]
     if image.getexif().get(_TAG.Orientation, 1) != 1:
@@ -149,7 +159,11 @@ def _cleaned(name: str, image: Image.Image, changes: list[str]) -> Photo:
 
 
 def _windowed(values: Array, changes: list[str]) -> Array:
-    """8-bit values. The window is the smallest usual range that holds the data: 12 bits often travel in 16."""
+    """Scales 16-bit or floating-point values to 8 bits, and notes in `changes` the range that became 0 to 255.
+
+    That range is the smallest usual one that contains the data, since 12 bits are often stored in 16. If no usual
+    range fits, it is the data's own.
+    """
     finite = np.isfinite(values)
     if not finite.any():
         raise InputError("The image holds no finite pixel value.")
@@ -158,7 +172,8 @@ def _windowed(values: Array, changes: list[str]) -> Array:
     slack = 0.1 if values.dtype.kind == "f" else 0  # resampling overshoots a little
     fitting = [top for top in tops if -slack * min(top, high) <= low and high <= top * (1 + slack)]
     # Floats that fill little of 0 to 255 are on some other scale, and would come out black.
-    if fitting and not (slack and 1 + slack < high < 32):
+    other_scale = values.dtype.kind == "f" and 1 + slack < high < 32
+    if fitting and not other_scale:
         low, high = 0, fitting[0]
     changes.append(f"values {low:g} to {high:g} windowed to 8 bits")
     if not finite.all():
@@ -168,6 +183,7 @@ def _windowed(values: Array, changes: list[str]) -> Array:
 
 
 def _in_srgb(image: Image.Image, profile: bytes | None, changes: list[str]) -> Image.Image:
+    """The image as RGB, converted to sRGB if it has a colour profile that makes a difference."""
     if not profile:
         return image.convert("RGB")
     plain = image.convert({"CMYK": "CMYK", "L": "L", "LA": "L", "1": "L"}.get(image.mode, "RGB"))

@@ -10,22 +10,28 @@ from camboard.util.text import listed, suggestion
 
 @dataclass(frozen=True)
 class Labels:
+    """The names of a model's classes, in class order, and where they came from."""
+
     names: tuple[str, ...]
-    source: str  # empty when the classes are only numbered
+    source: str  # as in "ImageNet" or "your own"; empty when the classes are only numbered
 
     @classmethod
     def numbered(cls, count: int) -> "Labels":
+        """Labels for a model whose classes have no names: "class 0", "class 1" and so on."""
         return cls(tuple(f"class {index}" for index in range(count)), "")
 
     def __len__(self) -> int:
         return len(self.names)
 
     def title(self, index: int) -> str:
-        """The name to show. ImageNet's names are lists of synonyms, of which the first will do."""
+        """The name to show for a class. ImageNet's names are lists of synonyms, of which the first will do."""
         return self.names[index].split(", ")[0] if self.source.startswith("ImageNet") else self.names[index]
 
     def index(self, wanted: int | str) -> int:
-        """The class meant by an index, a name or a synonym. `index:7` and `label:7` settle what a number means."""
+        """Finds the class that a user means by an index, a name or a synonym.
+
+        `index:7` and `label:7` settle what a number means. Raises InputError unless exactly one class fits.
+        """
         text = str(wanted).strip()
         if text.startswith("label:"):
             return self._named(text.removeprefix("label:"))
@@ -42,6 +48,7 @@ class Labels:
         return index
 
     def _named(self, name: str) -> int:
+        """The class with this name. An exact match comes first, then a title in any case, and then a synonym."""
         exact = [index for index, known in enumerate(self.names) if known == name]
         found = exact or self._by_title.get(_folded(name)) or self._by_synonym.get(_folded(name))
         if not found:
@@ -54,14 +61,15 @@ class Labels:
 
     @cached_property
     def _by_title(self) -> dict[str, list[int]]:
-        return _index([{name, self.title(index)} for index, name in enumerate(self.names)])
+        return _classes_by_spelling([{name, self.title(index)} for index, name in enumerate(self.names)])
 
     @cached_property
     def _by_synonym(self) -> dict[str, list[int]]:
-        return _index([set(name.split(",")) for name in self.names])
+        return _classes_by_spelling([set(name.split(",")) for name in self.names])
 
 
-def _index(spellings: list[set[str]]) -> dict[str, list[int]]:
+def _classes_by_spelling(spellings: list[set[str]]) -> dict[str, list[int]]:
+    """A table from each folded spelling to the classes that have it, given each class's spellings."""
     table: dict[str, list[int]] = {}
     for index, names in enumerate(spellings):
         for name in {_folded(name) for name in names}:
@@ -70,4 +78,5 @@ def _index(spellings: list[set[str]]) -> dict[str, list[int]]:
 
 
 def _folded(name: str) -> str:
+    """The name in a form that ignores case, outer spaces, and underscores in place of spaces."""
     return name.replace("_", " ").strip().casefold()

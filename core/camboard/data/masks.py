@@ -1,4 +1,4 @@
-"""Masks over a model's input, kept coarse so that they can be enlarged where the model runs."""
+"""Masks that hide parts of a model's input. They are kept coarse, and are enlarged only where the model runs."""
 
 from dataclasses import dataclass, replace
 
@@ -10,7 +10,10 @@ from camboard.util.arrays import Array, in_type_of
 
 @dataclass(frozen=True)
 class Masks:
-    """At the input's size they are `down @ cells @ across`."""
+    """A stack of coarse masks, with the two matrices that enlarge them.
+
+    At the input's size they are `down @ coarse @ across`, which has the shape (masks, height, width).
+    """
 
     coarse: Array  # (masks, rows, columns)
     down: Array  # (height, rows)
@@ -18,7 +21,10 @@ class Masks:
 
     @classmethod
     def over(cls, coarse: Array, window: Frame, height: int, width: int) -> "Masks":
-        """Enlarged smoothly over that window of the input, and zero outside it."""
+        """Masks that `coarse` gives when it is enlarged smoothly over a window of an input of this height and width.
+
+        They are zero outside the window.
+        """
         rows, columns = (np.eye(side, dtype=np.float32) for side in coarse.shape[1:])
         down = project(rows, replace(window, left=0, right=1), (len(rows), height))
         across = project(columns, replace(window, top=0, bottom=1), (width, len(columns)))
@@ -28,7 +34,7 @@ class Masks:
         return replace(self, coarse=self.coarse[part])
 
     def stretched(self) -> "Masks":
-        """Each shifted and scaled to run from 0 to 1 once it is enlarged."""
+        """The masks, each shifted and scaled to run from 0 to 1 once it is enlarged. A constant mask becomes all 0."""
         coarse = self.coarse - self.coarse.min((1, 2), keepdims=True)
         down, across = self.down[_bends(self.down)], self.across[:, _bends(self.across.T)]
         for mask in coarse:
@@ -38,11 +44,14 @@ class Masks:
         return replace(self, coarse=coarse)
 
     def applied(self, input_tensor: Array) -> Array:
-        """(masks, channels, height, width)"""
+        """The input, (channels, height, width), multiplied by each mask: (masks, channels, height, width)."""
         return in_type_of(input_tensor, input_tensor * (self.down @ self.coarse @ self.across)[:, None])
 
 
-def _bends(spread: Array) -> Array:
-    """The pixels on either side of each cell's centre. A mask is straight between those, so its extremes lie there."""
-    changes = np.flatnonzero(np.diff(spread > 0, axis=0).any(1))
-    return np.unique([0, *changes, *(changes + 1), len(spread) - 1])
+def _bends(enlarging: Array) -> Array:
+    """The pixels along one axis at which an enlarged mask can have its extremes, given a (pixels, positions) matrix.
+
+    They are the two ends, and those on either side of each coarse position's centre. A mask is straight between them.
+    """
+    changes = np.flatnonzero(np.diff(enlarging > 0, axis=0).any(1))
+    return np.unique([0, *changes, *(changes + 1), len(enlarging) - 1])

@@ -1,4 +1,4 @@
-"""Photo -> model input, for preprocessing that camboard performs itself."""
+"""Turns a photo into a model's input, where the user has not given a preprocess function of their own."""
 
 import math
 from dataclasses import dataclass, replace
@@ -34,20 +34,23 @@ _SYNTAX = (
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Resize, then (pixel / 255 - mean) / std. `std` is empty while the scaling is not known."""
+    """How to make a model's input of an image: resize it, and then compute (pixel / 255 - mean) / std.
+
+    Call it on a PIL image to do so. `str` describes it for a report.
+    """
 
     size: tuple[int, int] = (224, 224)  # height, width
-    mean: tuple[float, ...] = (0.0,)
-    std: tuple[float, ...] = ()
-    bgr: bool = False
+    mean: tuple[float, ...] = (0.0,)  # one value, or one each for red, green and blue, on the scale of 0 to 1
+    std: tuple[float, ...] = ()  # likewise; empty while the scaling is not known
+    bgr: bool = False  # whether the channels are reversed after scaling
     channels: int = 3
-    resample: str = "bilinear"
-    crop: bool = False
-    crop_share: float = 0.875
-    source: str = "given"
+    resample: str = "bilinear"  # the resize filter
+    crop: bool = False  # whether to take the centre crop, and not the whole image
+    crop_share: float = 0.875  # the crop's side, as a share of the largest that would fit
+    source: str = "given"  # where these settings came from, in words for the user
 
     def __call__(self, image: Image.Image) -> Array:
-        """(channels, height, width), float32."""
+        """The model's input for an RGB image, as float32 of shape (channels, height, width)."""
         box = self.frame(image.size).box(image.size)
         image = image.resize(self.size[::-1], Image.Resampling[self.resample.upper()], box)
         mean, std = (np.array(values, np.float32).reshape(-1, 1, 1) for values in (self.mean, self.std))
@@ -57,6 +60,7 @@ class Preprocessing:
         return np.ascontiguousarray(input_tensor[::-1] if self.bgr else input_tensor)
 
     def frame(self, photo_size: tuple[int, int]) -> Frame:
+        """The part of a photo of this (width, height) that the model sees: all of it, or the centre crop."""
         if not self.crop:
             return WHOLE
         scale = self.crop_share * min(photo_size[0] / self.size[1], photo_size[1] / self.size[0])
@@ -70,13 +74,26 @@ class Preprocessing:
         for name, preset in PRESETS.items():
             same = all(np.allclose(getattr(self, field), preset[field], atol=1e-6) for field in ("mean", "std", "bgr"))
             scaling = PRESET_MEANINGS[name] if same else scaling
-        colours = "gray, " if self.channels == 1 else "BGR, " if self.bgr and "BGR" not in scaling else ""
+        if self.channels == 1:
+            colours = "gray, "
+        elif self.bgr and "BGR" not in scaling:
+            colours = "BGR, "
+        else:
+            colours = ""
         return f"{region} to {self.size[0]} × {self.size[1]} ({self.resample}), {colours}{scaling}; {self.source}"
 
     def overridden(self, text: str | None) -> "Preprocessing":
-        """With the settings of a --preprocess value applied. Raises if the scaling is still unknown."""
+        """This preprocessing with the settings of a --preprocess value applied.
+
+        Raises InputError if the scaling is still unknown, or if the model takes neither one channel nor three.
+        """
         changes = parse_preprocess(text or "")
-        source = "given" if "std" in changes else f"{self.source}, with {text}" if changes else self.source
+        if "std" in changes:
+            source = "given"
+        elif changes:
+            source = f"{self.source}, with {text}"
+        else:
+            source = self.source
         result = replace(self, **changes, source=source)
         if not result.std:
             choices = "; ".join(f"{name} ({meaning})" for name, meaning in PRESET_MEANINGS.items())
@@ -91,7 +108,8 @@ class Preprocessing:
 
 
 def parse_preprocess(text: str) -> dict[str, Any]:
-    """
+    """Reads a --preprocess value as the fields of `Preprocessing` that it sets. Raises InputError for a mistake.
+
     >>> parse_preprocess("size=96x128, crop")
     {'size': (96, 128), 'crop': True}
     """
@@ -107,6 +125,7 @@ def parse_preprocess(text: str) -> dict[str, Any]:
 
 
 def _setting(item: str) -> dict[str, Any]:
+    """The fields that one item of a --preprocess value sets, such as `imagenet` or `size=224`."""
     key, _, value = item.partition("=")
     flags = {"bgr": {"bgr": True}, "gray": {"channels": 1}, "crop": {"crop": True}, "auto": {}}
     words: dict[str, Any] = PRESETS | flags | {name: {"resample": name} for name in _FILTERS}

@@ -1,1 +1,1 @@
-"""Whether a map deserves belief: faithfulness, sanity checks and sensitivity."""
+"""Tests of whether a map deserves belief: faithfulness, sanity checks and sensitivity."""

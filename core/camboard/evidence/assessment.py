@@ -1,4 +1,7 @@
-"""All the evidence for each cell of a result, ranked, with a plain sentence per finding."""
+"""Runs every test on each cell of a result, ranks the cells, and puts each failed test into a plain sentence.
+
+Throughout, r is the correlation between a map and the same map made again after some change, where 1 is identical.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -22,21 +25,24 @@ FRAGILE = 0.7  # r below which it has responded to a change that should not matt
 
 @dataclass(frozen=True, eq=False)
 class CellEvidence:
+    """The outcome of every test for one cell's map. `flags` says in words which tests it failed."""
+
     cell: Cell
     faithfulness: Faithfulness
-    random: Faithfulness
-    centre: Faithfulness
+    random: Faithfulness  # what random maps achieve for the same model and class
+    centre: Faithfulness  # likewise for a centred blob
     randomised: dict[str, float]  # r after shuffling the head, then each stage too, from the top down
-    other_class: float
-    sensitivity: dict[str, float]
+    other_class: float  # r with the map of the least likely other class
+    sensitivity: dict[str, float]  # r after each small change to the image
 
     @property
     def margin(self) -> float:
-        """By how much it beats the better of the two maps that know nothing."""
+        """By how much the map's faithfulness beats the better of a random map and a centred blob."""
         return self.faithfulness.score - max(self.random.score, self.centre.score)
 
     @property
     def flags(self) -> list[str]:
+        """A sentence for each test that the map failed. It is empty if the map passed them all."""
         return list(self._flags())
 
     def _flags(self) -> Iterator[str]:
@@ -53,9 +59,11 @@ class CellEvidence:
 
     @property
     def sentence(self) -> str:
+        """The verdict on the map as one piece of text: its flags, or that it passes every check."""
         return " ".join(self.flags) or "It passes every check."
 
 
+# What a sentence calls each of the changes in sensitivity.py.
 _CHANGES = {
     "JPEG": "saving as JPEG",
     "noise": "faint noise",
@@ -67,13 +75,19 @@ _CHANGES = {
 
 @dataclass(eq=False)
 class Evidence:
+    """The outcome of the tests for a whole result, as `camboard.assess` returns it."""
+
     result: Result
     ranked: list[CellEvidence] = field(default_factory=list)  # fewest flags first, then by margin
-    untested: dict[str, str] = field(default_factory=dict)  # a cell or a model -> why
+    untested: dict[str, str] = field(default_factory=dict)  # by a cell's title or a model's name, why it was left out
 
 
 def gather_evidence(result: Result, load: Load, progress: Progress = silent) -> Evidence:
-    """`load` must give the builds that made the result."""
+    """Tests every map of a result, and ranks them with the most believable first.
+
+    `load` must give the models with the weights that made the result. A model whose weights differ, or whose runs do
+    not repeat, is listed as untested, and so is a blank map.
+    """
     evidence, study = Evidence(result), result.study
     recipes = {recipe.name: study.question.applied_to(recipe) for recipe in study.recipes}
     groups = [list(cells) for _, cells in groupby(result.cells, lambda cell: (cell.model, cell.class_slot))]
@@ -96,6 +110,7 @@ def gather_evidence(result: Result, load: Load, progress: Progress = silent) -> 
 
 
 def _assess(explainer: Explainer, cells: list[Cell], seed: int, progress: Progress) -> list[CellEvidence]:
+    """Runs every test on one model's cells for one class. Blank cells are left out of what it returns."""
     model_name, done = cells[0].model, 0.0
 
     def report(task: str, share: float) -> None:

@@ -1,4 +1,10 @@
-"""Does the class really depend on the pixels that a map ranks highest?"""
+"""Tests whether the class really depends on the pixels that a map ranks highest.
+
+Deletion and insertion are from Petsiuk et al., "RISE: Randomized Input Sampling for Explanation of Black-box Models",
+2018, arXiv:1806.07421. The drop and the increase are one image's part of the average drop and the increase in
+confidence of Chattopadhyay et al., "Grad-CAM++: Improved Visual Explanations for Deep Convolutional Networks", 2017,
+arXiv:1710.11063.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,55 +19,72 @@ from camboard.similarity import displayed, rank_correlation
 from camboard.util.arrays import Array
 from camboard.util.lazy import cached_property
 
-STEPS = 10
-OCCLUSION_SIDE = 7
+STEPS = 10  # in the deletion and insertion curves
+OCCLUSION_SIDE = 7  # squares along each side of the input
 RANDOM_MAPS = 5
+_RANDOM_SHAPE = (7, 7)  # the resolution of a random map
+_TIE_SHAPE = (14, 14)  # the resolution of the noise that orders equal pixels
+_BLUR_DIVISOR = 22  # the blur's sigma is the input's longer side over this: about 10 pixels at 224
 
 
 @dataclass(frozen=True, eq=False)
 class Faithfulness:
-    """The class's probability as the top 0%, 10%, ... of the pixels are greyed out, or put into a blurred image."""
+    """How well one map predicts what the model does when parts of the image are hidden.
 
-    deletion: Array
-    insertion: Array
+    The two curves, each (STEPS + 1,), give the class's probability as the hottest 0%, 10%, ... 100% of the pixels
+    change.
+    """
+
+    deletion: Array  # as those pixels are set to the input's mean colour
+    insertion: Array  # as they are put back into a blurred copy of the input
     drop: float  # the share of the probability lost when the image is weighted by the map
-    increase: float  # 1 if the probability rose instead
-    occlusion: float  # rank correlation with what hiding each square costs
+    increase: float  # 1 if the probability rose instead, or else 0
+    occlusion: float  # the map's rank correlation with what hiding each square costs
 
     @property
     def deletion_area(self) -> float:
+        """The area under the deletion curve, from 0 to 1. Lower is better: the class is lost sooner."""
         return float(np.trapezoid(self.deletion, dx=1 / STEPS))
 
     @property
     def insertion_area(self) -> float:
+        """The area under the insertion curve, from 0 to 1. Higher is better: the class comes back sooner."""
         return float(np.trapezoid(self.insertion, dx=1 / STEPS))
 
     @property
     def score(self) -> float:
-        """Higher is better: a good map keeps the class with little, and loses it with little."""
+        """The insertion area minus the deletion area, from -1 to 1.
+
+        Higher is better: a few of a good map's hottest pixels are enough to bring the class back, or to lose it.
+        """
         return self.insertion_area - self.deletion_area
 
 
 class FaithfulnessTest:
-    """For one model, input and class. What all its maps are measured against is computed once."""
+    """Measures the faithfulness of any number of maps for one model, input and class.
+
+    What they are all measured against is computed once. "Grey" here is the input's own mean colour.
+    """
 
     def __init__(self, explainer: Explainer, target: Target) -> None:
         self._explainer, self._probability = explainer, target.as_class().as_probability()
         input_tensor = self._input_tensor = explainer.input.tensor.astype(np.float32)
         self._grey = np.broadcast_to(input_tensor.mean((1, 2), keepdims=True), input_tensor.shape)
-        self._blurred = np.stack(
-            [cv2.GaussianBlur(plane, (0, 0), max(input_tensor.shape[1:]) / 22) for plane in input_tensor]
-        )
+        sigma = max(input_tensor.shape[1:]) / _BLUR_DIVISOR
+        self._blurred = np.stack([cv2.GaussianBlur(channel, (0, 0), sigma) for channel in input_tensor])
         self._whole, self._all_grey, self._all_blurred = self._chances([input_tensor, self._grey, self._blurred])
 
     def measure(self, values: Array, window: Frame = WHOLE, occlusion: bool = True) -> Faithfulness:
-        """`values` is a raw map of any size, over that window of the input."""
+        """Measures one raw map, of any height and width, that covers this window of the input.
+
+        Without `occlusion`, that test's passes are saved and its figure is NaN.
+        """
         input_tensor = self._input_tensor
         size = input_tensor.shape[2], input_tensor.shape[1]
         shown = np.nan_to_num(project(displayed(values), window, size))
         # Among equal pixels, reading order would favour the top of the image. Smooth noise favours no place.
-        ties = resized(np.random.default_rng(0).random((14, 14)), *input_tensor.shape[1:])
-        rank = np.lexsort((ties.ravel(), -shown.ravel())).argsort().reshape(shown.shape)
+        ties = resized(np.random.default_rng(0).random(_TIE_SHAPE), *input_tensor.shape[1:])
+        rank = np.lexsort((ties.ravel(), -shown.ravel())).argsort().reshape(shown.shape)  # 0 is the hottest pixel
 
         def inputs() -> Iterator[Array]:
             for step in range(1, STEPS):
@@ -71,17 +94,19 @@ class FaithfulnessTest:
             yield self._grey + shown * (input_tensor - self._grey)
 
         chances = self._chances(inputs())
+        deleted, inserted, weighted = chances[0:-1:2], chances[1:-1:2], chances[-1]
+        by_square = resized(shown, OCCLUSION_SIDE, OCCLUSION_SIDE)
         return Faithfulness(
-            np.array([self._whole, *chances[0:-1:2], self._all_grey]),
-            np.array([self._all_blurred, *chances[1:-1:2], self._whole]),
-            float(max(0, self._whole - chances[-1]) / (self._whole or 1)),
-            float(chances[-1] > self._whole),
-            rank_correlation(resized(shown, OCCLUSION_SIDE, OCCLUSION_SIDE), self.occlusion) if occlusion else np.nan,
+            deletion=np.array([self._whole, *deleted, self._all_grey]),
+            insertion=np.array([self._all_blurred, *inserted, self._whole]),
+            drop=float(max(0, self._whole - weighted) / (self._whole or 1)),
+            increase=1.0 if weighted > self._whole else 0.0,
+            occlusion=rank_correlation(by_square, self.occlusion) if occlusion else np.nan,
         )
 
     @cached_property
     def occlusion(self) -> Array:
-        """What greying out each square costs the class's probability."""
+        """How far the class's probability falls when each square is greyed out, (OCCLUSION_SIDE, OCCLUSION_SIDE)."""
         rows, columns = (np.arange(side) * OCCLUSION_SIDE // side for side in self._input_tensor.shape[1:])
         squares = rows[:, None] * OCCLUSION_SIDE + columns
         hidden = (np.where(squares == square, self._grey, self._input_tensor) for square in range(OCCLUSION_SIDE**2))
@@ -89,18 +114,24 @@ class FaithfulnessTest:
 
     @cached_property
     def random(self) -> Faithfulness:
-        """The mean of several coarse random maps. Pixel noise would be a straw man: it acts as an attack."""
+        """The mean faithfulness of several random maps, which a useful map must beat.
+
+        They are coarse, as real maps are. Changing scattered single pixels acts as an attack on the model, so pixel
+        noise would be no fair comparison.
+        """
         generator = np.random.default_rng(1)
-        drawn = [self.measure(generator.random((7, 7))) for _ in range(RANDOM_MAPS)]
+        drawn = [self.measure(generator.random(_RANDOM_SHAPE)) for _ in range(RANDOM_MAPS)]
         means = [np.mean([getattr(one, name) for one in drawn], 0) for name in vars(drawn[0])]
         return Faithfulness(means[0], means[1], *map(float, means[2:]))
 
     @cached_property
     def centre(self) -> Faithfulness:
+        """The faithfulness of a blob in the middle of the input, which knows only where subjects tend to be."""
         offsets = np.linspace(-1, 1, 56)
         return self.measure(np.exp(-(offsets[:, None] ** 2 + offsets**2) / 0.5))
 
     def _chances(self, inputs: Iterable[Array]) -> Array:
+        """The class's probability for each input, (inputs,)."""
         explainer, kind = self._explainer, self._explainer.input.tensor.dtype
         size = explainer.model.batch_size(explainer.structure.layers)
         predictions = explainer.model.predict_many((input_tensor.astype(kind) for input_tensor in inputs), size)

@@ -1,4 +1,4 @@
-"""The same cells again, under other conditions."""
+"""Makes the same cells again with one thing changed, which is how the sanity and sensitivity tests work."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,11 @@ from camboard.util.progress import Progress
 
 @dataclass(frozen=True)
 class Redraw:
-    """`cells` are all of one model's cells for one class. The cache is never used: the weights may be others."""
+    """Makes one model's cells again when it is called, for another input, target or set of weights.
+
+    `cells` must be all of that model's cells for one class. The cache is never used, since the weights may not be the
+    model's own.
+    """
 
     explainer: Explainer
     cells: Sequence[Cell]
@@ -27,7 +31,7 @@ class Redraw:
     def __call__(
         self, model_input: ModelInput | None = None, target: Target | None = None, weights: Weights | None = None
     ) -> list[Cell]:
-        """The cells in the same order, for another input, target or set of weights."""
+        """The new cells, in the order of `cells`. Whatever is not given stays as it was."""
         layers = list(dict.fromkeys(cell.layer for cell in self.cells))
         methods = list(dict.fromkeys(cell.method for cell in self.cells))
         model = self.explainer.model.under(OtherWeights(weights)) if weights else self.explainer.model
@@ -36,5 +40,8 @@ class Redraw:
 
 
 def likeness(first: Array, second: Array) -> float:
-    """r between two maps as they are drawn; 0 when one has gone blank."""
+    """How alike two maps of one shape look: the correlation of their positive parts, from -1 to 1.
+
+    It is 0 if either is blank or flat, so a map that vanishes counts as having changed.
+    """
     return float(np.nan_to_num(correlation(np.maximum(first, 0), np.maximum(second, 0))))

@@ -1,4 +1,4 @@
-"""How far a map moves when the image changes in ways that should not matter. The model is the same throughout."""
+"""Tests how far a map moves when the image changes in ways that should not matter. The model stays the same."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -16,32 +16,35 @@ from camboard.similarity import COMMON_SIZE
 from camboard.util.arrays import Array
 
 JPEG_QUALITY = 75
-NOISE_LEVELS = 3
-SHIFT_SHARE = 0.02
+NOISE_LEVELS = 3  # the noise's standard deviation, on the scale of 0 to 255
+SHIFT_SHARE = 0.02  # of the image's width and height
 _MIRRORED = Frame(1, 0, 0, 1)
 
 
 def sensitivity(explainer: Explainer, cells: Sequence[Cell], redraw: Redraw) -> Iterator[tuple[str, list[float]]]:
-    """For each change, each map's likeness to its old self, in the original photo's frame."""
+    """Changes the image slightly in several ways, and yields each one's name and each cell's likeness to its old map.
+
+    A shifted or mirrored map is moved back before it is compared. If the input's place on the photo is not known, only
+    JPEG and noise are tried.
+    """
     model, photo = explainer.model, explainer.input.photo
     # On a huge photo, noise and JPEG would vanish in the resize, so all this works on its preview.
     start = cells if photo.preview is photo.image else redraw(model.prepare(Photo(photo.name, photo.preview)))
     for name, image, place in _changes(photo.preview, explainer.input.frame, explainer.input.tensor.shape[1:]):
         redrawn = redraw(model.prepare(Photo(photo.name, image)))
-        yield (
-            name,
-            [likeness(_placed(old, WHOLE), _placed(new, place)) for old, new in zip(start, redrawn, strict=True)],
-        )
+        pairs = zip(start, redrawn, strict=True)
+        yield name, [likeness(_placed(old, WHOLE), _placed(new, place)) for old, new in pairs]
 
 
 def _placed(cell: Cell, place: Frame) -> Array:
+    """The positive part of a cell's map on the original photo, given where its own image lies on that photo."""
     return project(np.maximum(cell.map, 0), place.around(cell.frame or WHOLE), COMMON_SIZE)
 
 
 def _changes(
     image: Image.Image, frame: Frame | None, size: tuple[int, ...]
 ) -> Iterator[tuple[str, Image.Image, Frame]]:
-    """Each changed image, and where it lies on the original."""
+    """Yields each change's name, the changed image, and where it lies on the original. `size` is the input's."""
     pixels = np.asarray(image)
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=JPEG_QUALITY)
@@ -55,6 +58,6 @@ def _changes(
     left, top = -right / image.width, -down / image.height
     yield "shift", Image.fromarray(shifted), Frame(left, top, left + 1, top + 1)
     yield "flip", ImageOps.mirror(image), _MIRRORED
-    # Brought to the model's scale by OpenCV, which does not antialias; the model's own resize then has nothing to do.
+    # OpenCV, which does not antialias, brings the image to the model's scale, so its own resize has nothing to do.
     scaled = round(size[1] / (frame.right - frame.left)), round(size[0] / (frame.bottom - frame.top))
     yield "resize filter", Image.fromarray(cv2.resize(pixels, scaled, interpolation=cv2.INTER_LINEAR)), WHOLE

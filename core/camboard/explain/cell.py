@@ -1,4 +1,4 @@
-"""One map, with all that is needed to draw it honestly."""
+"""One heatmap, with all that is needed to draw it and to say what it shows."""
 
 from dataclasses import dataclass
 
@@ -12,22 +12,30 @@ from camboard.methods import METHODS
 from camboard.models.inputs import ModelInput
 from camboard.util.arrays import Array
 
+# The reasons that a blank map can give.
 NOT_FINITE = "The map holds NaN or infinite values."
 NO_GRADIENT = "No gradient reaches this layer."
 NO_EVIDENCE = "No positive evidence for this class here."
 SATURATED = "No gradient reaches this layer: the probability is saturated. Use the logit."
 CANCELLED = "No positive evidence: the gradient averages to zero in every channel. Try HiResCAM."
 
+_SATURATED_GRADIENT = 1e-30  # a gradient this small at the logits means that the probability is saturated
+
 
 @dataclass(frozen=True, eq=False)
 class Cell:
+    """One map in the grid: what one method makes of one model's layer, for one target and one image.
+
+    `map` has the raw values, and `camboard.picture` draws them on the photo.
+    """
+
     model: str
     layer: str
-    method: str
-    label: str
-    map: Array  # raw and signed, at the layer's own size
-    note: str | None  # why the map is blank
-    channel_weights: Array | None
+    method: str  # its name in METHODS, as in "gradcam"
+    label: str  # the target's title, such as the class's name
+    map: Array  # (height, width), raw and signed, at the layer's resolution, or the input's for Guided Grad-CAM
+    note: str | None  # why the map is blank; None if it is not
+    channel_weights: Array | None  # (channels,); None for methods that weigh each element
     capture: Capture
     input: ModelInput
     window: Frame  # the part of the input that the map covers
@@ -37,44 +45,52 @@ class Cell:
 
     @property
     def target(self) -> Target:
+        """The number that the map explains, such as a class's logit."""
         return self.capture.target
 
     @property
     def class_index(self) -> int:
+        """The index of the class that the map explains."""
         return self.target.as_class().index
 
     @property
     def probability(self) -> float:
+        """The probability that the model gives to the explained class, from 0 to 1."""
         return self.target.as_class().as_probability().value(self.capture.prediction)
 
     @property
     def activation(self) -> Array:
+        """The layer's output for this image, (channels, height, width)."""
         return self.capture.activations[self.layer]
 
     @property
     def gradient(self) -> Array | None:
+        """The target's gradient with respect to the activation, in its shape. None if there was no backward pass."""
         return self.capture.gradients.get(self.layer)
 
     @property
     def peak(self) -> float:
+        """The raw map's largest value."""
         return float(self.map.max())
 
     @property
     def frame(self) -> Frame | None:
-        """Where the map lies on the photo; None when the preprocess hides that."""
+        """Where the map lies on the photo, or None if that could not be worked out from the model's preprocess."""
         return self.input.frame.around(self.window) if self.input.frame else None
 
     @property
     def backdrop(self) -> tuple[Image.Image, Frame]:
-        """What to draw the map on, and where."""
+        """The picture to draw the map on, and where: the photo if `frame` is known, or else the model's input."""
         return (self.input.photo.preview, self.frame) if self.frame else (self.input.picture, self.window)
 
     @property
     def title(self) -> str:
+        """A caption that names the model, the layer, the method and the class."""
         return f"{self.model} · {self.layer} · {METHODS[self.method].title} · {self.label}"
 
 
 def blank_reason(values: Array, capture: Capture, layer: str, method: str) -> str | None:
+    """Says why a method's raw map has nothing to draw, in a sentence for the user. It is None for a normal map."""
     if not np.isfinite(values).all() or not np.isfinite(capture.prediction.logits).all():
         return NOT_FINITE
     if values.max() > 0:
@@ -83,5 +99,7 @@ def blank_reason(values: Array, capture: Capture, layer: str, method: str) -> st
         return NO_EVIDENCE
     if not capture.gradients[layer].any():
         at_logits = capture.target.gradient(capture.prediction)
-        return SATURATED if np.abs(at_logits).max() < 1e-30 else NO_GRADIENT
-    return CANCELLED if method == "gradcam" and not values.any() and capture.activations[layer].any() else NO_EVIDENCE
+        return SATURATED if np.abs(at_logits).max() < _SATURATED_GRADIENT else NO_GRADIENT
+    if method == "gradcam" and not values.any() and capture.activations[layer].any():
+        return CANCELLED
+    return NO_EVIDENCE

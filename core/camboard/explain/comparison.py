@@ -26,6 +26,8 @@ Load = Callable[[Recipe], Model]
 # Is called with the result so far whenever a cell has been added to it.
 OnCell = Callable[[Result], None]
 
+_EQUAL_GAP = 1e-4  # the relative gap below which two methods' maps count as equal
+
 
 def run_study(
     study: Study,
@@ -67,6 +69,7 @@ def every_model_failed(failures: dict[str, str]) -> InputError:
 
 
 def _explainers(result: Result, cache: TensorCache | None, load: Load) -> Iterator[Explainer]:
+    """Loads and traces each model in turn. One that fails is noted in the result and passed over."""
     study = result.study
     for recipe in study.recipes:
         with _noting_failure(result, recipe.name):
@@ -107,6 +110,6 @@ def _model_notices(explainer: Explainer, question: Question, cells: list[Cell]) 
         yield f"{name} returns probabilities with no logits behind them, so the score is the log-probability."
     deepest = [cell for cell in cells if cell.depth == 0 and cell.class_slot == 0 and not cell.note]
     alike = [cell for cell in deepest if cell.method in ("gradcam", "xgradcam", "hirescam")]
-    if len(alike) > 1 and all(relative_gap(a.map, b.map) < 1e-4 for a, b in itertools.pairwise(alike)):
+    if len(alike) > 1 and all(relative_gap(a.map, b.map) < _EQUAL_GAP for a, b in itertools.pairwise(alike)):
         methods = listed(METHODS[cell.method].title for cell in alike)
         yield f"{methods} are equal at {name}'s {alike[0].layer}, as they must be just before global average pooling."

@@ -22,7 +22,7 @@ from camboard.util.cache import TensorCache
 from camboard.util.lazy import cached_property
 from camboard.util.progress import Progress, silent
 
-_PREPROCESS_TRIES = 8
+_PREPROCESS_TRIES = 8  # a random flip can give the same input several times in a row
 
 
 class Explainer:
@@ -109,7 +109,7 @@ class Explainer:
     def _captures_for(
         self, methods: Sequence[Method], layers: Sequence[str], targets: Sequence[TargetChoice]
     ) -> list[Capture]:
-        """The backward pass is skipped when no method needs a gradient and nothing could keep one for later."""
+        """The captures for these methods. The backward pass is skipped if nothing could use or keep a gradient."""
         if self._tensor_cache or self._captured or any(method.needs_gradient for method in methods):
             return self.captures(layers, targets)
         partial_pass = self._partial_pass_at(layers[0]) if any(method.resumes for method in methods) else None
@@ -149,7 +149,7 @@ class Explainer:
         return Attribution(entry["map"], entry.get("weights"))
 
     def _partial_pass_at(self, layer: str) -> PartialPass:
-        """Only the latest is kept, since each can hold much of a pass."""
+        """The partial pass for this layer. Only the latest is kept, since each can contain much of a pass."""
         if self._partial_pass is None or self._partial_pass.layer.name != layer:
             self._partial_pass = self.model.partial_pass(self.input.tensor, self.structure[layer])
         return self._partial_pass

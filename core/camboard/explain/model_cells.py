@@ -14,6 +14,8 @@ from camboard.models.model import Model
 from camboard.util.cache import TensorCache
 from camboard.util.progress import Progress, silent
 
+_BACKWARD_COST = 3  # a batch is this many times smaller for a backward pass, which keeps every activation
+
 
 def traced_explainer(model: Model, photo: Photo, cache: TensorCache | None = None) -> Explainer:
     """An explainer whose model has been traced and whose labels fit, so that a model that cannot work fails here."""
@@ -25,10 +27,10 @@ def traced_explainer(model: Model, photo: Photo, cache: TensorCache | None = Non
 def explain_images(
     explainers: Sequence[Explainer], choosers: Sequence[TargetChooser], question: Question, progress: Progress = silent
 ) -> Iterator[tuple[int, Cell]]:
-    """Yields each cell as it is finished, with the position of its image.
+    """Makes one model's cells, and yields each as it is finished, with the index of its image.
 
-    `explainers` hold one model, each with another image. `choosers` hold each image's choice of targets, which lasts
-    from model to model. Several images go through the model in batches.
+    `explainers` all have the same model, each with another image. `choosers` keep each image's choice of targets, which
+    lasts from model to model. Several images go through the model in batches.
     """
     targets = [chooser.targets(explainer) for explainer, chooser in zip(explainers, choosers, strict=True)]
     if len(explainers) > 1:
@@ -48,7 +50,7 @@ def _capture_in_batches(targets: dict[Explainer, list[TargetChoice]], question: 
     for alike in by_shape.values():
         model, structure = alike[0].model, alike[0].structure
         layers = [structure[name] for name in chosen_layers(question, structure)]
-        size = max(1, model.batch_size(structure.layers) // 3)  # a backward pass keeps every activation
+        size = max(1, model.batch_size(structure.layers) // _BACKWARD_COST)
         for start in range(0, len(alike), size):
             members = alike[start : start + size]
             batch = np.stack([explainer.input.tensor for explainer in members])

@@ -9,11 +9,13 @@ from camboard.models.model import Model
 
 @dataclass(frozen=True)
 class ModelRecord:
+    """What one model's maps depended on. It is stored with a study, so that a replay can say what differs."""
+
     name: str
     weights: str | None  # SHA-256; None for a live model with the cache off, whose weights are not hashed
     input: str | None  # SHA-256 of the input tensor, likewise
-    preprocessing: str
-    labels: str
+    preprocessing: str  # in words
+    labels: str  # where the class names came from, or "none"
     device: str
     versions: dict[str, str]
 

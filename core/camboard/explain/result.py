@@ -1,4 +1,4 @@
-"""What came out of a study."""
+"""What comes out of a study: its cells, and what each model saw and predicted."""
 
 from dataclasses import dataclass, field
 
@@ -14,6 +14,8 @@ from camboard.models.tracing.structure import ModelStructure
 
 @dataclass(frozen=True, eq=False)
 class ModelRun:
+    """What one model was given and what it predicted, which all of its cells share."""
+
     name: str
     input: ModelInput
     structure: ModelStructure
@@ -22,16 +24,22 @@ class ModelRun:
     record: ModelRecord
 
     def top(self, count: int = 5) -> list[tuple[str, float]]:
+        """The name and the probability of the `count` most likely classes, the likeliest first."""
         chances = self.prediction.probabilities
         return [(self.labels.title(index), float(chances[index])) for index in self.prediction.top(count)]
 
 
 @dataclass(eq=False)
 class Result:
+    """The heatmaps of a study, as `camboard.compare` returns them. `cell` picks one out.
+
+    `cells` are ordered by model, then class, then layer from shallow to deep, and then method.
+    """
+
     study: Study
     cells: list[Cell] = field(default_factory=list)
-    runs: dict[str, ModelRun] = field(default_factory=dict)
-    failures: dict[str, str] = field(default_factory=dict)  # model -> why it has no cells
+    runs: dict[str, ModelRun] = field(default_factory=dict)  # by name, for each model that worked
+    failures: dict[str, str] = field(default_factory=dict)  # by model name, why it has no cells
     notices: list[str] = field(default_factory=list)  # what a reader must know to compare the cells fairly
 
     @property
@@ -46,9 +54,13 @@ class Result:
         method: str | None = None,
         class_index: int | None = None,
     ) -> Cell:
-        """The cell that fits; where several do, the first model's, at its deepest layer."""
+        """Finds the cell with this model, layer, method and class. Raises InputError if there is none.
+
+        Whatever is left out matches anything. If several cells fit, it gives the first model's, at its deepest layer.
+        """
         wanted = {"model": model, "layer": layer, "method": method, "class_index": class_index}
-        found = [c for c in self.cells if all(v is None or getattr(c, key) == v for key, v in wanted.items())]
+        given = {key: value for key, value in wanted.items() if value is not None}
+        found = [cell for cell in self.cells if all(getattr(cell, key) == value for key, value in given.items())]
         if not found:
-            raise InputError(f"No cell has {', '.join(f'{k}={v!r}' for k, v in wanted.items() if v is not None)}.")
+            raise InputError(f"No cell has {', '.join(f'{key}={value!r}' for key, value in given.items())}.")
         return min((cell for cell in found if cell.model == found[0].model), key=lambda cell: cell.depth)

@@ -16,13 +16,16 @@ MOST_MODELS, MOST_LAYERS, MOST_CLASSES = 16, 512, 16
 
 @dataclass(frozen=True)
 class Question:
-    """The part of a study that holds for any image and model."""
+    """What to compute, whatever the image and the models: which layers, methods and classes.
+
+    Making one checks it, which may raise InputError, and drops any repeated name.
+    """
 
     layers: tuple[str, ...] = ()  # empty: each model's stages
     methods: tuple[str, ...] = ("gradcam",)
-    classes: tuple[int | str, ...] = ()  # empty: the first model's top class
-    score: Score = "logit"
-    crop: bool = False
+    classes: tuple[int | str, ...] = ()  # indices or labels; empty: the first model's top class
+    score: Score = "logit"  # whether a class's logit or its probability is explained
+    crop: bool = False  # whether each model gets the centre crop, and not the whole image
     seed: int = 0  # for methods that sample
 
     def __post_init__(self) -> None:
@@ -40,11 +43,17 @@ class Question:
             object.__setattr__(self, name, tuple(dict.fromkeys(getattr(self, name))))
 
     def applied_to(self, recipe: Recipe) -> Recipe:
+        """The recipe with this question's choice of the centre crop or the whole image."""
         return replace(recipe, settings=replace(recipe.settings, crop=self.crop))
 
 
 @dataclass(frozen=True)
 class Study:
+    """All that a user asked for: one photo, the models that are to look at it, and the question.
+
+    `run_study` turns it into a `Result`. Models that share a name are renamed, so that a name identifies a model.
+    """
+
     photo: Photo
     recipes: tuple[Recipe, ...]
     question: Question = Question()
@@ -56,7 +65,7 @@ class Study:
 
 
 def named_apart(recipes: Iterable[Recipe]) -> tuple[Recipe, ...]:
-    """Two folders' best.ckpt become `best.ckpt` and `best.ckpt (2)`."""
+    """Gives each recipe a name of its own. Two folders' best.ckpt become `best.ckpt` and `best.ckpt (2)`."""
     seen: Counter[str] = Counter()
     apart = []
     for recipe in recipes:

@@ -1,4 +1,9 @@
-"""Methods that run the model again. Inputs are made a batch at a time, so memory does not grow with the channels."""
+"""The methods that run the model again, on changed inputs, changed activations or other classes.
+
+Each function takes a `MethodContext` and returns an `Attribution`. The notation is that of `formulas.py`: A is the
+activation and g its gradient, both (channels, height, width), and the map is the sum over channels of w * A. The
+target's value is y. Inputs are made a batch at a time, so that memory does not grow with the number of channels.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,20 +17,30 @@ from camboard.methods.method import Attribution, MethodContext, weighted
 from camboard.util.arrays import Array, in_type_of
 
 SMOOTH_SAMPLES = 8
-SMOOTH_NOISE = 0.1  # of the input's range
+SMOOTH_NOISE = 0.1  # the noise's standard deviation, as a share of the input's range
 FINER_RIVALS = 3
-FINER_STRENGTH = 0.6
+FINER_STRENGTH = 0.6  # the share of the rivals' score that is taken away
+_PROGRESS_EVERY = 16  # predictions between two reports of progress
 
 
 def smooth_gradcam_plus_plus(context: MethodContext) -> Attribution:
-    """Grad-CAM++ with the gradient's first three powers each averaged over noisy copies of the input."""
+    """Smooth Grad-CAM++ steadies a noisy gradient by averaging it over noisy copies of the input.
+
+        w[k] = sum(m1[k] * m2[k] / (2 * m2[k] + m3[k] * sum(relu(A[k]))))
+
+    Here m1, m2 and m3 are the averages of relu(g), its square and its cube over `SMOOTH_SAMPLES` copies, each of which
+    costs a forward and a backward pass. A is the clean input's. The weights are (channels,), and the map has the
+    layer's (height, width).
+
+    Omeiza et al., "Smooth Grad-CAM++: An Enhanced Inference Level Visualization Technique for Deep Convolutional Neural
+    Network Models", 2019, arXiv:1908.01224.
+    """
     generator = np.random.default_rng(context.seed)
+    input_range = float(np.ptp(context.input_tensor))
     moments = np.zeros((3, *context.activation.shape))
     for sample in range(SMOOTH_SAMPLES):
         context.progress("Smooth Grad-CAM++", sample / SMOOTH_SAMPLES)
-        noise = (
-            generator.standard_normal(context.input_tensor.shape) * SMOOTH_NOISE * float(np.ptp(context.input_tensor))
-        )
+        noise = generator.standard_normal(context.input_tensor.shape) * SMOOTH_NOISE * input_range
         noisy = in_type_of(context.input_tensor, context.input_tensor + noise)
         capture = context.model.capture(noisy, [context.layer], [context.target])[0]
         positive = np.maximum(capture.gradients[context.layer.name], 0).astype(np.float64)
@@ -36,7 +51,16 @@ def smooth_gradcam_plus_plus(context: MethodContext) -> Attribution:
 
 
 def finercam(context: MethodContext) -> Attribution:
-    """Grad-CAM of the class's score less a share of its rivals': the classes whose logits are nearest."""
+    """Finer-CAM shows why the model chose this class and not its rivals, the classes whose logits are nearest.
+
+        w = Grad-CAM's weights for y - FINER_STRENGTH * (the average of the rivals' y)
+
+    It costs one forward pass, and a backward pass for each of the `FINER_RIVALS` rivals. The weights are (channels,),
+    and the map has the layer's (height, width).
+
+    Zhang et al., "Finer-CAM: Spotting the Difference Reveals Finer Details for Visual Explanation", 2025,
+    arXiv:2501.11309.
+    """
     logits, own = context.capture.prediction.logits, context.target.as_class()
     nearest = [index for index in np.argsort(np.abs(logits - logits[own.index]), kind="stable") if index != own.index]
     rivals = [replace(own, index=int(index)) for index in nearest[:FINER_RIVALS]]
@@ -45,21 +69,38 @@ def finercam(context: MethodContext) -> Attribution:
 
 
 def scorecam(context: MethodContext) -> Attribution:
-    """A softmax over channels of the class's score when the input is masked by each channel."""
+    """Score-CAM makes a map without gradients, by showing the model only what each channel highlights.
+
+        w = the softmax over k of y(input * mask[k])
+
+    Here mask[k] is A[k], enlarged to the input's size and scaled to run from 0 to 1. It costs a forward pass per
+    channel. The weights are (channels,), and the map has the layer's (height, width).
+
+    Wang et al., "Score-CAM: Score-Weighted Visual Explanations for Convolutional Neural Networks", 2019,
+    arXiv:1910.01279.
+    """
     # Constant channels all give the same empty mask, so one pass serves them.
     constant = np.ptp(context.activation, axis=(1, 2)) == 0
     distinct = np.flatnonzero(~constant).tolist() + np.flatnonzero(constant)[:1].tolist()
     masks = Masks.over(context.activation[distinct], context.layer.window, *context.input_tensor.shape[1:]).stretched()
-    found = _target_values(
-        context, "Score-CAM", context.model.predict_masked(context.input_tensor, masks), len(distinct)
-    )
-    scores = np.full(len(constant), found[-1])
+    predictions = context.model.predict_masked(context.input_tensor, masks)
+    found = _target_values(context, "Score-CAM", predictions, len(distinct))
+    scores = np.full(len(constant), found[-1])  # if any channel is constant, the last mask is the empty one
     scores[distinct] = found
     return weighted(probabilities(scores, independent=False), context.activation)
 
 
 def ablationcam(context: MethodContext) -> Attribution:
-    """The drop in the score when a channel is zeroed, over |score|, so that a negative score cannot flip the map."""
+    """Ablation-CAM gives each channel a causal weight: how much the target drops when that channel is switched off.
+
+        w[k] = (y - y with A[k] set to 0) / |y|
+
+    It divides by |y| and not by y, so that a negative score cannot flip the map. What follows the layer runs once per
+    channel. The weights are (channels,), and the map has the layer's (height, width).
+
+    Desai and Ramaswamy, "Ablation-CAM: Visual Explanations for Deep Convolutional Network via Gradient-free
+    Localization", WACV 2020.
+    """
 
     def switch_off(maps: Array, channel: int) -> None:
         maps[channel : channel + 1] = 0
@@ -71,7 +112,17 @@ def ablationcam(context: MethodContext) -> Attribution:
 
 
 def guided_gradcam(context: MethodContext) -> Attribution:
-    """Guided backpropagation, summed over colours, times the enlarged Grad-CAM. It has the input's size."""
+    """Guided Grad-CAM shows the edges and fine detail inside the region that Grad-CAM picks.
+
+        map = (the guided gradient at the input, summed over colours) * (relu(Grad-CAM's map), enlarged)
+
+    The guided gradient comes from one more pass, in which each ReLU lets only positive gradients back through, so it
+    works only for ReLU networks. The map has the input's (height, width). The weights are Grad-CAM's, (channels,).
+
+    Selvaraju et al., "Grad-CAM: Visual Explanations from Deep Networks via Gradient-based Localization", 2016,
+    arXiv:1610.02391. Guided backpropagation is from Springenberg et al., "Striving for Simplicity: The All
+    Convolutional Net", 2014, arXiv:1412.6806.
+    """
     coarse = weighted(gradcam(context.activation, context.gradient), context.activation)
     guided = context.model.guided_gradient(context.input_tensor, context.target).sum(0)
     fine = guided * context.enlarged(np.maximum(coarse.map, 0))
@@ -82,7 +133,7 @@ def _target_values(context: MethodContext, task: str, predictions: Iterable[Pred
     """The target's value in each of `count` predictions, with progress reported as they arrive."""
     values = np.empty(count)
     for at, prediction in enumerate(predictions):
-        if at % 16 == 0:
+        if at % _PROGRESS_EVERY == 0:
             context.progress(task, at / count)
         values[at] = context.target.value(prediction)
     return values

@@ -1,4 +1,4 @@
-"""What a method is given and what it gives back."""
+"""What a method is given, what it gives back, and how it is described to the rest of camboard."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,68 +14,84 @@ from camboard.models.tracing.structure import Layer
 from camboard.util.arrays import Array
 from camboard.util.progress import Progress
 
-# (activation, gradient) -> a weight per channel, or one per element
+# Takes an activation and its gradient, and gives a weight for each channel or for each element.
 Formula = Callable[[Array, Array], Array]
 
 
 @dataclass(frozen=True)
 class MethodContext:
-    """One layer and one class of one input."""
+    """All that a method may use to make one map: that of one layer, for one target, of one input."""
 
     model: Model
-    input_tensor: Array
+    input_tensor: Array  # the preprocessed image, (channels, height, width)
     layer: Layer
-    capture: Capture
+    capture: Capture  # from the pass that all methods share
     captures_of: Callable[[Sequence[Target]], list[Capture]]  # the same input and layer, for other targets
-    partial_pass: PartialPass
-    seed: int
+    partial_pass: PartialPass  # runs what follows the layer on edited copies of its output
+    seed: int  # for methods that draw random numbers
     progress: Progress
 
     @property
     def target(self) -> Target:
+        """The number that the map is to explain, such as a class's logit."""
         return self.capture.target
 
     @property
     def activation(self) -> Array:
+        """The layer's output for this input, (channels, height, width). It is read-only."""
         return self.capture.activations[self.layer.name]
 
     @property
     def gradient(self) -> Array:
+        """The target's gradient with respect to the activation, in its shape, for methods with `needs_gradient`."""
         return self.capture.gradients[self.layer.name]
 
     def enlarged(self, values: Array) -> Array:
-        """A map of this layer at the input's size."""
+        """A map of this layer, enlarged to the input's (height, width). It is 0 where the layer does not cover it."""
         laid = project(values, self.layer.window, (self.input_tensor.shape[2], self.input_tensor.shape[1]))
         return laid if self.layer.window == WHOLE else np.nan_to_num(laid)
 
 
 @dataclass(frozen=True)
 class Attribution:
-    map: Array  # signed, before the final ReLU and any scaling
-    channel_weights: Array | None  # None for methods that weigh each element
+    """What a method gives back: its map, and the weight that it gave to each channel."""
+
+    map: Array  # (height, width); signed, before the final ReLU and any scaling
+    channel_weights: Array | None  # (channels,); None for methods that weigh each element
 
 
 @dataclass(frozen=True)
 class Method:
-    name: str
-    title: str
+    """One entry of `METHODS`: a method's names, its function, and what that function needs."""
+
+    name: str  # what users type, as in "gradcam"
+    title: str  # what captions show, as in "Grad-CAM"
     compute: Callable[[MethodContext], Attribution]
     formula: Formula | None = None  # set when the capture alone is enough, so that no model runs
-    samples: bool = False
-    needs_gradient: bool = True
-    resumes: bool = False  # it runs what follows the layer
+    samples: bool = False  # it draws random numbers, so its map depends on the seed
+    needs_gradient: bool = True  # if no chosen method does, the backward pass may be skipped
+    resumes: bool = False  # it uses the context's partial pass to run what follows the layer
     input_sized: bool = False  # its map covers the input, not the layer
 
 
 def weighted(weights: Array, activation: Array) -> Attribution:
+    """Makes a map, (height, width), by weighting an activation and summing over its channels.
+
+    `activation` is (channels, height, width). `weights` is (channels,), or has the activation's shape.
+
+    >>> weighted(np.array([2.0, -1.0]), np.array([[[1.0, 0.0]], [[0.0, 3.0]]])).map.tolist()
+    [[2.0, -3.0]]
+    """
     weights = weights.astype(np.float32, copy=False)
-    # einsum, not a matrix product: BLAS would wake threads that then compete with the framework's.
+    # A matrix product would wake BLAS's threads, which then compete with the framework's. einsum does not.
     if weights.ndim == 1:
         return Attribution(np.einsum("c,chw->hw", weights, activation), weights)
     return Attribution(np.einsum("chw,chw->hw", weights, activation), None)
 
 
 def from_formula(name: str, title: str, formula: Formula, needs_gradient: bool = True) -> Method:
+    """Makes a `Method` of a formula, whose weights are applied to the activation to give the map."""
+
     def compute(context: MethodContext) -> Attribution:
         gradient = context.gradient if needs_gradient else np.empty(0)
         return weighted(formula(context.activation, gradient), context.activation)

@@ -1,4 +1,4 @@
-"""The bundled photos. CREDITS.md says whose they are."""
+"""The photos that come with camboard, so that it can be tried without any of one's own. CREDITS.md credits them."""
 
 import functools
 from pathlib import Path
@@ -10,12 +10,13 @@ from camboard.data.images import ImageSource, Photo, load_photo
 from camboard.errors import InputError
 
 PREFIX = "sample:"
-SAMPLES = {"cat-and-coffee": "Cat and coffee", "cat": "Cat", "coffee": "Coffee", "rocket": "Rocket"}
+SAMPLES = {"cat-and-coffee": "Cat and coffee", "cat": "Cat", "coffee": "Coffee", "rocket": "Rocket"}  # with titles
 _FILES = {"cat": "chelsea.png", "coffee": "coffee.png", "rocket": "rocket.jpg"}
 
 
 @functools.cache
 def sample(name: str) -> Photo:
+    """The bundled photo with this name, one of `SAMPLES`. "cat-and-coffee" is two of the others side by side."""
     if name in _FILES:
         return Photo(f"{name}.png", load_photo(Path(__file__).with_name(_FILES[name])).image)
     if name not in SAMPLES:
@@ -27,14 +28,14 @@ def sample(name: str) -> Photo:
 
 
 def photo_from(source: ImageSource) -> Photo:
-    """A path, a PIL image, or `sample:NAME`."""
+    """Loads the image that a user named: a path, a PIL image, or `sample:NAME` for a bundled photo."""
     named = isinstance(source, str | Path) and str(source).startswith(PREFIX)
     return sample(str(source).removeprefix(PREFIX)) if named else load_photo(source)
 
 
 def write_sample_folder(folder: Path) -> None:
-    """A small labelled dataset: six crops of each photo, in subfolders named after ImageNet classes."""
-    boxes = [
+    """Writes a small dataset to try a batch on: six crops of each photo, in subfolders named after ImageNet classes."""
+    boxes = [  # left, top, right and bottom, as shares of the photo
         (0, 0, 1, 1),
         (0, 0, 0.7, 0.8),
         (0.3, 0, 1, 0.8),

@@ -1,6 +1,7 @@
-"""NumPy arrays as values: their type and their identity."""
+"""Small tools for NumPy arrays: hashing them, comparing them and making them read-only."""
 
 import hashlib
+import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ Array = NDArray[Any]
 
 
 def digest(*parts: object) -> str:
-    """SHA-256 over arrays (type, shape and every element) and over the repr of anything else."""
+    """A SHA-256 that identifies these values. An array counts by type, shape and elements, anything else by repr."""
     sha = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
@@ -23,20 +24,27 @@ def digest(*parts: object) -> str:
 
 
 def frozen(array: Array) -> Array:
-    """The array, read-only: cached arrays are shared between visitors."""
+    """Makes the array read-only and returns it, because cached arrays are shared between the dashboard's visitors."""
     array.flags.writeable = False
     return array
 
 
 def in_type_of(input_tensor: Array, values: Array) -> Array:
-    """An edited input, fit for the model that takes `planes`. Some models take bytes."""
-    return (values if input_tensor.dtype.kind == "f" else np.clip(np.rint(values), 0, 255)).astype(
-        input_tensor.dtype, copy=False
-    )
+    """Converts an edited input back to the type of `input_tensor`, so that the same model can take it.
+
+    Some models take bytes, so for an integer type the values are rounded and clipped to run from 0 to 255.
+    """
+    if input_tensor.dtype.kind != "f":
+        values = np.clip(np.rint(values), 0, 255)
+    return values.astype(input_tensor.dtype, copy=False)
 
 
 def relative_gap(first: Array, second: Array) -> float:
-    """The largest difference, as a share of the largest magnitude. Infinite where shapes or NaNs disagree."""
+    """How far apart two arrays are: their largest difference, as a share of their largest magnitude.
+
+    It is 0 for equal arrays, even if both contain NaN. It is infinite if the shapes differ, or if the arrays differ
+    and either contains a value that is not finite.
+    """
     if first.shape != second.shape:
         return float("inf")
     if np.array_equal(first, second, equal_nan=True):
@@ -47,11 +55,19 @@ def relative_gap(first: Array, second: Array) -> float:
     return gap if np.isfinite(gap) else float("inf")
 
 
+_FINGERPRINT_LENGTH = 64
+# The signs repeat along a long array. Their number is a prime, so they do not fall in step with its rows.
 _SIGNS = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), 4099)
 
 
 def fingerprint(array: Array) -> Array:
-    """Up to 64 sums that differ about as much as two arrays do, to compare arrays across processes."""
+    """A summary of an array in up to 64 numbers, small enough to send to another process for comparison.
+
+    Each number sums one stretch of the array with fixed random signs. Unlike hashes, two fingerprints differ about
+    as much as their arrays do, so a rounding error can be told from a real change.
+    """
     flat = array.reshape(-1).astype(np.float64)
-    starts = np.arange(0, len(flat), max(1, -(-len(flat) // 64)))
-    return np.add.reduceat(flat * np.resize(_SIGNS, len(flat)), starts) if len(flat) else flat
+    if not len(flat):
+        return flat
+    starts = np.arange(0, len(flat), math.ceil(len(flat) / _FINGERPRINT_LENGTH))
+    return np.add.reduceat(flat * np.resize(_SIGNS, len(flat)), starts)

@@ -1,4 +1,4 @@
-"""Bounded reads, and writes that leave either the old file or the whole new one."""
+"""Safe reading and writing: a read has a size limit, and a write leaves either the old file or the whole new one."""
 
 import csv
 import io
@@ -14,6 +14,7 @@ PARTIAL_SUFFIX = ".partial"
 
 
 def read_bytes(path: str | os.PathLike[str], limit: int) -> bytes:
+    """The content of a file. Raises InputError if it cannot be read, or if its size is over `limit` bytes."""
     path = Path(path)
     try:
         check_size(path.name, path.stat().st_size, limit)
@@ -24,23 +25,29 @@ def read_bytes(path: str | os.PathLike[str], limit: int) -> bytes:
 
 
 def check_size(name: str, size: int, limit: int) -> None:
+    """Raises InputError, naming the file, if `size` is over `limit`. Both are in bytes."""
     if size > limit:
         raise InputError(f"{name} is larger than the limit of {limit // 10**6} MB.")
 
 
 def check_archive(path: Path, limit: int) -> list[str]:
-    """The names in a zip file, once it is known not to unpack to more than the limit."""
+    """Lists the names in a zip file. Raises InputError if it would unpack to more than `limit` bytes."""
     with zipfile.ZipFile(path) as archive:
         check_size(f"{path.name}, unpacked,", sum(member.file_size for member in archive.infolist()), limit)
         return archive.namelist()
 
 
 def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
+    """Writes one file so that no reader ever sees half of it. `durable` is as for `write_together`."""
     write_together({path: data}, durable)
 
 
 def write_together(files: Mapping[Path, bytes], durable: bool = True) -> None:
-    """None takes its place until all are on disk, so a full disk leaves the old ones as they were."""
+    """Writes several files that belong together.
+
+    No file takes its place until all are written, so a full disk leaves the old ones as they were. With `durable` the
+    data is forced onto the disk first, which is slower but guards against a power cut.
+    """
     partials = {path: partial_path(path) for path in files}
     try:
         for path, data in files.items():
@@ -57,16 +64,21 @@ def write_together(files: Mapping[Path, bytes], durable: bool = True) -> None:
 
 
 def partial_path(path: Path) -> Path:
+    """A new hidden name in the same folder as `path`, to write to before the file is renamed into place."""
     return path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
 
 
 def csv_bytes(rows: Iterable[Sequence[object]]) -> bytes:
-    """With the mark by which Excel knows UTF-8, and with text that it would run as a formula quoted."""
+    """The rows as a CSV file that is safe to open in Excel.
 
-    def inert(value: object) -> object:
+    It starts with the byte order mark by which Excel knows UTF-8. Text that Excel would run as a formula gets a
+    leading apostrophe.
+    """
+
+    def escaped(value: object) -> object:
         formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{value}" if formula else value
 
     text = io.StringIO()
-    csv.writer(text).writerows(map(inert, row) for row in rows)
+    csv.writer(text).writerows(map(escaped, row) for row in rows)
     return text.getvalue().encode("utf-8-sig")

@@ -1,4 +1,7 @@
-"""A function run in a fresh Python process, which reports progress, can be stopped, and dies with its parent."""
+"""Runs a function in a fresh Python process, which reports progress, can be stopped, and dies with its parent.
+
+The two processes talk through files in a temporary folder: `work`, `progress`, `result` and the child's `log`.
+"""
 
 import contextlib
 import importlib
@@ -25,8 +28,16 @@ from camboard.util.progress import Progress
 
 T = TypeVar("T")
 
+_LOG_TAIL = 600  # characters of a dead child's output that go into the error
+
 
 class Job(Generic[T]):
+    """A function running in a process of its own, which starts as soon as the job is made.
+
+    `work` is pickled, and is called there with a `Progress`. `environment` adds to the child's environment variables.
+    `stop()` kills the process and deletes its files, and so does dropping the last reference to the job.
+    """
+
     def __init__(self, work: Callable[[Progress], T], environment: Mapping[str, str] | None = None) -> None:
         payload = pickle.dumps((sys.path, _pickled(work)))
         self._folder = Path(tempfile.mkdtemp(prefix="camboard-"))
@@ -37,18 +48,19 @@ class Job(Generic[T]):
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                # Its own temporary files go when ours do, even if it is killed.
+                # The child's temporary files go into the job's folder, so they are deleted even if it is killed.
                 env={**os.environ, **(environment or {}), "TMPDIR": str(self._folder)},
             )
         self.stop = weakref.finalize(self, _end, self._process, self._folder)
 
     def wait(self, seconds: float) -> bool:
-        """Whether it has ended."""
+        """Waits up to `seconds` for the process to end, and says whether it has."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds)
         return self._process.returncode is not None
 
     def progress(self) -> tuple[str, float]:
+        """What the work last reported: its task, and the share that is finished, from 0 to 1."""
         try:
             task, done = json.loads((self._folder / "progress").read_text())
         except OSError:
@@ -56,12 +68,12 @@ class Job(Generic[T]):
         return task, done
 
     def result(self) -> T:
-        """Waits for the end. Raises InputError if the work failed."""
+        """Waits for the work to end, cleans up, and gives what it returned. Raises InputError if it failed."""
         try:
             status = self._process.wait()
             if not (self._folder / "result").exists():
-                said = (self._folder / "log").read_text(errors="replace").strip()[-600:]
-                raise InputError(f"The process ended early, with status {status}. {said}".strip())
+                log_tail = (self._folder / "log").read_text(errors="replace").strip()[-_LOG_TAIL:]
+                raise InputError(f"The process ended early, with status {status}. {log_tail}".strip())
             value: T | InputError = pickle.loads((self._folder / "result").read_bytes())
         finally:
             self.stop()
@@ -90,17 +102,20 @@ def _end(process: subprocess.Popen[bytes], folder: Path) -> None:
 
 
 def _serve(folder: Path) -> None:
+    """The child's side of a job: runs the work in `folder`, and leaves its result or its error there."""
+
     def report(task: str, done: float) -> None:
-        with contextlib.suppress(PermissionError):  # Windows, while the parent reads
+        with contextlib.suppress(PermissionError):  # Windows refuses while the parent is reading the file
             write_atomically(folder / "progress", json.dumps([task, done]).encode(), durable=False)
 
-    def follow_parent() -> None:
-        os.read(lifeline, 1)  # returns only when the parent's end closes
+    def exit_with_parent() -> None:
+        os.read(parent_pipe, 1)  # returns only when the parent's end closes
         os._exit(1)
 
-    lifeline = os.dup(0)
+    # Standard input is the pipe from the parent. The work gets an empty one, so that it cannot wait on that pipe.
+    parent_pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    threading.Thread(target=follow_parent, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
     try:
         sys.path[:], work = pickle.loads((folder / "work").read_bytes())
         value = pickle.loads(work)(report)

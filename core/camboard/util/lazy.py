@@ -10,7 +10,7 @@ else:
     class cached_property(functools.cached_property):
         """Computes an attribute on first use, and keeps it on the instance.
 
-        Python 3.11's own takes one lock for all instances of a class, so one visitor's slow property would hold up
+        Python 3.11's own takes one lock for all instances of a class, so one visitor's slow property would delay
         every other visitor's.
         """
 

@@ -6,14 +6,15 @@ from collections.abc import Iterable
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence naming the closest known names, with a leading space; empty when none is close."""
+    """A "Did you mean ...?" sentence to append to an error, with a leading space. It is empty if no name is close."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
     close = difflib.get_close_matches(name.casefold(), by_folded, n=3, cutoff=0.5)
     return f" Did you mean {' or '.join(repr(by_folded[match]) for match in close)}?" if close else ""
 
 
 def listed(names: Iterable[str], most: int = 4) -> str:
-    """
+    """Joins names as a sentence would, and only counts those after the first `most`.
+
     >>> listed("abcdef", most=2)
     'a, b and 4 more'
     """
@@ -23,12 +24,14 @@ def listed(names: Iterable[str], most: int = 4) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
+# One folder's name and the slash after it. A name may contain spaces, but must not run on into the next path.
 _FOLDER = r"[^\\/\n\"':,;<>|]+(?<! )(?<! [.~])(?<! \.\.)[\\/]+"
+# The start of a path (C:\, \\, /, ~/, ./ or ../) and all its folders. It does not match inside a word or a URL.
 _ABSOLUTE = re.compile(rf"(?<![\w/.])(?<!:(?=//))(?:[A-Za-z]:[\\/]+|\\\\|(?:~|\.\.?)?/)(?! )(?:{_FOLDER})+")
 
 
 def without_folders(text: str) -> str:
-    """Text from a library or a traceback, with each path cut to its base name, so that it can be sent on.
+    """Cuts each path in a text to its base name, so that an error can be shared without showing the user's folders.
 
     >>> without_folders('File "/home/ann/my runs/net.py", line 3; see https://a.org/b/c')
     'File "net.py", line 3; see https://a.org/b/c'

@@ -10,11 +10,15 @@ from pathlib import Path
 from camboard.errors import InputError
 
 _PACKAGE = Path(__file__).parents[1]
+_TRACEBACK_TAIL = 3000  # characters that are kept from the end of a long traceback
 
 
 @contextmanager
 def users_traceback(what: str) -> Iterator[None]:
-    """Turns a failure in the user's code into an InputError that shows their frames and none of ours."""
+    """Turns a failure inside the block into an InputError whose traceback shows only the user's own lines.
+
+    `what` begins the message, as in "Running resnet18". An InputError passes through unchanged.
+    """
     try:
         yield
     except InputError:
@@ -23,10 +27,11 @@ def users_traceback(what: str) -> Iterator[None]:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
         lines = traceback.format_list(frames) + traceback.format_exception_only(error)
         text = re.sub(r"\x1b\[\d+m", "", "".join(lines))  # Keras colours its messages
-        raise InputError(f"{what} failed:\n{text.rstrip()[-3000:]}") from error
+        raise InputError(f"{what} failed:\n{text.rstrip()[-_TRACEBACK_TAIL:]}") from error
 
 
 def is_users(file: str) -> bool:
+    """Whether a source file is the user's own: not camboard's, an installed package's or the standard library's."""
     path = Path(file)
     if path.is_relative_to(_PACKAGE):
         return False

@@ -12,10 +12,16 @@ MAX_BYTES = 100_000_000
 
 
 class StoredValue(BaseModel):
+    """The base of every value that is stored as JSON. It is frozen, and writes NaN and infinity as strings."""
+
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
 
 
 def parse_versioned(data: bytes, name: str, what: str, newest: int) -> dict[str, Any]:
+    """Parses a stored JSON file, and raises InputError unless its format number is from 1 to `newest`.
+
+    The messages call the file `name`, and its kind `what`, as in "batch". The caller validates the other fields.
+    """
     check_size(name, len(data), MAX_BYTES)
     try:
         content = json.loads(data)
