@@ -1,4 +1,12 @@
-"""The dashboard's entry: navigation and the shared sidebar. Start it with `camboard` or `streamlit run`."""
+"""The dashboard's entry: navigation and the shared sidebar. Start it with `camboard` or `streamlit run`.
+
+To add a page, write pages/NAME.py and add "NAME" to `PAGES`, which is the order of the menu. A page is a script that
+Streamlit runs from the top after every click. It starts with `header` from `camboard.ui.frame`, takes its results from
+`camboard.ui.work`, has `camboard.report.sections` make blocks of them, and draws those with `camboard.ui.show`. It
+computes nothing itself. pages/evidence.py is a short one to copy.
+
+Streamlit draws any bare string or expression in a page, so below a page's docstring, explain things in comments.
+"""
 
 from pathlib import Path
 
@@ -9,11 +17,12 @@ from camboard.ui.frame import framed
 from camboard.ui.sidebar import sidebar
 from camboard.ui.workspace import VisitorCookie
 
-# No icons: Streamlit would fetch the open page's from Google, for the browser tab.
+# The pages have no icons, since Streamlit would fetch the open page's icon from Google to show in the browser tab.
 PAGES = ("compare", "channels", "stability", "evidence", "dataset", "models", "report")
 
 
 def main() -> None:
+    """Draws the menu, the sidebar and the open page. Streamlit calls it again after every click."""
     folder = Path(__file__).parent / "pages"
     pages = [st.Page(folder / f"{name}.py", title=name.title()) for name in PAGES]
     page = st.navigation(pages, position="top")

@@ -1,4 +1,4 @@
-"""Which channels make each map."""
+"""The Channels page: which of a layer's channels make a map, and what is left when some are switched off."""
 
 import streamlit as st
 
@@ -22,6 +22,7 @@ show.grid(gallery)
 show.text("The strongest channels, each with its activation over the image and its share of the map.", "help")
 
 weights, switches = st.tabs(["Weights across models and layers", "Switch channels off"], key="tab", on_change="rerun")
+# These blocks go into the report after the histograms, if the visitor adds this page to it.
 detail: list[Block] = [heading(f"The strongest channels of {cell.title}"), gallery]
 if weights.open:
     with weights:

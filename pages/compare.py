@@ -1,4 +1,4 @@
-"""Where each model looks: a grid of heatmaps, and how far they agree."""
+"""The Compare page: a grid of heatmaps that shows where each model looks, and how far they agree."""
 
 from functools import partial
 
@@ -17,6 +17,7 @@ with bar.popover("Examples", icon=":material/lightbulb:"):
     for name, preset in PRESETS.items():
         st.button(name, on_click=preset.apply, help=preset.story, width="stretch")
 style = current_session().style
+# Both places are reserved first, so that the progress bar stays above a grid that is redrawn as its cells finish.
 status, grid_place = st.container(), st.empty()
 
 with status:
@@ -28,6 +29,7 @@ with status:
     if result.failures:
         st.button("Try again", on_click=current_session().memos.clear, icon=":material/refresh:")
 
+# With on_change="rerun" each tab knows whether it is open, so a closed one need compute nothing.
 predictions, agreement, difference = st.tabs(["Predictions", "Agreement", "Difference"], key="tab", on_change="rerun")
 with predictions:
     show.text(" ".join(comparison.findings(result)))

@@ -1,4 +1,4 @@
-"""Models compared over a whole folder."""
+"""The Dataset page: how the models compare over a whole folder of images."""
 
 import streamlit as st
 
@@ -30,8 +30,9 @@ show.text(" ".join(sections.findings(dataset, view)))
 
 
 def open_image(name: str) -> None:
+    """Opens one of the batch's images on the Compare page."""
     datasets.choose_image(dataset, name)
-    st.session_state["leave-dataset"] = True
+    st.session_state["leave-dataset"] = True  # The top of this page switches to Compare on its next run.
 
 
 if tiles := sections.disagreement_tiles(dataset, view):

@@ -1,4 +1,4 @@
-"""Which cell of the grid deserves belief."""
+"""The Evidence page: which maps of the grid deserve belief."""
 
 import streamlit as st
 
@@ -11,6 +11,7 @@ from camboard.ui.work import current_evidence, current_result, pick_cell
 
 bar = header("Which map deserves belief")
 result, style = current_result(), current_session().style
+# The tests are slow, so a few maps are shown meanwhile. The best maps then take their place.
 status, pictures = st.container(), st.empty()
 with pictures.container():
     show.grid(evidence.maps_under_test(result, style))

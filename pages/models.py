@@ -1,4 +1,4 @@
-"""Bring a model of your own, set its preprocessing and labels, and see its layers."""
+"""The Models page: bring a model of your own, set its preprocessing and labels, and see its layers."""
 
 import streamlit as st
 

@@ -1,4 +1,4 @@
-"""Order, preview and download the report; save and open studies."""
+"""The Report page: order, preview and download the report, and save and open studies."""
 
 import streamlit as st
 

@@ -1,4 +1,4 @@
-"""Why a heatmap changes between runs."""
+"""The Stability page: why a heatmap changes between runs, and how to fix it."""
 
 import streamlit as st
 
@@ -17,7 +17,8 @@ with bar.popover("Examples", icon=":material/lightbulb:"):
         diagnoses.example_button(example, runs, "menu", help=example.story, width="stretch")
 
 if found := diagnoses.awaited():
-    (diagnosis, *twin), style = found, session.style
+    diagnosis, *twin = found  # An example may come with the diagnosis of a healthy twin.
+    style = session.style
     colour = models.index(diagnosis.name) if diagnosis.name in models else len(models)
     current_names = {model, *(example.model for example in GALLERY)}
     if diagnosis.study.photo.digest != session.photo.digest or diagnosis.name not in current_names:

@@ -12,6 +12,10 @@ DONE, FOUND, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command line, by default the process's own, and gives the exit status.
+
+    The status is 0 when all is well, 1 when a command found a problem, 2 for bad input, and 130 after Ctrl+C.
+    """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -1,4 +1,4 @@
-"""The command line's grammar."""
+"""Defines the commands and options of `camboard`, with their help."""
 
 import argparse
 from pathlib import Path
@@ -18,6 +18,10 @@ _PER_MODEL = "Given once, it is for your own models; or give it once per -m, wit
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
+    """Parses the arguments that follow the program's name. With no command among them, `command` is "dashboard".
+
+    Each command's one positional argument, be it an image, a script, a folder or a study, is called `target`.
+    """
     layout: dict[str, Any] = {"epilog": _MODELS, "formatter_class": argparse.RawDescriptionHelpFormatter}
     parser = argparse.ArgumentParser(
         "camboard",
@@ -65,6 +69,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     batch.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler, as in tcp://127.0.0.1:8786")
     batch.add_argument("--faithfulness", action="store_true", help="add deletion and insertion scores (slow)")
 
+    # What follows "--" belongs to the user's script, so argparse must not see it.
     cut = argv.index("--") if argv[:1] == ["diagnose-script"] and "--" in argv else len(argv)
     arguments = parser.parse_args(argv[:cut], argparse.Namespace(script_arguments=argv[cut + 1 :]))
     arguments.command = arguments.command or "dashboard"
@@ -72,6 +77,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
 
 
 def _add_models(parser: argparse.ArgumentParser, required: bool) -> None:
+    """Adds the options that say which models to run, and how."""
     many: dict[str, Any] = {"action": "append", "default": []}
     parser.add_argument("-m", "--model", **many, dest="models", metavar="MODEL", required=required, help="repeatable")
     scalings = "imagenet, unit, symmetric, raw or caffe, with any of size=N, mean=R/G/B, std=R/G/B, gray, bgr"
@@ -82,6 +88,7 @@ def _add_models(parser: argparse.ArgumentParser, required: bool) -> None:
 
 
 def _add_question(parser: argparse.ArgumentParser) -> None:
+    """Adds the options that make up a `Question`."""
     many: dict[str, Any] = {"action": "append", "default": []}
     parser.add_argument("--layer", **many, dest="layers", metavar="L", help="default: each model's stages")
     parser.add_argument("--method", **many, dest="methods", metavar="M", help="default: gradcam")

@@ -1,4 +1,4 @@
-"""The commands that write files. Each says whether it found something that makes the exit status 1."""
+"""The commands that write files. Each runs a task, prints what came of it, and returns True for exit status 1."""
 
 import sys
 import textwrap
@@ -25,6 +25,7 @@ from camboard.util.progress import Progress
 
 
 def compare(arguments: Namespace) -> bool:
+    """Draws the heatmaps for one image. Returns True if a model failed."""
     study = _study(arguments)
     with _progress() as progress:
         result = tasks.compare(study, cache=not arguments.no_cache, progress=progress)
@@ -33,6 +34,7 @@ def compare(arguments: Namespace) -> bool:
 
 
 def evidence(arguments: Namespace) -> bool:
+    """Draws the heatmaps for one image, and tests which of them deserve belief. Returns True if a model failed."""
     study = _study(arguments)
     with _progress() as progress:
         found = tasks.assess(study, cache=not arguments.no_cache, progress=progress)
@@ -43,6 +45,7 @@ def evidence(arguments: Namespace) -> bool:
 
 
 def diagnose(arguments: Namespace) -> bool:
+    """Finds why one model's heatmap changes between runs. Returns True if there is a cause or a warning."""
     study = _study(arguments)
     with _progress() as progress:
         diagnosis = tasks.diagnose(study, arguments.runs, progress)
@@ -51,6 +54,7 @@ def diagnose(arguments: Namespace) -> bool:
 
 
 def diagnose_script(arguments: Namespace) -> bool:
+    """Finds why a script's result changes between launches. Returns True if there is a cause or a warning."""
     check_folder(arguments.out, arguments.force)
     script, experiments = arguments.target, not arguments.observe_only
     more = f", and up to {MOST_EXPERIMENTS} more for experiments" if experiments else ""
@@ -64,6 +68,7 @@ def diagnose_script(arguments: Namespace) -> bool:
 
 
 def batch(arguments: Namespace) -> bool:
+    """Compares the models over a folder of images. Returns True if a model failed."""
     with _progress() as progress:
         done = tasks.batch(
             arguments.target,
@@ -84,6 +89,7 @@ def batch(arguments: Namespace) -> bool:
 
 
 def replay(arguments: Namespace) -> bool:
+    """Runs a stored study again, and checks it. Returns True if it came out differently or a model failed."""
     check_folder(arguments.out, arguments.force)
     with _progress() as progress:
         again = tasks.replay(arguments.target, recipes_from(arguments), arguments.device, progress)
@@ -117,6 +123,7 @@ def _question(arguments: Namespace) -> Question:
 
 
 def _study(arguments: Namespace) -> Study:
+    """The study that the arguments describe. The output folder is checked first, so that a refusal comes at once."""
     check_folder(arguments.out, arguments.force)
     return Study(photo_from(arguments.target), tuple(recipes_from(arguments)), _question(arguments))
 
@@ -129,6 +136,7 @@ def _write(arguments: Namespace, outcome: Result | Evidence | Conclusion) -> Non
 
 @contextmanager
 def _progress() -> Iterator[Progress]:
+    """Gives a function that reports progress in a bar. The bar is drawn only on a terminal."""
     with tqdm(total=100, bar_format="{bar:24} {desc}", leave=False, disable=None, miniters=0) as bar:
 
         def show(task: str, done: float) -> None:
@@ -144,6 +152,7 @@ def _say(lines: Iterable[str]) -> None:
 
 
 def _tell_result(result: Result) -> bool:
+    """Prints a result's findings, its models' inputs and its blank maps. Returns whether a model failed."""
     photo = result.study.photo
     _say([*comparison_findings(result), *result.notices, *(f"{photo.name}: {change}." for change in photo.changes)])
     _say(f"Input of {run.name}: {run.record.preprocessing}." for run in result.runs.values())
@@ -152,12 +161,14 @@ def _tell_result(result: Result) -> bool:
 
 
 def _tell_failures(failures: dict[str, str]) -> bool:
+    """Prints why each model failed, on standard error. Returns whether any did."""
     for model, why in failures.items():
         print(f"camboard: {model} failed. {why}", file=sys.stderr)
     return bool(failures)
 
 
 def _tell_conclusion(conclusion: Conclusion) -> bool:
+    """Prints the verdict, and each cause and warning with its fix. Returns whether there is any."""
     _say([conclusion.verdict])
     for finding in conclusion.causes + conclusion.warnings:
         shown = "proved by experiment" if finding.proved else "observed, not proved"

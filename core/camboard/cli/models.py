@@ -1,4 +1,4 @@
-"""The -m arguments, each with the settings that are meant for it."""
+"""Turns the -m arguments into recipes, each with the settings that are meant for it."""
 
 import argparse
 
@@ -9,11 +9,16 @@ from camboard.models.recipe import Recipe
 
 
 def recipes_from(arguments: argparse.Namespace) -> list[Recipe]:
+    """A recipe for each -m, with its --preprocess, --labels and --multi-label.
+
+    An option that is given once applies to the user's own models, which are files, or to all if none is. Given once per
+    -m, its values go to the models in order.
+    """
     own = [parse_spec(text).local for text in arguments.models]
     # A pretrained model knows its own preprocessing and labels, and must not get those meant for a neighbour.
     meant = own if any(own) else [True] * len(own)
 
-    def spread(option: str, values: list[str]) -> list[str | None]:
+    def per_model(option: str, values: list[str]) -> list[str | None]:
         if len(values) == 1 and meant:
             values = [values[0] if is_meant else "auto" for is_meant in meant]
         if values and len(values) != len(meant):
@@ -23,7 +28,7 @@ def recipes_from(arguments: argparse.Namespace) -> list[Recipe]:
         return [None if value == "auto" else value for value in values or ["auto"] * len(meant)]
 
     settings = zip(
-        spread("--preprocess", arguments.preprocess), spread("--labels", arguments.labels), meant, strict=True
+        per_model("--preprocess", arguments.preprocess), per_model("--labels", arguments.labels), meant, strict=True
     )
     return [
         model(

@@ -1,4 +1,4 @@
-"""Starting the dashboard, from a clone or from an installed package."""
+"""Starts the dashboard, from a clone or from an installed package."""
 
 import argparse
 import importlib.util
@@ -16,12 +16,13 @@ from camboard.ui import server
 
 
 def serve(arguments: argparse.Namespace) -> None:
+    """Checks the models' files, the batches and the port, and then runs the dashboard's server until it is stopped."""
     recipes = recipes_from(arguments)
     for path in (recipe.spec.path for recipe in recipes if recipe.spec and recipe.spec.path):
         if not path.is_file():
             raise InputError(f"There is no file {str(path)!r}.")
     for out in arguments.batch:
-        read_settings(out)
+        read_settings(out)  # raises InputError if the folder is not a batch's
     script = dashboard_script()
     config = _flattened(tomllib.loads((script.parent / ".streamlit" / "config.toml").read_text()))
     if arguments.headless:
@@ -41,12 +42,14 @@ def serve(arguments: argparse.Namespace) -> None:
 
 
 def dashboard_script() -> Path:
+    """The path of dashboard.py, which is inside the package when installed, and at the top of a clone."""
     package = Path(__file__).parents[1]
     installed = package / "_app" / "dashboard.py"
     return installed if installed.exists() else package.parents[1] / "dashboard.py"
 
 
 def _flattened(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested TOML tables as one dictionary with dotted keys, such as "server.port", as Streamlit takes them."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
         flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}

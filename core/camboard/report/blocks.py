@@ -1,4 +1,8 @@
-"""What pages and reports are made of. Every string is plain text, never markup."""
+"""The blocks that pages and reports are made of: text, pictures, tables and charts.
+
+A block says what to show, and not how, so a page and an HTML report can draw the same one. Every string is plain text,
+never markup. Blocks are stored in study.json, so their fields are part of that file's format.
+"""
 
 import base64
 import io
@@ -13,23 +17,28 @@ from camboard.util.text import without_folders
 from camboard.util.versioned import StoredValue
 
 Row = list[str | int | float | None]
-_JPEG = b"\xff\xd8\xff"
+_JPEG = b"\xff\xd8\xff"  # the bytes that every JPEG file starts with
 _MOST_TILE_PIXELS = 4_000_000
 
 
 class Text(StoredValue):
+    """A paragraph, a heading or a piece of code. `tone` says which, and so how it is set."""
+
     kind: Literal["text"] = "text"
     text: str
     tone: Literal["plain", "heading", "help", "warning", "code"] = "plain"
 
 
 class Tile(StoredValue):
+    """One picture with its caption."""
+
     image: bytes  # PNG on a page; JPEG once written to a file, to keep reports small
-    lines: list[str] = []
-    note: str | None = None
+    lines: list[str] = []  # of the caption
+    note: str | None = None  # a caution under the caption, such as why the map is blank
 
     @property
     def jpeg_base64(self) -> str:
+        """The picture as a JPEG in base64, which is how HTML reports and stored studies contain it."""
         if self.image.startswith(_JPEG):
             return base64.b64encode(self.image).decode()
         buffer = io.BytesIO()
@@ -43,6 +52,7 @@ class Tile(StoredValue):
     @field_validator("image", mode="before")
     @classmethod
     def _read(cls, image: Any) -> Any:
+        """Takes bytes as they are. Text comes from a stored file, so it must prove to be a JPEG of modest size."""
         if isinstance(image, bytes):
             return image
         try:
@@ -57,25 +67,33 @@ class Tile(StoredValue):
 
 
 class GridRow(StoredValue):
+    """One row of pictures in a grid."""
+
     title: str = ""
-    colour: int | None = None
-    tiles: list[Tile | None]
+    colour: int | None = None  # the place in the study of the row's model, which gives the dot by the title its colour
+    tiles: list[Tile | None]  # None leaves a gap
 
 
 class Legend(StoredValue):
+    """The colour bar under a grid, with the words at its two ends."""
+
     colour_map: Literal["inferno", "viridis", "magma", "cividis", "jet", "RdBu_r"]
     low: str
     high: str
 
 
 class Grid(StoredValue):
+    """A table of pictures."""
+
     kind: Literal["grid"] = "grid"
-    columns: list[str] = []
+    columns: list[str] = []  # their titles; empty for a grid without a header
     rows: list[GridRow]
     legend: Legend | None = None
 
 
 class Table(StoredValue):
+    """A table of words and numbers. Every row is as long as the header."""
+
     kind: Literal["table"] = "table"
     title: str = ""
     columns: list[str]
@@ -91,13 +109,15 @@ class Table(StoredValue):
 
 
 class Series(StoredValue):
+    """One set of bars or points, or one line, in a chart."""
+
     name: str = ""
     shape: Literal["bars", "line", "dashes", "points"] = "bars"
     x: list[float] | list[str]
     y: list[float]
     low: list[float] | None = None  # an interval about each y
     high: list[float] | None = None
-    colour: int | None = None
+    colour: int | None = None  # a model's place in the study; None gives grey
 
     @model_validator(mode="after")
     def _paired(self) -> "Series":
@@ -107,6 +127,8 @@ class Series(StoredValue):
 
 
 class Chart(StoredValue):
+    """One pair of axes, with the series that are drawn on them."""
+
     title: str
     x_title: str = ""
     y_title: str = ""
@@ -115,18 +137,22 @@ class Chart(StoredValue):
 
 
 class Charts(StoredValue):
+    """Several charts side by side, `per_row` in each row."""
+
     kind: Literal["charts"] = "charts"
-    charts: list[Chart | None]
+    charts: list[Chart | None]  # None leaves a gap
     per_row: int = Field(default=2, ge=1, le=6)
     help: str = ""
 
 
 class Matrix(StoredValue):
+    """A square table of how alike each pair of maps is, drawn in colours."""
+
     kind: Literal["matrix"] = "matrix"
     title: str
     labels: list[str]
     values: list[list[float]]
-    lowest: float = -1
+    lowest: float = -1  # the bottom of the colour scale, whose top is 1
     help: str = ""
 
     @model_validator(mode="after")
@@ -137,32 +163,39 @@ class Matrix(StoredValue):
 
 
 class Chain(StoredValue):
+    """A row of boxes, one for each factor of a diagnosis, that shows which of them are causes."""
+
     kind: Literal["chain"] = "chain"
-    stages: list[FactorCheck]
+    stages: list[FactorCheck]  # one per factor; these are not the stages of a network
 
 
 Block = Annotated[Text | Grid | Table | Charts | Matrix | Chain, Field(discriminator="kind")]
 
 
 class Section(StoredValue):
+    """One part of a report: what was found, the blocks that show it, and what it was made from."""
+
     title: str
     findings: list[str] = []  # sentences that stand alone
     blocks: list[Block] = []
-    notes: str = ""
-    facts: dict[str, str] = {}  # provenance that is not a model's
+    notes: str = ""  # written by the user
+    facts: dict[str, str] = {}  # what it was made from besides the models, such as the image and the seed
     models: list[ModelRecord] = []
 
 
 class Report(StoredValue):
+    """A whole report: its title, its author's notes, and its sections in order."""
+
     title: str = ""
     notes: str = ""
     sections: list[Section] = []
 
 
 def warning(text: str) -> Text:
-    """For text that may quote a library's error, and with it a local path."""
+    """A warning, with the folders taken out of any path in it, since it may quote a library's error."""
     return Text(text=without_folders(text), tone="warning")
 
 
 def heading(text: str) -> Text:
+    """A heading within a section."""
     return Text(text=text, tone="heading")

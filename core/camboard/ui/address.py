@@ -1,4 +1,7 @@
-"""The page's URL, which restores a view made of samples and named models. It never holds a path or an upload."""
+"""Keeps the choices in the page's URL, so that a link or a reload restores the view.
+
+A URL names only samples and libraries' models. It never contains a path or an upload.
+"""
 
 import streamlit as st
 from pydantic import TypeAdapter, ValidationError
@@ -12,11 +15,13 @@ from camboard.report.style import Style
 from camboard.samples import PREFIX, SAMPLES
 from camboard.ui.session import FIRST_IMAGE, STARTERS, Session
 
+# The parameters that may come more than once, each with the field of `Question` that it fills.
 _REPEATED = {"layer": "layers", "method": "methods", "class": "classes"}
 _SINGLE = ("score", "crop", "seed")
 
 
 def read_address(session: Session) -> None:
+    """Sets a new tab's choices from its URL. If any part is unusable, none is used, and a message says why."""
     given, last = st.query_params, session.workspace.last_view
     if last and last[0] == _current_address():  # a reload, which brings back uploads and edited models too
         view = last[1]
@@ -42,16 +47,17 @@ def read_address(session: Session) -> None:
 
 
 def write_address(session: Session) -> None:
+    """Writes the choices that differ from the defaults into the URL, and keeps all of them for a reload."""
     image, models = st.session_state["image"], st.session_state["models"]
-    usual, chosen = vars(Question()) | Style().model_dump(), vars(session.question) | session.style.model_dump()
+    defaults = vars(Question()) | Style().model_dump()
+    chosen = vars(session.question) | session.style.model_dump()
     keys = {field: key for key, field in _REPEATED.items()}
-    values = {keys.get(name, name): value for name, value in chosen.items() if value != usual[name]}
+    values = {keys.get(name, name): value for name, value in chosen.items() if value != defaults[name]}
     if image != FIRST_IMAGE and image.startswith(PREFIX):
         values["sample"] = image.removeprefix(PREFIX)
     edited = any(session.workspace.settings.get(name, Settings()) != Settings() for name in models)
-    if edited or any(
-        name in session.workspace.recipes for name in models
-    ):  # their layers and classes would mean nothing without them
+    if edited or any(name in session.workspace.recipes for name in models):
+        # A link cannot name these models, and their layers and classes would mean nothing without them.
         values = {key: value for key, value in values.items() if key not in ("layer", "class")}
     elif tuple(models) != STARTERS:
         values["model"] = tuple(models)

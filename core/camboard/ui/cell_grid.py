@@ -1,4 +1,4 @@
-"""A result's grid of heatmaps on a page, and the dialog that shows one of them large."""
+"""Draws a result's grid of heatmaps on a page, and the dialog that shows one of them large."""
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator

@@ -1,4 +1,4 @@
-"""The batches that the Dataset page can show."""
+"""Finds or makes the batch that the Dataset page shows, and handles the choices made on that page."""
 
 from dataclasses import replace
 from functools import partial
@@ -24,6 +24,7 @@ from camboard.util.progress import Progress
 
 
 def stored_dataset(out: Path) -> Dataset:
+    """The batch that was written to the folder `out`. It is read again when its table changes."""
     table = out / TABLE_NAME
     return remembered(
         "dataset", lambda: (out, table.exists() and table.stat().st_mtime_ns), lambda _: read_dataset(out)
@@ -31,7 +32,7 @@ def stored_dataset(out: Path) -> Dataset:
 
 
 def sample_dataset() -> Dataset:
-    """The visitor's models over crops of the sample photos."""
+    """A small batch to show when none was given: the visitor's models, run over crops of the sample photos."""
     session = current_session()
     study = replace(session.study, photo=sample("cat"), question=Question(crop=session.question.crop))
 
@@ -60,7 +61,7 @@ def choose_view(dataset: Dataset) -> pd.DataFrame:
 
 
 def choose_image(dataset: Dataset, name: str) -> None:
-    """Makes one of the batch's images the study, with the batch's models and settings."""
+    """Sets the sidebar to one of the batch's images, with the batch's models and settings."""
     session = current_session()
     session.show_photo(load_photo(dataset.paths[name]))
     recipes, missing = matched_recipes(dataset.settings.models, list(session.workspace.recipes.values()))

@@ -1,4 +1,7 @@
-"""A visitor's diagnosis. It runs in a process of its own, away from the server's generators and other visitors."""
+"""Starts, stops and waits for a visitor's diagnosis.
+
+It runs in a process of its own, away from the server's random number generators and from other visitors.
+"""
 
 import threading
 import time
@@ -22,7 +25,7 @@ from camboard.ui.work import progress_bar
 from camboard.util.jobs import Job
 from camboard.util.progress import Progress
 
-Work = Callable[[Progress], list[Diagnosis]]
+Work = Callable[[Progress], list[Diagnosis]]  # gives a diagnosis, and after it that of its twin if it has one
 MOST_AT_ONCE = 2  # each is up to four processes with a framework loaded
 _JOBS: weakref.WeakSet[Job[list[Diagnosis]]] = weakref.WeakSet()
 _JOBS_LOCK = threading.Lock()
@@ -30,6 +33,8 @@ _JOBS_LOCK = threading.Lock()
 
 @dataclass
 class _Request:
+    """A diagnosis that was asked for. It has a `job` once it has started, and `found` once it has finished."""
+
     work: Work
     job: Job[list[Diagnosis]] | None = None
     found: list[Diagnosis] | None = None
@@ -58,25 +63,31 @@ def example_button(example: Example, runs: int, place: str, **looks: Any) -> Non
 
 
 def start(work: Work) -> None:
+    """Asks for a diagnosis in place of any earlier one. Its process is started by `awaited`."""
     stop()
     st.session_state["diagnosis"] = _Request(work)
 
 
 def stop() -> None:
+    """Forgets this tab's diagnosis, and ends its process if it has one."""
     request = st.session_state.pop("diagnosis", None)
     if request and request.job:
         request.job.stop()
 
 
 def awaited() -> list[Diagnosis] | None:
-    """The latest diagnosis, once it is done. It goes on while the visitor is on other pages."""
+    """Waits behind a progress bar for the diagnosis that was last asked for, and gives it, with its twin's if any.
+
+    Gives None if none was asked for, or if it failed. A diagnosis goes on while the visitor is on other pages.
+    """
     request: _Request | None = st.session_state.get("diagnosis")
     if request is None or request.found:
         return request.found if request else None
     with guarded(), progress_bar("diagnosis", stop) as progress:
         while request.job is None:
             with _JOBS_LOCK:
-                if sum(not job.wait(0) for job in _JOBS) < MOST_AT_ONCE:
+                running = sum(not job.wait(0) for job in _JOBS)
+                if running < MOST_AT_ONCE:
                     _JOBS.add(job := Job(request.work))
                     request.job = job
                     break

@@ -18,14 +18,18 @@ from camboard.ui.session import current_session
 from camboard.ui.show import text
 
 _LOGO = Path(__file__).with_name("logo.svg").read_text()
+_ICON = _LOGO.replace("0 0 150 32", "0 2 28 28")  # a narrower viewBox leaves the logo's mark without the name
 _STYLES = Path(__file__).with_name("page.css")
+_SIDEBAR_WIDTH = 310  # pixels
 
 
 @contextmanager
 def framed(title: str, pages: Sequence[Any]) -> Iterator[None]:
-    st.set_page_config(
-        f"{title} · camboard", _LOGO.replace("0 0 150 32", "0 2 28 28"), "wide", initial_sidebar_state=310
-    )
+    """Sets up the page that is drawn inside the `with`, and shows any failure in it as a message.
+
+    On a tab's first run, it also takes the choices from the URL.
+    """
+    st.set_page_config(f"{title} · camboard", _ICON, "wide", initial_sidebar_state=_SIDEBAR_WIDTH)
     st.logo(_LOGO)
     st.html(_STYLES)
     st.html(fragment("styles"))
@@ -34,16 +38,21 @@ def framed(title: str, pages: Sequence[Any]) -> Iterator[None]:
         read_address(current_session())
     with guarded():
         yield
-    current_session().messages.clear()  # only now, since a run that starts over has shown nothing
+    # Messages are cleared only at the end, since a run that starts over has not shown them.
+    current_session().messages.clear()
 
 
 def go_to(title: str) -> None:
+    """Leaves this page for the one with this title."""
     st.switch_page(st.session_state["pages"][title])
 
 
 @contextmanager
 def guarded() -> Iterator[None]:
-    """A failure becomes one message. The traceback of one that is not the user's goes to the server's log."""
+    """Shows a failure inside the `with` as one message, and goes on with the rest of the page.
+
+    The traceback of a failure that is not the user's goes to the server's log.
+    """
     try:
         yield
     except Exception as error:
@@ -53,7 +62,7 @@ def guarded() -> Iterator[None]:
 
 
 def callback(action: Callable[..., None]) -> Callable[..., None]:
-    """A callback cannot draw in place, so its message waits for the header."""
+    """Wraps a widget's callback so that its InputError is shown by `header`. A callback cannot draw in place."""
 
     def run(*arguments: Any) -> None:
         try:
@@ -65,7 +74,10 @@ def callback(action: Callable[..., None]) -> Callable[..., None]:
 
 
 def header(title: str, display: bool = True) -> Any:
-    """Draws the page's title, and gives the bar beside it for further buttons."""
+    """Draws the page's title and any waiting messages, and gives the bar beside the title for further buttons.
+
+    `display` puts the Display menu, which changes the style, into that bar.
+    """
     bar = st.container(horizontal=True, vertical_alignment="center")
     bar.subheader(title, anchor=False, width="stretch")
     if display:
@@ -85,7 +97,7 @@ def _display_controls() -> None:
         old = session.style
         other = {"rows": "columns", "columns": "rows"}.get(field)
         session.style = old.model_copy(update={field: value})
-        if other and value == getattr(old, other):
+        if other and value == getattr(old, other):  # Rows and columns must differ, so they swap.
             session.choose(style=session.style.model_copy(update={other: getattr(old, field)}))
 
     def tied(field: str) -> dict[str, Any]:
@@ -108,7 +120,10 @@ def _display_controls() -> None:
 
 
 def add_to_report(bar: Any, section: Callable[[], Section], title: str) -> None:
-    """`section` is called only on a click."""
+    """Draws the "Add to report" menu in the header's `bar`. `section` makes the part, and is called only on a click.
+
+    `title` is only the placeholder of the title box. If the box is left empty, the section keeps its own title.
+    """
     with (
         bar.popover("Add to report", icon=":material/note_add:"),
         st.form("add-to-report", True, border=False, width=340),

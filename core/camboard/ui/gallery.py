@@ -1,4 +1,4 @@
-"""Examples to learn from, one for each cause and warning."""
+"""The Stability page's examples to learn from, one for each kind of cause and warning."""
 
 from dataclasses import dataclass
 
@@ -9,18 +9,20 @@ from camboard.models.recipe import Recipe
 from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.util.progress import Progress, part_of
 
-_RUNS_BESIDE = 6
+_TWIN_RUNS = 6
 
 
 @dataclass(frozen=True)
 class Example:
+    """A model and a method that show one kind of cause or warning."""
+
     title: str
-    kind: str
-    story: str
-    model: str
+    kind: str  # of the cause or warning that it shows
+    story: str  # what is wrong, for the visitor
+    model: str  # as given to -m
     method: str = "gradcam"
     layers: tuple[str, ...] = ()
-    beside: str | None = None  # a healthy twin
+    beside: str | None = None  # its twin: a like model without the fault, which is shown beside it
 
 
 GALLERY = (
@@ -60,11 +62,11 @@ GALLERY = (
 
 
 def diagnose_example(example: Example, photo: Photo, runs: int, progress: Progress) -> list[Diagnosis]:
-    """The example's diagnosis, and then its twin's if it has one."""
-    share = 0.7 if example.beside else 1
+    """Diagnoses the example, and then its twin at the same layer if it has one."""
+    share = 0.7 if example.beside else 1  # of the progress bar
     study = Study(photo, (Recipe.of(example.model),), Question(example.layers, (example.method,)))
     found = [tasks.diagnose(study, runs, part_of(progress, 0, share))]
     if example.beside:
         twin = Study(photo, (Recipe.of(example.beside),), Question(layers=(found[0].layer,)))
-        found.append(tasks.diagnose(twin, _RUNS_BESIDE, part_of(progress, share, 1)))
+        found.append(tasks.diagnose(twin, _TWIN_RUNS, part_of(progress, share, 1)))
     return found

@@ -44,6 +44,7 @@ def settings_form(name: str) -> None:
 
 
 def _settings_fields(key: str, now: Settings) -> None:
+    """Draws the widgets that both forms have, filled in from `now`. Their keys start with `key`."""
     meanings = {"auto": "the model's own", **PRESET_MEANINGS}
     choices = list(dict.fromkeys([*meanings, now.preprocess or "auto"]))
     st.selectbox(
@@ -60,6 +61,7 @@ def _settings_fields(key: str, now: Settings) -> None:
 
 
 def _settings_from_fields(key: str, now: Settings) -> Settings:
+    """The settings in the widgets of `_settings_fields`. The labels stay as in `now` unless a file was uploaded."""
     state = st.session_state
     file, preprocess = state[f"{key}-labels"], state[f"{key}-preprocess"]
     labels = parse_labels(file.getvalue(), file.name) if file else now.labels
@@ -76,6 +78,7 @@ def _add(key: str) -> None:
 
 
 def _apply(name: str) -> None:
+    """Keeps the form's settings for this model, but only once the model has run with them."""
     session = current_session()
     recipe = session.recipe(name)
     settings = _settings_from_fields(name, recipe.settings)
@@ -84,6 +87,7 @@ def _apply(name: str) -> None:
 
 
 def _rebuild(name: str) -> None:
+    """Forgets the built model and this tab's results, so that the page builds it again."""
     session = current_session()
     POOL.forget(session.recipe(name))
     session.memos.clear()

@@ -1,4 +1,4 @@
-"""Ready-made comparisons, one click each."""
+"""The Compare page's ready-made comparisons, which take one click each."""
 
 from dataclasses import dataclass
 
@@ -12,13 +12,16 @@ from camboard.ui.session import FIRST_IMAGE, STARTERS, current_session
 
 @dataclass(frozen=True)
 class Preset:
-    story: str
+    """A full set of choices for the sidebar and the display."""
+
+    story: str  # what to notice, shown as the button's tooltip
     image: str
     models: tuple[str, ...]
     question: Question
     style: Style
 
     def apply(self) -> None:
+        """Makes these the visitor's choices. It sets widgets, so it must run as a callback."""
         current_session().choose([*map(Recipe.of, self.models)], self.question, self.style)
         st.session_state["image"] = self.image
 

@@ -1,4 +1,4 @@
-"""The report's title and notes, and the order of its parts."""
+"""The Report page's editor for the report's title and notes, and for the order of its parts."""
 
 from functools import partial
 
@@ -9,7 +9,8 @@ from camboard.ui.session import Session
 
 
 def edit(session: Session) -> None:
-    _texts(session, None)
+    """Draws the report's title and notes, and a card for each part with buttons to move, remove and edit it."""
+    _title_and_notes(session, None)
     sections = session.workspace.report.sections
     if not sections:
         show.text("Until you use “Add to report” on a page, the report is the current comparison.", "help")
@@ -26,11 +27,11 @@ def edit(session: Session) -> None:
                     stuck = to is not None and not 0 <= to < len(sections)
                     st.button(f":material/{icon}:", f"{icon}-{at}", meaning, _move, (session, at, to), disabled=stuck)
                 with st.popover(":material/edit:", help="Edit"):
-                    _texts(session, at)
+                    _title_and_notes(session, at)
 
 
-def _texts(session: Session, at: int | None) -> None:
-    """The title and notes of one part, or with None of the whole."""
+def _title_and_notes(session: Session, at: int | None) -> None:
+    """Draws the boxes for the title and the notes of the part at this index, or with None of the whole report."""
 
     def store(field: str, value: str) -> None:
         change: dict[str, object] = {field: value}
@@ -47,9 +48,10 @@ def _texts(session: Session, at: int | None) -> None:
 
 
 def _move(session: Session, at: int, to: int | None) -> None:
+    """Moves the part at index `at` to index `to`, or removes it if `to` is None."""
     sections = list(session.workspace.report.sections)
     section = sections.pop(at)
     if to is not None:
         sections.insert(to, section)
     session.workspace.report = session.workspace.report.model_copy(update={"sections": sections})
-    session.revision += 1
+    session.revision += 1  # The text boxes go by index, so they must be made again.

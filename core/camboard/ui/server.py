@@ -1,4 +1,4 @@
-"""What all visitors of one server share."""
+"""What all visitors of one server share: the arguments that it was started with, and the built models."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +9,12 @@ from camboard.models.recipe import Recipe
 
 @dataclass(frozen=True)
 class Launch:
-    """From the command line, the only way in for a recipe or a path."""
+    """What the command line gave the dashboard. That is the only way in for a recipe file or any other path."""
 
     recipes: tuple[Recipe, ...] = ()
-    batches: tuple[Path, ...] = ()
+    batches: tuple[Path, ...] = ()  # the folders given with --batch
     device: str = "auto"
 
 
-launch = Launch()
+launch = Launch()  # replaced by `cli.serve` before the server starts
 POOL = ModelPool()

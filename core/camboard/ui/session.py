@@ -1,4 +1,8 @@
-"""One browser tab's choices and results. The sidebar's widgets keep their values under the keys named here."""
+"""One browser tab's choices and results.
+
+The sidebar's widgets keep their values in `st.session_state`, under "image", "models", "layers", "methods" and
+"classes". A `Session` reads and sets those, and keeps the other choices itself.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -17,7 +21,9 @@ from camboard.samples import PREFIX, sample
 from camboard.ui import server
 from camboard.ui.workspace import Workspace, own_workspace
 
+# The models that are chosen at first, unless the command line names some.
 STARTERS = ("timm:resnet18.a1_in1k", "timm:mobilenetv3_large_100.ra_in1k", "timm:efficientnet_b0.ra_in1k")
+# The models that the sidebar lists.
 SUGGESTED = (
     *STARTERS,
     "timm:resnet50.a1_in1k",
@@ -37,38 +43,48 @@ _LISTS = ("layers", "methods", "classes")
 
 @dataclass
 class Session:
+    """What one tab remembers from click to click. `current_session` gives it."""
+
     workspace: Workspace
     device: str
-    options: Question = field(default_factory=Question)  # its score, crop and seed
-    labels: dict[str, Labels] = field(default_factory=dict)  # learnt from results, for the sidebar
+    options: Question = field(default_factory=Question)  # only its score, crop and seed are used
+    # Each model's labels and layer names, which are learnt from its results and offered in the sidebar.
+    labels: dict[str, Labels] = field(default_factory=dict)
     layers: dict[str, list[str]] = field(default_factory=dict)
     style: Style = field(default_factory=Style)
     revision: int = 0  # see `tied`
     memos: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # by name: what was asked, and the answer
-    picked: dict[str, str] = field(default_factory=dict)  # the cell that each page looks at
-    stopped: dict[str, Any] = field(default_factory=dict)
+    picked: dict[str, str] = field(default_factory=dict)  # the cell that is chosen in each `pick_cell` box
+    stopped: dict[str, Any] = field(default_factory=dict)  # by name: what was asked when the visitor clicked Stop
     messages: list[str] = field(default_factory=list)  # from callbacks, which cannot draw
 
     def tied(self, name: str, store: Callable[[Any], None]) -> dict[str, Any]:
-        """Arguments for a widget whose value lives on the desk.
+        """The `key` and `on_change` for a widget whose value lives in the session. `store` gets each new value.
 
-        A widget in a closed popover never hears of a value set from here, and would send its old one back. So each
-        change from elsewhere raises `revision`, which makes new widgets.
+        A widget in a closed popover never hears of a value that is set from here, and would send its old one back. So
+        each change from elsewhere raises `revision`, which makes new widgets.
         """
         key = f"{name}-{self.revision}"
         return {"key": key, "on_change": lambda: store(st.session_state[key])}
 
     def show_photo(self, photo: Photo) -> None:
+        """Adds a photo to the visitor's own, and chooses it. Only the latest `MOST_UPLOADS` are kept."""
         others = [item for item in self.workspace.photos.items() if item[0] != photo.digest]
         self.workspace.photos = dict([*others, (photo.digest, photo)][-MOST_UPLOADS:])
         st.session_state["image"] = photo.digest
 
     def add_recipe(self, recipe: Recipe) -> Recipe:
+        """Adds a model to the visitor's own, and gives it back, with a number after its name if that was taken."""
         recipe = named_apart([*self.workspace.recipes.values(), recipe])[-1]
         self.workspace.recipes[recipe.name] = recipe
         return recipe
 
     def recipe(self, name: str) -> Recipe:
+        """The recipe for a model's name, with the visitor's settings and device.
+
+        Raises InputError for the name of a local file that is not among the visitor's models, so that nobody can make
+        the server read a file by typing its path.
+        """
         if name not in self.workspace.recipes and parse_spec(name).local:
             raise InputError("A file is named on the command line (camboard -m MODEL), or uploaded on the Models page.")
         recipe = self.workspace.recipes.get(name) or Recipe.of(name)
@@ -76,17 +92,20 @@ class Session:
 
     @property
     def photo(self) -> Photo:
+        """The chosen image, which is a sample or one of the visitor's own."""
         key = st.session_state["image"]
         return sample(key.removeprefix(PREFIX)) if key.startswith(PREFIX) else self.workspace.photos[key]
 
     @property
     def question(self) -> Question:
+        """The chosen layers, methods, classes, score, crop and seed."""
         state = st.session_state
         layers, methods, classes = (tuple(state[key]) for key in _LISTS)
         return replace(self.options, layers=layers, methods=methods or Question().methods, classes=classes)
 
     @property
     def study(self) -> Study:
+        """The chosen image, models and question together. Raises InputError if no model is chosen."""
         if not st.session_state["models"]:
             raise InputError("Choose a model in the sidebar.")
         return Study(self.photo, tuple(map(self.recipe, st.session_state["models"])), self.question)
@@ -94,8 +113,12 @@ class Session:
     def choose(
         self, models: list[Recipe] | None = None, question: Question | None = None, style: Style | None = None
     ) -> None:
-        """Sets the widgets, so it is for callbacks and for before they are drawn."""
+        """Changes the choices that are given, and leaves the others.
+
+        It sets the values of widgets, which Streamlit allows only in a callback or before they are drawn.
+        """
         if models is not None:
+            # The workspace must keep each recipe that could not be made again from its name alone.
             self.workspace.recipes |= {
                 recipe.name: recipe for recipe in models if recipe.spec and recipe.spec.name != recipe.name
             }
@@ -111,6 +134,7 @@ class Session:
 
 
 def current_session() -> Session:
+    """This tab's session. The first call makes it, with the default choices."""
     if "session" not in st.session_state:
         new = st.session_state["session"] = Session(own_workspace(), server.launch.device)
         first = [recipe.name for recipe in server.launch.recipes] or STARTERS

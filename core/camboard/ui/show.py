@@ -1,4 +1,4 @@
-"""Blocks on a page. Users' text goes through the report's escaping templates, never through Markdown."""
+"""Draws text and blocks on a page. Users' text goes through the report's escaping templates, never Markdown."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -13,7 +13,7 @@ PLOT_CONFIG = {"displayModeBar": False}
 
 
 def text(words: str, tone: str = "plain") -> None:
-    """A recipe that a message ends with is set as code, to be copied."""
+    """Draws plain text in one of the tones of parts.css. A recipe at its end is set as code, to be copied."""
     message, marker, code = words.partition("\n\n# recipe.py")
     st.html(fragment("text", message, tone))
     if marker:
@@ -21,26 +21,29 @@ def text(words: str, tone: str = "plain") -> None:
 
 
 def title(words: str, colour: int | None = None) -> None:
+    """Draws a small title. `colour` is a model's place in the study, and adds a dot in that model's colour."""
     st.html(fragment("title", words, colour))
 
 
 def literal(words: str) -> str:
-    """For the few places that take only Markdown."""
+    """The text with all its punctuation escaped, for the few places where Streamlit takes only Markdown."""
     return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", words)
 
 
 def tile(shown: Tile) -> None:
+    """Draws one picture with its caption."""
     st.image(shown.image, width="stretch", output_format="PNG", alt=", ".join(shown.lines) or "heatmap")
     st.html(fragment("caption", shown))
 
 
 def grid(block: Grid, on_open: Callable[[int, int], None] | None = None) -> None:
-    """`on_open` gets the row and column of a tile whose button was clicked."""
+    """Draws a grid of pictures. With `on_open` each has a button, which calls it with the tile's row and column."""
     width = max(3, *(len(row.tiles) for row in block.rows), 0)
     with st.container(gap="xxsmall"):
-        for column, name in zip(st.columns(width), block.columns, strict=False) if block.columns else ():
-            with column:
-                text(name, "column")
+        if block.columns:
+            for column, name in zip(st.columns(width), block.columns, strict=False):
+                with column:
+                    text(name, "column")
         for at, row in enumerate(block.rows):
             if row.title:
                 title(row.title, row.colour)
@@ -56,10 +59,13 @@ def grid(block: Grid, on_open: Callable[[int, int], None] | None = None) -> None
 
 
 def blocks(shown: Iterable[Block], key: str) -> None:
-    """`key` tells apart the calls on one page, since two charts may be equal."""
+    """Draws the blocks in order. `key` must differ between the calls on one page, since two charts may be equal."""
     for at, block in enumerate(shown):
         if isinstance(block, Text):
-            st.code(block.text, wrap_lines=True) if block.tone == "code" else text(block.text, block.tone)
+            if block.tone == "code":
+                st.code(block.text, wrap_lines=True)
+            else:
+                text(block.text, block.tone)
         elif isinstance(block, Grid):
             grid(block)
         elif isinstance(block, Chain):
@@ -69,6 +75,7 @@ def blocks(shown: Iterable[Block], key: str) -> None:
 
 
 def _figure(block: Table | Charts | Matrix, key: str) -> None:
+    """Draws a table, a matrix or a set of charts, with its title and its help."""
     if not isinstance(block, Charts) and block.title:
         title(block.title)
     if isinstance(block, Table):
@@ -89,7 +96,7 @@ def _figure(block: Table | Charts | Matrix, key: str) -> None:
 
 
 def sortable(table: Table, key: str, height: int = 330, selectable: bool = False) -> list[int]:
-    """Gives the positions of the selected rows."""
+    """Draws a table that scrolls and sorts. Gives the indices in `table.rows` of the rows that the visitor ticked."""
     data = {name: [row[at] for row in table.rows] for at, name in enumerate(table.columns)}
     formats = {name: st.column_config.NumberColumn(format="%.3g") for name in data if isinstance(data[name][0], float)}
     mode = "rerun" if selectable else "ignore"

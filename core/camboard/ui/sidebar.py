@@ -1,4 +1,4 @@
-"""The choices that follow the visitor across pages."""
+"""The sidebar, with the choices that follow the visitor across pages."""
 
 from collections import Counter
 from dataclasses import replace
@@ -23,6 +23,7 @@ from camboard.util.cache import default_cache
 
 
 def sidebar() -> None:
+    """Draws the sidebar, and writes its choices into the page's URL."""
     session = current_session()
     with st.sidebar:
         _image(session)
@@ -50,6 +51,8 @@ def sidebar() -> None:
 
 
 def _options(session: Session) -> None:
+    """Draws the folded box with the score, the crop and the device."""
+
     def tied(field: str) -> dict[str, Any]:
         return session.tied(
             field, lambda value: setattr(session, "options", replace(session.options, **{field: value}))
@@ -67,6 +70,8 @@ def _options(session: Session) -> None:
 
 
 def _image(session: Session) -> None:
+    """Draws the choice among the samples and the visitor's photos, and the uploader that adds a photo."""
+
     def uploaded(key: str) -> None:
         file = st.session_state[key]
         st.session_state["uploads"] = st.session_state.get("uploads", 0) + 1  # a new key empties the uploader
@@ -96,6 +101,8 @@ def _image(session: Session) -> None:
 
 
 def _models(session: Session) -> None:
+    """Draws the choice of models. A change drops the chosen layers and labels that no chosen model is known to have."""
+
     def changed() -> None:
         usable = []
         for name in st.session_state["models"]:
@@ -123,20 +130,30 @@ def _models(session: Session) -> None:
 
 
 def _class_options(session: Session, chosen: bool = True) -> dict[str, str]:
-    """The value that finds each class, and its caption. Until a model has run, its classes are taken for ImageNet's."""
+    """The classes to offer, as a caption for each value that `Question.classes` could be given.
+
+    Until a model has run, its classes are taken to be ImageNet's. With `chosen`, the classes that are already chosen
+    stay on offer even if no model has them.
+    """
     options = {OWN_TOP: "Each model's own top class"}
     for labels in {session.labels.get(model) or imagenet_labels() for model in st.session_state["models"]}:
         repeats = Counter(labels.names)
         for index, name in enumerate(labels.names):
-            options |= {f"label:{name}": name} if repeats[name] == 1 else {f"index:{index}": f"{name} ({index})"}
+            if repeats[name] == 1:
+                options[f"label:{name}"] = name
+            else:  # Only the index tells apart classes that share a name.
+                options[f"index:{index}"] = f"{name} ({index})"
     shown = set(options.values())
-    for value in (value for value in st.session_state["classes"] if chosen and value not in options):
-        caption = value.removeprefix("label:").replace("index:", "class ")
-        options[value] = caption + " (chosen)" * (caption in shown)
+    for value in st.session_state["classes"]:
+        if chosen and value not in options:
+            caption = value.removeprefix("label:").replace("index:", "class ")
+            options[value] = f"{caption} (chosen)" if caption in shown else caption
     return options
 
 
 def _cache() -> None:
+    """Draws the folded box with the cache's size, which is measured only while the box is open."""
+
     def clear() -> None:
         default_cache().clear()
         current_session().memos.pop("result", None)

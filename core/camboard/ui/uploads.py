@@ -1,4 +1,4 @@
-"""Models and studies that arrive through the browser. Neither can name a path or code of its choosing."""
+"""Takes in the models and studies that arrive through the browser. Neither can name a path or code of its choosing."""
 
 import re
 import shutil
@@ -22,7 +22,7 @@ from camboard.util.text import listed
 
 
 def add_model(session: Session, file_name: str, data: bytes, architecture: str, settings: Settings) -> Recipe:
-    """Adds it to the visitor's models, but only once it has built and run."""
+    """Stores an uploaded model, and adds it to the visitor's models and their choice once it has built and run."""
     name = re.sub(r"[^\w .()+-]", "_", PureWindowsPath(file_name).name)[-100:]
     path = session.workspace.new_folder() / name
     spec = uploaded_spec(path, architecture)
@@ -39,10 +39,15 @@ def add_model(session: Session, file_name: str, data: bytes, architecture: str, 
 
 
 def try_out(session: Session, recipe: Recipe) -> None:
+    """Builds the model and draws its maps for the visitor's image, so that any fault in it is raised here."""
     tasks.compare(Study(session.photo, (recipe,)), load=POOL.load)
 
 
 def open_study(session: Session, files: Mapping[str, bytes]) -> StudyFile:
+    """Takes over an uploaded study's image, models, choices and report, and gives the content of its study.json.
+
+    A model that is a file is left out, with a message, unless the visitor has that model already.
+    """
     stored, photo = read_bundle(files)
     recipes, missing = matched_recipes(stored.models, list(session.workspace.recipes.values()))
     session.show_photo(photo)

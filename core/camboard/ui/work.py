@@ -1,4 +1,4 @@
-"""Long work on a page: it shows progress, can be stopped, and is not done twice."""
+"""Gives pages their results. Long work shows its progress, can be stopped, and is not done twice."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -22,19 +22,23 @@ from camboard.util.arrays import digest
 from camboard.util.progress import Progress
 
 T = TypeVar("T")
-_REDRAW_SECONDS = 0.7
+_PROGRESS_SECONDS = 0.2  # the least time between two updates of a progress bar
+_REDRAW_SECONDS = 0.7  # the least time between two drawings of an unfinished grid
 
 
 @contextmanager
 def progress_bar(name: str, on_stop: Callable[[], None]) -> Iterator[Progress]:
-    """Each update lets Streamlit end the run, which is how a click on Stop gets through."""
+    """Gives a function that reports progress in a bar with a Stop button. Quick work shows no bar.
+
+    Each update lets Streamlit end the page's run, which is how a click on Stop gets through.
+    """
     place = st.empty()
     bars: list[Any] = []
     last = time.monotonic()
 
     def show(task: str, done: float) -> None:
         nonlocal last
-        if time.monotonic() - last < 0.2:
+        if time.monotonic() - last < _PROGRESS_SECONDS:
             return
         last = time.monotonic()
         if not bars:
@@ -50,7 +54,11 @@ def progress_bar(name: str, on_stop: Callable[[], None]) -> Iterator[Progress]:
 
 
 def remembered(name: str, asked: Callable[[], object], work: Callable[[Progress], T]) -> T:
-    """The answer for what is asked just now. If the visitor has stopped that work, the page ends here."""
+    """The answer of `work`, which is run only if `asked()` has changed since the last answer under this `name`.
+
+    `asked` must give all that the answer depends on. It is a function because the work itself can change that, as when
+    building a model shows which files it reads. If the visitor has stopped this work, the page ends here.
+    """
     session = current_session()
     if name in session.memos and session.memos[name][0] == asked():
         st.empty()  # in the progress bar's place, so that what follows keeps its position
@@ -67,12 +75,13 @@ def remembered(name: str, asked: Callable[[], object], work: Callable[[Progress]
 
 
 def identity(study: Study) -> object:
+    """A value that changes whenever the study's results could, also when one of its models' files is edited."""
     models = [(r.name, r.spec, r.settings, r.device, POOL.revision(r)) for r in study.recipes]
     return study.photo.digest, study.photo.name, models, study.question
 
 
 def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
-    """The visitor's study, run. `meanwhile` draws the cells that have finished."""
+    """The result for the choices in the sidebar. During slow work, `meanwhile` draws the cells that have finished."""
     session = current_session()
     study = session.study
 
@@ -91,12 +100,12 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
         return tasks.compare(study, load=partial(POOL.load, progress=progress), progress=progress, on_cell=on_cell)
 
     result = remembered("result", lambda: identity(study), run)
-    learnt = {name: [layer.name for layer in found.structure.layers] for name, found in result.runs.items()}
+    layers = {name: [layer.name for layer in found.structure.layers] for name, found in result.runs.items()}
     labels = {name: found.labels for name, found in result.runs.items()}
-    if any(session.layers.get(name) != learnt[name] or session.labels.get(name) != labels[name] for name in learnt):
-        session.layers |= learnt
+    if any(session.layers.get(name) != layers[name] or session.labels.get(name) != labels[name] for name in layers):
+        session.layers |= layers
         session.labels |= labels
-        st.rerun()  # the sidebar can now offer them
+        st.rerun()  # The sidebar was drawn before these were known, and must offer them.
     return result
 
 
@@ -110,7 +119,7 @@ def current_evidence(result: Result) -> Evidence:
 
 
 def trial_result(name: str) -> Result:
-    """One of the visitor's models on their image, at its stages and its top class."""
+    """The result of one of the visitor's models on their image, at its stages and its top class."""
     session = current_session()
     study = Study(session.photo, (session.recipe(name),), Question(crop=session.question.crop))
     return remembered(
@@ -121,11 +130,16 @@ def trial_result(name: str) -> Result:
 
 
 def pick_cell(label: str, cells: Sequence[Cell], key: str, default: Cell) -> Cell:
-    """Chosen by what the cell is, so that the choice outlasts changes to the rest of the grid."""
+    """Draws a box for choosing one of the cells, and gives the chosen one.
+
+    The choice is kept under `key` by what the cell is, not by its place, so it outlasts changes to the rest of the
+    grid.
+    """
     by_name = {f"{cell.model} {cell.layer} {cell.method} {cell.class_slot}": cell for cell in cells}
     titles = dict(zip(by_name, short_titles(cells), strict=True))
     chosen = current_session().picked.get(key)
     at = list(by_name).index(chosen) if chosen in by_name else cells.index(default)
+    # The key changes with the titles, so that other cells get a new widget.
     tied = current_session().tied(
         f"{key}-{digest(titles)[:8]}", lambda name: current_session().picked.update({key: name})
     )

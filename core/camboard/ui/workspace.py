@@ -24,11 +24,13 @@ _COOKIE = "camboard-visitor"
 
 @dataclass
 class Workspace:
+    """One visitor's photos, models and report, which all their tabs share. It lasts no longer than the server."""
+
     photos: dict[str, Photo] = field(default_factory=dict)  # by digest
     recipes: dict[str, Recipe] = field(default_factory=dict)  # launched or uploaded, by name
-    settings: dict[str, Settings] = field(default_factory=dict)
+    settings: dict[str, Settings] = field(default_factory=dict)  # by model name; they replace the recipe's own
     report: Report = field(default_factory=Report)
-    # The latest address, and the choices that it stands for but cannot spell.
+    # The latest URL's parameters, and the full choices behind them. A URL cannot name uploads, but a reload needs them.
     last_view: tuple[dict[str, list[str]], dict[str, Any]] | None = None
 
     @cached_property
@@ -36,12 +38,15 @@ class Workspace:
         return tempfile.TemporaryDirectory(prefix="camboard-")
 
     def new_folder(self) -> Path:
-        """Private to this visitor, and gone when they are."""
+        """Makes an empty temporary folder that is private to this visitor, and is deleted with the workspace."""
         return Path(tempfile.mkdtemp(dir=self._uploads.name))
 
 
 class VisitorCookie(BaseHTTPMiddleware):
+    """Gives each browser a random cookie, by which its workspace is found again."""
+
     async def dispatch(self, request: Any, call_next: Any) -> Any:
+        """Adds the cookie to an HTML response if the request came without one."""
         response = await call_next(request)
         if _COOKIE not in request.cookies and "text/html" in response.headers.get("content-type", ""):
             response.set_cookie(_COOKIE, secrets.token_urlsafe(24), httponly=True, samesite="lax")
@@ -53,12 +58,16 @@ _LOCK = threading.Lock()
 
 
 def own_workspace() -> Workspace:
+    """The workspace for this browser's cookie, or a new one with the models from the command line.
+
+    Only those of the latest `MOST_VISITORS` are kept. A browser without the cookie gets a new one every time.
+    """
     fresh = Workspace(recipes={recipe.name: recipe for recipe in server.launch.recipes})
     cookie = st.context.cookies.get(_COOKIE)
     if not isinstance(cookie, str):
         return fresh
     with _LOCK:
-        found = _BY_COOKIE[cookie] = _BY_COOKIE.pop(cookie, fresh)
+        found = _BY_COOKIE[cookie] = _BY_COOKIE.pop(cookie, fresh)  # moves it to the end, as the latest
         if len(_BY_COOKIE) > MOST_VISITORS:
             _BY_COOKIE.popitem(last=False)
     return found

@@ -1,1 +1,1 @@
-"""The files that carry a study and its results to other people. None holds a local path or photo metadata."""
+"""The files that carry a study and its results to other people. None contains a local path or photo metadata."""

@@ -1,4 +1,4 @@
-"""A study as it comes through a browser: its zip, or study.json with its image."""
+"""Reads a study that was uploaded through a browser: its zip, or study.json with its image."""
 
 import io
 import zipfile
@@ -14,6 +14,10 @@ from camboard.util.files import check_size
 
 
 def read_bundle(uploads: Mapping[str, bytes]) -> tuple[StudyFile, Photo]:
+    """The stored study and its photo, from the uploaded files' bytes by name.
+
+    Raises InputError if either is missing, or if the image is not the one that the study was made from.
+    """
     files = dict(uploads)
     for archive in (name for name in uploads if name.lower().endswith(".zip")):
         files |= _unzipped(archive, uploads[archive])
@@ -30,6 +34,7 @@ def read_bundle(uploads: Mapping[str, bytes]) -> tuple[StudyFile, Photo]:
 
 
 def _unzipped(name: str, data: bytes) -> dict[str, bytes]:
+    """The study.json and the PNG files in a zip, by base name. Their size is checked before they are unpacked."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             members = [member for member in archive.infolist() if member.filename.endswith((STUDY_NAME, ".png"))]

@@ -1,4 +1,4 @@
-"""Results -> the bytes of each file, by file name."""
+"""Turns results into the bytes of the files that a command writes or a page offers. Nothing here touches the disk."""
 
 import io
 import json
@@ -29,15 +29,16 @@ from camboard.util.files import csv_bytes
 from camboard.util.text import without_folders
 
 RESULT_FORMAT = 1
-Files = dict[str, bytes]
+Files = dict[str, bytes]  # each file's content, by its name
 
 
 def json_bytes(content: Any) -> bytes:
+    """The content as indented JSON in UTF-8. NaN and infinite numbers are written as null."""
     return json.dumps(_finite(content), indent=1, ensure_ascii=False).encode()
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN."""
+    """The value with None in place of each NaN or infinity in it, since JSON has neither."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -46,16 +47,19 @@ def _finite(value: Any) -> Any:
 
 
 def table_csv(table: Table) -> bytes:
+    """A table as a CSV file, with its header."""
     return csv_bytes([table.columns, *table.rows])
 
 
 def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
+    """The arrays, by name, as an .npz file that `numpy.load` reads without pickle."""
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **arrays)
     return buffer.getvalue()
 
 
 def zip_bytes(files: Files) -> bytes:
+    """The files as one zip, compressed for speed rather than size."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, data in files.items():
@@ -64,19 +68,21 @@ def zip_bytes(files: Files) -> bytes:
 
 
 def data_files(result: Result, tensors: bool) -> Files:
-    """result.json and the arrays that it names."""
+    """result.json, the maps that it names, and cells.csv. `tensors` adds the activations and gradients."""
     cells, maps, arrays = [], {}, {}
+    # Cells share tensors, so each is stored once, under the number of the first cell that uses it.
     first_use: dict[tuple[object, ...], int] = {}
     for at, cell in enumerate(result.cells):
         maps[f"map{at}"] = cell.map
         entry = {"model": cell.model, "layer": cell.layer, "method": cell.method, "class": cell.class_index}
         entry |= {"map": f"map{at}", "note": cell.note, "label": cell.label, "probability": cell.probability}
         entry |= {"peak": cell.peak, "frame": cell.frame and vars(cell.frame)}
-        for kind, owner in (("activation", ()), ("gradient", (cell.class_index,))) if tensors else ():
-            if getattr(cell, kind) is None:
-                continue
-            entry[kind] = key = f"{kind}{first_use.setdefault((cell.model, cell.layer, *owner), at)}"
-            arrays[key] = getattr(cell, kind)
+        if tensors:
+            shared_by = {"activation": (cell.model, cell.layer), "gradient": (cell.model, cell.layer, cell.class_index)}
+            for kind, owner in shared_by.items():
+                if (tensor := getattr(cell, kind)) is not None:
+                    entry[kind] = key = f"{kind}{first_use.setdefault(owner, at)}"
+                    arrays[key] = tensor
         cells.append(entry)
     photo = result.study.photo
     content = {
@@ -97,7 +103,7 @@ def data_files(result: Result, tensors: bool) -> Files:
 
 
 def table_files(result: Result, report: Report) -> Files:
-    """The current cells, and every table in the report."""
+    """CSV files of the result's cells and predictions, and of every table in the report."""
     tables = [(section, block) for section in report.sections for block in section.blocks if isinstance(block, Table)]
     files = {"cells.csv": table_csv(cell_table(result)), "predictions.csv": table_csv(prediction_table(result))}
     for number, (section, table) in enumerate(tables, 1):
@@ -107,22 +113,27 @@ def table_files(result: Result, report: Report) -> Files:
 
 
 def study_files(study: Study, **outcome: Any) -> Files:
+    """study.json and its image, from which the study can be run again. `outcome` are further fields of `StudyFile`."""
     stored = StudyFile.of(study, **outcome).model_dump_json(indent=1).encode()
     return {IMAGE_NAME: png_bytes(study.photo.image), STUDY_NAME: stored}
 
 
 def result_study_files(result: Result, style: Style, **more: Any) -> Files:
+    """As `study_files`, with the result's maps and model records, which a replay is checked against."""
     return study_files(
         result.study, style=style, records=result.records, maps=list(map(MapEntry.of, result.cells)), **more
     )
 
 
 def diagnosis_entry(diagnosis: Diagnosis) -> DiagnosisEntry:
+    """What study.json keeps of a diagnosis: the number of runs, and the kind and place of each finding."""
     found = [f"{finding.kind}: {', '.join(finding.where)}" for finding in diagnosis.causes + diagnosis.warnings]
     return DiagnosisEntry(runs=len(diagnosis.variance.runs), findings=found)
 
 
 def evidence_json(evidence: Evidence) -> bytes:
+    """The content of evidence.json: all measurements of each map in the order of rank, and what was not tested."""
+
     def measured(found: Any) -> dict[str, Any]:
         areas = {name: getattr(found, name) for name in ("score", "deletion_area", "insertion_area")}
         return {name: np.asarray(value).tolist() for name, value in vars(found).items()} | areas
@@ -138,7 +149,7 @@ def evidence_json(evidence: Evidence) -> bytes:
 
 
 def files_of(outcome: Result | Evidence | Conclusion, style: Style, report: Report, tensors: bool = False) -> Files:
-    """All that a command writes. `report` gives the title and notes."""
+    """All the files that a command writes for this outcome. `report` gives only the title and the notes."""
     sections: list[Section]
     if isinstance(outcome, Conclusion):
         subject, files = outcome.name, {"diagnosis.json": json_bytes(outcome.as_json())}

@@ -1,4 +1,4 @@
-"""Checking a study that was run again against what it stored, and saying what came out differently and why."""
+"""Checks a study that was run again against what it stored, and says what came out differently and why."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -26,6 +26,8 @@ TOLERANCE = 1e-3  # of a map's peak: above rounding on other hardware, below one
 
 @dataclass(frozen=True)
 class Check:
+    """Whether one stored thing, a map or a diagnosis's findings, came out the same again."""
+
     what: str
     matches: bool
     detail: str
@@ -33,6 +35,8 @@ class Check:
 
 @dataclass(frozen=True)
 class Replay:
+    """A stored study, what came of running it again, and how the two compare."""
+
     stored: StudyFile
     outcome: Result | Evidence | Diagnosis
     checks: list[Check]
@@ -40,19 +44,25 @@ class Replay:
 
     @property
     def matches(self) -> bool:
+        """Whether every check passed. `differences` alone do not make a replay fail."""
         return all(check.matches for check in self.checks)
 
     def as_json(self) -> dict[str, Any]:
+        """The content of replay.json."""
         checks = [vars(check) for check in self.checks]
         return {"format": 1, "matches": self.matches, "checks": checks, "differences": self.differences}
 
 
 def as_stored(photo: Photo, stored: StudyFile) -> Photo:
+    """The photo with the name and the list of changes that the study recorded for the original image."""
     return replace(photo, name=stored.image.name, changes=stored.image.changes)
 
 
 def read_study(path: Path, offered: Sequence[Recipe], device: str) -> tuple[StudyFile, Study]:
-    """Reads a study.json, or the folder that holds one. Gives the file's content, and the study to run again."""
+    """Reads a study.json, or the folder that contains one. Gives the file's content, and the study to run again.
+
+    A model that is a local file must be among those `offered` by the user, since a study never runs a file by itself.
+    """
     path = path / STUDY_NAME if path.is_dir() else path
     stored = parse_study(read_bytes(path, MAX_BYTES), path.name)
     image = path.with_name(stored.image.file)
@@ -74,15 +84,15 @@ def check_findings(stored: DiagnosisEntry, diagnosis: Diagnosis) -> Check:
 
 
 def check_maps(stored: StudyFile, result: Result) -> list[Check]:
+    """A check for each stored map, which compares it with the result's, and a failed one for each map not stored."""
     cells = {(cell.model, cell.layer, cell.method, cell.class_slot): cell for cell in result.cells}
     checks = []
     for entry in stored.maps:
         what = f"{entry.model} · {entry.layer} · {entry.method} · class {entry.class_index}"
         cell = cells.pop((entry.model, entry.layer, entry.method, entry.class_slot), None)
         if cell is None:
-            checks.append(
-                Check(what, False, "the model failed" if entry.model in result.failures else "no such layer now")
-            )
+            why = "the model failed" if entry.model in result.failures else "no such layer now"
+            checks.append(Check(what, False, why))
         elif cell.class_index != entry.class_index:
             checks.append(Check(what, False, f"the class is now {cell.class_index} ({cell.label})"))
         elif cell.map.shape != entry.shape:
@@ -94,6 +104,10 @@ def check_maps(stored: StudyFile, result: Result) -> list[Check]:
 
 
 def differences(stored: StudyFile, photo: Photo, records: Sequence[ModelRecord]) -> list[str]:
+    """A sentence for each thing that differs from the stored run and could explain another result.
+
+    These are the image, and each model's weights, preprocessing, library versions and device.
+    """
     same_image = photo.digest == stored.image.sha256
     then = {record.name: record for record in stored.records}
     found = [
@@ -102,7 +116,7 @@ def differences(stored: StudyFile, photo: Photo, records: Sequence[ModelRecord])
         if now.name in then
         for what in _changes(then[now.name], now, same_image)
     ]
-    return ["The image differs."] * (not same_image) + found
+    return found if same_image else ["The image differs.", *found]
 
 
 def _changes(then: ModelRecord, now: ModelRecord, same_image: bool) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""study.json: what was asked, and enough of what came out to check a replay. Reading one runs nothing."""
+"""The format of study.json: what was asked, and enough of what came out to check a replay. Reading one runs nothing."""
 
 import base64
 from typing import Annotated, Any, Literal
@@ -22,28 +22,34 @@ IMAGE_NAME = "study-image.png"
 
 
 class ImageEntry(StoredValue):
-    name: str
+    """The study's image: where its copy lies, and how to tell that it is the right one."""
+
+    name: str  # of the original image
     file: Annotated[str, Field(pattern=r"^\w[\w.-]*\.png$")] = IMAGE_NAME  # beside the study, never a path
     sha256: str  # of its pixels
-    changes: tuple[str, ...] = ()
+    changes: tuple[str, ...] = ()  # what was done to the original when it was read
 
 
 class MapEntry(StoredValue):
+    """One cell's raw map, stored so that a replay can be compared with it."""
+
     model: str
     layer: str
     method: str
-    class_slot: int
+    class_slot: int  # which of the study's classes it answers
     class_index: int
     shape: tuple[Annotated[int, Field(gt=0)], Annotated[int, Field(gt=0)]]
     values: str  # little-endian float32, in base64
 
     @classmethod
     def of(cls, cell: Cell) -> "MapEntry":
+        """The entry that stores this cell's map."""
         names = {key: getattr(cell, key) for key in ("model", "layer", "method", "class_slot", "class_index")}
         return cls(**names, shape=cell.map.shape, values=base64.b64encode(cell.map.astype("<f4").tobytes()).decode())
 
     @property
     def map(self) -> Array:
+        """The stored values, decoded, as (height, width)."""
         return np.frombuffer(base64.b64decode(self.values), "<f4").reshape(self.shape)
 
     @model_validator(mode="after")
@@ -53,11 +59,15 @@ class MapEntry(StoredValue):
 
 
 class DiagnosisEntry(StoredValue):
+    """Enough of a diagnosis to run it again and see whether it finds the same."""
+
     runs: int
     findings: list[str]  # "kind: where"
 
 
 class StudyFile(StoredValue):
+    """The content of study.json."""
+
     format: Literal[1] = 1
     task: Literal["compare", "evidence", "diagnose"] = "compare"
     image: ImageEntry
@@ -65,17 +75,19 @@ class StudyFile(StoredValue):
     question: Question = Question()
     style: Style = Style()
     report: Report | None = None  # as composed in the dashboard
-    records: list[ModelRecord] = []
+    records: list[ModelRecord] = []  # what each model ran with, to explain a replay that differs
     maps: list[MapEntry] = []
     diagnosis: DiagnosisEntry | None = None
 
     @classmethod
     def of(cls, study: Study, **outcome: Any) -> "StudyFile":
+        """The content for this study. `outcome` sets further fields, such as `maps` and `style`."""
         image = ImageEntry(name=study.photo.name, sha256=study.photo.digest, changes=study.photo.changes)
         return cls(image=image, models=list(map(ModelEntry.of, study.recipes)), question=study.question, **outcome)
 
 
 def parse_study(data: bytes, name: str = STUDY_NAME) -> StudyFile:
+    """Reads the bytes of a study.json. Raises InputError with the file's `name` and the first thing wrong in it."""
     try:
         return StudyFile.model_validate(parse_versioned(data, name, "study", FORMAT))
     except ValidationError as error:

@@ -1,1 +1,1 @@
-"""Maps and blocks turned into pixels, charts and HTML."""
+"""Draws maps and blocks as pictures, charts and HTML."""

@@ -1,4 +1,4 @@
-"""One map -> one picture."""
+"""Draws one map as a picture: it is scaled, coloured, and laid over its photo."""
 
 import functools
 import weakref
@@ -15,56 +15,69 @@ from camboard.report.style import Style
 from camboard.util.arrays import Array, digest
 from camboard.util.cache import MemoryCache
 
-TILE_SIDE = 400
-_SIZED: dict[tuple[int, int], tuple[Array, str]] = {}
-_PICTURES = MemoryCache(60_000_000)
+TILE_SIDE = 400  # pixels along the longer side of a picture in a grid
+_RESIZED: dict[tuple[int, int], tuple[Array, str]] = {}  # by the image's id and the side
+_PICTURES = MemoryCache(60_000_000)  # bytes of PNG
 
 
 def colour_map_name(style: Style) -> str:
+    """The name of the matplotlib colour map to draw with. Signed maps always run from blue to red."""
     return "RdBu_r" if style.signed else style.colour_map
 
 
 @functools.cache
 def palette(name: str) -> Array:
-    """(256, 3) RGB"""
+    """The colours of a matplotlib colour map from lowest to highest, as (256, 3) RGB in uint8."""
     return matplotlib.colormaps[name](np.linspace(0, 1, 256), bytes=True)[:, :3]
 
 
 def peak_of(values: Array, style: Style) -> float:
+    """The largest value that the style would show of a map, ignoring its sign. It is 0 if nothing would show."""
     return float(np.abs(values).max() if style.signed else max(values.max(), 0))
 
 
-def _sized(image: Image.Image, side: int) -> tuple[Array, str]:
-    """The pixels and their digest, kept for as long as the image lives, so that a grid resizes its photo once."""
-    if (id(image), side) not in _SIZED:
+def _resized(image: Image.Image, side: int) -> tuple[Array, str]:
+    """The image's pixels, resized to have `side` as their longer side, and their digest.
+
+    They are kept for as long as the image lives, so that a grid resizes its photo once.
+    """
+    key = id(image), side
+    if key not in _RESIZED:
         pixels = np.asarray(image.resize(fitted(image.size, side), Image.Resampling.LANCZOS))
-        _SIZED[id(image), side] = pixels, digest(pixels)
-        weakref.finalize(image, _SIZED.pop, (id(image), side), None)
-    return _SIZED[id(image), side]
+        _RESIZED[key] = pixels, digest(pixels)
+        weakref.finalize(image, _RESIZED.pop, key, None)
+    return _RESIZED[key]
 
 
 def drawn_png(
     values: Array, backdrop: tuple[Image.Image, Frame], style: Style, scale: float | None, side: int
 ) -> bytes:
-    """Remembered by content: a page draws its pictures again on every click."""
-    key = digest(values, _sized(backdrop[0], side)[1], backdrop[1], style, scale)
+    """The picture from `draw` as a PNG. It is cached by content, since a page draws its pictures on every click."""
+    image, frame = backdrop
+    _, image_digest = _resized(image, side)
+    key = digest(values, image_digest, frame, style, scale)
     if (entry := _PICTURES.get(key)) is None:
-        entry = _PICTURES.put(
-            key, {"png": np.frombuffer(png_bytes(draw(values, backdrop, style, scale, side)), np.uint8)}
-        )
+        png = png_bytes(draw(values, backdrop, style, scale, side))
+        entry = _PICTURES.put(key, {"png": np.frombuffer(png, np.uint8)})
     return entry["png"].tobytes()
 
 
 def draw(
     values: Array, backdrop: tuple[Image.Image, Frame], style: Style, scale: float | None = None, side: int = TILE_SIDE
 ) -> Image.Image:
-    """`scale` is the value drawn at full colour; by default the map's own peak."""
-    photo = _sized(backdrop[0], side)[0]
+    """Draws a raw (height, width) map as an RGB picture whose longer side is `side` pixels.
+
+    `backdrop` is the image to draw on, and the part of it that the map covers. `scale` is the value that is drawn at
+    full colour, by default the map's own peak.
+    """
+    image, frame = backdrop
+    photo, _ = _resized(image, side)
+    height, width = photo.shape[:2]
     scale = peak_of(values, style) if scale is None else scale
     shown = (values if style.signed else np.maximum(values, 0)) / (scale or 1)
-    laid = project(shown.astype(np.float32), backdrop[1], photo.shape[1::-1], smooth=style.view != "matrix")
-    unseen = np.isnan(laid)
-    levels = (laid + 1) * 127.5 if style.signed else laid * 255
+    projected = project(shown.astype(np.float32), frame, (width, height), smooth=style.view != "matrix")
+    unseen = np.isnan(projected)  # the pixels that the map does not cover, such as those outside a crop
+    levels = (projected + 1) * 127.5 if style.signed else projected * 255
     levels[unseen] = 0
     colours = palette(colour_map_name(style)).take((levels.clip(0, 255) + 0.5).astype(np.uint8), 0)
     if style.view == "overlay":
@@ -73,10 +86,11 @@ def draw(
         colours = cv2.addWeighted(grey, 1 - style.opacity, colours, style.opacity, 0)
     elif style.view == "added":
         colours = cv2.addWeighted(photo, 1, colours, style.opacity, 0)
-    if unseen.any():  # washed out, so that it cannot be read as "no evidence"
+    if unseen.any():  # These are washed out to pale grey, so that they cannot be read as "no evidence".
         colours[unseen] = 170 + photo[unseen].mean(1, keepdims=True) / 4
     return Image.fromarray(colours)
 
 
 def picture(cell: Cell, style: Style, scale: float | None = None, side: int = TILE_SIDE) -> Image.Image:
+    """Draws a cell's map on its own backdrop. `draw` explains `scale` and `side`."""
     return draw(cell.map, cell.backdrop, style, scale, side)

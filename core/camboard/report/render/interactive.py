@@ -1,6 +1,7 @@
-"""Charts as Plotly figures, for pages."""
+"""Draws charts as interactive Plotly figures, for pages. `static` draws the same charts for files."""
 
 import html
+import math
 
 import numpy as np
 import plotly.graph_objects as go
@@ -10,20 +11,22 @@ from camboard.report.blocks import Chart, Matrix, Series
 from camboard.report.render.heatmap import picture
 from camboard.report.style import Style, colour_of
 
-_MOST_HOVER_CELLS = 256
+_MOST_HOVER_POSITIONS = 256  # along each side; a map of higher resolution is sampled
+_MOST_ROWS_WITH_NUMBERS = 20  # a larger matrix has no room to print its values
+_LARGE_SIDE = 800  # pixels
 
 
-def _plain(text: str) -> str:
-    """Plotly reads tags in any label."""
+def _escaped(text: str) -> str:
+    """Text that Plotly will show as it is. Plotly would otherwise read HTML tags in any label."""
     return html.escape(text, quote=False)
 
 
 def _trace(series: Series) -> go.Bar | go.Scatter:
     colour = colour_of(series.colour)
     common = {
-        "x": [_plain(x) if isinstance(x, str) else x for x in series.x],
+        "x": [_escaped(x) if isinstance(x, str) else x for x in series.x],
         "y": series.y,
-        "name": _plain(series.name),
+        "name": _escaped(series.name),
     }
     if series.low and series.high:
         above, below = np.subtract(series.high, series.y), np.subtract(series.y, series.low)
@@ -35,19 +38,20 @@ def _trace(series: Series) -> go.Bar | go.Scatter:
 
 
 def chart_figure(chart: Chart, tall: bool) -> go.Figure:
-    """`tall` leaves room for a legend."""
+    """A chart as a Plotly figure, without its title. `tall` leaves room for a legend."""
     bars = sum(series.shape == "bars" for series in chart.series)
     categories = any(isinstance(x, str) for series in chart.series for x in series.x[:1])
+    numeric_ticks = 4 if bars else 6
     layout = {
-        "height": 190 + 70 * tall,
+        "height": 260 if tall else 190,
         "margin": {"l": 0, "r": 6, "t": 6, "b": 0},
         "xaxis": {
-            "title": _plain(chart.x_title),
+            "title": _escaped(chart.x_title),
             "exponentformat": "e",
-            "nticks": 0 if categories else 4 if bars else 6,
+            "nticks": 0 if categories else numeric_ticks,  # 0 lets Plotly choose
             "type": "category" if categories else "linear",
         },
-        "yaxis": {"title": _plain(chart.y_title), "range": chart.y_range, "exponentformat": "e"},
+        "yaxis": {"title": _escaped(chart.y_title), "range": chart.y_range, "exponentformat": "e"},
         "showlegend": len(chart.series) > 1,
         "legend": {"orientation": "h", "y": 1, "yanchor": "bottom"},
         "barmode": "overlay",
@@ -58,8 +62,9 @@ def chart_figure(chart: Chart, tall: bool) -> go.Figure:
 
 
 def matrix_figure(matrix: Matrix) -> go.Figure:
+    """A matrix as a Plotly figure of coloured squares. Its columns show only the number that each row's label has."""
     count = len(matrix.labels)
-    labels = [f"{_plain(label)} [{at + 1}]" for at, label in enumerate(matrix.labels)]
+    labels = [f"{_escaped(label)} [{at + 1}]" for at, label in enumerate(matrix.labels)]
     heatmap = go.Heatmap(
         z=matrix.values,
         x=[f"[{at + 1}]" for at in range(count)],
@@ -67,7 +72,7 @@ def matrix_figure(matrix: Matrix) -> go.Figure:
         zmin=matrix.lowest,
         zmax=1,
         colorscale="PRGn" if matrix.lowest < 0 else "Greens",
-        texttemplate="%{z:.2f}" if count <= 20 else None,
+        texttemplate="%{z:.2f}" if count <= _MOST_ROWS_WITH_NUMBERS else None,
         hovertemplate="%{y} and %{x}: %{z:.2f}<extra></extra>",
         xgap=1,
         ygap=1,
@@ -79,11 +84,12 @@ def matrix_figure(matrix: Matrix) -> go.Figure:
 
 
 def cell_figure(cell: Cell, style: Style, scale: float | None) -> go.Figure:
-    """The picture, with the raw value of each map cell on hover."""
-    image = picture(cell, style, scale, 800)
+    """A cell's picture, large, which shows the map's raw value at the position under the pointer."""
+    image = picture(cell, style, scale, _LARGE_SIDE)
     left, top, right, bottom = cell.backdrop[1].box(image.size)
-    step = -(-max(cell.map.shape) // _MOST_HOVER_CELLS)
+    step = math.ceil(max(cell.map.shape) / _MOST_HOVER_POSITIONS)
     rows, columns = (np.arange(0, side, step) for side in cell.map.shape)
+    # An invisible heatmap lies over the picture, only to answer the pointer.
     hover = go.Heatmap(
         z=cell.map[::step, ::step],
         x=left + (columns + 0.5) * (right - left) / cell.map.shape[1],

@@ -1,4 +1,4 @@
-"""Charts and grids through matplotlib, for files: they need no script and no browser."""
+"""Draws charts with matplotlib, for files. Unlike Plotly's, they need no script and no browser."""
 
 import functools
 import io
@@ -17,17 +17,20 @@ from camboard.report.blocks import Chart, Matrix
 from camboard.report.style import colour_of
 
 _WIDE_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Microsoft YaHei", "PingFang SC", "Arial Unicode MS")
+_MOST_ROWS_WITH_NUMBERS = 20  # a larger matrix has no room to print its values
 _SETTINGS_LOCK = threading.Lock()  # matplotlib's settings are global
 
 
 @functools.cache
 def _fonts() -> list[str]:
+    """The fonts to try in order, with any installed ones that have Chinese and Japanese characters."""
     installed = set(font_manager.get_font_names())
     return ["DejaVu Sans", *(name for name in _WIDE_FONTS if name in installed), "sans-serif"]
 
 
 @contextmanager
 def matplotlib_figure(width: float, height: float) -> Iterator[Figure]:
+    """Gives an empty figure of this size in inches. Draw and save it inside the `with`, where the settings apply."""
     settings = {"font.size": 8, "font.family": _fonts(), "text.parse_math": False, "svg.fonttype": "none"}
     settings |= {"axes.spines.top": False, "axes.spines.right": False, "svg.hashsalt": "camboard"}
     with _SETTINGS_LOCK, matplotlib.rc_context(settings), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
@@ -35,33 +38,36 @@ def matplotlib_figure(width: float, height: float) -> Iterator[Figure]:
 
 
 def figure_bytes(figure: Figure, kind: str, **options: Any) -> bytes:
+    """The figure as a file of this kind, such as "png". `options` go to matplotlib's `savefig`."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, **options)
     return buffer.getvalue()
 
 
 def _inline_svg(figure: Figure, **options: Any) -> str:
+    """The figure as an <svg> element for an HTML page. It has no date, so equal figures give equal text."""
     svg = figure_bytes(figure, "svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")), **options).decode()
     return svg[svg.index("<svg") :]
 
 
 def chart_svg(chart: Chart, width: float) -> str:
+    """A chart as an <svg> element, without its title. `width` is in inches."""
     categories = any(isinstance(x, str) for series in chart.series for x in series.x[:1])
-    with matplotlib_figure(width, 1.9 + 0.5 * categories) as figure:
-        axes = figure.add_axes((0.58 / width, 0.24 + 0.14 * categories, 1 - 0.7 / width, 0.68 - 0.14 * categories))
+    # The names of categories are set at a slant, so they need a taller figure and a larger share of it.
+    height, label_share = (2.4, 0.14) if categories else (1.9, 0.0)
+    with matplotlib_figure(width, height) as figure:
+        axes = figure.add_axes((0.58 / width, 0.24 + label_share, 1 - 0.7 / width, 0.68 - label_share))
         bars = sum(series.shape == "bars" for series in chart.series)
         for series in chart.series:
             looks: dict[str, Any] = {"color": colour_of(series.colour), "label": series.name}
             if series.shape == "bars" and not categories and len(series.x) > 1:
                 centres = np.array(series.x)
                 half = (centres[1] - centres[0]) / 2
-                axes.stairs(
-                    series.y, [*(centres - half), centres[-1] + half], fill=True, alpha=0.65 if bars > 1 else 1, **looks
-                )
+                edges = [*(centres - half), centres[-1] + half]
+                axes.stairs(series.y, edges, fill=True, alpha=0.65 if bars > 1 else 1, **looks)
             else:
-                axes.plot(
-                    series.x, series.y, {"line": "-", "dashes": ":"}.get(series.shape, "o"), markersize=3, **looks
-                )
+                line_format = {"line": "-", "dashes": ":"}.get(series.shape, "o")
+                axes.plot(series.x, series.y, line_format, markersize=3, **looks)
             if series.low and series.high:
                 axes.vlines(series.x, series.low, series.high, color=looks["color"], linewidth=0.8)
         axes.set(xlabel=chart.x_title, ylabel=chart.y_title, ylim=chart.y_range)
@@ -72,12 +78,15 @@ def chart_svg(chart: Chart, width: float) -> str:
             axes.locator_params("x", nbins=4)
             axes.ticklabel_format(scilimits=(-2, 4))
         if len(chart.series) > 1:
-            across = len(chart.series) if sum(len(series.name) + 6 for series in chart.series) < 14 * width else 1
+            # The legend takes one line if it fits. An inch has room for about 14 characters, and a key takes up 6.
+            characters = sum(len(series.name) + 6 for series in chart.series)
+            across = len(chart.series) if characters < 14 * width else 1
             axes.legend(frameon=False, fontsize=7, loc="lower left", bbox_to_anchor=(0, 1), ncols=across)
         return _inline_svg(figure, bbox_inches="tight" if len(chart.series) > 1 or categories else None)
 
 
 def matrix_svg(matrix: Matrix) -> str:
+    """A matrix as an <svg> element of coloured squares. Its columns show only the number that each row's label has."""
     count = len(matrix.labels)
     side = min(7.0, 1 + 0.3 * count)
     with matplotlib_figure(side, side) as figure:
@@ -87,7 +96,8 @@ def matrix_svg(matrix: Matrix) -> str:
         axes.set_xticks(middles, [f"[{at + 1}]" for at in range(count)], fontsize=6)
         axes.set_yticks(middles, [f"{label} [{at + 1}]" for at, label in enumerate(matrix.labels)])
         axes.invert_yaxis()
-        for (row, column), value in np.ndenumerate(np.array(matrix.values) if count <= 20 else []):
-            colour = "white" if abs(value) > 0.6 else "black"
-            axes.text(column + 0.5, row + 0.5, f"{value:.2f}", ha="center", va="center", color=colour, fontsize=6)
+        if count <= _MOST_ROWS_WITH_NUMBERS:
+            for (row, column), value in np.ndenumerate(np.array(matrix.values)):
+                colour = "white" if abs(value) > 0.6 else "black"  # the ends of the colour scale are dark
+                axes.text(column + 0.5, row + 0.5, f"{value:.2f}", ha="center", va="center", color=colour, fontsize=6)
         return _inline_svg(figure, bbox_inches="tight")

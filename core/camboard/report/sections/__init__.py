@@ -1,1 +1,1 @@
-"""Results turned into sentences and blocks, which pages and reports both show."""
+"""Turns results into sentences and blocks, which pages and reports both show."""

@@ -1,4 +1,4 @@
-"""Channel weights in histograms, tables and pictures."""
+"""Shows which channels make a map, in histograms, tables and pictures."""
 
 from collections.abc import Collection, Sequence
 
@@ -27,6 +27,11 @@ def cells_like(result: Result, cell: Cell) -> list[Cell]:
 
 
 def histograms(cells: Sequence[Cell], models: Sequence[str]) -> list[Block]:
+    """A histogram of each cell's channel weights, with a row per model and a column per layer.
+
+    `models` are the study's model names in order, which gives each its colour.
+    """
+
     def chart(cell: Cell) -> Chart:
         channels = channels_of(cell)
         series = histogram(channels.weights, models.index(cell.model), bins=16 if len(channels.weights) < 200 else 32)
@@ -37,12 +42,15 @@ def histograms(cells: Sequence[Cell], models: Sequence[str]) -> list[Block]:
     shown = sorted(cells, key=lambda cell: cell.depth)[:MOST_HISTOGRAMS]
     for title, row in arrange([cell for cell in cells if cell in shown], Style()).rows:
         charts = [chart(cell) if cell else None for cell in row]
-        blocks += [heading(title)] * bool(title) + [Charts(charts=charts, per_row=max(3, len(charts)))]
-    limit = f" The deepest {MOST_HISTOGRAMS} are shown." * (len(shown) < len(cells))
+        if title:
+            blocks.append(heading(title))
+        blocks.append(Charts(charts=charts, per_row=max(3, len(charts))))
+    limit = f" The deepest {MOST_HISTOGRAMS} are shown." if len(shown) < len(cells) else ""
     return [*blocks, Text(text=HISTOGRAM_HELP + limit, tone="help")]
 
 
 def summary(cells: Sequence[Cell]) -> Table:
+    """A row per cell, with how many of its channels carry the map, count against the class, or are dead."""
     rows: list[Row] = []
     for cell in cells:
         found = channels_of(cell)
@@ -58,6 +66,7 @@ def summary(cells: Sequence[Cell]) -> Table:
 
 
 def sentence(cell: Cell) -> str:
+    """The counts of `summary` for one cell, in words."""
     found = channels_of(cell)
     carried = cell.note or f"{found.carriers} of {len(found.weights)} channels carry 90% of this map."
     against, dead = found.negative.sum(), found.dead.sum()
@@ -65,6 +74,7 @@ def sentence(cell: Cell) -> str:
 
 
 def channel_table(cell: Cell) -> Table:
+    """A row for each of a cell's channels, strongest first, so that a row's index is a rank for `switched_off`."""
     found = channels_of(cell)
     columns = found.weights, found.contributions, np.nan_to_num(cell.activation).max((1, 2))
     states = np.where(found.dead, "dead", np.where(found.negative, "negative", ""))
@@ -78,6 +88,7 @@ def channel_table(cell: Cell) -> Table:
 
 
 def carried(cell: Cell, colour: int) -> Charts:
+    """A curve of the share of the map that the strongest 1, 2, 3 and more channels make up."""
     shares = channels_of(cell).carried
     series = Series(shape="line", x=list(map(float, range(1, len(shares) + 1))), y=shares.tolist(), colour=colour)
     chart = Chart(
@@ -87,6 +98,7 @@ def carried(cell: Cell, colour: int) -> Charts:
 
 
 def gallery(cell: Cell, style: Style, count: int = 12) -> Grid:
+    """Pictures of the activations of the `count` strongest channels, each with its share of the map and its weight."""
     found = channels_of(cell)
     total = np.maximum(found.contributions, 0).sum() or 1
     tiles = []
@@ -99,13 +111,15 @@ def gallery(cell: Cell, style: Style, count: int = 12) -> Grid:
 
 
 def switched_off(cell: Cell, style: Style, ranks: Collection[int], negative: bool) -> Grid:
-    """The map with all channels, without some, and of those alone.
+    """Three pictures: the map with all its channels, the map without the chosen ones, and the map of those alone.
 
     `ranks` choose the channels by strength, where 0 is the strongest. `negative` adds all that count against the class.
     """
     found = channels_of(cell)
     by_strength = found.strongest
-    off = {by_strength[rank] for rank in ranks} | set(np.flatnonzero(found.negative).tolist() if negative else ())
+    off = {by_strength[rank] for rank in ranks}
+    if negative:
+        off |= set(np.flatnonzero(found.negative).tolist())
     whole, rest = found.without(()), found.without(off)
     scale = float(np.abs(whole).max() if style.signed else whole.max(initial=0))
     r = correlation(np.maximum(whole, 0), np.maximum(rest, 0))
@@ -121,6 +135,7 @@ def switched_off(cell: Cell, style: Style, ranks: Collection[int], negative: boo
 
 
 def channels_section(result: Result, cells: Sequence[Cell], more: Sequence[Block] = ()) -> Section:
+    """The report's section on the channel weights of these cells. The blocks in `more` go at its end."""
     deepest = [(cell, channels_of(cell)) for cell in cells if cell.depth == 0 and not cell.note]
     counts = "; ".join(f"{found.carriers} of {len(found.weights)} in {cell.model}" for cell, found in deepest)
     findings = [f"Channels that carry 90% of the deepest map: {counts}."] if deepest else []

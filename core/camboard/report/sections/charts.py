@@ -1,4 +1,4 @@
-"""Numbers -> chart series."""
+"""Turns numbers into series for charts."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from camboard.util.arrays import Array
 def histogram(
     values: Array, colour: int | None, name: str = "", span: tuple[float, float] | None = None, bins: int = 30
 ) -> Series:
-    """Without a span it is centred on zero, so that the negative side shows."""
+    """A histogram of the finite values, as bars. Without a `span` it is centred on zero, so that both signs show."""
     values = values[np.isfinite(values)].astype(np.float64)
     reach = float(np.abs(values).max(initial=0)) or 1.0
     counts, edges = np.histogram(values, bins, span or (-reach, reach))

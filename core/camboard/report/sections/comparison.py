@@ -1,4 +1,4 @@
-"""A result in words, pictures and tables."""
+"""Shows where the models look and how far they agree, in words, pictures and tables."""
 
 from collections.abc import Iterator, Sequence
 
@@ -17,27 +17,33 @@ from camboard.similarity import agreement, on_photo, overlap, rank_correlation
 from camboard.util.text import listed
 
 MOST_IN_MATRIX = 40
+_SAME_PLACES = 0.7  # the models look at much the same places if every pair's rank correlation is above this
+_PARTLY_SAME_PLACES = 0.4  # and at partly the same places if any pair's is above this
 RANK_HELP = "Rank correlation: 1 means that two maps order the image's places alike, 0 that they are unrelated."
 OVERLAP_HELP = "Overlap of the hottest fifths (intersection over union): 1 is the same region, and chance gives 0.11."
 
 
 def model_names(result: Result) -> list[str]:
+    """The study's model names in order, those that failed included. A model's place here gives it its colour."""
     return [recipe.name for recipe in result.study.recipes]
 
 
 def image_facts(photo: Photo) -> dict[str, str]:
+    """What a report records of an image: its name, its size, what was done on reading it, and its digest."""
     done = f"; {'; '.join(photo.changes)}" if photo.changes else ""
     size = f"{photo.image.width} × {photo.image.height}"
     return {f"Image {photo.name}": f"{size}{done}; SHA-256 of its pixels {photo.digest}"}
 
 
 def section_of(result: Result, title: str, findings: list[str], blocks: list[Block]) -> Section:
+    """A section about this result, which records the image, score, seed and models that it was made from."""
     question = result.study.question
     facts = image_facts(result.study.photo) | {"Score": question.score, "Seed": str(question.seed)}
     return Section(title=title, findings=findings, blocks=blocks, facts=facts, models=result.records)
 
 
 def findings(result: Result) -> list[str]:
+    """Sentences on what each model predicts, whether they look at the same places, and what was blank or failed."""
     by_label: dict[str, list[str]] = {}
     for run in result.runs.values():
         label, chance = run.top(1)[0]
@@ -52,21 +58,29 @@ def findings(result: Result) -> list[str]:
 
 
 def _where_they_look(result: Result) -> Iterator[str]:
+    """Yields a sentence on how far the models' deepest maps agree, or nothing if no two can be compared."""
     method = result.study.question.methods[0]
     found = agreement([cell for cell in result.cells if (cell.depth, cell.class_slot, cell.method) == (0, 0, method)])
     pairs = found.pairs
-    if pairs:
-        (low, a, b), high = min(pairs), max(pairs)[0]
-        how = "much the same places" if low > 0.7 else "partly the same places" if high > 0.4 else "different places"
-        span = f"{low:.2f}" if len(pairs) == 1 else f"{low:.2f} to {high:.2f}"
-        least = f" {found.cells[a].model} and {found.cells[b].model} agree least." * (len(pairs) > 1)
-        at = "their deepest stages" if all(c.last_stage for c in found.cells) else listed(c.layer for c in found.cells)
-        labels = {cell.label for cell in found.cells}
-        asked = f"“{labels.pop()}”" if len(labels) == 1 else "different classes"
-        yield f"Asked for {asked}, the models look at {how} in {at} (rank correlation {span}; 1 is identical).{least}"
+    if not pairs:
+        return
+    (low, a, b), high = min(pairs), max(pairs)[0]
+    if low > _SAME_PLACES:
+        how = "much the same places"
+    elif high > _PARTLY_SAME_PLACES:
+        how = "partly the same places"
+    else:
+        how = "different places"
+    span = f"{low:.2f}" if len(pairs) == 1 else f"{low:.2f} to {high:.2f}"
+    least = f" {found.cells[a].model} and {found.cells[b].model} agree least." if len(pairs) > 1 else ""
+    at = "their deepest stages" if all(c.last_stage for c in found.cells) else listed(c.layer for c in found.cells)
+    labels = {cell.label for cell in found.cells}
+    asked = f"“{labels.pop()}”" if len(labels) == 1 else "different classes"
+    yield f"Asked for {asked}, the models look at {how} in {at} (rank correlation {span}; 1 is identical).{least}"
 
 
 def top_classes(result: Result) -> Table:
+    """Each model's likeliest classes for a reader, with a column per model."""
     tops = [run.top() for run in result.runs.values()]
     rows: list[Row] = [
         [rank + 1, *(f"{top[rank][0]} · {percent(top[rank][1])}" if rank < len(top) else "" for top in tops)]
@@ -76,6 +90,7 @@ def top_classes(result: Result) -> Table:
 
 
 def prediction_table(result: Result) -> Table:
+    """Each model's likeliest classes for a CSV file, with a row per model and rank."""
     rows: list[Row] = [
         [name, rank, label, chance]
         for name, run in result.runs.items()
@@ -85,11 +100,13 @@ def prediction_table(result: Result) -> Table:
 
 
 def preprocessing(result: Result) -> Table:
+    """A row per model, with how its input was prepared and where its labels come from."""
     rows: list[Row] = [[run.name, run.record.preprocessing, run.record.labels] for run in result.runs.values()]
     return Table(title="Preprocessing", columns=["Model", "Input", "Labels"], rows=rows)
 
 
 def cell_table(result: Result) -> Table:
+    """A row per cell, for cells.csv."""
     columns = ["model", "layer", "method", "class", "label", "probability", "height", "width", "peak", "note"]
     rows: list[Row] = [
         [c.model, c.layer, c.method, c.class_index, c.label, c.probability, *c.map.shape, c.peak, c.note]
@@ -99,13 +116,15 @@ def cell_table(result: Result) -> Table:
 
 
 def short_titles(cells: Sequence[Cell]) -> list[str]:
-    """Each cell by what sets it apart from the others."""
+    """A title for each cell that leaves out whatever all the cells share, except for the layer."""
     parts = [(cell.model, cell.layer, METHODS[cell.method].title, cell.label) for cell in cells]
-    varies = [len(set(column)) > 1 or at == 1 for at, column in enumerate(zip(*parts, strict=True))]
-    return [" · ".join(part for part, keep in zip(row, varies, strict=True) if keep) for row in parts]
+    layer_column = 1
+    kept = [len(set(column)) > 1 or at == layer_column for at, column in enumerate(zip(*parts, strict=True))]
+    return [" · ".join(part for part, keep in zip(row, kept, strict=True) if keep) for row in parts]
 
 
 def agreement_blocks(cells: Sequence[Cell], measures: Sequence[str] = ("rank", "overlap")) -> list[Block]:
+    """A matrix of how alike each pair of maps is, for each of the `measures`, and a note on any maps left out."""
     deepest = cells if len(cells) <= MOST_IN_MATRIX else sorted(cells, key=lambda cell: cell.depth)[:MOST_IN_MATRIX]
     found = agreement(deepest)
     if len(found.cells) < 2:
@@ -123,6 +142,7 @@ def agreement_blocks(cells: Sequence[Cell], measures: Sequence[str] = ("rank", "
 
 
 def difference(first: Cell, second: Cell, style: Style) -> list[Block]:
+    """Pictures of two maps and of the first less the second, after each has been scaled to its own peak."""
     a, b = on_photo(first, (224, 224)), on_photo(second, (224, 224))
     if a is None or b is None:
         return [Text(text="A difference needs two maps that are not blank and lie on the photo.", tone="help")]
@@ -137,12 +157,16 @@ def difference(first: Cell, second: Cell, style: Style) -> list[Block]:
 
 
 def cautions(result: Result) -> list[Block]:
+    """What a reader should know beside the grid: models that failed, a score that is not the logit, and any notices."""
     failures = [warning(f"{model} failed. {why}") for model, why in result.failures.items()]
-    score = ["These maps explain the class's probability, not its logit."] * (result.study.question.score != "logit")
-    return [*failures, *(Text(text=notice, tone="help") for notice in [*score, *result.notices])]
+    notices = list(result.notices)
+    if result.study.question.score != "logit":
+        notices.insert(0, "These maps explain the class's probability, not its logit.")
+    return [*failures, *(Text(text=notice, tone="help") for notice in notices)]
 
 
 def comparison_section(result: Result, style: Style) -> Section:
+    """The report's section on a comparison: the grid, the top classes, and the agreement between the maps."""
     methods = listed(METHODS[name].title for name in result.study.question.methods)
     reading = f"Each picture marks the places that raise the score of the class under it, by {methods}."
     blocks: list[Block] = [

@@ -1,4 +1,7 @@
-"""A batch's table in distributions, mean maps and the images that models disagree on."""
+"""Shows a batch's results: the distributions of its measures, mean maps, and the images that models disagree on.
+
+Each `view` here comes from `Dataset.view`. It has a row per image and model, for one layer, method and class.
+"""
 
 import numpy as np
 import pandas as pd
@@ -24,10 +27,12 @@ MEASURE_HELP = (
 
 
 def _measures(view: pd.DataFrame) -> list[str]:
+    """The names of the measures that have a value for at least one image."""
     return [name for name in MEASURES if view[name].notna().any()]
 
 
 def summary(dataset: Dataset, view: pd.DataFrame) -> Table:
+    """A row per model, with its numbers of images and blank maps, and each measure's mean and 95% interval."""
     names = [*_measures(view), *(name for name in ("correct", "drop", "increase") if view[name].notna().any())]
     rows: list[Row] = []
     for model in dataset.models:
@@ -39,17 +44,13 @@ def summary(dataset: Dataset, view: pd.DataFrame) -> Table:
 
 
 def distributions(dataset: Dataset, view: pd.DataFrame) -> Charts:
+    """A histogram of each measure over the images. Several models are drawn as lines, so that none hides another."""
     charts: list[Chart | None] = []
+    bins = 10 if len(view) < 300 else 20
     for name in _measures(view):
         span = (-1 if name in ("agreement", "faithfulness") else 0, 1)
         series = [
-            histogram(
-                view.loc[view["model"] == model, name].to_numpy(float),
-                at,
-                model,
-                span,
-                bins=10 if len(view) < 300 else 20,
-            )
+            histogram(view.loc[view["model"] == model, name].to_numpy(float), at, model, span, bins)
             for at, model in enumerate(dataset.models)
         ]
         lines = [one.model_copy(update={"shape": "line"}) for one in series] if len(series) > 1 else series
@@ -58,15 +59,17 @@ def distributions(dataset: Dataset, view: pd.DataFrame) -> Charts:
 
 
 def class_maps(dataset: Dataset, view: pd.DataFrame, style: Style, labels: list[str] | None = None) -> Grid:
-    """By default for the classes with the most images."""
+    """Each model's mean map for each class in `labels`, by default for the classes with the most images."""
     means = mean_maps(view)
     labels = labels or common_classes(view)[:PER_ROW]
     plain = style.model_copy(update={"view": "heatmap", "signed": False})
-    blank = Image.new("RGB", (3, 2)), WHOLE
+    blank = Image.new("RGB", (3, 2)), WHOLE  # a mean map has no photo, so this only gives the picture its proportions
 
     def tile(label: str, model: str) -> Tile | None:
         values, count = means.get((label, model), (None, 0))
-        return None if values is None else map_tile(values, blank, plain, [label, f"{count} images"], 1, 240)
+        if values is None:
+            return None
+        return map_tile(values, blank, plain, [label, f"{count} images"], scale=1, side=240)
 
     padding = [None] * (PER_ROW - len(labels))
     rows = [
@@ -77,10 +80,12 @@ def class_maps(dataset: Dataset, view: pd.DataFrame, style: Style, labels: list[
 
 
 def common_classes(view: pd.DataFrame) -> list[str]:
+    """The classes, most common first. An image's class is its subfolder's name, or else the class explained."""
     return [str(label) for label in view["label"].fillna(view["class_label"]).value_counts().index]
 
 
 def disagreement_tiles(dataset: Dataset, view: pd.DataFrame, count: int = PER_ROW) -> dict[str, Tile]:
+    """Pictures of the `count` images on which the models' maps agree least, by image name."""
     tiles = {}
     for name, agreement, predictions in disagreements(view).head(count).itertuples():
         try:
@@ -93,6 +98,7 @@ def disagreement_tiles(dataset: Dataset, view: pd.DataFrame, count: int = PER_RO
 
 
 def findings(dataset: Dataset, view: pd.DataFrame) -> list[str]:
+    """One finding on the whole folder: how often the models predict the same class, and how far their maps agree."""
     images = disagreements(view)
     said = f"{view['image'].nunique()} images from {dataset.settings.folder}"
     if images.empty:
@@ -106,6 +112,7 @@ def findings(dataset: Dataset, view: pd.DataFrame) -> list[str]:
 
 
 def dataset_section(dataset: Dataset, view: pd.DataFrame, style: Style) -> Section:
+    """The report's section on a batch."""
     blocks: list[Block] = [summary(dataset, view), distributions(dataset, view)]
     if tiles := disagreement_tiles(dataset, view):
         blocks += [heading("Where the models disagree most"), Grid(rows=tiled(list(tiles.values()), PER_ROW))]

@@ -1,4 +1,4 @@
-"""Evidence in a ranked table, sentences and curves."""
+"""Shows how far each map can be trusted, in sentences, a ranked table and curves."""
 
 import numpy as np
 
@@ -21,26 +21,32 @@ _PASSING = (
 
 
 def titles(evidence: Evidence) -> list[str]:
+    """A short title for each tested map, in the order of rank."""
     return short_titles([found.cell for found in evidence.ranked]) if evidence.ranked else []
 
 
 def findings(evidence: Evidence) -> list[str]:
+    """Sentences that name the best supported map and say why, and how many maps pass every check."""
     if not evidence.ranked:
         return ["No map could be tested."]
     best, clean = evidence.ranked[0], sum(not found.flags for found in evidence.ranked)
     lead = "Best supported" if clean else "No map passes every check. The least doubtful"
-    passing = f"{clean} of {len(evidence.ranked)} maps pass{'es' * (clean == 1)} every check."
     why = " ".join(best.flags) or _PASSING
-    return [f"{lead}: {best.cell.title}. {why}", *[passing] * bool(clean)]
+    sentences = [f"{lead}: {best.cell.title}. {why}"]
+    if clean:
+        verb = "passes" if clean == 1 else "pass"
+        sentences.append(f"{clean} of {len(evidence.ranked)} maps {verb} every check.")
+    return sentences
 
 
 def ranking(evidence: Evidence) -> Table:
+    """A row for each tested map, best first, with its main measurements and what they mean."""
     rows: list[Row] = [
         [
             rank,
             title,
             *(round(measured.score, 3) for measured in (found.faithfulness, found.random, found.centre)),
-            next((round(r, 2) for r in reversed(found.randomised.values())), None),
+            next((round(r, 2) for r in reversed(found.randomised.values())), None),  # after the last shuffle
             round(found.other_class, 2),
             round(min(found.sensitivity.values()), 2),
             found.sentence,
@@ -67,6 +73,7 @@ def maps_under_test(result: Result, style: Style, count: int = 4) -> Grid:
 
 
 def best_maps(evidence: Evidence, style: Style, count: int = 4) -> Grid:
+    """Pictures of the `count` highest ranked maps, each with any doubts about it underneath."""
     tiles = []
     for rank, found in enumerate(evidence.ranked[:count], 1):
         tile = cell_tile(found.cell, style)
@@ -76,6 +83,7 @@ def best_maps(evidence: Evidence, style: Style, count: int = 4) -> Grid:
 
 
 def details(found: CellEvidence, colour: int) -> list[Block]:
+    """One map's deletion and insertion curves and scores beside its baselines', and how it responds to each change."""
     maps = {"this map": found.faithfulness, "random map": found.random, "centred blob": found.centre}
     shares = np.linspace(0, 100, len(found.faithfulness.deletion)).tolist()
     looks: list[dict[str, object]] = [{"shape": "line", "colour": colour}, {"shape": "line"}, {"shape": "dashes"}]
@@ -113,10 +121,12 @@ def details(found: CellEvidence, colour: int) -> list[Block]:
 
 
 def untested(evidence: Evidence) -> list[Block]:
+    """A warning for each map or model that could not be tested, with the reason."""
     return [warning(f"Not tested: {what}. {why}") for what, why in evidence.untested.items()]
 
 
 def evidence_section(evidence: Evidence, style: Style) -> Section:
+    """The report's section on the evidence: the best maps, the ranking, and the first map in detail."""
     blocks: list[Block] = untested(evidence)
     if evidence.ranked:
         best = evidence.ranked[0]

@@ -1,4 +1,4 @@
-"""One model at a glance: what it is given, what it predicts, and its layers."""
+"""Shows one model at a glance: what it is given, what it predicts, and its layers. Each `result` here has one model."""
 
 from camboard.data.images import png_bytes
 from camboard.explain.result import Result
@@ -9,7 +9,7 @@ from camboard.report.style import Style
 
 
 def trial(result: Result, style: Style) -> list[Block]:
-    """For a result of one model."""
+    """Blocks that show whether a model is set up rightly: its input, one map, its top classes and its preprocessing."""
     cell = result.cell()
     shape = " × ".join(map(str, cell.input.tensor.shape))
     seen = Tile(image=png_bytes(cell.input.picture), lines=["What the model is given", shape])
@@ -17,9 +17,10 @@ def trial(result: Result, style: Style) -> list[Block]:
 
 
 def layer_table(result: Result, stages_only: bool = False) -> Table:
+    """The layers that a map can be drawn at, with the shapes of their outputs and with the stages marked."""
     structure = next(iter(result.runs.values())).structure
     rows: list[Row] = [
-        [layer.name, layer.kind, *layer.shape, "stage" * (layer.name in structure.stages)]
+        [layer.name, layer.kind, *layer.shape, "stage" if layer.name in structure.stages else ""]
         for layer in structure.layers
         if layer.name in structure.stages or not stages_only
     ]
@@ -28,5 +29,6 @@ def layer_table(result: Result, stages_only: bool = False) -> Table:
 
 
 def model_section(result: Result, style: Style) -> Section:
+    """The report's section on one model: its trial and its stages."""
     blocks = [*trial(result, style), layer_table(result, stages_only=True)]
     return section_of(result, f"The model {result.cells[0].model}", [], blocks)

@@ -1,5 +1,10 @@
-"""A diagnosis in words, pictures and charts."""
+"""Shows a diagnosis in words, pictures and charts.
 
+The "fixed class" is the one that every run explains. A run's "own class" is the one that it ranks first. A "twin" is
+the diagnosis of a healthy relative of a gallery example, which is shown beside it.
+"""
+
+import math
 from collections import Counter
 
 import numpy as np
@@ -21,12 +26,14 @@ from camboard.util.arrays import Array
 from camboard.util.text import listed
 
 ALIKE = 0.5  # the r above which two maps look alike
-_SIDE = 240
+_SIDE = 240  # pixels along the longer side of a run's picture
+_MOST_CHANNELS_CHARTED = 200  # a wider layer is sampled
 _PER_ROW = 6
 _TITLES = FACTORS | {"untrained": "Seeded but untrained", "batch-statistics": "BatchNorm in training mode"}
 
 
 def finding_blocks(finding: Finding) -> list[Block]:
+    """One cause or warning: what it is, where it lies and how that was shown, and the code that fixes it."""
     shown = "proved by experiment" if finding.proved else "observed, not proved"
     return [
         heading(f"{_TITLES[finding.kind]} ({shown})"),
@@ -36,6 +43,7 @@ def finding_blocks(finding: Finding) -> list[Block]:
 
 
 def findings_blocks(conclusion: Conclusion) -> list[Block]:
+    """All of a conclusion's causes and warnings, followed by its notes."""
     found = [block for finding in conclusion.causes + conclusion.warnings for block in finding_blocks(finding)]
     return [*found, *map(caution, conclusion.notes)]
 
@@ -43,24 +51,29 @@ def findings_blocks(conclusion: Conclusion) -> list[Block]:
 def _run_tile(diagnosis: Diagnosis, run: Run, style: Style, own_class: bool, index: int) -> Tile:
     outcome = run.natural
     backdrop = (run.picture, diagnosis.window) if run.picture else diagnosis.backdrop
-    lines = [f"run {index + 1}" + " · new process" * run.fresh_process]
+    lines = [f"run {index + 1} · new process" if run.fresh_process else f"run {index + 1}"]
     if own_class:
         lines.append(f"{diagnosis.labels.title(outcome.top_class)} {percent(outcome.top_probability)}")
     return map_tile(outcome.own_map if own_class else outcome.map, backdrop, style, lines, side=_SIDE)
 
 
 def runs_grid(diagnosis: Diagnosis, style: Style, own_class: bool = True, most: int = 12) -> Grid:
+    """Pictures of the first `most` runs, each at its own top class or, without `own_class`, at the fixed class."""
     runs = diagnosis.variance.runs[: min(most, PICTURED_RUNS)]
     tiles = [_run_tile(diagnosis, run, style, own_class, at) for at, run in enumerate(runs)]
     return Grid(rows=tiled(tiles, _PER_ROW), legend=legend(style))
 
 
 def before_and_after(diagnosis: Diagnosis, style: Style) -> list[Block]:
-    """At the fixed class. With no cause there is no after, and the runs stand alone."""
+    """A row of runs as they came, and under it a row with every cause held, both at the fixed class.
+
+    If no cause was found, there is only the first row.
+    """
     variance, label = diagnosis.variance, diagnosis.labels.title(diagnosis.class_index)
     count = min(_PER_ROW, len(variance.runs))
     # The last runs are the fresh processes, and may be the only ones that differ.
     chosen = [*range(count - 1), len(variance.runs) - 1]
+    # A run with an input of its own can be drawn only if that input was kept as a picture.
     runs = [at for at in chosen if at < PICTURED_RUNS or not variance.runs[at].input_alone]
     before = [_run_tile(diagnosis, variance.runs[at], style, False, at) for at in runs]
     rows = tiled(before, _PER_ROW, f"As given: {variance.fixed_class}")
@@ -68,11 +81,12 @@ def before_and_after(diagnosis: Diagnosis, style: Style) -> list[Block]:
         after = [map_tile(values, diagnosis.backdrop, style, [], side=_SIDE) for values in diagnosis.after[:count]]
         rows += tiled(after, _PER_ROW, f"With every cause held: {diagnosis.remaining}")
     what = f"{METHODS[diagnosis.method].title} for “{label}” at {diagnosis.layer}."
-    held = " Holding a cause proves it. Only the fix makes the map mean something." * bool(diagnosis.remaining)
+    held = " Holding a cause proves it. Only the fix makes the map mean something." if diagnosis.remaining else ""
     return [Grid(rows=rows), Text(text=what + held, tone="help")]
 
 
 def spread_maps(diagnosis: Diagnosis, style: Style) -> Grid:
+    """Pictures of the runs' mean map, and of the standard deviation at each position."""
     deviation, plain = diagnosis.variance.deviation_map, style.model_copy(update={"signed": False})
 
     def tile(values: Array, lines: list[str], scale: float) -> Tile:
@@ -84,24 +98,26 @@ def spread_maps(diagnosis: Diagnosis, style: Style) -> Grid:
 
 
 def variance_charts(diagnosis: Diagnosis, colour: int) -> Charts:
+    """Three charts: how alike the pairs of runs are, the same by layer, and the range of each channel's weight."""
     variance = diagnosis.variance
     pairs = [
         histogram(variance.similarities(), colour, "fixed class", (-1, 1)),
         histogram(variance.similarities(own_class=True), None, "own top class", (-1, 1)),
     ]
-    moves = list(variance.by_layer.values())
-    low, high = zip(*(move.interval for move in moves), strict=True)
+    spreads = list(variance.by_layer.values())
+    low, high = zip(*(spread.interval for spread in spreads), strict=True)
     layers = Series(
         shape="points",
         x=list(variance.by_layer),
-        y=[m.mean_r for m in moves],
+        y=[spread.mean_r for spread in spreads],
         low=list(low),
         high=list(high),
         colour=colour,
     )
     weights = variance.channel_weights[:, np.argsort(variance.channel_weights.mean(0))]
-    weights = weights[:, :: -(-weights.shape[1] // 200)]
-    spread = Series(
+    step = math.ceil(weights.shape[1] / _MOST_CHANNELS_CHARTED)
+    weights = weights[:, ::step]
+    ranges = Series(
         shape="points",
         x=np.linspace(0, 100, weights.shape[1]).tolist(),
         y=weights.mean(0).tolist(),
@@ -113,18 +129,19 @@ def variance_charts(diagnosis: Diagnosis, colour: int) -> Charts:
     charts = [
         Chart(title="Similarity of pairs of runs", x_title="r", y_title="pairs", series=pairs),
         Chart(title="By layer", y_title="mean r", series=[layers], y_range=(min(-0.1, *low), 1.05)),
-        Chart(title=flips, x_title="channels, by percentile", y_title="mean and range", series=[spread]),
+        Chart(title=flips, x_title="channels, by percentile", y_title="mean and range", series=[ranges]),
     ]
     return Charts(charts=list(charts), per_row=3, help="A stable map has r = 1 in every pair and layer, and no flips.")
 
 
 def variance_sentences(variance: Variance) -> list[str]:
-    """How far the maps differ, and why some of them look alike. Empty for a map that repeats."""
+    """Sentences on how far the maps differ, and why some of them look alike. There are none if the map repeats."""
     if not (variance.fixed_class.visible or variance.own_class.visible):
         return []
     said = [f"At one fixed class: {variance.fixed_class}."]
     if (classes := len(set(variance.top_classes))) > 1:
-        low, high = (f(run.natural.top_probability for run in variance.runs) for f in (min, max))
+        chances = [run.natural.top_probability for run in variance.runs]
+        low, high = min(chances), max(chances)
         said.append(
             f"The top class flips too: {classes} different ones in {len(variance.runs)} runs, at {low:.1%} to "
             f"{high:.1%}. At each run's own top class: {variance.own_class}."
@@ -144,6 +161,7 @@ def variance_sentences(variance: Variance) -> list[str]:
 
 
 def variance_details(diagnosis: Diagnosis, style: Style, colour: int) -> list[Block]:
+    """All that is shown of how the runs vary: sentences, pictures, charts and a table."""
     variance = diagnosis.variance
     tops = Counter(map(diagnosis.labels.title, variance.top_classes)).most_common()
     changed = [f"{name} ({runs})" for name, runs in variance.changed_modules.items()]
@@ -161,11 +179,13 @@ def variance_details(diagnosis: Diagnosis, style: Style, colour: int) -> list[Bl
 
 
 def proof_blocks(diagnosis: Diagnosis, style: Style, twin: Diagnosis | None = None) -> list[Block]:
+    """The case for a verdict: each factor's status, the runs before and after holding the causes, and the fixes."""
     pictures = before_and_after(diagnosis, style) + (twin_blocks(twin, style) if twin else [])
     return [Chain(stages=diagnosis.stages), *pictures, *findings_blocks(diagnosis)]
 
 
 def diagnosis_section(diagnosis: Diagnosis, style: Style, colour: int = 0, twin: Diagnosis | None = None) -> Section:
+    """The report's section on a recipe's diagnosis. The runs are shown in detail only if the map is not stable."""
     variance = diagnosis.variance
     blocks = proof_blocks(diagnosis, style, twin)
     if not diagnosis.stable:
@@ -177,14 +197,15 @@ def diagnosis_section(diagnosis: Diagnosis, style: Style, colour: int = 0, twin:
     }
     return Section(
         title=f"Does the heatmap of {diagnosis.name} repeat?",
-        findings=[f"Model {diagnosis.name}. {diagnosis.verdict}", *_proof(diagnosis)],
+        findings=[f"Model {diagnosis.name}. {diagnosis.verdict}", *_proof_sentences(diagnosis)],
         blocks=blocks,
         facts=image_facts(diagnosis.study.photo) | facts,
         models=[found.record for found in (diagnosis, twin) if found],
     )
 
 
-def _proof(diagnosis: Diagnosis) -> list[str]:
+def _proof_sentences(diagnosis: Diagnosis) -> list[str]:
+    """How alike the maps are before and after holding the causes, in words. Empty if there is no cause."""
     if diagnosis.remaining is None:
         return []
     variance, held = diagnosis.variance, "the causes" if len(diagnosis.causes) > 1 else "the cause"
@@ -197,11 +218,12 @@ def _proof(diagnosis: Diagnosis) -> list[str]:
 
 
 def script_section(conclusion: Conclusion) -> Section:
+    """The report's section on a script's diagnosis, which has no maps to show."""
     blocks: list[Block] = [Chain(stages=conclusion.stages), *findings_blocks(conclusion)]
     return Section(title=f"Does {conclusion.name} repeat?", findings=[conclusion.verdict], blocks=blocks)
 
 
 def twin_blocks(twin: Diagnosis, style: Style) -> list[Block]:
-    """A healthy relative's runs, to set beside an example's."""
+    """Pictures of a healthy twin's runs, to set beside an example's."""
     tiles = [_run_tile(twin, run, style, True, at) for at, run in enumerate(twin.variance.runs[:_PER_ROW])]
     return [Grid(rows=tiled(tiles, _PER_ROW, f"The same trunk with its trained head: {twin.variance.own_class}"))]

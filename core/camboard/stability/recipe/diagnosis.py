@@ -1,4 +1,4 @@
-"""A diagnosis as a value: the variance, the causes found, and the experiment that shows each."""
+"""The result of diagnosing a recipe: the variance, the causes found, and the experiment that shows each."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,19 +17,22 @@ from camboard.util.arrays import Array
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis(Conclusion):
+    """A conclusion about a recipe, with the maps and the statistics that it rests on."""
+
     study: Study
     layer: str
     method: str
-    class_index: int  # the fixed class
+    class_index: int  # the fixed class, which every run explains
     variance: Variance
-    after: list[Array]  # maps of further runs with every cause held; empty when there is none
-    remaining: Spread | None  # among those
+    after: list[Array]  # maps of further runs with every cause held; empty when there is no cause
+    remaining: Spread | None  # the spread that is left in those runs; None when there is no cause
     labels: Labels
-    backdrop: tuple[Image.Image, Frame]
-    window: Frame
+    backdrop: tuple[Image.Image, Frame]  # what to draw the maps on, and where, unless a run has a picture of its own
+    window: Frame  # the part of the model's input that a map covers
     record: ModelRecord
 
     def as_json(self) -> dict[str, Any]:
+        """The content of diagnosis.json: the conclusion's, with what was run and how far the maps spread."""
         variance = self.variance
         return super().as_json() | {
             "layer": self.layer,

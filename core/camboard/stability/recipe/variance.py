@@ -1,4 +1,4 @@
-"""The runs of a diagnosis, summarised: what varies, by how much, and why some maps look alike."""
+"""Summarises the runs of a diagnosis: what varies, by how much, and why some maps look alike."""
 
 from dataclasses import dataclass
 
@@ -13,40 +13,49 @@ from camboard.util.lazy import cached_property
 
 @dataclass(frozen=True, eq=False)
 class Variance:
+    """Statistics over a diagnosis's runs as they came, with nothing held."""
+
     runs: list[Run]
     effective_rank: float  # of the first run's feature maps
-    channels: int
+    channels: int  # how many the layer has in the first run
 
     @cached_property
     def fixed_class(self) -> Spread:
+        """The spread of the maps when every run explains the same class."""
         return spread_of([run.natural.map for run in self.runs])
 
     @cached_property
     def own_class(self) -> Spread:
+        """The spread of the maps when each run explains the class that it ranks first."""
         return spread_of([run.natural.own_map for run in self.runs])
 
     @cached_property
     def by_layer(self) -> dict[str, Spread]:
+        """The spread of the fixed class's maps at the diagnosed layer and at each stage, by layer name."""
         maps = [run.natural.by_layer for run in self.runs]
         return {layer: spread_of([found[layer] for found in maps if layer in found]) for layer in maps[0]}
 
     @cached_property
     def drawn(self) -> Array:
-        """(runs, height, width): the fixed class's maps, each over its peak."""
+        """The fixed class's maps as they are drawn, each from 0 to 1, as (runs, height, width)."""
         return np.stack([displayed(values) for values in aligned([run.natural.map for run in self.runs])])
 
     def similarities(self, own_class: bool = False, signed: bool = False) -> Array:
-        """r for every pair of runs."""
+        """The r of every pair of runs, as (pairs,). It is for the fixed class's maps, unless `own_class`.
+
+        Only the positive parts of the maps are compared, unless `signed`.
+        """
         maps = [run.natural.own_map if own_class else run.natural.map for run in self.runs]
         return pairwise(maps, signed)[np.triu_indices(len(maps), 1)]
 
     @property
     def top_classes(self) -> list[int]:
+        """The index of the class that each run ranks first."""
         return [run.natural.top_class for run in self.runs]
 
     @cached_property
     def channel_weights(self) -> Array:
-        """(runs, channels)"""
+        """Each channel's weight in each run, as (runs, channels). A run with another channel count is left out."""
         weights = [run.natural.channel_weights for run in self.runs]
         return np.stack([row for row in weights if len(row) == self.channels])
 
@@ -78,8 +87,13 @@ class Variance:
 
 
 def effective_rank(activation: Array) -> float:
-    """The participation ratio of the centred feature maps: how many directions they really span."""
-    cells = np.nan_to_num(activation.reshape(len(activation), -1).astype(np.float64))
-    cells -= cells.mean(1, keepdims=True)
-    gram = cells @ cells.T if len(cells) < cells.shape[1] else cells.T @ cells
+    """How many directions the feature maps of a (channels, height, width) activation really span.
+
+    It is 1 if they are all multiples of one pattern, and n if n unrelated patterns are equally strong. The measure is
+    the participation ratio of the centred feature maps.
+    """
+    features = np.nan_to_num(activation.reshape(len(activation), -1).astype(np.float64))  # (channels, positions)
+    features -= features.mean(1, keepdims=True)
+    # Both products have the same non-zero eigenvalues, so the smaller one will do.
+    gram = features @ features.T if len(features) < features.shape[1] else features.T @ features
     return float(np.trace(gram) ** 2 / np.square(gram).sum()) if gram.any() else 1.0

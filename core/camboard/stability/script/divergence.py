@@ -1,4 +1,4 @@
-"""Where two launches of a script part, read from their logs."""
+"""Finds where two launches of a script differ, by comparing their logs of module calls."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,14 +9,18 @@ from camboard.stability.observations import Symptom
 from camboard.stability.spread import ROUNDING
 from camboard.util.arrays import Array, relative_gap
 
+_PICTURE_TOLERANCE = 1e-2  # the relative gap up to which two pictures' fingerprints count as the same
+
 
 @dataclass(frozen=True)
 class Divergence:
+    """One place at which two launches differ, and the factor that is to blame for it."""
+
     factor: Factor
-    position: int  # in the log
+    position: int  # of the event in the first launch's log
     event: Event = field(compare=False)
-    place: str
-    line: str
+    place: str  # the module or transform to name, or words such as "the code before the model"
+    line: str  # where the script made or called it, as file:line; empty if that is not known
 
 
 def symptom_at(found: Sequence[Divergence], kind: Kind, evidence: str, proved: bool) -> Symptom:
@@ -27,17 +31,21 @@ def symptom_at(found: Sequence[Divergence], kind: Kind, evidence: str, proved: b
 
 
 def relevant(log: Log) -> dict[int, Event]:
-    """By position. Calls on noise or zeros do not count, unless the script makes no other."""
+    """The events to compare, by their position in the log.
+
+    Calls on noise or zeros, as are made to find a model's shapes, do not count unless the script makes no other.
+    """
     real = any(event.image and not event.placeholder for event in log.events)
     return {at: event for at, event in enumerate(log.events) if not (real and event.placeholder)}
 
 
 def gap(first: list[Array], second: list[Array]) -> float:
+    """The largest relative difference between two lists of fingerprints. It is infinite if their lengths differ."""
     return max(map(relative_gap, first, second), default=0.0) if len(first) == len(second) else float("inf")
 
 
 def output_gap(first: Log, second: Log) -> float:
-    """How far apart the outputs of the script's model calls are."""
+    """How far apart the outputs of the script's model calls are. It is infinite if the logs' lengths differ."""
     if len(first.events) != len(second.events):
         return float("inf")
     outer = {at: event for at, event in relevant(first).items() if event.parent is None and not event.step}
@@ -45,12 +53,20 @@ def output_gap(first: Log, second: Log) -> float:
 
 
 def pictures_differ(first: Log, second: Log) -> bool:
-    return any(relative_gap(a, b) > 1e-2 for a, b in zip(first.pictures, second.pictures, strict=False))
+    """Whether any picture that the script showed or saved differs between the two launches."""
+    return any(relative_gap(a, b) > _PICTURE_TOLERANCE for a, b in zip(first.pictures, second.pictures, strict=False))
 
 
 def divergences(first: Log, second: Log) -> list[Divergence]:
+    """The places at which a difference between the launches arises, and not those that merely pass one on.
+
+    These are each module whose weights differ, whatever made an image differ before it reached the model, and at most
+    one place in the forward pass that gave another output for the same input and weights.
+    """
     ours, theirs = relevant(first), second.events
-    common = next((at for at, e in ours.items() if at >= len(theirs) or theirs[at].module != e.module), len(theirs))
+    # The logs can be compared only as far as both launches called the same modules in the same order.
+    mismatches = (at for at, event in ours.items() if at >= len(theirs) or theirs[at].module != event.module)
+    common = next(mismatches, len(theirs))
     events = {at: event for at, event in ours.items() if at < common}
 
     def differs(at: int, side: str) -> bool:
@@ -61,29 +77,33 @@ def divergences(first: Log, second: Log) -> list[Divergence]:
         return Divergence(factor, at, event, place or event.module, line or event.made_at)
 
     found = [divergence("weights", at) for at, event in events.items() if event.weights != theirs[at].weights]
+
+    # An image that differs is blamed on the preprocessing steps that gave another output for the same input.
     images = [at for at, event in events.items() if event.image and differs(at, "inputs")]
     steps = [e for at, e in events.items() if e.step and differs(at, "outputs") and not differs(at, "inputs")]
     for at in images:
         named = [divergence("input", at, step.module, step.made_at) for step in steps]
         found += named or [divergence("input", at, "the code before the model", events[at].called_at)]
+
     first_known = min((known.position for known in found), default=len(first.events))
     # Only up to the first known difference can an output be judged: after it, inputs differ anyway.
     judged = [at for at, event in events.items() if at < first_known and not event.step]
-    moved_in = next((at for at in judged if differs(at, "inputs")), None)
-    enclosing = _enclosing(first, moved_in) | _enclosing(first, first_known)
-    moved_out = [at for at in judged if differs(at, "outputs") and not differs(at, "inputs") and at not in enclosing]
-    culprit = next((at for at in moved_out if not any(events[inner].parent == at for inner in moved_out)), None)
-    if culprit is None and (moved_in is not None or common < min(first_known, len(first.events))):
-        at = common if moved_in is None else moved_in
+    first_changed_input = next((at for at in judged if differs(at, "inputs")), None)
+    # A call's output differs whenever something within it does, so only an innermost call is blamed.
+    enclosing = _enclosing(first, first_changed_input) | _enclosing(first, first_known)
+    suspects = [at for at in judged if differs(at, "outputs") and not differs(at, "inputs") and at not in enclosing]
+    culprit = next((at for at in suspects if not any(events[inner].parent == at for inner in suspects)), None)
+    if culprit is None and (first_changed_input is not None or common < min(first_known, len(first.events))):
+        # No module made the difference, so it arose in the code between modules, which is the enclosing call's.
+        at = common if first_changed_input is None else first_changed_input
         culprit = first.events[at].parent
         if culprit is None:
-            return [
-                *found,
-                divergence("forward", at, f"the code before {first.events[at].module}", first.events[at].called_at),
-            ]
+            event = first.events[at]
+            return [*found, divergence("forward", at, f"the code before {event.module}", event.called_at)]
     return found if culprit is None else [*found, divergence("forward", culprit)]
 
 
 def _enclosing(log: Log, position: int | None) -> set[int]:
+    """The positions of all the calls that the call at this position lies within."""
     parent = log.events[position].parent if position is not None and position < len(log.events) else None
     return set() if parent is None else {parent} | _enclosing(log, parent)
