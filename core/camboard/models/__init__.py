@@ -1,1 +1,19 @@
-"""A model spec -> a Backbone. The only package that imports torch or Keras, and only when a model needs it."""
+"""Loads, traces and runs PyTorch and Keras models, so that the rest of camboard deals only in NumPy arrays.
+
+Outside code builds and runs a model only through `Recipe`, `Model` and the interventions, and never touches a backend.
+No framework is imported until a model needs it.
+
+- `recipe.py`: `Recipe`, which says how to build a model. Start reading here.
+- `model.py`: `Model`, all that can be asked of a built model.
+- `interventions.py`: temporary changes to how a model runs, with which experiments are made.
+- `inputs.py`: a photo as one model receives it, and the user's own preprocess.
+- `pool.py`: keeps built models for reuse in a long-running process.
+- `advice.py`: the code that fixes each fault, written for each framework.
+- `randomness.py`: seeds and restores the global random generators.
+- `locks.py`: the locks that let several threads share one process.
+- `loading/`: gets from what the user typed to a loaded model.
+- `tracing/`: finds the layers that a heatmap can be made of, and picks the default ones.
+- `runtime/`: runs the passes behind `Model`'s methods.
+- `backends/`: all that differs between PyTorch and Keras. Only this folder imports them.
+- `observer/`: logs the model calls of a user's whole script, for `camboard diagnose-script`.
+"""

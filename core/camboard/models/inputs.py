@@ -1,4 +1,4 @@
-"""A photo as one model receives it."""
+"""A photo as one model receives it: the input tensor, and which part of the photo that shows."""
 
 import re
 from collections.abc import Mapping
@@ -22,13 +22,17 @@ from camboard.util.text import without_folders
 
 
 class GivenPreprocess:
-    """A user's preprocess, run as given, with its output read as (channels, height, width)."""
+    """A user's preprocess, run as given, with its output read as (channels, height, width).
+
+    `order` is the axis order of its latest output, and so the order in which the model expects its input.
+    """
 
     def __init__(self, function: UserPreprocess) -> None:
         self.function = function
         self.order: Order = "chw"
 
     def __call__(self, image: Image.Image) -> Array:
+        """Preprocesses an image. The function may return a tensor, an array or a dict with one, or a batch of one."""
         output = self.function(image.copy())  # `thumbnail` and the like work in place
         if isinstance(output, Mapping):
             output = output.get("pixel_values", output.get("image"))
@@ -36,7 +40,10 @@ class GivenPreprocess:
         array = array[0] if array.ndim == 4 and len(array) == 1 else array
         if array.ndim not in (2, 3) or array.dtype.kind not in "fiu":
             raise InputError(f"The preprocess must return one image as a tensor or array; it gave shape {array.shape}.")
-        self.order = "hw" if array.ndim == 2 else "hwc" if array.shape[2] < array.shape[0] else "chw"
+        if array.ndim == 2:
+            self.order = "hw"
+        else:  # the channels are at the shorter end
+            self.order = "hwc" if array.shape[2] < array.shape[0] else "chw"
         return np.array(channels_first(array, self.order), order="C")
 
     def __str__(self) -> str:
@@ -49,6 +56,7 @@ class GivenPreprocess:
 
 
 def callable_name(function: Any) -> str:
+    """What to call a user's function in a message: its name, its class, or for a lambda its file and line."""
     function = getattr(function, "func", function)
     if getattr(function, "__name__", "") == "<lambda>":
         return f"the lambda at {Path(function.__code__.co_filename).name}:{function.__code__.co_firstlineno}"
@@ -56,6 +64,7 @@ def callable_name(function: Any) -> str:
 
 
 def _off_device(output: Any) -> Any:
+    """A torch tensor in a form that NumPy can read. Anything else is returned as it is."""
     if not hasattr(output, "detach"):
         return output
     output = output.detach().cpu()
@@ -64,12 +73,15 @@ def _off_device(output: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class ModelInput:
+    """A photo together with the tensor that one model's preprocessing made of it. `Model.prepare` makes one."""
+
     photo: Photo
     tensor: Array  # (channels, height, width)
     preprocess: Preprocessing | GivenPreprocess
 
     @cached_property
     def digest(self) -> str:
+        """The SHA-256 of the tensor, which identifies this input in the cache."""
         return digest(self.tensor)
 
     @cached_property
@@ -86,7 +98,7 @@ class ModelInput:
 
     @cached_property
     def picture(self) -> Image.Image:
-        """The input tensor itself, stretched to visible values."""
+        """The input tensor itself as an RGB picture, with each channel stretched to run from 0 to 255."""
         channels = np.nan_to_num(self.tensor[:3] if len(self.tensor) >= 3 else self.tensor[:1].repeat(3, 0))
         low, high = channels.min((1, 2), keepdims=True), channels.max((1, 2), keepdims=True)
         scaled = (channels.astype(np.float32) - low) / np.maximum(high - low, 1e-12)

@@ -1,4 +1,4 @@
-"""Built models kept for a long-running process: a bounded number, rebuilt when their files change."""
+"""Keeps a bounded number of built models for a long-running process, and rebuilds one when its files change."""
 
 import gc
 import threading
@@ -21,17 +21,25 @@ MOST_MODELS = 6
 
 @dataclass
 class _Slot:
+    """One model in the pool, which may still be loading."""
+
     recipe: Recipe  # kept so that its source's id stays its own
     loaded: Future[LoadedModel] = field(default_factory=Future)
-    stamps: dict[Path, tuple[int, ...]] = field(default_factory=dict)
+    stamps: dict[Path, tuple[int, ...]] = field(default_factory=dict)  # of its files, at the time of the build
 
     @property
-    def spoiled(self) -> bool:
+    def stale(self) -> bool:
+        """Whether the model must be built again, because its build failed or one of its files has changed since."""
         changed = any(_stamp(path) != stamp for path, stamp in list(self.stamps.items()))
         return self.loaded.done() and (changed or self.loaded.exception() is not None)
 
 
 class ModelPool:
+    """The models that were used most recently, up to `most` of them. Several threads may share one pool.
+
+    Recipes that differ only in their name or settings share one build.
+    """
+
     def __init__(self, most: int = MOST_MODELS) -> None:
         self._most = most
         self._slots: OrderedDict[tuple[object, str], _Slot] = OrderedDict()
@@ -41,13 +49,16 @@ class ModelPool:
         return len(self._slots)
 
     def load(self, recipe: Recipe, progress: Progress = silent) -> Model:
-        """The build goes on in a thread of its own, so it survives a caller who stops waiting."""
+        """The recipe's model, which is built only if the pool has no current one.
+
+        The build goes on in a thread of its own, so it survives a caller who stops waiting.
+        """
         key = _key(recipe)
         with self._lock:
             slot = self._slots.pop(key, None)
-            if slot is None or slot.spoiled:
+            if slot is None or slot.stale:
                 slot = _Slot(recipe)
-                threading.Thread(target=_fill, args=(slot, recipe), daemon=True).start()
+                threading.Thread(target=_build_into, args=(slot, recipe), daemon=True).start()
             self._slots[key] = slot
             while len(self._slots) > self._most:
                 self._slots.popitem(last=False)
@@ -57,11 +68,15 @@ class ModelPool:
         return Model(recipe.name, slot.loaded.result(), recipe.settings)
 
     def revision(self, recipe: Recipe) -> list[tuple[int, ...]]:
-        """Changes when one of the model's files does. Builds nothing."""
+        """A value that changes when one of the model's files does. Asking for it builds nothing."""
         slot, path = self._slots.get(_key(recipe)), recipe.spec and recipe.spec.path
-        return [_stamp(file) for file in sorted({*(slot.stamps if slot else ()), *([path] if path else ())})]
+        files = set(slot.stamps) if slot else set()
+        if path:
+            files.add(path)
+        return [_stamp(file) for file in sorted(files)]
 
     def forget(self, recipe: Recipe) -> None:
+        """Drops the recipe's model from the pool, if it is there."""
         with self._lock:
             self._slots.pop(_key(recipe), None)
 
@@ -70,7 +85,8 @@ def _key(recipe: Recipe) -> tuple[object, str]:
     return recipe.spec or id(recipe.source), recipe.device
 
 
-def _fill(slot: _Slot, recipe: Recipe) -> None:
+def _build_into(slot: _Slot, recipe: Recipe) -> None:
+    """Builds the model, notes the files that it came from, and puts the result or the error in the slot."""
     gc.collect()  # models are full of cycles, so those just evicted would linger
     try:
         if path := recipe.spec and recipe.spec.path:
@@ -87,6 +103,7 @@ def _fill(slot: _Slot, recipe: Recipe) -> None:
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
+    """Numbers that change when a file is edited or replaced. A missing file gives none."""
     try:
         stat = path.stat()
     except OSError:

@@ -1,4 +1,4 @@
-"""The global random generators of Python, NumPy and whichever frameworks are loaded."""
+"""Seeds and restores the global random generators of Python, NumPy and whichever frameworks are loaded."""
 
 import random
 import secrets
@@ -20,7 +20,11 @@ def loaded_frameworks() -> set[str]:
 
 @contextmanager
 def seeded(seed: int | None) -> Iterator[None]:
-    """Seeds them all (None: unpredictably), and puts them back afterwards, whatever ran or seeded in between."""
+    """Seeds every global generator for the length of a block. A seed of None stands for an unpredictable one.
+
+    Afterwards the generators are put back as they were, whatever ran or seeded in between. Other threads that need them
+    wait until then.
+    """
     with GENERATOR_LOCK, ExitStack() as restore:
         before = loaded_frameworks()
         restore.callback(random.setstate, random.getstate())
@@ -62,6 +66,6 @@ def _seed_frameworks(frameworks: set[str], seed: int) -> None:
 
 
 def generator_states() -> str:
-    """Changes when Python's, NumPy's or torch's CPU generator is drawn from."""
+    """A digest that changes whenever Python's, NumPy's or torch's CPU generator is drawn from."""
     torch_state = sys.modules["torch"].get_rng_state().numpy() if "torch" in sys.modules else None
     return digest(random.getstate(), *np.random.get_state(), torch_state)

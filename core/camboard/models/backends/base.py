@@ -1,4 +1,9 @@
-"""The seam between camboard and a framework: the few things that PyTorch and Keras do differently."""
+"""`Backend`: the few things that PyTorch and Keras do differently, behind one interface.
+
+Most of what camboard does to a model is built on `Backend.intercept`, which puts a handler in the place of each module
+call. A handler can look at the call's arguments and output, change them, or skip the call. So tracing, capturing and
+the experiments are each written once for both frameworks.
+"""
 
 import functools
 import threading
@@ -14,56 +19,72 @@ from camboard.models.advice import Advice
 from camboard.models.backends.graph import CallSite, Graph, Node, Resolution
 from camboard.util.arrays import Array
 
+# The axes of one image as a model takes it: channels first, channels last, or a grey image with no channel axis.
 Order = Literal["chw", "hwc", "hw"]
+# What a model applies to its logits before it returns them. "unknown" gave probabilities with no logits to be found.
 OutputActivation = Literal["none", "softmax", "sigmoid", "unknown"]
-# (module name, tensor name) -> value
+# A model's weights and buffers, each under its module's name and its own.
 Weights = Mapping[tuple[str, str], Array]
-# Stands in for one call: (site, the module's own function, args, kwargs) -> output
+# Stands in for one call. It gets the site, the module's own function, the args and the kwargs, and returns the output.
 Handler = Callable[[CallSite, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
 
 @dataclass(frozen=True)
 class Pass:
+    """The result of one forward pass, and a way to run backward passes from it."""
+
     logits: Array  # (batch, outputs)
     output_activation: OutputActivation  # what the model applied to them before returning
     resolutions: set[Resolution]  # the sizes that convolutions and pooling produced
     graph: Graph  # empty without gradients
-    source: Node  # the input
-    end: Node  # the logits
-    # (a weight per logit, handles from `watch`) -> the gradient at each handle, None where none arrives
+    source: Node  # the input's node in the graph
+    end: Node  # the logits' node
+    # The backward pass (a vector-Jacobian product). Given (batch, outputs) weights and some handles from `watch`, it
+    # gives the gradient of the logits' weighted sum at each handle, or None where no gradient arrives.
     vjp: Callable[[Array, Sequence[Any]], list[Array | None]]
 
 
 class Backend(ABC):
-    """Runs one framework's model. Batches are (batch, channels, height, width) whatever the model takes."""
+    """Runs one framework's network. Batches are (batch, channels, height, width), whatever order the network takes.
+
+    A "tensor" here is the framework's own, and an `Array` is NumPy's. `modules` has the network's modules (in Keras,
+    its layers) by name, and `aliases` has the other names that some of them go by.
+    """
 
     advice: Advice
     entry: str  # the method that does a module's work
-    channels_at: Literal["first", "last"]
-    libraries: tuple[str, ...]
+    channels_at: Literal["first", "last"]  # where the framework's convolutions normally put the channels
+    libraries: tuple[str, ...]  # the packages whose versions can change a result
     operations: tuple[str, ...] = ()  # functions whose calls can be intercepted as if they were modules
     freezes = False  # whether `frozen` does anything
     has_reference_cycles = False  # whether a model that is no longer used lingers until the garbage collector runs
 
     def __init__(self, network: Any, modules: dict[str, Any], aliases: dict[str, list[str]], order: Order) -> None:
         self.network, self.modules, self.aliases, self.order = network, modules, aliases, order
-        self.output_position: int | None = None  # of the logits, for passes that have no graph to tell it by
+        # Which of the model's outputs is the logits. It is remembered for passes that have no graph to tell it by.
+        self.output_position: int | None = None
         self.stateful: dict[str, None] = {}  # modules, BatchNorm aside, whose buffers a pass has changed
+        # For each `intercept` that is in force, a wrapper for each of the `operations` that it asked for.
         self._operation_routes: list[dict[str, Callable[..., Any]]] = []
 
     @property
     @abstractmethod
-    def device(self) -> str: ...
+    def device(self) -> str:
+        """Where the network runs, as in "cpu" or "cuda"."""
 
     @abstractmethod
     def running(self, as_given: bool) -> AbstractContextManager[None]:
-        """Holds the model for passes, as deployed unless `as_given`, and then leaves it as it was found."""
+        """To be entered around passes. It reserves the model for this thread, and afterwards leaves it as found.
+
+        The model runs as it would be deployed, in eval mode and at full precision, unless `as_given`.
+        """
 
     @abstractmethod
-    def run(self, batch: Array, gradients: bool = True) -> Pass: ...
+    def run(self, batch: Array, gradients: bool = True) -> Pass:
+        """Inside `running`: runs one forward pass. Without `gradients` it is cheaper, but has no graph."""
 
     def run_masked(self, input_tensor: Array, masks: Masks) -> Pass:
-        """One input under each of the masks, without gradients."""
+        """Runs one (channels, height, width) input multiplied by each of the masks, as a batch without gradients."""
         return self.run(masks.applied(input_tensor), gradients=False)
 
     def run_watching(
@@ -89,33 +110,43 @@ class Backend(ABC):
 
     @abstractmethod
     def watch(self, tensor: Any) -> tuple[Any, Any]:
-        """During a run: the tensor to hand onward in this one's place, and a handle on its gradient."""
+        """During a pass: gives the tensor to hand onward in this one's place, and a handle for `Pass.vjp`."""
 
     @abstractmethod
     def guided_gradient(self, batch: Array, weigh: Callable[[Pass], Array]) -> Array:
-        """The gradient at the input when every ReLU passes on only positive gradients."""
+        """The gradient at the input when every ReLU passes on only positive gradients, (channels, height, width).
+
+        `batch` is one image, and `weigh` gives the weight of each logit once the pass has run. Raises InputError unless
+        this is a ReLU network.
+        """
 
     @abstractmethod
     def tensors(self, value: Any) -> list[Any]:
         """The floating-point tensors in a module's arguments or output."""
 
     @abstractmethod
-    def map_tensors(self, change: Callable[[Any], Any], value: Any) -> Any: ...
+    def map_tensors(self, change: Callable[[Any], Any], value: Any) -> Any:
+        """A module's arguments or output with `change` applied to each floating-point tensor, nested as before."""
 
     @abstractmethod
     def to_numpy(self, tensor: Any) -> Array:
-        """A float32 copy (float64 stays so)."""
+        """A copy of the tensor as a NumPy array. It is float32, unless the tensor is float64."""
 
     @abstractmethod
     def like(self, array: Array, tensor: Any) -> Any:
-        """The array with the tensor's type and device."""
+        """The array as a tensor with the same type and device as `tensor`."""
 
     @abstractmethod
     def repeated(self, tensor: Any, times: int, copy: bool) -> Any:
-        """One image's tensor as a batch's, cut off from the pass that made it."""
+        """One image's tensor repeated `times` along the batch axis, and cut off from the pass that made it.
+
+        A tensor whose first axis is longer than 1 keeps its shape. With `copy`, the result is safe for the model to
+        write to.
+        """
 
     @abstractmethod
-    def has_weight_matrix(self, module: Any) -> bool: ...
+    def has_weight_matrix(self, module: Any) -> bool:
+        """Whether the module itself has weights with two or more axes, as a convolution has and a norm has not."""
 
     @abstractmethod
     def weights(self) -> Weights:
@@ -134,7 +165,8 @@ class Backend(ABC):
         """Inside `running`: switches these modules to eval mode, and leaves the others as they are."""
 
     @abstractmethod
-    def out_of_memory(self, error: Exception) -> bool: ...
+    def out_of_memory(self, error: Exception) -> bool:
+        """Whether this error means that memory ran out, so that a smaller batch may succeed."""
 
     @property
     @abstractmethod
@@ -142,15 +174,16 @@ class Backend(ABC):
         """Whether some weights will be made only by the first pass."""
 
     def materialise(self, batch: Array) -> None:
+        """Runs one pass, so that lazy modules make their weights."""
         with self.running(as_given=False):
             self.run(batch)
 
     @abstractmethod
     def node(self, tensor: Any) -> Node:
-        """During a run: where the tensor's present value stands in the graph."""
+        """During a pass: the node of the graph that stands for the tensor's present value."""
 
     def input_in_graph(self) -> AbstractContextManager[Any]:
-        """Makes the graph reach back to the input."""
+        """Makes the graph of the passes inside the block reach back to the input, if it would not anyway."""
         return nullcontext()
 
     def frozen(self) -> AbstractContextManager[None]:
@@ -158,14 +191,18 @@ class Backend(ABC):
         return nullcontext()
 
     def identity(self, tensor: Any) -> Hashable:
-        """Equal only for the same tensor holding the same values."""
+        """A key that is equal only for the same tensor with the same values, for as long as the tensor lives."""
         return id(tensor)
 
     def kind(self, module: Any) -> str:
+        """The name of the module's class, as in "Conv2d"."""
         return type(module).__name__
 
     def seed_own_generators(self, seed: int) -> None:
-        """Seeds the generators that the model keeps for itself, until the session ends."""
+        """Inside `running`: seeds the generators that the model keeps for itself, if it has any.
+
+        A model that runs as given gets their earlier state back when `running` ends.
+        """
         return
 
     def varying_noise(self, run: Callable[[], object]) -> Mapping[Any, Any]:
@@ -177,11 +214,11 @@ class Backend(ABC):
         return nullcontext()
 
     def deterministic(self) -> AbstractContextManager[None]:
-        """Asks the device for repeatable arithmetic."""
+        """Asks the device for repeatable arithmetic inside the block."""
         return nullcontext()
 
     def kernel_settings(self) -> str:
-        """The device, and the settings that let its arithmetic vary."""
+        """The device, and the settings that let its arithmetic vary, in words."""
         return self.device
 
     def take_names(self, names: list[str]) -> None:
@@ -219,6 +256,7 @@ class Backend(ABC):
         self._operation_routes.append(
             {name: functools.partial(routed, name) for name in names if name in self.operations}
         )
+        # An attribute on the instance hides the class's method. A module may have one already, which must come back.
         own = {name: vars(module).get(self.entry) for name, module in chosen.items()}
         try:
             for name, module in chosen.items():
@@ -233,5 +271,7 @@ class Backend(ABC):
 
 
 def channels_first(array: Array, order: Order) -> Array:
-    """One input or its gradient, from the model's axis order to (channels, height, width)."""
-    return array[None] if order == "hw" else array.transpose(2, 0, 1) if order == "hwc" else array
+    """Rearranges one input or its gradient from the model's axis order to (channels, height, width)."""
+    if order == "hw":
+        return array[None]
+    return array.transpose(2, 0, 1) if order == "hwc" else array

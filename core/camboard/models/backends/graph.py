@@ -3,21 +3,26 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterable
 
+# One value that a pass computed, in whatever form the backend chooses. None stands for a value outside the graph.
 Node = Hashable
 
 
 class Graph(ABC):
+    """Tells which values of a pass were computed from which."""
+
     @abstractmethod
-    def parents(self, node: Node) -> Iterable[Node]: ...
+    def parents(self, node: Node) -> Iterable[Node]:
+        """The nodes that this one was directly computed from."""
 
     @abstractmethod
     def multiplies(self, node: Node) -> bool:
-        """Whether it is a matrix product or a convolution."""
+        """Whether the node is the result of a matrix product or a convolution."""
 
     def ancestors(self, node: Node, stops: Collection[Node] = ()) -> list[Node]:
         """The node and all that it was computed from, parents first. The walk goes no further than `stops`."""
         order: dict[Node, None] = {}
-        pending = [(node, False)] * (node is not None)
+        # Each node is taken up twice: first to queue its parents, and then, once they are listed, to be listed itself.
+        pending = [] if node is None else [(node, False)]
         while pending:
             current, expanded = pending.pop()
             if expanded or current in stops:
@@ -30,4 +35,5 @@ class Graph(ABC):
 # A module's name, and which of its calls in a pass is meant, counting from 1.
 CallSite = tuple[str, int]
 
+# A feature map's height and width.
 Resolution = tuple[int, int]

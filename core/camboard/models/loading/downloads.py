@@ -1,4 +1,4 @@
-"""Pretrained weights on their way: how far a download has come, and what to say when it fails."""
+"""Tells how far a download of pretrained weights has come, and what to do when it fails."""
 
 import contextlib
 import os
@@ -8,9 +8,12 @@ from pathlib import Path
 
 from camboard.errors import InputError
 
+_FRESH_SECONDS = 10  # a file that was written to this recently is taken to be downloading
+
 
 @contextlib.contextmanager
 def downloading(name: str, host: str, instead: str) -> Iterator[None]:
+    """Turns any failure in the block into an InputError about the download. `instead` suggests another way."""
     try:
         yield
     except Exception as error:  # Keras raises a bare Exception
@@ -22,7 +25,10 @@ def downloading(name: str, host: str, instead: str) -> Iterator[None]:
 
 
 def bytes_arriving() -> int:
-    """The size of the weight files being written just now. The three libraries share no progress hook."""
+    """The size in bytes of the weight files that are being downloaded.
+
+    Hugging Face, torchvision and Keras share no progress hook, so this looks for freshly written files in their caches.
+    """
     from huggingface_hub.constants import HF_HUB_CACHE
 
     torch_home = Path(os.environ.get("TORCH_HOME") or Path.home() / ".cache/torch")
@@ -32,5 +38,6 @@ def bytes_arriving() -> int:
     for path in (path for folder, pattern in places for path in folder.glob(pattern)):
         with contextlib.suppress(OSError):
             stat = path.stat()
-            total += stat.st_size * (time.time() - stat.st_mtime < 10)
+            if time.time() - stat.st_mtime < _FRESH_SECONDS:
+                total += stat.st_size
     return total

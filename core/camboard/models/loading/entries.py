@@ -1,4 +1,4 @@
-"""What stored studies and batches have in common: a format number, and models named without their paths."""
+"""How stored studies and batches name their models without any paths, and how those models are found again."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +11,8 @@ from camboard.util.versioned import StoredValue
 
 
 class ModelEntry(StoredValue):
+    """A model as a stored file describes it: its name, its spec and the user's settings."""
+
     name: str
     spec: str | None  # with a base name for its path; None for a model given in Python
     preprocess: str | None = None
@@ -19,6 +21,7 @@ class ModelEntry(StoredValue):
 
     @classmethod
     def of(cls, recipe: Recipe) -> "ModelEntry":
+        """The entry that describes this recipe."""
         settings, spec = recipe.settings, recipe.spec.name if recipe.spec else None
         return cls(
             name=recipe.name,
@@ -37,9 +40,10 @@ class ModelEntry(StoredValue):
 def matched_recipes(
     entries: Sequence[ModelEntry], offered: Sequence[Recipe], device: str = "auto", by_position: bool = False
 ) -> tuple[list[Recipe], list[ModelEntry]]:
-    """The entries' recipes, and the entries that have none. Local files come only from what the user has offered.
+    """Finds a recipe for each stored entry, and gives those recipes and the entries that have none.
 
-    Offers are matched by base name, and with `by_position` the rest in order, so that a file may be renamed.
+    A library's model is loaded by its name, but a local file comes only from what the user has `offered`. Offers are
+    matched by base name. With `by_position` the rest are matched in order, so that a file may be renamed.
     """
     spare, matches = list(offered), {}
     for at, entry in enumerate(entries):

@@ -20,14 +20,16 @@ UserPreprocess = Callable[[Image.Image], Any]
 
 @dataclass
 class KnownFacts:
-    """Facts that cost passes to learn."""
+    """What it has cost passes to learn about a model. Builds that have the same structure can share it."""
 
-    structures: dict[tuple[int, ...], ModelStructure] = field(default_factory=dict)
-    shortcuts: dict[Hashable, bool] = field(default_factory=dict)
+    structures: dict[tuple[int, ...], ModelStructure] = field(default_factory=dict)  # by the input's shape
+    shortcuts: dict[Hashable, bool] = field(default_factory=dict)  # whether each gives the plain path's answer
 
 
 @dataclass
 class LoadedModel:
+    """A model behind its backend, with the preprocessing and labels that came with it. `Model` adds the settings."""
+
     backend: Backend
     preprocess: Preprocessing | UserPreprocess
     labels: Labels | None = None
@@ -37,18 +39,19 @@ class LoadedModel:
     architecture: str | None = None
     facts: KnownFacts = field(default_factory=KnownFacts)
     varies: bool | None = None  # whether two passes differ; None until tried
-    lazy: bool = field(init=False)
+    lazy: bool = field(init=False)  # whether some weights are still to be made by the first pass
 
     def __post_init__(self) -> None:
         self.lazy = self.backend.lazy
 
     @cached_property
     def weights_digest(self) -> str:
+        """The SHA-256 of all weights and buffers."""
         return digest(*self.backend.weights().values())
 
     @cached_property
     def identity(self) -> str:
-        """Equal only for models that compute the same thing."""
+        """The model's part of every cache key. It is equal only for models that compute the same thing."""
         if self.architecture is None:
             return uuid.uuid4().hex
         versions = versions_of(self.backend.libraries)

@@ -1,4 +1,8 @@
-"""Running `file.py:function` as if it were launched from its own folder."""
+"""Runs a recipe, `file.py:function`, as if it were launched from its own folder.
+
+The user's other modules in that folder are called its neighbours. They are imported afresh for every build, so that an
+edit to one takes effect, and so that two recipes can each have a `model.py` of their own.
+"""
 
 import builtins
 import importlib
@@ -20,13 +24,17 @@ _MODULE_PREFIX = "camboard_recipe_"
 
 @dataclass
 class _Launch:
-    """What a recipe imported stays in place, because its `forward` may import later. The next recipe undoes it."""
+    """What the latest recipe changed in `sys.modules` and `sys.path`.
+
+    The changes stay in place, because the model's `forward` may import later. The next recipe undoes them.
+    """
 
     folder: Path | None = None
     modules_before: set[str] = field(default_factory=set)
     sources: list[Path] = field(default_factory=list)
 
     def undo(self) -> None:
+        """Forgets the neighbours that the recipe imported, and takes its folder off `sys.path`."""
         if self.folder is not None:
             for name in _named_like_neighbours(self.folder).keys() - self.modules_before:
                 del sys.modules[name]
@@ -43,7 +51,7 @@ def call_recipe_file(path: Path, function: str) -> Any:
         raise InputError(f"There is no recipe file {str(path)!r}.")
     module = types.ModuleType(_MODULE_PREFIX + path.stem)
     module.__file__ = str(path)
-    vars(module)["__builtins__"] = vars(builtins) | {"__import__": _import_in_turn}
+    vars(module)["__builtins__"] = vars(builtins) | {"__import__": _import_under_lock}
     with _launched_from(path), users_traceback(f"The recipe {path.name}:{function}"):
         sys.modules[module.__name__] = module
         exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
@@ -54,19 +62,20 @@ def call_recipe_file(path: Path, function: str) -> Any:
         return recipe()
 
 
-def _import_in_turn(*arguments: Any, **keywords: Any) -> types.ModuleType:
-    """The recipe's `import` statement. Two threads that import one framework at once can leave it half made."""
+def _import_under_lock(*arguments: Any, **keywords: Any) -> types.ModuleType:
+    """Serves the recipe's `import` statements. Two threads that import one framework at once can leave it half made."""
     with IMPORT_LOCK:
         return builtins.__import__(*arguments, **keywords)
 
 
 def latest_sources() -> list[Path]:
-    """The neighbours that the latest recipe imported."""
+    """The files of the neighbours that the latest recipe imported."""
     return _last.sources
 
 
 @contextmanager
 def _launched_from(path: Path) -> Iterator[None]:
+    """Sets up `sys.argv`, `sys.path` and `sys.modules` as `python path` would, for the length of a block."""
     _last.undo()
     _last.folder, _last.modules_before = path.parent, set(sys.modules)
     # The caller's own modules step aside for those of the same name here, and come back afterwards.
@@ -88,14 +97,14 @@ def _launched_from(path: Path) -> Iterator[None]:
 
 
 def _named_like_neighbours(folder: Path) -> dict[str, Path]:
-    """The users' modules, already imported, whose top-level name this folder offers; and where each lives."""
+    """The file or folder of each imported module of the user's whose top-level name also occurs in this folder."""
     offered = {entry.stem for entry in folder.glob("*")} - {"camboard"}
-    named = {name: _place(module) for name, module in list(sys.modules.items()) if name.split(".")[0] in offered}
+    named = {name: _location(module) for name, module in list(sys.modules.items()) if name.split(".")[0] in offered}
     return {name: place for name, place in named.items() if place}
 
 
-def _place(module: types.ModuleType) -> Path | None:
-    """Where a user's module lives. None for installed and built-in ones, which must never be imported twice."""
+def _location(module: types.ModuleType) -> Path | None:
+    """Where a user's module lives. It is None for installed and built-in ones, which must never be imported twice."""
     attributes = getattr(module, "__dict__", {})
     place = attributes.get("__file__") or next(iter(getattr(attributes.get("__path__"), "_path", ())), None)
     return Path(place) if place and attributes.get("__name__") != "__main__" and is_users(place) else None

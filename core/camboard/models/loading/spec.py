@@ -1,4 +1,4 @@
-"""What users type to name a model. Parsing touches no file and imports no framework."""
+"""Parses specs, the text that users type to name a model. Parsing touches no file and imports no framework."""
 
 import re
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from camboard.errors import InputError
 
 Kind = Literal["library", "checkpoint", "ported", "keras-file", "exported", "recipe", "example"]
 
-# No colon or slash: timm would read `local-dir:` and `hf-hub:` names as places to load from.
+# A name may have no colon or slash, because timm would read `local-dir:` and `hf-hub:` as places to load from.
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,120}"
 _LIBRARY = re.compile(rf"(timm|torchvision|keras):({_NAME})(?:@(.+))?")
 _RECIPE = re.compile(r"(.+\.py):([^\W\d]\w*)")
@@ -21,11 +21,22 @@ MAX_MODEL_BYTES = 4_000_000_000
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """A parsed spec, which says where a model comes from. `str` gives its text again. These are the kinds:
+
+    - "library": `timm:resnet18`, with the library's pretrained weights.
+    - "checkpoint": `timm:resnet18@best.pt`, a library's architecture with the user's weights.
+    - "ported": `keras:VGG16@timm:vgg16.tv_in1k`, a Keras architecture with timm's weights.
+    - "keras-file": `model.keras` or `model.h5`.
+    - "exported": `model.pt2`, written by `torch.export`.
+    - "recipe": `file.py:function`.
+    - "example": `example:tutorial`, a recipe that comes with camboard.
+    """
+
     kind: Kind
-    library: str = ""
-    architecture: str = ""
+    library: str = ""  # "timm", "torchvision" or "keras"; empty if the spec names no library
+    architecture: str = ""  # the model's name in that library
     path: Path | None = None
-    member: str = ""  # a recipe's function, or the timm model whose weights are ported
+    member: str = ""  # a recipe's function, an example's name, or the timm model whose weights are ported
 
     @property
     def local(self) -> bool:
@@ -34,7 +45,7 @@ class ModelSpec:
 
     @property
     def name(self) -> str:
-        """The spec with a base name for its path."""
+        """The spec's text with only the base name of its file, so that it can be shown and stored."""
         return self._written(PureWindowsPath(self.path).name if self.path else "")
 
     def __str__(self) -> str:
@@ -42,12 +53,19 @@ class ModelSpec:
 
     def _written(self, path: str) -> str:
         head = f"{self.library}:{self.architecture}"
-        forms = {"library": head, "checkpoint": f"{head}@{path}", "ported": f"{head}@timm:{self.member}"}
-        return (forms | {"recipe": f"{path}:{self.member}", "example": f"example:{self.member}"}).get(self.kind, path)
+        forms = {
+            "library": head,
+            "checkpoint": f"{head}@{path}",
+            "ported": f"{head}@timm:{self.member}",
+            "recipe": f"{path}:{self.member}",
+            "example": f"example:{self.member}",
+        }
+        return forms.get(self.kind, path)
 
 
 def parse_spec(text: str) -> ModelSpec:
-    """
+    """Reads a spec from its text. Raises InputError, saying what to write instead, if it names no model.
+
     >>> parse_spec("timm:resnet18@runs/best.ckpt").name
     'timm:resnet18@best.ckpt'
     """
@@ -104,7 +122,10 @@ def uploaded_spec(path: Path, architecture: str) -> ModelSpec:
 
 
 def recipe_hint(loading: str, library: str = "torch") -> str:
-    """The few lines of recipe that load a model which camboard will not open by itself."""
+    """The text of a short recipe, for an error about a model that camboard will not open by itself.
+
+    `loading` is the statements that make `model`, separated by "; ", and `library` is what they need imported.
+    """
     lines = "\n    ".join([*loading.split("; "), "return model"])
     usage = "# recipe.py; use it as: -m recipe.py:load --preprocess imagenet"
     return f"\n\n{usage}\nimport {library}\n\ndef load():\n    {lines}"

@@ -1,4 +1,8 @@
-"""Building a model with its author's seeds ignored, to see which weights they had pinned."""
+"""Builds a model with its author's seeds ignored, to see which weights only a seed keeps the same.
+
+A layer that was never trained gets the same random weights on every run if the code sets a seed. Its heatmap is then
+stable, and still meaningless. Without the seed those weights change, while trained ones stay as they are.
+"""
 
 import random
 import sys
@@ -12,15 +16,18 @@ import numpy as np
 
 @contextmanager
 def ignore_plain_seeds(seed: int) -> Iterator[None]:
-    """Python's and NumPy's."""
+    """Makes the seeds that are given to Python's `random` and to NumPy have no effect inside the block.
+
+    Seeding a global generator does nothing, and a generator of the user's own gets a seed that is drawn from `seed`.
+    """
     seeds, reseed = random.Random(seed), random.Random.seed
 
-    def ours(make: Callable[[int], Any]) -> Callable[..., Any]:
+    def with_our_seed(make: Callable[[int], Any]) -> Callable[..., Any]:
         return lambda *_, **__: make(seeds.getrandbits(31))
 
     def stand_in(kind: type, make: Callable[[int], Any]) -> type:
-        """Callable like the class, and still good for `isinstance`."""
-        behaviour = {"__call__": ours(make), "__instancecheck__": lambda _, value: isinstance(value, kind)}
+        """A replacement for a generator class, which ignores its arguments and is still good for `isinstance`."""
+        behaviour = {"__call__": with_our_seed(make), "__instancecheck__": lambda _, value: isinstance(value, kind)}
         return type("Unseeded", (type,), behaviour)(kind.__name__, (), {})
 
     def seed_own(generator: random.Random, a: Any = None, version: int = 2) -> None:
@@ -29,7 +36,7 @@ def ignore_plain_seeds(seed: int) -> Iterator[None]:
     with (
         mock.patch("numpy.random.RandomState", stand_in(np.random.RandomState, np.random.RandomState)),
         mock.patch("numpy.random.Generator", stand_in(np.random.Generator, np.random.default_rng)),
-        mock.patch("numpy.random.default_rng", ours(np.random.default_rng)),
+        mock.patch("numpy.random.default_rng", with_our_seed(np.random.default_rng)),
         mock.patch("numpy.random.seed"),
         mock.patch("random.Random.seed", seed_own),
         mock.patch("random.seed"),
@@ -39,7 +46,10 @@ def ignore_plain_seeds(seed: int) -> Iterator[None]:
 
 @contextmanager
 def ignore_seeds(seed: int) -> Iterator[Callable[[Any], bool]]:
-    """Those of the loaded frameworks too. Yields a test of whether a model was trained meanwhile."""
+    """As `ignore_plain_seeds`, and for the loaded frameworks too.
+
+    It yields a function that tells whether a network was trained inside the block.
+    """
     with ignore_plain_seeds(seed), ExitStack() as stack:
         watcher = None
         if "torch" in sys.modules:

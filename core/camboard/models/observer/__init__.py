@@ -1,1 +1,5 @@
-"""Watching the model calls of an unmodified script, from inside its process."""
+"""Watches the model calls of an unmodified script, from inside its process.
+
+This is how `camboard diagnose-script` sees a model that it did not build. `launch.py` runs the script, `log.py` notes
+each module call, and `windows.py` keeps the script from waiting for a person. `stability/script/` compares the logs.
+"""

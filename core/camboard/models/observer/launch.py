@@ -22,7 +22,10 @@ Patch = Callable[[ModuleType, Log], None]
 
 
 def observe(script: Path, arguments: Sequence[str], plan: ReplayPlan) -> Log:
-    """Changes this process for good, so it is for a process of its own."""
+    """Runs the script to its end under this plan, and gives the log of its module calls.
+
+    The libraries stay patched afterwards, so call this only in a process of its own.
+    """
     log = Log(plan)
     sys.argv = [str(script), *arguments]
     sys.path.insert(0, str(script.parent))
@@ -67,16 +70,21 @@ def observe(script: Path, arguments: Sequence[str], plan: ReplayPlan) -> Log:
 
 
 class _AfterImport(importlib.abc.MetaPathFinder):
-    """Patches wait for the outermost watched import to end: TensorFlow imports Keras while itself half made."""
+    """An import hook that patches each library as soon as the script has imported it.
+
+    Patches wait for the outermost watched import to end, because TensorFlow imports Keras while it is itself half made.
+    """
 
     def __init__(self, patches: dict[str, Patch], log: Log) -> None:
         self._patches, self._log, self._depth = patches, log, 0
 
     def install(self) -> None:
+        """Starts watching imports, and patches the libraries that are imported already."""
         sys.meta_path.insert(0, self)
         self._apply()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        """Finds a watched library as Python would, and arranges for the patches to follow its import."""
         spec = importlib.machinery.PathFinder.find_spec(name, path) if name in (*self._patches, "tensorflow") else None
         if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
             execute = spec.loader.exec_module

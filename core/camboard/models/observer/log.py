@@ -1,4 +1,8 @@
-"""What is noted of each module call, in any framework, and how a stage is held."""
+"""The log of a script's module calls, and the watcher that writes it, in any framework.
+
+Two launches of a script are compared by their logs: the first call that differs shows where the randomness enters. To
+prove it, further launches hold a factor as a `ReplayPlan` says.
+"""
 
 import sys
 import weakref
@@ -16,96 +20,123 @@ from camboard.models.advice import TORCH_ADVICE, Advice
 from camboard.util.arrays import Array, digest, fingerprint
 from camboard.util.user_code import is_users
 
-MOST_IMAGES = 12
+MOST_IMAGES = 12  # how many calls of a model on an image a log keeps
+# The mean squared step between neighbouring values is twice their variance in pure noise, and far less in a photo.
+_NOISE_ROUGHNESS = 1.5
 
 
 @dataclass
 class Event:
+    """One module call in a script, reduced to what is needed to compare it with the same call in another launch."""
+
     serial: int  # counts every call that was ever logged, also those dropped since
     module: str
-    made_at: str  # file:line
-    called_at: str
+    made_at: str  # the user's "file:line" that created the module
+    called_at: str  # the user's "file:line" that called it; empty for a call inside another module
     parent: int | None  # the enclosing call's position in the log
-    weights: str  # a digest of its own; empty if it has none
-    inputs: list[Array]  # sketches
-    outputs: list[Array] = field(default_factory=list)
+    weights: str  # a digest of the module's own weights; empty if it has none
+    inputs: list[Array]  # the fingerprint of its first input, if it has one
+    outputs: list[Array] = field(default_factory=list)  # a fingerprint of each output
     step: bool = False  # a weightless call on an image, outside any model: preprocessing
     image: bool = False  # the call through which an image enters a model
     placeholder: bool = False  # part of a call on noise or zeros, as made to find a model's shapes
-    training: bool = False
-    batch_statistics: bool = False
+    training: bool = False  # it ran in training mode
+    batch_statistics: bool = False  # it is a BatchNorm that normalised with the statistics of the batch
 
 
 @dataclass
 class ReplayPlan:
-    """By event serial. A key whose value is None is to be recorded; the others are replayed."""
+    """Says which factors a launch is to hold. The default plan only watches.
+
+    `weights` and `inputs` are keyed by an event's serial number. Where the value is None, the launch records what it
+    finds there, and otherwise it replays the value. So the plan that comes back from one launch makes the next repeat
+    it.
+    """
 
     weights: dict[int, list[Array] | None] = field(default_factory=dict)
     inputs: dict[int, Array | None] = field(default_factory=dict)
-    forward: bool = False
-    ignore_seeds: bool = False
+    forward: bool = False  # hold the forward pass, by seeding the generators before each module call
+    ignore_seeds: bool = False  # make the script's own seeds have no effect
 
 
 @dataclass
 class Log:
+    """All that was noted during one launch of a script."""
+
     plan: ReplayPlan
     events: list[Event] = field(default_factory=list)
-    pictures: list[Array] = field(default_factory=list)  # sketches of what the script showed or saved
+    pictures: list[Array] = field(default_factory=list)  # fingerprints of what the script showed or saved
     advice: Advice = TORCH_ADVICE  # for the framework whose model was last given an image
-    trained: bool = False
-    cut_short: bool = False
+    trained: bool = False  # the script trained a model
+    cut_short: bool = False  # some calls were dropped, to stay within MOST_IMAGES
 
 
 class Watcher(ABC):
+    """Writes a script's module calls to a log, and applies the log's plan to them.
+
+    Each framework has a subclass. It patches the framework to call `made`, `called`, `trained` and `scored`, and it
+    answers the questions about modules and tensors.
+    """
+
     advice: Advice
 
     def __init__(self, log: Log) -> None:
         self.log = log
         self._made_at: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
-        self._open: list[int] = []
+        self._open: list[int] = []  # where the calls that are still running stand in the log, outermost first
         self._serial = 0
         self._suspended = False
         self._placeholder = False
 
     @abstractmethod
-    def name(self, module: Any, outermost: bool) -> str: ...
+    def name(self, module: Any, outermost: bool) -> str:
+        """What to call the module in a diagnosis. `outermost` means that no other module is running."""
 
     @abstractmethod
     def arrays(self, value: Any) -> list[Array]:
-        """The tensors in a value."""
+        """The tensors in a module's arguments or output, as NumPy arrays."""
 
     @abstractmethod
-    def like(self, array: Array, tensor: Any) -> Any: ...
+    def like(self, array: Array, tensor: Any) -> Any:
+        """The array in a form that can be passed to a module in place of `tensor`."""
 
     @abstractmethod
-    def own_weights(self, module: Any) -> list[Array]: ...
+    def own_weights(self, module: Any) -> list[Array]:
+        """The weights that the module uses itself, without those of the modules that it calls."""
 
     @abstractmethod
-    def set_own_weights(self, module: Any, arrays: list[Array]) -> None: ...
+    def set_own_weights(self, module: Any, arrays: list[Array]) -> None:
+        """Overwrites the module's weights with arrays that `own_weights` gave."""
 
     @abstractmethod
-    def is_model(self, module: Any) -> bool: ...
+    def is_model(self, module: Any) -> bool:
+        """Whether the module or one inside it has weights. That tells a model from a preprocessing step."""
 
     @abstractmethod
-    def in_training(self, module: Any, kwargs: dict[str, Any]) -> bool: ...
+    def in_training(self, module: Any, kwargs: dict[str, Any]) -> bool:
+        """Whether a call with these keyword arguments runs in training mode."""
 
     @abstractmethod
-    def uses_batch_statistics(self, module: Any, kwargs: dict[str, Any]) -> bool: ...
+    def uses_batch_statistics(self, module: Any, kwargs: dict[str, Any]) -> bool:
+        """Whether this is a BatchNorm call that normalises with the batch's statistics instead of its stored ones."""
 
     @abstractmethod
-    def seed(self, module: Any, seed: int) -> None: ...
+    def seed(self, module: Any, seed: int) -> None:
+        """Seeds every generator that the module's next call can draw from."""
 
     def made(self, module: Any) -> None:
+        """Notes the line of the user's code that has just created this module."""
         self._made_at[module] = users_line()
 
     def trained(self) -> None:
-        """A training step has ended. The calls so far were for it, and the heatmap is still to come."""
+        """Notes that the script trains. The calls so far are dropped: they were for that, and not for the heatmap."""
         self.log.trained = True
         if not self._open:
             self.log.events.clear()
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
+        """Lets the calls inside the block run without being logged or held."""
         before, self._suspended = self._suspended, True
         try:
             yield
@@ -120,6 +151,7 @@ class Watcher(ABC):
             self.log.events[-1].placeholder = self._placeholder
 
     def called(self, module: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Makes one module call for the script: holds what the plan asks for, logs the call, and gives its output."""
         log, outermost = self.log, not self._open
         if self._suspended:
             return call(*args, **kwargs)
@@ -165,19 +197,20 @@ class Watcher(ABC):
         return output
 
     def _make_room(self) -> None:
-        """Of many calls on images, the first few and the very last are kept."""
+        """Drops the latest call on an image if the log is full, so that the first few and the very last are kept."""
         starts = [at for at, event in enumerate(self.log.events) if event.image]
         if len(starts) >= MOST_IMAGES:
             self.log.cut_short = True
             del self.log.events[starts[-1] :]
 
     def _values(self, value: Any) -> list[Array]:
+        """The numeric arrays in a value, which may also be a PIL image or a NumPy array."""
         found = [np.asarray(value)] if isinstance(value, Image.Image | np.ndarray) else self.arrays(value)
         return [array for array in found if array.dtype.kind in "fiub"]
 
 
 def users_line() -> str:
-    """The innermost line of the user's own code that is running."""
+    """The innermost line of the user's own code that is running, as "file:line". It is empty if there is none."""
     frame: Any = sys._getframe()
     while frame and not is_users(frame.f_code.co_filename):
         frame = frame.f_back
@@ -189,10 +222,11 @@ def _recorded_or(recorded: Any, present: Any) -> Any:
 
 
 def _is_image(values: Array) -> bool:
+    """Whether the shape is that of an image or a batch of them, with up to four channels first or last."""
     return values.ndim in (3, 4) and min(values.shape[-3], values.shape[-1]) <= 4 and values.shape[-2] > 4
 
 
 def _is_featureless(values: Array) -> bool:
-    """Noise or a constant. In a photo, neighbouring pixels are alike."""
+    """Whether an image is noise or a constant. In a photo, neighbouring pixels are alike."""
     rows = np.moveaxis(values.astype(np.float32), -2, 0)
-    return bool(np.square(np.diff(rows, axis=0)).mean() >= 1.5 * rows.var(0).mean())
+    return bool(np.square(np.diff(rows, axis=0)).mean() >= _NOISE_ROUGHNESS * rows.var(0).mean())

@@ -1,10 +1,14 @@
-"""How a layer's output is arranged in space, found by disturbing parts of the input and seeing what responds.
+"""Works out how a layer's output is arranged over the image, so that it can be read as (channels, height, width).
 
-A shape alone cannot tell: 1 + 4 + 4 tokens make a square, and 96 × 96 × 96 may be channels first or last.
+A shape alone cannot tell. An output of 96 × 96 × 96 may have its channels first or last, and nine tokens may be 3 × 3
+patches, or a class token, four registers and 2 × 2 patches. So every arrangement that suits the shape is a candidate,
+and an experiment chooses among them: the input is disturbed in a few known squares, and the right candidate is the one
+in which the output changes in those same places.
 """
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from math import ceil
 from typing import Literal
 
 import numpy as np
@@ -14,14 +18,17 @@ from camboard.models.backends.graph import Resolution
 from camboard.util.arrays import Array
 
 _MOST_EXTRA_TOKENS = 32
-_LEAST_FIT = 0.35
+_MOST_HALVINGS = 4  # how often a model may halve a convolution's resolution by other means, such as merging patches
+_LEAST_FIT = 0.35  # a candidate whose `_fit` is lower is not believed
+_DISTURBANCE = 0.3  # the strength of the added noise, as a share of the input's standard deviation
+_BOARD_SIDE, _SQUARE_PIXELS = 7, 32
 # Two scatterings of squares on a 7 × 7 board, unlike any shift, mirror image or transpose of themselves.
 _SQUARES = (((0, 1), (2, 5), (3, 2), (5, 6), (6, 3)), ((0, 4), (1, 6), (2, 0), (4, 4), (6, 1)))
 
 
 @dataclass(frozen=True)
 class Orientation:
-    """What brings a grid upright, in this order."""
+    """The steps that turn a feature map the same way up as the model's input. They apply in this order."""
 
     transposed: bool = False
     upside_down: bool = False
@@ -32,39 +39,52 @@ UPRIGHT = Orientation()
 
 
 def upright(maps: Array, orientation: Orientation) -> Array:
+    """A view of (..., height, width) maps with the orientation's steps applied."""
     maps = maps.swapaxes(-1, -2) if orientation.transposed else maps
-    return maps[..., :: -1 if orientation.upside_down else 1, :: -1 if orientation.mirrored else 1]
+    row_step = -1 if orientation.upside_down else 1
+    column_step = -1 if orientation.mirrored else 1
+    return maps[..., ::row_step, ::column_step]
 
 
 @dataclass(frozen=True)
 class Layout:
-    """`shape` is one image's output. It holds a `grid` of cells, after `skip` tokens that stand for no place."""
+    """How to read one layer's output as feature maps.
 
-    shape: tuple[int, ...]
-    resolution: Resolution
+    The output is either an image with its channels at one end, or a sequence of tokens. In a sequence the patches run
+    row by row. Before or after them there may be extra tokens, such as a class token, which stand for no place in the
+    image.
+    """
+
+    shape: tuple[int, ...]  # of one image's output: three axes for an image, two for tokens
+    resolution: Resolution  # as the output stores it, before it is turned upright
     channels_at: Literal["first", "last"]
-    skip: int = 0
+    skip: int = 0  # how many extra tokens come before the patches
     orientation: Orientation = UPRIGHT
-    batch_first: bool = True
+    batch_first: bool = True  # False if the batch is the output's second axis
 
     @property
     def channels(self) -> int:
+        """The number of feature maps."""
         return self.shape[0 if self.channels_at == "first" else -1]
 
     @property
     def extra_tokens(self) -> int:
+        """How many tokens, before and after the patches together, stand for no place in the image."""
         return int(np.prod(self.shape)) // self.channels - self.resolution[0] * self.resolution[1]
 
     def rows(self, outputs: Array) -> Array:
-        """A batch's output as (batch, *shape), or back again."""
+        """Puts the batch axis of an output first, giving (batch, *shape). Applied again, it puts the axis back."""
         return outputs if self.batch_first else outputs.swapaxes(0, 1)
 
     def maps(self, outputs: Array) -> Array:
-        """(batch, *shape) -> (batch, channels, height, width). A view: writing to it changes `outputs`."""
+        """Reads (batch, *shape) outputs as upright feature maps, (batch, channels, height, width).
+
+        The result is a view, so writing to it changes `outputs`.
+        """
         maps = outputs if self.channels_at == "first" else np.moveaxis(outputs, -1, 1)
         if len(self.shape) == 2:
-            cells = maps[:, :, self.skip : self.skip + self.resolution[0] * self.resolution[1]]
-            maps = cells.reshape(*maps.shape[:2], *self.resolution)
+            patches = maps[:, :, self.skip : self.skip + self.resolution[0] * self.resolution[1]]
+            maps = patches.reshape(*maps.shape[:2], *self.resolution)
         return upright(maps, self.orientation)
 
 
@@ -76,41 +96,46 @@ def find_layouts(
     input_tensor: Array,
     observe: Callable[[Array, Sequence[str]], dict[str, Array]],
 ) -> dict[str, Layout]:
-    """The layout of every output that has one.
+    """Finds the layout of each named output. Those that cannot be laid over the image are left out.
 
-    `shapes` are in call order; `distrusted` ones always face the experiment; `grids` are those that convolutions and
-    pooling produced, with channels at the `usual` end; `observe` gives the named outputs for an input.
+    `shapes` gives each output's shape for one image, in call order. `resolutions` are those that convolutions and
+    pooling produced. An output with one of them is accepted without the experiment, unless it is `distrusted`. `usual`
+    is the end at which the framework normally puts channels, and `observe` runs the model on an input and gives the
+    named outputs.
     """
     options = {name: _candidates(shape, resolutions, input_tensor.shape[1:]) for name, shape in shapes.items()}
-    # A grid that a convolution made needs no experiment, so a plain CNN is surveyed in one pass.
+
+    # A resolution that a convolution made needs no experiment, so a plain CNN costs no further pass here.
     known = {
         name: [o for o in found if len(o.shape) == 3 and o.resolution in resolutions] for name, found in options.items()
     }
     known |= {name: [] for name in distrusted}
     layouts = {name: found[0] for name, found in known.items() if len(found) == 1}
+
+    # The experiment decides the others.
     doubtful = [name for name, found in options.items() if found and name not in layouts]
     responses = _responses(input_tensor, {name: shapes[name] for name in doubtful}, observe) if doubtful else {}
     for name in doubtful:
-        # Tokens keep their grid from layer to layer. Among few cells, another would sometimes fit by chance.
-        usual_places = {
-            (o.resolution, o.skip) for o in layouts.values() if len(o.shape) == 2 and _akin(o, shapes[name])
-        }
-        allowed = [option for option in options[name] if (option.resolution, option.skip) in usual_places] or options[
-            name
+        # Tokens keep their arrangement from layer to layer. Among few positions, another would sometimes fit by chance.
+        similar = [
+            other for other in layouts.values() if len(other.shape) == 2 and _same_positions(other, shapes[name])
         ]
+        established = {(other.resolution, other.skip) for other in similar}
+        consistent = [option for option in options[name] if (option.resolution, option.skip) in established]
+        allowed = consistent or options[name]
         fits = {option: _fit(option, responses[name]) for option in allowed} if name in responses else {}
         best = max(fits, key=fits.__getitem__, default=None)
         if best and fits[best] >= _LEAST_FIT:
             layouts[name] = best
+
+    # Attention mixes positions, so its output may not respond locally. It lies as its neighbours do, if both agree.
     confirmed = dict(layouts)
     names = list(shapes)
     for name in (name for name in doubtful if name not in confirmed):
-        # Attention mixes places, so its output may not respond locally. It lies as its neighbours do, if both agree.
         at = names.index(name)
-        before = next(
-            (confirmed[n] for n in names[at::-1] if n in confirmed and _akin(confirmed[n], shapes[name])), None
-        )
-        after = next((confirmed[n] for n in names[at:] if n in confirmed and _akin(confirmed[n], shapes[name])), None)
+        alike = {other: layout for other, layout in confirmed.items() if _same_positions(layout, shapes[name])}
+        before = next((alike[other] for other in names[at::-1] if other in alike), None)
+        after = next((alike[other] for other in names[at:] if other in alike), None)
         if before and after and (before.resolution, before.skip) == (after.resolution, after.skip):
             layouts[name] = Layout(shapes[name], before.resolution, before.channels_at, before.skip)
         elif plain := [option for option in known[name] if option.channels_at == usual]:
@@ -118,16 +143,19 @@ def find_layouts(
     return {name: layouts[name] for name in names if name in layouts}
 
 
-def _akin(layout: Layout, shape: tuple[int, ...]) -> bool:
+def _same_positions(layout: Layout, shape: tuple[int, ...]) -> bool:
+    """Whether an output of this shape has the layout's shape, apart from the number of channels."""
     return layout.shape[1:] == shape[1:] if layout.channels_at == "first" else layout.shape[:-1] == shape[:-1]
 
 
 def _candidates(
     shape: tuple[int, ...], resolutions: Collection[Resolution], input_size: tuple[int, ...]
 ) -> list[Layout]:
+    """Every layout that suits the shape, and whose resolution the model could have made from this input size."""
     height, width = input_size
     strided = {(height // stride, width // stride) for stride in range(1, min(height, width) + 1)}
-    halved = {(-(-rows // 2**n), -(-columns // 2**n)) for rows, columns in resolutions for n in range(5)}
+    factors = [2**halvings for halvings in range(_MOST_HALVINGS + 1)]
+    halved = {(ceil(rows / factor), ceil(columns / factor)) for rows, columns in resolutions for factor in factors}
     possible = sorted(
         resolution
         for resolution in strided | halved
@@ -142,31 +170,37 @@ def _candidates(
     for resolution in possible:
         extra = shape[0] - resolution[0] * resolution[1]
         if 0 <= extra <= _MOST_EXTRA_TOKENS:
-            found += [
-                Layout(shape, resolution, "last", skip) for skip in sorted({extra, min(1, extra), 0}, reverse=True)
-            ]
+            # Before the patches come all of the extra tokens, or only the class token, or none.
+            skips = sorted({extra, min(1, extra), 0}, reverse=True)
+            found += [Layout(shape, resolution, "last", skip) for skip in skips]
     return found
 
 
 def _masks() -> Array:
-    masks = np.zeros((2, 7, 7), np.float32)
+    """The two patterns of squares in which the input is disturbed, as (2, 224, 224) zeros and ones."""
+    masks = np.zeros((2, _BOARD_SIDE, _BOARD_SIDE), np.float32)
     for mask, squares in zip(masks, _SQUARES, strict=True):
         mask[tuple(zip(*squares, strict=True))] = 1
-    return masks.repeat(32, 1).repeat(32, 2)
+    return masks.repeat(_SQUARE_PIXELS, 1).repeat(_SQUARE_PIXELS, 2)
 
 
 def _responses(
     input_tensor: Array, shapes: dict[str, tuple[int, ...]], observe: Callable[[Array, Sequence[str]], dict[str, Array]]
 ) -> dict[str, Array]:
-    """Per output, its squared change under each of the two disturbances, along each axis that could be channels."""
+    """Runs the experiment, and gives for each output how much its positions changed under the two disturbances.
+
+    Each result has a row per disturbance. It is not yet known which axis is the channels, so a row contains the squared
+    change summed over the first axis, followed by the same summed over the last.
+    """
     generator, names = np.random.default_rng(0), list(shapes)
     spread = float(input_tensor.std()) or 1.0
-    # Noise, not the photo: the answer is a fact about the model, and a flat photo would hide it.
+    # It starts from noise and not from the photo: the answer is a fact about the model, and a flat photo would hide it.
     start = input_tensor.mean() + spread * generator.standard_normal(input_tensor.shape)
     base = observe(start.astype(input_tensor.dtype), names)
     changes: dict[str, list[Array]] = {name: [] for name in base}
     for mask in _masks():
-        nudge = 0.3 * spread * generator.standard_normal(input_tensor.shape) * resized(mask, *input_tensor.shape[1:])
+        noise = _DISTURBANCE * spread * generator.standard_normal(input_tensor.shape)
+        nudge = noise * resized(mask, *input_tensor.shape[1:])
         for name, output in observe((start + nudge).astype(input_tensor.dtype), names).items():
             if name in base and output.size == base[name].size == np.prod(shapes[name]):
                 squared = np.square(output - base[name]).reshape(shapes[name])
@@ -175,13 +209,15 @@ def _responses(
 
 
 def _fit(layout: Layout, responses: Array) -> float:
-    """How well the response, read in this layout, follows the disturbance. A ratio cancels each cell's own scale."""
-    cells = int(np.prod(layout.shape)) // layout.channels
-    per_cell = responses[:, :cells] if layout.channels_at == "first" else responses[:, -cells:]
-    first, second = per_cell[:, layout.skip : layout.skip + layout.resolution[0] * layout.resolution[1]]
+    """How well the responses, read in this layout, follow the disturbances: a correlation, less a margin for chance."""
+    positions = int(np.prod(layout.shape)) // layout.channels
+    per_position = responses[:, :positions] if layout.channels_at == "first" else responses[:, -positions:]
+    first, second = per_position[:, layout.skip : layout.skip + layout.resolution[0] * layout.resolution[1]]
+    # Some positions respond more strongly to anything. A ratio cancels each position's own scale.
     contrast = (first - second) / (first + second + 1e-30)
     expected = resized(np.subtract(*_masks()), *layout.resolution).ravel()
     if not np.isfinite(contrast).all() or np.ptp(contrast) == 0 or np.ptp(expected) == 0:
         return 0.0
-    # Among few cells, a fair correlation comes by chance.
-    return float(np.corrcoef(contrast, expected)[0, 1]) - (0.5 + 0.1 * layout.extra_tokens) / np.sqrt(len(expected))
+    # Among few positions a fair correlation comes by chance. A layout that leaves out more tokens needs more proof.
+    chance_margin = (0.5 + 0.1 * layout.extra_tokens) / np.sqrt(len(expected))
+    return float(np.corrcoef(contrast, expected)[0, 1]) - chance_margin

@@ -1,4 +1,7 @@
-"""The calls of one pass, the spatial layers among them, and how users name those."""
+"""The result of tracing: the layers that a heatmap can be made of, and the names that users know them by.
+
+These are plain values that contain no part of the model, so they can be stored in the cache.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,29 +13,33 @@ from camboard.models.tracing.layout import Layout
 
 @dataclass(frozen=True)
 class Layer:
-    name: str
+    """One call of a module or function whose output can be laid over the image, and so can give a heatmap."""
+
+    name: str  # as users see and type it, such as "layer4" or "layer4.1.relu#2"
     site: CallSite
-    kind: str
+    kind: str  # the module's class name, or "function"
     layout: Layout
     window: Frame  # the part of the input that it covers: not all, if the model crops or pads inside
-    aliases: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()  # other names that users may type for it
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """(channels, height, width)"""
-        rows, columns = self.layout.resolution[:: -1 if self.layout.orientation.transposed else 1]
+        """The shape of its upright feature maps for one image, (channels, height, width)."""
+        rows, columns = self.layout.resolution
+        if self.layout.orientation.transposed:
+            rows, columns = columns, rows
         return self.layout.channels, rows, columns
 
 
 @dataclass(frozen=True)
 class ModelStructure:
-    """What a model offers for one input size."""
+    """What tracing found out about a model, for one input size. `structure[name]` gives the layer of that name."""
 
-    layers: tuple[Layer, ...]
-    stages: tuple[str, ...]
+    layers: tuple[Layer, ...]  # in the order in which their calls finish
+    stages: tuple[str, ...]  # the names of the default layers, from shallow to deep
     parallel: bool  # the stages end separate branches, each of which makes only part of the score
     flat: tuple[str, ...]  # modules whose output has no place in the image
-    classes: int
+    classes: int  # a model with a single output counts as having two
     from_probabilities: bool  # it returns probabilities, and no logits could be found behind them
     runs_frozen: bool  # its weights can be frozen, and it then gives the same logits
 

@@ -1,4 +1,11 @@
-"""One traced pass -> a model's spatial layers and its stages."""
+"""Traces a model: runs it on one input, and works out its layers and stages from what happened.
+
+1. One pass is run with every module intercepted. That gives the tree of calls and the graph of operations.
+2. Function calls that would add nothing as layers are dropped, and the remaining calls are named.
+3. Each call gets a placement: the part of the input that it covers, and which way up.
+4. Each output gets a layout: how to read it as feature maps. A call that has both is a layer.
+5. The default layers are picked from those.
+"""
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
@@ -20,6 +27,10 @@ from camboard.util.arrays import Array, relative_gap
 
 
 def trace_model(backend: Backend, input_tensor: Array) -> ModelStructure:
+    """Finds the model's layers and stages for inputs shaped like `input_tensor`, (channels, height, width).
+
+    The model runs in eval mode. Raises InputError if no layer's output can be laid over the image.
+    """
     try:
         root, traced = _trace(backend, input_tensor, input_in_graph=True)
     except RuntimeError:  # such as a `forward` that hands its input to NumPy
@@ -41,7 +52,7 @@ def trace_model(backend: Backend, input_tensor: Array) -> ModelStructure:
 
     placements, unplaced = _placements(backend, input_tensor, calls, flow)
     shapes = {names[call.site]: call.shape for call in calls if call.shape and placements[call.site]}
-    # An attention matrix can have a grid's shape by chance, and so can what an unknown warp has made.
+    # An attention matrix can have a feature map's shape by chance, and so can what an unknown warp has made.
     distrusted = {names[call.site] for call in (*inside_attention(root), *unplaced)}
     layouts = find_layouts(shapes, distrusted, traced.resolutions, backend.channels_at, input_tensor, observe)
     layers = [
@@ -72,9 +83,10 @@ def _layer(call: Call, name: str, layout: Layout, placement: Placement, aliases:
 
 
 def _trace(backend: Backend, input_tensor: Array, input_in_graph: bool) -> tuple[Call, Pass]:
+    """Runs one pass with every module and known function intercepted, and gives the root of its calls and the pass."""
     tree = CallTree()
     numbers: dict[Hashable, int] = {}
-    alive = []  # a freed tensor's id would be given to another
+    alive = []  # keeps every tensor, because a freed tensor's id would be given to another
 
     def number(tensor: Any) -> int:
         alive.append(tensor)
@@ -82,15 +94,15 @@ def _trace(backend: Backend, input_tensor: Array, input_in_graph: bool) -> tuple
 
     def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         module, taken = backend.modules.get(site[0]), backend.tensors((args, kwargs))
-        kind, has_weight_matrix = (
-            ("function", False) if module is None else (backend.kind(module), backend.has_weight_matrix(module))
-        )
-        tree.enter(
-            Call(site, kind, has_weight_matrix, set(map(number, taken)), backend.node(taken[0]) if taken else None)
-        )
+        kind = "function" if module is None else backend.kind(module)
+        has_weight_matrix = module is not None and backend.has_weight_matrix(module)
+        reads = set(map(number, taken))
+        tree.enter(Call(site, kind, has_weight_matrix, reads, backend.node(taken[0]) if taken else None))
         output = call(*args, **kwargs)
-        main = backend.tensors(output)[:1]
-        tree.leave(*((number(main[0]), backend.node(main[0]), tuple(main[0].shape)) if main else (-1, None, ())))
+        if given := backend.tensors(output):
+            tree.leave(number(given[0]), backend.node(given[0]), tuple(given[0].shape))
+        else:
+            tree.leave(-1, None, ())
         return output
 
     with (
@@ -102,34 +114,50 @@ def _trace(backend: Backend, input_tensor: Array, input_in_graph: bool) -> tuple
 
 
 def _keep_needed_operations(call: Call, flow: DataFlow, module_values: set[int]) -> None:
-    """Of the functions between modules, keeps each run's last if no module gives its value and all paths need it."""
+    """Removes from the tree, in place, the function calls that are not worth offering as layers.
+
+    A function call stays if it follows a module, ends a chain of functions, gives a value that no module gives, and
+    lies on every path to the logits. The ReLU after a residual addition is the usual case.
+    """
     children, after_module = [], False
     for at, child in enumerate(call.children):
         _keep_needed_operations(child, flow, module_values)
-        after_module |= not child.operation
+        if not child.operation:
+            children.append(child)
+            after_module = True
+            continue
         goes_on = any(later.operation and child.value in later.reads for later in call.children[at + 1 : at + 2])
         needed = after_module and not goes_on and child.value not in module_values and flow.is_cut(child.node)
-        children += [child] * (not child.operation or (needed and bool(flow.order)))
+        if needed and flow.order:  # without a graph, every node passes for a cut
+            children.append(child)
     call.children = children
 
 
 def _placements(
     backend: Backend, input_tensor: Array, calls: list[Call], flow: DataFlow
 ) -> tuple[dict[CallSite, Placement | None], list[Call]]:
-    """Each call lies as the first kernels before it do, or nowhere if those disagree; and where nothing could tell."""
+    """The placement of each call, and a list of the calls whose placement could only be assumed.
+
+    Only the first layer with weights on each path from the input is examined, and later calls lie as those before them
+    do. A call that joins branches which lie differently gets None. Where nothing can be told, it is assumed to cover
+    the whole input, upright.
+    """
     weighted_layers = {call.node: call for call in reversed(calls) if call.has_weight_matrix and not call.children}
     origins = flow.origins(weighted_layers)
-    entries = [weighted_layers[node] for node, first in origins.items() if first == {node}]
-    entries = entries or [call for call in calls if call.has_weight_matrix and not call.children][:1]
-    source = next(iter(flow.order), object())
+    first_layers = [weighted_layers[node] for node, first in origins.items() if first == {node}]
+    first_layers = first_layers or [call for call in calls if call.has_weight_matrix and not call.children][:1]
+    source = next(iter(flow.order), object())  # the input's node, or without a graph something that equals no node
+    # A layer that takes the input itself needs no test patterns.
     found = {
-        e.node: Placement() if e.taken == source else find_placement(backend, input_tensor, e.site) for e in entries
+        layer.node: Placement() if layer.taken == source else find_placement(backend, input_tensor, layer.site)
+        for layer in first_layers
     }
     placements: dict[CallSite, Placement | None] = {}
     unplaced = []
-    start = min(map(calls.index, entries), default=0)
+    start = min(map(calls.index, first_layers), default=0)
     for at, call in enumerate(calls):
         options = {found[node] for node in origins.get(call.node) or found}
+        # A call before the first layers may come before the crop or flip that they see, or after it.
         if None in options or (at < start and options - {Placement()}):
             options = {Placement()}
             unplaced.append(call)

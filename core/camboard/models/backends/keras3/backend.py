@@ -1,4 +1,4 @@
-"""Passes through a Keras model."""
+"""Runs passes through a Keras network."""
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -19,10 +19,15 @@ from camboard.models.locks import PASS_LOCK
 from camboard.util.arrays import Array
 from camboard.util.text import listed
 
-_PASSIVE = ("linear", "softmax", "log_softmax", "sigmoid", "hard_sigmoid")
+# Activations that a ReLU network may also have, in its gates or at its output.
+_NEED_NO_GUIDING = ("linear", "softmax", "log_softmax", "sigmoid", "hard_sigmoid")
+_LEAST_PROBABILITY = 1e-37  # about the smallest normal float32; it keeps the logarithm finite
+_SEED_STEP = 7919  # keeps the seeds of a model's generators apart
 
 
 class KerasBackend(Backend):
+    """The backend for a Keras model, run eagerly on TensorFlow. A nested layer is named `outer/inner`."""
+
     advice = KERAS_ADVICE
     has_reference_cycles = True
     entry = "call"
@@ -35,33 +40,42 @@ class KerasBackend(Backend):
         self._device = device
         self._tape: Any = None
         self._input: Any = None
-        self._inference: Sequence[str] = ()
+        self._in_eval_mode: Sequence[str] = ()
 
     def _name_layers(self, layers: dict[str, Any]) -> None:
         self.modules = layers
         self.aliases = {name: [name.rsplit("/", 1)[1]] for name in layers if "/" in name}
 
     def take_names(self, names: list[str]) -> None:
+        """Renames the layers in order, if there are as many. Keras' automatic names can differ between builds."""
         if len(names) == len(self.modules):
             self._name_layers(dict(zip(names, self.modules.values(), strict=True)))
 
     @property
     def device(self) -> str:
+        """Either "cpu" or "gpu", as chosen when the network was wrapped."""
         return self._device
 
     @property
     def lazy(self) -> bool:
+        """Whether Keras has yet to build the network, which it does on the first call."""
         return not self.network.built
 
     def materialise(self, batch: Array) -> None:
+        """Builds the network with one pass, and names its layers again, since building may add some."""
         super().materialise(batch)
         self._name_layers(dict(_named_layers(self.network, "", set())))
 
     @contextmanager
     def running(self, as_given: bool) -> Iterator[None]:
+        """Takes the pass lock and picks the device.
+
+        As given, the non-trainable variables are restored afterwards. Otherwise every layer gets `training=False`, and
+        TF32 is turned off.
+        """
         with PASS_LOCK, tf.device("/CPU:0" if self._device == "cpu" else "/GPU:0"), ExitStack() as stack:
             # `training=False` does not reach a layer that was called with True when the model was made.
-            self._inference = () if as_given else list(self.modules)
+            self._in_eval_mode = () if as_given else list(self.modules)
             if as_given:
                 for variable in self.network.non_trainable_variables:
                     stack.callback(variable.assign, variable.numpy())
@@ -74,6 +88,7 @@ class KerasBackend(Backend):
             yield
 
     def run(self, batch: Array, gradients: bool = True) -> Pass:
+        """Runs one forward pass under a gradient tape, which records only what follows a watched tensor."""
         log = OperationLog(self.order == "chw", linked=gradients)
         tape = self._tape = tf.GradientTape(persistent=True, watch_accessed_variables=False)
         with tape:
@@ -89,7 +104,7 @@ class KerasBackend(Backend):
             end = id(logits)
             logits = tf.reshape(logits, (len(batch), -1))
             if output_activation == "none" and outputs.are_probabilities(self.to_numpy(logits)):
-                logits, output_activation = tf.math.log(tf.maximum(logits, 1e-37)), "unknown"
+                logits, output_activation = tf.math.log(tf.maximum(logits, _LEAST_PROBABILITY)), "unknown"
 
         def vjp(weights: Array, handles: Sequence[Any]) -> list[Array | None]:
             found = tape.gradient(logits, list(handles), self.like(weights, logits))
@@ -98,32 +113,39 @@ class KerasBackend(Backend):
         return Pass(self.to_numpy(logits), output_activation, log.resolutions, log, id(tensor), end, vjp)
 
     def _call(self, tensor: Any) -> Any:
+        """Calls the network, and forces `training=False` on the layers that are to run in eval mode."""
+
         def inference(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return call(*args, **{**kwargs, "training": False})
 
         structure = getattr(self.network, "_inputs_struct", None)
         inputs = tensor if structure is None else keras.tree.pack_sequence_as(structure, [tensor])
-        modal = [name for name in self._inference if getattr(self.modules[name], "_call_has_training_arg", False)]
-        with self.intercept(inference, modal):
+        with_mode = [
+            name for name in self._in_eval_mode if getattr(self.modules[name], "_call_has_training_arg", False)
+        ]
+        with self.intercept(inference, with_mode):
             return self.network(inputs, training=False)
 
     def watch(self, tensor: Any) -> tuple[Any, Any]:
+        """Makes the tape watch a copy of the tensor. That copy is its own handle."""
         handed = tf.identity(tensor)
         self._tape.watch(handed)
         return handed, handed
 
     def guided_gradient(self, batch: Array, weigh: Callable[[Pass], Array]) -> Array:
+        """Guides the output of each layer that is a ReLU or has one as its activation."""
+
         @tf.custom_gradient
         def positive_only(tensor: Any) -> Any:
             return tf.identity(tensor), tf.nn.relu
 
         used = {name: _activation(layer) for name, layer in self.modules.items()}
         relus = [name for name, activation in used.items() if activation in ("relu", "relu6")]
-        others = sorted(set(used.values()) - {"relu", "relu6", *_PASSIVE})
+        others = sorted(set(used.values()) - {"relu", "relu6", *_NEED_NO_GUIDING})
         if others or not relus:
             uses = listed(others) or "none"
             raise InputError(f"Guided backpropagation is defined for ReLU networks, and this model uses {uses}.")
-        self._input = True
+        self._input = True  # asks `run` to watch the input, and to leave its handle here
         try:
             with self.intercept(lambda _, call, args, kwargs: positive_only(call(*args, **kwargs)), relus):
                 run = self.run(batch)
@@ -135,36 +157,46 @@ class KerasBackend(Backend):
         return channels_first(gradient[0], self.order)
 
     def tensors(self, value: Any) -> list[Any]:
+        """The floating-point tensors in a value, however it nests tuples, lists and dicts."""
         return [leaf for leaf in tf.nest.flatten(value) if is_float(leaf)]
 
     def map_tensors(self, change: Callable[[Any], Any], value: Any) -> Any:
+        """Rebuilds the value with `change` applied to each tensor that `tensors` would find."""
         return tf.nest.map_structure(lambda leaf: change(leaf) if is_float(leaf) else leaf, value)
 
     def to_numpy(self, tensor: Any) -> Array:
+        """Copies the tensor to NumPy, and widens half precision to float32."""
         return np.array(tensor, np.float64 if tensor.dtype == tf.float64 else np.float32)
 
     def like(self, array: Array, tensor: Any) -> Any:
+        """The array as a tensor of this one's type. `running` has chosen the device."""
         return tf.cast(array, tensor.dtype)
 
     def repeated(self, tensor: Any, times: int, copy: bool) -> Any:
+        """Broadcasts the tensor over the batch. TensorFlow's tensors cannot be written to, so `copy` is ignored."""
         return tf.broadcast_to(tensor, (times, *tensor.shape[1:])) if tensor.shape[:1] == (1,) else tensor
 
     def node(self, tensor: Any) -> Node:
+        """The tensor's id, which is what `OperationLog` knows it by."""
         return id(tensor)
 
     def has_weight_matrix(self, module: Any) -> bool:
+        """Looks at the layer's own variables. A bare operation has none."""
         return any(len(variable.shape) > 1 for variable in own_variables(module))
 
     def _state(self) -> dict[tuple[str, str], Any]:
+        """Every variable, under its layer's name and its position in that layer."""
         layers = {"": self.network, **self.modules}
         return {(name, str(at)): v for name, layer in layers.items() for at, v in enumerate(own_variables(layer))}
 
     def weights(self) -> Weights:
+        """The value of every variable, trainable or not. A variable's name is its position in its layer."""
         with PASS_LOCK:  # no other weights are swapped in meanwhile
             return {key: np.asarray(variable.numpy()) for key, variable in self._state().items()}
 
     @contextmanager
     def weights_swapped(self, weights: Weights) -> Iterator[None]:
+        """Assigns the weights to the matching variables, and assigns the old values back afterwards."""
         state = self._state()
         with ExitStack() as restore:
             for key, array in weights.items():
@@ -175,10 +207,12 @@ class KerasBackend(Backend):
 
     @contextmanager
     def modules_in_eval_mode(self, names: Sequence[str]) -> Iterator[None]:
-        self._inference = list(dict.fromkeys([*self._inference, *names]))
+        """Adds these layers to those that are called with `training=False`."""
+        self._in_eval_mode = list(dict.fromkeys([*self._in_eval_mode, *names]))
         yield  # `running` sets this list anew for each pass
 
     def training_batch_norms(self, batch: Array) -> list[str]:
+        """Runs a pass to see which trainable BatchNorm layers get `training=True`. In Keras each call has a mode."""
         training: dict[str, None] = {}
 
         def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -192,16 +226,21 @@ class KerasBackend(Backend):
         return list(training)
 
     def seed_own_generators(self, seed: int) -> None:
+        """Gives the generator of each random layer, such as Dropout, a different seed that follows from this one."""
         layers = [layer for layer in (self.network, *self.modules.values()) if isinstance(layer, keras.Layer)]
         for at, generator in enumerate(generator for layer in layers for generator in layer._seed_generators):
-            generator.state.assign([(seed + 7919 * at) % 2**31, 0])
+            generator.state.assign([(seed + _SEED_STEP * at) % 2**31, 0])
 
     def out_of_memory(self, error: Exception) -> bool:
+        """Whether it is TensorFlow's or Python's error for exhausted memory."""
         return isinstance(error, tf.errors.ResourceExhaustedError | MemoryError)
 
 
 def _named_layers(parent: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """With a graph's bare operations: the `x + branch` that ends a residual block is no Layer."""
+    """Every layer inside `parent` with its name, the nested ones included.
+
+    A graph's bare operations count too, because the `x + branch` that ends a residual block is no Layer.
+    """
     inner = parent.layers if isinstance(parent, keras.Model) else getattr(parent, "_layers", [])
     for layer in getattr(parent, "operations", inner):
         if id(layer) not in seen and not isinstance(layer, keras.layers.InputLayer | keras.Metric):
@@ -211,17 +250,19 @@ def _named_layers(parent: Any, prefix: str, seen: set[int]) -> Iterator[tuple[st
 
 
 def own_variables(layer: Any) -> list[Any]:
+    """The variables of the layer itself, without those of the layers inside it."""
     return [*layer._trainable_variables, *layer._non_trainable_variables] if isinstance(layer, keras.Layer) else []
 
 
 def _activation(layer: Any) -> str:
+    """The name of the activation that a layer is or applies, or "linear" if it has none."""
     if isinstance(layer, keras.layers.ReLU):
         return "leaky_relu" if layer.negative_slope else "relu"
     if isinstance(layer, keras.layers.LeakyReLU | keras.layers.PReLU | keras.layers.ELU):
         return type(layer).__name__
-    if type(layer).__module__.endswith(("ops.nn", "activations")) and type(layer).__name__.lower().endswith(
-        ("lu", "swish")
-    ):
-        return type(layer).__name__.lower()
+    class_name = type(layer).__name__.lower()
+    is_bare_operation = type(layer).__module__.endswith(("ops.nn", "activations"))
+    if is_bare_operation and class_name.endswith(("lu", "swish")):  # relu, gelu, silu and the like
+        return class_name
     function = getattr(layer, "activation", None)
     return function.__name__ if inspect.isfunction(function) else "linear"

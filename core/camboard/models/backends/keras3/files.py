@@ -1,4 +1,4 @@
-"""Saved Keras models. A file may come from a browser, so it is vetted before Keras sees it."""
+"""Loads saved Keras models. A file may come from a browser, so it is vetted before Keras sees it."""
 
 import json
 import zipfile
@@ -22,12 +22,14 @@ from camboard.util.text import listed
 # These run code or open a path that the file chooses.
 _UNSAFE = {"Lambda", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer", "TextVectorization", "FeatureSpace"}
 _UNSAFE |= {"StringLookup", "IntegerLookup"}
+# These are harmless parts of a configuration, or of Keras' own applications, that `keras.layers` does not list.
 _STRUCTURE = {"Sequential", "Functional", "Model", "__keras_tensor__", "__tuple__", "__numpy__", "__tensor__"}
 _STRUCTURE |= {"__slice__", "__ellipsis__", "DTypePolicy", "FloatDTypePolicy", "Policy", "TensorShape", "LayerScale"}
 _STRUCTURE |= {"CustomScaleLayer", "StochasticDepth"}
 
 
 def load(spec: ModelSpec, device: str) -> LoadedModel:
+    """Loads the spec's `.keras` or `.h5` file. One that needs more than Keras' own harmless layers is refused."""
     path = spec.path
     assert path
     check_size(path.name, path.stat().st_size, MAX_MODEL_BYTES)
@@ -74,7 +76,10 @@ def _h5_config(path: Path) -> Any:
 
 
 def _check_self_contained(store: h5py.File, path: Path) -> None:
-    """HDF5 can point at other files, and can declare far more data than it holds."""
+    """Refuses an HDF5 file that points at other files, or that would unpack to more than the size limit.
+
+    A small file can declare far more data than it contains.
+    """
     links: dict[str, Any] = {}
     store.visititems_links(links.__setitem__)
     outside = InputError(f"{path.name} refers to data in other files, which camboard will not read.")
@@ -105,6 +110,7 @@ def _refused(config: Any) -> Iterator[str]:
 
 
 def _is_plain(name: str, module: str) -> bool:
+    """Whether this class is one of Keras' own, and safe to build from a file."""
     if name in _UNSAFE or module.split(".")[0] != "keras":
         return False
     families = (keras.layers, keras.initializers, keras.regularizers, keras.constraints)

@@ -15,6 +15,7 @@ from tensorflow.python.eager import context
 
 @contextmanager
 def _keras_attribute(name: str, value: Any) -> Iterator[None]:
+    """Sets one of Keras' global attributes for the length of a block."""
     before = global_state.get_global_attribute(name)
     global_state.set_global_attribute(name, value)
     try:
@@ -32,6 +33,7 @@ def fresh_layer_names() -> Iterator[None]:
 
 @contextmanager
 def saved_generators() -> Iterator[None]:
+    """Sets aside the global seeds of Keras and TensorFlow, and puts them back when the block ends."""
     eager = context.context()
     seed, stream = eager._seed, getattr(eager, "_rng", None)
     with _keras_attribute("global_seed_generator", None), _keras_attribute("global_random_seed", None):
@@ -43,13 +45,17 @@ def saved_generators() -> Iterator[None]:
 
 
 def seed_generators(seed: int) -> None:
+    """Seeds the global generators of TensorFlow and Keras."""
     tf.random.set_seed(seed)
     global_state.set_global_attribute("global_seed_generator", keras.random.SeedGenerator(seed))
 
 
 @contextmanager
 def unseeded(seed: int) -> Iterator[None]:
-    """Gives every draw a seed of ours. Initialisers all end in these functions, however they were seeded."""
+    """Makes the user's seeds have no effect inside the block, by giving each draw a seed that follows from `seed`.
+
+    It patches TensorFlow's normal and uniform draws. Keras' initialisers all end in those, however they were seeded.
+    """
     seeds = random.Random(seed)
 
     def overruled(draw: Callable[..., Any], stateless: bool) -> Callable[..., Any]:
@@ -63,8 +69,7 @@ def unseeded(seed: int) -> Iterator[None]:
 
     with ExitStack() as stack:
         for name in ("normal", "uniform", "truncated_normal"):
-            for full in (name, f"stateless_{name}"):
-                stack.enter_context(
-                    mock.patch.object(tf.random, full, overruled(getattr(tf.random, full), full != name))
-                )
+            for function, stateless in ((name, False), (f"stateless_{name}", True)):
+                replacement = overruled(getattr(tf.random, function), stateless)
+                stack.enter_context(mock.patch.object(tf.random, function, replacement))
         yield

@@ -1,4 +1,4 @@
-"""Keras applications by name, with their own weights or with timm's VGG weights."""
+"""Loads Keras applications by name, with their own weights or with timm's VGG weights."""
 
 import inspect
 from dataclasses import replace
@@ -20,6 +20,7 @@ from camboard.util.text import suggestion
 
 
 def registered(library: str) -> list[str]:
+    """The names of the models in `keras.applications`. `library` is unused, since this module serves only Keras."""
     return [name for name, value in vars(keras.applications).items() if inspect.isfunction(value)]
 
 
@@ -32,10 +33,11 @@ def fetch(spec: ModelSpec) -> None:
         with IMPORT_LOCK:
             from camboard.models.backends.pytorch import library
 
-        library.fetch(_donor(spec))
+        library.fetch(_timm_spec(spec))
 
 
 def load(spec: ModelSpec, device: str) -> LoadedModel:
+    """Builds the application with ImageNet's weights and labels, and the preprocessing that those weights expect."""
     fetch(spec)
     application = getattr(keras.applications, spec.architecture)
     with fresh_layer_names():
@@ -61,19 +63,21 @@ def scaling_of(application: Any) -> dict[str, Any]:
     raise InputError(f"The preprocessing of {application.__name__} is not one that camboard knows. Use a recipe.")
 
 
-def _donor(spec: ModelSpec) -> ModelSpec:
+def _timm_spec(spec: ModelSpec) -> ModelSpec:
+    """The spec of the timm model whose weights are to be ported."""
     return ModelSpec("library", "timm", spec.member)
 
 
 def _ported(model: keras.Model, spec: ModelSpec, device: str) -> LoadedModel:
+    """Copies timm's VGG weights into the Keras model, which then takes timm's preprocessing too."""
     from camboard.models.backends.pytorch import library
 
-    donor = library.load(_donor(spec), "cpu")
-    # (out, in, height, width) -> (height, width, in, out). timm's first dense layers are convolutions, so the
-    # same move also gives the channels-last order that Keras flattens in.
-    arrays = [w.transpose(2, 3, 1, 0) if w.ndim == 4 else w.T for w in donor.backend.weights().values()]
+    timm_model = library.load(_timm_spec(spec), "cpu")
+    # Filters are (out, in, height, width) in torch and (height, width, in, out) in Keras. timm's first dense layers are
+    # convolutions, so the same move also gives the channels-last order that Keras flattens in.
+    arrays = [w.transpose(2, 3, 1, 0) if w.ndim == 4 else w.T for w in timm_model.backend.weights().values()]
     if [array.size for array in arrays] != [np.prod(weight.shape) for weight in model.weights]:
         raise InputError(f"The weights of timm:{spec.member} do not fit keras:{spec.architecture}.")
     for weight, array in zip(model.weights, arrays, strict=True):
         weight.assign(array.reshape(weight.shape))
-    return replace(wrap_network(model, None, device), preprocess=donor.preprocess)
+    return replace(wrap_network(model, None, device), preprocess=timm_model.preprocess)

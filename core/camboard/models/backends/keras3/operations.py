@@ -17,16 +17,21 @@ _SPATIAL = re.compile("Conv2D|DepthwiseConv|(Max|Avg)Pool|Resize")
 
 
 class OperationLog(Graph):
-    """A node is a tensor's id. With `linked` the tensors are kept, so that ids stay their own."""
+    """Notes the resolutions, softmaxes and sigmoids of a pass, and with `linked` also its graph of operations.
+
+    A node is a tensor's id. The graph keeps its tensors alive, so that no id is given to another.
+    """
 
     def __init__(self, channels_first: bool, linked: bool) -> None:
         self.resolutions: set[Resolution] = set()
         self.activation_calls: list[ActivationCall] = []
         self._channels_first, self._linked = channels_first, linked
+        # For each tensor: the name of the operation that made it, that operation's inputs, and the tensor itself.
         self._made: dict[Node, tuple[str, list[Any], Any]] = {}
 
     @contextmanager
     def listening(self) -> Iterator[None]:
+        """Notes every TensorFlow operation that this thread runs eagerly inside the block."""
         note = self._note
         op_callbacks.add_op_callback(note)
         try:
@@ -42,15 +47,19 @@ class OperationLog(Graph):
             self.activation_calls.append(ActivationCall(_OUTPUT_ACTIVATIONS[operation], inputs[0], results[0]))
         elif _SPATIAL.match(operation) and results[0].shape.rank == 4:
             self.resolutions.add(tuple(results[0].shape[2:] if self._channels_first else results[0].shape[1:3]))
-        for result in filter(is_float, (results or ()) if self._linked else ()):
-            self._made[id(result)] = operation, list(filter(is_float, inputs)), result
+        if self._linked:
+            for result in filter(is_float, results or ()):
+                self._made[id(result)] = operation, list(filter(is_float, inputs)), result
 
     def parents(self, node: Node) -> list[Node]:
+        """The floating-point inputs of the operation that made this tensor."""
         return [id(tensor) for tensor in self._made[node][1]] if node in self._made else []
 
     def multiplies(self, node: Node) -> bool:
+        """Goes by the name of the operation that made this tensor."""
         return node in self._made and bool(re.search("MatMul|Conv|Einsum", self._made[node][0]))
 
 
 def is_float(value: Any) -> bool:
+    """Whether the value is a TensorFlow tensor of floating-point numbers."""
     return isinstance(value, tf.Tensor) and value.dtype.is_floating

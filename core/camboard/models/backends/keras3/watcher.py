@@ -1,4 +1,4 @@
-"""Reports a script's Keras layers to the log."""
+"""Reports the calls of a script's Keras layers to the observer's log."""
 
 import functools
 import random
@@ -15,9 +15,12 @@ from camboard.util.arrays import Array
 
 
 class KerasWatcher(Watcher):
+    """Watches every Keras layer in the process."""
+
     advice = KERAS_ADVICE
 
     def install(self) -> None:
+        """Patches Keras, for good, to report new layers, layer calls and training. `fit` itself runs unwatched."""
         tf.config.run_functions_eagerly(True)  # `predict` would hide its values in a graph
         create, call, fit = keras.Layer.__init__, keras.Layer.__call__, keras.Model.fit
         apply = keras.optimizers.Optimizer.apply
@@ -54,31 +57,40 @@ class KerasWatcher(Watcher):
         keras.optimizers.Optimizer.apply = applied
 
     def name(self, module: Any, outermost: bool) -> str:
+        """The name that Keras or the user gave the layer."""
         return str(module.name)
 
     def arrays(self, value: Any) -> list[Array]:
+        """The tensors in a value, and its NumPy arrays, which Keras takes as well."""
         return [np.asarray(leaf) for leaf in tf.nest.flatten(value) if isinstance(leaf, tf.Tensor | np.ndarray)]
 
     def like(self, array: Array, tensor: Any) -> Any:
+        """The array as a tensor of the same type, nested in a list or dict if the original is."""
         return tf.nest.map_structure(lambda leaf: tf.cast(array, leaf.dtype), tensor)
 
     def own_weights(self, module: Any) -> list[Array]:
+        """The values of the layer's own variables, trainable or not."""
         return [np.asarray(variable.numpy()) for variable in own_variables(module)]
 
     def set_own_weights(self, module: Any, arrays: list[Array]) -> None:
+        """Assigns the arrays to the layer's own variables."""
         for variable, array in zip(own_variables(module), arrays, strict=False):
             variable.assign(array)
 
     def is_model(self, module: Any) -> bool:
+        """Whether it has weights, or is a model that has yet to make them."""
         return bool(module.weights) or (isinstance(module, keras.Model) and not module.built)
 
     def in_training(self, module: Any, kwargs: dict[str, Any]) -> bool:
+        """Whether the call was given `training=True`."""
         return bool(kwargs.get("training"))
 
     def uses_batch_statistics(self, module: Any, kwargs: dict[str, Any]) -> bool:
+        """Whether it is a trainable BatchNorm that was given `training=True`. A frozen one ignores that."""
         return isinstance(module, keras.layers.BatchNormalization) and module.trainable and bool(kwargs.get("training"))
 
     def seed(self, module: Any, seed: int) -> None:
+        """Seeds Python, NumPy, TensorFlow and the layer's own generators."""
         random.seed(seed)
         np.random.seed(seed)
         tf.random.set_seed(seed)

@@ -1,4 +1,4 @@
-"""A Keras model -> a Built, with the preprocessing that the model itself tells of."""
+"""Makes a `LoadedModel` of a Keras network, with the preprocessing that the network itself declares."""
 
 import contextlib
 from typing import Any
@@ -13,6 +13,9 @@ from camboard.models.backends.base import Order
 from camboard.models.backends.keras3.backend import KerasBackend
 from camboard.models.loading.loaded import LoadedModel, UserPreprocess
 
+# A layer that expects pixels from 0 to 255 multiplies them by less than this, or has learnt a variance above this.
+_MOST_PIXEL_SCALE, _LEAST_PIXEL_VARIANCE = 0.05, 50
+
 # TensorFlow would otherwise take the whole GPU from torch. It refuses once a user's code has started it.
 for _gpu in tf.config.list_physical_devices("GPU"):
     with contextlib.suppress(RuntimeError):
@@ -20,6 +23,11 @@ for _gpu in tf.config.list_physical_devices("GPU"):
 
 
 def wrap_network(network: keras.Model, preprocess: UserPreprocess | None, device: str | None) -> LoadedModel:
+    """Puts a network behind a backend. It runs on a GPU if there is one, unless `device` is "cpu".
+
+    Without a `preprocess`, the input's size is read from the network, and a network that scales its own input gets raw
+    pixels.
+    """
     if keras.backend.backend() != "tensorflow":
         raise InputError(f"Keras runs on {keras.backend.backend()} here. Set KERAS_BACKEND=tensorflow.")
     has_gpu = bool(tf.config.list_physical_devices("GPU"))
@@ -32,8 +40,14 @@ def wrap_network(network: keras.Model, preprocess: UserPreprocess | None, device
 
 
 def _input_form(network: keras.Model) -> tuple[Order, tuple[int, int], int]:
+    """The axis order, (height, width) and channel count of the network's input. An open side is taken as 224."""
     shape = getattr(network, "input_shape", None) or (None, None, None, 3)
-    shapes = list(shape.values()) if isinstance(shape, dict) else shape if isinstance(shape, list) else [shape]
+    if isinstance(shape, dict):
+        shapes = list(shape.values())
+    elif isinstance(shape, list):
+        shapes = shape
+    else:
+        shapes = [shape]
     if len(shapes) > 1 or len(shapes[0]) not in (3, 4):
         raise InputError(f"This model takes {shape}, not one batch of images.")
     sides = shapes[0][1:]
@@ -45,12 +59,15 @@ def _input_form(network: keras.Model) -> tuple[Order, tuple[int, int], int]:
 
 
 def _rescales(layers: list[Any]) -> bool:
-    """Whether a layer before the first kernel scales pixel values down. Rescaling(2, -1) expects 0 to 1 instead."""
+    """Whether a layer before the first weight matrix scales pixel values down from the range 0 to 255.
+
+    Not every such layer does: `Rescaling(2, -1)` expects values from 0 to 1 instead.
+    """
     for layer in layers:
         if isinstance(layer, keras.layers.Rescaling):
-            return bool(np.max(layer.scale) < 0.05)
+            return bool(np.max(layer.scale) < _MOST_PIXEL_SCALE)
         if isinstance(layer, keras.layers.Normalization) and layer.built:
-            return bool(np.min(layer.variance) > 50)
+            return bool(np.min(layer.variance) > _LEAST_PIXEL_VARIANCE)
         if hasattr(layer, "kernel") or hasattr(layer, "depthwise_kernel"):
             break
     return False

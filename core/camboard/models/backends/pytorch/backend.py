@@ -1,4 +1,4 @@
-"""Passes through a torch module."""
+"""Runs passes through a PyTorch network."""
 
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -28,12 +28,16 @@ from camboard.util.arrays import Array
 
 @dataclass(frozen=True)
 class _Handle:
-    zeros: torch.Tensor
+    """What `watch` leaves behind, so that the gradient at a tensor can be asked for later."""
+
+    zeros: torch.Tensor  # the leaf that was added to the watched tensor
     # Set for an output made under no_grad, where a later in-place change would escape the graph.
     untracked: torch.Tensor | None
 
 
 class TorchBackend(Backend):
+    """The backend for a `torch.nn.Module`. Its graph is the one that autograd builds."""
+
     advice = TORCH_ADVICE
     entry = "forward"
     channels_at = "first"
@@ -45,7 +49,7 @@ class TorchBackend(Backend):
         names: dict[nn.Module, list[str]] = {}
         for name, module in network.named_modules(remove_duplicate=False):
             names.setdefault(module, []).append(name)
-        self._parts = list(names)
+        self._all_modules = list(names)
         # Taken before any pass, since a `forward` may leave its activations in attributes too.
         self._plain_tensors = {
             (name, key): value
@@ -56,27 +60,31 @@ class TorchBackend(Backend):
         del names[network]
         aliases = {first: others for first, *others in names.values() if others}
         # TorchScript parts run as one piece that calls no Python.
-        super().__init__(network, {n[0]: m for m, n in names.items() if not _is_scripted(m)}, aliases, "chw")
-        self._inputs: list[_Handle] | None = None
+        modules = {first: module for module, (first, *_) in names.items() if not _is_scripted(module)}
+        super().__init__(network, modules, aliases, "chw")
+        self._inputs: list[_Handle] | None = None  # a list only inside `input_in_graph`
         self._frozen = False
 
     @property
     def device(self) -> str:
+        """The kind of device that the first floating-point weight is on."""
         return self._first_weight().device.type
 
     @property
     def lazy(self) -> bool:
+        """Whether a module such as `nn.LazyLinear` is still waiting for its first input."""
         return any(map(nn.parameter.is_lazy, self._parameters()))
 
     def _parameters(self) -> list[torch.Tensor]:
-        """`parameters()` would walk the tree and name each module again, which shows beside a quick pass."""
-        return [weight for module in self._parts for weight in module._parameters.values() if weight is not None]
+        """Every parameter. `parameters()` would walk the tree and name each module, which slows a quick pass."""
+        return [weight for module in self._all_modules for weight in module._parameters.values() if weight is not None]
 
     def _first_weight(self) -> torch.Tensor:
         return next((weight for weight in self.network.parameters() if weight.is_floating_point()), torch.zeros(()))
 
     @contextmanager
     def running(self, as_given: bool) -> Iterator[None]:
+        """Takes the pass lock, turns off compilation and inference mode, and restores modes and buffers afterwards."""
         with PASS_LOCK, torch.inference_mode(False), ExitStack() as stack:
             if "torch._dynamo" in sys.modules:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
@@ -93,6 +101,7 @@ class TorchBackend(Backend):
 
     @contextmanager
     def _buffers_kept(self, as_given: bool) -> Iterator[None]:
+        """Undoes what the block writes to buffers, and notes the modules that wrote in `stateful`."""
         saved = [
             (name, module, key, buffer, buffer._version, buffer.clone())
             for name, module in (("the model", self.network), *self.modules.items())
@@ -104,13 +113,15 @@ class TorchBackend(Backend):
             yield
         finally:
             for name, module, key, buffer, version, value in saved:
-                norm = isinstance(module, _BatchNorm)  # its kernel does not count its writes
+                norm = isinstance(module, _BatchNorm)  # it writes to its statistics without raising their version
                 if norm or buffer._version != version or module._buffers[key] is not buffer:
                     module._buffers[key] = buffer
                     buffer.detach().copy_(value)
-                    self.stateful |= {} if norm else {name: None}
+                    if not norm:
+                        self.stateful[name] = None
 
     def run(self, batch: Array | torch.Tensor, gradients: bool = True) -> Pass:
+        """Runs one forward pass. `batch` may also be a tensor that is ready for the network."""
         with torch.set_grad_enabled(gradients):
             tensor = batch if isinstance(batch, torch.Tensor) else self._as_input(batch, gradients)
             source, graph = tensor.grad_fn, AutogradGraph()
@@ -132,7 +143,7 @@ class TorchBackend(Backend):
         return Pass(self.to_numpy(logits), output_activation, log.resolutions, graph, source, logits.grad_fn, vjp)
 
     def run_masked(self, input_tensor: Array, masks: Masks) -> Pass:
-        """Made on the device: making the inputs here and sending them would take a GPU far longer than its pass."""
+        """Masks the input on the device. Sending a GPU the masked inputs would take far longer than its pass."""
         if self.order != "chw" or input_tensor.dtype.kind != "f":
             return super().run_masked(input_tensor, masks)
         weight = self._first_weight()
@@ -144,6 +155,7 @@ class TorchBackend(Backend):
         return self.run(batch.contiguous(memory_format=torch.channels_last), gradients=False)
 
     def _as_input(self, batch: Array, gradients: bool) -> torch.Tensor:
+        """The batch as a tensor in the network's axis order, on its device and, if it is floats, in its type."""
         weight = self._first_weight()
         broadcast = len(batch) > 1 and batch.strides[0] == 0
         # A model may write into its input. On its way to a GPU the batch is copied anyway.
@@ -164,6 +176,7 @@ class TorchBackend(Backend):
 
     @contextmanager
     def input_in_graph(self) -> Iterator[list[_Handle]]:
+        """Watches the input of each pass inside the block, and yields the list that collects their handles."""
         before, self._inputs = self._inputs, []
         try:
             yield self._inputs
@@ -172,8 +185,9 @@ class TorchBackend(Backend):
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
+        """Turns off `requires_grad` on the weights, so that autograd records nothing before a watched tensor."""
         learning = [w for w in self._parameters() if w.requires_grad and w.is_leaf and not w.is_inference()]
-        # Only the whole graph tells which of several outputs holds the logits, so such a model must fail the trial.
+        # Only the whole graph tells which of several outputs is the logits, so such a model must fail the trial.
         position, self.output_position, self._frozen = self.output_position, None, True
         try:
             for weight in learning:
@@ -185,6 +199,7 @@ class TorchBackend(Backend):
                 weight.requires_grad = True
 
     def watch(self, tensor: torch.Tensor) -> tuple[torch.Tensor, _Handle]:
+        """Adds zeros to the tensor. The gradient with respect to those zeros is the gradient at the tensor."""
         # Adding a leaf of zeros gives a new tensor for in-place operations to change, and a gradient even when
         # every weight is frozen.
         tracked = torch.is_grad_enabled()
@@ -194,6 +209,7 @@ class TorchBackend(Backend):
         return handed, _Handle(zeros, None if tracked else handed)
 
     def guided_gradient(self, batch: Array, weigh: Callable[[Pass], Array]) -> Array:
+        """Guides every ReLU that runs, whether it is a module or a function."""
         with self.input_in_graph() as inputs, GuidedReLUs() as guided:
             run = self.run(batch)
         guided.check()
@@ -203,34 +219,43 @@ class TorchBackend(Backend):
         return channels_first(gradient[0], self.order)
 
     def tensors(self, value: Any) -> list[torch.Tensor]:
+        """The floating-point tensors in a value, however it nests tuples, lists and dicts."""
         return [leaf for leaf in ([value] if torch.is_tensor(value) else _pytree.tree_leaves(value)) if _is_float(leaf)]
 
     def map_tensors(self, change: Callable[[Any], Any], value: Any) -> Any:
+        """Rebuilds the value with `change` applied to each tensor that `tensors` would find."""
         return _pytree.tree_map(lambda leaf: change(leaf) if _is_float(leaf) else leaf, value)
 
     def to_numpy(self, tensor: torch.Tensor) -> Array:
+        """Copies the tensor to the CPU, and widens half precision to float32."""
         return tensor.detach().to("cpu", torch.promote_types(tensor.dtype, torch.float32), copy=True).numpy()
 
     def like(self, array: Array, tensor: torch.Tensor) -> torch.Tensor:
+        """The array as a tensor like this one. On a CPU it may share the array's memory, if that is writeable."""
         return torch.from_numpy(array if array.flags.writeable else array.copy()).to(tensor.dtype).to(tensor.device)
 
     def repeated(self, tensor: torch.Tensor, times: int, copy: bool) -> torch.Tensor:
+        """Detaches the tensor and broadcasts it over the batch, which takes no memory without `copy`."""
         tensor = tensor.detach()
         if tensor.shape[:1] == (1,):
             tensor = tensor.expand(times, *tensor.shape[1:])
         return tensor.clone() if copy else tensor
 
     def node(self, tensor: torch.Tensor) -> Node:
+        """The autograd function that made the tensor, or None if it is not part of a graph."""
         return tensor.grad_fn
 
     def identity(self, tensor: torch.Tensor) -> Hashable:
+        """The tensor's id and its version, which an in-place operation raises."""
         return id(tensor), tensor._version
 
     def kind(self, module: nn.Module) -> str:
+        """The module's class name. For part of an exported model, it is the class that it was exported from."""
         exported_from = getattr(module, "_ty", None)
         return exported_from.rsplit(".", 1)[-1] if isinstance(exported_from, str) else type(module).__name__
 
     def has_weight_matrix(self, module: nn.Module) -> bool:
+        """Looks at the module's own parameters, and those behind a parametrisation such as weight norm."""
         own = [*module.parameters(recurse=False), *getattr(module, "parametrizations", nn.Module()).parameters()]
         return any(weight.ndim > 1 for weight in own)
 
@@ -245,6 +270,7 @@ class TorchBackend(Backend):
         return state | self._plain_tensors
 
     def weights(self) -> Weights:
+        """The parameters, the buffers, and any tensors that modules keep as plain attributes."""
         # Under the lock no other weights are swapped in. Buffers are copied, because a later pass may write to them.
         with PASS_LOCK:
             state = self._state()
@@ -252,6 +278,7 @@ class TorchBackend(Backend):
 
     @contextmanager
     def weights_swapped(self, weights: Weights) -> Iterator[None]:
+        """Gives each matching tensor other data for the length of the block."""
         state = self._state()
         with ExitStack() as restore:
             for key, array in weights.items():
@@ -264,31 +291,40 @@ class TorchBackend(Backend):
 
     @contextmanager
     def modules_in_eval_mode(self, names: Sequence[str]) -> Iterator[None]:
+        """Clears the `training` flag of these modules, and not of their children."""
         _set_modes({self.modules[name]: False for name in names})
         yield  # `running` puts the modes back
 
     def training_batch_norms(self, batch: Array) -> list[str]:
+        """The BatchNorm modules that have stored statistics but are in training mode. No pass is needed."""
         return [
-            n for n, m in self.modules.items() if isinstance(m, _BatchNorm) and m.training and m.track_running_stats
+            name
+            for name, module in self.modules.items()
+            if isinstance(module, _BatchNorm) and module.training and module.track_running_stats
         ]
 
     def out_of_memory(self, error: Exception) -> bool:
+        """Goes by the message as well as the type, since some devices raise a plain RuntimeError."""
         told = "out of memory" in str(error) or "can't allocate memory" in str(error)
         return told or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
     def varying_noise(self, run: Callable[[], object]) -> Mapping[Any, Any]:
+        """Calls `run` several times, and compares the values that enter the graph from outside it."""
         with self.input_in_graph():
             return varying_side_inputs(run)
 
     @contextmanager
     def noise_replayed(self, noise: Mapping[Any, Any]) -> Iterator[None]:
+        """Replaces those arguments of torch's functions that `varying_noise` found to vary."""
         with self.input_in_graph(), SideInputs(noise):
             yield
 
     def deterministic(self) -> AbstractContextManager[None]:
+        """Switches on torch's deterministic algorithms, unless the model is on the CPU."""
         return nullcontext() if self.device == "cpu" else precision.deterministic()
 
     def kernel_settings(self) -> str:
+        """The device with its thread count, or for CUDA with the switches that let results vary."""
         return precision.setting(self._first_weight().device)
 
 
@@ -301,6 +337,7 @@ def _is_scripted(module: nn.Module) -> bool:
 
 
 def _view(tensor: torch.Tensor) -> Array:
+    """The tensor as an array, which shares its memory if it is on the CPU and not in half precision."""
     tensor = tensor.detach().cpu()
     return (tensor.float() if tensor.dtype in (torch.bfloat16, torch.float16) else tensor).numpy()
 

@@ -1,4 +1,4 @@
-"""A file of weights -> the state dicts in it, without running any code that it holds."""
+"""Reads the state dicts in a file of weights, without running any code that the file contains."""
 
 import argparse
 import pickle
@@ -20,8 +20,10 @@ from camboard.models.loading.spec import MAX_MODEL_BYTES, recipe_hint
 from camboard.util.files import check_archive, check_size
 from camboard.util.text import listed
 
-_ALLOWED_TYPES_LOCK = threading.Lock()  # torch keeps one global list of the types that a file may hold
-_NUMPY: list[Any] = [
+_ALLOWED_TYPES_LOCK = threading.Lock()  # torch keeps one global list of the types that a file may contain
+_MOST_NESTING = 3  # how many dicts deep a state dict is looked for
+# What it takes to unpickle NumPy's arrays and numbers, whether NumPy 1 or NumPy 2 wrote them.
+_NUMPY_TYPES: list[Any] = [
     np.ndarray,
     np.dtype,
     *(type(np.dtype(kind)) for kind in "?bBhiIlLqefdU"),
@@ -47,7 +49,7 @@ _SETTINGS = (
 
 
 def read_checkpoint(path: Path) -> list[State]:
-    """Every table of tensors in the file, with averaged (EMA) copies only if there is nothing else."""
+    """Every state dict in the file. Averaged (EMA) copies are included only if there is nothing else."""
     check_size(path.name, path.stat().st_size, MAX_MODEL_BYTES)
     try:
         content = safetensors.torch.load_file(path) if path.suffix.lower() == ".safetensors" else _unpickled(path)
@@ -57,23 +59,24 @@ def read_checkpoint(path: Path) -> list[State]:
         if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
             raise _refusal(path, "Python objects") from error
         raise InputError(f"{path.name} is damaged, truncated or not a PyTorch checkpoint.") from error
-    tables = _tables(content, "")
+    tables = _state_dicts(content, "")
     if not tables:
         raise InputError(f"{path.name} holds no weights.")
     return [table for name, table in tables.items() if "ema" not in name.lower()] or list(tables.values())
 
 
 def _unpickled(path: Path) -> Any:
+    """The content of a file that `torch.save` wrote. It is refused if it names a type that is not known to be safe."""
     unknown: list[str] = []
     if zipfile.is_zipfile(path):
         if any(name.endswith("constants.pkl") for name in check_archive(path, MAX_MODEL_BYTES)):
             raise torchscript_refusal(path.name)
-        with _ALLOWED_TYPES_LOCK, torch.serialization.safe_globals([argparse.Namespace, *_NUMPY]):
+        with _ALLOWED_TYPES_LOCK, torch.serialization.safe_globals([argparse.Namespace, *_NUMPY_TYPES]):
             unknown = torch.serialization.get_unsafe_globals_in_checkpoint(path)
     if refused := sorted(name for name in unknown if not name.startswith(_SETTINGS)):
         raise _refusal(path, listed(refused, 2), any(name.startswith("torch.nn.modules") for name in refused))
     stand_ins = [(type("StandIn", (), {"__new__": lambda *_: OrderedDict()}), name) for name in unknown]
-    with _ALLOWED_TYPES_LOCK, torch.serialization.safe_globals([argparse.Namespace, *_NUMPY, *stand_ins]):
+    with _ALLOWED_TYPES_LOCK, torch.serialization.safe_globals([argparse.Namespace, *_NUMPY_TYPES, *stand_ins]):
         return torch.load(path, map_location="cpu", weights_only=True)
 
 
@@ -86,12 +89,13 @@ def _refusal(path: Path, content: str, whole_model: bool = False) -> InputError:
     )
 
 
-def _tables(content: Any, name: str, depth: int = 0) -> dict[str, State]:
-    if not isinstance(content, Mapping) or depth > 3:
+def _state_dicts(content: Any, name: str, depth: int = 0) -> dict[str, State]:
+    """Searches nested dicts for those of tensors with dotted keys, and gives each under the path that leads to it."""
+    if not isinstance(content, Mapping) or depth > _MOST_NESTING:
         return {}
     named = {key: value for key, value in content.items() if isinstance(key, str)}
     tensors = {key: value for key, value in named.items() if isinstance(value, torch.Tensor)}
     tables = {name: tensors} if any("." in key for key in tensors) else {}
     for key, value in named.items():
-        tables |= _tables(value, f"{name}/{key}", depth + 1)
+        tables |= _state_dicts(value, f"{name}/{key}", depth + 1)
     return tables

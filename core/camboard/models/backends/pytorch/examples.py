@@ -1,4 +1,4 @@
-"""The recipes behind `example:NAME`: each shows one reason for a map to change or mislead."""
+"""The recipes behind `example:NAME`. Each but `trained_head` shows one reason for a heatmap to change or mislead."""
 
 from collections import OrderedDict
 from typing import Any
@@ -17,6 +17,7 @@ def _preprocess(first: Any, mean: Any = (0.485, 0.456, 0.406), std: Any = (0.229
 
 
 def _mobilenet(trained_head: bool) -> tuple[nn.Module, Any]:
+    """MobileNetV3's pretrained trunk under its own head or a new random one, and a preprocess for it."""
     net = pretrained_timm(_MOBILENET)
     if trained_head:
         head = [net.blocks[6], net.global_pool, net.conv_head, net.act2, nn.Flatten(), net.classifier]
@@ -28,29 +29,35 @@ def _mobilenet(trained_head: bool) -> tuple[nn.Module, Any]:
 
 
 def tutorial() -> Any:
+    """A pretrained trunk under a head that was never trained, so every build gives another heatmap."""
     return _mobilenet(trained_head=False)
 
 
 def trained_head() -> Any:
+    """The same trunk as `tutorial` under its trained head, which is stable."""
     return _mobilenet(trained_head=True)
 
 
 def seeded_head() -> Any:
+    """The `tutorial` model with a seed. Its heatmap repeats, but the head is still untrained."""
     torch.manual_seed(0)
     return tutorial()
 
 
 def training_crop() -> Any:
+    """A sound model whose preprocess takes a random crop, as is meant only for training."""
     return pretrained_timm(_RESNET).eval(), _preprocess(transforms.RandomResizedCrop(224))
 
 
 def dropout() -> Any:
+    """A model with a dropout layer that was added after `eval()`, and so is still switched on."""
     net = pretrained_timm(_RESNET).eval()
     net.fc = nn.Sequential(nn.Dropout(0.5), net.fc)  # a new module starts in training mode
     return net
 
 
 def batch_statistics() -> Any:
+    """A model left in training mode, so that BatchNorm uses the statistics of the one image."""
     return pretrained_timm(_RESNET).train()
 
 
@@ -58,12 +65,14 @@ class _ScatteredPooling(nn.Module):
     """Average pooling by scattered additions, whose order a GPU does not fix. Few digits make the order show."""
 
     def forward(self, maps: torch.Tensor) -> torch.Tensor:
-        cells = maps.flatten(2).permute(2, 0, 1).to(torch.bfloat16)
-        target = torch.zeros(len(cells), dtype=torch.long, device=maps.device)
-        return cells.new_zeros(1, *cells.shape[1:]).index_add(0, target, cells)[0].float() / len(cells)
+        """Averages (batch, channels, height, width) maps to (batch, channels)."""
+        positions = maps.flatten(2).permute(2, 0, 1).to(torch.bfloat16)
+        target = torch.zeros(len(positions), dtype=torch.long, device=maps.device)
+        return positions.new_zeros(1, *positions.shape[1:]).index_add(0, target, positions)[0].float() / len(positions)
 
 
 def gpu_order() -> Any:
+    """A model whose result depends on the order in which a GPU adds numbers. On a CPU it is stable."""
     net = pretrained_timm(_MOBILENET)
     net.global_pool = nn.Sequential(_ScatteredPooling(), nn.Unflatten(1, (-1, 1, 1)))
     return net.eval().to("cuda" if torch.cuda.is_available() else "cpu")

@@ -1,4 +1,4 @@
-"""A `.pt2` file. Loading one can run code, so it is trusted like a recipe."""
+"""Loads a `.pt2` file, which `torch.export` writes. Loading one can run code, so it is trusted like a recipe."""
 
 import warnings
 from dataclasses import replace
@@ -15,6 +15,7 @@ from camboard.util.arrays import digest
 
 
 def load(spec: ModelSpec, device: str) -> LoadedModel:
+    """Loads the spec's file. It must have been exported in eval mode, and must accept a batch of one image."""
     path = spec.path
     assert path
     try:
@@ -43,6 +44,7 @@ def load(spec: ModelSpec, device: str) -> LoadedModel:
 
 
 def _trains(node: Any) -> bool:
+    """Whether this node of an exported graph is a dropout or a BatchNorm that is fixed in training mode."""
     schema = getattr(node.target, "_schema", None)
     if schema is None or not any(word in schema.name for word in ("batch_norm", "dropout")):
         return False

@@ -1,4 +1,4 @@
-"""Putting a checkpoint's weights into an architecture: all of them, or an error that names the misfit."""
+"""Puts a checkpoint's weights into an architecture. Either all of them fit, or an error names those that do not."""
 
 import re
 from collections.abc import Callable
@@ -11,19 +11,24 @@ from camboard.models.loading.spec import ModelSpec, recipe_hint
 from camboard.util.text import listed
 
 State = dict[str, torch.Tensor]
-_WRAPPERS = ("module", "_orig_mod")
-_COUNTER = "num_batches_tracked"
-_MARK = 7919  # a class count that no other dimension has
+_WRAPPERS = ("module", "_orig_mod")  # what DataParallel and `torch.compile` add to the keys
+_BATCH_COUNTER = "num_batches_tracked"
+_MARKER_CLASSES = 7919  # no other axis has this length, so a build with it shows which weights are the head's
 
 
 def fit(build: Callable[[int, int], nn.Module], states: list[State], spec: ModelSpec) -> nn.Module:
-    """`build` takes the class count and the input channels; both are read from the weights."""
+    """Builds the architecture to suit the checkpoint's state dicts, and loads the one that matches it best.
+
+    `build` takes the number of classes and of input channels. Both are read from the shapes of the weights.
+    """
     assert spec.path
-    marked = build(_MARK, 3).state_dict()
-    expected = [key for key in marked if not key.endswith(_COUNTER)]
+    marked = build(_MARKER_CLASSES, 3).state_dict()
+    expected = [key for key in marked if not key.endswith(_BATCH_COUNTER)]
     state, outside = _located(expected, states, spec.path.name)
-    state = {key: tensor for key, tensor in state.items() if not key.endswith(_COUNTER)}
-    heads = [key for key in expected if marked[key].shape[:1] == (_MARK,) and key in state and state[key].ndim]
+    state = {key: tensor for key, tensor in state.items() if not key.endswith(_BATCH_COUNTER)}
+    heads = [
+        key for key in expected if marked[key].shape[:1] == (_MARKER_CLASSES,) and key in state and state[key].ndim
+    ]
     stem = next((key for key in expected if marked[key].ndim == 4 and marked[key].shape[1] == 3), "")
     channels = state[stem].shape[1] if stem in state and state[stem].ndim == 4 else 3
     del marked
@@ -55,23 +60,29 @@ def fit(build: Callable[[int, int], nn.Module], states: list[State], spec: Model
 
 
 def _located(expected: list[str], states: list[State], file_name: str) -> tuple[State, list[str]]:
-    """The weights under whichever prefix matches best, and the layers that the file holds beside them."""
+    """Finds the architecture's weights in a checkpoint, where their keys may have a prefix such as `model.`.
+
+    It gives the weights under the prefix that matches best, without that prefix, and the keys of any layers that the
+    file contains beside them.
+    """
     wanted = set(expected)
     options = []
     for table in states:
         state = {".".join(part for part in key.split(".") if part not in _WRAPPERS): t for key, t in table.items()}
-        cuts = {(key[:at], key[at:]) for key in state for at in range(len(key)) if at == 0 or key[at - 1] == "."}
-        prefixes = [prefix for prefix, rest in cuts if rest in wanted]
+        splits = {(key[:at], key[at:]) for key in state for at in range(len(key)) if at == 0 or key[at - 1] == "."}
+        prefixes = [prefix for prefix, rest in splits if rest in wanted]
         for prefix in sorted({"", *prefixes}):
             options.append((prefixes.count(prefix), "ema" not in prefix.lower(), prefix, state))
+    # The prefix that matches most keys wins. In a tie, plain weights beat their averaged (EMA) copy.
     best = max(option[:2] for option in options)
     (_, _, prefix, state), *rivals = [option for option in options if option[:2] == best]
     inside = {key.removeprefix(prefix): tensor for key, tensor in state.items() if key.startswith(prefix)}
-    for _, _, other, table in rivals if best[0] == len(expected) else []:
-        if not all(torch.equal(inside[key], table[other + key]) for key in expected):
+    complete = best[0] == len(expected)
+    for _, _, other, table in rivals:
+        if complete and not all(torch.equal(inside[key], table[other + key]) for key in expected):
             raise InputError(f"{file_name} holds several different models of this architecture. Save the one to use.")
-    # A head kept beside the backbone would otherwise be dropped, and the backbone's unused one explained.
-    # The same goes for a normalisation of the wrapper's own.
+    # A user's class may keep its own head beside the library's model. Unless that is reported, it would be dropped
+    # and the library's unused head explained. The same goes for a normalisation of the wrapper's own.
     layers = [
         key
         for key, tensor in state.items()

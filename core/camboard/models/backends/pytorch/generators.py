@@ -1,4 +1,4 @@
-"""torch's random generators: saving them, and overruling a recipe's own seeds."""
+"""Saves torch's random generators, keeps a build away from them, and overrules a recipe's own seeds."""
 
 import random
 import re
@@ -10,10 +10,12 @@ from torch.overrides import TorchFunctionMode
 
 from camboard.models.backends.pytorch.operations import operation_name
 
+# Matches the names of the torch functions that draw random numbers.
 _DRAWS = re.compile(r"rand|uniform|normal_?$|bernoulli|orthogonal|multinomial")
 
 
 def saved_generators() -> AbstractContextManager[None]:
+    """Puts torch's generators back as they were when the block ends. A GPU's is included only if it is in use."""
     # Asking a GPU for its state would start it.
     return torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else [])
 
@@ -33,7 +35,10 @@ class PrivateGenerator(TorchFunctionMode):
 
 
 class Unseeded(TorchFunctionMode):
-    """Reseeds before every draw, so no way of seeding has any effect. Also notices training."""
+    """Reseeds torch before every draw, so that no way of seeding has any effect.
+
+    `trained` tells whether `backward` was called inside the block, which is taken as a sign of training.
+    """
 
     def __init__(self, seed: int) -> None:
         super().__init__()
@@ -42,7 +47,8 @@ class Unseeded(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = operation_name(function), kwargs or {}
-        self.trained |= name == "backward"
+        if name == "backward":
+            self.trained = True
         if _DRAWS.search(name):
             seed = self._seeds.getrandbits(31)
             (kwargs.get("generator") or torch.default_generator).manual_seed(seed)

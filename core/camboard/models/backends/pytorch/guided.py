@@ -8,11 +8,13 @@ from camboard.errors import InputError
 from camboard.models.backends.pytorch.operations import operation_name
 from camboard.util.text import listed
 
-_RELUS = ("relu", "relu6", "hardtanh")
+_RELUS = ("relu", "relu6", "hardtanh")  # `nn.ReLU6` runs as a hardtanh
 _OTHERS = ("gelu", "silu", "hardswish", "mish", "elu", "selu", "celu", "leaky_relu", "prelu", "softplus", "tanh")
 
 
 class GuidedReLUs(TorchFunctionMode):
+    """Guides the ReLUs that run inside its block, and notes which other functions ran."""
+
     def __init__(self) -> None:
         super().__init__()
         self._seen: set[str] = set()
@@ -26,6 +28,7 @@ class GuidedReLUs(TorchFunctionMode):
         return result
 
     def check(self) -> None:
+        """Raises InputError unless the pass used ReLUs and no other activation that guiding is undefined for."""
         others = sorted(self._seen.intersection(_OTHERS))
         if others or not self._seen.intersection(_RELUS):
             used = listed(others) or "none"

@@ -1,4 +1,4 @@
-"""timm and torchvision models by name, with their own weights or the user's."""
+"""Loads timm and torchvision models by name, with their own weights or the user's."""
 
 import functools
 from collections.abc import Callable
@@ -27,13 +27,17 @@ from camboard.util.text import suggestion
 
 @functools.cache
 def registered(library: str) -> list[str]:
+    """The names of all the models that "timm" or "torchvision" offers."""
     if library == "timm":
         return [*timm.list_models(), *timm.list_pretrained()]
     return list(torchvision.models.list_models(torchvision.models))
 
 
 def fetch(spec: ModelSpec) -> Any:
-    """Checks the name, and downloads a pretrained model's weights unless they are here already."""
+    """Checks the name, and downloads a pretrained model's weights unless they are here already.
+
+    It gives the path of timm's file or torchvision's state dict, and None for a spec that brings its own weights.
+    """
     names = registered(spec.library)
     if spec.architecture not in names:
         raise InputError(f"{spec.library} has no model {spec.architecture!r}.{suggestion(spec.architecture, names)}")
@@ -55,6 +59,7 @@ def fetch(spec: ModelSpec) -> Any:
 
 
 def load(spec: ModelSpec, device: str) -> LoadedModel:
+    """Builds the spec's model with its library's preprocessing. Only pretrained weights come with labels."""
     fetch(spec)
     with PrivateGenerator():
         network = _network(spec)
@@ -81,6 +86,7 @@ def _network(spec: ModelSpec) -> Any:
 
 
 def pretrained_timm(name: str) -> Any:
+    """The timm network of this name, with the pretrained weights that `fetch` finds."""
     overlay = {"file": fetch(ModelSpec("library", "timm", name)), "custom_load": False}
     return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay)
 
@@ -115,6 +121,7 @@ def _torchvision_preprocessing(spec: ModelSpec, channels: int) -> Preprocessing:
 
 
 def _timm_builder(name: str, states: list[State]) -> Callable[[int, int], nn.Module]:
+    """The `build` function that `fit` needs, for a timm architecture."""
     size: dict[str, Any] = {}
     tokens = [tensor.shape[1] for state in states for key, tensor in state.items() if key.endswith("pos_embed")]
     if tokens:  # a transformer fine-tuned at another size has that size in its position table
@@ -128,12 +135,17 @@ def _timm_builder(name: str, states: list[State]) -> Callable[[int, int], nn.Mod
 
 
 def _torchvision_builder(name: str, states: list[State]) -> Callable[[int, int], nn.Module]:
-    # Their pretrained weights, and so models fine-tuned from them, rescale the input inside `forward`.
+    """The `build` function that `fit` needs, for a torchvision architecture.
+
+    Inception and GoogLeNet are built without their auxiliary heads, so those weights are deleted from `states`.
+    """
+    # With their pretrained weights, and so when fine-tuned from those, these two rescale the input inside `forward`.
     inception = name in ("inception_v3", "googlenet")
     options = {"aux_logits": False, "init_weights": False, "transform_input": True} if inception else {}
-    for state in states if inception else []:
-        for key in [key for key in state if {"AuxLogits", "aux1", "aux2"} & set(key.split("."))]:
-            del state[key]
+    if inception:
+        for state in states:
+            for key in [key for key in state if {"AuxLogits", "aux1", "aux2"} & set(key.split("."))]:
+                del state[key]
 
     def build(classes: int, channels: int) -> nn.Module:
         network: nn.Module = torchvision.models.get_model(name, num_classes=classes, **options)

@@ -1,4 +1,9 @@
-"""Holding randomness that no seed reaches, by replaying the values through which it enters a pass."""
+"""Holds randomness that no seed reaches, by replaying the values through which it enters a pass.
+
+Wherever a random value comes from, it must meet the image's values in some torch function to have an effect. There it
+is a "side input": an argument that is not part of autograd's graph. The side inputs that differ between passes are the
+noise, and giving every pass the same ones makes it repeat.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -9,12 +14,12 @@ from torch.utils import _pytree
 
 from camboard.models.backends.pytorch.operations import operation_name
 
-# (operation, how many of its kind came before, position among its arguments)
+# Names one side input: the operation, how many of its kind came before, and the position among its arguments.
 _Slot = tuple[str, int, int]
 
 
 class SideInputs(TorchFunctionMode):
-    """Sees the arguments that meet the graph without being part of it: masks, noise, scalars."""
+    """Records in `seen` the side inputs of a pass, such as masks, noise and scalars, or replaces those in `replay`."""
 
     def __init__(self, replay: Mapping[_Slot, Any] | None = None) -> None:
         super().__init__()
@@ -50,7 +55,7 @@ def _side_positions(leaves: list[Any]) -> Iterator[int]:
 
 
 def varying_side_inputs(run: Callable[[], object], tries: int = 8) -> dict[_Slot, Any]:
-    """The first run's value of each side input that differs between runs."""
+    """Calls `run` once and then `tries` times more, and gives the first value of each side input that changed."""
     with SideInputs() as first:
         run()
     varying: set[_Slot] = set()

@@ -1,4 +1,8 @@
-"""The operations of a torch pass: watched as they run, and read from autograd's graph afterwards."""
+"""The operations of a torch pass, which are watched as they run and read from autograd's graph afterwards.
+
+Inside the block of a `TorchFunctionMode`, torch sends every call of one of its functions through the mode's
+`__torch_function__`. That is how this package sees what a `forward` does between its modules.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -23,12 +27,15 @@ _OUTPUT_ACTIVATIONS: dict[str, OutputActivation] = {
 
 
 def operation_name(function: Callable[..., Any]) -> str:
-    """`softmax` for torch.softmax, F.softmax, Tensor.softmax and an exported aten.softmax.int alike."""
+    """A function's bare name: "softmax" for torch.softmax, F.softmax, Tensor.softmax and aten.softmax.int alike."""
     return str(getattr(function, "__name__", "")).split(".")[0]
 
 
 class OperationLog(TorchFunctionMode):
-    """`routes` wrap the functions that are being intercepted."""
+    """Notes the resolutions that a pass produces, and each softmax or sigmoid that could be its last step.
+
+    It also intercepts functions for `Backend.intercept`. Each of `routes` maps a name such as "relu()" to its wrapper.
+    """
 
     def __init__(self, routes: Sequence[Mapping[str, Callable[..., Any]]]) -> None:
         super().__init__()
@@ -55,8 +62,12 @@ class OperationLog(TorchFunctionMode):
 
 
 class AutogradGraph(Graph):
+    """The graph that autograd keeps for the backward pass. A node is a tensor's `grad_fn`."""
+
     def parents(self, node: Any) -> list[Node]:
+        """The nodes to which this one passes its gradient."""
         return [parent for parent, _ in node.next_functions if parent is not None]
 
     def multiplies(self, node: Any) -> bool:
+        """Goes by the node's name, such as `AddmmBackward0` or `ConvolutionBackward0`."""
         return bool(re.match("(Add|B|Badd)?[Mm]m|Convolution|Linear", node.name()))

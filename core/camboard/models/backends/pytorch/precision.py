@@ -20,6 +20,7 @@ os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 
 
 def resolve_device(choice: str) -> str:
+    """The device to use. "auto" takes the first there is of CUDA, MPS and the CPU; any other choice must exist."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if choice == "auto":
         return next(device for device, there in present.items() if there)
@@ -30,7 +31,10 @@ def resolve_device(choice: str) -> str:
 
 @contextmanager
 def exact() -> Iterator[None]:
-    """Full float32 and repeatable convolutions. TF32, cuDNN's default, keeps three digits and shows in a map."""
+    """Makes the block use full float32 and repeatable convolutions.
+
+    By default cuDNN uses TF32, which keeps only three digits, and that shows in a heatmap.
+    """
     with ExitStack() as restore:
 
         def switch(owner: Any, name: str, value: Any) -> None:
@@ -61,6 +65,7 @@ def _float32_precision() -> tuple[str, ...]:
 
 @contextmanager
 def deterministic() -> Iterator[None]:
+    """As `exact`, and also asks for torch's deterministic algorithms. An operation that has none still runs."""
     before = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
     torch.use_deterministic_algorithms(True, warn_only=True)
     try:
@@ -71,6 +76,7 @@ def deterministic() -> Iterator[None]:
 
 
 def setting(device: torch.device) -> str:
+    """Describes the device in words: its thread count, or for CUDA the switches that let its results vary."""
     if device.type != "cuda":
         return f"{device.type}, {torch.get_num_threads()} threads"
     switches = {

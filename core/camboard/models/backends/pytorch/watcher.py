@@ -1,4 +1,4 @@
-"""Reports a script's torch modules to the log."""
+"""Reports the calls of a script's torch modules to the observer's log."""
 
 import functools
 import random
@@ -18,9 +18,12 @@ from camboard.util.arrays import Array
 
 
 class TorchWatcher(Watcher):
+    """Watches every torch module in the process."""
+
     advice = TORCH_ADVICE
 
     def install(self) -> None:
+        """Patches torch, for good, to report new modules, module calls, optimiser steps and backward passes."""
         self._owners: weakref.WeakKeyDictionary[nn.Module, tuple[weakref.ref[nn.Module], str]]
         self._owners = weakref.WeakKeyDictionary()
         self._names: dict[nn.Module, str] = {}
@@ -47,6 +50,8 @@ class TorchWatcher(Watcher):
             setattr(torch.autograd, name, self._scoring(getattr(torch.autograd, name)))
 
     def _scoring(self, differentiate: Callable[..., Any]) -> Callable[..., Any]:
+        """Wraps `backward` or `grad`, so that the value which it differentiates is logged."""
+
         @functools.wraps(differentiate)
         def scoring(*args: Any, **kwargs: Any) -> Any:
             if not torch.overrides.has_torch_function(_pytree.tree_leaves(args[:1])):  # or it will come round again
@@ -56,21 +61,24 @@ class TorchWatcher(Watcher):
         return scoring
 
     def name(self, module: nn.Module, outermost: bool) -> str:
+        """The module's dotted path in its model, as in `layer4.1.conv2`, or else its class name."""
         if outermost:
             self._names = {inner: name for name, inner in module.named_modules(prefix=self._path(module))}
         return self._names.get(module) or type(module).__name__
 
     def _path(self, module: nn.Module) -> str:
-        """For a part that the script calls by itself, as in `model.features(x)`."""
+        """The module's path from its outermost owner, for a script that calls a part, as in `model.features(x)`."""
         reference, name = self._owners.get(module, (lambda: None, ""))
         owner = reference()
         return "" if owner is None else f"{self._path(owner)}.{name}".lstrip(".")
 
     def arrays(self, value: Any) -> list[Array]:
+        """The tensors in a value, on the CPU. Meta tensors have no values, and are left out."""
         tensors = [leaf.detach() for leaf in _pytree.tree_leaves(value) if torch.is_tensor(leaf) and not leaf.is_meta]
         return [(tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy() for tensor in tensors]
 
     def like(self, array: Array, tensor: Any) -> Any:
+        """Writes the array into the tensor if their shapes agree, and otherwise makes a new tensor like it."""
         if not torch.is_tensor(tensor) or tensor.shape != array.shape:
             return torch.from_numpy(array).to(tensor) if torch.is_tensor(tensor) else tensor
         tensor.data.copy_(torch.from_numpy(array))  # in place, since the script may ask for this tensor's gradient
@@ -83,22 +91,28 @@ class TorchWatcher(Watcher):
         return [tensor for tensor in tensors if not nn.parameter.is_lazy(tensor) and not tensor.is_meta]
 
     def own_weights(self, module: nn.Module) -> list[Array]:
+        """The module's parameters, and in eval mode its buffers too."""
         return self.arrays(self._own(module))
 
     def set_own_weights(self, module: nn.Module, arrays: list[Array]) -> None:
+        """Copies the arrays into the module's tensors, in place."""
         for tensor, array in zip(self._own(module), arrays, strict=False):
             tensor.data.copy_(torch.from_numpy(array))
 
     def is_model(self, module: nn.Module) -> bool:
+        """Whether it has any parameters. torchvision's transforms are modules too, but have none."""
         return next(module.parameters(), None) is not None
 
     def in_training(self, module: nn.Module, kwargs: dict[str, Any]) -> bool:
+        """The module's own `training` flag."""
         return module.training
 
     def uses_batch_statistics(self, module: nn.Module, kwargs: dict[str, Any]) -> bool:
+        """Whether it is a BatchNorm that has stored statistics but is in training mode."""
         return isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training and module.track_running_stats
 
     def seed(self, module: nn.Module, seed: int) -> None:
+        """Seeds the global generators of Python, NumPy and torch."""
         random.seed(seed)
         np.random.seed(seed)
         torch.manual_seed(seed)

@@ -1,4 +1,4 @@
-"""A torch module -> a Built, with the preprocessing and labels that the module itself tells of."""
+"""Makes a `LoadedModel` of a PyTorch network, with the preprocessing and labels that the network itself declares."""
 
 import weakref
 from dataclasses import replace
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import nn
 
 from camboard.data.imagenet import imagenet_labels
@@ -19,10 +20,14 @@ from camboard.models.loading.spec import recipe_hint
 
 # What was learnt about a live model outlasts one call, for as long as its modules and their code stay the same.
 _FACTS: weakref.WeakKeyDictionary[nn.Module, tuple[list[Any], KnownFacts]] = weakref.WeakKeyDictionary()
+_MOST_INPUT_CHANNELS = 7  # a convolution that takes more is reading features, and not the image
 
 
 def wrap_network(network: nn.Module, preprocess: UserPreprocess | None, device: str | None) -> LoadedModel:
-    """`device` None leaves the model where it is."""
+    """Puts a network behind a backend, after taking off any DataParallel or `torch.compile` wrapper.
+
+    Without a `preprocess`, the network's own is used if it declares one. A `device` of None leaves it where it is.
+    """
     while isinstance(network, nn.DataParallel | nn.parallel.DistributedDataParallel) or "_orig_mod" in network._modules:
         network = network.get_submodule("_orig_mod" if "_orig_mod" in network._modules else "module")
     if isinstance(network, torch.jit.ScriptModule):
@@ -38,18 +43,18 @@ def wrap_network(network: nn.Module, preprocess: UserPreprocess | None, device: 
     )
     if device is not None:
         _move(loaded, device)
-    structure = [
-        (name, id(module), id(type(module).forward), id(vars(module).get("forward")), _switches(module))
+    signature = [
+        (name, id(module), id(type(module).forward), id(vars(module).get("forward")), _plain_attributes(module))
         for name, module in [("", network), *loaded.backend.modules.items()]
     ]
     known, facts = _FACTS.get(network, ([], loaded.facts))
-    loaded.facts = facts if known == structure else loaded.facts
-    _FACTS[network] = structure, loaded.facts
+    loaded.facts = facts if known == signature else loaded.facts
+    _FACTS[network] = signature, loaded.facts
     return loaded
 
 
-def _switches(module: nn.Module) -> list[Any]:
-    """The plain attributes of a user's own module, which may steer its `forward`."""
+def _plain_attributes(module: nn.Module) -> list[Any]:
+    """The numbers and strings that a user's own module keeps as attributes, which may steer its `forward`."""
     if type(module).__module__.startswith(("torch.", "torchvision.", "timm.")):
         return []
     return [value for key, value in vars(module).items() if isinstance(value, int | float | str) and key != "training"]
@@ -60,6 +65,7 @@ def _ends_in_identity(network: Any) -> bool:
 
 
 def _move(loaded: LoadedModel, choice: str) -> None:
+    """Moves the network to the chosen device. With "auto", one that proves to work only on the CPU goes back there."""
     network, device = loaded.backend.network, resolve_device(choice)
     network.to(device)
     if choice == "auto" and device != "cpu":
@@ -73,6 +79,7 @@ def _move(loaded: LoadedModel, choice: str) -> None:
 
 
 def torchscript_refusal(name: str) -> InputError:
+    """The error for a TorchScript model, with a recipe that gets around it."""
     return InputError(
         f"{name} is TorchScript, whose layers cannot be observed. Load its weights into the model's Python class:"
         + recipe_hint("model = MyNet(); model.load_state_dict(torch.jit.load('model.pt').state_dict())")
@@ -80,11 +87,13 @@ def torchscript_refusal(name: str) -> InputError:
 
 
 def input_channels(network: nn.Module) -> int:
+    """How many channels the network's input has, judged by its first convolution. It is 3 if that cannot tell."""
     first = next((module for module in network.modules() if isinstance(module, nn.Conv2d)), None)
-    return first.in_channels if first is not None and first.in_channels < 8 else 3
+    return first.in_channels if first is not None and first.in_channels <= _MOST_INPUT_CHANNELS else 3
 
 
 def _own_preprocessing(network: nn.Module) -> Preprocessing:
+    """The preprocessing that timm, torchvision or Hugging Face uses for this network, or else the default."""
     while type(network) is nn.Sequential and len(network):
         network = network[0]
     channels = input_channels(network)
@@ -109,6 +118,7 @@ def _own_preprocessing(network: nn.Module) -> Preprocessing:
 
 
 def _hugging_face_processor(network: Any) -> Preprocessing | None:
+    """What the model's image processor does. It is None if there is none, or it does not scale in the usual way."""
     from transformers import AutoImageProcessor
 
     try:
@@ -118,16 +128,16 @@ def _hugging_face_processor(network: Any) -> Preprocessing | None:
         return None
     side = size.get("shortest_edge")
     shape: Any = size.get("height") or side, size.get("width") or side
-    if not (all(shape) and processor.do_normalize and processor.do_rescale) or getattr(
-        processor, "rescale_offset", False
-    ):
+    plain = all(shape) and processor.do_normalize and processor.do_rescale
+    if not plain or getattr(processor, "rescale_offset", False):
         return None
-    resample = "bicubic" if processor.resample == 3 else "bilinear"
+    resample = "bicubic" if processor.resample == Image.Resampling.BICUBIC else "bilinear"
     mean, std = tuple(processor.image_mean), tuple(processor.image_std)
     return Preprocessing(shape, mean, std, resample=resample, source="from its image processor")
 
 
 def _own_labels(network: nn.Module) -> Labels | None:
+    """The class names in a timm or Hugging Face configuration, unless they are only placeholders."""
     config = getattr(network, "pretrained_cfg", None) or {}
     numbered = getattr(getattr(network, "config", None), "id2label", None) or {}
     names = tuple(config.get("label_names") or (numbered[index] for index in sorted(numbered)))
