@@ -16,7 +16,7 @@ with bar.popover("Examples", icon=":material/lightbulb:"):
     for example in GALLERY:
         diagnoses.example_button(example, runs, "menu", help=example.story, width="stretch")
 
-if found := diagnoses.awaited():
+if found := diagnoses.latest_diagnosis():
     diagnosis, *twin = found  # An example may come with the diagnosis of a healthy twin.
     style = session.style
     colour = models.index(diagnosis.name) if diagnosis.name in models else len(models)

@@ -16,7 +16,7 @@ from camboard.batch.dataset import disagreements, mean_interval, mean_maps, read
 from camboard.data.geometry import project
 from camboard.data.images import load_photo
 from camboard.data.targets import TopClass
-from camboard.similarity import agreement, displayed
+from camboard.similarity import agreement, as_drawn
 from nets import RESNET, assert_close, recipe, settled, tiny, to_tensor
 from recipes import Untidy
 from test_methods import MixesTheBatch
@@ -69,7 +69,7 @@ def test_rows_equal_one_image_at_a_time(photo, tmp_path, passes):
                 name.split("/")[0],
             )
             assert (row["peak"], row["probability"]) == pytest.approx((cell.peak, cell.probability), rel=2e-3)
-            assert_close(row["map"].reshape(14, 14), project(displayed(cell.map), cell.frame, (14, 14)), 5e-3)
+            assert_close(row["map"].reshape(14, 14), project(as_drawn(cell.map), cell.frame, (14, 14)), 5e-3)
             assert row["correct"] == (row["prediction_label"] == row["label"].replace("_", " "))
         deepest = agreement([cell for cell in result.cells if cell.depth == 0]).rank_correlation[0, 1]
         assert rows["agreement"].iloc[-1] == pytest.approx(deepest, abs=1e-3)

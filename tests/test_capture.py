@@ -117,10 +117,10 @@ def test_saturated_softmax_does_not_blank_the_map(photo):
 
 
 @pytest.mark.parametrize("squash", [partial(torch.softmax, dim=1), torch.sigmoid])
-def test_probability_score(photo, output_activation):
-    model = Wrapped(lambda z, _: output_activation(z))
+def test_probability_score(photo, squash):
+    model = Wrapped(lambda z, _: squash(z))
     deep = torch.tensor(by_hand(model.net, to_tensor(photo), 1)["deep"][0], requires_grad=True)
-    chance = output_activation(model.net.head(deep.mean((1, 2))[None]))[0, 1]
+    chance = squash(model.net.head(deep.mean((1, 2))[None]))[0, 1]
     cell = one_map(photo, model, score="probability")
     assert_close(cell.gradient, torch.autograd.grad(chance, deep)[0].numpy())
     assert cell.probability == pytest.approx(chance.item())

@@ -18,7 +18,7 @@ HOTTEST_SHARE = 0.2
 _FLAT_SHARE = 1e-6  # a map whose range is at most this share of its magnitude varies only by rounding
 
 
-def displayed(values: Array) -> Array:
+def as_drawn(values: Array) -> Array:
     """The map as it is drawn, from 0 to 1: negative values become 0, and the rest are divided by the peak."""
     positive = np.maximum(values, 0)
     return positive / (np.nanmax(positive) or 1)
@@ -82,7 +82,7 @@ def on_photo(cell: Cell, size: tuple[int, int] = COMMON_SIZE) -> Array | None:
     `size` is (width, height). Values run from 0 to 1, with NaN outside what the model saw. The result is None if the
     map is blank, or if its place on the photo is not known.
     """
-    return None if cell.note or cell.frame is None else project(displayed(cell.map), cell.frame, size)
+    return None if cell.note or cell.frame is None else project(as_drawn(cell.map), cell.frame, size)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ The images travel with each task, so the workers need not see their folder. Each
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from camboard.batch.rows import Item, Rows, compute_rows
+from camboard.batch.rows import ImageFile, Rows, compute_rows
 from camboard.errors import InputError
 from camboard.explain.study import MOST_MODELS, Question
 from camboard.models.pool import ModelPool
@@ -19,7 +19,7 @@ _WORKERS_POOL = ModelPool(MOST_MODELS)  # in a worker's process, it keeps the mo
 
 
 @dataclass(frozen=True)
-class Task:
+class WorkerSetup:
     """What a worker must know, besides the images, to compute their rows."""
 
     recipes: Sequence[Recipe]
@@ -28,7 +28,7 @@ class Task:
     faithfulness: bool  # whether to measure deletion and insertion too
 
 
-def _work(task: Task, items: Sequence[Item]) -> Rows:
+def _work(task: WorkerSetup, items: Sequence[ImageFile]) -> Rows:
     """Computes one chunk's rows on a worker, once it is sure that its models have the expected weights."""
     models = [_WORKERS_POOL.load(recipe) for recipe in task.recipes]
     for model, weights in zip(models, task.weights, strict=True):
@@ -37,7 +37,7 @@ def _work(task: Task, items: Sequence[Item]) -> Rows:
     return compute_rows(items, models, task.question, task.faithfulness)
 
 
-def on_cluster(address: str, task: Task, chunks: Iterator[list[Item]]) -> Iterator[Rows]:
+def on_cluster(address: str, task: WorkerSetup, chunks: Iterator[list[ImageFile]]) -> Iterator[Rows]:
     """Sends the chunks to the Dask scheduler at `address`, and yields each chunk's rows as they are finished.
 
     It keeps two chunks per worker in flight. Dask runs a lost worker's chunks again elsewhere.

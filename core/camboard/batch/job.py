@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from camboard.batch.cluster import Task, on_cluster
-from camboard.batch.rows import Item, compute_rows
+from camboard.batch.cluster import WorkerSetup, on_cluster
+from camboard.batch.rows import ImageFile, compute_rows
 from camboard.batch.store import SKIPPED_NAME, TABLE_NAME, BatchSettings, BatchStore
 from camboard.data.images import MAX_BYTES, SUFFIXES, Photo, load_photo
 from camboard.errors import InputError
 from camboard.explain.choices import check_names
 from camboard.explain.comparison import Load, every_model_failed
 from camboard.explain.model_cells import traced_explainer
-from camboard.explain.study import Question, named_apart
+from camboard.explain.study import Question, with_unique_names
 from camboard.models.loading.entries import ModelEntry
 from camboard.models.model import Model
 from camboard.models.recipe import Recipe
@@ -82,7 +82,7 @@ def run_batch(
     """
     paths = list_images(folder, out)
     failures: dict[str, str] = {}
-    working = _try_out(named_apart(recipes), _first_photo(paths), question, load, failures)
+    working = _try_out(with_unique_names(recipes), _first_photo(paths), question, load, failures)
     recipes, models = list(working), list(working.values())
     settings = BatchSettings(
         folder=folder.resolve().name,
@@ -100,7 +100,7 @@ def run_batch(
             resumed = store.finished(stamps)
             chunks = _chunks({name: path for name, path in paths.items() if name not in resumed}, skipped)
             if scheduler:
-                results = on_cluster(scheduler, Task(recipes, settings.weights, question, faithfulness), chunks)
+                results = on_cluster(scheduler, WorkerSetup(recipes, settings.weights, question, faithfulness), chunks)
             else:
                 results = (compute_rows(chunk, models, question, faithfulness) for chunk in chunks)
             done = len(resumed)
@@ -158,12 +158,12 @@ def _stamp(path: Path) -> str:
         return ""
 
 
-def _chunks(paths: dict[str, Path], skipped: dict[str, str]) -> Iterator[list[Item]]:
+def _chunks(paths: dict[str, Path], skipped: dict[str, str]) -> Iterator[list[ImageFile]]:
     """Reads the files a few at a time. Those that cannot be read are added to `skipped`."""
-    chunk: list[Item] = []
+    chunk: list[ImageFile] = []
     for name, path in paths.items():
         try:
-            chunk.append(Item(name, read_bytes(path, MAX_BYTES)))
+            chunk.append(ImageFile(name, read_bytes(path, MAX_BYTES)))
         except InputError as error:
             skipped[name] = str(error)
         if len(chunk) == CHUNK_IMAGES or sum(len(item.data) for item in chunk) > CHUNK_BYTES:

@@ -19,7 +19,7 @@ from camboard.explain.explainer import Explainer
 from camboard.explain.model_cells import explain_images
 from camboard.explain.study import Question
 from camboard.models.model import Model
-from camboard.similarity import concentration, displayed, on_photo, rank_correlation
+from camboard.similarity import as_drawn, concentration, on_photo, rank_correlation
 from camboard.util.text import without_folders
 from camboard.util.user_code import users_traceback
 
@@ -44,7 +44,7 @@ SCHEMA = pa.schema(
 
 
 @dataclass(frozen=True)
-class Item:
+class ImageFile:
     """One image file, not yet decoded, in a form that can be sent to a worker."""
 
     name: str  # relative to the folder, with forward slashes
@@ -60,7 +60,7 @@ class Rows:
     notices: list[str] = field(default_factory=list)
 
 
-def compute_rows(items: Sequence[Item], models: Sequence[Model], question: Question, faithfulness: bool) -> Rows:
+def compute_rows(items: Sequence[ImageFile], models: Sequence[Model], question: Question, faithfulness: bool) -> Rows:
     """Computes the rows of these images for all the models.
 
     If a model fails on the chunk, its images are tried one by one. An image that it fails on is skipped like an
@@ -77,7 +77,7 @@ def compute_rows(items: Sequence[Item], models: Sequence[Model], question: Quest
     return rows
 
 
-def _rows_together(items: Sequence[Item], models: Sequence[Model], question: Question, faithfulness: bool) -> Rows:
+def _rows_together(items: Sequence[ImageFile], models: Sequence[Model], question: Question, faithfulness: bool) -> Rows:
     """Computes the rows with the images batched together. Raises InputError if a model fails on any of them."""
     rows, explainers = Rows(), {}
     for item in items:
@@ -125,7 +125,7 @@ def _image_rows(name: str, found: list[tuple[Explainer, Cell]], faithfulness: bo
             ]
             row["agreement"] = float(np.nanmean(alike)) if np.isfinite(alike).any() else None
             row["concentration"] = concentration(values)
-            row["map"] = project(displayed(cell.map), cell.frame, (MAP_SIDE, MAP_SIDE)).ravel().astype(np.float32)
+            row["map"] = project(as_drawn(cell.map), cell.frame, (MAP_SIDE, MAP_SIDE)).ravel().astype(np.float32)
         if faithfulness and not cell.note:
             if (cell.model, cell.target) not in tests:
                 tests[cell.model, cell.target] = FaithfulnessTest(explainer, cell.target)

@@ -11,7 +11,7 @@ from typing import Any
 from camboard.batch.store import read_settings
 from camboard.cli.models import recipes_from
 from camboard.errors import InputError
-from camboard.explain.study import named_apart
+from camboard.explain.study import with_unique_names
 from camboard.ui import server
 
 
@@ -31,7 +31,7 @@ def serve(arguments: argparse.Namespace) -> None:
         _check_port(arguments.port)
         config["server.port"] = arguments.port
     server.launch = server.Launch(
-        named_apart(recipes), tuple(out.absolute() for out in arguments.batch), arguments.device
+        with_unique_names(recipes), tuple(out.absolute() for out in arguments.batch), arguments.device
     )
     spec = importlib.util.spec_from_file_location("camboard_dashboard", script)
     assert spec and spec.loader

@@ -47,13 +47,13 @@ class Photo:
         """The image, shrunk if need be to at most `PREVIEW_SIDE` pixels a side, so that it is quick to draw on."""
         if max(self.image.size) <= PREVIEW_SIDE:
             return self.image
-        return self.image.resize(fitted(self.image.size, PREVIEW_SIDE), Image.Resampling.LANCZOS, reducing_gap=2)
+        return self.image.resize(scaled_size(self.image.size, PREVIEW_SIDE), Image.Resampling.LANCZOS, reducing_gap=2)
 
 
 ImageSource = str | os.PathLike[str] | Image.Image | Photo
 
 
-def fitted(size: tuple[int, int], longest: int) -> tuple[int, int]:
+def scaled_size(size: tuple[int, int], longest: int) -> tuple[int, int]:
     """Scales a (width, height) so that its longer side is `longest` pixels, and keeps its proportions."""
     scale = longest / max(size)
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))

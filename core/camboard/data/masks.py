@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from camboard.data.geometry import Frame, project
-from camboard.util.arrays import Array, in_type_of
+from camboard.util.arrays import Array, cast_like_input
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Masks:
 
     def applied(self, input_tensor: Array) -> Array:
         """The input, (channels, height, width), multiplied by each mask: (masks, channels, height, width)."""
-        return in_type_of(input_tensor, input_tensor * (self.down @ self.coarse @ self.across)[:, None])
+        return cast_like_input(input_tensor, input_tensor * (self.down @ self.coarse @ self.across)[:, None])
 
 
 def _bends(enlarging: Array) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 from camboard.data.geometry import WHOLE, Frame, project, resized
 from camboard.data.targets import Target
 from camboard.explain.explainer import Explainer
-from camboard.similarity import displayed, rank_correlation
+from camboard.similarity import as_drawn, rank_correlation
 from camboard.util.arrays import Array
 from camboard.util.lazy import cached_property
 
@@ -81,7 +81,7 @@ class FaithfulnessTest:
         """
         input_tensor = self._input_tensor
         size = input_tensor.shape[2], input_tensor.shape[1]
-        shown = np.nan_to_num(project(displayed(values), window, size))
+        shown = np.nan_to_num(project(as_drawn(values), window, size))
         # Among equal pixels, reading order would favour the top of the image. Smooth noise favours no place.
         ties = resized(np.random.default_rng(0).random(_TIE_SHAPE), *input_tensor.shape[1:])
         rank = np.lexsort((ties.ravel(), -shown.ravel())).argsort().reshape(shown.shape)  # 0 is the hottest pixel

@@ -61,10 +61,10 @@ class Study:
     def __post_init__(self) -> None:
         if not 1 <= len(self.recipes) <= MOST_MODELS:
             raise InputError(f"A study takes 1 to {MOST_MODELS} models, not {len(self.recipes)}.")
-        object.__setattr__(self, "recipes", named_apart(self.recipes))
+        object.__setattr__(self, "recipes", with_unique_names(self.recipes))
 
 
-def named_apart(recipes: Iterable[Recipe]) -> tuple[Recipe, ...]:
+def with_unique_names(recipes: Iterable[Recipe]) -> tuple[Recipe, ...]:
     """Gives each recipe a name of its own. Two folders' best.ckpt become `best.ckpt` and `best.ckpt (2)`."""
     seen: Counter[str] = Counter()
     apart = []

@@ -14,7 +14,7 @@ from camboard.data.masks import Masks
 from camboard.data.prediction import Prediction, probabilities
 from camboard.methods.formulas import gradcam
 from camboard.methods.method import Attribution, MethodContext, weighted
-from camboard.util.arrays import Array, in_type_of
+from camboard.util.arrays import Array, cast_like_input
 
 SMOOTH_SAMPLES = 8
 SMOOTH_NOISE = 0.1  # the noise's standard deviation, as a share of the input's range
@@ -41,7 +41,7 @@ def smooth_gradcam_plus_plus(context: MethodContext) -> Attribution:
     for sample in range(SMOOTH_SAMPLES):
         context.progress("Smooth Grad-CAM++", sample / SMOOTH_SAMPLES)
         noise = generator.standard_normal(context.input_tensor.shape) * SMOOTH_NOISE * input_range
-        noisy = in_type_of(context.input_tensor, context.input_tensor + noise)
+        noisy = cast_like_input(context.input_tensor, context.input_tensor + noise)
         capture = context.model.capture(noisy, [context.layer], [context.target])[0]
         positive = np.maximum(capture.gradients[context.layer.name], 0).astype(np.float64)
         moments += np.stack([positive, positive**2, positive**3]) / SMOOTH_SAMPLES

@@ -128,6 +128,6 @@ class ReplayedOutputs(Intervention):
                 return output + backend.like(old_output - backend.to_numpy(output), output)
 
             output = call(*args, **kwargs)
-            return backend.with_first(output, replayed) if site in self.calls else output
+            return backend.with_main_tensor(output, replayed) if site in self.calls else output
 
         return backend.intercept(handler, {module for module, _ in self.calls})

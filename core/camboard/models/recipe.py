@@ -81,7 +81,7 @@ class Recipe:
         if loaded_frameworks() != frameworks:  # the seed did not reach a framework that the recipe imported
             return self.build_as_given(seed, photo, like, module_names)
         names = like.inspector.module_names if like else list(module_names)
-        loaded.backend.take_names(names)
+        loaded.backend.rename_modules(names)
         if like and list(loaded.backend.modules) == names:
             loaded = replace(loaded, facts=like._loaded.facts)
         return Model(self.name, loaded, self.settings, as_given=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from camboard.data.geometry import resized
-from camboard.similarity import correlation, displayed
+from camboard.similarity import as_drawn, correlation
 from camboard.util.arrays import Array
 
 # A map that changes by less than this share of its peak looks the same: it is one step of an 8-bit colour map.
@@ -59,7 +59,7 @@ def pairwise(maps: Sequence[Array], signed: bool = False) -> Array:
 
     A flat map has no r, so it counts as 1 beside an equal map, as when both are blank, and as 0 beside any other.
     """
-    shown = [values if signed else displayed(values) for values in aligned(maps)]
+    shown = [values if signed else as_drawn(values) for values in aligned(maps)]
     matrix = np.ones((len(shown), len(shown)))
     for (i, a), (j, b) in itertools.combinations(enumerate(shown), 2):
         r = correlation(a, b)

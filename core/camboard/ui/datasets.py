@@ -19,7 +19,7 @@ from camboard.samples import sample, write_sample_folder
 from camboard.ui.server import POOL
 from camboard.ui.session import current_session
 from camboard.ui.show import text
-from camboard.ui.work import identity, remembered
+from camboard.ui.work import remembered, study_key
 from camboard.util.progress import Progress
 
 
@@ -47,7 +47,7 @@ def sample_dataset() -> Dataset:
             text(f"{model} is left out. {why}", "warning")
         return read_dataset(folder / "out")
 
-    return remembered("dataset", lambda: identity(study), run)
+    return remembered("dataset", lambda: study_key(study), run)
 
 
 def choose_view(dataset: Dataset) -> pd.DataFrame:

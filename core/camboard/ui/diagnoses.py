@@ -63,7 +63,7 @@ def example_button(example: Example, runs: int, place: str, **looks: Any) -> Non
 
 
 def start(work: Work) -> None:
-    """Asks for a diagnosis in place of any earlier one. Its process is started by `awaited`."""
+    """Asks for a diagnosis in place of any earlier one. Its process is started by `latest_diagnosis`."""
     stop()
     st.session_state["diagnosis"] = _Request(work)
 
@@ -75,7 +75,7 @@ def stop() -> None:
         request.job.stop()
 
 
-def awaited() -> list[Diagnosis] | None:
+def latest_diagnosis() -> list[Diagnosis] | None:
     """Waits behind a progress bar for the diagnosis that was last asked for, and gives it, with its twin's if any.
 
     Gives None if none was asked for, or if it failed. A diagnosis goes on while the visitor is on other pages.

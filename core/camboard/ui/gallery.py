@@ -22,7 +22,7 @@ class Example:
     model: str  # as given to -m
     method: str = "gradcam"
     layers: tuple[str, ...] = ()
-    beside: str | None = None  # its twin: a like model without the fault, which is shown beside it
+    twin: str | None = None  # its twin: a like model without the fault, which is shown beside it
 
 
 GALLERY = (
@@ -31,7 +31,7 @@ GALLERY = (
         "weights",
         "A pretrained trunk under a new head. Its author gets another heatmap on every run.",
         "example:tutorial",
-        beside="example:trained_head",
+        twin="example:trained_head",
     ),
     Example("Training crop", "input", "The training transform is still in use at test time.", "example:training_crop"),
     Example("Dropout left on", "forward", "A dropout was added after the call of eval().", "example:dropout"),
@@ -63,10 +63,10 @@ GALLERY = (
 
 def diagnose_example(example: Example, photo: Photo, runs: int, progress: Progress) -> list[Diagnosis]:
     """Diagnoses the example, and then its twin at the same layer if it has one."""
-    share = 0.7 if example.beside else 1  # of the progress bar
+    share = 0.7 if example.twin else 1  # of the progress bar
     study = Study(photo, (Recipe.of(example.model),), Question(example.layers, (example.method,)))
     found = [tasks.diagnose(study, runs, part_of(progress, 0, share))]
-    if example.beside:
-        twin = Study(photo, (Recipe.of(example.beside),), Question(layers=(found[0].layer,)))
-        found.append(tasks.diagnose(twin, _TWIN_RUNS, part_of(progress, share, 1)))
+    if example.twin:
+        twin_study = Study(photo, (Recipe.of(example.twin),), Question(layers=(found[0].layer,)))
+        found.append(tasks.diagnose(twin_study, _TWIN_RUNS, part_of(progress, share, 1)))
     return found

@@ -13,7 +13,7 @@ import streamlit as st
 from camboard.data.images import Photo
 from camboard.data.labels import Labels
 from camboard.errors import InputError
-from camboard.explain.study import Question, Study, named_apart
+from camboard.explain.study import Question, Study, with_unique_names
 from camboard.models.loading.spec import parse_spec
 from camboard.models.recipe import Recipe
 from camboard.report.style import Style
@@ -75,7 +75,7 @@ class Session:
 
     def add_recipe(self, recipe: Recipe) -> Recipe:
         """Adds a model to the visitor's own, and gives it back, with a number after its name if that was taken."""
-        recipe = named_apart([*self.workspace.recipes.values(), recipe])[-1]
+        recipe = with_unique_names([*self.workspace.recipes.values(), recipe])[-1]
         self.workspace.recipes[recipe.name] = recipe
         return recipe
 

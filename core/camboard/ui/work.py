@@ -74,7 +74,7 @@ def remembered(name: str, asked: Callable[[], object], work: Callable[[Progress]
     return answer
 
 
-def identity(study: Study) -> object:
+def study_key(study: Study) -> object:
     """A value that changes whenever the study's results could, also when one of its models' files is edited."""
     models = [(r.name, r.spec, r.settings, r.device, POOL.revision(r)) for r in study.recipes]
     return study.photo.digest, study.photo.name, models, study.question
@@ -99,7 +99,7 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
 
         return tasks.compare(study, load=partial(POOL.load, progress=progress), progress=progress, on_cell=on_cell)
 
-    result = remembered("result", lambda: identity(study), run)
+    result = remembered("result", lambda: study_key(study), run)
     layers = {name: [layer.name for layer in found.structure.layers] for name, found in result.runs.items()}
     labels = {name: found.labels for name, found in result.runs.items()}
     if any(session.layers.get(name) != layers[name] or session.labels.get(name) != labels[name] for name in layers):
@@ -124,7 +124,7 @@ def trial_result(name: str) -> Result:
     study = Study(session.photo, (session.recipe(name),), Question(crop=session.question.crop))
     return remembered(
         "trial",
-        lambda: identity(study),
+        lambda: study_key(study),
         lambda progress: tasks.compare(study, load=partial(POOL.load, progress=progress)),
     )
 

@@ -29,7 +29,7 @@ def frozen(array: Array) -> Array:
     return array
 
 
-def in_type_of(input_tensor: Array, values: Array) -> Array:
+def cast_like_input(input_tensor: Array, values: Array) -> Array:
     """Converts an edited input back to the type of `input_tensor`, so that the same model can take it.
 
     Some models take bytes, so for an integer type the values are rounded and clipped to run from 0 to 255.

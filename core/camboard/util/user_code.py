@@ -24,13 +24,13 @@ def users_traceback(what: str) -> Iterator[None]:
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
         lines = traceback.format_list(frames) + traceback.format_exception_only(error)
         text = re.sub(r"\x1b\[\d+m", "", "".join(lines))  # Keras colours its messages
         raise InputError(f"{what} failed:\n{text.rstrip()[-_TRACEBACK_TAIL:]}") from error
 
 
-def is_users(file: str) -> bool:
+def is_users_file(file: str) -> bool:
     """Whether a source file is the user's own: not camboard's, an installed package's or the standard library's."""
     path = Path(file)
     if path.is_relative_to(_PACKAGE):

@@ -103,7 +103,7 @@ class Backend(ABC):
                 return tensor
 
             output = call(*args, **kwargs)
-            return self.with_first(output, keep) if site in wanted and self.tensors(output) else output
+            return self.with_main_tensor(output, keep) if site in wanted and self.tensors(output) else output
 
         with self.intercept(handler, {module for module, _ in sites}):
             return outputs, watched, self.run(batch)
@@ -221,7 +221,7 @@ class Backend(ABC):
         """The device, and the settings that let its arithmetic vary, in words."""
         return self.device
 
-    def take_names(self, names: list[str]) -> None:
+    def rename_modules(self, names: list[str]) -> None:
         """Names the modules as another build of the same recipe does."""
         return
 
@@ -229,7 +229,7 @@ class Backend(ABC):
         """The batch in the axis order that the model takes."""
         return {"chw": batch, "hwc": batch.transpose(0, 2, 3, 1), "hw": batch[:, 0]}[self.order]
 
-    def with_first(self, value: Any, change: Callable[[Any], Any]) -> Any:
+    def with_main_tensor(self, value: Any, change: Callable[[Any], Any]) -> Any:
         """A module's output with its main tensor, which is the first, changed."""
         first = self.tensors(value)[0]
         changed = change(first)

@@ -17,7 +17,7 @@ from typing import Any
 from camboard.errors import InputError
 from camboard.models.locks import IMPORT_LOCK
 from camboard.util.text import suggestion
-from camboard.util.user_code import is_users, users_traceback
+from camboard.util.user_code import is_users_file, users_traceback
 
 _MODULE_PREFIX = "camboard_recipe_"
 
@@ -107,4 +107,4 @@ def _location(module: types.ModuleType) -> Path | None:
     """Where a user's module lives. It is None for installed and built-in ones, which must never be imported twice."""
     attributes = getattr(module, "__dict__", {})
     place = attributes.get("__file__") or next(iter(getattr(attributes.get("__path__"), "_path", ())), None)
-    return Path(place) if place and attributes.get("__name__") != "__main__" and is_users(place) else None
+    return Path(place) if place and attributes.get("__name__") != "__main__" and is_users_file(place) else None

@@ -18,7 +18,7 @@ from PIL import Image
 
 from camboard.models.advice import TORCH_ADVICE, Advice
 from camboard.util.arrays import Array, digest, fingerprint
-from camboard.util.user_code import is_users
+from camboard.util.user_code import is_users_file
 
 MOST_IMAGES = 12  # how many calls of a model on an image a log keeps
 # The mean squared step between neighbouring values is twice their variance in pure noise, and far less in a photo.
@@ -212,7 +212,7 @@ class Watcher(ABC):
 def users_line() -> str:
     """The innermost line of the user's own code that is running, as "file:line". It is empty if there is none."""
     frame: Any = sys._getframe()
-    while frame and not is_users(frame.f_code.co_filename):
+    while frame and not is_users_file(frame.f_code.co_filename):
         frame = frame.f_back
     return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}" if frame else ""
 

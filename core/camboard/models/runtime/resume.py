@@ -85,7 +85,7 @@ class PartialPass:
             result = call(*args, **kwargs)
             if site != self._site:
                 return result
-            return backend.with_first(result, lambda tensor: backend.watch(backend.like(output, tensor))[0])
+            return backend.with_main_tensor(result, lambda tensor: backend.watch(backend.like(output, tensor))[0])
 
         with self._passes.running(), backend.intercept(handler, [self._site[0]]):
             return self._passes.predictions(backend.run(self._input[None]))[0]
@@ -105,7 +105,9 @@ class PartialPass:
             # A batch of one is no broadcast view, so a write into it would spoil the recording unnoticed.
             copied = (copy or count == 1) and due != self._site
             result = backend.map_tensors(lambda tensor: backend.repeated(tensor, count, copied), self._recorded[due])
-            return result if due != self._site else backend.with_first(result, lambda t: backend.like(arranged, t))
+            return (
+                result if due != self._site else backend.with_main_tensor(result, lambda t: backend.like(arranged, t))
+            )
 
         with self._passes.running(), backend.intercept(handler, {module for module, _ in waiting}):
             batch = np.broadcast_to(self._input, (count, *self._input.shape))

@@ -60,7 +60,7 @@ def call_names(calls: list[Call]) -> dict[CallSite, str]:
     return names
 
 
-def spellings(call: Call, name: str, aliases: Mapping[str, list[str]]) -> tuple[str, ...]:
+def alias_names(call: Call, name: str, aliases: Mapping[str, list[str]]) -> tuple[str, ...]:
     """The other names of the call named `name`: each alias of its module, with and without the call's `#2`."""
     suffixes = ("", name.removeprefix(call.site[0]))
     return tuple(sorted({alias + suffix for alias in aliases.get(call.site[0], []) for suffix in suffixes}))

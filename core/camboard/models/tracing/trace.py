@@ -17,7 +17,7 @@ from camboard.errors import InputError
 from camboard.models.backends.base import Backend, Pass
 from camboard.models.backends.graph import CallSite
 from camboard.models.randomness import seeded
-from camboard.models.tracing.calls import Call, CallTree, call_names, spellings
+from camboard.models.tracing.calls import Call, CallTree, alias_names, call_names
 from camboard.models.tracing.flow import DataFlow
 from camboard.models.tracing.layout import Layout, find_layouts
 from camboard.models.tracing.placement import Placement, find_placement
@@ -79,7 +79,7 @@ def _repeats(backend: Backend, input_tensor: Array, logits: Array, frozen: bool 
 
 def _layer(call: Call, name: str, layout: Layout, placement: Placement, aliases: dict[str, list[str]]) -> Layer:
     layout = replace(layout, orientation=placement.orientation, batch_first=call.batch_first)
-    return Layer(name, call.site, call.kind, layout, placement.window, spellings(call, name, aliases))
+    return Layer(name, call.site, call.kind, layout, placement.window, alias_names(call, name, aliases))
 
 
 def _trace(backend: Backend, input_tensor: Array, input_in_graph: bool) -> tuple[Call, Pass]:

@@ -8,7 +8,7 @@ from camboard.util.files import write_together
 from camboard.util.text import listed
 
 # Any of these marks earlier work, also when the files about to be written go by other names.
-MARKS = ("report.html", "study.json", "result.json", "maps.npz", "diagnosis.json", "batch.json")
+RESULT_FILES = ("report.html", "study.json", "result.json", "maps.npz", "diagnosis.json", "batch.json")
 # The files that belong with a result.json or a study.json. Left beside the next one, they would pass for part of it.
 _COMPANIONS = {"result.json": ("tensors.npz", "evidence.json", "evidence.csv"), "study.json": ("replay.json",)}
 
@@ -21,7 +21,7 @@ def check_folder(folder: Path, force: bool, names: Iterable[str] = ()) -> None:
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir():
         raise InputError(f"{nearest} is a file, so nothing can be written into it.")
-    taken = [name for name in dict.fromkeys([*MARKS, *names]) if (folder / name).exists()]
+    taken = [name for name in dict.fromkeys([*RESULT_FILES, *names]) if (folder / name).exists()]
     if taken and not force:
         raise InputError(f"{folder} already holds {listed(taken)}. Choose another folder, or overwrite with --force.")
 

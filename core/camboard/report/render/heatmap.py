@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from camboard.data.geometry import Frame, project
-from camboard.data.images import fitted, png_bytes
+from camboard.data.images import png_bytes, scaled_size
 from camboard.explain.cell import Cell
 from camboard.report.style import Style
 from camboard.util.arrays import Array, digest
@@ -43,7 +43,7 @@ def _resized(image: Image.Image, side: int) -> tuple[Array, str]:
     """
     key = id(image), side
     if key not in _RESIZED:
-        pixels = np.asarray(image.resize(fitted(image.size, side), Image.Resampling.LANCZOS))
+        pixels = np.asarray(image.resize(scaled_size(image.size, side), Image.Resampling.LANCZOS))
         _RESIZED[key] = pixels, digest(pixels)
         weakref.finalize(image, _RESIZED.pop, key, None)
     return _RESIZED[key]

@@ -29,7 +29,7 @@ def _environment() -> jinja2.Environment:
         "colour_of": colour_of,
         "gradient": _gradient,
         "number": _number,
-        "stage_titles": FACTORS,
+        "factor_titles": FACTORS,
         "version": __version__,
     }
     return environment

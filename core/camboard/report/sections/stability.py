@@ -32,7 +32,7 @@ _PER_ROW = 6
 _TITLES = FACTORS | {"untrained": "Seeded but untrained", "batch-statistics": "BatchNorm in training mode"}
 
 
-def finding_blocks(finding: Finding) -> list[Block]:
+def one_finding_blocks(finding: Finding) -> list[Block]:
     """One cause or warning: what it is, where it lies and how that was shown, and the code that fixes it."""
     shown = "proved by experiment" if finding.proved else "observed, not proved"
     return [
@@ -42,9 +42,9 @@ def finding_blocks(finding: Finding) -> list[Block]:
     ]
 
 
-def findings_blocks(conclusion: Conclusion) -> list[Block]:
+def findings_and_notes(conclusion: Conclusion) -> list[Block]:
     """All of a conclusion's causes and warnings, followed by its notes."""
-    found = [block for finding in conclusion.causes + conclusion.warnings for block in finding_blocks(finding)]
+    found = [block for finding in conclusion.causes + conclusion.warnings for block in one_finding_blocks(finding)]
     return [*found, *map(caution, conclusion.notes)]
 
 
@@ -181,7 +181,7 @@ def variance_details(diagnosis: Diagnosis, style: Style, colour: int) -> list[Bl
 def proof_blocks(diagnosis: Diagnosis, style: Style, twin: Diagnosis | None = None) -> list[Block]:
     """The case for a verdict: each factor's status, the runs before and after holding the causes, and the fixes."""
     pictures = before_and_after(diagnosis, style) + (twin_blocks(twin, style) if twin else [])
-    return [Chain(stages=diagnosis.stages), *pictures, *findings_blocks(diagnosis)]
+    return [Chain(stages=diagnosis.stages), *pictures, *findings_and_notes(diagnosis)]
 
 
 def diagnosis_section(diagnosis: Diagnosis, style: Style, colour: int = 0, twin: Diagnosis | None = None) -> Section:
@@ -219,7 +219,7 @@ def _proof_sentences(diagnosis: Diagnosis) -> list[str]:
 
 def script_section(conclusion: Conclusion) -> Section:
     """The report's section on a script's diagnosis, which has no maps to show."""
-    blocks: list[Block] = [Chain(stages=conclusion.stages), *findings_blocks(conclusion)]
+    blocks: list[Block] = [Chain(stages=conclusion.stages), *findings_and_notes(conclusion)]
     return Section(title=f"Does {conclusion.name} repeat?", findings=[conclusion.verdict], blocks=blocks)
 
 

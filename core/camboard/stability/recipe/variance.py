@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from camboard.similarity import displayed
+from camboard.similarity import as_drawn
 from camboard.stability.recipe.reruns import Run
 from camboard.stability.spread import Spread, aligned, pairwise, spread_of
 from camboard.util.arrays import Array
@@ -38,7 +38,7 @@ class Variance:
     @cached_property
     def drawn(self) -> Array:
         """The fixed class's maps as they are drawn, each from 0 to 1, as (runs, height, width)."""
-        return np.stack([displayed(values) for values in aligned([run.natural.map for run in self.runs])])
+        return np.stack([as_drawn(values) for values in aligned([run.natural.map for run in self.runs])])
 
     def similarities(self, own_class: bool = False, signed: bool = False) -> Array:
         """The r of every pair of runs, as (pairs,). It is for the fixed class's maps, unless `own_class`.

@@ -30,7 +30,7 @@ def symptom_at(found: Sequence[Divergence], kind: Kind, evidence: str, proved: b
     return Symptom(kind, where, evidence, proved=proved, lines=lines)
 
 
-def relevant(log: Log) -> dict[int, Event]:
+def relevant_events(log: Log) -> dict[int, Event]:
     """The events to compare, by their position in the log.
 
     Calls on noise or zeros, as are made to find a model's shapes, do not count unless the script makes no other.
@@ -48,7 +48,7 @@ def output_gap(first: Log, second: Log) -> float:
     """How far apart the outputs of the script's model calls are. It is infinite if the logs' lengths differ."""
     if len(first.events) != len(second.events):
         return float("inf")
-    outer = {at: event for at, event in relevant(first).items() if event.parent is None and not event.step}
+    outer = {at: event for at, event in relevant_events(first).items() if event.parent is None and not event.step}
     return max(gap(event.outputs, second.events[at].outputs) for at, event in outer.items())
 
 
@@ -63,7 +63,7 @@ def divergences(first: Log, second: Log) -> list[Divergence]:
     These are each module whose weights differ, whatever made an image differ before it reached the model, and at most
     one place in the forward pass that gave another output for the same input and weights.
     """
-    ours, theirs = relevant(first), second.events
+    ours, theirs = relevant_events(first), second.events
     # The logs can be compared only as far as both launches called the same modules in the same order.
     mismatches = (at for at, event in ours.items() if at >= len(theirs) or theirs[at].module != event.module)
     common = next(mismatches, len(theirs))

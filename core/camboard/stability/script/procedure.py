@@ -14,7 +14,7 @@ from camboard.stability.script.divergence import (
     divergences,
     output_gap,
     pictures_differ,
-    relevant,
+    relevant_events,
     symptom_at,
 )
 from camboard.stability.script.experiments import Proof, UnseededLaunch, check_untrained, prove
@@ -102,7 +102,7 @@ def _factor_result(factor: Factor, proof: Proof, log: Log) -> FactorResult:
 
 def _with_pattern(symptom: Symptom, own: Sequence[Divergence], log: Log) -> Symptom:
     """Recognises the cases that need other words or another fix than is usual for their factor."""
-    first_image = next(at for at, event in relevant(log).items() if event.image)
+    first_image = next(at for at, event in relevant_events(log).items() if event.image)
     if symptom.kind == "forward" and not any(divergence.event.training for divergence in own):
         return replace(symptom, pattern="survives eval mode")
     if symptom.kind == "input" and all(divergence.event.placeholder for divergence in own):
@@ -115,7 +115,7 @@ def _with_pattern(symptom: Symptom, own: Sequence[Divergence], log: Log) -> Symp
 
 def _batch_statistics(log: Log) -> Symptom | None:
     """Finds BatchNorm in training mode. Only a module's last call counts: earlier ones may train or recalibrate it."""
-    last = {event.module: (at, event) for at, event in relevant(log).items()}
+    last = {event.module: (at, event) for at, event in relevant_events(log).items()}
     found = [
         Divergence("forward", at, event, event.module, event.made_at)
         for at, event in last.values()

@@ -46,7 +46,7 @@ class KerasBackend(Backend):
         self.modules = layers
         self.aliases = {name: [name.rsplit("/", 1)[1]] for name in layers if "/" in name}
 
-    def take_names(self, names: list[str]) -> None:
+    def rename_modules(self, names: list[str]) -> None:
         """Renames the layers in order, if there are as many. Keras' automatic names can differ between builds."""
         if len(names) == len(self.modules):
             self._name_layers(dict(zip(names, self.modules.values(), strict=True)))

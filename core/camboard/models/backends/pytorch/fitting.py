@@ -16,7 +16,7 @@ _BATCH_COUNTER = "num_batches_tracked"
 _MARKER_CLASSES = 7919  # no other axis has this length, so a build with it shows which weights are the head's
 
 
-def fit(build: Callable[[int, int], nn.Module], states: list[State], spec: ModelSpec) -> nn.Module:
+def load_weights(build: Callable[[int, int], nn.Module], states: list[State], spec: ModelSpec) -> nn.Module:
     """Builds the architecture to suit the checkpoint's state dicts, and loads the one that matches it best.
 
     `build` takes the number of classes and of input channels. Both are read from the shapes of the weights.

@@ -16,7 +16,7 @@ from camboard.data.labels import Labels
 from camboard.data.preprocessing import Preprocessing
 from camboard.errors import InputError
 from camboard.models.backends.pytorch.checkpoint import read_checkpoint
-from camboard.models.backends.pytorch.fitting import State, fit
+from camboard.models.backends.pytorch.fitting import State, load_weights
 from camboard.models.backends.pytorch.generators import PrivateGenerator
 from camboard.models.backends.pytorch.wrapping import input_channels, wrap_network
 from camboard.models.loading.downloads import downloading
@@ -79,7 +79,7 @@ def _network(spec: ModelSpec) -> Any:
     if spec.path:
         builder = _timm_builder if spec.library == "timm" else _torchvision_builder
         states = read_checkpoint(spec.path)
-        return fit(builder(spec.architecture, states), states, spec)
+        return load_weights(builder(spec.architecture, states), states, spec)
     if spec.library == "timm":
         return pretrained_timm(spec.architecture)
     return torchvision.models.get_model(spec.architecture, weights=_default_weights(spec))
@@ -121,7 +121,7 @@ def _torchvision_preprocessing(spec: ModelSpec, channels: int) -> Preprocessing:
 
 
 def _timm_builder(name: str, states: list[State]) -> Callable[[int, int], nn.Module]:
-    """The `build` function that `fit` needs, for a timm architecture."""
+    """The `build` function that `load_weights` needs, for a timm architecture."""
     size: dict[str, Any] = {}
     tokens = [tensor.shape[1] for state in states for key, tensor in state.items() if key.endswith("pos_embed")]
     if tokens:  # a transformer fine-tuned at another size has that size in its position table
@@ -135,7 +135,7 @@ def _timm_builder(name: str, states: list[State]) -> Callable[[int, int], nn.Mod
 
 
 def _torchvision_builder(name: str, states: list[State]) -> Callable[[int, int], nn.Module]:
-    """The `build` function that `fit` needs, for a torchvision architecture.
+    """The `build` function that `load_weights` needs, for a torchvision architecture.
 
     Inception and GoogLeNet are built without their auxiliary heads, so those weights are deleted from `states`.
     """
