@@ -213,6 +213,6 @@ def test_every_method_agrees_between_keras_and_pytorch(photo):
         ours.data = torch.tensor(theirs.transpose(3, 2, 0, 1) if theirs.ndim == 4 else theirs.T).contiguous()
     both = [camboard.model(net, preprocess="symmetric,size=32") for net in (model, twin)]
     cells = camboard.compare(photo, both, "inner", list(camboard.methods.METHODS)).cells
-    assert len(cells) == 24
-    for ours, theirs in zip(cells[:12], cells[12:], strict=True):
+    assert len(cells) == 2 * len(camboard.methods.METHODS)
+    for ours, theirs in zip(cells[: len(cells) // 2], cells[len(cells) // 2 :], strict=True):
         assert_close(ours.map, theirs.map, 1e-3)

@@ -33,7 +33,7 @@ class Explainer:
 
     def __init__(self, model: Model, model_input: ModelInput, cache: TensorCache | None = None) -> None:
         self.model, self.input = model, model_input
-        self._tensor_cache, self._cache = cache, InputCache(cache, model, model_input)
+        self._tensor_cache, self._input_cache = cache, InputCache(cache, model, model_input)
         self._captured: dict[tuple[Target, str], Capture] = {}  # by target and layer
         self._prediction: Prediction | None = None
         self._partial_pass: PartialPass | None = None
@@ -70,11 +70,13 @@ class Explainer:
     def remember(self, capture: Capture) -> None:
         """Keeps a capture of this input for later use. A batch makes captures for several explainers at once."""
         self._prediction = prediction = capture.prediction
-        self._cache.put({"logits": prediction.logits, "independent": np.array([prediction.independent])}, "prediction")
+        self._input_cache.put(
+            {"logits": prediction.logits, "independent": np.array([prediction.independent])}, "prediction"
+        )
         for name in capture.activations:
             self._captured[capture.target, name] = capture
             tensors = {"activation": capture.activations[name], "gradient": capture.gradients[name]}
-            self._cache.put(tensors, "layer", name, capture.target.key)
+            self._input_cache.put(tensors, "layer", name, capture.target.key)
 
     def cells(
         self,
@@ -141,11 +143,11 @@ class Explainer:
 
     def _through_cache(self, method: Method, context: MethodContext) -> Attribution:
         """The map of a method that runs the model again, which is worth storing."""
-        name = method.name, context.layer.name, context.target.key, context.seed if method.samples else 0
-        if not (entry := self._cache.get(*name)):
+        name = method.name, context.layer.name, context.target.key, context.seed if method.is_random else 0
+        if not (entry := self._input_cache.get(*name)):
             made = method.compute(context)
             weights = {} if made.channel_weights is None else {"weights": made.channel_weights}
-            entry = self._cache.put({"map": made.map, **weights}, *name)
+            entry = self._input_cache.put({"map": made.map, **weights}, *name)
         return Attribution(entry["map"], entry.get("weights"))
 
     def _partial_pass_at(self, layer: str) -> PartialPass:
@@ -155,7 +157,7 @@ class Explainer:
         return self._partial_pass
 
     def _known_prediction(self) -> Prediction | None:
-        if self._prediction is None and (entry := self._cache.get("prediction")):
+        if self._prediction is None and (entry := self._input_cache.get("prediction")):
             self._prediction = Prediction(entry["logits"], bool(entry["independent"][0]))
         return self._prediction
 
@@ -164,7 +166,7 @@ class Explainer:
         if not isinstance(target, Target) or self._prediction is None:
             return False
         for layer in (layer for layer in layers if (target, layer) not in self._captured):
-            if not (entry := self._cache.get("layer", layer, target.key)):
+            if not (entry := self._input_cache.get("layer", layer, target.key)):
                 return False
             tensors = {layer: entry["activation"]}, {layer: entry["gradient"]}
             self._captured[target, layer] = Capture(self._prediction, target, *tensors)

@@ -20,7 +20,7 @@ There are two kinds, and each is added in its own way.
 1. Write a function in `extra_passes.py` that returns an `Attribution`. `weighted` makes one from weights.
 
        def dimmed_gradcam(context: MethodContext) -> Attribution:
-           dimmed = in_type_of(context.input_tensor, context.input_tensor / 2)
+           dimmed = cast_like_input(context.input_tensor, context.input_tensor / 2)
            [capture] = context.model.capture(dimmed, [context.layer], [context.target])
            return weighted(capture.gradients[context.layer.name].mean((1, 2)), context.activation)
 
@@ -31,7 +31,7 @@ There are two kinds, and each is added in its own way.
 
        Method("dimmedcam", "Dimmed Grad-CAM", extra_passes.dimmed_gradcam),
 
-   Set `samples=True` if it draws random numbers, and draw them from `context.seed`. Set `needs_gradient=False` if it
+   Set `is_random=True` if it draws random numbers, and draw them from `context.seed`. Set `needs_gradient=False` if it
    never reads `context.gradient`, `resumes=True` if it uses `context.partial_pass`, and `input_sized=True` if its map
    covers the input and not the layer.
 
@@ -54,7 +54,7 @@ METHODS = {
         from_formula("hirescam", "HiResCAM", formulas.hirescam),
         from_formula("layercam", "LayerCAM", formulas.layercam),
         from_formula("gradcam-elementwise", "Grad-CAM ElementWise", formulas.elementwise),
-        Method("smoothgradcam++", "Smooth Grad-CAM++", extra_passes.smooth_gradcam_plus_plus, samples=True),
+        Method("smoothgradcam++", "Smooth Grad-CAM++", extra_passes.smooth_gradcam_plus_plus, is_random=True),
         Method("finercam", "Finer-CAM", extra_passes.finercam),
         from_formula("eigencam", "Eigen-CAM", formulas.eigencam, needs_gradient=False),
         Method("scorecam", "Score-CAM", extra_passes.scorecam, needs_gradient=False),

@@ -68,7 +68,7 @@ class Method:
     title: str  # what captions show, as in "Grad-CAM"
     compute: Callable[[MethodContext], Attribution]
     formula: Formula | None = None  # set when the capture alone is enough, so that no model runs
-    samples: bool = False  # it draws random numbers, so its map depends on the seed
+    is_random: bool = False  # it draws random numbers, so its map depends on the seed
     needs_gradient: bool = True  # if no chosen method does, the backward pass may be skipped
     resumes: bool = False  # it uses the context's partial pass to run what follows the layer
     input_sized: bool = False  # its map covers the input, not the layer

@@ -26,6 +26,7 @@ from camboard.models.runtime.inspection import Inspector
 from camboard.models.runtime.passes import Passes
 from camboard.models.runtime.resume import PartialPass
 from camboard.models.tracing.structure import Layer, ModelStructure
+from camboard.models.tracing.trace import SAME_OUTPUT
 from camboard.util.arrays import Array, digest, frozen, relative_gap
 from camboard.util.cache import Entry, TensorCache
 from camboard.version import versions_of
@@ -122,10 +123,10 @@ class Model:
         return digest(self._loaded.identity, *parts)
 
     def varies(self, input_tensor: Array) -> bool:
-        """Whether two passes on one input differ. A library's model does not; any other is tried once per build."""
+        """Whether two passes on one input differ. Only a model with code of the user's is tried, once per build."""
         if self._loaded.varies is None:
             self._loaded.varies = not self.cacheable_on_disk and (
-                relative_gap(self.predict(input_tensor).logits, self.predict(input_tensor).logits) > 1e-5
+                relative_gap(self.predict(input_tensor).logits, self.predict(input_tensor).logits) > SAME_OUTPUT
             )
         return self._loaded.varies
 

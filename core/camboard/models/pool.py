@@ -16,7 +16,7 @@ from camboard.models.model import Model
 from camboard.models.recipe import Recipe
 from camboard.util.progress import Progress, silent
 
-MOST_MODELS = 6
+MOST_LOADED = 6
 
 
 @dataclass
@@ -40,7 +40,7 @@ class ModelPool:
     Recipes that differ only in their name or settings share one build.
     """
 
-    def __init__(self, most: int = MOST_MODELS) -> None:
+    def __init__(self, most: int = MOST_LOADED) -> None:
         self._most = most
         self._slots: OrderedDict[tuple[object, str], _Slot] = OrderedDict()
         self._lock = threading.Lock()

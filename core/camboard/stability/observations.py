@@ -29,7 +29,7 @@ class Symptom:
     evidence: str  # the experiment or the observation, in a sentence
     spread: Spread | None = None  # of the maps when this alone varies
     pattern: Pattern = "usual"
-    proved: bool = True  # by experiment; otherwise it was only observed
+    proved: bool = True  # its factor moved the map while the others were held; otherwise it was only observed
     lines: tuple[str, ...] = ()  # of a script, as file:line
 
 

@@ -1,4 +1,4 @@
-"""The dashboard's own code, which the scripts in pages/ are built from. No other module imports Streamlit.
+"""The dashboard's own code, which the scripts in pages/ are built from. No other package imports Streamlit.
 
 Streamlit runs a page's script from the top after every click, so whatever must outlast a click is kept here.
 

@@ -33,7 +33,7 @@ class ModelEntry(StoredValue):
 
     @property
     def registered(self) -> bool:
-        """Whether it is a library's model, the only kind that a file may ask for by itself."""
+        """Whether it is a library's model or a bundled example, the only kinds that a file may ask for by itself."""
         return self.spec is not None and not parse_spec(self.spec).local
 
 

@@ -25,6 +25,8 @@ from camboard.models.tracing.stages import find_stages, inside_attention
 from camboard.models.tracing.structure import Layer, ModelStructure
 from camboard.util.arrays import Array, relative_gap
 
+SAME_OUTPUT = 1e-5  # two passes whose logits are closer than this, relatively, count as giving the same
+
 
 def trace_model(backend: Backend, input_tensor: Array) -> ModelStructure:
     """Finds the model's layers and stages for inputs shaped like `input_tensor`, (channels, height, width).
@@ -72,7 +74,7 @@ def _repeats(backend: Backend, input_tensor: Array, logits: Array, frozen: bool 
     """Whether another pass, with the weights frozen if asked, gives these logits again."""
     try:
         with backend.running(as_given=False), backend.frozen() if frozen else nullcontext():
-            return relative_gap(backend.run(input_tensor[None]).logits, logits) < 1e-5
+            return relative_gap(backend.run(input_tensor[None]).logits, logits) < SAME_OUTPUT
     except Exception:  # such as a `forward` that puts a hook on a tensor
         return False
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from camboard.data.labels import Labels
 from camboard.explain.cell import Cell
-from camboard.explain.choices import TargetChooser, check_names
+from camboard.explain.choices import TargetChooser, check_names, chosen_layers
 from camboard.explain.explainer import Explainer
 from camboard.explain.study import Study
 from camboard.models.inputs import ModelInput
@@ -84,7 +84,7 @@ def first_run(study: Study) -> Baseline:
     digests, model_input = weight_digests(model), setup.prepare(model, 0)
     explainer = Explainer(model.under(*setup.first_pass()), model_input)
     check_names(question, [explainer])
-    layer = (explainer.structure.matching(question.layers) or explainer.structure.stages)[-1]
+    layer = chosen_layers(question, explainer.structure)[-1]
     targets = TargetChooser(question, []).targets(explainer)
     cell = next(explainer.cells([layer], [setup.method], targets, setup.seed_of("method", 0)))
     setup = replace(setup, layer=layer, target=cell.target)

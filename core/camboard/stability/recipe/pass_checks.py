@@ -86,7 +86,7 @@ def check_kernels(
 def check_method(baseline: Baseline, count: int, progress: Progress) -> FactorResult:
     """Lets a method that draws random samples draw other ones, while all else is held."""
     method = METHODS[baseline.setup.method]
-    if not method.samples:
+    if not method.is_random:
         return FactorResult(remark="draws no samples")
     maps = [baseline.maps]
     for sample in range(1, count):

@@ -95,11 +95,11 @@ def _run_here(
     model = baseline.model if setup.recipe.live or number == 0 else setup.build(number, baseline.model)
     weights = {} if model is baseline.model else changed_weights(model, baseline.weight_digests)
     own_input = setup.prepare(model, number) if number else baseline.input
-    natural = setup.maps(model.under(setup.forward_seed(number)), own_input, number, all_stages=True)
+    natural = setup.natural_maps(model, own_input, number)
     run = _with_input_alone(baseline, Run(number, natural, places(weights)), own_input.tensor)
     if model is baseline.model:
         return run, None
-    only_build_varied = pass_repeats and run.input_alone is None and not METHODS[setup.method].samples
+    only_build_varied = pass_repeats and run.input_alone is None and not METHODS[setup.method].is_random
     alone = natural if only_build_varied else baseline.rerun(model=model)
     run = replace(run, build_alone=alone, same_network=model.inspector.shares_network_with(baseline.model.inspector))
     if not snapshot_wanted or not baseline.differs(alone):
@@ -149,7 +149,7 @@ def _run_in_fresh_process(
 ) -> RunSnapshot:
     model = setup.build(number, module_names=module_names)
     weights, own_input = changed_weights(model, first_weights), setup.prepare(model, number)
-    natural = setup.maps(model.under(setup.forward_seed(number)), own_input, number, all_stages=True)
+    natural = setup.natural_maps(model, own_input, number)
     held_model, held_input = model.under(*setup.first_pass()), replace(own_input, tensor=first_input)
     run = Run(number, natural, places(weights), setup.maps(held_model, held_input), fresh_process=True)
     if model.device != "cpu":

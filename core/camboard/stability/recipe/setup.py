@@ -80,6 +80,10 @@ class RunSetup:
         """The interventions that make a pass repeat the first run's: its seed, and repeatable arithmetic."""
         return self.forward_seed(0), DeterministicKernels()
 
+    def natural_maps(self, model: Model, model_input: ModelInput, run: int) -> RunMaps:
+        """This run's maps at every stage, with its own randomness and nothing held."""
+        return self.maps(model.under(self.forward_seed(run)), model_input, run, all_stages=True)
+
     def maps(self, model: Model, model_input: ModelInput, sample: int = 0, all_stages: bool = False) -> RunMaps:
         """Draws the maps. `sample` chooses the method's own randomness; `all_stages` fills `by_layer`."""
         explainer, top = Explainer(model, model_input), TopClass(self.score)
