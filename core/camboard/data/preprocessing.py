@@ -48,6 +48,7 @@ class Preprocessing:
     crop: bool = False  # whether to take the centre crop, and not the whole image
     crop_share: float = 0.875  # the crop's side, as a share of the largest that would fit
     source: str = "given"  # where these settings came from, in words for the user
+    assumed: tuple[str, ...] = ()  # which of "size" and "scaling" nothing vouches for
 
     def __call__(self, image: Image.Image) -> Array:
         """The model's input for an RGB image, as float32 of shape (channels, height, width)."""
