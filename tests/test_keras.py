@@ -13,6 +13,7 @@ from camboard import InputError
 from camboard.data.geometry import Frame
 from camboard.data.preprocessing import PRESETS
 from camboard.models.backends.keras3.library import scaling_of
+from camboard.models.backends.keras3.wrapping import wrap_network
 from nets import assert_close
 
 
@@ -127,6 +128,69 @@ def test_unknown_scaling_is_asked_for(photo):
         camboard.compare(photo, [model])
     cell = camboard.compare(photo, [camboard.model(model, preprocess="unit")], "a", classes=0).cell()
     assert_close(cell.map, by_hand(*made, pixels_of(photo), 0))
+
+
+def scaled_by(start, shape=(32, 32, 3)):
+    image = keras.Input(shape)
+    return keras.Model(image, layers.Dense(3)(layers.GlobalAveragePooling2D()(layers.Conv2D(4, 3)(start(image)))))
+
+
+def batch_norm(mean, deviation):
+    constant = keras.initializers.Constant
+    return layers.BatchNormalization(
+        moving_mean_initializer=constant(mean), moving_variance_initializer=constant(deviation**2)
+    )
+
+
+SCALINGS = {
+    "a bare division": (lambda x: x / 255, True),
+    "preprocess_input": (keras.applications.densenet.preprocess_input, True),
+    "to -1 to 1, from 255 again": (lambda x: layers.Rescaling(1 / 127.5, -1)(layers.Rescaling(1 / 255)(x) * 255), True),
+    "twice": (lambda x: layers.Rescaling(1 / 255)(layers.Rescaling(1 / 255)(x)), True),
+    "and then standardised": (lambda x: layers.LayerNormalization()(layers.Rescaling(1 / 255)(x)), True),
+    "statistics of dull pixels": (lambda x: layers.Normalization(mean=100, variance=64)(x), True),
+    "a BatchNorm that saw pixels": (lambda x: batch_norm(110, 60)(x), True),
+    "a BatchNorm that saw 0 to 1": (lambda x: batch_norm(0.4, 0.25)(x), False),
+    "up, and then down": (lambda x: layers.Rescaling(1 / 255)(x * 255), False),
+    "from 0 to 1": (lambda x: layers.Rescaling(2, -1)(x), False),
+    "from 16 bits": (lambda x: layers.Rescaling(1 / 65535)(x), False),
+    "clipped": (lambda x: keras.ops.clip(x, 0, 1), False),
+    "only standardised": (lambda x: layers.LayerNormalization()(x * np.float32([1, 2, 3])), False),
+}
+
+
+@pytest.mark.parametrize(("start", "takes_raw"), SCALINGS.values(), ids=SCALINGS)
+def test_raw_pixels_go_only_to_a_model_that_is_seen_to_scale_them(photo, start, takes_raw):
+    if takes_raw:
+        given = camboard.compare(photo, [scaled_by(start)]).cell().input.tensor
+        assert_close(given, pixels_of(photo).transpose(2, 0, 1))
+    else:
+        with pytest.raises(InputError, match="--preprocess"):
+            camboard.compare(photo, [scaled_by(start)])
+
+
+def test_an_unbuilt_model_is_not_built_to_learn_its_scaling():
+    model = keras.Sequential([layers.Rescaling(1 / 255), layers.Conv2D(4, 3), layers.GlobalAveragePooling2D()])
+    assert wrap_network(model, None, "cpu").preprocess.std == (1 / 255,)
+    assert not model.built and not model.weights
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "assumed"),
+    [((32, 48, 3), (32, 48), ()), ((None, None, 3), (224, 224), ("size",)), ((32, None, 3), (32, 224), ("size",))],
+)
+def test_a_size_that_the_model_leaves_open_is_marked_as_assumed(shape, size, assumed):
+    preprocess = wrap_network(scaled_by(lambda x: x / 255, shape), None, "cpu").preprocess
+    assert (preprocess.size, preprocess.assumed) == (size, assumed)
+
+
+@pytest.mark.parametrize("device", ["cuda", "mps"])
+def test_a_missing_gpu_is_an_error(photo, tmp_path, monkeypatch, device):
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [])
+    sequential(*parts()).save(tmp_path / "model.keras")
+    for source in (tmp_path / "model.keras", "keras:MobileNet"):
+        with pytest.raises(InputError, match=f"finds no {device} device here. Use --device cpu"):
+            camboard.compare(photo, [camboard.model(source, device=device)])
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,9 @@ import numpy as np
 from camboard.data.imagenet import imagenet_labels
 from camboard.data.preprocessing import PRESETS, Preprocessing
 from camboard.errors import InputError
+from camboard.models.backends.keras3.ambient import architecture_key
 from camboard.models.backends.keras3.generators import fresh_layer_names
-from camboard.models.backends.keras3.wrapping import wrap_network
+from camboard.models.backends.keras3.wrapping import resolve_device, wrap_network
 from camboard.models.loading.downloads import downloading
 from camboard.models.loading.loaded import LoadedModel
 from camboard.models.loading.spec import ModelSpec
@@ -38,6 +39,7 @@ def fetch(spec: ModelSpec) -> None:
 
 def load(spec: ModelSpec, device: str) -> LoadedModel:
     """Builds the application with ImageNet's weights and labels, and the preprocessing that those weights expect."""
+    resolve_device(device)  # to fail before Keras downloads anything
     fetch(spec)
     application = getattr(keras.applications, spec.architecture)
     with fresh_layer_names():
@@ -46,10 +48,11 @@ def load(spec: ModelSpec, device: str) -> LoadedModel:
         else:
             instead = "use a timm: model or a saved .keras file"
             with downloading(spec.name, "storage.googleapis.com", instead):
-                loaded = wrap_network(application(weights="imagenet"), None, device)
+                network = application(weights="imagenet")
+            loaded = wrap_network(network, None, device)
             assert isinstance(loaded.preprocess, Preprocessing)
             loaded.preprocess = replace(loaded.preprocess, **scaling_of(application), source="from Keras' application")
-    return replace(loaded, labels=imagenet_labels(), architecture=f"keras:{spec.architecture}")
+    return replace(loaded, labels=imagenet_labels(), architecture=architecture_key(f"keras:{spec.architecture}"))
 
 
 def scaling_of(application: Any) -> dict[str, Any]:
