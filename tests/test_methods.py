@@ -46,13 +46,12 @@ def test_gradcam_plus_plus(photo, x, layer):
 def test_smooth_gradcam_plus_plus(photo, x):
     model, generator = tiny()[0], np.random.default_rng(4)
     noises = [generator.standard_normal(x.shape) * 0.1 * float(x.max() - x.min()) for _ in range(8)]
-    samples = np.maximum([by_hand(model, x + torch.tensor(n).float(), CLASS)["inner"][1] for n in noises], 0).astype(
-        float
-    )
+    samples = np.array([by_hand(model, x + torch.tensor(n).float(), CLASS)["inner"][1] for n in noises], float)
+    assert ((samples > 0).any(0) & (samples < 0).any(0)).any()  # or clipping before the average would not show
     activation, weights = by_hand(model, x, CLASS)["inner"][0], []
     for a, cells in zip(activation, samples.transpose(1, 2, 3, 0), strict=True):
         moments = [[np.mean(g**n) for n in (1, 2, 3)] for g in cells.reshape(-1, 8) if g.any()]
-        weights.append(sum(d2 / (2 * d2 + np.maximum(a, 0).sum() * d3) * d1 for d1, d2, d3 in moments))
+        weights.append(sum(d2 / max(2 * d2 + np.maximum(a, 0).sum() * d3, d2) * max(d1, 0) for d1, d2, d3 in moments))
     assert_close(cam(photo, "smoothgradcam++", seed=4).map, mix(weights, activation))
 
 
@@ -162,8 +161,9 @@ def test_ablation_runs_only_what_follows_on_a_real_resnet(photo, layer):
 
 def test_without_a_cache_one_whole_pass_serves_ablation_for_every_class(photo, x):
     model, rows = tiny()[0], []
-    cam(photo, "ablationcam", "deep", model)  # the survey, and the trial of the shortcut
     model.stem[0].register_forward_pre_hook(lambda _, args: rows.append(len(args[0])))
+    cam(photo, "ablationcam", "deep", model)  # the survey, and the trial of the shortcut
+    rows.clear()
     cells = camboard.compare(photo, [(model, to_tensor)], "deep", "ablationcam", [0, 1], cache=False).cells
     assert rows == [1]
     for cell in cells:

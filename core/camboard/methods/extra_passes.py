@@ -26,9 +26,9 @@ _PROGRESS_EVERY = 16  # predictions between two reports of progress
 def smooth_gradcam_plus_plus(context: MethodContext) -> Attribution:
     """Smooth Grad-CAM++ steadies a noisy gradient by averaging it over noisy copies of the input.
 
-        w[k] = sum(m1[k] * m2[k] / (2 * m2[k] + m3[k] * sum(relu(A[k]))))
+        w[k] = sum(relu(m1[k]) * m2[k] / (2 * m2[k] + m3[k] * sum(relu(A[k]))))
 
-    Here m1, m2 and m3 are the averages of relu(g), its square and its cube over `SMOOTH_SAMPLES` copies, each of which
+    Here m1, m2 and m3 are the averages of g, its square and its cube over `SMOOTH_SAMPLES` copies, each of which
     costs a forward and a backward pass. A is the clean input's. The weights are (channels,), and the map has the
     layer's (height, width).
 
@@ -43,11 +43,13 @@ def smooth_gradcam_plus_plus(context: MethodContext) -> Attribution:
         noise = generator.standard_normal(context.input_tensor.shape) * SMOOTH_NOISE * input_range
         noisy = cast_like_input(context.input_tensor, context.input_tensor + noise)
         capture = context.model.capture(noisy, [context.layer], [context.target])[0]
-        positive = np.maximum(capture.gradients[context.layer.name], 0).astype(np.float64)
-        moments += np.stack([positive, positive**2, positive**3]) / SMOOTH_SAMPLES
+        gradient = capture.gradients[context.layer.name].astype(np.float64)
+        moments += np.stack([gradient, gradient**2, gradient**3]) / SMOOTH_SAMPLES
     denominator = 2 * moments[1] + moments[2] * np.maximum(context.activation, 0).sum((1, 2), keepdims=True)
+    # A negative m3 can bring the denominator to zero, and one position would then outweigh all others.
+    denominator = np.maximum(denominator, moments[1])
     alpha = moments[1] / np.where(denominator == 0, 1, denominator)
-    return weighted((alpha * moments[0]).sum((1, 2)), context.activation)
+    return weighted((alpha * np.maximum(moments[0], 0)).sum((1, 2)), context.activation)
 
 
 def finercam(context: MethodContext) -> Attribution:
@@ -74,7 +76,8 @@ def scorecam(context: MethodContext) -> Attribution:
         w = the softmax over k of y(input * mask[k])
 
     Here mask[k] is A[k], enlarged to the input's size and scaled to run from 0 to 1. It costs a forward pass per
-    channel. The weights are (channels,), and the map has the layer's (height, width).
+    channel. The weights are (channels,), and the map has the layer's (height, width). If y is a probability, each
+    weight is its share of their sum.
 
     Wang et al., "Score-CAM: Score-Weighted Visual Explanations for Convolutional Neural Networks", 2019,
     arXiv:1910.01279.
@@ -87,6 +90,8 @@ def scorecam(context: MethodContext) -> Attribution:
     found = _target_values(context, "Score-CAM", predictions, len(distinct))
     scores = np.full(len(constant), found[-1])  # if any channel is constant, the last mask is the empty one
     scores[distinct] = found
+    if context.target.is_probability:  # a softmax of numbers from 0 to 1 would weigh all channels nearly alike
+        return weighted(scores / (scores.sum() or 1), context.activation)
     return weighted(probabilities(scores, independent=False), context.activation)
 
 
