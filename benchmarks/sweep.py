@@ -40,13 +40,14 @@ def as_output(maps, shape, layout):
     return tokens
 
 
-def torch_case(library, name):
+def torch_model(library, name, classes=1000):
+    """A random network in eval mode whose output depends on its input, and such an input."""
     torch.manual_seed(0)
     options = {"aux_logits": False, "init_weights": True} if name == "googlenet" else {}
     model = (
-        timm.create_model(name, num_classes=1000)
+        timm.create_model(name, num_classes=classes)
         if library == "timm"
-        else torchvision.models.get_model(name, **options)
+        else torchvision.models.get_model(name, num_classes=classes, **options)
     )
     for weight in model.parameters():
         if weight.abs().max() < 1e-4:
@@ -57,7 +58,12 @@ def torch_case(library, name):
             module.train().momentum = 1.0
     with torch.no_grad():
         model(torch.stack([input_tensor, input_tensor.flip(1), input_tensor.flip(2), -input_tensor]))
-    model.eval().double()
+    return model.eval(), input_tensor
+
+
+def torch_case(library, name):
+    model, input_tensor = torch_model(library, name)
+    model.double()
 
     def score(cell, layer, offset):
         calls = []
@@ -130,12 +136,15 @@ def check(library, name):
     return not verdict
 
 
-cases = [
-    (library, name)
-    for library, names in (("timm", TIMM), ("torchvision", TORCHVISION), ("keras", KERAS))
-    for name in names
-]
-print("| model | deepest stage | map sides | largest gradient error | step |\n| --- | --- | --- | --- | --- |")
-passed = [check(library, name) for library, name in cases if not sys.argv[1:] or name in sys.argv[1:]]
-print(f"{sum(passed)} of {len(passed)} architectures pass")
-sys.exit(not all(passed))
+def run(check, header):
+    """Checks the architectures that the command line names, or all, and exits with 1 if any fails."""
+    libraries = {"timm": TIMM, "torchvision": TORCHVISION, "keras": KERAS}
+    cases = [(library, name) for library, names in libraries.items() for name in names]
+    print(f"| {' | '.join(header)} |\n|{' --- |' * len(header)}")
+    passed = [check(library, name) for library, name in cases if not sys.argv[1:] or name in sys.argv[1:]]
+    print(f"{sum(passed)} of {len(passed)} architectures pass")
+    sys.exit(not all(passed))
+
+
+if __name__ == "__main__":
+    run(check, ["model", "deepest stage", "map sides", "largest gradient error", "step"])

@@ -56,4 +56,5 @@ labels = st.multiselect(
 )
 show.grid(sections.class_maps(dataset, view, style, labels))
 show.text(sections.MEAN_HELP, "help")
+show.blocks(sections.log_blocks(dataset), "log")
 add_to_report(bar, lambda: sections.dataset_section(dataset, view, style), "Over the folder")

@@ -21,7 +21,7 @@ if found := diagnoses.latest_diagnosis():
     style = session.style
     colour = models.index(diagnosis.name) if diagnosis.name in models else len(models)
     current_names = {model, *(example.model for example in GALLERY)}
-    if diagnosis.study.photo.digest != session.photo.digest or diagnosis.name not in current_names:
+    if diagnosis.study.photo.key != session.photo.key or diagnosis.name not in current_names:
         show.text("This diagnosis is of an earlier choice of image or model.", "warning")
     with st.container(gap="xxsmall"):
         show.text(f"{diagnosis.name} on {diagnosis.study.photo.name}", "column")

@@ -1,4 +1,7 @@
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -63,3 +66,19 @@ def passes(monkeypatch):
     for kind in Backend.__subclasses__():
         monkeypatch.setattr(kind, "run", counting(kind.run))
     return counted
+
+
+@pytest.fixture
+def spawn():
+    """Starts `python -m ...` in the background, and kills it after the test."""
+    started = []
+
+    def start(*arguments):
+        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent), "OMP_NUM_THREADS": "1"}
+        started.append(subprocess.Popen([sys.executable, "-m", *map(str, arguments)], env=environment))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()

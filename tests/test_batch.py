@@ -1,8 +1,5 @@
-import os
 import shutil
 import socket
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -178,21 +175,6 @@ def job(photo, tmp_path_factory):
     folder = fill(home / "images", photo, 96)
     camboard.run_batch(folder, [f"{home}/slow.py:load"], home / "plain")
     return home, ["batch", folder, "-m", f"{home}/slow.py:load"], table_in(home / "plain")
-
-
-@pytest.fixture
-def spawn():
-    started = []
-
-    def start(*arguments):
-        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent), "OMP_NUM_THREADS": "1"}
-        started.append(subprocess.Popen([sys.executable, "-m", *map(str, arguments)], env=environment))
-        return started[-1]
-
-    yield start
-    for process in started:
-        process.kill()
-        process.wait()
 
 
 def wait_until(condition):

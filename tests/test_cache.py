@@ -80,6 +80,22 @@ def test_an_edited_forward_with_the_same_weights(photo, tmp_path):
     assert default_cache().usage().disk_bytes == 0
 
 
+def test_a_call_under_autocast_is_exact_and_leaves_the_cache_so(photo):
+    with torch.autocast("cpu"):
+        inside = maps(camboard.compare(photo, [RESNET], "layer3"))
+    restart()
+    assert inside == maps(camboard.compare(photo, [RESNET], "layer3"))
+    assert inside == maps(camboard.compare(photo, [RESNET], "layer3", cache=False))
+
+
+def test_a_live_model_whose_stride_was_changed(photo):
+    model = tiny()
+    assert camboard.compare(photo, [model], classes=1).cell().map.shape == (8, 8)
+    model[0].stem[0].stride = (1, 1)
+    cell = camboard.compare(photo, [model], "deep", classes=1).cell()
+    assert_close(cell.map, gradcam_by_hand(model[0], to_tensor(photo), 1))
+
+
 def test_a_recipes_captures_last_as_long_as_its_build_unless_its_pass_varies(photo, passes):
     pool = ModelPool()
 

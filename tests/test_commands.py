@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 
+from camboard.cli.arguments import parse_arguments
 from nets import RESNET, assert_close, gradcam_by_hand, recipe, tiny, to_tensor
 
 
@@ -68,6 +69,14 @@ def test_settings_given_once_spare_a_pretrained_neighbour(cli, photo_file, tmp_p
     assert "224 × 224 (bicubic), ImageNet" in pretrained["preprocessing"]
     assert "32 × 32 (bilinear), 0 to 1" in own["preprocessing"]
     assert (pretrained["top"][0][0], own["labels"]) == ("espresso", "your own")
+
+
+@pytest.mark.parametrize("options", [["--device", "cpu"], ["--device=cpu", "--multi-label"]])
+def test_options_may_stand_before_the_command(options):
+    rest = ["cat.png", "-m", "timm:a"]
+    before = parse_arguments([*options, "-m", "compare", "compare", *rest])
+    assert (before.device, before.models) == ("cpu", ["compare", "timm:a"])
+    assert before == parse_arguments(["compare", *options, "-m", "compare", *rest])
 
 
 def test_earlier_work_is_overwritten_only_when_asked(cli, photo_file, tmp_path):

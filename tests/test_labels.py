@@ -1,5 +1,6 @@
 import json
 
+import pandas as pd
 import pytest
 
 import camboard
@@ -7,7 +8,7 @@ from camboard import InputError
 from camboard.data.imagenet import imagenet_labels
 from camboard.data.label_files import parse_labels
 from camboard.data.labels import Labels
-from nets import RESNET, tiny
+from nets import RESNET, recipe, tiny
 
 NAMES = ("cat", "café au lait", "dog")
 FILES = {
@@ -26,6 +27,15 @@ FILES = {
     "counts.csv": "class,images\ncat,120\ncafé au lait,7\ndog,80",
     "other language.csv": "Nummer;Klasse\n0;cat\n1;café au lait\n2;dog",
     "label is the index.csv": "label,name\n1,café au lait\n0,cat\n2,dog",
+    "name first.txt": "dog,2\ncat,0\ncafé au lait,1",
+    "quoted.txt": '# pets\n"dog","2",\n"cat","0",\n"café au lait","1",\n,,',
+    "name and colon.txt": "dog: 2\ncat: 0\ncafé au lait: 1",
+    "dashes.txt": "0 - cat\n1 - café au lait\n2 - dog",
+    "printed list.txt": "['cat', 'café au lait', 'dog']",
+    "printed dict.txt": "{'cat': 0, 'dog': 2, 'café au lait': 1}",
+    "assigned.py": 'classes = ("cat",\n    "café au lait", "dog")',
+    "yolo.yaml": "path: ../pets  # root\nnc: 3\nnames:\n  0: cat\n  1: café au lait\n  2: dog",
+    "yolo as text.txt": "train: images/train\nnames: [cat, café au lait, dog]",
     "list.json": json.dumps(NAMES),
     "by index.json": json.dumps({"2": "dog", "0": "cat", "1": "café au lait"}),
     "by name.json": json.dumps({"dog": 2, "cat": 0, "café au lait": 1}),
@@ -61,6 +71,9 @@ def test_a_text_file_keeps_names_as_they_are(names):
     [
         ("a.txt", "", "no names"),
         ("a.txt", "0 cat\n2 dog\n3 fox", "no gap"),
+        ("a.txt", "1. ant\n10. jay\n2. bee", "sorted as text"),
+        ("a.yaml", "train: images\nnc: 3", "not a class index"),
+        ("a.txt", "['cat', 'dog'", "line 1"),
         ("a.csv", "0,cat\n2,dog", "no gap"),
         ("a.csv", "0,cat\n0,dog", "no gap or repeat"),
         ("a.csv", "index,name", "no names"),
@@ -76,6 +89,35 @@ def test_a_text_file_keeps_names_as_they_are(names):
 def test_unclear_files_are_refused(name, text, message):
     with pytest.raises(InputError, match=message):
         parse_labels(text.encode(), name)
+
+
+def test_yaml_keeps_names_that_look_like_other_values():
+    assert parse_labels(b"names: [no, yes, 007, null]", "data.yaml") == ("no", "yes", "007", "null")
+
+
+def test_the_first_names_are_shown_as_read(cli, photo_file, tmp_path):
+    (labels := tmp_path / "labels.txt").write_text("b,1\na,0\nc,2\nd,3\ne,4")
+    printed = cli("compare", photo_file, "-m", recipe("healthy"), "--labels", labels, "--out", tmp_path / "out")[1]
+    assert all("0: a, 1: b, 2: c" in text for text in (printed, (tmp_path / "out/report.html").read_text()))
+
+
+def test_imagenets_two_cranes_stay_apart(photo):
+    bird, machine = "n02012849", "n03126707"
+    subset = camboard.model(tiny(classes=2), labels=[bird, machine])
+    for wanted, expected in ((machine, [517, 1]), (bird, [134, 0])):
+        result = camboard.compare(photo, [RESNET, subset], classes=wanted)
+        assert [result.cell(model).class_index for model in result.runs] == expected
+    only_machines = camboard.model(tiny(classes=2), labels=[machine, "n03124170"])
+    only_machines.source[0].head.bias.data[0] = 99
+    assert camboard.compare(photo, [only_machines, RESNET]).cell(RESNET).class_index == 517
+
+
+def test_synset_ids_as_folder_names(photo, tmp_path):
+    for synset in ("n07920052", "n02124075"):  # espresso, and Egyptian cat
+        (tmp_path / "images" / synset).mkdir(parents=True)
+        photo.save(tmp_path / "images" / synset / "a.png")
+    table = pd.read_parquet(camboard.run_batch(tmp_path / "images", [RESNET], tmp_path / "out", layers="layer4").table)
+    assert dict(zip(table["label"], table["correct"], strict=True)) == {"n07920052": True, "n02124075": False}
 
 
 def test_a_class_by_name_synonym_or_index():

@@ -5,6 +5,7 @@ import collections
 import os
 import pathlib
 import sys
+import urllib.error
 
 import numpy as np
 import pytest
@@ -251,6 +252,16 @@ def test_a_failed_download_says_what_to_do(photo, monkeypatch):
     for spec in ("torchvision:alexnet", "timm:resnet101.a1_in1k"):
         with pytest.raises(InputError, match=f"download the weights of {spec}.*not known.*Check the connection"):
             camboard.compare(photo, [spec])
+
+
+@pytest.mark.parametrize(("status", "advice"), [(403, "gated"), (404, "no such model")])
+def test_a_refused_download_does_not_blame_the_connection(photo, monkeypatch, status, advice):
+    def refuse(url, *_, **__):
+        raise urllib.error.HTTPError(url, status, "refused", None, None)
+
+    monkeypatch.setattr(torchvision.models._api, "load_state_dict_from_url", refuse)
+    with pytest.raises(InputError, match=advice):
+        camboard.compare(photo, ["torchvision:alexnet"])
 
 
 def test_a_downloaded_model_needs_no_network(photo, monkeypatch):

@@ -91,6 +91,15 @@ def test_scorecam(photo, x, wrap, layer):
     assert_close(cam(photo, "scorecam", f"net.{layer}", model).map, mix(weights, activation))
 
 
+def test_scorecam_on_probabilities_follows_the_class(photo):
+    model = camboard.model(RESNET, preprocess="size=96")
+    cells = camboard.compare(
+        photo, [model], "layer4", "scorecam", ["Egyptian cat", "espresso"], score="probability"
+    ).cells
+    cat, coffee = (cell.map[:, 0].sum() / cell.map[:, -1].sum() for cell in cells)  # the cat is on the left
+    assert cat > 2 * coffee
+
+
 def ablated_by_hand(model, layer, x, class_index):
     def score(channel):
         def zero(_, __, out):

@@ -2,10 +2,12 @@ import json
 import textwrap
 from pathlib import Path
 
+import psutil
 import pytest
 
 import camboard
 from camboard import InputError
+from test_batch import wait_until
 
 TUTORIAL = Path(__file__).parents[1] / "examples/mobilenet_tutorial.py"
 START = """\
@@ -162,3 +164,43 @@ def test_a_keras_script(diagnose):
 def test_a_script_that_cannot_be_diagnosed(diagnose, body, message, timeout):
     with pytest.raises(InputError, match=message):
         diagnose(body, start="", timeout=timeout)
+
+
+WITH_A_CHILD = """\
+import pathlib, subprocess, sys, time
+child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+pathlib.Path(__file__).with_name(f"{child.pid}.pid").touch()
+time.sleep(600)
+"""
+
+
+def is_over(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_timeout_ends_the_scripts_own_children(diagnose, tmp_path):
+    with pytest.raises(InputError, match="still running"):
+        diagnose(WITH_A_CHILD, start="", timeout=8)
+    [child] = tmp_path.glob("*.pid")
+    wait_until(lambda: is_over(int(child.stem)))
+
+
+def test_sigterm_leaves_no_process_and_no_temporary_folder(spawn, tmp_path, monkeypatch):
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    (tmp_path / "script.py").write_text(WITH_A_CHILD)
+    process = spawn("camboard", "diagnose-script", tmp_path / "script.py", "--out", tmp_path / "out")
+    wait_until(lambda: any(tmp_path.glob("*.pid")))
+    assert any(temporary.iterdir())
+    process.terminate()
+    assert (process.wait(60), list(temporary.iterdir())) == (143, [])
+    wait_until(lambda: is_over(int(next(tmp_path.glob("*.pid")).stem)))
+
+
+def test_a_script_may_print_what_the_consoles_code_page_lacks(diagnose, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    with pytest.raises(InputError, match="called no PyTorch or Keras model"):
+        diagnose("print('\\u2192')", start="")

@@ -80,6 +80,21 @@ def test_a_slow_recipe_holds_up_nobody_and_keeps_its_seed(photo, gate, tmp_path)
     assert slow.result().weights_digest == recipe.build().weights_digest
 
 
+def test_a_recipe_whose_neighbour_is_slow_to_import_holds_up_nobody(photo, gate, tmp_path):
+    (tmp_path / "slow_net.py").write_text("import gate, nets\ngate.wait_here()\nmodel = nets.tiny()")
+    (tmp_path / "slow.py").write_text("from slow_net import model\ndef load(): return model")
+    with gate.parked(Recipe.of(f"{tmp_path}/slow.py:load").build) as (meanwhile, slow):
+        assert meanwhile(lambda: drawn(photo, RESNET)).model == RESNET
+    assert slow.result().name == "slow.py:load"
+
+
+def test_a_recipe_sees_what_it_adds_to_builtins(tmp_path):
+    lines = ["import nets", "from unittest import mock", "def load():"]
+    lines += ["    with mock.patch('builtins.made', nets.tiny, create=True): return made()"]
+    (tmp_path / "patched.py").write_text("\n".join(lines))
+    assert Recipe.of(f"{tmp_path}/patched.py:load").build().weights_digest == Recipe.of(tiny).build().weights_digest
+
+
 def test_evidence_holds_up_nobody_and_never_lends_them_its_shuffled_weights(photo, gate, monkeypatch):
     model = tiny()
     cells = redraw.Explainer.cells

@@ -25,6 +25,7 @@ from camboard.data.images import ImageSource
 from camboard.data.label_files import read_labels
 from camboard.data.preprocessing import parse_preprocess
 from camboard.data.targets import Score
+from camboard.data.windowing import parse_window
 from camboard.errors import InputError
 from camboard.evidence.assessment import Evidence
 from camboard.explain.cell import Cell
@@ -56,6 +57,8 @@ def model(
     preprocess: str | None = None,
     labels: PathLike | Iterable[str] | None = None,
     multi_label: bool = False,
+    head_activation: str | None = None,
+    transform_input: bool | None = None,
     device: str = "auto",
 ) -> Recipe:
     """Gives a model settings of its own. Pass the result wherever a model is taken. Nothing is built yet.
@@ -64,8 +67,12 @@ def model(
         source: A spec, a live model, `(model, preprocess)`, or a function that returns one of the last two.
         name: What to call the model in results and reports.
         preprocess: How to prepare its input, as for --preprocess: "imagenet", "unit,size=128" and so on.
-        labels: The class names in order, or a text, CSV or JSON file of them.
+        labels: The class names in order, or a text, CSV, JSON or YAML file of them.
         multi_label: Whether each logit goes through a sigmoid of its own, and not through one softmax.
+        head_activation: For a checkpoint whose head has several Linear layers, what lies between them: "relu", "gelu",
+            "none" and so on. camboard asks when it needs to know.
+        transform_input: For a checkpoint of torchvision's GoogLeNet or Inception, whether it was built with that
+            option, as it is when it starts from the pretrained weights.
         device: "auto", "cpu", "cuda" or "mps". A live model stays where it is.
 
     Example:
@@ -80,7 +87,10 @@ def model(
     parse_preprocess(preprocess or "")  # so that a mistake shows here, and not when the model is built
     if isinstance(labels, str | os.PathLike):
         labels = read_labels(labels)
-    settings = Settings(preprocess, None if labels is None else tuple(map(str, labels)), multi_label)
+    names = None if labels is None else tuple(map(str, labels))
+    settings = Settings(
+        preprocess, names, multi_label, head_activation=head_activation, transform_input=transform_input
+    )
     recipe = Recipe.of(source)
     return replace(recipe, name=name or recipe.name, settings=settings, device=device)
 
@@ -96,6 +106,7 @@ def compare(
     score: Score = "logit",
     crop: bool = False,
     seed: int = 0,
+    window: tuple[float, float] | None = None,
 ) -> Result:
     """Makes a heatmap for every model, layer, method and class.
 
@@ -111,6 +122,8 @@ def compare(
         score: Whether to explain the class's "logit" or its "probability".
         crop: Whether to give each model the centre crop, and not the whole image.
         seed: For methods that draw random samples.
+        window: The values that become black and white in an image with more than 8 bits. By default, the window that
+            the file states, or else the smallest usual range that contains its values.
 
     Returns:
         A result with one cell per map. A model that fails is listed in its `failures`, unless all of them fail, which
@@ -126,7 +139,7 @@ def compare(
         ('Egyptian cat', (7, 7), (512, 7, 7))
     """
     question = _question(layers, methods, classes, score, crop, seed)
-    return tasks.compare(Study(photo_from(image), recipes_of(models), question), cache=cache)
+    return tasks.compare(Study(photo_from(image, parse_window(window)), recipes_of(models), question), cache=cache)
 
 
 def assess(
@@ -139,6 +152,7 @@ def assess(
     score: Score = "logit",
     crop: bool = False,
     seed: int = 0,
+    window: tuple[float, float] | None = None,
 ) -> Evidence:
     """Makes the heatmaps that `compare` would, and tests which of them deserve belief. The arguments are `compare`'s.
 
@@ -157,7 +171,7 @@ def assess(
         ('espresso', [])
     """
     question = _question(layers, methods, classes, score, crop, seed)
-    return tasks.assess(Study(photo_from(image), recipes_of(models), question))
+    return tasks.assess(Study(photo_from(image, parse_window(window)), recipes_of(models), question))
 
 
 def diagnose(
@@ -171,6 +185,7 @@ def diagnose(
     score: Score = "logit",
     crop: bool = False,
     seed: int = 0,
+    window: tuple[float, float] | None = None,
 ) -> Diagnosis:
     """Builds and runs a model again and again, and finds by experiment what makes its heatmap change.
 
@@ -185,6 +200,7 @@ def diagnose(
         score: Whether to explain the class's "logit" or its "probability".
         crop: Whether to give the model the centre crop, and not the whole image.
         seed: The same seed gives the same diagnosis.
+        window: As for `compare`.
 
     Returns:
         A diagnosis, with its `verdict` in words, and a fix for each of its `causes` and `warnings`.
@@ -198,7 +214,7 @@ def diagnose(
         [('forward', ('fc.0',), 'model.eval()')]
     """
     question = _question(layer, method, class_, score, crop, seed)
-    return tasks.diagnose(Study(photo_from(image), (Recipe.of(recipe),), question), runs)
+    return tasks.diagnose(Study(photo_from(image, parse_window(window)), (Recipe.of(recipe),), question), runs)
 
 
 def diagnose_script(
@@ -244,6 +260,7 @@ def run_batch(
     score: Score = "logit",
     crop: bool = False,
     seed: int = 0,
+    window: tuple[float, float] | None = None,
     faithfulness: bool = False,
     scheduler: str | None = None,
     title: str = "",
@@ -255,6 +272,7 @@ def run_batch(
         folder: The images. The name of an image's subfolder is its label.
         models: As for `compare`, and so are `layers`, `methods`, `classes`, `score`, `crop` and `seed`.
         out: The folder to write to.
+        window: As for `compare`. By default one is chosen for the whole folder.
         faithfulness: Whether to add deletion and insertion scores, which is slow.
         scheduler: The address of a Dask scheduler, to spread the work over its workers.
         title: The report's title.
@@ -279,6 +297,7 @@ def run_batch(
         recipes_of(models),
         Path(out),
         _question(layers, methods, classes, score, crop, seed),
+        window=parse_window(window),
         title=title,
         faithfulness=faithfulness,
         scheduler=scheduler,

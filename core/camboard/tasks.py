@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from camboard.data.windowing import Window
 from camboard.errors import InputError
 from camboard.evidence.assessment import Evidence, gather_evidence
 from camboard.explain.comparison import Load, OnCell, run_study
@@ -27,6 +28,7 @@ from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.stability.script import procedure as script_procedure
 from camboard.util.cache import default_cache
 from camboard.util.files import write_atomically
+from camboard.util.output_folder import REPORT_NAME
 from camboard.util.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -77,6 +79,7 @@ def batch(
     out: Path,
     question: Question,
     *,
+    window: Window | None = None,
     title: str | None = "",
     faithfulness: bool = False,
     scheduler: str | None = None,
@@ -98,6 +101,7 @@ def batch(
         recipes,
         out,
         question,
+        window=window,
         faithfulness=faithfulness,
         scheduler=scheduler,
         force=force,
@@ -109,7 +113,7 @@ def batch(
     dataset = read_dataset(out)
     section = dataset_section(dataset, dataset.view(), Style())
     try:
-        write_atomically(out / "report.html", report_html(Report(title=title, sections=[section])).encode())
+        write_atomically(out / REPORT_NAME, report_html(Report(title=title, sections=[section])).encode())
     except OSError as error:
         raise InputError(f"Cannot write the report to {out}: {error.strerror}. The same command resumes.") from error
     return replace(summary, findings=section.findings)

@@ -1,5 +1,7 @@
 """Reads a finished batch back from its folder, and summarises its table."""
 
+import os
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,9 +9,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from camboard.batch.job import list_images
+from camboard.batch.listing import list_folder
 from camboard.batch.rows import MAP_SIDE
-from camboard.batch.store import TABLE_NAME, BatchSettings, BatchStore, read_settings
+from camboard.batch.store import TABLE_NAME, BatchLog, BatchSettings, BatchStore, read_log, read_settings
+from camboard.data.images import Photo, load_photo
 from camboard.errors import InputError
 from camboard.util.arrays import Array
 
@@ -25,11 +28,18 @@ class Dataset:
     settings: BatchSettings
     table: pd.DataFrame
     paths: dict[str, Path]  # by image name; empty when the images are not on this machine
+    log: BatchLog
 
     @property
     def models(self) -> list[str]:
         """The names of the batch's models, in the order in which they were given."""
         return [model.name for model in self.settings.models]
+
+    def photo(self, name: str) -> Photo:
+        """One of the batch's images, under the window that the batch gave it."""
+        photo = load_photo(self.paths[name])
+        keeps_its_own = not photo.raw or (photo.raw.value_range.is_unit and not self.settings.window)
+        return photo if keeps_its_own else photo.with_window(self.log.window)
 
     def view(self, depth: int = 0, method: str | None = None, class_slot: int = 0) -> pd.DataFrame:
         """The table's rows for one depth, method and class, which leaves one row per image and model.
@@ -40,14 +50,15 @@ class Dataset:
         return table[(table["depth"] == depth) & (table["method"] == method) & (table["class_slot"] == class_slot)]
 
 
-def read_dataset(out: Path) -> Dataset:
+def read_dataset(out: str | os.PathLike[str]) -> Dataset:
     """Reads the batch that was written to the folder `out`. Raises InputError if it has no finished table."""
+    out = Path(out)
     settings, images = read_settings(out), BatchStore(out).images
     try:
         table = pd.read_parquet(out / TABLE_NAME)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"{out.name} holds no finished table. Run its batch command again to finish it.") from error
-    return Dataset(settings, table, list_images(images, out) if images else {})
+    return Dataset(settings, table, list_folder(images).images if images else {}, read_log(out))
 
 
 def mean_interval(values: Array) -> tuple[float, float, float]:
@@ -92,3 +103,10 @@ def disagreements(view: pd.DataFrame) -> pd.DataFrame:
 def same_prediction_share(view: pd.DataFrame) -> float:
     """The share of the images for which all models predict the same label."""
     return float((view.groupby("image")["prediction_label"].nunique() == 1).mean())
+
+
+def image_changes(table: pd.DataFrame) -> Counter[str]:
+    """Each thing that was done to images on reading, with the number of images that it was done to."""
+    if "changes" not in table:
+        return Counter()
+    return Counter(change for said in table.drop_duplicates("image")["changes"].dropna() for change in said.split("; "))

@@ -5,9 +5,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from camboard.batch.cluster import WorkerSetup, on_cluster
-from camboard.batch.rows import ImageFile, compute_rows
-from camboard.batch.store import SKIPPED_NAME, TABLE_NAME, BatchSettings, BatchStore
-from camboard.data.images import MAX_BYTES, SUFFIXES, Photo, load_photo
+from camboard.batch.listing import NOT_AN_IMAGE, Scan, list_folder, scan_images
+from camboard.batch.resuming import check_resumable
+from camboard.batch.rows import ImageFile, Rows, compute_rows
+from camboard.batch.store import (
+    SETTINGS_NAME,
+    TABLE_NAME,
+    BatchLog,
+    BatchSettings,
+    BatchStore,
+    check_batch_folder,
+    read_log,
+)
+from camboard.data.images import MAX_BYTES, Photo, load_photo
+from camboard.data.windowing import Window
 from camboard.errors import InputError
 from camboard.explain.choices import check_names
 from camboard.explain.comparison import Load, every_model_failed
@@ -16,16 +27,14 @@ from camboard.explain.study import Question, with_unique_names
 from camboard.models.loading.entries import ModelEntry
 from camboard.models.model import Model
 from camboard.models.recipe import Recipe
-from camboard.util.arrays import digest
-from camboard.util.files import csv_bytes, read_bytes, write_atomically
+from camboard.util.files import read_bytes
 from camboard.util.progress import Progress, silent
+from camboard.util.text import without_folders
 from camboard.util.user_code import users_traceback
 
 # A chunk is computed and stored as one. It ends at this many images, or once its files exceed this many bytes.
 CHUNK_IMAGES = 8
 CHUNK_BYTES = 20_000_000
-# These include formats that cannot be read, so that such images are listed as skipped and not passed over in silence.
-_TRIED = (*SUFFIXES, "", "ppm", "pgm", "pbm", "jp2", "jxl", "tga", "exr", "dcm", "dng", "cr2", "nef", "psd", "svg")
 
 
 @dataclass(frozen=True)
@@ -36,31 +45,15 @@ class BatchSummary:
     images: int  # those that are in the table
     rows: int
     resumed: int  # images that an earlier run had finished
-    skipped: dict[str, str]  # the images that were left out, and why
+    skipped: dict[str, str]  # the files that were left out, and why
     failures: dict[str, str]  # the models that were left out, and why
     notices: list[str]  # what a reader must know to compare the models fairly
     findings: Sequence[str] = ()  # the sentences that the report leads with
 
-
-def list_images(folder: Path, out: Path | None = None) -> dict[str, Path]:
-    """Finds the images in a folder and its subfolders, sorted, and keyed by their paths within it.
-
-    Hidden files and the output folder `out` are passed over. Raises InputError if there are no images.
-    """
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder.")
-    # If the output goes into the images' own folder, passing over it would leave nothing.
-    out_folder = None if out is None or out.absolute() == folder.absolute() else out.absolute()
-    found = {}
-    for path in sorted(folder.rglob("*")):
-        relative = path.relative_to(folder)
-        hidden = any(part.startswith(".") or part == "__MACOSX" for part in relative.parts)
-        is_output = out_folder is not None and path.absolute().is_relative_to(out_folder)
-        if path.suffix.lower()[1:] in _TRIED and not (hidden or is_output or path.is_dir()):
-            found[relative.as_posix().encode(errors="backslashreplace").decode()] = path
-    if not found:
-        raise InputError(f"{folder} holds no images.")
-    return found
+    @property
+    def unreadable(self) -> dict[str, str]:
+        """Those of the `skipped` files that were meant as images."""
+        return {name: why for name, why in self.skipped.items() if why != NOT_AN_IMAGE}
 
 
 def run_batch(
@@ -69,20 +62,25 @@ def run_batch(
     out: Path,
     question: Question,
     *,
+    window: Window | None = None,
     faithfulness: bool = False,
     scheduler: str | None = None,
     force: bool = False,
     load: Load = Recipe.build,
     progress: Progress = silent,
 ) -> BatchSummary:
-    """Answers the question for every image in `folder`, and writes the table and the list of skipped images to `out`.
+    """Answers the question for every image in `folder`, and writes the table and the log to `out`.
 
     It resumes an earlier run with the same settings, unless `force` starts it afresh. With the address of a Dask
     `scheduler`, that cluster does the work. The report is written by the caller.
     """
-    paths = list_images(folder, out)
+    check_batch_folder(out, force)
+    listing, store = list_folder(folder), BatchStore(out)
+    if not (paths := listing.images):
+        raise InputError(f"{folder} holds no images.")
+    scan = scan_images(paths, window, progress)
     failures: dict[str, str] = {}
-    working = _try_out(with_unique_names(recipes), _first_photo(paths), question, load, failures)
+    working = _try_out(with_unique_names(recipes), _first_photo(paths, scan), question, load, failures)
     recipes, models = list(working), list(working.values())
     settings = BatchSettings(
         folder=folder.resolve().name,
@@ -91,37 +89,56 @@ def run_batch(
         preprocessing=[str(model.preprocess) for model in models],
         question=question,
         faithfulness=faithfulness,
+        window=window,
+        code=[model.code_digest for model in models],
     )
-    store, stamps = BatchStore(out), {name: _stamp(path) for name, path in paths.items()}
     skipped: dict[str, str] = {}
-    notices: dict[str, None] = {}  # a set that keeps its order
+
+    def computed_again(names: Sequence[str]) -> Rows:
+        files = [file for chunk in _chunks({name: paths[name] for name in names}, scan, {}) for file in chunk]
+        return compute_rows(files, models, question, faithfulness=False)
+
     try:
-        with store.opened(settings, folder, force):
-            resumed = store.finished(stamps)
-            chunks = _chunks({name: path for name, path in paths.items() if name not in resumed}, skipped)
+        with store.locked():
+            if force:
+                store.clear()
+            resumed = store.finished(scan.stamps)
+            if (out / SETTINGS_NAME).exists():
+                check_resumable(store, settings, folder, resumed, paths, computed_again)
+            notices = dict.fromkeys(read_log(out).notices if resumed else ())  # a set that keeps its order
+            store.begin(settings, folder)
+            chunks = _chunks({name: path for name, path in paths.items() if name not in resumed}, scan, skipped)
             if scheduler:
-                results = on_cluster(scheduler, WorkerSetup(recipes, settings.weights, question, faithfulness), chunks)
+                results = on_cluster(scheduler, WorkerSetup(recipes, settings), chunks, progress)
             else:
                 results = (compute_rows(chunk, models, question, faithfulness) for chunk in chunks)
             done = len(resumed)
             for rows in results:
-                store.add([row | {"stamp": stamps[name]} for name, found in rows.by_image.items() for row in found])
+                store.add([row | {"stamp": scan.stamps[row["image"]]} for own in rows.by_image.values() for row in own])
                 skipped |= rows.skipped
-                notices |= dict.fromkeys(rows.notices)
+                if not notices.keys() >= set(rows.notices):  # kept at once, since a resumed run would not see them
+                    notices |= dict.fromkeys(rows.notices)
+                    store.write_log(BatchLog(notices=list(notices)))
                 done += len(rows.by_image)
                 progress(f"{done} of {len(paths)} images", (done + len(skipped)) / len(paths))
-            count = store.merge(stamps)
-            write_atomically(out / SKIPPED_NAME, csv_bytes([("image", "reason"), *sorted(skipped.items())]))
+            count = store.merge(scan.stamps)
+            log = BatchLog(
+                failures={name: without_folders(why) for name, why in failures.items()},
+                skipped=dict(sorted((listing.others | skipped).items())),
+                notices=list(notices),
+                window=scan.window,
+            )
+            store.write_log(log)
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror or error}. The same command resumes.") from error
-    return BatchSummary(out / TABLE_NAME, done, count, len(resumed), skipped, failures, list(notices))
+    return BatchSummary(out / TABLE_NAME, done, count, len(resumed), log.skipped, failures, log.notices)
 
 
-def _first_photo(paths: dict[str, Path]) -> Photo:
+def _first_photo(paths: dict[str, Path], scan: Scan) -> Photo:
     """The first image that can be read, on which the models are tried out."""
-    for path in paths.values():
+    for name, path in paths.items():
         try:
-            return load_photo(path)
+            return load_photo(path, scan.windows.get(name))
         except InputError as error:
             why = error
     raise InputError(f"None of the {len(paths)} images can be read. {why}")
@@ -150,20 +167,12 @@ def _try_out(
     return {recipe: explainer.model for recipe, explainer in explainers.items()}
 
 
-def _stamp(path: Path) -> str:
-    """A short hash of a file's size and modification time, by which a resumed batch sees that it has changed."""
-    try:
-        return digest(path.stat().st_size, path.stat().st_mtime_ns)[:16]
-    except OSError:
-        return ""
-
-
-def _chunks(paths: dict[str, Path], skipped: dict[str, str]) -> Iterator[list[ImageFile]]:
+def _chunks(paths: dict[str, Path], scan: Scan, skipped: dict[str, str]) -> Iterator[list[ImageFile]]:
     """Reads the files a few at a time. Those that cannot be read are added to `skipped`."""
     chunk: list[ImageFile] = []
     for name, path in paths.items():
         try:
-            chunk.append(ImageFile(name, read_bytes(path, MAX_BYTES)))
+            chunk.append(ImageFile(name, read_bytes(path, MAX_BYTES), scan.windows.get(name)))
         except InputError as error:
             skipped[name] = str(error)
         if len(chunk) == CHUNK_IMAGES or sum(len(item.data) for item in chunk) > CHUNK_BYTES:

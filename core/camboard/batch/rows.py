@@ -11,6 +11,7 @@ import pyarrow as pa
 from camboard.data.geometry import project
 from camboard.data.images import decode_photo
 from camboard.data.targets import Target
+from camboard.data.windowing import Window
 from camboard.errors import InputError
 from camboard.evidence.faithfulness import FaithfulnessTest
 from camboard.explain.cell import Cell
@@ -39,6 +40,7 @@ SCHEMA = pa.schema(
         *((name, pa.float64()) for name in ("faithfulness", "deletion", "insertion", "drop", "increase")),
         ("note", pa.string()),
         ("map", pa.list_(pa.float32())),
+        ("changes", pa.string()),
     ]
 )
 
@@ -49,6 +51,7 @@ class ImageFile:
 
     name: str  # relative to the folder, with forward slashes
     data: bytes
+    window: Window | None = None  # for an image with more than 8 bits
 
 
 @dataclass
@@ -82,7 +85,7 @@ def _rows_together(items: Sequence[ImageFile], models: Sequence[Model], question
     rows, explainers = Rows(), {}
     for item in items:
         try:
-            photo = decode_photo(item.data, item.name.rsplit("/", 1)[-1])
+            photo = decode_photo(item.data, item.name.rsplit("/", 1)[-1], item.window)
             with users_traceback("Preprocessing"):
                 explainers[item.name] = [Explainer(model, model.prepare(photo)) for model in models]
         except InputError as error:
@@ -92,6 +95,7 @@ def _rows_together(items: Sequence[ImageFile], models: Sequence[Model], question
     cells: dict[str, list[tuple[Explainer, Cell]]] = {name: [] for name in names}
     for own in zip(*explainers.values(), strict=True):  # one model's explainers at a time
         with users_traceback(f"Running {own[0].model.name}"):
+            rows.notices += [caveat for explainer in own for caveat in explainer.input.caveats(explainer.model.name)]
             for at, cell in explain_images(own, choosers, question):
                 cells[names[at]].append((own[at], cell))
     rows.by_image = {name: list(_image_rows(name, found, faithfulness)) for name, found in cells.items()}
@@ -116,6 +120,7 @@ def _image_rows(name: str, found: list[tuple[Explainer, Cell]], faithfulness: bo
             "prediction_label": explainer.labels.title(top),
             "correct": _is_correct(explainer, label),
         }
+        row["changes"] = "; ".join(cell.input.photo.changes) or None
         row["prediction_probability"] = float(explainer.prediction.probabilities[top])
         if values is not None and cell.frame:
             alike = [

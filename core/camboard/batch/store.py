@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import filelock
 import pyarrow as pa
@@ -18,16 +18,25 @@ import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from camboard.batch.rows import SCHEMA
+from camboard.data.windowing import Window
 from camboard.errors import InputError
 from camboard.explain.study import Question
 from camboard.models.loading.entries import ModelEntry
-from camboard.util.files import PARTIAL_SUFFIX, partial_path, read_bytes, write_atomically
-from camboard.util.text import listed
+from camboard.util.files import PARTIAL_PATTERN, csv_bytes, partial_path, read_bytes, write_atomically
+from camboard.util.output_folder import (
+    BATCH_FILES,
+    PARTS_NAME,
+    REPORT_NAME,
+    check_output_folder,
+    own_files,
+    remove_own_files,
+)
 from camboard.util.versioned import MAX_BYTES, StoredValue, parse_versioned
 
 FORMAT = 1
-TABLE_NAME, SETTINGS_NAME, SKIPPED_NAME = "table.parquet", "batch.json", "skipped.csv"
+SETTINGS_NAME, TABLE_NAME, SKIPPED_NAME, LOG_NAME = BATCH_FILES
 _PART_SCHEMA = SCHEMA.append(pa.field("stamp", pa.string()))
+T = TypeVar("T", bound=StoredValue)
 _GROUP_ROWS = 4096  # rows that are gathered in memory before they are written to the table
 
 
@@ -41,56 +50,88 @@ class BatchSettings(StoredValue):
     preprocessing: list[str]  # each model's, in words
     question: Question
     faithfulness: bool  # whether deletion and insertion are measured too
+    window: Window | None = None  # the one that the user gave
+    code: list[str | None] = []  # the digest of each model's code, where that is known
+
+
+class BatchLog(StoredValue):
+    """What a batch left out, and what its reader must know. It is stored as batch-log.json."""
+
+    format: Literal[1] = 1
+    failures: dict[str, str] = {}  # the models that were left out, and why
+    skipped: dict[str, str] = {}  # the files that were left out, and why
+    notices: list[str] = []
+    window: Window | None = None  # the one that the images with more than 8 bits share
 
 
 def read_settings(out: Path) -> BatchSettings:
     """Reads the settings of the batch in the folder `out`. Raises InputError if they are missing or damaged."""
-    content = parse_versioned(read_bytes(out / SETTINGS_NAME, MAX_BYTES), SETTINGS_NAME, "batch", FORMAT)
+    return _read_json(out / SETTINGS_NAME, BatchSettings)
+
+
+def read_log(out: Path) -> BatchLog:
+    """Reads the log of the batch in the folder `out`. It is empty for a batch that has none."""
+    return _read_json(out / LOG_NAME, BatchLog) if (out / LOG_NAME).exists() else BatchLog()
+
+
+def check_batch_folder(out: Path, force: bool) -> set[str]:
+    """Raises InputError unless a batch can start or resume in `out`. Gives the names of camboard's files there."""
+    names = (*BATCH_FILES, PARTS_NAME, REPORT_NAME)
+    return check_output_folder(out, force, names, may_keep=names if SETTINGS_NAME in own_files(out) else [PARTS_NAME])
+
+
+def _read_json(path: Path, kind: type[T]) -> T:
     try:
-        return BatchSettings.model_validate(content)
+        return kind.model_validate(parse_versioned(read_bytes(path, MAX_BYTES), path.name, "batch", FORMAT))
     except ValidationError as error:
-        raise InputError(f"{SETTINGS_NAME} is damaged: {error.errors()[0]['msg']}.") from error
+        raise InputError(f"{path.name} is damaged: {error.errors()[0]['msg']}.") from error
 
 
 class BatchStore:
     """Stores a batch's rows in the folder `out` as they are finished, and merges them into the table."""
 
     def __init__(self, out: Path) -> None:
-        self.out, self._parts = out, out / ".parts"
+        self.out, self._parts = out, out / PARTS_NAME
 
     @contextmanager
-    def opened(self, settings: BatchSettings, images: Path, force: bool) -> Iterator[None]:
-        """Locks the folder for one run, and records its settings and where its images are.
-
-        Raises InputError if another batch is writing there. Unless `force` is set, it does so too if the folder
-        contains the results of other settings.
-        """
+    def locked(self) -> Iterator[None]:
+        """Keeps other batches out of the folder. Raises InputError if one is writing there."""
         self._parts.mkdir(parents=True, exist_ok=True)
         try:
             with filelock.FileLock(self._parts / "lock", timeout=0):
-                self._check(settings, force)
-                for partial in [*self._parts.glob(f".*{PARTIAL_SUFFIX}"), *self.out.glob(f".*{PARTIAL_SUFFIX}")]:
-                    partial.unlink()
-                write_atomically(self.out / SETTINGS_NAME, settings.model_dump_json(indent=1).encode())
-                write_atomically(self._parts / "images", os.fsencode(images.absolute()))
                 yield
         except filelock.Timeout as error:
             raise InputError(f"Another batch is writing to {self.out} just now.") from error
 
-    def _check(self, settings: BatchSettings, force: bool) -> None:
-        """Refuses to mix this batch with other results in the folder. With `force`, it deletes the old rows."""
-        if force:
-            for part in [*self._parts.glob("*.part"), self.out / TABLE_NAME]:
-                part.unlink(missing_ok=True)
-        elif (self.out / SETTINGS_NAME).exists():
-            then, now = (vars(found) | vars(found.question) for found in (read_settings(self.out), settings))
-            if changed := [name for name in now if name != "question" and now[name] != then[name]]:
-                raise InputError(
-                    f"{self.out} holds a batch with other settings ({listed(changed)}). "
-                    "Choose another folder, or start afresh with --force."
-                )
-        elif taken := [name for name in (TABLE_NAME, SKIPPED_NAME, "report.html") if (self.out / name).exists()]:
-            raise InputError(f"{self.out} already holds {listed(taken)}. Choose another folder, or use --force.")
+    def clear(self) -> None:
+        """Deletes all of camboard's earlier results in the folder."""
+        for part in self._parts.glob("*.part"):
+            part.unlink()
+        remove_own_files(self.out, own_files(self.out) - {PARTS_NAME})
+
+    def begin(self, settings: BatchSettings, images: Path) -> None:
+        """Records the settings and where the images are, and deletes what a killed run left half written."""
+        for partial in [*self._parts.glob(PARTIAL_PATTERN), *self.out.glob(PARTIAL_PATTERN)]:
+            partial.unlink()
+        write_atomically(self.out / SETTINGS_NAME, settings.model_dump_json(indent=1).encode())
+        write_atomically(self._parts / "images", os.fsencode(images.resolve()))
+
+    def write_log(self, log: BatchLog) -> None:
+        """Writes the log, and its skipped files as a table too."""
+        write_atomically(self.out / LOG_NAME, log.model_dump_json(indent=1).encode())
+        write_atomically(self.out / SKIPPED_NAME, csv_bytes([("image", "reason"), *log.skipped.items()]))
+
+    def table_images(self) -> set[str]:
+        """The names of the images in the table of an earlier run, if that finished."""
+        try:
+            return set(pq.read_table(self.out / TABLE_NAME, columns=["image"])["image"].to_pylist())
+        except (OSError, pa.ArrowException):
+            return set()
+
+    def rows_of(self, part: Path) -> list[dict[str, Any]]:
+        """The rows in one of the parts that `finished` gives."""
+        rows: list[dict[str, Any]] = _read(part).to_pylist()
+        return rows
 
     @property
     def images(self) -> Path | None:

@@ -2,13 +2,14 @@
 
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
 from camboard.cli.arguments import parse_arguments
 from camboard.errors import InputError
 
-DONE, FOUND, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+DONE, FOUND, BAD_INPUT, INTERRUPTED, TERMINATED = 0, 1, 2, 130, 143
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,6 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a label that the console cannot show must not end the command
     arguments = parse_arguments(sys.argv[1:] if argv is None else list(argv))
+    # By default SIGTERM ends a process on the spot, and leaves its temporary folders and child processes behind.
+    handler = signal.signal(signal.SIGTERM, _terminate)
     try:
         if arguments.command == "dashboard":
             from camboard.cli.serve import serve
@@ -35,3 +38,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
+    except _Terminated:
+        return TERMINATED
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+
+
+class _Terminated(BaseException):
+    """Unwinds the program after SIGTERM. It is no Exception or SystemExit, which would pass for a recipe's failure."""
+
+
+def _terminate(*_: object) -> None:
+    raise _Terminated

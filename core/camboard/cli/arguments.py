@@ -1,6 +1,8 @@
 """Defines the commands and options of `camboard`, with their help."""
 
 import argparse
+import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -70,10 +72,28 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     batch.add_argument("--faithfulness", action="store_true", help="add deletion and insertion scores (slow)")
 
     # What follows "--" belongs to the user's script, so argparse must not see it.
+    argv = _command_first(argv, commands.choices)
     cut = argv.index("--") if argv[:1] == ["diagnose-script"] and "--" in argv else len(argv)
-    arguments = parser.parse_args(argv[:cut], argparse.Namespace(script_arguments=argv[cut + 1 :]))
+    arguments = parser.parse_args(_window_joined(argv[:cut]), argparse.Namespace(script_arguments=argv[cut + 1 :]))
     arguments.command = arguments.command or "dashboard"
     return arguments
+
+
+def _command_first(argv: list[str], commands: Collection[str]) -> list[str]:
+    """Moves the command ahead of any options, which argparse would otherwise read as the dashboard's and then drop."""
+    flags = ("--multi-label", "--headless", "--force", "--crop", "--tensors", "--no-cache", "--faithfulness")
+    for at, word in enumerate(argv):
+        before = argv[at - 1] if at else ""
+        is_value = re.fullmatch(r"-m|--[a-z-]+", before) and before not in flags
+        if word in commands and not is_value:
+            return [word, *argv[:at], *argv[at + 1 :]]
+    return argv
+
+
+def _window_joined(argv: list[str]) -> list[str]:
+    """Joins --window and its value, since argparse takes a value such as -160,240 for an option."""
+    words = iter(argv)
+    return [f"--window={next(words, '')}" if word == "--window" else word for word in words]
 
 
 def _add_models(parser: argparse.ArgumentParser, required: bool) -> None:
@@ -82,7 +102,13 @@ def _add_models(parser: argparse.ArgumentParser, required: bool) -> None:
     parser.add_argument("-m", "--model", **many, dest="models", metavar="MODEL", required=required, help="repeatable")
     scalings = "imagenet, unit, symmetric, raw or caffe, with any of size=N, mean=R/G/B, std=R/G/B, gray, bgr"
     parser.add_argument("--preprocess", **many, metavar="P", help=f"{scalings}. {_PER_MODEL}")
-    parser.add_argument("--labels", **many, metavar="FILE", help=f"class names as text, CSV or JSON. {_PER_MODEL}")
+    parser.add_argument(
+        "--labels", **many, metavar="FILE", help=f"class names as text, CSV, JSON or YAML. {_PER_MODEL}"
+    )
+    between = "what lies between the Linear layers of a checkpoint's head, if camboard asks: relu, gelu, none and so on"
+    parser.add_argument("--head-activation", **many, metavar="A", help=f"{between}. {_PER_MODEL}")
+    transform = "whether a torchvision GoogLeNet or Inception checkpoint was trained with transform_input"
+    parser.add_argument("--transform-input", **many, choices=("yes", "no", "auto"), help=f"{transform}. {_PER_MODEL}")
     parser.add_argument("--multi-label", action="store_true", help="your own models have a sigmoid per class")
     parser.add_argument("--device", choices=("auto", "cpu", "cuda", "mps"), default="auto")
 
@@ -95,4 +121,6 @@ def _add_question(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--class", **many, dest="classes", metavar="C", help="an index, a label, or own-top")
     parser.add_argument("--score", choices=("logit", "probability"), default="logit")
     parser.add_argument("--crop", action="store_true", help="take the centre crop, not the whole image")
+    window = "the values that become black and white in images with more than 8 bits; default: one that fits them all"
+    parser.add_argument("--window", metavar="LOW,HIGH", help=window)
     parser.add_argument("--seed", type=int, default=0, help="for sampling methods and diagnoses; default: 0")

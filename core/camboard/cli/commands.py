@@ -3,30 +3,37 @@
 import sys
 import textwrap
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 
 from tqdm import tqdm
 
 from camboard import tasks
 from camboard.cli.models import recipes_from
+from camboard.data.windowing import parse_window
 from camboard.evidence.assessment import Evidence
 from camboard.explain.result import Result
 from camboard.explain.study import Question, Study
 from camboard.report.blocks import Report
-from camboard.report.formats.folder import check_folder
 from camboard.report.sections.comparison import findings as comparison_findings
+from camboard.report.sections.comparison import own_labels
 from camboard.report.sections.evidence import findings as evidence_findings
 from camboard.report.style import Style
 from camboard.samples import photo_from
 from camboard.stability.conclusion import Conclusion
 from camboard.stability.script.experiments import MOST_EXPERIMENTS
+from camboard.util.output_folder import EVIDENCE_FILES, REPORT_NAME, RESULT_FILES, STUDY_FILES, check_output_folder
 from camboard.util.progress import Progress
+
+_MAP_FILES = (REPORT_NAME, *RESULT_FILES, *STUDY_FILES)
+_DIAGNOSIS_FILES = (REPORT_NAME, "diagnosis.json")
+_MOST_SKIPPED_SHOWN = 20
 
 
 def compare(arguments: Namespace) -> bool:
     """Draws the heatmaps for one image. Returns True if a model failed."""
-    study = _study(arguments)
+    study = _study(arguments, _MAP_FILES)
     with _progress() as progress:
         result = tasks.compare(study, cache=not arguments.no_cache, progress=progress)
     _write(arguments, result)
@@ -35,7 +42,7 @@ def compare(arguments: Namespace) -> bool:
 
 def evidence(arguments: Namespace) -> bool:
     """Draws the heatmaps for one image, and tests which of them deserve belief. Returns True if a model failed."""
-    study = _study(arguments)
+    study = _study(arguments, [*_MAP_FILES, *EVIDENCE_FILES])
     with _progress() as progress:
         found = tasks.assess(study, cache=not arguments.no_cache, progress=progress)
     _write(arguments, found)
@@ -46,7 +53,7 @@ def evidence(arguments: Namespace) -> bool:
 
 def diagnose(arguments: Namespace) -> bool:
     """Finds why one model's heatmap changes between runs. Returns True if there is a cause or a warning."""
-    study = _study(arguments)
+    study = _study(arguments, [*_DIAGNOSIS_FILES, *STUDY_FILES])
     with _progress() as progress:
         diagnosis = tasks.diagnose(study, arguments.runs, progress)
     _write(arguments, diagnosis)
@@ -55,7 +62,7 @@ def diagnose(arguments: Namespace) -> bool:
 
 def diagnose_script(arguments: Namespace) -> bool:
     """Finds why a script's result changes between launches. Returns True if there is a cause or a warning."""
-    check_folder(arguments.out, arguments.force)
+    check_output_folder(arguments.out, arguments.force, _DIAGNOSIS_FILES)
     script, experiments = arguments.target, not arguments.observe_only
     more = f", and up to {MOST_EXPERIMENTS} more for experiments" if experiments else ""
     _say([f"{script.name} will run {arguments.runs} times{more}. Its side effects will happen each time."])
@@ -75,13 +82,15 @@ def batch(arguments: Namespace) -> bool:
             recipes_from(arguments),
             arguments.out,
             _question(arguments),
+            window=parse_window(arguments.window),
             title=arguments.title,
             faithfulness=arguments.faithfulness,
             scheduler=arguments.scheduler,
             force=arguments.force,
             progress=progress,
         )
-    _say([*done.findings, *done.notices, *(f"Skipped {name}: {why}" for name, why in done.skipped.items())])
+    _say(dict.fromkeys([*done.findings, *done.notices]))
+    _say(islice((f"Skipped {name}: {why}" for name, why in done.unreadable.items()), _MOST_SKIPPED_SHOWN))
     resumed = f" ({done.resumed} done earlier)" if done.resumed else ""
     _say([f"Wrote {done.rows} rows for {done.images} images{resumed} to {done.table}"])
     _say([f"To explore them: camboard --batch {arguments.out}"])
@@ -90,7 +99,9 @@ def batch(arguments: Namespace) -> bool:
 
 def replay(arguments: Namespace) -> bool:
     """Runs a stored study again, and checks it. Returns True if it came out differently or a model failed."""
-    check_folder(arguments.out, arguments.force)
+    check_output_folder(
+        arguments.out, arguments.force, [*_MAP_FILES, *EVIDENCE_FILES, *_DIAGNOSIS_FILES, "replay.json"]
+    )
     with _progress() as progress:
         again = tasks.replay(arguments.target, recipes_from(arguments), arguments.device, progress)
     tasks.save_replay(again, arguments.out, title=arguments.title, force=arguments.force)
@@ -122,10 +133,15 @@ def _question(arguments: Namespace) -> Question:
     )
 
 
-def _study(arguments: Namespace) -> Study:
+def _study(arguments: Namespace, names: Sequence[str]) -> Study:
     """The study that the arguments describe. The output folder is checked first, so that a refusal comes at once."""
-    check_folder(arguments.out, arguments.force)
-    return Study(photo_from(arguments.target), tuple(recipes_from(arguments)), _question(arguments))
+    names = [*names, "tensors.npz"] if getattr(arguments, "tensors", False) else names
+    check_output_folder(arguments.out, arguments.force, names)
+    return Study(
+        photo_from(arguments.target, parse_window(arguments.window)),
+        tuple(recipes_from(arguments)),
+        _question(arguments),
+    )
 
 
 def _write(arguments: Namespace, outcome: Result | Evidence | Conclusion) -> None:
@@ -154,8 +170,10 @@ def _say(lines: Iterable[str]) -> None:
 def _tell_result(result: Result) -> bool:
     """Prints a result's findings, its models' inputs and its blank maps. Returns whether a model failed."""
     photo = result.study.photo
-    _say([*comparison_findings(result), *result.notices, *(f"{photo.name}: {change}." for change in photo.changes)])
+    _say(dict.fromkeys([*comparison_findings(result), *result.notices]))
+    _say(f"{photo.name}: {change}." for change in photo.changes)
     _say(f"Input of {run.name}: {run.record.preprocessing}." for run in result.runs.values())
+    _say(own_labels(result))
     _say(f"Blank: {cell.title}. {cell.note}" for cell in result.cells if cell.note)
     return _tell_failures(result.failures)
 

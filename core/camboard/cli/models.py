@@ -9,7 +9,7 @@ from camboard.models.recipe import Recipe
 
 
 def recipes_from(arguments: argparse.Namespace) -> list[Recipe]:
-    """A recipe for each -m, with its --preprocess, --labels and --multi-label.
+    """A recipe for each -m, with its --preprocess, --labels and other settings.
 
     An option that is given once applies to the user's own models, which are files, or to all if none is. Given once per
     -m, its values go to the models in order.
@@ -27,16 +27,18 @@ def recipes_from(arguments: argparse.Namespace) -> list[Recipe]:
             )
         return [None if value == "auto" else value for value in values or ["auto"] * len(meant)]
 
-    settings = zip(
-        per_model("--preprocess", arguments.preprocess), per_model("--labels", arguments.labels), meant, strict=True
-    )
+    scalings, labels = per_model("--preprocess", arguments.preprocess), per_model("--labels", arguments.labels)
+    activations = per_model("--head-activation", arguments.head_activation)
+    transforms = per_model("--transform-input", arguments.transform_input)
     return [
         model(
             text,
-            preprocess=scaling,
-            labels=labels,
-            multi_label=arguments.multi_label and is_meant,
+            preprocess=scalings[at],
+            labels=labels[at],
+            multi_label=arguments.multi_label and meant[at],
+            head_activation=activations[at],
+            transform_input=None if transforms[at] is None else transforms[at] == "yes",
             device=arguments.device,
         )
-        for text, (scaling, labels, is_meant) in zip(arguments.models, settings, strict=True)
+        for at, text in enumerate(arguments.models)
     ]

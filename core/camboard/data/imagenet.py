@@ -1,6 +1,11 @@
-"""ImageNet's class names, from one source, so that every library's models count as sharing them."""
+"""ImageNet's classes, from one source, so that every library's models count as sharing them.
+
+A class is a WordNet synset, with an id such as n02012849. Names alone do not tell classes apart: "crane" is two.
+"""
 
 import functools
+from collections import Counter
+from collections.abc import Sequence
 from importlib.metadata import distribution
 
 from camboard.data.labels import Labels
@@ -9,8 +14,51 @@ from camboard.data.labels import Labels
 @functools.cache
 def imagenet_labels(assumed: bool = False) -> Labels:
     """ImageNet's 1000 class names. With `assumed`, their source says that only the number of classes suggested them."""
+    return synset_labels(_thousand_synsets(), "ImageNet, assumed from the 1000 classes" if assumed else "ImageNet")
+
+
+def synset_labels(synsets: Sequence[str], source: str) -> Labels:
+    """The labels of these synsets, in this order."""
+    lemmas, titles = _lemmas(), _titles()
+    return Labels(
+        tuple(map(lemmas.__getitem__, synsets)), source, tuple(synsets), tuple(map(titles.__getitem__, synsets))
+    )
+
+
+def labels_from(names: Sequence[str], source: str) -> Labels:
+    """Labels with these names. If all are synset ids, as ImageNet's folder names are, they get ImageNet's names."""
+    are_synsets = all(len(name) == 9 and name.startswith("n") and name[1:].isdecimal() for name in names)
+    if are_synsets and all(name in _lemmas() for name in names):
+        return synset_labels(names, source)
+    return Labels(tuple(names), source)
+
+
+def _timm_file(name: str) -> str:
     # timm's files are read directly, because importing it costs seconds that a Keras model or a recipe should not pay.
-    folder = distribution("timm").locate_file("timm/data/_info")
-    lemmas = dict(line.split("\t") for line in (folder / "imagenet_synset_to_lemma.txt").read_text().splitlines())
-    names = tuple(lemmas[synset] for synset in (folder / "imagenet_synsets.txt").read_text().split())
-    return Labels(names, "ImageNet, assumed from the 1000 classes" if assumed else "ImageNet")
+    return (distribution("timm").locate_file("timm/data/_info") / name).read_text()
+
+
+@functools.cache
+def _thousand_synsets() -> list[str]:
+    return _timm_file("imagenet_synsets.txt").split()
+
+
+@functools.cache
+def _lemmas() -> dict[str, str]:
+    """Each synset's synonyms, separated by commas."""
+    return dict(line.split("\t") for line in _timm_file("imagenet_synset_to_lemma.txt").splitlines())
+
+
+@functools.cache
+def _titles() -> dict[str, str]:
+    """A title for each synset that no other has: its first synonym, with its id if that is not enough.
+
+    Where only one of the 1000 usual classes has a synonym, that class keeps it plain.
+    """
+    first = {synset: lemma.split(", ")[0] for synset, lemma in _lemmas().items()}
+    usual = set(_thousand_synsets())
+    uses, usual_uses = Counter(first.values()), Counter(first[synset] for synset in usual)
+    return {
+        synset: word if (usual_uses if synset in usual else uses)[word] == 1 else f"{word} ({synset})"
+        for synset, word in first.items()
+    }

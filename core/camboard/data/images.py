@@ -3,30 +3,27 @@
 import io
 import os
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import cv2
 import numpy as np
-import pillow_heif
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, UnidentifiedImageError
 
+from camboard.data import image_formats
+from camboard.data.image_formats.decoded import MAX_PIXELS, Decoded, volume_refusal
+from camboard.data.image_formats.everyday import from_pillow
+from camboard.data.windowing import RawPixels, ValueRange, Window, common_window
 from camboard.errors import InputError
-from camboard.util.arrays import Array, digest
+from camboard.util.arrays import digest
 from camboard.util.files import check_size, read_bytes
 from camboard.util.lazy import cached_property
 
-pillow_heif.register_heif_opener()
-
-MAX_PIXELS = 150_000_000
 MAX_BYTES = 500_000_000
 PREVIEW_SIDE = 896
-FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")
-SUFFIXES = ("jpg", "jpeg", "jfif", "png", "webp", "avif", "heic", "heif", "tif", "tiff", "bmp", "gif")
-
-_TAG = ExifTags.Base
-_TIFF_RGB = 2  # the PhotometricInterpretation of a colour TIFF
-_PNG_DEEP_COLOUR = (b"\x10\x02", b"\x10\x06")  # a header's bit depth and colour type: 16-bit RGB and 16-bit RGBA
+VOLUME_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".mha", ".mhd", ".mgz")
+_READABLE = "JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP, GIF, DICOM or NumPy"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +33,13 @@ class Photo:
     name: str
     image: Image.Image
     changes: tuple[str, ...] = ()  # what was done to the file's pixels on reading, in words for the user
+    source: Decoded | None = None  # kept if the file is not plain 8-bit, so that it can be given another window
+    window: Window | None = None  # the one that made `image` of the file's values
+
+    @property
+    def raw(self) -> RawPixels | None:
+        """The file's own values; None for a plain 8-bit file, whose values are `image`."""
+        return self.source.pixels if self.source and isinstance(self.source.pixels, RawPixels) else None
 
     @cached_property
     def digest(self) -> str:
@@ -43,11 +47,28 @@ class Photo:
         return digest(np.asarray(self.image))
 
     @cached_property
+    def key(self) -> str:
+        """As `digest`, but it also tells apart two deep files that look alike under their windows."""
+        return digest(self.digest, self.raw.values, self.window) if self.raw else self.digest
+
+    @cached_property
     def preview(self) -> Image.Image:
         """The image, shrunk if need be to at most `PREVIEW_SIDE` pixels a side, so that it is quick to draw on."""
         if max(self.image.size) <= PREVIEW_SIDE:
             return self.image
         return self.image.resize(scaled_size(self.image.size, PREVIEW_SIDE), Image.Resampling.LANCZOS, reducing_gap=2)
+
+    def with_window(self, window: Window | None) -> "Photo":
+        """The same file under another window, or with None under its own. A plain 8-bit photo stays as it is."""
+        return _photo(self.name, self.source, window) if self.source else self
+
+    def with_pixels(self, image: Image.Image) -> "Photo":
+        """A photo of these edited 8-bit pixels. If this one has values of its own, those are edited to match."""
+        if not self.raw or not self.window:
+            return Photo(self.name, image)
+        levels = np.asarray(image if self.raw.values.ndim == 3 else image.convert("L"))
+        raw = replace(self.raw, values=self.raw.from_levels(levels, self.window))
+        return Photo(self.name, image, (), Decoded(raw), self.window)
 
 
 ImageSource = str | os.PathLike[str] | Image.Image | Photo
@@ -59,39 +80,39 @@ def scaled_size(size: tuple[int, int], longest: int) -> tuple[int, int]:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def load_photo(source: ImageSource) -> Photo:
-    """Makes a `Photo` of a path or a PIL image. Raises InputError if it cannot be read or is too large."""
+def load_photo(source: ImageSource, window: Window | None = None) -> Photo:
+    """Makes a `Photo` of a path or a PIL image. Raises InputError if it cannot be read or is too large.
+
+    `window` is for an image with more than 8 bits. By default it is chosen from the file.
+    """
     if isinstance(source, Photo):
-        return source
+        return source.with_window(window) if window else source
     if isinstance(source, Image.Image):
         name = Path(os.fsdecode(getattr(source, "filename", "") or "image")).name
-        _check_pixels(name, *source.size)
-        return _cleaned(name, source, [])
+        with _reading(name):
+            return _photo(name, from_pillow(source, name), window)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"An image is a path or a PIL image, not a {type(source).__name__}.")
-    return decode_photo(read_bytes(source, MAX_BYTES), Path(source).name)
+    return decode_photo(read_bytes(source, MAX_BYTES), Path(source).name, window)
 
 
-def decode_photo(data: bytes, name: str) -> Photo:
+def decode_photo(data: bytes, name: str, window: Window | None = None) -> Photo:
     """Makes a `Photo` of an image file's bytes. Raises InputError if they cannot be read or are too large."""
     name = name.encode(errors="replace").decode()
     check_size(name, len(data), MAX_BYTES)
     if not data:
         raise InputError(f"{name} is empty.")
-    changes: list[str] = []
-    try:
-        with warnings.catch_warnings(action="ignore"):  # Pillow warns below our own pixel limit
-            image = _open_deep_colour(data, name, changes) or Image.open(io.BytesIO(data), formats=FORMATS)
-            _check_pixels(name, *image.size)
-            return _cleaned(name, image, changes)
-    except InputError:
-        raise
-    except Image.DecompressionBombError as error:
-        raise InputError(f"{name} has more than the limit of {MAX_PIXELS // 10**6} megapixels.") from error
-    except UnidentifiedImageError as error:
-        raise InputError(f"{name} is not a readable JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP or GIF image.") from error
-    except Exception as error:  # each decoder has its own exception types
-        raise InputError(f"{name} is damaged or truncated ({error}).") from error
+    with _reading(name):
+        return _photo(name, image_formats.decode(data, name), window)
+
+
+def value_range(data: bytes, name: str) -> ValueRange | None:
+    """The range of an image file's values if it needs a window, and else None. Everyday files are not decoded."""
+    if not image_formats.may_be_deep(data[: image_formats.HEADER_BYTES]):
+        return None
+    with _reading(name):
+        pixels = image_formats.decode(data, name).pixels
+        return pixels.value_range if isinstance(pixels, RawPixels) else None
 
 
 def png_bytes(image: Image.Image) -> bytes:
@@ -101,85 +122,45 @@ def png_bytes(image: Image.Image) -> bytes:
     return buffer.getvalue()
 
 
-def _check_pixels(name: str, width: int, height: int) -> None:
-    if not width * height:
-        raise InputError(f"{name} has no pixels.")
-    if width * height > MAX_PIXELS:
-        raise InputError(f"{name} is {width} × {height}, more than the limit of {MAX_PIXELS // 10**6} megapixels.")
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    """Turns whatever a decoder raises into an InputError that names the file and the cause."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Pillow warns below our own pixel limit, and pydicom of tags
+            yield
+    except InputError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{name} has more than the limit of {MAX_PIXELS // 10**6} megapixels.") from error
+    except UnidentifiedImageError as error:
+        if name.lower().endswith(VOLUME_SUFFIXES):
+            raise volume_refusal(name) from error
+        raise InputError(f"{name} is not a readable {_READABLE} image.") from error
+    except Exception as error:  # each decoder has its own exception types
+        raise InputError(f"{name} is damaged or truncated ({error}).") from error
 
 
-def _open_deep_colour(data: bytes, name: str, changes: list[str]) -> Image.Image | None:
-    """Opens a PNG or TIFF whose samples are too deep for Pillow, as 8 bits. It gives None for all other files.
-
-    Pillow cuts colour of more than 8 bits to its top byte, or cannot open it, so OpenCV decodes these files.
-    """
-    if data.startswith(b"\x89PNG") and data[24:26] in _PNG_DEEP_COLOUR:
-        header = Image.open(io.BytesIO(data), formats=["PNG"])
-        size, info = header.size, header.info
-    elif data.startswith((b"II*\0", b"MM\0*")):  # a TIFF, in either byte order
-        tags = Image.Exif()
-        tags.load(data)
-        bits = np.max(tags.get(_TAG.BitsPerSample, 1))
-        if bits <= 8 or (tags.get(_TAG.PhotometricInterpretation) != _TIFF_RGB and bits < 64):
-            return None
-        size, info = (tags[_TAG.ImageWidth], tags[_TAG.ImageLength]), {"icc_profile": tags.get(_TAG.InterColorProfile)}
+def _photo(name: str, decoded: Decoded, window: Window | None) -> Photo:
+    """Makes decoded pixels 8-bit, sRGB and opaque, and notes each step that they needed."""
+    pixels, changes = decoded.pixels, list(decoded.changes)
+    if isinstance(pixels, RawPixels):
+        window = window or common_window([pixels.value_range])
+        image = Image.fromarray(pixels.levels(window))
+        changes += pixels.changes(window)
     else:
-        return None
-    _check_pixels(name, *size)
-    values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    if values is None:
-        raise InputError(f"{name} is damaged or truncated.")
-    image = Image.fromarray(_windowed(values if values.ndim == 2 else values[..., 2::-1], changes))  # OpenCV gives BGR
-    if values.ndim == 3 and values.shape[2] == 4:
-        opaque = 256**values.itemsize - 1 if values.dtype.kind == "u" else 1
-        image.putalpha(Image.fromarray(np.rint(np.clip(values[..., 3] / opaque, 0, 1) * 255).astype(np.uint8)))
-    image.info = info
-    return image
-
-
-def _cleaned(name: str, image: Image.Image, changes: list[str]) -> Photo:
-    """Makes an opened image upright, 8-bit, sRGB and opaque, and notes each step that it needed in `changes`."""
-    if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
-        changes.append(f"frame {image.tell() + 1} of {image.n_frames} taken")  # type: ignore[attr-defined]
-    if image.getexif().get(_TAG.Orientation, 1) != 1:
-        changes.append("turned upright as its EXIF tag asks")
-    image = ImageOps.exif_transpose(image)
-    profile = image.info.get("icc_profile")
-    if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_windowed(np.asarray(image), changes))
-    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+        image = pixels
+        if window:
+            changes.append("no window applied, as it has only 8 bits")
     if image.mode == "CMYK":
         changes.append("converted from CMYK")
-    image = _in_srgb(image, profile, changes)
-    if alpha is not None and alpha.getextrema() != (255, 255):
-        image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+    image = _in_srgb(image, decoded.profile, changes)
+    if decoded.alpha is not None and decoded.alpha.getextrema() != (255, 255):
+        image = Image.composite(image, Image.new("RGB", image.size, "white"), decoded.alpha)
         changes.append("transparent parts laid on white")
     image.info = {}
+    if isinstance(pixels, RawPixels):
+        return Photo(name, image, tuple(changes), decoded, window)
     return Photo(name, image, tuple(changes))
-
-
-def _windowed(values: Array, changes: list[str]) -> Array:
-    """Scales 16-bit or floating-point values to 8 bits, and notes in `changes` the range that became 0 to 255.
-
-    That range is the smallest usual one that contains the data, since 12 bits are often stored in 16. If no usual
-    range fits, it is the data's own.
-    """
-    finite = np.isfinite(values)
-    if not finite.any():
-        raise InputError("The image holds no finite pixel value.")
-    low, high = float(values[finite].min()), float(values[finite].max())
-    tops = (1, 255) if values.dtype.kind == "f" else (255, 1023, 4095, 16383, 65535)
-    slack = 0.1 if values.dtype.kind == "f" else 0  # resampling overshoots a little
-    fitting = [top for top in tops if -slack * min(top, high) <= low and high <= top * (1 + slack)]
-    # Floats that fill little of 0 to 255 are on some other scale, and would come out black.
-    other_scale = values.dtype.kind == "f" and 1 + slack < high < 32
-    if fitting and not other_scale:
-        low, high = 0, fitting[0]
-    changes.append(f"values {low:g} to {high:g} windowed to 8 bits")
-    if not finite.all():
-        changes.append("NaN and infinite pixels set to black")
-    scaled = (np.where(finite, values, low).astype(np.float32) - low) * (255 / ((high - low) or 1))
-    return np.rint(scaled.clip(0, 255)).astype(np.uint8)
 
 
 def _in_srgb(image: Image.Image, profile: bytes | None, changes: list[str]) -> Image.Image:

@@ -14,6 +14,8 @@ class Labels:
 
     names: tuple[str, ...]
     source: str  # as in "ImageNet" or "your own"; empty when the classes are only numbered
+    synsets: tuple[str, ...] = ()  # each class's WordNet id, if they are ImageNet's
+    titles: tuple[str, ...] = ()  # shorter names to show, if the names are lists of synonyms
 
     @classmethod
     def numbered(cls, count: int) -> "Labels":
@@ -24,11 +26,23 @@ class Labels:
         return len(self.names)
 
     def title(self, index: int) -> str:
-        """The name to show for a class. ImageNet's names are lists of synonyms, of which the first will do."""
-        return self.names[index].split(", ")[0] if self.source.startswith("ImageNet") else self.names[index]
+        """The name to show for a class."""
+        return (self.titles or self.names)[index]
+
+    @property
+    def summary(self) -> str:
+        """The first few classes as they were read, so that a user can see a file that was misread."""
+        return listed((f"{index}: {self.title(index)}" for index in range(len(self))), 5)
+
+    def same_class(self, other: "Labels", index: int) -> int | None:
+        """The class here that is `other`'s class `index`; None if there is none, or if its name could mean several."""
+        if self.synsets and other.synsets:
+            return self.synsets.index(other.synsets[index]) if other.synsets[index] in self.synsets else None
+        name = other.names[index]
+        return self.names.index(name) if self.names.count(name) == other.names.count(name) == 1 else None
 
     def index(self, wanted: int | str) -> int:
-        """Finds the class that a user means by an index, a name or a synonym.
+        """Finds the class that a user means by an index, a name, a synonym or a synset id.
 
         `index:7` and `label:7` settle what a number means. Raises InputError unless exactly one class fits.
         """
@@ -48,7 +62,9 @@ class Labels:
         return index
 
     def _named(self, name: str) -> int:
-        """The class with this name. An exact match comes first, then a title in any case, and then a synonym."""
+        """The class with this id or name. An exact match comes first, then a title in any case, then a synonym."""
+        if name in self.synsets:
+            return self.synsets.index(name)
         exact = [index for index, known in enumerate(self.names) if known == name]
         found = exact or self._by_title.get(_folded(name)) or self._by_synonym.get(_folded(name))
         if not found:

@@ -26,7 +26,7 @@ PRESET_MEANINGS = {
     "raw": "0 to 255",
     "caffe": "BGR, 0 to 255 less the ImageNet mean",
 }
-_FILTERS = ("bilinear", "bicubic", "nearest", "lanczos")
+FILTERS = ("bilinear", "bicubic", "nearest", "lanczos")
 _SYNTAX = (
     f"{', '.join(PRESETS)}, size=224, size=HEIGHTxWIDTH, mean=R/G/B, std=R/G/B, bgr, gray, crop or a resize filter"
 )
@@ -69,12 +69,16 @@ class Preprocessing:
         top = max(0.0, (1 - scale * self.size[0] / photo_size[1]) / 2)
         return Frame(left, top, 1 - left, 1 - top)
 
-    def __str__(self) -> str:
-        region = f"centre crop ({self.crop_share:.1%})" if self.crop else "whole image"
+    def _scaling(self) -> str:
         scaling = f"mean {_slashed(self.mean)}, deviation {_slashed(self.std)}"
         for name, preset in PRESETS.items():
             same = all(np.allclose(getattr(self, field), preset[field], atol=1e-6) for field in ("mean", "std", "bgr"))
             scaling = PRESET_MEANINGS[name] if same else scaling
+        return scaling
+
+    def __str__(self) -> str:
+        region = f"centre crop ({self.crop_share:.1%})" if self.crop else "whole image"
+        scaling = self._scaling()
         if self.channels == 1:
             colours = "gray, "
         elif self.bgr and "BGR" not in scaling:
@@ -82,6 +86,17 @@ class Preprocessing:
         else:
             colours = ""
         return f"{region} to {self.size[0]} × {self.size[1]} ({self.resample}), {colours}{scaling}; {self.source}"
+
+    def caveats(self, model_name: str) -> list[str]:
+        """A sentence on what is assumed and how to correct it, if anything is. It belongs beside the prediction."""
+        if not self.assumed:
+            return []
+        parts = {"size": f"a size of {self.size[0]} × {self.size[1]}", "scaling": f"the scaling “{self._scaling()}”"}
+        example = ",".join({"size": "size=128", "scaling": "unit"}[one] for one in self.assumed)
+        return [
+            f"For {model_name}, camboard assumed {' and '.join(parts[one] for one in self.assumed)}. If it was trained "
+            f"otherwise, its prediction and maps may be wrong: set its preprocessing, as in --preprocess {example}."
+        ]
 
     def overridden(self, text: str | None) -> "Preprocessing":
         """This preprocessing with the settings of a --preprocess value applied.
@@ -95,7 +110,10 @@ class Preprocessing:
             source = f"{self.source}, with {text}"
         else:
             source = self.source
-        result = replace(self, **changes, source=source)
+        if "file_values" in changes:
+            raise InputError("file-values and 8-bit are for a recipe that brings its own preprocess.")
+        given = {"size": "size" in changes, "scaling": "std" in changes}
+        result = replace(self, **changes, source=source, assumed=tuple(one for one in self.assumed if not given[one]))
         if not result.std:
             choices = "; ".join(f"{name} ({meaning})" for name, meaning in PRESET_MEANINGS.items())
             raise InputError(
@@ -115,7 +133,11 @@ def parse_preprocess(text: str) -> dict[str, Any]:
     {'size': (96, 128), 'crop': True}
     """
     changes: dict[str, Any] = {}
-    for item in filter(None, (item.strip().lower() for item in text.split(","))):
+    items = dict.fromkeys(filter(None, (item.strip().lower() for item in text.split(","))))
+    if len(presets := [item for item in items if item in PRESETS]) > 1:
+        raise InputError(f"Give one scaling for the preprocessing, not {' and '.join(presets)}.")
+    # The order in which they were typed must not matter, so a preset goes first and the other items refine it.
+    for item in sorted(items, key=lambda item: item not in PRESETS):
         try:
             changes |= _setting(item)
         except ValueError as error:
@@ -125,11 +147,23 @@ def parse_preprocess(text: str) -> dict[str, Any]:
     return changes
 
 
+def takes_file_values(text: str | None) -> bool | None:
+    """What a --preprocess value says a recipe's own preprocess takes of a deep file; None if it does not say."""
+    answer: bool | None = parse_preprocess(text or "").get("file_values")
+    return answer
+
+
 def _setting(item: str) -> dict[str, Any]:
     """The fields that one item of a --preprocess value sets, such as `imagenet` or `size=224`."""
     key, _, value = item.partition("=")
-    flags = {"bgr": {"bgr": True}, "gray": {"channels": 1}, "crop": {"crop": True}, "auto": {}}
-    words: dict[str, Any] = PRESETS | flags | {name: {"resample": name} for name in _FILTERS}
+    flags: dict[str, dict[str, Any]] = {
+        "bgr": {"bgr": True},
+        "gray": {"channels": 1},
+        "crop": {"crop": True},
+        "auto": {},
+    }
+    flags |= {"file-values": {"file_values": True}, "8-bit": {"file_values": False}}
+    words: dict[str, Any] = PRESETS | flags | {name: {"resample": name} for name in FILTERS}
     if item in words:
         return dict(words[item])
     if key == "size":

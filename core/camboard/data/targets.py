@@ -39,6 +39,11 @@ class Target(ABC):
     def title(self, labels: Labels) -> str:
         """What to call the target in a caption."""
 
+    @property
+    def is_probability(self) -> bool:
+        """Whether the value runs from 0 to 1, and is not on an open scale as a logit is."""
+        return False
+
     def resolved(self, prediction: Prediction) -> "Target":
         """The target itself. `TopClass` has the same method, so a caller need not tell the two apart."""
         return self
@@ -93,6 +98,11 @@ class ClassTarget(Target):
     def as_class(self) -> "ClassTarget":
         """The target itself."""
         return self
+
+    @property
+    def is_probability(self) -> bool:
+        """Whether the score is the probability."""
+        return self.score == "probability"
 
     def as_probability(self) -> "ClassTarget":
         """The probability of the same class."""

@@ -8,7 +8,6 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from camboard.data.geometry import WHOLE, Frame, project
-from camboard.data.images import Photo
 from camboard.evidence.redraw import Redraw, likeness
 from camboard.explain.cell import Cell
 from camboard.explain.explainer import Explainer
@@ -29,9 +28,11 @@ def sensitivity(explainer: Explainer, cells: Sequence[Cell], redraw: Redraw) -> 
     """
     model, photo = explainer.model, explainer.input.photo
     # On a huge photo, noise and JPEG would vanish in the resize, so all this works on its preview.
-    start = cells if photo.preview is photo.image else redraw(model.prepare(Photo(photo.name, photo.preview)))
+    # A deep photo's values are made again from its 8 bits, so that they differ only by the change.
+    as_it_is = photo.preview is photo.image and not photo.raw
+    start = cells if as_it_is else redraw(model.prepare(photo.with_pixels(photo.preview)))
     for name, image, place in _changes(photo.preview, explainer.input.frame, explainer.input.tensor.shape[1:]):
-        redrawn = redraw(model.prepare(Photo(photo.name, image)))
+        redrawn = redraw(model.prepare(photo.with_pixels(image)))
         pairs = zip(start, redrawn, strict=True)
         yield name, [likeness(_placed(old, WHOLE), _placed(new, place)) for old, new in pairs]
 

@@ -76,8 +76,8 @@ class TargetChooser:
             return None
         if labels.names == first.labels.names:
             return first.top_class
-        if labels.source and first.labels.names[first.top_class] in labels.names:
-            return labels.names.index(first.labels.names[first.top_class])
+        if labels.source and (same := labels.same_class(first.labels, first.top_class)) is not None:
+            return same
         self._notices.append(f"{name} does not share the classes of {first.name}, so it explains its own top class.")
         return None
 

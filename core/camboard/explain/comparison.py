@@ -15,6 +15,7 @@ from camboard.explain.study import Question, Study
 from camboard.methods import METHODS
 from camboard.models.model import Model
 from camboard.models.recipe import Recipe
+from camboard.models.tracing.structure import StructureChanged
 from camboard.util.arrays import relative_gap
 from camboard.util.cache import TensorCache
 from camboard.util.progress import Progress, silent
@@ -46,10 +47,10 @@ def run_study(
             check_names(question, explainers)
     built_here = {recipe.name for recipe in study.recipes if not recipe.live}
     chooser = TargetChooser(question, result.notices)
-    for explainer in explainers:
-        name = explainer.model.name
+    for first_try in explainers:
+        name = first_try.model.name
         with _noting_failure(result, name):
-            for _, cell in explain_images([explainer], [chooser], question, progress):
+            for explainer, cell in _model_cells(first_try, chooser, question, cache, progress):
                 if name not in result.runs:
                     result.runs[name] = _run_of(explainer, hashed=cache is not None or name in built_here)
                 result.cells.append(cell)
@@ -78,6 +79,21 @@ def _explainers(result: Result, cache: TensorCache | None, load: Load) -> Iterat
             yield explainer
 
 
+def _model_cells(
+    explainer: Explainer, chooser: TargetChooser, question: Question, cache: TensorCache | None, progress: Progress
+) -> Iterator[tuple[Explainer, Cell]]:
+    """One model's cells. A live model may have been changed since it was last traced, and is then traced again."""
+    cells = explain_images([explainer], [chooser], question, progress)
+    try:
+        first = next(cells)
+    except StructureChanged:
+        explainer = Explainer(explainer.model, explainer.input, cache)
+        cells = explain_images([explainer], [chooser], question, progress)
+        first = next(cells)
+    for _, cell in itertools.chain([first], cells):
+        yield explainer, cell
+
+
 @contextmanager
 def _noting_failure(result: Result, model_name: str) -> Iterator[None]:
     """Turns an error into one of the result's failures, and takes back the cells that the model had made."""
@@ -98,6 +114,7 @@ def _run_of(explainer: Explainer, hashed: bool) -> ModelRun:
 def _model_notices(explainer: Explainer, question: Question, cells: list[Cell]) -> Iterator[str]:
     """What a reader must know about this model to read its cells rightly."""
     name, structure, varies = explainer.model.name, explainer.structure, explainer.model.known_to_vary
+    yield from explainer.input.caveats(name)
     if question.layers and not structure.matching(question.layers):
         yield f"{name} has none of the chosen layers, so it shows its stages."
     if varies:

@@ -26,7 +26,7 @@ def record_of(model: Model, model_input: ModelInput, labels: Labels, hashed: boo
         name=model.name,
         weights=model.weights_digest if hashed else None,
         input=model_input.digest if hashed else None,
-        preprocessing=str(model.preprocess),
+        preprocessing=str(model_input.preprocess),
         labels=labels.source or "none",
         device=model.device,
         versions=model.versions,

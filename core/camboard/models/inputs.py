@@ -14,6 +14,7 @@ from camboard.data.images import Photo
 from camboard.data.preprocessing import Preprocessing
 from camboard.errors import InputError
 from camboard.models.backends.base import Order, channels_first
+from camboard.models.file_values import image_of_values, wants_file_values
 from camboard.models.loading.loaded import UserPreprocess
 from camboard.models.randomness import seeded_unless_busy
 from camboard.util.arrays import Array, digest
@@ -27,13 +28,35 @@ class GivenPreprocess:
     `order` is the axis order of its latest output, and so the order in which the model expects its input.
     """
 
-    def __init__(self, function: UserPreprocess) -> None:
+    def __init__(self, function: UserPreprocess, file_values: bool | None = None) -> None:
         self.function = function
         self.order: Order = "chw"
+        self._file_values = file_values  # whether it takes a deep file's own values, if the user has said
+        self._measured: dict[object, bool] = {}
+
+    def for_photo(self, photo: Photo) -> "GivenPreprocess":
+        """The preprocess as it must be called for this photo: with its 8-bit image, or with the file's own values."""
+        if not photo.raw or self._file_values is False:
+            return self
+        kind = photo.raw.values.dtype, photo.window
+        if self._file_values is None and kind not in self._measured:
+            self._measured[kind] = wants_file_values(self, photo)
+        if not (self._file_values or self._measured[kind]):
+            return self
+        if photo.raw.values.ndim == 3:
+            raise InputError(
+                f"This preprocess is written for more than 8 bits, but a PIL image cannot carry the deep colour of "
+                f"{photo.name}. Write it for 8-bit RGB, and choose with --window which values become 0 and 255."
+            )
+        return FileValuesPreprocess(self.function, photo)
+
+    def argument(self, image: Image.Image) -> Image.Image:
+        """What the user's function is given for this 8-bit image. It is a copy, since `thumbnail` works in place."""
+        return image.copy()
 
     def __call__(self, image: Image.Image) -> Array:
         """Preprocesses an image. The function may return a tensor, an array or a dict with one, or a batch of one."""
-        output = self.function(image.copy())  # `thumbnail` and the like work in place
+        output = self.function(self.argument(image))
         if isinstance(output, Mapping):
             output = output.get("pixel_values", output.get("image"))
         array = np.asarray(output[0] if isinstance(output, list) and len(output) == 1 else _off_device(output))
@@ -53,6 +76,23 @@ class GivenPreprocess:
         texts = [re.sub(r"\s+", " ", repr(step)) for step in steps]
         named = [callable_name(step) if " at 0x" in text else text for step, text in zip(steps, texts, strict=True)]
         return without_folders(f"its own preprocess: {' → '.join(named)}")
+
+
+class FileValuesPreprocess(GivenPreprocess):
+    """A user's preprocess that is given one photo's own values in place of its 8-bit image."""
+
+    def __init__(self, function: UserPreprocess, photo: Photo) -> None:
+        super().__init__(function)
+        self._photo = photo
+
+    def argument(self, image: Image.Image) -> Image.Image:
+        """The photo's values; or for another image, such as a test pattern, that image on the same scale."""
+        photo = self._photo if image is self._photo.image else self._photo.with_pixels(image)
+        assert photo.raw
+        return image_of_values(photo.raw.values).copy()
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, given the file's own values"
 
 
 def callable_name(function: Any) -> str:
@@ -78,6 +118,7 @@ class ModelInput:
     photo: Photo
     tensor: Array  # (channels, height, width)
     preprocess: Preprocessing | GivenPreprocess
+    model_caveats: tuple[str, ...] = ()  # what the model's loader had to assume
 
     @cached_property
     def digest(self) -> str:
@@ -95,6 +136,13 @@ class ModelInput:
                 return recover_frame(self.preprocess, self.photo.image, self.tensor)
         except Exception:  # a preprocess that looks for a face, say, finds none in a test pattern
             return None
+
+    def caveats(self, model_name: str) -> list[str]:
+        """What a reader must know about this input and its model to trust the prediction, as sentences."""
+        if isinstance(self.preprocess, FileValuesPreprocess):
+            return [f"{model_name} is given the file's own values, so the window changes only the picture."]
+        assumed = self.preprocess.caveats(model_name) if isinstance(self.preprocess, Preprocessing) else []
+        return [*assumed, *self.model_caveats]
 
     @cached_property
     def picture(self) -> Image.Image:

@@ -8,18 +8,19 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from camboard.data.capture import Capture
-from camboard.data.imagenet import imagenet_labels
+from camboard.data.imagenet import imagenet_labels, labels_from
 from camboard.data.images import Photo
 from camboard.data.labels import Labels
 from camboard.data.masks import Masks
 from camboard.data.prediction import Prediction
-from camboard.data.preprocessing import Preprocessing
+from camboard.data.preprocessing import Preprocessing, takes_file_values
 from camboard.data.targets import Target, TargetChoice
 from camboard.errors import InputError
 from camboard.models.advice import Advice
 from camboard.models.inputs import GivenPreprocess, ModelInput
 from camboard.models.interventions import Intervention
 from camboard.models.loading.loaded import LoadedModel
+from camboard.models.loading.spec import check_head_activation
 from camboard.models.locks import GENERATOR_LOCK
 from camboard.models.runtime import capturing, predicting
 from camboard.models.runtime.inspection import Inspector
@@ -42,6 +43,11 @@ class Settings:
     labels: tuple[str, ...] | None = None
     multi_label: bool = False
     crop: bool = False
+    head_activation: str | None = None  # between the Linear layers of a checkpoint's head
+    transform_input: bool | None = None  # whether a torchvision GoogLeNet or Inception was built with it
+
+    def __post_init__(self) -> None:
+        check_head_activation(self.head_activation)
 
 
 class Model:
@@ -59,7 +65,7 @@ class Model:
             chosen = loaded.preprocess.overridden(settings.preprocess)
             self.preprocess = replace(chosen, crop=chosen.crop or settings.crop)
         else:
-            self.preprocess = GivenPreprocess(loaded.preprocess)
+            self.preprocess = GivenPreprocess(loaded.preprocess, takes_file_values(settings.preprocess))
         self._loaded, self._given_labels = loaded, settings.labels
         self._passes = Passes(loaded, self.multi_label, as_given)
 
@@ -85,6 +91,11 @@ class Model:
         """The SHA-256 of all weights and buffers. It is computed on first use."""
         return self._loaded.weights_digest
 
+    @property
+    def code_digest(self) -> str | None:
+        """Identifies the model's architecture, or its recipe file's code. None for a model that was given in Python."""
+        return self._loaded.architecture or self._loaded.code
+
     def labels(self, classes: int) -> Labels:
         """The names of the model's `classes` classes: the user's, else its own, else ImageNet's or plain numbers."""
         given, known = self._given_labels, self._loaded.labels
@@ -92,7 +103,7 @@ class Model:
             given = (f"not {given[0]}", given[0]) if len(given) == 1 and classes == 2 else given
             if len(given) != classes:
                 raise InputError(f"There are {len(given)} labels, but {self.name} has {classes} classes.")
-            return Labels(given, "your own")
+            return labels_from(given, "your own")
         if known and len(known) == classes:
             return known
         return imagenet_labels(assumed=True) if classes == 1000 else Labels.numbered(classes)
@@ -139,14 +150,17 @@ class Model:
 
     def prepare(self, photo: Photo) -> ModelInput:
         """Preprocesses a photo. A model with lazy modules makes their weights on the first call."""
-        input_tensor, backend = frozen(self.preprocess(photo.image)), self._loaded.backend
-        if isinstance(self.preprocess, GivenPreprocess):
-            backend.order = self.preprocess.order
+        preprocess = self.preprocess
+        if isinstance(preprocess, GivenPreprocess):
+            preprocess = preprocess.for_photo(photo)
+        input_tensor, backend = frozen(preprocess(photo.image)), self._loaded.backend
+        if isinstance(preprocess, GivenPreprocess):
+            backend.order = preprocess.order
         if self._loaded.lazy:
             with GENERATOR_LOCK:  # the new weights are random
                 backend.materialise(input_tensor[None])
             self._loaded.lazy = False
-        return ModelInput(photo, input_tensor, self.preprocess)
+        return ModelInput(photo, input_tensor, preprocess, self._loaded.caveats)
 
     def capture(self, input_tensor: Array, layers: Sequence[Layer], targets: Sequence[TargetChoice]) -> list[Capture]:
         """A capture for each target. It costs one forward pass, and a backward pass per target."""

@@ -82,7 +82,7 @@ class ModelPool:
 
 
 def _key(recipe: Recipe) -> tuple[object, str]:
-    return recipe.spec or id(recipe.source), recipe.device
+    return recipe.full_source if recipe.spec else id(recipe.source), recipe.device
 
 
 def _build_into(slot: _Slot, recipe: Recipe) -> None:
@@ -93,10 +93,10 @@ def _build_into(slot: _Slot, recipe: Recipe) -> None:
             slot.stamps[path] = _stamp(path)
         if path and recipe.spec and recipe.spec.kind == "recipe":
             with GENERATOR_LOCK:  # no other recipe may run before this one's imports are read
-                loaded = load_deployed(recipe.source, recipe.name, recipe.device)
+                loaded = load_deployed(recipe.full_source, recipe.name, recipe.device)
                 slot.stamps = {file: _stamp(file) for file in latest_sources()} | slot.stamps
         else:
-            loaded = load_deployed(recipe.source, recipe.name, recipe.device)
+            loaded = load_deployed(recipe.full_source, recipe.name, recipe.device)
         slot.loaded.set_result(loaded)
     except Exception as error:
         slot.loaded.set_exception(error)

@@ -54,13 +54,21 @@ class Recipe:
         return self.source if isinstance(self.source, ModelSpec) else None
 
     @property
+    def full_source(self) -> Any:
+        """The source together with those settings that decide how it is built."""
+        if self.spec is None or self.spec.kind != "checkpoint":
+            return self.source
+        settings = self.settings
+        return replace(self.spec, head_activation=settings.head_activation, transform_input=settings.transform_input)
+
+    @property
     def live(self) -> bool:
         """Whether the model existed before, and so cannot be built again."""
         return is_live(self.source)
 
     def build(self) -> Model:
         """Builds the model as a new launch would, to be run in eval mode."""
-        return Model(self.name, load_deployed(self.source, self.name, self.device), self.settings)
+        return Model(self.name, load_deployed(self.full_source, self.name, self.device), self.settings)
 
     def build_as_given(
         self, seed: int, photo: Photo, like: Model | None = None, module_names: Sequence[str] = ()
@@ -75,7 +83,7 @@ class Recipe:
             gc.collect()  # or the builds before this one would pile up
         frameworks = loaded_frameworks()
         with seeded(seed):
-            loaded = load(self.source, self.name, self.device, as_given=True)
+            loaded = load(self.full_source, self.name, self.device, as_given=True)
             if loaded.lazy:
                 Model(self.name, loaded, self.settings).prepare(photo)
         if loaded_frameworks() != frameworks:  # the seed did not reach a framework that the recipe imported

@@ -7,6 +7,7 @@ from PIL import Image, ImageOps
 
 from camboard.data.geometry import Frame
 from camboard.data.images import ImageSource, Photo, load_photo
+from camboard.data.windowing import Window
 from camboard.errors import InputError
 
 PREFIX = "sample:"
@@ -27,10 +28,10 @@ def sample(name: str) -> Photo:
     return Photo(f"{name}.png", both)
 
 
-def photo_from(source: ImageSource) -> Photo:
+def photo_from(source: ImageSource, window: Window | None = None) -> Photo:
     """Loads the image that a user named: a path, a PIL image, or `sample:NAME` for a bundled photo."""
     named = isinstance(source, str | Path) and str(source).startswith(PREFIX)
-    return sample(str(source).removeprefix(PREFIX)) if named else load_photo(source)
+    return load_photo(sample(str(source).removeprefix(PREFIX)) if named else source, window)
 
 
 def write_sample_folder(folder: Path) -> None:

@@ -10,7 +10,6 @@ import streamlit as st
 from camboard import tasks
 from camboard.batch.dataset import Dataset, read_dataset
 from camboard.batch.store import TABLE_NAME
-from camboard.data.images import load_photo
 from camboard.explain.study import Question
 from camboard.methods import METHODS
 from camboard.models.loading.entries import matched_recipes
@@ -63,7 +62,7 @@ def choose_view(dataset: Dataset) -> pd.DataFrame:
 def choose_image(dataset: Dataset, name: str) -> None:
     """Sets the sidebar to one of the batch's images, with the batch's models and settings."""
     session = current_session()
-    session.show_photo(load_photo(dataset.paths[name]))
+    session.show_photo(dataset.photo(name))
     recipes, missing = matched_recipes(dataset.settings.models, list(session.workspace.recipes.values()))
     session.choose(recipes or None, dataset.settings.question)
     session.messages += [f"To see {entry.name} here too, start camboard with it as -m." for entry in missing]

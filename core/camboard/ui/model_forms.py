@@ -7,6 +7,7 @@ import streamlit as st
 from camboard.data.label_files import parse_labels
 from camboard.data.preprocessing import PRESET_MEANINGS
 from camboard.errors import InputError
+from camboard.models.loading.spec import HEAD_ACTIVATIONS
 from camboard.models.model import Settings
 from camboard.ui import show, uploads
 from camboard.ui.frame import callback
@@ -56,8 +57,26 @@ def _settings_fields(key: str, now: Settings) -> None:
         accept_new_options=True,
         help="Or type settings, as in: `imagenet, size=384` or `mean=0.5, std=0.25, gray`.",
     )
-    st.file_uploader("Labels (text, CSV or JSON)", key=f"{key}-labels", max_upload_size=5)
+    st.file_uploader("Labels (text, CSV, JSON or YAML)", key=f"{key}-labels", max_upload_size=5)
     st.checkbox("A sigmoid per class (multi-label)", now.multi_label, key=f"{key}-multi")
+    with st.expander("If camboard asks about the checkpoint"):
+        sides = [f"{name}-{side}-norm" for name in HEAD_ACTIVATIONS if name != "none" for side in ("before", "after")]
+        activations = [*HEAD_ACTIVATIONS, *sides]
+        st.selectbox(
+            "Activation between the head's Linear layers",
+            activations,
+            activations.index(now.head_activation) if now.head_activation in activations else None,
+            key=f"{key}-activation",
+            placeholder="Not needed",
+        )
+        st.selectbox(
+            "GoogLeNet or Inception: built with transform_input?",
+            (True, False),
+            None if now.transform_input is None else (True, False).index(now.transform_input),
+            lambda answer: "Yes: fine-tuned from pretrained weights" if answer else "No: built without weights",
+            key=f"{key}-transform",
+            placeholder="Not needed",
+        )
 
 
 def _settings_from_fields(key: str, now: Settings) -> Settings:
@@ -65,7 +84,13 @@ def _settings_from_fields(key: str, now: Settings) -> Settings:
     state = st.session_state
     file, preprocess = state[f"{key}-labels"], state[f"{key}-preprocess"]
     labels = parse_labels(file.getvalue(), file.name) if file else now.labels
-    return Settings(None if preprocess == "auto" else preprocess, labels, state[f"{key}-multi"])
+    return Settings(
+        preprocess=None if preprocess == "auto" else preprocess,
+        labels=labels,
+        multi_label=state[f"{key}-multi"],
+        head_activation=state[f"{key}-activation"],
+        transform_input=state[f"{key}-transform"],
+    )
 
 
 def _add(key: str) -> None:

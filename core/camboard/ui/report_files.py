@@ -72,4 +72,4 @@ def more_downloads(result: Result, html: str) -> dict[str, tuple[str, Callable[[
 def _choices() -> object:
     """The choices that the maps depend on, to tell whether they have changed since a study was opened."""
     session = current_session()
-    return session.photo.digest, session.question, tuple(st.session_state["models"])
+    return session.photo.key, session.question, tuple(st.session_state["models"])

@@ -12,6 +12,7 @@ import streamlit as st
 
 from camboard.data.images import Photo
 from camboard.data.labels import Labels
+from camboard.data.windowing import parse_window
 from camboard.errors import InputError
 from camboard.explain.study import Question, Study, with_unique_names
 from camboard.models.loading.spec import parse_spec
@@ -69,9 +70,16 @@ class Session:
 
     def show_photo(self, photo: Photo) -> None:
         """Adds a photo to the visitor's own, and chooses it. Only the latest `MOST_UPLOADS` are kept."""
-        others = [item for item in self.workspace.photos.items() if item[0] != photo.digest]
-        self.workspace.photos = dict([*others, (photo.digest, photo)][-MOST_UPLOADS:])
-        st.session_state["image"] = photo.digest
+        others = [item for item in self.workspace.photos.items() if item[0] != photo.key]
+        self.workspace.photos = dict([*others, (photo.key, photo)][-MOST_UPLOADS:])
+        st.session_state["image"] = photo.key
+
+    def set_window(self, text: str) -> None:
+        """Gives the chosen photo the window "LOW,HIGH", or its own again if the text is empty."""
+        old = self.photo
+        new = old.with_window(parse_window(text.strip() or None))
+        del self.workspace.photos[old.key]
+        self.show_photo(new)
 
     def add_recipe(self, recipe: Recipe) -> Recipe:
         """Adds a model to the visitor's own, and gives it back, with a number after its name if that was taken."""

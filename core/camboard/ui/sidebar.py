@@ -80,9 +80,9 @@ def _image(session: Session) -> None:
 
     names = {PREFIX + name: title for name, title in SAMPLES.items()}
     taken: Counter[str] = Counter()
-    for digest, photo in session.workspace.photos.items():
+    for photo_key, photo in session.workspace.photos.items():
         taken[photo.name] += 1
-        names[digest] = photo.name + (f" ({taken[photo.name]})" if taken[photo.name] > 1 else "")
+        names[photo_key] = photo.name + (f" ({taken[photo.name]})" if taken[photo.name] > 1 else "")
     if st.session_state["image"] not in names:  # pushed out by uploads in another tab
         st.session_state["image"] = FIRST_IMAGE
     with st.container(gap="xsmall"):
@@ -96,6 +96,15 @@ def _image(session: Session) -> None:
             max_upload_size=MAX_BYTES // 10**6,
             label_visibility="collapsed",
         )
+        if window := session.photo.window:
+            field = f"window-{session.photo.key}"
+            st.text_input(
+                "Window",
+                f"{window.low:g}, {window.high:g}",
+                key=field,
+                on_change=callback(lambda: session.set_window(st.session_state[field])),
+                help="The values that become black and white. Leave it empty for the image's own window.",
+            )
         if session.photo.changes:
             text(f"On reading: {'; '.join(session.photo.changes)}.", "help")
 

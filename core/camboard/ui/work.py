@@ -77,7 +77,7 @@ def remembered(name: str, asked: Callable[[], object], work: Callable[[Progress]
 def study_key(study: Study) -> object:
     """A value that changes whenever the study's results could, also when one of its models' files is edited."""
     models = [(r.name, r.spec, r.settings, r.device, POOL.revision(r)) for r in study.recipes]
-    return study.photo.digest, study.photo.name, models, study.question
+    return study.photo.key, study.photo.name, models, study.question
 
 
 def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:

@@ -20,7 +20,7 @@ from safetensors import SafetensorError
 
 from camboard.errors import InputError
 from camboard.util.arrays import Array, digest, frozen
-from camboard.util.files import PARTIAL_SUFFIX, write_atomically
+from camboard.util.files import PARTIAL_PATTERN, PARTIAL_SUFFIX, write_atomically
 
 Entry = Mapping[str, Array]  # what is stored under one key: arrays by name
 
@@ -160,7 +160,7 @@ class TensorCache:
     def _files(self) -> list[tuple[Path, os.stat_result]]:
         """The cache's own files, finished or partial. Anything else in the folder is left alone."""
         found = []
-        for path in [*self.folder.glob(f"{'[0-9a-f]' * 64}.safetensors"), *self.folder.glob(f".*{PARTIAL_SUFFIX}")]:
+        for path in [*self.folder.glob(f"{'[0-9a-f]' * 64}.safetensors"), *self.folder.glob(PARTIAL_PATTERN)]:
             with contextlib.suppress(OSError):
                 found.append((path, path.stat()))
         return found

@@ -11,6 +11,7 @@ from pathlib import Path
 from camboard.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
+PARTIAL_PATTERN = f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"  # matches the names that `partial_path` gives, and no others
 
 
 def read_bytes(path: str | os.PathLike[str], limit: int) -> bytes:

@@ -10,6 +10,7 @@ import json
 import os
 import pickle
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,7 @@ from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
+import psutil
 
 from camboard.errors import InputError, describe
 from camboard.util.files import write_atomically
@@ -28,6 +30,7 @@ from camboard.util.progress import Progress
 
 T = TypeVar("T")
 
+_LOG_ENCODING = "utf-8"  # a Windows code page would make a script fail that prints an arrow
 _LOG_TAIL = 600  # characters of a dead child's output that go into the error
 
 
@@ -35,7 +38,7 @@ class Job(Generic[T]):
     """A function running in a process of its own, which starts as soon as the job is made.
 
     `work` is pickled, and is called there with a `Progress`. `environment` adds to the child's environment variables.
-    `stop()` kills the process and deletes its files, and so does dropping the last reference to the job.
+    `stop()` kills the process and its children, deletes its files, and runs too when the job is dropped.
     """
 
     def __init__(self, work: Callable[[Progress], T], environment: Mapping[str, str] | None = None) -> None:
@@ -49,7 +52,13 @@ class Job(Generic[T]):
                 stdout=log,
                 stderr=log,
                 # The child's temporary files go into the job's folder, so they are deleted even if it is killed.
-                env={**os.environ, **(environment or {}), "TMPDIR": str(self._folder)},
+                env={
+                    **os.environ,
+                    **(environment or {}),
+                    "TMPDIR": str(self._folder),
+                    "PYTHONIOENCODING": _LOG_ENCODING,
+                },
+                start_new_session=True,  # so that it can be ended together with all that it starts
             )
         self.stop = weakref.finalize(self, _end, self._process, self._folder)
 
@@ -72,7 +81,7 @@ class Job(Generic[T]):
         try:
             status = self._process.wait()
             if not (self._folder / "result").exists():
-                log_tail = (self._folder / "log").read_text(errors="replace").strip()[-_LOG_TAIL:]
+                log_tail = (self._folder / "log").read_text(_LOG_ENCODING, errors="replace").strip()[-_LOG_TAIL:]
                 raise InputError(f"The process ended early, with status {status}. {log_tail}".strip())
             value: T | InputError = pickle.loads((self._folder / "result").read_bytes())
         finally:
@@ -96,9 +105,26 @@ def _pickled(work: object) -> bytes:
 
 
 def _end(process: subprocess.Popen[bytes], folder: Path) -> None:
+    if process.returncode is None:
+        _kill_descendants(process.pid)
+    _kill_group(process.pid)
     process.kill()
     process.communicate()
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def _kill_descendants(pid: int) -> None:
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                child.kill()
+
+
+def _kill_group(pid: int) -> None:
+    """Ends the processes that a job started, also those whose own parent has ended. Windows has no such groups."""
+    if sys.platform != "win32":
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
 
 
 def _serve(folder: Path) -> None:
@@ -110,6 +136,9 @@ def _serve(folder: Path) -> None:
 
     def exit_with_parent() -> None:
         os.read(parent_pipe, 1)  # returns only when the parent's end closes
+        _kill_descendants(os.getpid())
+        shutil.rmtree(folder, ignore_errors=True)
+        _kill_group(os.getpid())
         os._exit(1)
 
     # Standard input is the pipe from the parent. The work gets an empty one, so that it cannot wait on that pipe.

@@ -1,6 +1,7 @@
 """Tells how far a download of pretrained weights has come, and what to do when it fails."""
 
 import contextlib
+import errno
 import os
 import time
 from collections.abc import Iterator
@@ -19,9 +20,23 @@ def downloading(name: str, host: str, instead: str) -> Iterator[None]:
     except Exception as error:  # Keras raises a bare Exception
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
         raise InputError(
-            f"Could not download the weights of {name} from {host} ({reason}). "
-            f"Check the connection or proxy and try again, or {instead}."
+            f"Could not download the weights of {name} from {host} ({reason}). {_advice(error)}, or {instead}."
         ) from error
+
+
+def _advice(error: BaseException | None) -> str:
+    """What to do, by the real cause, which the libraries often wrap in errors of their own."""
+    while error is not None:
+        status = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "code", None)
+        kind = type(error).__name__
+        if status == 404 or kind == "RepositoryNotFoundError":  # the hub answers 401 for a model that does not exist
+            return "The host has no such model, or it is private. Check its name"
+        if status in (401, 403) or kind == "GatedRepoError":
+            return "The host refuses access. If the model is gated, accept its terms there and run `hf auth login`"
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EACCES, errno.EROFS):
+            return "The download cannot be stored. Check that the disk has room and can be written to"
+        error = error.__cause__ or error.__context__
+    return "Check the connection or proxy and try again"
 
 
 def bytes_arriving() -> int:

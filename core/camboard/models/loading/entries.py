@@ -18,6 +18,9 @@ class ModelEntry(StoredValue):
     preprocess: str | None = None
     labels: tuple[str, ...] | None = None
     multi_label: bool = False
+    head_activation: str | None = None
+    # A file without this field was made when every GoogLeNet and Inception checkpoint got it, and replays so.
+    transform_input: bool | None = True
 
     @classmethod
     def of(cls, recipe: Recipe) -> "ModelEntry":
@@ -29,6 +32,8 @@ class ModelEntry(StoredValue):
             preprocess=settings.preprocess,
             labels=settings.labels,
             multi_label=settings.multi_label,
+            head_activation=settings.head_activation,
+            transform_input=settings.transform_input,
         )
 
     @property
@@ -61,7 +66,13 @@ def matched_recipes(
             missing.append(entry)
             continue
         own = matches[at].settings
-        settings = Settings(own.preprocess or entry.preprocess, own.labels or entry.labels, entry.multi_label)
+        settings = Settings(
+            preprocess=own.preprocess or entry.preprocess,
+            labels=own.labels or entry.labels,
+            multi_label=entry.multi_label,
+            head_activation=own.head_activation or entry.head_activation,
+            transform_input=entry.transform_input if own.transform_input is None else own.transform_input,
+        )
         recipes.append(replace(matches[at], name=entry.name, settings=settings))
     if spare and by_position:
         raise InputError(f"The study has no place for {spare[0].name}.")

@@ -37,6 +37,8 @@ class LoadedModel:
     # Set when a library's code or a file fixes what the model computes from its weights. A user's `forward` can
     # be edited, so without it captures are good only while this build lives.
     architecture: str | None = None
+    code: str | None = None  # for a recipe file, the digest of its code and of the neighbours that it imported
+    caveats: tuple[str, ...] = ()  # what its loader had to assume, as sentences for the user
     facts: KnownFacts = field(default_factory=KnownFacts)
     varies: bool | None = None  # whether two passes differ; None until tried
     lazy: bool = field(init=False)  # whether some weights are still to be made by the first pass

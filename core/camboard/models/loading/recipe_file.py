@@ -4,18 +4,22 @@ The user's other modules in that folder are called its neighbours. They are impo
 edit to one takes effect, and so that two recipes can each have a `model.py` of their own.
 """
 
+import ast
 import builtins
 import importlib
 import sys
+import threading
 import types
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 from camboard.errors import InputError
 from camboard.models.locks import IMPORT_LOCK
+from camboard.util.arrays import digest
 from camboard.util.text import suggestion
 from camboard.util.user_code import is_users_file, users_traceback
 
@@ -51,8 +55,7 @@ def call_recipe_file(path: Path, function: str) -> Any:
         raise InputError(f"There is no recipe file {str(path)!r}.")
     module = types.ModuleType(_MODULE_PREFIX + path.stem)
     module.__file__ = str(path)
-    vars(module)["__builtins__"] = vars(builtins) | {"__import__": _import_under_lock}
-    with _launched_from(path), users_traceback(f"The recipe {path.name}:{function}"):
+    with _launched_from(path), _libraries_imported_under_lock(), users_traceback(f"The recipe {path.name}:{function}"):
         sys.modules[module.__name__] = module
         exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
         recipe: Callable[[], Any] | None = getattr(module, function, None)
@@ -62,15 +65,41 @@ def call_recipe_file(path: Path, function: str) -> Any:
         return recipe()
 
 
-def _import_under_lock(*arguments: Any, **keywords: Any) -> types.ModuleType:
-    """Serves the recipe's `import` statements. Two threads that import one framework at once can leave it half made."""
-    with IMPORT_LOCK:
-        return builtins.__import__(*arguments, **keywords)
+@contextmanager
+def _libraries_imported_under_lock() -> Iterator[None]:
+    """Makes the user's code take IMPORT_LOCK to import a library, which two threads at once can leave half made.
+
+    The user's own modules run without the lock, since they may take long to build a model.
+    """
+    usual, thread = builtins.__import__, threading.current_thread()
+
+    def guarded(name: str, *arguments: Any, **keywords: Any) -> types.ModuleType:
+        importer = sys._getframe(1).f_code.co_filename
+        needs_lock = threading.current_thread() is thread and is_users_file(importer) and _is_library(name)
+        with IMPORT_LOCK if needs_lock else nullcontext():
+            return usual(name, *arguments, **keywords)
+
+    builtins.__import__ = guarded  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        builtins.__import__ = usual
+
+
+def _is_library(name: str) -> bool:
+    found = PathFinder.find_spec(name.partition(".")[0]) if name else None
+    return bool(found and found.origin and not is_users_file(found.origin))
 
 
 def latest_sources() -> list[Path]:
     """The files of the neighbours that the latest recipe imported."""
     return _last.sources
+
+
+def latest_code_digest(path: Path) -> str:
+    """A digest of the latest recipe's file and of the neighbours that it imported. Comments and layout do not count."""
+    files = [path, *sorted(source for source in latest_sources() if source.suffix == ".py")]
+    return digest(*(ast.dump(ast.parse(file.read_bytes())) for file in files))
 
 
 @contextmanager

@@ -7,12 +7,13 @@ import functools
 import importlib
 import sys
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
 from camboard.errors import InputError
 from camboard.models.loading.loaded import LoadedModel
-from camboard.models.loading.recipe_file import call_recipe_file
+from camboard.models.loading.recipe_file import call_recipe_file, latest_code_digest
 from camboard.models.loading.spec import ModelSpec
 from camboard.models.locks import IMPORT_LOCK, recipe_running
 from camboard.models.randomness import seeded
@@ -48,17 +49,17 @@ def load(source: Any, name: str, device: str, as_given: bool = False) -> LoadedM
     if not isinstance(source, ModelSpec):
         with recipe_running(), _fresh_layer_names(), users_traceback(f"The recipe {name}"):
             return _wrapped(source(), None)
+    recipe_device = None if as_given and device == "auto" else device
     if source.kind == "example":
-        made = getattr(_backend_module("pytorch.examples"), source.member)()
-    elif source.kind == "recipe" and source.path:
+        return _wrapped(getattr(_backend_module("pytorch.examples"), source.member)(), recipe_device)
+    if source.kind == "recipe" and source.path:
         with recipe_running(), _fresh_layer_names():
             made = call_recipe_file(source.path, source.member)
-    elif source.path and not source.path.is_file():
+        return replace(_wrapped(made, recipe_device), code=latest_code_digest(source.path))
+    if source.path and not source.path.is_file():
         raise InputError(f"There is no file {str(source.path)!r}.")
-    else:
-        loaded: LoadedModel = _loader(source).load(source, device)
-        return loaded
-    return _wrapped(made, None if as_given and device == "auto" else device)
+    loaded: LoadedModel = _loader(source).load(source, device)
+    return loaded
 
 
 def is_live(source: Any) -> bool:

@@ -16,6 +16,8 @@ _RECIPE = re.compile(r"(.+\.py):([^\W\d]\w*)")
 EXAMPLES = ("tutorial", "trained_head", "seeded_head", "training_crop", "dropout", "batch_statistics", "gpu_order")
 WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar")
 KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+AUTO = "auto"  # as a checkpoint's architecture: the one that the file names
+HEAD_ACTIVATIONS = ("relu", "gelu", "silu", "hardswish", "leaky-relu", "elu", "mish", "tanh", "sigmoid", "none")
 MAX_MODEL_BYTES = 4_000_000_000
 
 
@@ -37,6 +39,9 @@ class ModelSpec:
     architecture: str = ""  # the model's name in that library
     path: Path | None = None
     member: str = ""  # a recipe's function, an example's name, or the timm model whose weights are ported
+    # The user's answers on what a checkpoint cannot show. They come from `Settings`, and are no part of the text.
+    head_activation: str | None = None
+    transform_input: bool | None = None
 
     @property
     def local(self) -> bool:
@@ -90,18 +95,20 @@ def parse_spec(text: str) -> ModelSpec:
     if match := _RECIPE.fullmatch(text):
         return ModelSpec("recipe", path=_path(match[1]), member=match[2])
     name, suffix = PureWindowsPath(text).name, PureWindowsPath(text).suffix.lower()
-    if suffix in KERAS_SUFFIXES or suffix == ".pt2":
+    if suffix in KERAS_SUFFIXES or suffix == ".pt2" or name == "saved_model.pb":
         return ModelSpec("exported" if suffix == ".pt2" else "keras-file", path=_path(text))
     if suffix == ".py":
         raise InputError(f"Name the recipe's function too: {name}:FUNCTION.")
     if suffix in WEIGHT_SUFFIXES:
+        library, function = ("safetensors.torch", "load_file") if suffix == ".safetensors" else ("torch", "load")
         raise InputError(
-            f"Weights need their architecture, as in timm:resnet18@{name}. For a model of your own, write a recipe:"
-            + recipe_hint(f"model = MyNet(); model.load_state_dict(torch.load({name!r}))")
+            f"Weights need their architecture, as in timm:resnet18@{name}, or timm:auto@{name} if the file names "
+            "it. For a model of your own, write a recipe:"
+            + recipe_hint(f"model = MyNet(); model.load_state_dict({library}.{function}({name!r}))", library)
         )
     raise InputError(
         f"{name[:80]!r} is not a model. Write timm:NAME, torchvision:NAME, keras:NAME, timm:NAME@WEIGHTS, "
-        "a .keras, .h5 or .pt2 file, or FILE.py:FUNCTION."
+        "a .keras, .h5 or .pt2 file, or FILE.py:FUNCTION. For a SavedModel folder, name the saved_model.pb in it."
     )
 
 
@@ -115,10 +122,16 @@ def uploaded_spec(path: Path, architecture: str) -> ModelSpec:
             f"Uploads are weights ({', '.join(WEIGHT_SUFFIXES)}) or Keras models (.keras, .h5). A recipe or a .pt2 "
             "file can run code, so it is named on the command line: camboard -m MODEL."
         )
-    named = parse_spec(architecture) if architecture else None
-    if named is None or named.kind != "library" or named.library == "keras":
+    named = parse_spec(architecture or f"timm:{AUTO}")
+    if named.kind != "library" or named.library == "keras":
         raise InputError("Weights need their architecture, as in timm:resnet18 or torchvision:resnet50.")
     return ModelSpec("checkpoint", named.library, named.architecture, path)
+
+
+def check_head_activation(answer: str | None) -> None:
+    """Raises InputError unless this is one of `HEAD_ACTIVATIONS`, perhaps with -before-norm or -after-norm."""
+    if answer is not None and re.sub("-(before|after)-norm$", "", answer) not in HEAD_ACTIVATIONS:
+        raise InputError(f"The head's activation is one of {', '.join(HEAD_ACTIVATIONS)}, not {answer[:40]!r}.")
 
 
 def recipe_hint(loading: str, library: str = "torch") -> str:
@@ -127,7 +140,7 @@ def recipe_hint(loading: str, library: str = "torch") -> str:
     `loading` is the statements that make `model`, separated by "; ", and `library` is what they need imported.
     """
     lines = "\n    ".join([*loading.split("; "), "return model"])
-    usage = "# recipe.py; use it as: -m recipe.py:load --preprocess imagenet"
+    usage = "# recipe.py; use it as: -m recipe.py:load"
     return f"\n\n{usage}\nimport {library}\n\ndef load():\n    {lines}"
 
 

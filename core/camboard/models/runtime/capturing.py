@@ -7,12 +7,11 @@ import numpy as np
 
 from camboard.data.capture import Capture
 from camboard.data.targets import ClassTarget, Target, TargetChoice
-from camboard.errors import InputError
 from camboard.models.backends.base import Pass
 from camboard.models.backends.graph import CallSite
 from camboard.models.runtime.passes import Passes, trial_batch
 from camboard.models.runtime.resume import PartialPass
-from camboard.models.tracing.structure import Layer
+from camboard.models.tracing.structure import Layer, StructureChanged
 from camboard.util.arrays import Array, frozen, relative_gap
 
 
@@ -108,7 +107,7 @@ def _feature_maps(
         output = layer.layout.rows(output)
         if output.shape != (count, *layer.layout.shape):
             passes.loaded.facts.structures.clear()
-            raise InputError(f"The output of {layer.name} changed its shape between passes, to {output.shape}.")
+            raise StructureChanged(f"The output of {layer.name} changed its shape between passes, to {output.shape}.")
         maps[layer.name] = frozen(np.ascontiguousarray(layer.layout.maps(output), np.float32))
     return maps
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from camboard.data.geometry import Frame
+from camboard.errors import InputError
 from camboard.models.backends.graph import CallSite
 from camboard.models.tracing.layout import Layout
 
@@ -53,3 +54,7 @@ class ModelStructure:
             exact = {layer.name for layer in self.layers if layer.name == name}
             found |= exact or {layer.name for layer in self.layers if name in (layer.site[0], *layer.aliases)}
         return [layer.name for layer in self.layers if layer.name in found]
+
+
+class StructureChanged(InputError):
+    """A pass did not fit the structure that was traced before. The model will be traced again on its next use."""

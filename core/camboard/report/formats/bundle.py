@@ -6,10 +6,10 @@ import zlib
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-from camboard.data.images import MAX_BYTES, Photo, decode_photo
+from camboard.data.images import MAX_BYTES, Photo
 from camboard.errors import InputError
-from camboard.report.formats.replay import as_stored
 from camboard.report.formats.study_file import STUDY_NAME, StudyFile, parse_study
+from camboard.report.formats.study_image import VALUES_NAME, read_image
 from camboard.util.files import check_size
 
 
@@ -25,19 +25,25 @@ def read_bundle(uploads: Mapping[str, bytes]) -> tuple[StudyFile, Photo]:
     if name is None:
         raise InputError(f"Add the study's zip, or its {STUDY_NAME} together with its image.")
     stored = parse_study(files[name], name)
-    if stored.image.file not in files:
-        raise InputError(f"Add the study's image too: {stored.image.file}.")
-    photo = decode_photo(files[stored.image.file], stored.image.file)
+
+    def read_beside(name: str) -> bytes:
+        if name not in files:
+            raise InputError(f"Add the study's image too: {name}.")
+        return files[name]
+
+    photo = read_image(stored.image, read_beside)
     if photo.digest != stored.image.sha256:
         raise InputError(f"{stored.image.file} is not the image that this study was made from.")
-    return stored, as_stored(photo, stored)
+    return stored, photo
 
 
 def _unzipped(name: str, data: bytes) -> dict[str, bytes]:
-    """The study.json and the PNG files in a zip, by base name. Their size is checked before they are unpacked."""
+    """The study.json and its image files in a zip, by base name. Their size is checked before they are unpacked."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            members = [member for member in archive.infolist() if member.filename.endswith((STUDY_NAME, ".png"))]
+            members = [
+                member for member in archive.infolist() if member.filename.endswith((STUDY_NAME, VALUES_NAME, ".png"))
+            ]
             check_size(f"{name}, unpacked,", sum(member.file_size for member in members), MAX_BYTES)
             return {PurePosixPath(member.filename).name: archive.read(member) for member in members}
     except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:

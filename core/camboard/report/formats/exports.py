@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from camboard.data.images import png_bytes
 from camboard.evidence.assessment import Evidence
 from camboard.explain.result import Result
 from camboard.explain.study import Study
 from camboard.report.blocks import Report, Section, Table
-from camboard.report.formats.study_file import IMAGE_NAME, STUDY_NAME, DiagnosisEntry, MapEntry, StudyFile
+from camboard.report.formats.study_file import STUDY_NAME, DiagnosisEntry, StudyFile, map_entries
+from camboard.report.formats.study_image import image_files
 from camboard.report.render.html import report_html
 from camboard.report.render.paper import paper_figure
 from camboard.report.sections.channels import cells_like, channels_section
@@ -25,8 +25,9 @@ from camboard.report.style import Style
 from camboard.stability.conclusion import Conclusion
 from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.util.arrays import Array
-from camboard.util.files import csv_bytes
+from camboard.util.files import check_size, csv_bytes
 from camboard.util.text import without_folders
+from camboard.util.versioned import MAX_BYTES
 
 RESULT_FORMAT = 1
 Files = dict[str, bytes]  # each file's content, by its name
@@ -115,14 +116,13 @@ def table_files(result: Result, report: Report) -> Files:
 def study_files(study: Study, **outcome: Any) -> Files:
     """study.json and its image, from which the study can be run again. `outcome` are further fields of `StudyFile`."""
     stored = StudyFile.of(study, **outcome).model_dump_json(indent=1).encode()
-    return {IMAGE_NAME: png_bytes(study.photo.image), STUDY_NAME: stored}
+    check_size("This study", len(stored), MAX_BYTES)  # or nobody could open it
+    return image_files(study.photo) | {STUDY_NAME: stored}
 
 
 def result_study_files(result: Result, style: Style, **more: Any) -> Files:
     """As `study_files`, with the result's maps and model records, which a replay is checked against."""
-    return study_files(
-        result.study, style=style, records=result.records, maps=list(map(MapEntry.of, result.cells)), **more
-    )
+    return study_files(result.study, style=style, records=result.records, maps=map_entries(result.cells), **more)
 
 
 def diagnosis_entry(diagnosis: Diagnosis) -> DiagnosisEntry:

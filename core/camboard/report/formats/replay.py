@@ -1,11 +1,12 @@
 """Checks a study that was run again against what it stored, and says what came out differently and why."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from camboard.data.images import Photo, load_photo
+from camboard.data import images
+from camboard.data.images import Photo
 from camboard.errors import InputError
 from camboard.evidence.assessment import Evidence
 from camboard.explain.provenance import ModelRecord
@@ -15,6 +16,7 @@ from camboard.models.loading.entries import matched_recipes
 from camboard.models.recipe import Recipe
 from camboard.report.formats.exports import diagnosis_entry
 from camboard.report.formats.study_file import STUDY_NAME, DiagnosisEntry, StudyFile, parse_study
+from camboard.report.formats.study_image import read_image
 from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.util.arrays import relative_gap
 from camboard.util.files import read_bytes
@@ -53,11 +55,6 @@ class Replay:
         return {"format": 1, "matches": self.matches, "checks": checks, "differences": self.differences}
 
 
-def as_stored(photo: Photo, stored: StudyFile) -> Photo:
-    """The photo with the name and the list of changes that the study recorded for the original image."""
-    return replace(photo, name=stored.image.name, changes=stored.image.changes)
-
-
 def read_study(path: Path, offered: Sequence[Recipe], device: str) -> tuple[StudyFile, Study]:
     """Reads a study.json, or the folder that contains one. Gives the file's content, and the study to run again.
 
@@ -65,16 +62,20 @@ def read_study(path: Path, offered: Sequence[Recipe], device: str) -> tuple[Stud
     """
     path = path / STUDY_NAME if path.is_dir() else path
     stored = parse_study(read_bytes(path, MAX_BYTES), path.name)
-    image = path.with_name(stored.image.file)
-    if image.is_symlink() or not image.is_file():
-        raise InputError(f"The study's image, {image.name}, must lie beside {path.name}.")
+
+    def read_beside(name: str) -> bytes:
+        if (file := path.with_name(name)).is_symlink() or not file.is_file():
+            raise InputError(f"The study's image, {name}, must lie beside {path.name}.")
+        return read_bytes(file, images.MAX_BYTES)
+
+    photo = read_image(stored.image, read_beside)
     recipes, missing = matched_recipes(stored.models, offered, device, by_position=True)
     if missing:
         names = listed(entry.spec or entry.name for entry in missing)
         raise InputError(
             f"This study uses {names}. A study never runs a file by itself: if you trust it, pass it with -m."
         )
-    return stored, Study(as_stored(load_photo(image), stored), tuple(recipes), stored.question)
+    return stored, Study(photo, tuple(recipes), stored.question)
 
 
 def check_findings(stored: DiagnosisEntry, diagnosis: Diagnosis) -> Check:
@@ -98,7 +99,7 @@ def check_maps(stored: StudyFile, result: Result) -> list[Check]:
         elif cell.map.shape != entry.shape:
             checks.append(Check(what, False, f"the map is now {cell.map.shape[0]}×{cell.map.shape[1]}"))
         else:
-            gap = relative_gap(entry.map, cell.map)
+            gap = relative_gap(entry.map, cell.map[:: entry.step, :: entry.step])
             checks.append(Check(what, gap <= TOLERANCE, f"off by {gap:.2g} of the peak" if gap else "identical"))
     return checks + [Check(cell.title, False, "the study holds no map to compare") for cell in cells.values()]
 

@@ -1,6 +1,8 @@
 """The format of study.json: what was asked, and enough of what came out to check a replay. Reading one runs nothing."""
 
 import base64
+import math
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -12,22 +14,15 @@ from camboard.explain.provenance import ModelRecord
 from camboard.explain.study import MOST_MODELS, Question, Study
 from camboard.models.loading.entries import ModelEntry
 from camboard.report.blocks import Report
+from camboard.report.formats.study_image import ImageEntry
 from camboard.report.style import Style
 from camboard.util.arrays import Array
 from camboard.util.versioned import StoredValue, parse_versioned
 
 FORMAT = 1
 STUDY_NAME = "study.json"
-IMAGE_NAME = "study-image.png"
-
-
-class ImageEntry(StoredValue):
-    """The study's image: where its copy lies, and how to tell that it is the right one."""
-
-    name: str  # of the original image
-    file: Annotated[str, Field(pattern=r"^\w[\w.-]*\.png$")] = IMAGE_NAME  # beside the study, never a path
-    sha256: str  # of its pixels
-    changes: tuple[str, ...] = ()  # what was done to the original when it was read
+_ROOM_FOR_MAPS = 50_000_000  # bytes of study.json, which is half of what may be read again
+_BYTES_PER_VALUE = 4 * 4 / 3  # float32 in base64
 
 
 class MapEntry(StoredValue):
@@ -39,23 +34,35 @@ class MapEntry(StoredValue):
     class_slot: int  # which of the study's classes it answers
     class_index: int
     shape: tuple[Annotated[int, Field(gt=0)], Annotated[int, Field(gt=0)]]
+    step: Annotated[int, Field(gt=0)] = 1  # only every so many rows and columns are stored
     values: str  # little-endian float32, in base64
 
     @classmethod
-    def of(cls, cell: Cell) -> "MapEntry":
+    def of(cls, cell: Cell, step: int = 1) -> "MapEntry":
         """The entry that stores this cell's map."""
         names = {key: getattr(cell, key) for key in ("model", "layer", "method", "class_slot", "class_index")}
-        return cls(**names, shape=cell.map.shape, values=base64.b64encode(cell.map.astype("<f4").tobytes()).decode())
+        values = base64.b64encode(cell.map[::step, ::step].astype("<f4").tobytes()).decode()
+        return cls(**names, shape=cell.map.shape, step=step, values=values)
 
     @property
     def map(self) -> Array:
         """The stored values, decoded, as (height, width)."""
-        return np.frombuffer(base64.b64decode(self.values), "<f4").reshape(self.shape)
+        return np.frombuffer(base64.b64decode(self.values), "<f4").reshape(
+            [math.ceil(side / self.step) for side in self.shape]
+        )
 
     @model_validator(mode="after")
     def _readable(self) -> "MapEntry":
         self.map  # noqa: B018  (raises ValueError if the values do not fill the shape)
         return self
+
+
+def map_entries(cells: Sequence[Cell]) -> list[MapEntry]:
+    """An entry for each cell. If together they would make the study too large to read, the largest are thinned out."""
+    most_values = _ROOM_FOR_MAPS / _BYTES_PER_VALUE
+    if sum(cell.map.size for cell in cells) <= most_values:
+        return [MapEntry.of(cell) for cell in cells]
+    return [MapEntry.of(cell, math.ceil(math.sqrt(cell.map.size * len(cells) / most_values))) for cell in cells]
 
 
 class DiagnosisEntry(StoredValue):
@@ -82,7 +89,7 @@ class StudyFile(StoredValue):
     @classmethod
     def of(cls, study: Study, **outcome: Any) -> "StudyFile":
         """The content for this study. `outcome` sets further fields, such as `maps` and `style`."""
-        image = ImageEntry(name=study.photo.name, sha256=study.photo.digest, changes=study.photo.changes)
+        image = ImageEntry.of(study.photo)
         return cls(image=image, models=list(map(ModelEntry.of, study.recipes)), question=study.question, **outcome)
 
 

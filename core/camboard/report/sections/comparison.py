@@ -7,7 +7,7 @@ import numpy as np
 from camboard.data.geometry import WHOLE
 from camboard.data.images import Photo
 from camboard.explain.cell import Cell
-from camboard.explain.result import Result
+from camboard.explain.result import ModelRun, Result
 from camboard.methods import METHODS
 from camboard.report.blocks import Block, Grid, Matrix, Row, Section, Table, Text, Tile, heading, warning
 from camboard.report.render.arrangement import percent
@@ -49,12 +49,18 @@ def findings(result: Result) -> list[str]:
         label, chance = run.top(1)[0]
         by_label.setdefault(label, []).append(f"{run.name} ({percent(chance)})")
     said = [f"“{label}” to {listed(models, 6)}" for label, models in by_label.items()]
-    sentences = [f"The image {result.study.photo.name} looks like {'; like '.join(said)}.", *_where_they_look(result)]
+    sentences = [f"The image {result.study.photo.name} looks like {'; like '.join(said)}."]
+    sentences += [*input_caveats(result), *_where_they_look(result)]
     if blank := [cell for cell in result.cells if cell.note]:
         sentences.append(f"{len(blank)} of the {len(result.cells)} maps came out blank; each says why.")
     if result.failures:
         sentences.append(f"{listed(result.failures)} could not be run.")
     return sentences
+
+
+def input_caveats(result: Result) -> list[str]:
+    """What was assumed about each model's input. It stands beside the predictions, which depend on it."""
+    return [caveat for name, run in result.runs.items() for caveat in run.input.caveats(name)]
 
 
 def _where_they_look(result: Result) -> Iterator[str]:
@@ -99,9 +105,21 @@ def prediction_table(result: Result) -> Table:
     return Table(columns=["model", "rank", "label", "probability"], rows=rows)
 
 
+def _labels_as_read(run: ModelRun) -> str:
+    """Where a model's class names came from, with the first few unless they are ImageNet's."""
+    plain = not run.labels.source or run.labels.source.startswith("ImageNet")
+    return run.record.labels if plain else f"{run.labels.source} ({run.labels.summary})"
+
+
+def own_labels(result: Result) -> list[str]:
+    """A sentence with the first class names of each model that has its own, in which a misread file would show."""
+    named = [run for run in result.runs.values() if _labels_as_read(run) != run.record.labels]
+    return [f"Labels of {run.name}: {_labels_as_read(run)}." for run in named]
+
+
 def preprocessing(result: Result) -> Table:
     """A row per model, with how its input was prepared and where its labels come from."""
-    rows: list[Row] = [[run.name, run.record.preprocessing, run.record.labels] for run in result.runs.values()]
+    rows: list[Row] = [[run.name, run.record.preprocessing, _labels_as_read(run)] for run in result.runs.values()]
     return Table(title="Preprocessing", columns=["Model", "Input", "Labels"], rows=rows)
 
 
@@ -174,6 +192,7 @@ def comparison_section(result: Result, style: Style) -> Section:
         cell_grid(result.cells, style, model_names(result)),
         *cautions(result),
         top_classes(result),
+        *(Text(text=sentence, tone="help") for sentence in own_labels(result)),
     ]
     if len(result.cells) > 1:
         blocks += [heading("Agreement between the maps"), *agreement_blocks(result.cells)]

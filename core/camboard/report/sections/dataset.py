@@ -7,17 +7,41 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
-from camboard.batch.dataset import MEASURES, Dataset, disagreements, mean_interval, mean_maps, same_prediction_share
+from camboard.batch.dataset import (
+    MEASURES,
+    Dataset,
+    disagreements,
+    image_changes,
+    mean_interval,
+    mean_maps,
+    same_prediction_share,
+)
+from camboard.batch.listing import NOT_AN_IMAGE
 from camboard.data.geometry import WHOLE
-from camboard.data.images import load_photo, png_bytes
+from camboard.data.images import png_bytes
 from camboard.errors import InputError
-from camboard.report.blocks import Block, Chart, Charts, Grid, GridRow, Row, Section, Table, Text, Tile, heading
+from camboard.report.blocks import (
+    Block,
+    Chart,
+    Charts,
+    Grid,
+    GridRow,
+    Row,
+    Section,
+    Table,
+    Text,
+    Tile,
+    heading,
+    warning,
+)
 from camboard.report.render.arrangement import MOST_COLUMNS
 from camboard.report.sections.charts import histogram
 from camboard.report.sections.tiles import legend, map_tile, tiled
 from camboard.report.style import Style
+from camboard.util.text import listed
 
 PER_ROW = MOST_COLUMNS  # of the images and of the classes that are shown
+_MOST_LISTED = 30
 MEAN_HELP = "A hot corner or edge that all of a class share points to a watermark or another shortcut."
 MEASURE_HELP = (
     "Agreement is the rank correlation with the other models' maps; 1 is the same places. Concentration is the share "
@@ -89,7 +113,7 @@ def disagreement_tiles(dataset: Dataset, view: pd.DataFrame, count: int = PER_RO
     tiles = {}
     for name, agreement, predictions in disagreements(view).head(count).itertuples():
         try:
-            picture, note = load_photo(dataset.paths[name]).preview, None
+            picture, note = dataset.photo(name).preview, None
         except (KeyError, InputError):
             picture, note = Image.new("RGB", (3, 2), "gray"), "The image is not on this machine."
         lines = [name, f"agreement {agreement:.2f}", predictions]
@@ -98,7 +122,32 @@ def disagreement_tiles(dataset: Dataset, view: pd.DataFrame, count: int = PER_RO
 
 
 def findings(dataset: Dataset, view: pd.DataFrame) -> list[str]:
-    """One finding on the whole folder: how often the models predict the same class, and how far their maps agree."""
+    """The finding on the whole folder, and then what it leaves out or rests on."""
+    log, said = dataset.log, _agreement_finding(dataset, view)
+    if log.failures:
+        said.append(f"{listed(log.failures)} could not be run.")
+    if log.skipped:
+        total = len(log.skipped) + dataset.table["image"].nunique()
+        said.append(f"Left out: {len(log.skipped)} of the {total} files. skipped.csv gives each one's reason.")
+    return [*said, *log.notices]
+
+
+def log_blocks(dataset: Dataset) -> list[Block]:
+    """The models that failed, the files that were left out, and what was done to the images on reading."""
+    blocks: list[Block] = [warning(f"{model} failed. {why}") for model, why in dataset.log.failures.items()]
+    if skipped := dataset.log.skipped:
+        # Images that could not be read matter more than other files, so they come first.
+        rows: list[Row] = [[name, skipped[name]] for name in sorted(skipped, key=lambda n: skipped[n] == NOT_AN_IMAGE)]
+        more = f"The first {_MOST_LISTED} of {len(rows)} are shown." if len(rows) > _MOST_LISTED else ""
+        blocks.append(Table(title="Files left out", columns=["File", "Why"], rows=rows[:_MOST_LISTED], help=more))
+    if changes := image_changes(dataset.table):
+        rows = [[change, count] for change, count in changes.most_common(_MOST_LISTED)]
+        blocks.append(Table(title="Done to the images on reading", columns=["What", "Images"], rows=rows))
+    return blocks
+
+
+def _agreement_finding(dataset: Dataset, view: pd.DataFrame) -> list[str]:
+    """How often the models predict the same class, and how far their maps agree."""
     images = disagreements(view)
     said = f"{view['image'].nunique()} images from {dataset.settings.folder}"
     if images.empty:
@@ -117,6 +166,7 @@ def dataset_section(dataset: Dataset, view: pd.DataFrame, style: Style) -> Secti
     if tiles := disagreement_tiles(dataset, view):
         blocks += [heading("Where the models disagree most"), Grid(rows=tiled(list(tiles.values()), PER_ROW))]
     blocks += [heading("Mean map per class"), class_maps(dataset, view, style), Text(text=MEAN_HELP, tone="help")]
+    blocks += log_blocks(dataset)
     settings = dataset.settings
     made = zip(dataset.models, settings.preprocessing, settings.weights, strict=True)
     facts = {f"{model}, in the batch": f"{how}; weights SHA-256 {weights}" for model, how, weights in made}

@@ -2,8 +2,8 @@
 
 from camboard.data.images import png_bytes
 from camboard.explain.result import Result
-from camboard.report.blocks import Block, Grid, Row, Section, Table, Tile
-from camboard.report.sections.comparison import preprocessing, section_of, top_classes
+from camboard.report.blocks import Block, Grid, Row, Section, Table, Tile, warning
+from camboard.report.sections.comparison import input_caveats, preprocessing, section_of, top_classes
 from camboard.report.sections.tiles import cell_tile, tiled
 from camboard.report.style import Style
 
@@ -13,7 +13,12 @@ def trial(result: Result, style: Style) -> list[Block]:
     cell = result.cell()
     shape = " × ".join(map(str, cell.input.tensor.shape))
     seen = Tile(image=png_bytes(cell.input.picture), lines=["What the model is given", shape])
-    return [Grid(rows=tiled([seen, cell_tile(cell, style)], 3)), top_classes(result), preprocessing(result)]
+    return [
+        Grid(rows=tiled([seen, cell_tile(cell, style)], 3)),
+        top_classes(result),
+        *map(warning, input_caveats(result)),
+        preprocessing(result),
+    ]
 
 
 def layer_table(result: Result, stages_only: bool = False) -> Table:

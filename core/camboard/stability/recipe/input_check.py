@@ -24,7 +24,7 @@ def check_input(baseline: Baseline, runs: Sequence[Run]) -> FactorResult:
     spread = spread_of_runs(maps)
     if not any(map(baseline.differs, maps)):
         return FactorResult(spread=spread)
-    steps = random_steps(preprocess.function, baseline.input.photo.image)
+    steps = random_steps(preprocess.function, preprocess.argument(baseline.input.photo.image))
     where = tuple(steps or [callable_name(preprocess.function)])
     between_launches = not steps and all(run.fresh_process for run in runs if run.input_alone)
     evidence = f"With the model and its randomness held, preprocessing again gives {spread}."

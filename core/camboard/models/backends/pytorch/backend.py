@@ -88,6 +88,8 @@ class TorchBackend(Backend):
         with PASS_LOCK, torch.inference_mode(False), ExitStack() as stack:
             if "torch._dynamo" in sys.modules:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
+            # A caller's autocast is no part of the model. Its results would be cached, and served to later callers.
+            stack.enter_context(torch.autocast(self.device, enabled=False))
             modes = {module: module.training for module in (self.network, *self.modules.values())}
             stack.callback(_set_modes, modes)
             stack.enter_context(self._buffers_kept(as_given))

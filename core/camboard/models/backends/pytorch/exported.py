@@ -38,7 +38,8 @@ def load(spec: ModelSpec, device: str) -> LoadedModel:
             model(torch.zeros(1, *shape[1:]).to(next(model.parameters())))
         except Exception as error:
             raise InputError(f"{path.name} takes only batches of {examples}. Export it with one image.") from error
-    preprocess = Preprocessing((shape[2], shape[3]), channels=shape[1])
+    assumed = () if all(isinstance(side, int) for side in inputs[0].meta["val"].shape[2:]) else ("size",)
+    preprocess = Preprocessing((shape[2], shape[3]), channels=shape[1], assumed=assumed)
     code = [str(node.format_node()) for node in program.graph.nodes]
     return replace(wrap_network(model, None, device), preprocess=preprocess, architecture=digest(code))
 

@@ -1,26 +1,24 @@
 """Makes a `LoadedModel` of a PyTorch network, with the preprocessing and labels that the network itself declares."""
 
 import weakref
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import nn
 
-from camboard.data.imagenet import imagenet_labels
-from camboard.data.labels import Labels
-from camboard.data.preprocessing import PRESETS, Preprocessing
+from camboard.data.preprocessing import Preprocessing
 from camboard.errors import InputError
 from camboard.models.backends.pytorch.backend import TorchBackend
+from camboard.models.backends.pytorch.declared import input_channels, own_labels, own_preprocessing
 from camboard.models.backends.pytorch.precision import resolve_device
 from camboard.models.loading.loaded import KnownFacts, LoadedModel, UserPreprocess
 from camboard.models.loading.spec import recipe_hint
 
-# What was learnt about a live model outlasts one call, for as long as its modules and their code stay the same.
+# What was learnt about a live model outlasts one call, for as long as its modules, code and settings stay the same.
 _FACTS: weakref.WeakKeyDictionary[nn.Module, tuple[list[Any], KnownFacts]] = weakref.WeakKeyDictionary()
-_MOST_INPUT_CHANNELS = 7  # a convolution that takes more is reading features, and not the image
+_MODULE_INTERNALS = frozenset(vars(nn.Module()))  # what every module has, its mode included
+_PLAIN = (int, float, str)
 
 
 def wrap_network(network: nn.Module, preprocess: UserPreprocess | None, device: str | None) -> LoadedModel:
@@ -37,27 +35,32 @@ def wrap_network(network: nn.Module, preprocess: UserPreprocess | None, device: 
     config = getattr(network, "config", None)
     loaded = LoadedModel(
         TorchBackend(network),
-        preprocess or _own_preprocessing(network),
-        _own_labels(network),
+        preprocess or own_preprocessing(network),
+        own_labels(network),
         multi_label=getattr(config, "problem_type", None) == "multi_label_classification",
     )
     if device is not None:
         _move(loaded, device)
-    signature = [
-        (name, id(module), id(type(module).forward), id(vars(module).get("forward")), _plain_attributes(module))
-        for name, module in [("", network), *loaded.backend.modules.items()]
-    ]
+    signature = [(name, _settings_of(module)) for name, module in [("", network), *loaded.backend.modules.items()]]
     known, facts = _FACTS.get(network, ([], loaded.facts))
     loaded.facts = facts if known == signature else loaded.facts
     _FACTS[network] = signature, loaded.facts
     return loaded
 
 
-def _plain_attributes(module: nn.Module) -> list[Any]:
-    """The numbers and strings that a user's own module keeps as attributes, which may steer its `forward`."""
-    if type(module).__module__.startswith(("torch.", "torchvision.", "timm.")):
-        return []
-    return [value for key, value in vars(module).items() if isinstance(value, int | float | str) and key != "training"]
+def _settings_of(module: nn.Module) -> list[Any]:
+    """All that may steer a module's pass besides its weights: its code, its hooks, and attributes such as a stride."""
+    code = getattr(type(module).forward, "__code__", None)  # a notebook's autoreload swaps it in place
+    settings = [id(module), code, *module._forward_pre_hooks, *module._forward_hooks]
+    for key, value in vars(module).items():
+        if key not in _MODULE_INTERNALS:
+            if isinstance(value, tuple | list) and all(isinstance(item, _PLAIN) for item in value):
+                settings.append((key, *value))
+            elif isinstance(value, _PLAIN):
+                settings.append((key, value))
+            elif callable(value):
+                settings.append((key, id(value)))
+    return settings
 
 
 def _ends_in_identity(network: Any) -> bool:
@@ -78,69 +81,9 @@ def _move(loaded: LoadedModel, choice: str) -> None:
                 network.to("cpu")
 
 
-def torchscript_refusal(name: str) -> InputError:
+def torchscript_refusal(name: str, file_name: str = "model.pt") -> InputError:
     """The error for a TorchScript model, with a recipe that gets around it."""
     return InputError(
         f"{name} is TorchScript, whose layers cannot be observed. Load its weights into the model's Python class:"
-        + recipe_hint("model = MyNet(); model.load_state_dict(torch.jit.load('model.pt').state_dict())")
+        + recipe_hint(f"model = MyNet(); model.load_state_dict(torch.jit.load({file_name!r}).state_dict())")
     )
-
-
-def input_channels(network: nn.Module) -> int:
-    """How many channels the network's input has, judged by its first convolution. It is 3 if that cannot tell."""
-    first = next((module for module in network.modules() if isinstance(module, nn.Conv2d)), None)
-    return first.in_channels if first is not None and first.in_channels <= _MOST_INPUT_CHANNELS else 3
-
-
-def _own_preprocessing(network: nn.Module) -> Preprocessing:
-    """The preprocessing that timm, torchvision or Hugging Face uses for this network, or else the default."""
-    while type(network) is nn.Sequential and len(network):
-        network = network[0]
-    channels = input_channels(network)
-    if config := getattr(network, "pretrained_cfg", None):
-        size = getattr(getattr(network, "patch_embed", None), "img_size", None) or config["input_size"][1:]
-        return Preprocessing(
-            (size[0], size[1]),
-            tuple(config["mean"]),
-            tuple(config["std"]),
-            channels=channels,
-            resample=config.get("interpolation") or "bicubic",
-            crop_share=min(1.0, config.get("crop_pct") or 0.875),
-            source="from timm's configuration",
-        )
-    family = type(network).__module__
-    if family.startswith("torchvision.models."):
-        side = getattr(network, "image_size", 299 if family.endswith("inception") else 224)
-        return Preprocessing((side, side), **PRESETS["imagenet"], channels=channels, source="assumed, as torchvision's")
-    if family.startswith("transformers.") and (processor := _hugging_face_processor(network)):
-        return replace(processor, channels=channels)
-    return Preprocessing(channels=channels)
-
-
-def _hugging_face_processor(network: Any) -> Preprocessing | None:
-    """What the model's image processor does. It is None if there is none, or it does not scale in the usual way."""
-    from transformers import AutoImageProcessor
-
-    try:
-        processor = AutoImageProcessor.from_pretrained(network.name_or_path, trust_remote_code=False)
-        size = dict(processor.crop_size if getattr(processor, "do_center_crop", None) else processor.size)
-    except (OSError, ValueError):
-        return None
-    side = size.get("shortest_edge")
-    shape: Any = size.get("height") or side, size.get("width") or side
-    plain = all(shape) and processor.do_normalize and processor.do_rescale
-    if not plain or getattr(processor, "rescale_offset", False):
-        return None
-    resample = "bicubic" if processor.resample == Image.Resampling.BICUBIC else "bilinear"
-    mean, std = tuple(processor.image_mean), tuple(processor.image_std)
-    return Preprocessing(shape, mean, std, resample=resample, source="from its image processor")
-
-
-def _own_labels(network: nn.Module) -> Labels | None:
-    """The class names in a timm or Hugging Face configuration, unless they are only placeholders."""
-    config = getattr(network, "pretrained_cfg", None) or {}
-    numbered = getattr(getattr(network, "config", None), "id2label", None) or {}
-    names = tuple(config.get("label_names") or (numbered[index] for index in sorted(numbered)))
-    if len(names) == 1000 and names[1].startswith("goldfish"):
-        return imagenet_labels()
-    return Labels(names, "from the model") if names and names[0] != "LABEL_0" else None

@@ -1,0 +1,70 @@
+"""What every reader gives, and the limits and refusals that they share."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image
+
+from camboard.data.windowing import RawPixels
+from camboard.errors import InputError
+from camboard.util.arrays import Array
+
+MAX_PIXELS = 150_000_000
+TURNED = "turned upright as its EXIF tag asks"
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """A file's upright pixels, before its window, colour profile and transparency are applied."""
+
+    pixels: Image.Image | RawPixels  # an 8-bit image in any mode, or values that need a window
+    changes: list[str] = field(default_factory=list)  # what the reader did, in words for the user
+    alpha: Image.Image | None = None
+    profile: bytes | None = None  # an ICC colour profile
+
+
+def check_pixels(name: str, width: int, height: int) -> None:
+    """Raises InputError for an image that is empty or too large. Call it before the pixels are decoded."""
+    if not width * height:
+        raise InputError(f"{name} has no pixels.")
+    if width * height > MAX_PIXELS:
+        raise InputError(f"{name} is {width} × {height}, more than the limit of {MAX_PIXELS // 10**6} megapixels.")
+
+
+def volume_refusal(name: str, slices: int | None = None) -> InputError:
+    """The error for a file with more than two dimensions."""
+    size = f" of {slices} slices or frames" if slices else ""
+    return InputError(f"{name} is a volume{size}. camboard explains 2-D images, so save the one slice that you want.")
+
+
+def bands_refusal(name: str, bands: int) -> InputError:
+    """The error for a file whose channels have no known colours."""
+    return InputError(
+        f"{name} has {bands} bands, and does not say which are red, green and blue. Save one band, or those three."
+    )
+
+
+def pixels_of(raw: RawPixels) -> Image.Image | RawPixels:
+    """A plain 8-bit image if the values are one already, and else the values as they are."""
+    if raw.values.dtype.kind not in "buif":
+        raise ValueError(f"its values are of the type {raw.values.dtype}")
+    if raw.values.dtype.kind == "b":
+        return Image.fromarray(np.where(raw.values != raw.inverted, np.uint8(255), np.uint8(0)))
+    if raw.values.dtype == np.uint8 and not raw.stated:
+        return Image.fromarray(255 - raw.values if raw.inverted else raw.values)
+    return raw
+
+
+def alpha_image(alpha: Array) -> Image.Image:
+    """An alpha channel of any number type as an 8-bit image."""
+    opaque = 1 if alpha.dtype.kind in "fb" else np.iinfo(alpha.dtype).max
+    return Image.fromarray(np.rint(np.clip(alpha / opaque, 0, 1) * 255).astype(np.uint8))
+
+
+def upright(values: Array, orientation: int) -> Array:
+    """Turns (height, width, ...) values as an EXIF or TIFF orientation from 1 to 8 asks."""
+    if orientation in (5, 6, 7, 8):
+        values = values.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        values = values[:, ::-1]
+    return values[::-1] if orientation in (3, 4, 7, 8) else values

@@ -1,0 +1,33 @@
+"""NumPy's .npy files that hold one gray or RGB image, with the channels first or last."""
+
+import io
+import math
+
+import numpy as np
+
+from camboard.data.image_formats.decoded import Decoded, check_pixels, pixels_of, volume_refusal
+from camboard.data.windowing import RawPixels
+from camboard.errors import InputError
+
+
+def decode(data: bytes, name: str) -> Decoded:
+    """Reads the array, and never unpickles anything. Axes of length one are dropped."""
+    try:
+        values = np.load(io.BytesIO(data), allow_pickle=False).squeeze()
+    except ValueError as error:
+        if "allow_pickle" not in str(error):
+            raise
+        raise InputError(f"{name} holds Python objects, not an array of numbers.") from error
+    if values.ndim < 2 or values.dtype.kind not in "buif":
+        raise InputError(f"{name} holds an array of {values.dtype} with the shape {values.shape}, not an image.")
+    if values.ndim == 3 and min(values.shape) == 3 and values.shape.count(3) == 1 and values.shape[1] != 3:
+        values = values if values.shape[2] == 3 else np.moveaxis(values, 0, 2)
+    elif values.ndim == 3 and min(values.shape) <= 4:
+        raise InputError(
+            f"{name} has the shape {values.shape}, which does not say what its channels are. "
+            "Save one channel, or red, green and blue."
+        )
+    elif values.ndim > 2:
+        raise volume_refusal(name, math.prod(sorted(values.shape)[:-2]))
+    check_pixels(name, values.shape[1], values.shape[0])
+    return Decoded(pixels_of(RawPixels(values)))

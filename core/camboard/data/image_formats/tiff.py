@@ -1,0 +1,115 @@
+"""TIFF files, as microscopes, satellites and scanners write them: any number type, layout and number of bands."""
+
+import io
+import logging
+import math
+
+import numpy as np
+import tifffile
+from PIL import Image
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
+
+from camboard.data.image_formats.decoded import (
+    TURNED,
+    Decoded,
+    alpha_image,
+    bands_refusal,
+    check_pixels,
+    pixels_of,
+    upright,
+    volume_refusal,
+)
+from camboard.data.image_formats.everyday import from_pillow
+from camboard.data.windowing import RawPixels, Window
+from camboard.errors import InputError
+from camboard.util.arrays import Array
+
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # or its remarks on odd tags would reach the console
+
+_MOST_BANDS = 16
+
+
+def decode(data: bytes, name: str) -> Decoded:
+    """Reads the file's first image."""
+    with tifffile.TiffFile(io.BytesIO(data)) as file:
+        series = file.series[0]
+        page, sizes = series.keyframe, dict(zip(series.axes, series.shape, strict=True))
+        check_pixels(name, page.imagewidth, page.imagelength)
+        bands = page.samplesperpixel * sizes.get("C", 1)
+        frames = series.size // (page.imagewidth * page.imagelength * bands)
+        # Plain pages ("I") of 8 bits are a document's, and "T" is time. Any other stack of planes is a volume.
+        one_at_a_time = {"T"} if page.bitspersample > 8 else {"T", "I"}
+        if any(size > 1 and axis not in {*"YXSC", *one_at_a_time} for axis, size in sizes.items()):
+            raise volume_refusal(name, frames)
+        if page.photometric not in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB):
+            # Palettes, CMYK, YCbCr and Lab are colour models, which Pillow converts and tifffile does not.
+            return from_pillow(Image.open(io.BytesIO(data), formats=["TIFF"]), name)
+        if bands > _MOST_BANDS:
+            raise bands_refusal(name, bands)
+        if max(np.add(page.dataoffsets, page.databytecounts)) > len(data):
+            raise InputError(f"{name} is damaged or truncated.")  # the missing part would come out black
+        changes = [f"frame 1 of {frames} taken"] if frames > 1 else []
+        values = _first_frame(series)
+        orientation = int(page.tags.valueof("Orientation", 1))
+        if 1 < orientation <= 8:
+            values = upright(values, orientation)
+            changes.append(TURNED)
+        colours, alpha = _colours_and_alpha(values, page, name, changes)
+        raw = RawPixels(colours, page.photometric == PHOTOMETRIC.MINISWHITE, _no_data(page), _stated_window(page))
+        return Decoded(pixels_of(raw), changes, None if alpha is None else alpha_image(alpha), page.iccprofile)
+
+
+def _first_frame(series: tifffile.TiffPageSeries) -> Array:
+    """The first frame as (height, width, bands), whether the bands are interleaved, planes or pages."""
+    in_pages = "C" in series.axes
+    values, axes = (series.asarray(), series.axes) if in_pages else (series.keyframe.asarray(), series.keyframe.axes)
+    values = values[tuple(slice(None) if axis in "YXSC" else 0 for axis in axes)]
+    kept = [axis for axis in axes if axis in "YXSC"]
+    values = np.moveaxis(values, [kept.index("Y"), kept.index("X")], [0, 1])
+    return values.reshape(*values.shape[:2], -1)
+
+
+def _colours_and_alpha(
+    values: Array, page: tifffile.TiffPage, name: str, changes: list[str]
+) -> tuple[Array, Array | None]:
+    """Tells the picture's own bands from the rest. A further band is transparency only if the file says so."""
+    alpha, last = None, page.extrasamples[-1:]
+    if last in ((EXTRASAMPLE.UNASSALPHA,), (EXTRASAMPLE.ASSOCALPHA,)):
+        values, alpha = values[..., :-1], values[..., -1]
+        if last == (EXTRASAMPLE.ASSOCALPHA,):  # the colours were stored multiplied by it
+            opacity = np.asarray(alpha_image(alpha))[..., None] / 255
+            values = np.minimum(values / np.where(opacity > 0, opacity, 1), _largest(values)).astype(values.dtype)
+    bands = values.shape[2]
+    if bands == 1:
+        return values[..., 0], alpha
+    if page.photometric == PHOTOMETRIC.RGB and bands == page.samplesperpixel - (0 if alpha is None else 1):
+        if bands > 3:
+            changes.append(f"only the red, green and blue of its {bands} bands used")
+    elif bands == 3:
+        changes.append("its three bands taken as red, green and blue")
+    else:
+        raise bands_refusal(name, bands)
+    return values[..., :3], alpha
+
+
+def _largest(values: Array) -> float:
+    return math.inf if values.dtype.kind == "f" else np.iinfo(values.dtype).max
+
+
+def _no_data(page: tifffile.TiffPage) -> tuple[float, float] | None:
+    """The value that GIS programs name for pixels with no data."""
+    if "GDAL_NODATA" not in page.tags:
+        return None
+    try:
+        value = float(page.tags.valueof("GDAL_NODATA"))
+    except ValueError:
+        return None
+    # The tag is text, and may have more digits than the pixels' type.
+    value = float(np.array(value, page.dtype)) if page.dtype and page.dtype.kind == "f" else value
+    return value, value
+
+
+def _stated_window(page: tifffile.TiffPage) -> Window | None:
+    """The full range of packed samples, such as those of 4 or 12 bits. Whole bytes often carry fewer bits."""
+    packed = page.bitspersample > 1 and page.bitspersample % 8
+    return Window(0, 2**page.bitspersample - 1) if packed else None

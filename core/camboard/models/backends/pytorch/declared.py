@@ -1,0 +1,171 @@
+"""The preprocessing and the labels that timm, torchvision and Hugging Face declare for their networks."""
+
+import contextlib
+import functools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+
+from camboard.data.imagenet import imagenet_labels, labels_from
+from camboard.data.labels import Labels
+from camboard.data.preprocessing import FILTERS, Preprocessing
+from camboard.models.backends.pytorch.generators import PrivateGenerator
+from camboard.models.loading.loaded import UserPreprocess
+from camboard.util.arrays import Array
+
+_MOST_INPUT_CHANNELS = 7  # a convolution that takes more is reading features, and not the image
+_BOTH = ("size", "scaling")
+_TRIAL_COLOUR = (200, 40, 90)
+
+
+def own_preprocessing(network: nn.Module) -> Preprocessing | UserPreprocess:
+    """What the network's library gives it. For any other network the scaling is left unknown, so camboard asks."""
+    while type(network) is nn.Sequential and len(network):
+        network = network[0]
+    family = type(network).__module__
+    if getattr(network, "pretrained_cfg", None):
+        return timm_preprocessing(network)
+    if family.startswith("torchvision.models.") and (name := _torchvision_name(network)):
+        return replace(torchvision_preprocessing(network, name), source="assumed, as torchvision's", assumed=_BOTH)
+    if family.startswith("transformers."):
+        if processor := _hugging_face_processor(network):
+            return _measured(processor, input_channels(network))
+        if hasattr(network, "timm_model"):  # a TimmWrapper that was made from a configuration
+            return timm_preprocessing(network.timm_model)
+    return Preprocessing(channels=input_channels(network), assumed=("size",))
+
+
+def input_channels(network: nn.Module) -> int:
+    """How many channels the network's input has, judged by its first convolution. It is 3 if that cannot tell."""
+    first = next((module for module in network.modules() if isinstance(module, nn.Conv2d)), None)
+    return first.in_channels if first is not None and first.in_channels <= _MOST_INPUT_CHANNELS else 3
+
+
+def timm_preprocessing(network: Any) -> Preprocessing:
+    """The preprocessing of a timm network's pretrained weights. With another head, it is only assumed to be in use."""
+    config = network.pretrained_cfg
+    own_size = getattr(getattr(network, "patch_embed", None), "img_size", None)
+    size = own_size or config["input_size"][1:]
+    last_weight = next((weight for weight in reversed(list(network.parameters())) if weight.ndim > 1), None)
+    fine_tuned = last_weight is not None and len(last_weight) != config.get("num_classes")
+    return Preprocessing(
+        (size[0], size[1]),
+        tuple(config["mean"]),
+        tuple(config["std"]),
+        channels=input_channels(network),
+        resample=config.get("interpolation") or "bicubic",
+        crop_share=min(1.0, config.get("crop_pct") or 0.875),
+        source="from timm's configuration",
+        assumed=tuple(part for part in _BOTH if fine_tuned and not (own_size and part == "size")),
+    )
+
+
+def torchvision_preprocessing(network: nn.Module, name: str) -> Preprocessing:
+    """The preprocessing of the default weights of the torchvision architecture with this name."""
+    preset = _default_weights(name).transforms()
+    side = getattr(network, "image_size", preset.crop_size[0])
+    return Preprocessing(
+        (side, side),
+        tuple(preset.mean),
+        tuple(preset.std),
+        channels=input_channels(network),
+        resample=preset.interpolation.value,
+        crop_share=min(1.0, preset.crop_size[0] / preset.resize_size[0]),
+        source="from torchvision's weights",
+    )
+
+
+def own_labels(network: nn.Module) -> Labels | None:
+    """The class names in a timm or Hugging Face configuration, unless they are only placeholders."""
+    config = getattr(network, "pretrained_cfg", None) or {}
+    numbered = getattr(getattr(network, "config", None), "id2label", None) or {}
+    names = tuple(config.get("label_names") or (numbered[index] for index in sorted(numbered)))
+    if len(names) == 1000 and names[1].startswith("goldfish"):
+        return imagenet_labels()
+    return labels_from(names, "from the model") if names and names[0] != "LABEL_0" else None
+
+
+def _default_weights(name: str) -> Any:
+    import torchvision
+
+    return torchvision.models.get_model_weights(name)["DEFAULT"]
+
+
+def _torchvision_name(network: nn.Module) -> str | None:
+    """The architecture that a live torchvision network is, or one of its family with the same size and scaling.
+
+    A network does not know its own name: EfficientNet-B0 and V2-L are one class.
+    """
+    import torchvision
+
+    family = type(network).__module__.replace(".quantization", "")
+    models = torchvision.models
+    names = [name for name in models.list_models(models) if models.get_model_builder(name).__module__ == family]
+    weights = sum(weight.numel() for weight in network.parameters())
+    names.sort(key=lambda name: abs(_default_weights(name).meta["num_params"] - weights))
+    presets = [_default_weights(name).transforms() for name in names]
+    if len({(*preset.crop_size, *preset.mean, *preset.std) for preset in presets}) <= 1:
+        return next(iter(names), None)
+    filters = _filter_shapes(network)
+    return next((name for name in names if _library_filter_shapes(name) == filters), None)
+
+
+def _filter_shapes(network: nn.Module) -> list[torch.Size]:
+    """The shapes of the convolutions, which fine-tuning leaves alone, without the input's number of channels."""
+    return [
+        module.weight.shape[:1] + module.weight.shape[2:] for module in network.modules() if type(module) is nn.Conv2d
+    ]
+
+
+@functools.cache
+def _library_filter_shapes(name: str) -> list[torch.Size]:
+    import torchvision
+
+    with contextlib.suppress(NotImplementedError, RuntimeError), torch.device("meta"):  # which makes no weights
+        return _filter_shapes(torchvision.models.get_model(name))
+    with PrivateGenerator():
+        return _filter_shapes(torchvision.models.get_model(name))
+
+
+def _hugging_face_processor(network: Any) -> Any:
+    """The image processor that was published or saved with the model; None if there is none."""
+    from transformers import AutoImageProcessor
+
+    try:
+        return AutoImageProcessor.from_pretrained(network.name_or_path, trust_remote_code=False)
+    except (OSError, ValueError):
+        return None
+
+
+def _measured(processor: Any, channels: int) -> Preprocessing | UserPreprocess:
+    """The size and the scaling that a processor really applies, so that the whole image can be given those.
+
+    Its settings do not tell: some rescale twice, or reverse the channels. If it does anything but resize and scale each
+    channel, the processor itself is used.
+    """
+
+    def process(image: Image.Image) -> Array:
+        return np.asarray(processor(images=image, return_tensors="pt")["pixel_values"][0], np.float64)
+
+    black, white, trial = (process(Image.new("RGB", (64, 64), colour)) for colour in ("black", "white", _TRIAL_COLOUR))
+    if black.shape[0] == 3 and (white > black).all():
+        setting = getattr(processor, "data_config", {}).get("interpolation", getattr(processor, "resample", 2))
+        resample = setting if isinstance(setting, str) else Image.Resampling(setting).name.lower()
+        std = 1 / (white - black)[:, 0, 0]
+        mean = -black[:, 0, 0] * std
+        for order in (1, -1):
+            ours = Preprocessing(
+                (black.shape[1], black.shape[2]),
+                tuple(mean[::order].round(6).tolist()),
+                tuple(std[::order].round(6 if std.min() > 0.1 else 12).tolist()),
+                bgr=order == -1,
+                resample=resample if resample in FILTERS else "bilinear",
+                source="from its image processor",
+            )
+            if np.allclose(ours(Image.new("RGB", (64, 64), _TRIAL_COLOUR)), trial, rtol=1e-3, atol=1e-3):
+                return replace(ours, channels=channels)
+    return lambda image: processor(images=image, return_tensors="pt")

@@ -1,0 +1,105 @@
+"""Which files in a folder camboard wrote. It replaces only those, and never takes them for a user's images.
+
+A name alone proves nothing, since anyone may have a `report.html` or a `figure.png`. Each of camboard's JSON files is
+recognised by its content, and vouches for the files that are written with it.
+"""
+
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from camboard.errors import InputError
+from camboard.util.files import read_bytes
+from camboard.util.text import listed
+from camboard.util.versioned import MAX_BYTES
+
+REPORT_NAME, PARTS_NAME = "report.html", ".parts"
+STUDY_FILES = ("study.json", "study-image.png", "study-values.npy")
+RESULT_FILES = ("result.json", "maps.npz", "cells.csv", "figure.png", "figure.pdf")
+EVIDENCE_FILES = ("evidence.json", "evidence.csv")
+BATCH_FILES = ("batch.json", "table.parquet", "skipped.csv", "batch-log.json")
+# Each group's first file is JSON with a format number and these keys.
+_GROUPS = {
+    STUDY_FILES: {"image", "models", "question"},
+    RESULT_FILES: {"image", "cells", "notices"},
+    EVIDENCE_FILES: {"cells", "untested"},
+    BATCH_FILES: {"folder", "models", "question"},
+    ("diagnosis.json",): {"verdict", "causes"},
+    ("replay.json",): {"matches", "checks"},
+}
+_SIGNATURE = re.compile(rb"<th>Made with</th><td>camboard ")
+
+
+def own_files(folder: Path) -> set[str]:
+    """The names of the files in this folder that camboard wrote."""
+    names: set[str] = set()
+    for group, keys in _GROUPS.items():
+        content = _json_object(folder / group[0])
+        if "format" in content and keys <= content.keys():
+            names.update(group)
+            # These two are written only on demand, and then their JSON file says so.
+            if group == RESULT_FILES and '"activation"' in json.dumps(content["cells"]):
+                names.add("tensors.npz")
+            if group == STUDY_FILES and not (isinstance(content["image"], dict) and content["image"].get("values")):
+                names.discard("study-values.npy")
+    if _SIGNATURE.search(_content(folder / REPORT_NAME)):
+        names.add(REPORT_NAME)
+    in_parts = r"lock|images|.+\.part(ial)?" if BATCH_FILES[0] in names else "lock|images"
+    if (parts := folder / PARTS_NAME).is_dir() and all(re.fullmatch(in_parts, path.name) for path in parts.iterdir()):
+        names.add(PARTS_NAME)
+    return {name for name in names if (folder / name).exists()}
+
+
+def check_output_folder(folder: Path, force: bool, names: Iterable[str], may_keep: Iterable[str] = ()) -> set[str]:
+    """Raises InputError unless files of these names can be written there. Gives the names of camboard's earlier files.
+
+    Those need `force`, except for the ones in `may_keep`. Anyone else's file is never replaced. Call this before long
+    work too, so that a refusal comes at once.
+    """
+    try:
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists() or path.is_symlink())
+        if not nearest.is_dir():
+            raise InputError(f"{nearest} is not a folder, so nothing can be written into it.")
+        tempfile.TemporaryFile(dir=nearest).close()
+        own = own_files(folder)
+        foreign = [name for name in names if name not in own and (folder / name).exists()]
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
+    if foreign:
+        raise InputError(
+            f"{folder} already holds {listed(foreign)}, which camboard did not write and so will not replace. "
+            "Choose another folder, or move that away."
+        )
+    if (earlier := own.difference(may_keep)) and not force:
+        raise InputError(
+            f"{folder} already holds {listed(sorted(earlier))}. Choose another folder, or overwrite with --force."
+        )
+    return own
+
+
+def remove_own_files(folder: Path, names: Iterable[str]) -> None:
+    """Deletes these of `own_files`. The JSON files go last, so that what an interruption leaves is still known."""
+    for name in sorted(names, key=lambda name: name.endswith(".json")):
+        if name == PARTS_NAME:
+            shutil.rmtree(folder / name)
+        else:
+            (folder / name).unlink(missing_ok=True)
+
+
+def _content(path: Path) -> bytes:
+    try:
+        return read_bytes(path, 5 * MAX_BYTES) if path.is_file() else b""
+    except InputError:
+        return b""
+
+
+def _json_object(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(_content(path))
+    except (ValueError, RecursionError):
+        return {}
+    return content if isinstance(content, dict) else {}
