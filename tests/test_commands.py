@@ -73,7 +73,7 @@ def test_settings_given_once_spare_a_pretrained_neighbour(cli, photo_file, tmp_p
 
 @pytest.mark.parametrize("options", [["--device", "cpu"], ["--device=cpu", "--multi-label"]])
 def test_options_may_stand_before_the_command(options):
-    rest = ["cat.png", "-m", "timm:a"]
+    rest = ["cat.png", "-m", "timm:a", "--out", "out"]
     before = parse_arguments([*options, "-m", "compare", "compare", *rest])
     assert (before.device, before.models) == ("cpu", ["compare", "timm:a"])
     assert before == parse_arguments(["compare", *options, "-m", "compare", *rest])
