@@ -62,7 +62,8 @@ HEADS = {
     "dropout": (lambda: nn.Sequential(nn.Dropout(), nn.Linear(512, 3)), None),
     "alone": (lambda: nn.Sequential(nn.Linear(512, 3)), None),
     "neighbours": (lambda: nn.Sequential(nn.Linear(512, 8), nn.Linear(8, 3)), None),
-    "norm first": (lambda: nn.Sequential(nn.BatchNorm1d(512), nn.Dropout(), nn.Linear(512, 3)), None),
+    "norm first": (lambda: nn.Sequential(nn.BatchNorm1d(512), nn.Linear(512, 3)), None),
+    "norm and relu": (lambda: nn.Sequential(nn.BatchNorm1d(512), nn.ReLU(), nn.Linear(512, 3)), "relu"),
     "relu": (lambda: nn.Sequential(nn.Linear(512, 16), nn.ReLU(), nn.Dropout(), nn.Linear(16, 3)), "relu"),
     "only dropout": (lambda: nn.Sequential(nn.Linear(512, 16), nn.Dropout(), nn.Linear(16, 3)), "none"),
     "named": (lambda: nn.Sequential(OrderedDict(a=nn.Linear(512, 16), b=nn.GELU(), c=nn.Linear(16, 3))), "gelu"),
@@ -96,6 +97,24 @@ def test_a_whole_classifier_may_be_replaced(photo):
     model.classifier = nn.Linear(576, 4)
     torch.save(lively(model).state_dict(), "w.pt")
     loaded_logits(photo, "torchvision:mobilenet_v3_small@w.pt", model)
+
+
+def test_an_answer_counts_where_the_new_head_has_the_old_ones_shapes(photo):
+    model = torchvision.models.mobilenet_v3_small(num_classes=3)
+    model.classifier[1] = nn.ReLU()
+    torch.save(lively(model).state_dict(), "w.pt")
+    loaded_logits(photo, "torchvision:mobilenet_v3_small@w.pt", model, head_activation="relu")
+
+
+def test_a_wrappers_temperature_is_not_dropped(photo):
+    torch.save(prefixed("model.", resnet().state_dict()) | {"temperature": torch.tensor([2.5])}, "w.pt")
+    with pytest.raises(InputError, match="no place for temperature"):
+        camboard.compare(photo, ["timm:resnet10t@w.pt"])
+
+
+def test_a_norm_that_could_be_another_is_named_as_assumed(photo):
+    torch.save(resnet(nn.Sequential(nn.GroupNorm(32, 512), nn.Linear(512, 3))).state_dict(), "w.pt")
+    assert "assumed that fc.0 is a LayerNorm" in " ".join(findings(camboard.compare(photo, ["timm:resnet10t@w.pt"])))
 
 
 class TwoParts(nn.Module):

@@ -75,6 +75,8 @@ COLOUR_FILES = {
     "planar 8-bit": lambda c: tiff(c.transpose(2, 0, 1), planarconfig="separate", **RGB),
     "infrared": lambda c: tiff(deep(np.dstack([c, c[..., 0] // 4])), extrasamples=["unspecified"], **RGB),
     "8-bit infrared": lambda c: tiff(np.dstack([c, c[..., 0] // 4]), extrasamples=["unspecified"], **RGB),
+    "infrared, marked as alpha": lambda c: tiff(deep(np.dstack([c, c[..., 0]])), **RGB),
+    "12-bit alpha": lambda c: tiff(deep(np.dstack([c, c[..., 0] * 0 + 255])), **RGB),
     "BigTIFF": lambda c: tiff(deep(c), bigtiff=True, **RGB),
     "tiles, LZW, big-endian": lambda c: tiff(deep(c), tile=(16, 16), compression="lzw", byteorder=">", **RGB),
     "ImageJ channels": lambda c: tiff(deep(c).transpose(2, 0, 1), imagej=True, metadata={"axes": "CYX"}),
@@ -87,6 +89,8 @@ GRAY_FILES = {
     "8-bit WhiteIsZero": lambda g: tiff(255 - g, photometric="miniswhite"),
     "signed": lambda g: tiff(deep(g, 3000, np.int16, low=-1000)),
     "signed bytes": lambda g: tiff(deep(g, 127, np.int8, low=-128)),
+    "small floats": lambda g: npy(deep(g, 0.002, np.float32)),
+    "ImageJ's range": lambda g: tiff(deep(g, 1510, low=1000), imagej=True, metadata={"min": 1000, "max": 1510}),
     "packed 12-bit": lambda g: tiff(deep(g), bitspersample=12),
     "turned": lambda g: tiff(np.rot90(deep(g)), extratags=[(274, "H", 1, 6)]),
     "npy": lambda g: npy(deep(g)),
@@ -218,6 +222,7 @@ def input_of(path, function, **options):
         (0, 4095, lambda v: v / 4095),
         (0, 4095, lambda v: (v / 4095 - 0.45) / 0.22),
         (0, 65535, lambda v: v / 65535),
+        (-1000, 3000, lambda v: (v.clip(-175, 250) + 175) / 425),
         (-1000, 3000, lambda v: (v.clip(-1000, 400) + 1000) / 1400),
     ],
 )
@@ -232,6 +237,7 @@ def test_a_recipe_for_deep_values_gets_them(gray, tmp_path, low, top, function):
     [
         to_tensor,
         scaled_by(lambda v: v / 255),
+        lambda image: (x := transforms.ToTensor()(image.convert("RGB"))) / x.max(),
         lambda image: transforms.ToTensor()(image.convert("RGB")),
         transforms.Compose([transforms.Resize(32), transforms.ToTensor(), transforms.Normalize([0.4] * 3, [0.2] * 3)]),
     ],
@@ -247,6 +253,32 @@ def test_a_recipe_that_could_be_for_either_is_asked_about(gray, tmp_path):
     with pytest.raises(InputError, match=r"--preprocess file-values.*--preprocess 8-bit"):
         input_of(path, unscaled)
     assert [input_of(path, unscaled, preprocess=answer).max() for answer in ("file-values", "8-bit")] == [4095, 255]
+
+
+@pytest.mark.parametrize(
+    ("window", "function"),
+    [({}, lambda v: (v - 300) / 150), ({"WindowCenter": 900, "WindowWidth": 400}, lambda v: (v - v.min()) / np.ptp(v))],
+)
+def test_other_doubtful_recipes_are_asked_about_too(gray, tmp_path, window, function):
+    (path := tmp_path / "scan.dcm").write_bytes(dicom(deep(gray), **window))
+    with pytest.raises(InputError, match="--preprocess file-values"):
+        input_of(path, scaled_by(function))
+
+
+def test_a_flat_input_is_said_to_be(gray, photo, tmp_path):
+    (path := tmp_path / "scan.tif").write_bytes(tiff(deep(gray)))
+    assert "nearly flat" in camboard.compare(path, [tiny()], window=(5000, 6000)).notices[0]
+    assert "more than 8 bits" in camboard.compare(photo, [(tiny()[0], scaled_by(lambda v: v / 4095))]).notices[0]
+
+
+def test_scans_of_several_depths_keep_the_windows_that_they_state(gray, tmp_path):
+    (folder := tmp_path / "scans").mkdir()
+    for top in (1023, 4095, 65535):
+        (folder / f"{top}.dcm").write_bytes(dicom(deep(gray, top), WindowCenter=(top + 1) / 2, WindowWidth=top + 1))
+    assert "own window" in camboard.run_batch(folder, [tiny()], tmp_path / "out").notices[0]
+    dataset = read_dataset(tmp_path / "out")
+    assert np.ptp(dataset.view()["peak"]) < 1e-6
+    assert all(np.array_equal(np.asarray(dataset.photo(name).image)[..., 0], gray) for name in dataset.paths)
 
 
 def test_a_study_of_deep_values_replays_without_its_file(gray, tmp_path):

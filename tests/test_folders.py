@@ -81,6 +81,13 @@ def test_a_batch_never_resumes_across_edited_code(folder, photo, tmp_path, edit,
     assert camboard.run_batch(folder, [model()], out).resumed == 4
 
 
+def test_an_edit_that_changes_no_stored_image_is_noticed_too(folder, tmp_path):
+    camboard.run_batch(folder, [tiny()], tmp_path / "out")
+    turning = tiny()[0], lambda image: tiny()[1](image.rotate(90) if image.height > image.width else image)
+    with pytest.raises(InputError, match="code"):
+        camboard.run_batch(folder, [turning], tmp_path / "out")
+
+
 def test_another_folder_of_the_same_name_is_refused_and_a_moved_one_is_not(folder, photo, tmp_path):
     camboard.run_batch(folder, [tiny()], out := tmp_path / "out")
     before = (out / "table.parquet").read_bytes()

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from streamlit.testing.v1 import AppTest
 
 import camboard
@@ -300,3 +301,13 @@ def test_visitors_who_share_the_pool_and_cache_get_the_maps_they_get_alone(photo
     for study, result in zip(studies, together, strict=True):
         for ours, alone in zip(result.cells, run_study(study, None).cells, strict=True):
             assert np.array_equal(ours.map, alone.map)
+
+
+def test_a_new_window_leaves_the_image_chosen_in_the_visitors_other_tabs(launch, photo):
+    deep = Image.fromarray(np.asarray(photo.convert("L"), np.uint16) * 16)
+    app = visit("compare", model=RESNET)
+    app.file_uploader("upload-0").set_value(("scan.png", png(deep), "image/png")).run()
+    keys = list(app.session_state["session"].workspace.photos)
+    next(field for field in app.text_input if field.label == "Window").set_value("0, 2000").run()
+    assert cells(app)[0].input.photo.window == (0, 2000)
+    assert list(app.session_state["session"].workspace.photos) == keys

@@ -38,8 +38,9 @@ class Dataset:
     def photo(self, name: str) -> Photo:
         """One of the batch's images, under the window that the batch gave it."""
         photo = load_photo(self.paths[name])
-        keeps_its_own = not photo.raw or (photo.raw.value_range.is_unit and not self.settings.window)
-        return photo if keeps_its_own else photo.with_window(self.log.window)
+        if not photo.raw or not self.log.window:
+            return photo
+        return photo.with_window(self.settings.window or photo.raw.value_range.window_beside(self.log.window))
 
     def view(self, depth: int = 0, method: str | None = None, class_slot: int = 0) -> pd.DataFrame:
         """The table's rows for one depth, method and class, which leaves one row per image and model.

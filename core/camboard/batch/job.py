@@ -35,6 +35,7 @@ from camboard.util.user_code import users_traceback
 # A chunk is computed and stored as one. It ends at this many images, or once its files exceed this many bytes.
 CHUNK_IMAGES = 8
 CHUNK_BYTES = 20_000_000
+_SEVERAL_WINDOWS = "Some images are on another scale, and keep their own window. --window sets one for all."
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,8 @@ def run_batch(
             if (out / SETTINGS_NAME).exists():
                 check_resumable(store, settings, folder, resumed, paths, computed_again)
             notices = dict.fromkeys(read_log(out).notices if resumed else ())  # a set that keeps its order
+            if len(set(scan.windows.values())) > 1:
+                notices[_SEVERAL_WINDOWS] = None
             store.begin(settings, folder)
             chunks = _chunks({name: path for name, path in paths.items() if name not in resumed}, scan, skipped)
             if scheduler:

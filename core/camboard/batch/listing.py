@@ -60,7 +60,7 @@ def list_folder(folder: Path) -> Listing:
 def scan_images(images: Mapping[str, Path], window: Window | None, progress: Progress) -> Scan:
     """Reads each file, to stamp it and to choose one window for all. `window` is the user's own, if they gave one.
 
-    Floats from 0 to 1 keep that window beside files on another scale, under whose window they would be black.
+    An image that is plainly on another scale than the rest keeps its own window, or it would be nearly black.
     """
     hashes: dict[str, str] = {}
     ranges: dict[str, ValueRange] = {}
@@ -73,10 +73,9 @@ def scan_images(images: Mapping[str, Path], window: Window | None, progress: Pro
                 ranges[name] = found
         except InputError:  # the batch lists it as skipped when its turn comes
             continue
-    unit = {name for name, found in ranges.items() if found.is_unit and not window}
-    shared = [found for name, found in ranges.items() if name not in unit] or list(ranges.values())
-    window = (window or common_window(shared)) if shared else None
-    windows = {name: Window(0, 1) if name in unit else window for name in ranges if window}
+    shared = [found for found in ranges.values() if not found.is_unit] or list(ranges.values())
+    given, window = window, (window or common_window(shared)) if shared else None
+    windows = {name: given or found.window_beside(window) for name, found in ranges.items() if window}
     stamps = {name: digest(hashes.get(name), str(windows.get(name)))[:32] for name in images}
     return Scan(window, windows, stamps)
 

@@ -26,9 +26,14 @@ LABEL_KEYS = (
     *("class_names", "label_names", "classes", "labels", "names", "categories"),
 )
 _PYTHON_LIST = re.compile(r"(?s)(?:[\w.]+\s*=\s*)?(?:(\[.*\]?|\{.*\}?)|\((.*['\"].*)\))")
+_QUOTED_ITEM = re.compile(r"""(?:\d+:\s*)?(?:'[^']*'|"[^"]*"),""")
 _YAML_KEY = re.compile(rf"(?m)^(?:{'|'.join(LABEL_KEYS)})\s*:")
-_INDEX_FIRST = re.compile(r"(?P<index>\d{1,9})(?:\s+[-–]\s+|\s*[:)=]\s*|\.(?!\d)\s*|\s+)(?P<name>\S.*)")
-_INDEX_LAST = re.compile(r"(?P<name>.*?\S)(?:\s+[-–]\s+|\s*[:=]\s*|\s+)(?P<index>\d{1,9})")
+_PRINTED_CALL = re.compile(r"(?s)\A[\w.]+\((\[.*\]|\{.*\})(?:,\s*dtype=.*)?\)\Z")  # as in dict_keys([...])
+_INDEX_FIRST = re.compile(
+    r"(?i)(?:class\s*)?(?P<index>\d{1,9})(?:\s+[-–]\s+|\s*(?:[-=]>|[:)=])\s*|\.(?!\d)\s*|\s+)(?P<name>\S.*)"
+)
+_INDEX_LAST = re.compile(r"(?P<name>.*?\S)(?:\s+[-–]\s+|\s*(?:[-=]>|[:=(])\s*|\s+)(?P<index>\d{1,9})\)?")
+_LEAST_DISTINCT = 0.7  # the share of the names that must differ once their numbers are taken off
 _SETTLE = 'Write them in class order as a JSON list, as in ["ant", "bee"]'
 
 
@@ -50,7 +55,7 @@ def parse_labels(data: bytes, file_name: str) -> tuple[str, ...]:
             raise ValueError(f"class {names.index('')} has no name")
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"Cannot read labels from {file_name}: line {line}: {error.problem}.") from error
+        raise InputError(f"Cannot read labels from {file_name}: line {line}: {error.problem}. {_SETTLE}.") from error
     except (ValueError, csv.Error, yaml.YAMLError, RecursionError) as error:
         raise InputError(f"Cannot read labels from {file_name}: {error}.") from error
     return tuple(names)
@@ -85,11 +90,15 @@ def _names(text: str, suffix: str) -> list[str]:
         raise ValueError("it is not a text, CSV, JSON or YAML file")
     if suffix == ".json" or _is_json(text):
         return names_in(json.loads(text, object_pairs_hook=_without_repeats))
-    if suffix in (".yaml", ".yml") or _YAML_KEY.search(text):
+    text = _PRINTED_CALL.sub(r"\1", text)
+    if suffix in (".yaml", ".yml") or _YAML_KEY.search(text) or re.fullmatch(r"(?:- .*\n*)+", text):
         return names_in(yaml.load(text, _TextLoader))
     if (printed := _PYTHON_LIST.fullmatch(text)) and not re.match(r"\[[^]\n]*\][^\n]*\n", text):  # not "[UNK]" and more
         return names_in(yaml.load(printed[1] or f"[{printed[2]}]", _TextLoader))
     lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if len(lines) > 1 and all(map(_QUOTED_ITEM.fullmatch, lines[:-1])):
+        inside = " ".join(lines)  # the inside of a Python list or dict, without its brackets
+        return names_in(yaml.load(f"{{{inside}}}" if re.match(r"\d+:", inside) else f"[{inside}]", _TextLoader))
     is_table = len(lines) == 1 or "\t" in "".join(lines) or any(_has_column_of_numbers(lines, mark) for mark in ",;|")
     return names_in_table(text) if is_table or suffix in (".csv", ".tsv") else _names_in_lines(lines)
 
@@ -141,7 +150,7 @@ def _names_in_lines(lines: list[str]) -> list[str]:
     for pattern in (_INDEX_FIRST, _INDEX_LAST):
         pairs = [(match["index"], match["name"].strip("'\"")) for line in lines if (match := pattern.fullmatch(line))]
         # In "1 euro" and "2 euro", or "10 cats" and "20 dogs", the number is part of the name.
-        if len(pairs) == len(lines) and len({name for _, name in pairs}) > len(pairs) / 2:
+        if len(pairs) == len(lines) and len({name for _, name in pairs}) > _LEAST_DISTINCT * len(pairs):
             numbers = [int(index) for index, _ in pairs]
             if pattern is _INDEX_FIRST and lines == sorted(lines) and numbers != sorted(numbers):
                 raise ValueError(

@@ -9,6 +9,7 @@ from itertools import zip_longest
 _NAME_HEADERS = ("name", "classname", "labelname", "displayname", "label", "class", "category", "description")
 _INDEX_HEADERS = ("index", "idx", "classindex", "classidx", "labelindex")
 _ID_HEADERS = ("id", "classid", "labelid")  # indices only where they are numbers
+_SIZE_HEADERS = ("count", "image", "sample", "size", "total", "support")
 _HEADERS = {title + end for title in _NAME_HEADERS + _INDEX_HEADERS + _ID_HEADERS for end in ("", "s", "es")}
 NUMBER = re.compile(r"(\d{1,9})(?:[.,]0+)?")  # a whole number, which a spreadsheet may write as 3.0 or 3,0
 
@@ -44,7 +45,8 @@ def names_in_rows(rows: list[list[str]]) -> list[str]:
     words = [at for at, entries in columns.items() if not all(re.fullmatch(r"n?[\d.,]*", entry) for entry in entries)]
     index = headed((*_INDEX_HEADERS, *_ID_HEADERS, "label", "class"), numeric) or headed(_INDEX_HEADERS, columns)
     # With a header, an untitled column of numbers is an index only if it counts; it may be the classes' sizes.
-    index = index or [at for at in numeric if not header or counts(columns[at])][:1]
+    sizes = headed(_SIZE_HEADERS, numeric)
+    index = index or [at for at in numeric if not header or (counts(columns[at]) and at not in sizes)][:1]
     others = [at for at in columns if at not in index]
     names = headed(_NAME_HEADERS, words or others) or words or others
     if len(names) > 1:

@@ -118,8 +118,8 @@ class Preprocessing:
             choices = "; ".join(f"{name} ({meaning})" for name, meaning in PRESET_MEANINGS.items())
             raise InputError(
                 "This model does not say how its input is scaled, and a guess would give a wrong map. "
-                f"Give --preprocess with one of: {choices}. A model that scales inside takes raw. "
-                "In Python or a recipe, pass (model, preprocess)."
+                f"Give --preprocess with one of: {choices}. A model that scales 0 to 255 inside takes raw. "
+                "In Python or a recipe, pass (model, preprocess), which a model for more than 8 bits needs."
             )
         if result.channels not in (1, 3):
             raise InputError(f"This model takes {result.channels} channels. Give it a recipe with its own preprocess.")
@@ -176,7 +176,7 @@ def _setting(item: str) -> dict[str, Any]:
         if len(numbers) not in (1, 3) or not all(map(math.isfinite, numbers)) or (key == "std" and min(numbers) <= 0):
             raise ValueError("give one or three numbers, with std above zero")
         if key == "mean" and max(numbers) > 1:
-            raise ValueError("mean and std are on the scale of 0 to 1, so divide both by 255")
+            raise ValueError("mean and std are on the scale of 0 to 1, so divide both by the value of white, as in 255")
         return {key: numbers}
     raise ValueError(f"use {_SYNTAX}")
 

@@ -18,6 +18,8 @@ from camboard.util.lazy import cached_property
 _INTEGER_TOPS = (255, 1023, 4095, 16383, 65535)  # 8, 10, 12, 14 and 16 bits
 _FLOAT_SLACK = 0.1  # resampling overshoots a range by a little
 _LEAST_BYTE_FLOAT = 32  # floats that stay below this are not on the scale of 0 to 255, where they would be black
+_LEAST_UNIT_FLOAT = 0.1  # likewise for the scale of 0 to 1
+_MOST_WIDENING = 3  # a shared window may be this many times as wide as the one that a file states
 _OUTLIER_GAP = 8  # an extreme value is an outlier if it lies this many times the range of the rest away from it
 _LEAST_LEVELS = 16  # with fewer values, as in a mask, none counts as an outlier
 
@@ -63,6 +65,14 @@ class ValueRange:
         """Whether these are floats on the usual scale of 0 to 1."""
         return self.floating and not self.stated and common_window([self]) == (0, 1)
 
+    def window_beside(self, shared: Window) -> Window:
+        """This image's window in a batch: the shared one, unless its values are plainly on another scale."""
+        if self.is_unit:
+            return Window(0, 1)
+        if self.stated and (self.stated.high - self.stated.low) * _MOST_WIDENING < shared.high - shared.low:
+            return self.stated  # as with 12-bit and 16-bit radiographs from two makers
+        return shared
+
 
 def common_window(ranges: Sequence[ValueRange]) -> Window:
     """One window for all these images.
@@ -76,7 +86,7 @@ def common_window(ranges: Sequence[ValueRange]) -> Window:
     low, high = min(one.low for one in ranges), max(one.high for one in ranges)
     floating = all(one.floating for one in ranges)
     slack = _FLOAT_SLACK if floating else 0
-    if not (floating and 1 + slack < high < _LEAST_BYTE_FLOAT):
+    if not (floating and (0 < high < _LEAST_UNIT_FLOAT or 1 + slack < high < _LEAST_BYTE_FLOAT)):
         for top in (1, 255) if floating else _INTEGER_TOPS:
             if -slack * min(top, high) <= low and high <= top * (1 + slack):
                 return Window(0, top)
@@ -96,6 +106,11 @@ class RawPixels:
     def value_range(self) -> ValueRange:
         """The range of the values, without missing pixels and outliers. Raises InputError if none is left."""
         return self._range_and_outliers[0]
+
+    def exceeds(self, window: Window) -> bool:
+        """Whether the window cuts off some of the values by more than rounding does."""
+        slack = (window.high - window.low) / 255
+        return self.value_range.low < window.low - slack or self.value_range.high > window.high + slack
 
     def levels(self, window: Window) -> Array:
         """The image under this window, as uint8 in the values' shape. Missing pixels are black."""

@@ -46,18 +46,22 @@ def wants_file_values(preprocess: Callable[[Image.Image], Array], photo: Photo) 
             raise _question(photo)
         return False
     value_span = _span(from_values)
-    if from_values.shape == from_bytes.shape and np.abs(from_values - from_bytes).mean() <= _CLOSE * byte_span:
-        return False  # it scales each image by that image's own values, so either would do
     if _stops_at_255(preprocess, levels.astype(np.promote_types(values.dtype, np.uint16))):
+        return False
+    if from_values.shape == from_bytes.shape and np.abs(from_values - from_bytes).mean() <= _CLOSE * byte_span:
+        # It scales each image by that image's own values, so either would do, unless the window cuts some off.
+        if raw.exceeds(window):
+            raise _question(photo)
         return False
     if byte_span < _LEAST_SPAN:
         return value_span > byte_span
     linear = _close(value_span / byte_span, (float(values.max()) - float(values.min())) / 255)
     if not linear:
         return _LEAST_SPAN <= value_span <= _MOST_SPAN  # it has a window or a curve of its own
-    if any(_close(byte_span, span) for span in _EXACT_SPANS) or from_values.shape != from_bytes.shape:
+    reaches_zero = from_bytes.min() <= _CLOSE and from_bytes.max() >= 0  # as every scaling of 0 to 255 does
+    if (reaches_zero and any(_close(byte_span, one) for one in _EXACT_SPANS)) or from_values.shape != from_bytes.shape:
         return False
-    byte_fits, value_fits = (_LEAST_SPAN <= span <= _MOST_SPAN for span in (byte_span, value_span))
+    byte_fits, value_fits = reaches_zero and byte_span <= _MOST_SPAN, _LEAST_SPAN <= value_span <= _MOST_SPAN
     if byte_fits == value_fits or _close(byte_span, 255):  # the second does not scale at all
         raise _question(photo)
     return value_fits
@@ -65,9 +69,11 @@ def wants_file_values(preprocess: Callable[[Image.Image], Array], photo: Photo) 
 
 def _stops_at_255(preprocess: Callable[[Image.Image], Array], ramp: Array) -> bool:
     """Whether values count up to 255 and no further, as they do after `convert("RGB")`. `ramp` runs from 0 to 255."""
-    below, at, beyond = (_tried(preprocess, image_of_values((16 * ramp).clip(0, top))) for top in (245, 255, 4095))
+    below, at, beyond = (_tried(preprocess, image_of_values((16 * ramp).clip(0, top))) for top in (254, 255, 4095))
     if below is None or at is None or beyond is None or not below.shape == at.shape == beyond.shape:
         return False
+    if np.array_equal(beyond, at):
+        return not np.array_equal(at, below)
     # Most of each image lies at its top, so the median is blind to the blur that resizing leaves at the bend.
     return bool(np.median(np.abs(beyond - at)) < _CLOSE * np.median(np.abs(at - below)))
 

@@ -21,6 +21,9 @@ from camboard.util.arrays import Array, digest
 from camboard.util.lazy import cached_property
 from camboard.util.text import without_folders
 
+_LEAST_LEVELS, _AMPLE_LEVELS = 24, 128  # between the darkest and the brightest pixel, of 255
+_LEAST_SPAN = 0.1  # of a network's input
+
 
 class GivenPreprocess:
     """A user's preprocess, run as given, with its output read as (channels, height, width).
@@ -36,9 +39,9 @@ class GivenPreprocess:
 
     def for_photo(self, photo: Photo) -> "GivenPreprocess":
         """The preprocess as it must be called for this photo: with its 8-bit image, or with the file's own values."""
-        if not photo.raw or self._file_values is False:
+        if not photo.raw or not photo.window or self._file_values is False:
             return self
-        kind = photo.raw.values.dtype, photo.window
+        kind = photo.raw.values.dtype, photo.window, photo.raw.exceeds(photo.window)
         if self._file_values is None and kind not in self._measured:
             self._measured[kind] = wants_file_values(self, photo)
         if not (self._file_values or self._measured[kind]):
@@ -142,7 +145,18 @@ class ModelInput:
         if isinstance(self.preprocess, FileValuesPreprocess):
             return [f"{model_name} is given the file's own values, so the window changes only the picture."]
         assumed = self.preprocess.caveats(model_name) if isinstance(self.preprocess, Preprocessing) else []
-        return [*assumed, *self.model_caveats]
+        return [*assumed, *self._flatness(model_name), *self.model_caveats]
+
+    def _flatness(self, model_name: str) -> list[str]:
+        """A sentence if the window or the preprocess has left the input next to no contrast."""
+        if isinstance(self.preprocess, Preprocessing) and not self.photo.raw:
+            return []
+        contrast = int(np.ptp(np.asarray(self.photo.preview)))
+        if self.photo.raw and contrast < _LEAST_LEVELS:
+            return [f"The window {self.photo.window} leaves an image nearly flat, so its result means little. Set one."]
+        if contrast > _AMPLE_LEVELS and float(self.tensor.max()) - float(self.tensor.min()) < _LEAST_SPAN:
+            return [f"The preprocess of {model_name} leaves an image nearly flat. Was it written for more than 8 bits?"]
+        return []
 
     @cached_property
     def picture(self) -> Image.Image:

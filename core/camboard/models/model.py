@@ -93,7 +93,7 @@ class Model:
 
     @property
     def code_digest(self) -> str | None:
-        """Identifies the model's architecture, or its recipe file's code. None for a model that was given in Python."""
+        """Identifies the model's architecture, or the user's code in its recipe, its `forward` and its preprocess."""
         return self._loaded.architecture or self._loaded.code
 
     def labels(self, classes: int) -> Labels:

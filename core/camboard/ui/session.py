@@ -76,10 +76,8 @@ class Session:
 
     def set_window(self, text: str) -> None:
         """Gives the chosen photo the window "LOW,HIGH", or its own again if the text is empty."""
-        old = self.photo
-        new = old.with_window(parse_window(text.strip() or None))
-        del self.workspace.photos[old.key]
-        self.show_photo(new)
+        # It stays under its key, which the visitor's other tabs may have chosen too.
+        self.workspace.photos[st.session_state["image"]] = self.photo.with_window(parse_window(text.strip() or None))
 
     def add_recipe(self, recipe: Recipe) -> Recipe:
         """Adds a model to the visitor's own, and gives it back, with a number after its name if that was taken."""

@@ -3,11 +3,12 @@
 import re
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from camboard.errors import InputError
+from camboard.util.arrays import digest
 
 _PACKAGE = Path(__file__).parents[1]
 _TRACEBACK_TAIL = 3000  # characters that are kept from the end of a long traceback
@@ -28,6 +29,18 @@ def users_traceback(what: str) -> Iterator[None]:
         lines = traceback.format_list(frames) + traceback.format_exception_only(error)
         text = re.sub(r"\x1b\[\d+m", "", "".join(lines))  # Keras colours its messages
         raise InputError(f"{what} failed:\n{text.rstrip()[-_TRACEBACK_TAIL:]}") from error
+
+
+def users_code_digest(functions: Iterable[object]) -> str:
+    """A digest of the instructions of those functions that are the user's own. What they call is not followed."""
+
+    def parts(code: types.CodeType) -> list[object]:
+        # A set's order differs between processes.
+        constants = [sorted(map(repr, one)) if isinstance(one, frozenset) else one for one in code.co_consts]
+        return [code.co_code, code.co_names, *(parts(c) if isinstance(c, types.CodeType) else c for c in constants)]
+
+    codes = [function.__code__ for function in functions if isinstance(function, types.FunctionType)]
+    return digest([parts(code) for code in codes if is_users_file(code.co_filename)])
 
 
 def is_users_file(file: str) -> bool:

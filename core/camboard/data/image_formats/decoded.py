@@ -58,6 +58,7 @@ def pixels_of(raw: RawPixels) -> Image.Image | RawPixels:
 def alpha_image(alpha: Array) -> Image.Image:
     """An alpha channel of any number type as an 8-bit image."""
     opaque = 1 if alpha.dtype.kind in "fb" else np.iinfo(alpha.dtype).max
+    opaque = alpha.max() if alpha.max() in (255, 1023, 4095, 16383) else opaque  # fewer bits, stored in 16
     return Image.fromarray(np.rint(np.clip(alpha / opaque, 0, 1) * 255).astype(np.uint8))
 
 

@@ -47,7 +47,8 @@ def _decode(file: pydicom.Dataset, name: str) -> Decoded:
     stated = _stated_window(file)
     if _setting(file, "VOILUTFunction") == "SIGMOID" or (not stated and "VOILUTSequence" in file):
         changes.append("a straight window used in place of the file's display curve")
-    return Decoded(pixels_of(RawPixels(rescaled, kind == "MONOCHROME1", _padding(file), stated)), changes)
+    inverted = kind == "MONOCHROME1" or file.get("PresentationLUTShape") == "INVERSE"
+    return Decoded(pixels_of(RawPixels(rescaled, inverted, _padding(file), stated)), changes)
 
 
 def _setting(file: pydicom.Dataset, keyword: str) -> Any:

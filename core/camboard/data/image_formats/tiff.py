@@ -3,6 +3,7 @@
 import io
 import logging
 import math
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -32,7 +33,7 @@ _MOST_BANDS = 16
 def decode(data: bytes, name: str) -> Decoded:
     """Reads the file's first image."""
     with tifffile.TiffFile(io.BytesIO(data)) as file:
-        series = file.series[0]
+        series = next((one for one in file.series if not one.keyframe.is_reduced), file.series[0])  # no thumbnail
         page, sizes = series.keyframe, dict(zip(series.axes, series.shape, strict=True))
         check_pixels(name, page.imagewidth, page.imagelength)
         bands = page.samplesperpixel * sizes.get("C", 1)
@@ -55,7 +56,9 @@ def decode(data: bytes, name: str) -> Decoded:
             values = upright(values, orientation)
             changes.append(TURNED)
         colours, alpha = _colours_and_alpha(values, page, name, changes)
-        raw = RawPixels(colours, page.photometric == PHOTOMETRIC.MINISWHITE, _no_data(page), _stated_window(page))
+        colours, shown = _as_in_imagej(colours, file.imagej_metadata or {}, changes)
+        inverted = page.photometric == PHOTOMETRIC.MINISWHITE
+        raw = RawPixels(colours, inverted, _no_data(page), shown or _stated_window(page))
         return Decoded(pixels_of(raw), changes, None if alpha is None else alpha_image(alpha), page.iccprofile)
 
 
@@ -72,9 +75,12 @@ def _first_frame(series: tifffile.TiffPageSeries) -> Array:
 def _colours_and_alpha(
     values: Array, page: tifffile.TiffPage, name: str, changes: list[str]
 ) -> tuple[Array, Array | None]:
-    """Tells the picture's own bands from the rest. A further band is transparency only if the file says so."""
+    """Tells the picture's own bands from the rest. A further band is transparency only if the file says so.
+
+    Writers say that of any fourth band by default, so it must look the part too: mostly opaque or clear.
+    """
     alpha, last = None, page.extrasamples[-1:]
-    if last in ((EXTRASAMPLE.UNASSALPHA,), (EXTRASAMPLE.ASSOCALPHA,)):
+    if last == (EXTRASAMPLE.ASSOCALPHA,) or (last == (EXTRASAMPLE.UNASSALPHA,) and _is_mask(values[..., -1])):
         values, alpha = values[..., :-1], values[..., -1]
         if last == (EXTRASAMPLE.ASSOCALPHA,):  # the colours were stored multiplied by it
             opacity = np.asarray(alpha_image(alpha))[..., None] / 255
@@ -90,6 +96,22 @@ def _colours_and_alpha(
     else:
         raise bands_refusal(name, bands)
     return values[..., :3], alpha
+
+
+def _is_mask(band: Array) -> bool:
+    return bool(((band == 0) | (band == band.max())).mean() > 0.5)
+
+
+def _as_in_imagej(values: Array, said: dict[str, Any], changes: list[str]) -> tuple[Array, Window | None]:
+    """A deep gray image's values under ImageJ's straight calibration, and the range that ImageJ displayed."""
+    if values.ndim == 3 or values.itemsize == 1:
+        return values, None
+    offset, slope = (said.get("c0", 0), said.get("c1", 1)) if said.get("cf") == 0 else (0, 1)
+    if (offset, slope) != (0, 1):  # which is also how it stores signed integers
+        values = values.astype(np.float32) * slope + offset
+        changes.append("rescaled to the units that the file states")
+    low, high = (said.get(end, 0) * slope + offset for end in ("min", "max"))
+    return values, Window(low, high) if low < high else None
 
 
 def _largest(values: Array) -> float:

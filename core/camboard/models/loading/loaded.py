@@ -37,7 +37,7 @@ class LoadedModel:
     # Set when a library's code or a file fixes what the model computes from its weights. A user's `forward` can
     # be edited, so without it captures are good only while this build lives.
     architecture: str | None = None
-    code: str | None = None  # for a recipe file, the digest of its code and of the neighbours that it imported
+    code: str | None = None  # a digest of the user's own code; for a recipe file, all of it and of its neighbours
     caveats: tuple[str, ...] = ()  # what its loader had to assume, as sentences for the user
     facts: KnownFacts = field(default_factory=KnownFacts)
     varies: bool | None = None  # whether two passes differ; None until tried

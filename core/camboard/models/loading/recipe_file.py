@@ -79,7 +79,7 @@ def _libraries_imported_under_lock() -> Iterator[None]:
         with IMPORT_LOCK if needs_lock else nullcontext():
             return usual(name, *arguments, **keywords)
 
-    builtins.__import__ = guarded  # type: ignore[assignment]
+    builtins.__import__ = guarded
     try:
         yield
     finally:

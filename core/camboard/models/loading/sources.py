@@ -17,7 +17,7 @@ from camboard.models.loading.recipe_file import call_recipe_file, latest_code_di
 from camboard.models.loading.spec import ModelSpec
 from camboard.models.locks import IMPORT_LOCK, recipe_running
 from camboard.models.randomness import seeded
-from camboard.util.user_code import users_traceback
+from camboard.util.user_code import users_code_digest, users_traceback
 
 # The module under `backends/` that loads each library's models, or each kind of file. It has `load(spec, device)`,
 # and for a library also `fetch(spec)`, which checks the name and downloads the weights. It is imported on first use.
@@ -93,6 +93,9 @@ def _wrapped(made: Any, device: str | None) -> LoadedModel:
         )
     wrapping = _backend_module("keras3.wrapping" if framework == "keras" else "pytorch.wrapping")
     loaded: LoadedModel = wrapping.wrap_network(network, preprocess, device)
+    kinds = dict.fromkeys(map(type, (network, *loaded.backend.modules.values())))
+    functions = [*(getattr(kind, loaded.backend.entry, None) for kind in kinds), preprocess]
+    loaded.code = users_code_digest([*functions, *getattr(preprocess, "transforms", ())])
     return loaded
 
 

@@ -16,7 +16,7 @@ from camboard.util.arrays import Array
 
 _RAMP = (0, 85, 170, 255)
 # How far apart black and white lie in a range that networks take: 1 for 0 to 1, and about 4.5 for ImageNet's scaling.
-_LEAST_SPAN, _MOST_SPAN = 0.2, 255 * 0.05
+_LEAST_SPAN, _MOST_SPAN = 0.5, 255 * 0.05
 # Dividing by the data's own deviation spreads them further if the images had little contrast.
 _MOST_STANDARDISED_SPAN = 255 / 50**0.5
 _MOST_BEND = 0.05  # how far a scaled ramp may be from straight, as a share of its span; half precision needs some room

@@ -77,7 +77,8 @@ class TimmArchitecture(Architecture):
             patches = tokens - usual.pos_embed.shape[1] + usual.patch_embed.num_patches
             if patches != usual.patch_embed.num_patches and patches > 0:
                 self.options["img_size"] = round(patches**0.5) * usual.patch_embed.patch_size[0]
-            self.size_is_known = True
+            # Another number of patches leaves the image's proportions open.
+            self.size_is_known = patches == usual.patch_embed.num_patches
 
 
 class TorchvisionArchitecture(Architecture):

@@ -9,7 +9,13 @@ from torch import nn
 
 from camboard.errors import InputError
 from camboard.models.backends.pytorch.checkpoints.architectures import Architecture, computed_buffers
-from camboard.models.backends.pytorch.checkpoints.heads import build_head, head_layers, is_plain_head
+from camboard.models.backends.pytorch.checkpoints.heads import (
+    assumptions,
+    build_head,
+    head_layers,
+    is_plain_head,
+    set_activations,
+)
 from camboard.models.backends.pytorch.checkpoints.locating import BATCH_COUNTER, Located, locate
 from camboard.models.backends.pytorch.checkpoints.reading import Checkpoint, SavedTensor
 from camboard.models.loading.spec import ModelSpec, recipe_hint
@@ -47,6 +53,8 @@ def load_weights(architecture: Architecture, checkpoint: Checkpoint, spec: Model
             located, network = renamed, architecture.build(classes, channels).eval()
     if _fits(_shapes(network), located.inside) and not _rival_layers(located, network, outputs):
         _load(network, located.inside)
+        for place in _head_places(network, outputs) if spec.head_activation else ():
+            set_activations(network.get_submodule(place), spec.head_activation or "")
         return Fitted(network, classes)
     if fitted := _with_other_head(network, located, outputs, spec):
         return fitted
@@ -120,11 +128,10 @@ def _with_other_head(network: nn.Module, located: Located, outputs: list[str], s
         if located.in_sequential and not _runs_as_a_sequence(network, place):
             return None
         network.set_submodule(place, build_head(layers, spec.head_activation, spec.path.name).eval())
-        pooling = (
-            f"The head of {spec.name} stands outside its architecture. camboard assumed that it gets the features as "
-            "the architecture's own head does. If you pooled them otherwise, load the model in a recipe."
-        )
-        return Fitted(network, len(layers[-1].module.weight), () if in_place else (pooling,))
+        pooling = [] if in_place else ["it gets the features pooled as the architecture's own head does"]
+        assumed = listed([*pooling, *assumptions(layers)])
+        caveat = f"For the head of {spec.name}, camboard assumed that {assumed}. If not, load the model in a recipe."
+        return Fitted(network, len(layers[-1].module.weight), (caveat,) if pooling or assumptions(layers) else ())
     return None
 
 

@@ -70,14 +70,15 @@ def build_head(layers: list[HeadLayer], answer: str | None, file_name: str) -> n
     before_norm = bool(answer and answer.endswith("-before-norm"))
     activation = (answer or "none").removesuffix("-before-norm").removesuffix("-after-norm")
     after: set[int] = set()  # the layers that an activation follows
-    for start, end in itertools.pairwise(linears):
+    # In a head with one Linear, an activation could also follow the norm before it.
+    for start, end in itertools.pairwise(linears if len(linears) > 1 else sorted({0, *linears})):
         places = [at for at in range(start, end) if _has_room(layers[at].name, layers[at + 1].name)]
         found = f"{file_name} has a head with several layers ({listed(layer.name for layer in layers)})."
         if places and not answer:
             raise InputError(
                 f"{found} Weights cannot show which activation lies between {layers[start].name} and "
-                f"{layers[end].name}. Give --head-activation, or choose it on the Models page: "
-                f"{', '.join(_ACTIVATIONS)}."
+                f"{layers[end].name}. Give --head-activation with one of {', '.join(_ACTIVATIONS)}. "
+                "On the Models page, open “If camboard asks about the checkpoint”."
             )
         if len(places) > 1 and answer in _ACTIVATIONS and answer != "none":
             raise InputError(
@@ -91,6 +92,25 @@ def build_head(layers: list[HeadLayer], answer: str | None, file_name: str) -> n
         if at in after:
             head.append(_ACTIVATIONS[activation]())
     return head
+
+
+def assumptions(layers: list[HeadLayer]) -> list[str]:
+    """What `build_head` takes for granted about a head with normalisation layers, as parts of a sentence."""
+    linears = [at for at, layer in enumerate(layers) if isinstance(layer.module, nn.Linear)]
+    assumed = [f"{layer.name} is a LayerNorm" for layer in layers if isinstance(layer.module, nn.LayerNorm)]
+    if len(linears) < len(layers) and not all(_position(layer.name) for layer in layers):
+        assumed.append(f"its layers run in the order {', '.join(layer.name for layer in layers)}")
+    if len(linears) > 1 and linears[0] and _has_room(layers[linears[0] - 1].name, layers[linears[0]].name):
+        assumed.append(f"no activation comes before {layers[linears[0]].name}")
+    return assumed
+
+
+def set_activations(head: nn.Module, answer: str) -> None:
+    """Gives an architecture's own head the user's activation. A new head may have its shapes, and another one."""
+    activation = _ACTIVATIONS[answer.removesuffix("-before-norm").removesuffix("-after-norm")]
+    for name, module in list(head.named_modules()):
+        if isinstance(module, tuple(_ACTIVATIONS.values())) and not isinstance(module, nn.Identity):
+            head.set_submodule(name, activation())
 
 
 def _layer(state: dict[str, torch.Tensor], features: int) -> nn.Linear | nn.BatchNorm1d | nn.LayerNorm | None:

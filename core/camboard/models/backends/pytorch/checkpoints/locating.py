@@ -12,6 +12,7 @@ from camboard.errors import InputError
 from camboard.models.backends.pytorch.checkpoints.reading import Checkpoint, SavedTensor
 
 BATCH_COUNTER = "num_batches_tracked"
+_COUNTERS = (BATCH_COUNTER, "n_averaged")
 _WRAPPERS = ("module", "_orig_mod")  # what DataParallel and torch.compile add to a key
 # Averaged weights are a second choice. But Lightning puts its average in the usual place, and the plain weights aside.
 _SECOND_CHOICE = re.compile(r"(?i)(?<![a-z])(ema|swa|averaged?|shadow|current_model_state)(?![a-z])[^.]*\.")
@@ -36,7 +37,7 @@ def locate(network: nn.Module, checkpoint: Checkpoint) -> Located:
 
     Raises InputError if the file has several such copies that differ, and nothing says which is meant.
     """
-    saved = {_full_name(one): one for one in checkpoint.tensors if not one.key.endswith(BATCH_COUNTER)}
+    saved = {_full_name(one): one for one in checkpoint.tensors if not one.key.endswith(_COUNTERS)}
     namings = _namings(network)
     matches = [_matches_by_prefix(saved, naming) for naming in namings]
     best = max(range(len(namings)), key=lambda at: max(matches[at].values()))
@@ -110,7 +111,7 @@ def _copy_root(copy: str, chosen: str) -> str:
 def _layers(outside: Mapping[str, SavedTensor], table: tuple[str, ...]) -> dict[str, SavedTensor]:
     """Those tensors outside the architecture that may be part of the model, and so must not be dropped in silence.
 
-    In the architecture's own state dict these are all layers, and a wrapper's own mean and deviation. Another state
+    In the architecture's own state dict these are all layers, and a wrapper's own mean or temperature. Another state
     dict counts only if it could be a head, that is, if it has Linear layers and no convolutions.
     """
 
@@ -118,7 +119,7 @@ def _layers(outside: Mapping[str, SavedTensor], table: tuple[str, ...]) -> dict[
         return name.endswith("weight") and one.tensor.ndim > 1
 
     def is_normalisation(name: str) -> bool:
-        return bool(re.search(r"(?<!running_)(mean|std)$", name))
+        return bool(re.search(r"(?<!running_)(mean|std|temperature|scale)$", name))
 
     convolutional = {one.table for one in outside.values() if one.tensor.ndim > 2} - {table}
     tables = {one.table for name, one in outside.items() if is_layer(name, one)} - convolutional
