@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup run test lint journeys install-test
+.PHONY: setup run test lint journeys large-test install-test
 
 setup: .venv/installed
 
@@ -25,6 +25,9 @@ lint: setup
 
 journeys: setup
 	$(BIN)/python -m pytest -q -m browser
+
+large-test: setup
+	$(BIN)/python -m pytest -q -s -m large
 
 install-test: setup
 	$(BIN)/python -m pytest -q -m install

@@ -5,6 +5,7 @@ from functools import partial
 import streamlit as st
 
 from camboard.report.sections import comparison
+from camboard.report.sections.predictions import top_classes
 from camboard.ui import show
 from camboard.ui.cell_grid import draw_cells
 from camboard.ui.frame import add_to_report, header
@@ -33,7 +34,7 @@ with status:
 predictions, agreement, difference = st.tabs(["Predictions", "Agreement", "Difference"], key="tab", on_change="rerun")
 with predictions:
     show.text(" ".join(comparison.findings(result)))
-    show.blocks([comparison.top_classes(result), comparison.preprocessing(result)], "predictions")
+    show.blocks([top_classes(result), comparison.preprocessing(result)], "predictions")
 if agreement.open:
     with agreement:
         measure = st.segmented_control("Measure", ["Rank", "Overlap"], default="Rank", required=True)

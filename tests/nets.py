@@ -85,3 +85,18 @@ def assert_close(actual, expected, tolerance=1e-4):
     assert peak > 0
     assert actual.shape == expected.shape
     assert np.abs(actual - expected).max() <= tolerance * peak
+
+
+def embedder():
+    return settled(
+        nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.ReLU(), nn.Conv2d(8, 40, 3, 2), nn.ReLU(), nn.AdaptiveAvgPool2d(1))
+    )
+
+
+class Detector(Tiny):
+    """Answers as torchvision's detectors do, with three fixed boxes: two of class 1, and one of class 2."""
+
+    def forward(self, x):
+        boxes = torch.tensor([[0.0, 0, 12, 32], [20, 8, 32, 24], [10, 10, 22, 22]])
+        scores = (self.head(self.features(x))[:, :3] / 10 + torch.tensor([3.0, 2, 1])).sigmoid()
+        return [{"boxes": boxes, "labels": torch.tensor([1, 1, 2]), "scores": row} for row in scores]

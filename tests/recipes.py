@@ -11,7 +11,7 @@ from PIL import ImageOps
 from torch import nn
 from torch.nn import functional
 
-from nets import Tiny, Wrapped, settled, tiny, to_tensor
+from nets import Detector, Tiny, Wrapped, embedder, settled, tiny, to_tensor
 
 EXPECTED = {
     "healthy": {},
@@ -338,3 +338,11 @@ def keras_training_norm():
     import keras
 
     return _keras(lambda x: keras.layers.ReLU()(keras.layers.BatchNormalization(name="norm")(x, training=True)))
+
+
+def headless():
+    return embedder(), to_tensor
+
+
+def detector():
+    return settled(Detector()), to_tensor

@@ -311,3 +311,22 @@ def test_a_new_window_leaves_the_image_chosen_in_the_visitors_other_tabs(launch,
     next(field for field in app.text_input if field.label == "Window").set_value("0, 2000").run()
     assert cells(app)[0].input.photo.window == (0, 2000)
     assert list(app.session_state["session"].workspace.photos) == keys
+
+
+def test_an_embedding_is_given_its_reference_in_the_sidebar(launch):
+    launch("headless")
+    app = visit("compare")
+    assert "Other targets" in words(app, "cb-error")
+    next(box for box in app.multiselect if box.label == "Like the image").set_value(["cat.png"]).run()
+    assert {cell.label for cell in cells(app)} == {"like cat.png"}
+    assert "like cat.png" in words(turn_to(app, "channels"))
+    assert "similarity" in words(turn_to(app, "models"))
+
+
+def test_a_detection_is_picked_in_the_sidebar(launch):
+    launch("detector")
+    app = visit("compare")
+    picker = next(box for box in app.selectbox if box.label == "Found in the image")
+    assert len(picker.options) == 3
+    picker.set_value(picker.options[1]).run()
+    assert cells(app)[0].marks.frame.left == pytest.approx(20 / 32)

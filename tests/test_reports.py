@@ -125,7 +125,9 @@ def test_a_full_report_is_small_enough_to_mail_and_leads_with_its_findings():
 
 def test_a_format_1_study_opens_whole_and_replays():
     stored = parse_study((FORMAT_1 / "study.json").read_bytes())
-    assert json.loads(stored.model_dump_json(exclude_unset=True)) == json.loads((FORMAT_1 / "study.json").read_text())
+    assert json.loads(
+        stored.model_dump_json(exclude_unset=True, exclude={"question": {"like", "texts", "region", "functions"}})
+    ) == json.loads((FORMAT_1 / "study.json").read_text())
     assert {block.kind for section in stored.report.sections for block in section.blocks} == {
         "text",
         "grid",

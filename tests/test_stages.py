@@ -157,12 +157,8 @@ def test_a_small_hugging_face_swin(photo, seed):
     assert not [layer.name for layer in layers if layer.layout.extra_tokens or "position_bias" in layer.name]
 
 
-def test_an_embedding_is_not_taken_for_scaled_logits(photo):
+def test_a_projection_and_the_logits_made_of_it_are_not_guessed_between(photo):
     model = Wrapped(lambda z, _: (model.top(z) / 2, z))
     model.top = nn.Linear(5, 3)
-    assert len(compare(photo, model).cell().capture.prediction.logits) == 3
-
-
-def test_a_headless_model_is_refused(photo):
-    with pytest.raises(InputError, match="no classifier"):
-        camboard.compare(photo, [timm.create_model("resnet10t", num_classes=0)])
+    with pytest.raises(InputError, match="2 outputs"):
+        compare(photo, model)

@@ -1,4 +1,4 @@
-"""camboard shows where image classifiers look, whether the picture can be trusted, and why it changed between runs.
+"""camboard shows where vision models look, whether the picture can be trusted, and why it changed between runs.
 
 Start with `compare`, which makes heatmaps. `assess` tests them, and `diagnose` finds out why one does not repeat. All
 the functions are defined in `camboard.api`.

@@ -12,7 +12,7 @@ An **image** is a path, a PIL image, or a bundled photo such as "sample:cat".
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -23,11 +23,13 @@ from PIL import Image
 from camboard import tasks
 from camboard.data.images import ImageSource
 from camboard.data.label_files import read_labels
+from camboard.data.prediction import TaskName
 from camboard.data.preprocessing import parse_preprocess
 from camboard.data.targets import Score
 from camboard.data.windowing import parse_window
 from camboard.errors import InputError
 from camboard.evidence.assessment import Evidence
+from camboard.explain.asked import OutputFunction, Reference, parse_region
 from camboard.explain.cell import Cell
 from camboard.explain.result import Result
 from camboard.explain.study import Question, Study
@@ -45,6 +47,7 @@ if TYPE_CHECKING:
     from camboard.batch.job import BatchSummary
 
 PathLike = str | os.PathLike[str]
+Function = Callable[[Any], Any]
 Names = Iterable[str] | str
 Classes = Iterable[int | str] | int | str
 _STYLE = Style()  # holds the defaults
@@ -54,11 +57,13 @@ def model(
     source: Any,
     *,
     name: str | None = None,
-    preprocess: str | None = None,
+    preprocess: str | Function | None = None,
     labels: PathLike | Iterable[str] | None = None,
     multi_label: bool = False,
     head_activation: str | None = None,
     transform_input: bool | None = None,
+    task: TaskName | None = None,
+    output: str | int | None = None,
     device: str = "auto",
 ) -> Recipe:
     """Gives a model settings of its own. Pass the result wherever a model is taken. Nothing is built yet.
@@ -66,13 +71,17 @@ def model(
     Args:
         source: A spec, a live model, `(model, preprocess)`, or a function that returns one of the last two.
         name: What to call the model in results and reports.
-        preprocess: How to prepare its input, as for --preprocess: "imagenet", "unit,size=128" and so on.
+        preprocess: How to prepare its input, as for --preprocess: "imagenet", "unit,size=128" and so on. Or a
+            function of a PIL image, a torchvision transform or an albumentations pipeline.
         labels: The class names in order, or a text, CSV, JSON or YAML file of them.
         multi_label: Whether each logit goes through a sigmoid of its own, and not through one softmax.
         head_activation: For a checkpoint whose head has several Linear layers, what lies between them: "relu", "gelu",
             "none" and so on. camboard asks when it needs to know.
         transform_input: For a checkpoint of torchvision's GoogLeNet or Inception, whether it was built with that
             option, as it is when it starts from the pretrained weights.
+        task: What its output means: "classification", "multi-label", "regression", "embedding", "segmentation" or
+            "detection". By default, what the model's library or the output itself shows.
+        output: The key or position of the output to explain, if it has several.
         device: "auto", "cpu", "cuda" or "mps". A live model stays where it is.
 
     Example:
@@ -84,12 +93,20 @@ def model(
     """
     if device not in DEVICES:
         raise InputError(f"The device is one of {', '.join(DEVICES)}, not {device!r}.")
-    parse_preprocess(preprocess or "")  # so that a mistake shows here, and not when the model is built
+    words, transform = (None, preprocess) if callable(preprocess) else (preprocess, None)
+    parse_preprocess(words or "")  # so that a mistake shows here, and not when the model is built
     if isinstance(labels, str | os.PathLike):
         labels = read_labels(labels)
     names = None if labels is None else tuple(map(str, labels))
     settings = Settings(
-        preprocess, names, multi_label, head_activation=head_activation, transform_input=transform_input
+        words,
+        names,
+        multi_label,
+        head_activation=head_activation,
+        transform_input=transform_input,
+        task=task,
+        output=None if output is None else str(output),
+        transform=transform,
     )
     recipe = Recipe.of(source)
     return replace(recipe, name=name or recipe.name, settings=settings, device=device)
@@ -107,6 +124,10 @@ def compare(
     crop: bool = False,
     seed: int = 0,
     window: tuple[float, float] | None = None,
+    like: ImageSource | Iterable[ImageSource] | None = None,
+    text: Names | None = None,
+    region: tuple[float, float, float, float] | None = None,
+    target: Function | Iterable[Function] | None = None,
 ) -> Result:
     """Makes a heatmap for every model, layer, method and class.
 
@@ -124,6 +145,11 @@ def compare(
         seed: For methods that draw random samples.
         window: The values that become black and white in an image with more than 8 bits. By default, the window that
             the file states, or else the smallest usual range that contains its values.
+        like: Reference images. Each map shows what makes the image's embedding resemble one of them.
+        text: Texts for an image-text model. Each map shows what makes the image match one of them.
+        region: Left, top, right and bottom, in shares of the image. It narrows a segment or the search for a box.
+        target: Functions that each make one number of the output, with the framework's own operations. A tensor comes
+            without its batch axis. pytorch-grad-cam's target objects are such functions.
 
     Returns:
         A result with one cell per map. A model that fails is listed in its `failures`, unless all of them fail, which
@@ -138,7 +164,7 @@ def compare(
         >>> cell.label, cell.map.shape, cell.activation.shape
         ('Egyptian cat', (7, 7), (512, 7, 7))
     """
-    question = _question(layers, methods, classes, score, crop, seed)
+    question = _question(layers, methods, classes, score, crop, seed, window, like, text, region, target)
     return tasks.compare(Study(photo_from(image, parse_window(window)), recipes_of(models), question), cache=cache)
 
 
@@ -153,6 +179,10 @@ def assess(
     crop: bool = False,
     seed: int = 0,
     window: tuple[float, float] | None = None,
+    like: ImageSource | Iterable[ImageSource] | None = None,
+    text: Names | None = None,
+    region: tuple[float, float, float, float] | None = None,
+    target: Function | Iterable[Function] | None = None,
 ) -> Evidence:
     """Makes the heatmaps that `compare` would, and tests which of them deserve belief. The arguments are `compare`'s.
 
@@ -170,7 +200,7 @@ def assess(
         >>> best.cell.label, best.flags
         ('espresso', [])
     """
-    question = _question(layers, methods, classes, score, crop, seed)
+    question = _question(layers, methods, classes, score, crop, seed, window, like, text, region, target)
     return tasks.assess(Study(photo_from(image, parse_window(window)), recipes_of(models), question))
 
 
@@ -186,6 +216,10 @@ def diagnose(
     crop: bool = False,
     seed: int = 0,
     window: tuple[float, float] | None = None,
+    like: ImageSource | Iterable[ImageSource] | None = None,
+    text: Names | None = None,
+    region: tuple[float, float, float, float] | None = None,
+    target: Function | Iterable[Function] | None = None,
 ) -> Diagnosis:
     """Builds and runs a model again and again, and finds by experiment what makes its heatmap change.
 
@@ -200,7 +234,7 @@ def diagnose(
         score: Whether to explain the class's "logit" or its "probability".
         crop: Whether to give the model the centre crop, and not the whole image.
         seed: The same seed gives the same diagnosis.
-        window: As for `compare`.
+        window: As for `compare`, and so are `like`, `text`, `region` and `target`, with one target in all.
 
     Returns:
         A diagnosis, with its `verdict` in words, and a fix for each of its `causes` and `warnings`.
@@ -213,7 +247,7 @@ def diagnose(
         >>> [(cause.kind, cause.where, cause.fix) for cause in diagnosis.causes]
         [('forward', ('fc.0',), 'model.eval()')]
     """
-    question = _question(layer, method, class_, score, crop, seed)
+    question = _question(layer, method, class_, score, crop, seed, window, like, text, region, target)
     return tasks.diagnose(Study(photo_from(image, parse_window(window)), (Recipe.of(recipe),), question), runs)
 
 
@@ -261,6 +295,10 @@ def run_batch(
     crop: bool = False,
     seed: int = 0,
     window: tuple[float, float] | None = None,
+    like: ImageSource | Iterable[ImageSource] | None = None,
+    text: Names | None = None,
+    region: tuple[float, float, float, float] | None = None,
+    target: Function | Iterable[Function] | None = None,
     faithfulness: bool = False,
     scheduler: str | None = None,
     title: str = "",
@@ -273,6 +311,7 @@ def run_batch(
         models: As for `compare`, and so are `layers`, `methods`, `classes`, `score`, `crop` and `seed`.
         out: The folder to write to.
         window: As for `compare`. By default one is chosen for the whole folder.
+        like: As for `compare`, and so are `text`, `region` and `target`.
         faithfulness: Whether to add deletion and insertion scores, which is slow.
         scheduler: The address of a Dask scheduler, to spread the work over its workers.
         title: The report's title.
@@ -296,7 +335,7 @@ def run_batch(
         Path(folder),
         recipes_of(models),
         Path(out),
-        _question(layers, methods, classes, score, crop, seed),
+        _question(layers, methods, classes, score, crop, seed, window, like, text, region, target),
         window=parse_window(window),
         title=title,
         faithfulness=faithfulness,
@@ -305,7 +344,7 @@ def run_batch(
     )
 
 
-def replay(study: PathLike, models: Any = ()) -> Replay:
+def replay(study: PathLike, models: Any = (), target: Function | Iterable[Function] | None = None) -> Replay:
     """Runs a stored study again, without the cache, and checks that it gives the same maps.
 
     Args:
@@ -323,7 +362,7 @@ def replay(study: PathLike, models: Any = ()) -> Replay:
         >>> again.matches, again.differences
         (True, [])
     """
-    return tasks.replay(Path(study), recipes_of(models))
+    return tasks.replay(Path(study), recipes_of(models), functions=tuple(map(OutputFunction.of, _as_tuple(target))))
 
 
 def save(
@@ -406,10 +445,31 @@ def picture(
 
 
 def _question(
-    layers: Names | None, methods: Names, classes: Classes | None, score: Score, crop: bool, seed: int
+    layers: Names | None,
+    methods: Names,
+    classes: Classes | None,
+    score: Score,
+    crop: bool,
+    seed: int,
+    window: tuple[float, float] | None,
+    like: ImageSource | Iterable[ImageSource] | None,
+    text: Names | None,
+    region: tuple[float, float, float, float] | None,
+    target: Function | Iterable[Function] | None,
 ) -> Question:
     wanted = tuple(int(one) if isinstance(one, Integral) else str(one) for one in _as_tuple(classes))
-    return Question(_as_tuple(layers), _as_tuple(methods), wanted, score, crop, seed)
+    return Question(
+        _as_tuple(layers),
+        _as_tuple(methods),
+        wanted,
+        score,
+        crop,
+        seed,
+        like=tuple(Reference.of(photo_from(source, parse_window(window))) for source in _as_tuple(like)),
+        texts=_as_tuple(text),
+        region=parse_region(region),
+        functions=tuple(map(OutputFunction.of, _as_tuple(target))),
+    )
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:

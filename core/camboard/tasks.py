@@ -8,10 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from camboard.data.images import Photo
 from camboard.data.windowing import Window
 from camboard.errors import InputError
 from camboard.evidence.assessment import Evidence, gather_evidence
+from camboard.explain.asked import OutputFunction, Reference
 from camboard.explain.comparison import Load, OnCell, run_study
+from camboard.explain.model_cells import traced_explainer
 from camboard.explain.result import Result
 from camboard.explain.study import Question, Study
 from camboard.models.pool import ModelPool
@@ -22,6 +25,7 @@ from camboard.report.formats.folder import write_folder
 from camboard.report.formats.replay import Replay, check_findings, check_maps, differences, read_study
 from camboard.report.render.html import report_html
 from camboard.report.style import Style
+from camboard.samples import sample
 from camboard.stability.conclusion import Conclusion
 from camboard.stability.recipe import procedure as recipe_procedure
 from camboard.stability.recipe.diagnosis import Diagnosis
@@ -30,6 +34,7 @@ from camboard.util.cache import default_cache
 from camboard.util.files import write_atomically
 from camboard.util.output_folder import REPORT_NAME
 from camboard.util.progress import Progress, silent
+from camboard.util.user_code import users_traceback
 
 if TYPE_CHECKING:
     from camboard.batch.job import BatchSummary
@@ -45,6 +50,19 @@ def compare(
 ) -> Result:
     """Makes a map for each of the study's models, layers, methods and classes."""
     return run_study(study, default_cache() if cache else None, load, progress, on_cell)
+
+
+def try_model(photo: Photo, recipe: Recipe, crop: bool = False, load: Load = Recipe.build) -> Result:
+    """One model's default maps, to show that it is set up rightly. An embedding is compared with a sample photo."""
+    question = Question(crop=crop)
+    with users_traceback(f"Running {recipe.name}"):
+        explainer = traced_explainer(load(question.applied_to(recipe)), photo, default_cache())
+    if explainer.task == "embedding":
+        other = sample("cat" if photo.digest != sample("cat").digest else "coffee")
+        question = replace(question, like=(Reference.of(other),))
+    elif explainer.task == "regression" and len(explainer.labels) > 1:
+        question = replace(question, classes=(0,))
+    return compare(Study(photo, (recipe,), question), load=load)
 
 
 def assess(
@@ -119,9 +137,20 @@ def batch(
     return replace(summary, findings=section.findings)
 
 
-def replay(path: Path, offered: Sequence[Recipe], device: str = "auto", progress: Progress = silent) -> Replay:
-    """Runs a stored study again, and checks it against what it stored. `offered` are its models that are files."""
+def replay(
+    path: Path,
+    offered: Sequence[Recipe],
+    device: str = "auto",
+    progress: Progress = silent,
+    functions: tuple[OutputFunction, ...] = (),
+) -> Replay:
+    """Runs a stored study again, and checks it against what it stored.
+
+    `offered` are its models that are files, and `functions` are its target functions. A study stores neither.
+    """
     stored, study = read_study(path, offered, device)
+    if functions:
+        study = replace(study, question=replace(study.question, functions=functions))
     if stored.task == "diagnose" and stored.diagnosis:
         diagnosis = diagnose(study, stored.diagnosis.runs, progress)
         checks = [check_findings(stored.diagnosis, diagnosis)]

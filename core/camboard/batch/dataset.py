@@ -96,7 +96,7 @@ def disagreements(view: pd.DataFrame) -> pd.DataFrame:
     """A row per image, with the models' mean agreement and their predictions. The least agreement comes first."""
     images = view.groupby("image", sort=False).agg(
         agreement=("agreement", "mean"),
-        predictions=("prediction_label", lambda labels: " / ".join(dict.fromkeys(labels))),
+        predictions=("prediction_label", lambda labels: " / ".join(dict.fromkeys(labels.dropna()))),
     )
     return images.dropna(subset="agreement").sort_values("agreement", kind="stable")
 

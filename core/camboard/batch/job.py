@@ -20,7 +20,7 @@ from camboard.batch.store import (
 from camboard.data.images import MAX_BYTES, Photo, load_photo
 from camboard.data.windowing import Window
 from camboard.errors import InputError
-from camboard.explain.choices import check_names
+from camboard.explain.choices import TargetChooser, check_names
 from camboard.explain.comparison import Load, every_model_failed
 from camboard.explain.model_cells import traced_explainer
 from camboard.explain.study import Question, with_unique_names
@@ -159,6 +159,8 @@ def _try_out(
         try:
             with users_traceback(f"Running {recipe.name}"):
                 explainer = traced_explainer(load(recipe), photo)
+                if explainer.task == "embedding":
+                    TargetChooser(question, []).targets(explainer)  # it fails if there is nothing to be like
                 if not explainer.repeats():
                     raise InputError(f"{recipe.name} answers differently on each run. Diagnose it first.")
             explainers[recipe] = explainer

@@ -56,7 +56,8 @@ def _changed_settings(earlier: BatchSettings, settings: BatchSettings) -> list[s
 def _same_row(stored: Mapping[str, Any], fresh: Mapping[str, Any]) -> bool:
     if any(stored[key] != fresh[key] for key in ("image", "model", "layer", "method", "class", "class_label")):
         return False
-    then, now = ([row[key] for key in ("probability", "prediction_probability", "peak")] for row in (stored, fresh))
+    keys = "probability", "prediction_probability", "peak"
+    then, now = (np.array([row.get(key) for key in keys], float) for row in (stored, fresh))
     if not np.allclose(then, now, rtol=_TOLERANCE, atol=0, equal_nan=True):
         return False
     if stored["map"] is None or fresh.get("map") is None:

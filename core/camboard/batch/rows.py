@@ -17,7 +17,7 @@ from camboard.evidence.faithfulness import FaithfulnessTest
 from camboard.explain.cell import Cell
 from camboard.explain.choices import TargetChooser
 from camboard.explain.explainer import Explainer
-from camboard.explain.model_cells import explain_images
+from camboard.explain.model_cells import explain_images, output_notices
 from camboard.explain.study import Question
 from camboard.models.model import Model
 from camboard.similarity import as_drawn, concentration, on_photo, rank_correlation
@@ -41,6 +41,7 @@ SCHEMA = pa.schema(
         ("note", pa.string()),
         ("map", pa.list_(pa.float32())),
         ("changes", pa.string()),
+        ("value", pa.float64()),
     ]
 )
 
@@ -98,6 +99,7 @@ def _rows_together(items: Sequence[ImageFile], models: Sequence[Model], question
             rows.notices += [caveat for explainer in own for caveat in explainer.input.caveats(explainer.model.name)]
             for at, cell in explain_images(own, choosers, question):
                 cells[names[at]].append((own[at], cell))
+            rows.notices += output_notices(own[0])
     rows.by_image = {name: list(_image_rows(name, found, faithfulness)) for name, found in cells.items()}
     rows.notices = list(dict.fromkeys(rows.notices))
     return rows
@@ -109,19 +111,18 @@ def _image_rows(name: str, found: list[tuple[Explainer, Cell]], faithfulness: bo
     placed = {cell: on_photo(cell) for _, cell in found}
     tests: dict[tuple[str, Target], FaithfulnessTest] = {}
     for explainer, cell in found:
-        top, values = explainer.prediction.top_class, placed[cell]
+        values = placed[cell]
         row: dict[str, Any] = {"image": name, "label": label, "class": cell.class_index, "class_label": cell.label}
         row |= {
             key: getattr(cell, key)
             for key in ("model", "layer", "method", "depth", "class_slot", "probability", "peak", "note")
         }
-        row |= {
-            "prediction": top,
-            "prediction_label": explainer.labels.title(top),
-            "correct": _is_correct(explainer, label),
-        }
-        row["changes"] = "; ".join(cell.input.photo.changes) or None
-        row["prediction_probability"] = float(explainer.prediction.probabilities[top])
+        row |= {"value": cell.value, "changes": "; ".join(cell.input.photo.changes) or None}
+        if explainer.task == "classification":
+            top = explainer.prediction.top_class
+            row |= {"prediction": top, "prediction_label": explainer.labels.title(top)}
+            row["prediction_probability"] = float(explainer.prediction.probabilities[top])
+            row["correct"] = _is_correct(explainer, label)
         if values is not None and cell.frame:
             alike = [
                 rank_correlation(values, other)

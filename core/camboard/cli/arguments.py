@@ -109,6 +109,9 @@ def _add_models(parser: argparse.ArgumentParser, required: bool) -> None:
     parser.add_argument("--head-activation", **many, metavar="A", help=f"{between}. {_PER_MODEL}")
     transform = "whether a torchvision GoogLeNet or Inception checkpoint was trained with transform_input"
     parser.add_argument("--transform-input", **many, choices=("yes", "no", "auto"), help=f"{transform}. {_PER_MODEL}")
+    task = "what the output means: classification, multi-label, regression, embedding, segmentation or detection"
+    parser.add_argument("--task", **many, metavar="T", help=f"{task}. {_PER_MODEL}")
+    parser.add_argument("--output", **many, metavar="KEY", help=f"which of several outputs to explain. {_PER_MODEL}")
     parser.add_argument("--multi-label", action="store_true", help="your own models have a sigmoid per class")
     parser.add_argument("--device", choices=("auto", "cpu", "cuda", "mps"), default="auto")
 
@@ -119,6 +122,10 @@ def _add_question(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--layer", **many, dest="layers", metavar="L", help="default: each model's stages")
     parser.add_argument("--method", **many, dest="methods", metavar="M", help="default: gradcam")
     parser.add_argument("--class", **many, dest="classes", metavar="C", help="an index, a label, or own-top")
+    parser.add_argument("--like", **many, metavar="IMAGE", help="explain an embedding's similarity to this image")
+    parser.add_argument("--text", **many, dest="texts", help="explain an image-text model's match with this text")
+    region = "in shares of the image; it narrows a segment or the search for a box"
+    parser.add_argument("--region", metavar="LEFT,TOP,RIGHT,BOTTOM", help=region)
     parser.add_argument("--score", choices=("logit", "probability"), default="logit")
     parser.add_argument("--crop", action="store_true", help="take the centre crop, not the whole image")
     window = "the values that become black and white in images with more than 8 bits; default: one that fits them all"

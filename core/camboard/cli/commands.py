@@ -13,6 +13,7 @@ from camboard import tasks
 from camboard.cli.models import recipes_from
 from camboard.data.windowing import parse_window
 from camboard.evidence.assessment import Evidence
+from camboard.explain.asked import Reference, parse_region
 from camboard.explain.result import Result
 from camboard.explain.study import Question, Study
 from camboard.report.blocks import Report
@@ -129,7 +130,15 @@ COMMANDS: dict[str, Callable[[Namespace], bool]] = {
 def _question(arguments: Namespace) -> Question:
     methods = tuple(arguments.methods) or Question().methods
     return Question(
-        tuple(arguments.layers), methods, tuple(arguments.classes), arguments.score, arguments.crop, arguments.seed
+        tuple(arguments.layers),
+        methods,
+        tuple(arguments.classes),
+        arguments.score,
+        arguments.crop,
+        arguments.seed,
+        like=tuple(Reference.of(photo_from(name, parse_window(arguments.window))) for name in arguments.like),
+        texts=tuple(arguments.texts),
+        region=parse_region(arguments.region),
     )
 
 

@@ -1,6 +1,7 @@
 """Turns the -m arguments into recipes, each with the settings that are meant for it."""
 
 import argparse
+from typing import Any
 
 from camboard.api import model
 from camboard.errors import InputError
@@ -30,6 +31,8 @@ def recipes_from(arguments: argparse.Namespace) -> list[Recipe]:
     scalings, labels = per_model("--preprocess", arguments.preprocess), per_model("--labels", arguments.labels)
     activations = per_model("--head-activation", arguments.head_activation)
     transforms = per_model("--transform-input", arguments.transform_input)
+    tasks: list[Any] = per_model("--task", arguments.task)
+    outputs = per_model("--output", arguments.output)
     return [
         model(
             text,
@@ -38,6 +41,8 @@ def recipes_from(arguments: argparse.Namespace) -> list[Recipe]:
             multi_label=arguments.multi_label and meant[at],
             head_activation=activations[at],
             transform_input=None if transforms[at] is None else transforms[at] == "yes",
+            task=tasks[at],
+            output=outputs[at],
             device=arguments.device,
         )
         for at, text in enumerate(arguments.models)

@@ -32,6 +32,18 @@ class Frame:
         left, top, right, bottom = inner.box((self.right - self.left, self.bottom - self.top))
         return Frame(self.left + left, self.top + top, self.left + right, self.top + bottom)
 
+    def inside(self, outer: "Frame") -> "Frame":
+        """The reverse of `around`: this frame in shares of `outer`, where both lie on the same picture."""
+        width, height = outer.right - outer.left, outer.bottom - outer.top
+        left, right = (self.left - outer.left) / width, (self.right - outer.left) / width
+        return Frame(left, (self.top - outer.top) / height, right, (self.bottom - outer.top) / height)
+
+    @property
+    def upright(self) -> "Frame":
+        """The same rectangle, not mirrored."""
+        (left, right), (top, bottom) = sorted((self.left, self.right)), sorted((self.top, self.bottom))
+        return Frame(left, top, right, bottom)
+
 
 WHOLE = Frame()
 
@@ -45,6 +57,20 @@ def resized(values: Array, height: int, width: int) -> Array:
     shrinks = height < values.shape[0] and width < values.shape[1]
     filter_ = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
     return cv2.resize(np.ascontiguousarray(values, np.float32), (width, height), interpolation=filter_)
+
+
+def covered(frame: Frame, shape: tuple[int, ...]) -> Array:
+    """The positions of a (height, width) grid whose centres lie in the frame, as booleans.
+
+    A frame that is too small to hold a centre gets the position that it lies in.
+    """
+
+    def along(start: float, end: float, count: int) -> Array:
+        centres = (np.arange(count) + 0.5) / count
+        nearest = np.arange(count) == np.clip(int((start + end) / 2 * count), 0, count - 1)
+        return np.asarray(((start <= centres) & (centres <= end)) | nearest)
+
+    return np.outer(along(frame.top, frame.bottom, shape[0]), along(frame.left, frame.right, shape[1]))
 
 
 def project(values: Array, frame: Frame, size: tuple[int, int], smooth: bool = True) -> Array:

@@ -35,6 +35,8 @@ class Photo:
     changes: tuple[str, ...] = ()  # what was done to the file's pixels on reading, in words for the user
     source: Decoded | None = None  # kept if the file is not plain 8-bit, so that it can be given another window
     window: Window | None = None  # the one that made `image` of the file's values
+    four_channels: Image.Image | None = None  # RGBA, with the file's fourth band or its transparency as it is
+    refusal: str | None = None  # why only a model of four channels can take it
 
     @property
     def raw(self) -> RawPixels | None:
@@ -49,7 +51,9 @@ class Photo:
     @cached_property
     def key(self) -> str:
         """As `digest`, but it also tells apart two deep files that look alike under their windows."""
-        return digest(self.digest, self.raw.values, self.window) if self.raw else self.digest
+        hidden = [self.raw.values, self.window] if self.raw else []
+        hidden += [np.asarray(self.four_channels)] if self.four_channels else []
+        return digest(self.digest, *hidden) if hidden else self.digest
 
     @cached_property
     def preview(self) -> Image.Image:
@@ -64,11 +68,13 @@ class Photo:
 
     def with_pixels(self, image: Image.Image) -> "Photo":
         """A photo of these edited 8-bit pixels. If this one has values of its own, those are edited to match."""
+        fourth = self.four_channels and self.four_channels.getchannel("A").resize(image.size)
+        four_channels = Image.merge("RGBA", (*image.split(), fourth)) if fourth else None
         if not self.raw or not self.window:
-            return Photo(self.name, image)
+            return Photo(self.name, image, four_channels=four_channels)
         levels = np.asarray(image if self.raw.values.ndim == 3 else image.convert("L"))
         raw = replace(self.raw, values=self.raw.from_levels(levels, self.window))
-        return Photo(self.name, image, (), Decoded(raw), self.window)
+        return Photo(self.name, image, (), Decoded(raw), self.window, four_channels)
 
 
 ImageSource = str | os.PathLike[str] | Image.Image | Photo
@@ -154,13 +160,23 @@ def _photo(name: str, decoded: Decoded, window: Window | None) -> Photo:
     if image.mode == "CMYK":
         changes.append("converted from CMYK")
     image = _in_srgb(image, decoded.profile, changes)
+    four_channels = None
+    if fourth := decoded.alpha or _fourth_band(decoded, window):
+        four_channels = Image.merge("RGBA", (*image.split(), fourth))
     if decoded.alpha is not None and decoded.alpha.getextrema() != (255, 255):
         image = Image.composite(image, Image.new("RGB", image.size, "white"), decoded.alpha)
         changes.append("transparent parts laid on white")
     image.info = {}
-    if isinstance(pixels, RawPixels):
-        return Photo(name, image, tuple(changes), decoded, window)
-    return Photo(name, image, tuple(changes))
+    source, window = (decoded, window) if isinstance(pixels, RawPixels) else (None, None)
+    return Photo(name, image, tuple(changes), source, window, four_channels, decoded.refusal)
+
+
+def _fourth_band(decoded: Decoded, window: Window | None) -> Image.Image | None:
+    """The band as 8 bits, under the same window as the colours."""
+    if decoded.fourth is None:
+        return None
+    shared = window if window and isinstance(decoded.pixels, RawPixels) else Window(0, 255)
+    return Image.fromarray(RawPixels(decoded.fourth).levels(shared))
 
 
 def _in_srgb(image: Image.Image, profile: bytes | None, changes: list[str]) -> Image.Image:

@@ -1,34 +1,53 @@
 """What a model says about one image."""
 
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
 
 from camboard.util.arrays import Array
 
+# What a model's output means. "function" is for a model whose output goes through a user's own function.
+Task = Literal["classification", "regression", "embedding", "segmentation", "detection", "function"]
+# What a user may say that it means. "multi-label" is classification with a sigmoid per class.
+TaskName = Literal["classification", "multi-label", "regression", "embedding", "segmentation", "detection"]
+TASK_NAMES: tuple[TaskName, ...] = get_args(TaskName)
+
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """A model's output for one image, as one logit per class.
+    """A model's output for one image, from before any final softmax or sigmoid. The task decides the shape of `logits`:
 
-    A model with a single logit z has two classes, with the logits -z and z.
+    - classification: (classes,). A model with a single logit z has two classes, with the logits -z and z.
+    - segmentation: (classes, height, width), with a single logit doubled likewise.
+    - regression and embedding: the values as the model gives them, (values,), perhaps with positions on further axes.
+    - detection: (candidates,), the logit of each pair of a box and a class. `boxes` says which pair that is.
+    - function: (functions,), the value of each.
     """
 
-    logits: Array  # (classes,)
+    logits: Array
     independent: bool  # a sigmoid per class (binary and multi-label heads), not a softmax over them
+    task: Task = "classification"
+    # (candidates, 6): left, top, right and bottom in shares of the input; the class, or -1 for none; the probability.
+    boxes: Array | None = None
 
     @property
     def probabilities(self) -> Array:
-        """The probability of each class, (classes,)."""
-        return probabilities(self.logits, self.independent)
+        """The probability of each class, in the shape of `logits`."""
+        return np.moveaxis(probabilities(np.moveaxis(self.logits, 0, -1), self.independent), -1, 0)
 
     @property
     def top_class(self) -> int:
-        """The index of the most likely class."""
+        """The index of a classifier's most likely class."""
         return int(np.argmax(self.logits))
 
+    @property
+    def vector(self) -> Array:
+        """An embedding or the values of a regression, averaged over any positions, as (values,) in float64."""
+        return np.asarray(self.logits.reshape(len(self.logits), -1).mean(1, dtype=np.float64))
+
     def top(self, count: int) -> list[int]:
-        """The indices of the `count` most likely classes, the likeliest first."""
+        """The indices of a classifier's `count` most likely classes, the likeliest first."""
         return np.argsort(-self.logits, kind="stable")[:count].tolist()
 
 

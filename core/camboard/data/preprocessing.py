@@ -12,6 +12,7 @@ from camboard.errors import InputError
 from camboard.util.arrays import Array
 
 MAX_SIDE = 2048
+_MOST_STRETCH = 1333 / 800  # of the longer side over the size, where proportions are kept; it is detectors' usual limit
 PRESETS: dict[str, dict[str, Any]] = {
     "imagenet": {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "bgr": False},
     "unit": {"mean": (0.0,), "std": (1.0,), "bgr": False},
@@ -49,16 +50,27 @@ class Preprocessing:
     crop_share: float = 0.875  # the crop's side, as a share of the largest that would fit
     source: str = "given"  # where these settings came from, in words for the user
     assumed: tuple[str, ...] = ()  # which of "size" and "scaling" nothing vouches for
+    keeps_proportions: bool = False  # the size is that of the shorter side, as detectors and segmenters take it
 
     def __call__(self, image: Image.Image) -> Array:
         """The model's input for an RGB image, as float32 of shape (channels, height, width)."""
-        box = self.frame(image.size).box(image.size)
-        image = image.resize(self.size[::-1], Image.Resampling[self.resample.upper()], box)
+        box, (height, width) = self.frame(image.size).box(image.size), self._size_for(image.size)
+        resample = Image.Resampling[self.resample.upper()]
+        if image.mode == "RGBA":  # Pillow would weigh the colours by the fourth channel
+            image = Image.merge("RGBA", [band.resize((width, height), resample, box) for band in image.split()])
+        else:
+            image = image.resize((width, height), resample, box)
         mean, std = (np.array(values, np.float32).reshape(-1, 1, 1) for values in (self.mean, self.std))
         if self.channels == 1:
             return (np.asarray(image.convert("L"), np.float32)[None] / 255 - mean.mean()) / std.mean()
         input_tensor = (np.asarray(image, np.float32).transpose(2, 0, 1) / 255 - mean) / std
         return np.ascontiguousarray(input_tensor[::-1] if self.bgr else input_tensor)
+
+    def _size_for(self, photo_size: tuple[int, int]) -> tuple[int, int]:
+        if not self.keeps_proportions or self.crop:
+            return self.size
+        scale = min(self.size[0] / min(photo_size), _MOST_STRETCH * self.size[0] / max(photo_size))
+        return max(1, round(photo_size[1] * scale)), max(1, round(photo_size[0] * scale))
 
     def frame(self, photo_size: tuple[int, int]) -> Frame:
         """The part of a photo of this (width, height) that the model sees: all of it, or the centre crop."""
@@ -85,7 +97,9 @@ class Preprocessing:
             colours = "BGR, "
         else:
             colours = ""
-        return f"{region} to {self.size[0]} × {self.size[1]} ({self.resample}), {colours}{scaling}; {self.source}"
+        proportional = self.keeps_proportions and not self.crop
+        size = f"a shorter side of {self.size[0]}" if proportional else f"{self.size[0]} × {self.size[1]}"
+        return f"{region} to {size} ({self.resample}), {colours}{scaling}; {self.source}"
 
     def caveats(self, model_name: str) -> list[str]:
         """A sentence on what is assumed and how to correct it, if anything is. It belongs beside the prediction."""
@@ -101,7 +115,7 @@ class Preprocessing:
     def overridden(self, text: str | None) -> "Preprocessing":
         """This preprocessing with the settings of a --preprocess value applied.
 
-        Raises InputError if the scaling is still unknown, or if the model takes neither one channel nor three.
+        Raises InputError if the scaling is still unknown, or if the model takes a number of channels that no image has.
         """
         changes = parse_preprocess(text or "")
         if "std" in changes:
@@ -121,7 +135,11 @@ class Preprocessing:
                 f"Give --preprocess with one of: {choices}. A model that scales 0 to 255 inside takes raw. "
                 "In Python or a recipe, pass (model, preprocess), which a model for more than 8 bits needs."
             )
-        if result.channels not in (1, 3):
+        if result.channels in (3, 4) and not {len(result.mean), len(result.std)} <= {1, result.channels}:
+            raise InputError(
+                f"This model takes {result.channels} channels. Give a mean and a deviation for each, or one for all."
+            )
+        if result.channels not in (1, 3, 4):
             raise InputError(f"This model takes {result.channels} channels. Give it a recipe with its own preprocess.")
         return result
 
@@ -173,8 +191,12 @@ def _setting(item: str) -> dict[str, Any]:
         return {"size": (sides[0], sides[-1])}
     if key in ("mean", "std"):
         numbers = tuple(float(number) for number in value.split("/"))
-        if len(numbers) not in (1, 3) or not all(map(math.isfinite, numbers)) or (key == "std" and min(numbers) <= 0):
-            raise ValueError("give one or three numbers, with std above zero")
+        if (
+            len(numbers) not in (1, 3, 4)
+            or not all(map(math.isfinite, numbers))
+            or (key == "std" and min(numbers) <= 0)
+        ):
+            raise ValueError("give one number, or one per channel, with std above zero")
         if key == "mean" and max(numbers) > 1:
             raise ValueError("mean and std are on the scale of 0 to 1, so divide both by the value of white, as in 255")
         return {key: numbers}

@@ -32,7 +32,7 @@ class CellEvidence:
     random: Faithfulness  # what random maps achieve for the same model and class
     centre: Faithfulness  # likewise for a centred blob
     randomised: dict[str, float]  # r after shuffling the head, then each stage too, from the top down
-    other_class: float  # r with the map of the least likely other class
+    other_class: float | None  # r with the map of the least likely other class; None unless it is a classifier's
     sensitivity: dict[str, float]  # r after each small change to the image
 
     @property
@@ -51,7 +51,7 @@ class CellEvidence:
                 yield f"It does not beat {name} ({self.faithfulness.score:.2f} against {baseline.score:.2f})."
         if self.randomised and (last := list(self.randomised.values())[-1]) > UNCHANGED:
             yield f"It stays the same with random weights (r = {last:.2f}), so it shows the image, not the model."
-        if self.other_class > UNCHANGED:
+        if self.other_class is not None and self.other_class > UNCHANGED:
             yield f"It ignores the class: the least likely one gives the same map (r = {self.other_class:.2f})."
         worst = min(self.sensitivity, key=self.sensitivity.__getitem__)
         if self.sensitivity[worst] < FRAGILE:
@@ -60,7 +60,8 @@ class CellEvidence:
     @property
     def sentence(self) -> str:
         """The verdict on the map as one piece of text: its flags, or that it passes every check."""
-        return " ".join(self.flags) or "It passes every check."
+        left_out = " The check against another class needs a classifier." if self.other_class is None else ""
+        return (" ".join(self.flags) or "It passes every check.") + left_out
 
 
 # What a sentence calls each of the changes in sensitivity.py.

@@ -32,7 +32,8 @@ class Faithfulness:
     """How well one map predicts what the model does when parts of the image are hidden.
 
     The two curves, each (STEPS + 1,), give the class's probability as the hottest 0%, 10%, ... 100% of the pixels
-    change.
+    change. For a target without one they give its value, scaled so that the whole, the grey and the blurred input span
+    0 to 1.
     """
 
     deletion: Array  # as those pixels are set to the input's mean colour
@@ -67,12 +68,16 @@ class FaithfulnessTest:
     """
 
     def __init__(self, explainer: Explainer, target: Target) -> None:
-        self._explainer, self._probability = explainer, target.as_class().as_probability()
+        self._explainer, self._target = explainer, target
         input_tensor = self._input_tensor = explainer.input.tensor.astype(np.float32)
         self._grey = np.broadcast_to(input_tensor.mean((1, 2), keepdims=True), input_tensor.shape)
         sigma = max(input_tensor.shape[1:]) / _BLUR_DIVISOR
         self._blurred = np.stack([cv2.GaussianBlur(channel, (0, 0), sigma) for channel in input_tensor])
-        self._whole, self._all_grey, self._all_blurred = self._chances([input_tensor, self._grey, self._blurred])
+        ends = self._measured([input_tensor, self._grey, self._blurred])
+        has_probability = target.probability(explainer.prediction) is not None
+        self._low: float = 0 if has_probability else ends.min()
+        self._span: float = 1 if has_probability else np.ptp(ends) or 1
+        self._whole, self._all_grey, self._all_blurred = (ends - self._low) / self._span
 
     def measure(self, values: Array, window: Frame = WHOLE, occlusion: bool = True) -> Faithfulness:
         """Measures one raw map, of any height and width, that covers this window of the input.
@@ -131,8 +136,12 @@ class FaithfulnessTest:
         return self.measure(np.exp(-(offsets[:, None] ** 2 + offsets**2) / 0.5))
 
     def _chances(self, inputs: Iterable[Array]) -> Array:
-        """The class's probability for each input, (inputs,)."""
+        """The target's probability for each input, or else its scaled value, (inputs,)."""
+        return np.asarray((self._measured(inputs) - self._low) / self._span)
+
+    def _measured(self, inputs: Iterable[Array]) -> Array:
         explainer, kind = self._explainer, self._explainer.input.tensor.dtype
         size = explainer.model.batch_size(explainer.structure.layers)
         predictions = explainer.model.predict_many((input_tensor.astype(kind) for input_tensor in inputs), size)
-        return np.array([self._probability.value(prediction) for prediction in predictions])
+        pairs = ((self._target.probability(one), one) for one in predictions)
+        return np.array([self._target.value(one) if chance is None else chance for chance, one in pairs])

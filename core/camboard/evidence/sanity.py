@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from camboard.data.targets import ClassTarget
 from camboard.evidence.redraw import Redraw, likeness
 from camboard.explain.cell import Cell
 from camboard.explain.explainer import Explainer
@@ -33,8 +34,13 @@ def randomisation(explainer: Explainer, cells: Sequence[Cell], redraw: Redraw) -
             yield name, [likeness(cell.map, new.map) for cell, new in zip(cells, redrawn, strict=True)]
 
 
-def class_likeness(explainer: Explainer, cells: Sequence[Cell], redraw: Redraw) -> list[float]:
-    """Each cell's likeness to the map of the least likely other class. Near 1, the map ignores the class."""
-    own, order = cells[0].target.as_class(), np.argsort(explainer.prediction.logits).tolist()
+def class_likeness(explainer: Explainer, cells: Sequence[Cell], redraw: Redraw) -> list[float | None]:
+    """Each cell's likeness to the map of the least likely other class. Near 1, the map ignores the class.
+
+    It is None for a target that is not one of a classifier's classes.
+    """
+    if not isinstance(own := cells[0].target, ClassTarget):
+        return [None] * len(cells)
+    order = np.argsort(explainer.prediction.logits).tolist()
     redrawn = redraw(target=replace(own, index=next(index for index in order if index != own.index)))
     return [likeness(cell.map, new.map) for cell, new in zip(cells, redrawn, strict=True)]

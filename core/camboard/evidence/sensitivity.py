@@ -31,10 +31,18 @@ def sensitivity(explainer: Explainer, cells: Sequence[Cell], redraw: Redraw) -> 
     # A deep photo's values are made again from its 8 bits, so that they differ only by the change.
     as_it_is = photo.preview is photo.image and not photo.raw
     start = cells if as_it_is else redraw(model.prepare(photo.with_pixels(photo.preview)))
-    for name, image, place in _changes(photo.preview, explainer.input.frame, explainer.input.tensor.shape[1:]):
-        redrawn = redraw(model.prepare(photo.with_pixels(image)))
+    # A fourth channel, or another input such as a mask, would not move with the image.
+    frame = None if len(explainer.input.tensor) > 3 or _has_other_pictures(explainer) else explainer.input.frame
+    for name, image, place in _changes(photo.preview, frame, explainer.input.tensor.shape[1:]):
+        target = cells[0].target.moved(place.around(frame).inside(frame)) if frame else None
+        redrawn = redraw(model.prepare(photo.with_pixels(image)), target)
         pairs = zip(start, redrawn, strict=True)
         yield name, [likeness(_placed(old, WHOLE), _placed(new, place)) for old, new in pairs]
+
+
+def _has_other_pictures(explainer: Explainer) -> bool:
+    others = explainer.input.others.values.items() if explainer.input.others else ()
+    return any(getattr(value, "ndim", 0) > 2 for key, value in others if key != "pixel_mask")
 
 
 def _placed(cell: Cell, place: Frame) -> Array:

@@ -7,15 +7,18 @@ from PIL import Image
 
 from camboard.data.capture import Capture
 from camboard.data.geometry import Frame
-from camboard.data.targets import Target
+from camboard.data.targets import ClassTarget, Marks, Target
 from camboard.methods import METHODS
 from camboard.models.inputs import ModelInput
 from camboard.util.arrays import Array
 
 # The reasons that a blank map can give.
 NOT_FINITE = "The map holds NaN or infinite values."
-NO_GRADIENT = "No gradient reaches this layer."
-NO_EVIDENCE = "No positive evidence for this class here."
+NO_GRADIENT = (
+    "No gradient reaches this layer: the target does not use it, or a no_grad or detach in forward cuts it off."
+)
+AT_ITS_PEAK = "The target cannot rise, as when the reference is the image itself, so it has no gradient."
+NO_EVIDENCE = "No positive evidence for this target here."
 SATURATED = "No gradient reaches this layer: the probability is saturated. Use the logit."
 CANCELLED = "No positive evidence: the gradient averages to zero in every channel. Try HiResCAM."
 
@@ -49,14 +52,25 @@ class Cell:
         return self.capture.target
 
     @property
-    def class_index(self) -> int:
-        """The index of the class that the map explains."""
-        return self.target.as_class().index
+    def value(self) -> float:
+        """The target's value for this image."""
+        return self.target.value(self.capture.prediction)
 
     @property
-    def probability(self) -> float:
-        """The probability that the model gives to the explained class, from 0 to 1."""
-        return self.target.as_class().as_probability().value(self.capture.prediction)
+    def class_index(self) -> int | None:
+        """The index of the class that the map explains; None if it explains no class."""
+        return self.target.class_index
+
+    @property
+    def probability(self) -> float | None:
+        """The probability that the model gives to the explained class, from 0 to 1; None if there is no class."""
+        return self.target.probability(self.capture.prediction)
+
+    @property
+    def marks(self) -> Marks | None:
+        """What shows the target on the `backdrop`: an outline, or a reference image."""
+        marks = self.target.marks
+        return marks.within(self.input.frame) if marks and self.input.frame else marks
 
     @property
     def activation(self) -> Array:
@@ -93,13 +107,17 @@ def blank_reason(values: Array, capture: Capture, layer: str, method: str) -> st
     """Says why a method's raw map has nothing to draw, in a sentence for the user. It is None for a normal map."""
     if not np.isfinite(values).all() or not np.isfinite(capture.prediction.logits).all():
         return NOT_FINITE
+    if capture.target.missing:
+        return capture.target.missing
     if values.max() > 0:
         return None
     if not METHODS[method].needs_gradient:
         return NO_EVIDENCE
     if not capture.gradients[layer].any():
         at_logits = capture.target.gradient(capture.prediction)
-        return SATURATED if np.abs(at_logits).max() < _SATURATED_GRADIENT else NO_GRADIENT
+        if np.abs(at_logits).max() >= _SATURATED_GRADIENT:
+            return NO_GRADIENT
+        return SATURATED if isinstance(capture.target, ClassTarget) else AT_ITS_PEAK
     if method == "gradcam" and not values.any() and capture.activations[layer].any():
         return CANCELLED
     return NO_EVIDENCE

@@ -1,24 +1,33 @@
 """Turning the layer and class names of a question into each model's own layers and targets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from camboard.data.labels import Labels
-from camboard.data.targets import ClassTarget, TargetChoice, TopClass
+from camboard.data.targets import ClassTarget, FunctionTarget, TargetChoice, TopClass
 from camboard.errors import InputError
 from camboard.explain.explainer import Explainer
+from camboard.explain.other_targets import likeness_targets, object_targets, value_targets
 from camboard.explain.study import OWN_TOP, Question
 from camboard.models.tracing.structure import ModelStructure
 from camboard.util.text import listed, suggestion
 
 
 def check_names(question: Question, explainers: Sequence[Explainer]) -> None:
-    """Raises InputError for a layer or a class that none of the models has."""
+    """Raises InputError for a layer, a class or another target that suits none of the models."""
     _check_layer_names(question.layers, [explainer.structure for explainer in explainers])
     for wanted in question.classes:
-        found = [_class_in(explainer.labels, wanted) for explainer in explainers]
+        found = [_class_in(explainer.labels, wanted) for explainer in explainers if explainer.task != "embedding"]
+        if not found:
+            raise InputError(f"{explainers[0].model.name} gives an embedding, which has no classes. Use --like.")
         if isinstance(found[0], InputError) and all(isinstance(one, InputError) for one in found):
             raise found[0]
+    if question.texts and not any(explainer.model.reads_text for explainer in explainers):
+        raise InputError("A text needs an image-text model, such as hf:google/siglip-base-patch16-224.")
+    if question.like and not any(explainer.task in ("embedding", "classification") for explainer in explainers):
+        raise InputError("Likeness to an image needs an embedding, such as hf:facebook/dinov2-small's.")
+    if question.region and not any(explainer.structure.output.kind in ("map", "boxes") for explainer in explainers):
+        raise InputError("A region needs a segmenter, a detector, or a model that gives a map of values.")
 
 
 def chosen_layers(question: Question, structure: ModelStructure) -> list[str]:
@@ -44,7 +53,20 @@ class TargetChooser:
         self._first: _FirstModel | None = None
 
     def targets(self, explainer: Explainer) -> list[TargetChoice]:
-        """This model's target for each of the question's classes."""
+        """This model's targets: one for each thing in the question that suits its task, or else its default."""
+        question, task = self._question, explainer.task
+        if task == "function":
+            return [FunctionTarget(at, name=function.name) for at, function in enumerate(question.functions)]
+        by_likeness = task == "embedding" or (task == "classification" and question.like and not question.classes)
+        self._notices.extend(_unused(explainer, question, bool(by_likeness)))
+        if by_likeness:
+            return likeness_targets(explainer, question)
+        if task == "classification":
+            return self._class_targets(explainer)
+        indices = self._named_classes(explainer.model.name, explainer.labels, "output") if question.classes else [None]
+        return (value_targets if task == "regression" else object_targets)(explainer, question, indices)
+
+    def _class_targets(self, explainer: Explainer) -> list[TargetChoice]:
         name, labels, score = explainer.model.name, explainer.labels, self._question.score
         classes = self._named_classes(name, labels) if self._question.classes else [self._default_class(name, labels)]
         first = self._first
@@ -55,17 +77,17 @@ class TargetChooser:
         return [TopClass(score) if index is None else ClassTarget(index, score) for index in classes]
 
     def model_worked(self, explainer: Explainer) -> None:
-        """To be called once a model has made its maps. The first such model leads the others."""
-        if self._first is None:
+        """To be called once a model has made its maps. The first such classifier leads the others."""
+        if self._first is None and explainer.task == "classification":
             self._first = _FirstModel(explainer.model.name, explainer.labels, explainer.prediction.top_class)
 
-    def _named_classes(self, name: str, labels: Labels) -> list[int | None]:
+    def _named_classes(self, name: str, labels: Labels, what: str = "class") -> list[int | None]:
         """The index of each class that was asked for. None stands for the model's own top class."""
         found = {wanted: _class_in(labels, wanted) for wanted in self._question.classes}
         lacking = [str(wanted).removeprefix("label:") for wanted, one in found.items() if isinstance(one, InputError)]
         by_index = any(str(wanted).removeprefix("index:").isdecimal() for wanted in found)
         if lacking:
-            self._notices.append(f"{name} has no class {listed(lacking)}, so it explains its own top class instead.")
+            self._notices.append(f"{name} has no class {listed(lacking)}, so it explains its own top {what} instead.")
         elif by_index and self._first and labels.names != self._first.labels.names:
             self._notices.append(f"{name} and {self._first.name} have different classes: one index means two things.")
         return [None if isinstance(one, InputError) else one for one in found.values()]
@@ -80,6 +102,19 @@ class TargetChooser:
             return same
         self._notices.append(f"{name} does not share the classes of {first.name}, so it explains its own top class.")
         return None
+
+
+def _unused(explainer: Explainer, question: Question, by_likeness: bool) -> Iterator[str]:
+    """Sentences on what the question asks that this model cannot answer."""
+    name, task = explainer.model.name, explainer.task
+    if by_likeness and task == "classification":
+        yield f"{name} is a classifier, so its likeness is that of the two images' logits."
+    if question.asked and not (by_likeness or question.classes):
+        yield f"{name} cannot be asked for a reference image or a text, so it explains its own top output."
+    if question.region and explainer.structure.output.kind not in ("map", "boxes"):
+        yield f"The output of {name} has no places, so the region does not apply to it."
+    if question.score == "probability" and (by_likeness or task != "classification"):
+        yield f"Only a classifier's probability can be explained, so the maps of {name} are of its logit or value."
 
 
 def _class_in(labels: Labels, wanted: int | str) -> int | InputError | None:

@@ -8,7 +8,7 @@ from camboard.errors import InputError, describe
 from camboard.explain.cell import Cell
 from camboard.explain.choices import TargetChooser, check_names
 from camboard.explain.explainer import Explainer
-from camboard.explain.model_cells import explain_images, traced_explainer
+from camboard.explain.model_cells import explain_images, output_notices, traced_explainer
 from camboard.explain.provenance import record_of
 from camboard.explain.result import ModelRun, Result
 from camboard.explain.study import Question, Study
@@ -41,7 +41,7 @@ def run_study(
     result, question = Result(study), study.question
     # Models are loaded one by one, so that the first cells show early, unless there are names to check first.
     explainers: Iterable[Explainer] = _explainers(result, cache, load)
-    if question.layers or question.classes:
+    if question.layers or question.asked or question.region:
         explainers = list(explainers)
         if not result.failures:  # a model that failed may be the one that has the name
             check_names(question, explainers)
@@ -123,8 +123,7 @@ def _model_notices(explainer: Explainer, question: Question, cells: list[Cell]) 
         yield f"The preprocess of {name} is random, so its maps will not repeat: diagnose it."
     if structure.parallel:
         yield f"{name} has parallel branches ({listed(structure.stages)}). A map shows only its own branch's part."
-    if structure.from_probabilities:
-        yield f"{name} returns probabilities with no logits behind them, so the score is the log-probability."
+    yield from output_notices(explainer)
     deepest = [cell for cell in cells if cell.depth == 0 and cell.class_slot == 0 and not cell.note]
     alike = [cell for cell in deepest if cell.method in ("gradcam", "xgradcam", "hirescam")]
     if len(alike) > 1 and all(relative_gap(a.map, b.map) < _EQUAL_GAP for a, b in itertools.pairwise(alike)):

@@ -8,8 +8,8 @@ import numpy as np
 from camboard.data.capture import Capture
 from camboard.data.geometry import WHOLE
 from camboard.data.labels import Labels
-from camboard.data.prediction import Prediction
-from camboard.data.targets import Target, TargetChoice, TopClass
+from camboard.data.prediction import Prediction, Task
+from camboard.data.targets import Target, TargetChoice
 from camboard.errors import InputError
 from camboard.explain.cell import NOT_FINITE, Cell, blank_reason
 from camboard.explain.input_cache import InputCache
@@ -17,6 +17,7 @@ from camboard.methods import METHODS, Attribution, Method, MethodContext
 from camboard.models.inputs import ModelInput
 from camboard.models.model import Model
 from camboard.models.runtime.resume import PartialPass
+from camboard.models.tracing.stages import MOST_STAGES
 from camboard.models.tracing.structure import ModelStructure
 from camboard.util.cache import TensorCache
 from camboard.util.lazy import cached_property
@@ -32,8 +33,8 @@ class Explainer:
     """
 
     def __init__(self, model: Model, model_input: ModelInput, cache: TensorCache | None = None) -> None:
-        self.model, self.input = model, model_input
-        self._tensor_cache, self._input_cache = cache, InputCache(cache, model, model_input)
+        self.model, self.input = model.given(model_input), model_input
+        self._tensor_cache, self._input_cache = cache, InputCache(cache, self.model, model_input)
         self._captured: dict[tuple[Target, str], Capture] = {}  # by target and layer
         self._prediction: Prediction | None = None
         self._partial_pass: PartialPass | None = None
@@ -45,13 +46,28 @@ class Explainer:
 
     @cached_property
     def labels(self) -> Labels:
-        """The names of the model's classes."""
-        return self.model.labels(self.structure.classes)
+        """The names of the model's classes or values."""
+        return self.model.labels(self.structure)
+
+    @cached_property
+    def task(self) -> Task:
+        """What the model's output means."""
+        return self.model.task(self.structure)
+
+    def of_another(self, model_input: ModelInput) -> "Explainer":
+        """An explainer of the same model, with the same cache, for another input."""
+        return Explainer(self.model, model_input, self._tensor_cache)
 
     @property
     def prediction(self) -> Prediction:
         """The model's output for this input."""
-        return self._known_prediction() or self.captures(self.structure.stages[-1:], [TopClass()])[0].prediction
+        return self._known_prediction() or self._keep(self.model.predict(self.input.tensor))
+
+    def _keep(self, prediction: Prediction) -> Prediction:
+        self._prediction = prediction
+        entry = {"logits": prediction.logits, "independent": np.array([prediction.independent])}
+        self._input_cache.put(entry | ({} if prediction.boxes is None else {"boxes": prediction.boxes}), "prediction")
+        return prediction
 
     def repeats(self) -> bool:
         """Whether both the preprocess and the pass give the same result when they run again."""
@@ -67,12 +83,15 @@ class Explainer:
                 self.remember(capture)
         return [self._joined(target.resolved(self.prediction), layers) for target in wanted]
 
+    def reached(self, layers: Sequence[str], targets: Sequence[TargetChoice]) -> Sequence[str]:
+        """The last few layers up to the deepest that the gradient of every target reaches, if there is such a layer."""
+        captures = [capture for capture in self.captures(layers, targets) if not capture.target.missing]
+        alive = [at for at, name in enumerate(layers) if all(capture.gradients[name].any() for capture in captures)]
+        return (layers[: alive[-1] + 1] if alive else layers)[-MOST_STAGES:]
+
     def remember(self, capture: Capture) -> None:
         """Keeps a capture of this input for later use. A batch makes captures for several explainers at once."""
-        self._prediction = prediction = capture.prediction
-        self._input_cache.put(
-            {"logits": prediction.logits, "independent": np.array([prediction.independent])}, "prediction"
-        )
+        self._keep(capture.prediction)
         for name in capture.activations:
             self._captured[capture.target, name] = capture
             tensors = {"activation": capture.activations[name], "gradient": capture.gradients[name]}
@@ -97,7 +116,9 @@ class Explainer:
                         layer=layer,
                         method=method.name,
                         label=capture.target.title(self.labels),
-                        map=np.zeros_like(attribution.map) if note == NOT_FINITE else attribution.map,
+                        map=np.zeros_like(attribution.map)
+                        if note == NOT_FINITE or capture.target.missing
+                        else attribution.map,
                         note=note,
                         channel_weights=attribution.channel_weights,
                         capture=capture,
@@ -158,7 +179,7 @@ class Explainer:
 
     def _known_prediction(self) -> Prediction | None:
         if self._prediction is None and (entry := self._input_cache.get("prediction")):
-            self._prediction = Prediction(entry["logits"], bool(entry["independent"][0]))
+            self._prediction = Prediction(entry["logits"], bool(entry["independent"][0]), self.task, entry.get("boxes"))
         return self._prediction
 
     def _at_hand(self, target: TargetChoice, layers: Sequence[str]) -> bool:

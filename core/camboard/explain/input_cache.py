@@ -25,4 +25,4 @@ class InputCache:
         return self._cache if self._cache and not self._model.varies(self._input.tensor) else None
 
     def _key(self, name: tuple[object, ...]) -> str:
-        return self._model.cache_key(self._input.digest, self._model.multi_label, *name)
+        return self._model.cache_key(self._input.digest, *name)

@@ -13,7 +13,9 @@ from camboard.explain.study import Question
 from camboard.models.model import Model
 from camboard.util.cache import TensorCache
 from camboard.util.progress import Progress, silent
+from camboard.util.text import listed
 
+_EMBEDDING_WIDTHS = (128, 192, 256, 384, 512, 768, 1024, 1280, 1536, 2048)
 _BACKWARD_COST = 3  # a batch is this many times smaller for a backward pass, which keeps every activation
 
 
@@ -33,10 +35,13 @@ def explain_images(
     lasts from model to model. Several images go through the model in batches.
     """
     targets = [chooser.targets(explainer) for explainer, chooser in zip(explainers, choosers, strict=True)]
-    if len(explainers) > 1:
+    # Other inputs belong to one image each, so such images cannot share a pass.
+    if len(explainers) > 1 and not any(explainer.input.others for explainer in explainers):
         _capture_in_batches(dict(zip(explainers, targets, strict=True)), question)
     for at, explainer in enumerate(explainers):
         layers = chosen_layers(question, explainer.structure)
+        if explainer.task in ("detection", "function") and not explainer.structure.matching(question.layers):
+            layers = list(explainer.reached(layers, targets[at]))  # these targets may use only a part of the model
         for cell in explainer.cells(layers, question.methods, targets[at], question.seed, progress):
             yield at, cell
         choosers[at].model_worked(explainer)
@@ -57,3 +62,18 @@ def _capture_in_batches(targets: dict[Explainer, list[TargetChoice]], question: 
             for one_each in zip(*(targets[explainer] for explainer in members), strict=True):
                 for explainer, capture in zip(members, model.capture_batch(batch, layers, one_each), strict=True):
                     explainer.remember(capture)
+
+
+def output_notices(explainer: Explainer) -> Iterator[str]:
+    """Sentences on whatever camboard decided about how to read the model's output."""
+    name, form, task = explainer.model.name, explainer.structure.output, explainer.task
+    if form.passed_over:
+        others = listed(map(repr, form.passed_over))
+        yield f"Of the outputs of {name}, {form.name!r} is explained, and not {others}. --output chooses another."
+    if form.activation in ("shares", "chances"):
+        score = "log-probability" if form.activation == "shares" else "log-odds"
+        yield f"{name} returns probabilities with no logits behind them, so the score is the {score}."
+    if task == "embedding" and form.kind != "vector":
+        yield f"{name} gives a vector for each position, and their mean is taken as its embedding."
+    if task == "classification" and not explainer.labels.source and form.width in _EMBEDDING_WIDTHS:
+        yield f"The {form.width} outputs of {name} are taken for classes. If they are an embedding, give --like."

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from camboard.data.labels import Labels
 from camboard.data.prediction import Prediction
+from camboard.data.targets.objects import detections, segments
 from camboard.errors import InputError
 from camboard.explain.cell import Cell
 from camboard.explain.provenance import ModelRecord
@@ -24,9 +25,28 @@ class ModelRun:
     record: ModelRecord
 
     def top(self, count: int = 5) -> list[tuple[str, float]]:
-        """The name and the probability of the `count` most likely classes, the likeliest first."""
-        chances = self.prediction.probabilities
-        return [(self.labels.title(index), float(chances[index])) for index in self.prediction.top(count)]
+        """The first `count` things in the output, each with its number. An embedding has none.
+
+        They are the likeliest classes or boxes with their probabilities, the largest segments with their shares of the
+        input, or a regression's values.
+        """
+        prediction, title = self.prediction, self.labels.title
+        match prediction.task:
+            case "classification":
+                chances = prediction.probabilities
+                return [(title(index), float(chances[index])) for index in prediction.top(count)]
+            case "detection":
+                return [(box.title(self.labels), box.probability(prediction)) for box in detections(prediction, count)]
+            case "segmentation":
+                return [(title(index), share) for index, share in self.areas()[:count]]
+            case "regression":
+                return [(title(index), float(value)) for index, value in enumerate(prediction.vector[:count])]
+        return []
+
+    def areas(self) -> list[tuple[int, float]]:
+        """Each class that a segmenter found, with its share of the input, the largest first."""
+        shares = enumerate(segments(self.prediction).mean((1, 2)).tolist())
+        return sorted(((index, share) for index, share in shares if share), key=lambda pair: -pair[1])
 
 
 @dataclass(eq=False)

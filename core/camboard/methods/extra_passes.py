@@ -12,6 +12,8 @@ import numpy as np
 
 from camboard.data.masks import Masks
 from camboard.data.prediction import Prediction, probabilities
+from camboard.data.targets import ClassTarget, FunctionTarget
+from camboard.errors import InputError
 from camboard.methods.formulas import gradcam
 from camboard.methods.method import Attribution, MethodContext, weighted
 from camboard.util.arrays import Array, cast_like_input
@@ -63,7 +65,9 @@ def finercam(context: MethodContext) -> Attribution:
     Zhang et al., "Finer-CAM: Spotting the Difference Reveals Finer Details for Visual Explanation", 2025,
     arXiv:2501.11309.
     """
-    logits, own = context.capture.prediction.logits, context.target.as_class()
+    logits, own = context.capture.prediction.logits, context.target
+    if not isinstance(own, ClassTarget):
+        raise InputError("Finer-CAM sets a class against its rivals, so it needs a classifier's classes.")
     nearest = [index for index in np.argsort(np.abs(logits - logits[own.index]), kind="stable") if index != own.index]
     rivals = [replace(own, index=int(index)) for index in nearest[:FINER_RIVALS]]
     against = np.mean([capture.gradients[context.layer.name] for capture in context.captures_of(rivals)], 0)
@@ -77,7 +81,7 @@ def scorecam(context: MethodContext) -> Attribution:
 
     Here mask[k] is A[k], enlarged to the input's size and scaled to run from 0 to 1. It costs a forward pass per
     channel. The weights are (channels,), and the map has the layer's (height, width). If y is a probability, each
-    weight is its share of their sum.
+    weight is its share of their sum, and if it is a value or a cosine, its share of their excess over the least.
 
     Wang et al., "Score-CAM: Score-Weighted Visual Explanations for Convolutional Neural Networks", 2019,
     arXiv:1910.01279.
@@ -90,9 +94,13 @@ def scorecam(context: MethodContext) -> Attribution:
     found = _target_values(context, "Score-CAM", predictions, len(distinct))
     scores = np.full(len(constant), found[-1])  # if any channel is constant, the last mask is the empty one
     scores[distinct] = found
-    if context.target.is_probability:  # a softmax of numbers from 0 to 1 would weigh all channels nearly alike
-        return weighted(scores / (scores.sum() or 1), context.activation)
-    return weighted(probabilities(scores, independent=False), context.activation)
+    # A function's unit is unknown. It is taken for a logit, as pytorch-grad-cam takes it, unless it stays so small.
+    is_function = isinstance(context.target, FunctionTarget)
+    if context.target.scale == "logit" or (is_function and np.abs(scores).max() > 1):
+        return weighted(probabilities(scores, independent=False), context.activation)
+    # A softmax of probabilities or cosines would weigh all channels nearly alike, and one of ages would keep only one.
+    gains = scores if context.target.scale == "probability" else scores - scores.min()
+    return weighted(gains / (gains.sum() or 1), context.activation)
 
 
 def ablationcam(context: MethodContext) -> Attribution:

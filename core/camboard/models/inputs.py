@@ -1,8 +1,10 @@
 """A photo as one model receives it: the input tensor, and which part of the photo that shows."""
 
+import contextlib
+import copy
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +16,17 @@ from camboard.data.images import Photo
 from camboard.data.preprocessing import Preprocessing
 from camboard.errors import InputError
 from camboard.models.backends.base import Order, channels_first
+from camboard.models.backends.wiring import OtherInputs
 from camboard.models.file_values import image_of_values, wants_file_values
 from camboard.models.loading.loaded import UserPreprocess
 from camboard.models.randomness import seeded_unless_busy
-from camboard.util.arrays import Array, digest
+from camboard.models.tracing.structure import volume_model_refusal
+from camboard.util.arrays import Array, digest, frozen, relative_gap
 from camboard.util.lazy import cached_property
 from camboard.util.text import without_folders
 
+# All that a model is given for one image: its tensor, (channels, height, width), and any other inputs.
+InputValues = tuple[Array, OtherInputs | None]
 _LEAST_LEVELS, _AMPLE_LEVELS = 24, 128  # between the darkest and the brightest pixel, of 255
 _LEAST_SPAN = 0.1  # of a network's input
 
@@ -31,9 +37,10 @@ class GivenPreprocess:
     `order` is the axis order of its latest output, and so the order in which the model expects its input.
     """
 
-    def __init__(self, function: UserPreprocess, file_values: bool | None = None) -> None:
+    def __init__(self, function: UserPreprocess, file_values: bool | None = None, usual_order: Order = "chw") -> None:
         self.function = function
-        self.order: Order = "chw"
+        self.order = self._usual_order = usual_order
+        self.four_channels = False  # whether it is given RGBA images
         self._file_values = file_values  # whether it takes a deep file's own values, if the user has said
         self._measured: dict[object, bool] = {}
 
@@ -51,26 +58,39 @@ class GivenPreprocess:
                 f"This preprocess is written for more than 8 bits, but a PIL image cannot carry the deep colour of "
                 f"{photo.name}. Write it for 8-bit RGB, and choose with --window which values become 0 and 255."
             )
-        return FileValuesPreprocess(self.function, photo)
+        return FileValuesPreprocess(self.function, photo, self._usual_order)
 
     def argument(self, image: Image.Image) -> Image.Image:
         """What the user's function is given for this 8-bit image. It is a copy, since `thumbnail` works in place."""
         return image.copy()
 
     def __call__(self, image: Image.Image) -> Array:
-        """Preprocesses an image. The function may return a tensor, an array or a dict with one, or a batch of one."""
-        output = self.function(self.argument(image))
-        if isinstance(output, Mapping):
-            output = output.get("pixel_values", output.get("image"))
-        array = np.asarray(output[0] if isinstance(output, list) and len(output) == 1 else _off_device(output))
+        """The image's tensor alone."""
+        return self.run(image)[0]
+
+    def run(self, image: Image.Image) -> InputValues:
+        """Preprocesses an image. The function may return a tensor or an array, or a tuple or a dict with one in it."""
+        if self.four_channels and image.mode != "RGBA":  # a test pattern
+            image = Image.merge("RGBA", (*image.split(), image.convert("L")))
+        is_albumentations = type(self.function).__module__.startswith("albumentations")
+        function: Any = self.function
+        if is_albumentations:
+            output = function(image=np.array(self.argument(image)))["image"]
+        elif hasattr(function, "image_processor") or hasattr(function, "resample"):  # one of Hugging Face's processors
+            output = function(images=self.argument(image), return_tensors="pt")
+        else:
+            output = function(self.argument(image))
+        array, others = _image_and_others(output)
         array = array[0] if array.ndim == 4 and len(array) == 1 else array
-        if array.ndim not in (2, 3) or array.dtype.kind not in "fiu":
+        if array.ndim > 3:
+            raise InputError(f"The preprocess gives the shape {array.shape}. {volume_model_refusal()}")
+        if array.ndim < 2 or array.dtype.kind not in "fiu":
             raise InputError(f"The preprocess must return one image as a tensor or array; it gave shape {array.shape}.")
-        if array.ndim == 2:
-            self.order = "hw"
-        else:  # the channels are at the shorter end
-            self.order = "hwc" if array.shape[2] < array.shape[0] else "chw"
-        return np.array(channels_first(array, self.order), order="C")
+        # The channels are at the shorter end.
+        order: Order = "hw" if array.ndim == 2 else "hwc" if array.shape[2] < array.shape[0] else "chw"
+        # Without ToTensorV2, albumentations leaves the channels last, whichever framework the model is in.
+        self.order = self._usual_order if is_albumentations and order == "hwc" else order
+        return frozen(np.array(channels_first(array, order), order="C")), others
 
     def __str__(self) -> str:
         steps = getattr(self.function, "transforms", None)
@@ -84,8 +104,8 @@ class GivenPreprocess:
 class FileValuesPreprocess(GivenPreprocess):
     """A user's preprocess that is given one photo's own values in place of its 8-bit image."""
 
-    def __init__(self, function: UserPreprocess, photo: Photo) -> None:
-        super().__init__(function)
+    def __init__(self, function: UserPreprocess, photo: Photo, usual_order: Order) -> None:
+        super().__init__(function, usual_order=usual_order)
         self._photo = photo
 
     def argument(self, image: Image.Image) -> Image.Image:
@@ -106,12 +126,55 @@ def callable_name(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def _off_device(output: Any) -> Any:
-    """A torch tensor in a form that NumPy can read. Anything else is returned as it is."""
-    if not hasattr(output, "detach"):
-        return output
-    output = output.detach().cpu()
-    return output.float() if "bfloat16" in str(output.dtype) else output
+def _image_and_others(output: Any) -> InputValues:
+    """Tells the image from the other inputs: it goes by one of the usual keys, or else is the largest array."""
+    if isinstance(output, Mapping):
+        values = dict(output)
+    elif isinstance(output, tuple | list) and any(hasattr(value, "shape") for value in output):
+        values = dict(enumerate(output))
+    else:
+        return _as_array(output), None
+    sizes = {key: np.prod(tuple(getattr(value, "shape", (0,)))) for key, value in values.items()}
+    at = next((key for key in ("pixel_values", "image") if key in values), max(sizes, key=sizes.__getitem__, default=0))
+    image = _as_array(values.get(at))
+    return image, OtherInputs(values | {at: None}, at, batched=image.ndim == 4) if len(values) > 1 else None
+
+
+def _as_array(value: Any) -> Array:
+    """A tensor of either framework, or a list with one, as a NumPy array."""
+    value = value[0] if isinstance(value, list) and len(value) == 1 else value
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if "bfloat16" in str(value.dtype) else value
+    return np.asarray(value)
+
+
+def _digest_of(others: OtherInputs | None) -> str:
+    values = others.values.items() if others else ()
+    return digest(*(part for key, one in values for part in (key, _as_array(one) if hasattr(one, "shape") else one)))
+
+
+def make_input(
+    preprocess: Preprocessing | GivenPreprocess, photo: Photo, channels: int, caveats: tuple[str, ...]
+) -> "ModelInput":
+    """Preprocesses a photo for a model whose first layer takes this many channels."""
+    if photo.refusal and channels != 4:
+        raise InputError(photo.refusal)
+    if isinstance(preprocess, Preprocessing):
+        image = photo.four_channels if preprocess.channels == 4 else photo.image
+        if image is None:
+            raise InputError(f"This model takes 4 channels, and {photo.name} has no fourth.")
+        return ModelInput(photo, frozen(preprocess(image)), preprocess, caveats)
+    preprocess = preprocess.for_photo(photo)
+    if channels == 4 and photo.four_channels:
+        with_fourth = copy.copy(preprocess)
+        with_fourth.four_channels = True
+        with contextlib.suppress(Exception):  # a preprocess may make its own fourth channel of the three colours
+            tensor, others = with_fourth.run(photo.four_channels)
+            if len(tensor) == 4:
+                return ModelInput(photo, tensor, with_fourth, caveats, others)
+    tensor, others = preprocess.run(photo.image)
+    return ModelInput(photo, tensor, preprocess, caveats, others)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,11 +185,25 @@ class ModelInput:
     tensor: Array  # (channels, height, width)
     preprocess: Preprocessing | GivenPreprocess
     model_caveats: tuple[str, ...] = ()  # what the model's loader had to assume
+    others: OtherInputs | None = None
+
+    @property
+    def values(self) -> InputValues:
+        """All that the model is given."""
+        return self.tensor, self.others
+
+    def with_values(self, values: InputValues) -> "ModelInput":
+        """The same photo, as another run of the preprocess gave it."""
+        return replace(self, tensor=values[0], others=values[1])
+
+    def differs_from(self, values: InputValues) -> bool:
+        """Whether another run of the preprocess gave anything else."""
+        return bool(relative_gap(self.tensor, values[0])) or _digest_of(self.others) != _digest_of(values[1])
 
     @cached_property
     def digest(self) -> str:
-        """The SHA-256 of the tensor, which identifies this input in the cache."""
-        return digest(self.tensor)
+        """The SHA-256 of the tensor and any other inputs, which identifies this input in the cache."""
+        return digest(self.tensor, _digest_of(self.others)) if self.others else digest(self.tensor)
 
     @cached_property
     def frame(self) -> Frame | None:

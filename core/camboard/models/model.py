@@ -1,34 +1,38 @@
 """`Model`: all that the rest of camboard can ask of a built model, in NumPy arrays, whatever its framework."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+import uuid
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from camboard.data.capture import Capture
-from camboard.data.imagenet import imagenet_labels, labels_from
 from camboard.data.images import Photo
 from camboard.data.labels import Labels
 from camboard.data.masks import Masks
-from camboard.data.prediction import Prediction
+from camboard.data.prediction import TASK_NAMES, Prediction, Task, TaskName
 from camboard.data.preprocessing import Preprocessing, takes_file_values
-from camboard.data.targets import Target, TargetChoice
+from camboard.data.targets import SimilarityTarget, Target, TargetChoice
 from camboard.errors import InputError
 from camboard.models.advice import Advice
-from camboard.models.inputs import GivenPreprocess, ModelInput
+from camboard.models.backends.base import Order
+from camboard.models.backends.wiring import Readout, Wiring
+from camboard.models.inputs import GivenPreprocess, ModelInput, make_input
 from camboard.models.interventions import Intervention
-from camboard.models.loading.loaded import LoadedModel
+from camboard.models.loading.loaded import LoadedModel, TextEmbedding, UserPreprocess
 from camboard.models.loading.spec import check_head_activation
 from camboard.models.locks import GENERATOR_LOCK
+from camboard.models.meaning import Meaning
 from camboard.models.runtime import capturing, predicting
 from camboard.models.runtime.inspection import Inspector
 from camboard.models.runtime.passes import Passes
 from camboard.models.runtime.resume import PartialPass
 from camboard.models.tracing.structure import Layer, ModelStructure
 from camboard.models.tracing.trace import SAME_OUTPUT
-from camboard.util.arrays import Array, digest, frozen, relative_gap
+from camboard.util.arrays import Array, digest, relative_gap
 from camboard.util.cache import Entry, TensorCache
 from camboard.version import versions_of
 
@@ -45,9 +49,18 @@ class Settings:
     crop: bool = False
     head_activation: str | None = None  # between the Linear layers of a checkpoint's head
     transform_input: bool | None = None  # whether a torchvision GoogLeNet or Inception was built with it
+    task: TaskName | None = None
+    output: str | None = None  # the key or position of one of several outputs
+    transform: UserPreprocess | None = None  # a preprocess that was given in Python, in place of the model's own
+    # The rest comes from the question. `Meaning` explains the first two.
+    wants_classes: bool = False
+    wants_likeness: bool = False
+    functions: tuple[Callable[[Any], Any], ...] = ()
 
     def __post_init__(self) -> None:
         check_head_activation(self.head_activation)
+        if self.task not in (None, *TASK_NAMES):
+            raise InputError(f"The task is one of {', '.join(TASK_NAMES)}, not {self.task!r}.")
 
 
 class Model:
@@ -59,15 +72,31 @@ class Model:
 
     def __init__(self, name: str, loaded: LoadedModel, settings: Settings, as_given: bool = False) -> None:
         self.name = name
-        self.multi_label = settings.multi_label or loaded.multi_label
         self.preprocess: Preprocessing | GivenPreprocess
-        if isinstance(loaded.preprocess, Preprocessing):
-            chosen = loaded.preprocess.overridden(settings.preprocess)
+        if isinstance(own := settings.transform or loaded.preprocess, Preprocessing):
+            chosen = own.overridden(settings.preprocess)
             self.preprocess = replace(chosen, crop=chosen.crop or settings.crop)
         else:
-            self.preprocess = GivenPreprocess(loaded.preprocess, takes_file_values(settings.preprocess))
-        self._loaded, self._given_labels = loaded, settings.labels
-        self._passes = Passes(loaded, self.multi_label, as_given)
+            order: Order = "chw" if loaded.backend.channels_at == "first" else "hwc"
+            self.preprocess = GivenPreprocess(own, takes_file_values(settings.preprocess), order)
+        # What a library says is about its main output, and not about another that the user picks.
+        is_main = settings.output in (None, loaded.output)
+        said = settings.task or (loaded.task if is_main else None)
+        self._meaning = Meaning(
+            name,
+            said,
+            multi_label=settings.multi_label or said == "multi-label",
+            given_labels=settings.labels,
+            own_labels=loaded.labels,
+            has_head=loaded.has_head and is_main,
+            wants_classes=settings.wants_classes,
+            wants_likeness=settings.wants_likeness,
+        )
+        output = settings.output if settings.functions else settings.output or loaded.output
+        self._readout = Readout(output, said in ("regression", "embedding"), settings.functions)
+        self._loaded, self._passes = loaded, Passes(loaded, self._meaning, self._readout, as_given)
+        self.references: dict[Hashable, SimilarityTarget] = {}  # embedded once, however many images are compared
+        self._function_key = uuid.uuid4().hex if settings.functions else None
 
     # What the model is.
 
@@ -96,17 +125,23 @@ class Model:
         """Identifies the model's architecture, or the user's code in its recipe, its `forward` and its preprocess."""
         return self._loaded.architecture or self._loaded.code
 
-    def labels(self, classes: int) -> Labels:
-        """The names of the model's `classes` classes: the user's, else its own, else ImageNet's or plain numbers."""
-        given, known = self._given_labels, self._loaded.labels
-        if given is not None:
-            given = (f"not {given[0]}", given[0]) if len(given) == 1 and classes == 2 else given
-            if len(given) != classes:
-                raise InputError(f"There are {len(given)} labels, but {self.name} has {classes} classes.")
-            return labels_from(given, "your own")
-        if known and len(known) == classes:
-            return known
-        return imagenet_labels(assumed=True) if classes == 1000 else Labels.numbered(classes)
+    def task(self, structure: ModelStructure) -> Task:
+        """What the model's output means. Raises InputError if that cannot be told."""
+        return self._meaning.task(structure.output)
+
+    def labels(self, structure: ModelStructure) -> Labels:
+        """The names of the model's classes or values. An embedding has none."""
+        return self._meaning.labels(structure.output)
+
+    @property
+    def reads_text(self) -> bool:
+        """Whether it is an image-text model."""
+        return self._loaded.embed_text is not None
+
+    def embed_text(self, text: str) -> TextEmbedding:
+        """A text in the space of the image's embedding. The model must be one that `reads_text`."""
+        assert self._loaded.embed_text
+        return self._loaded.embed_text(text)
 
     def structure(self, input_tensor: Array, cache: TensorCache | None = None) -> ModelStructure:
         """The model's layers and stages for inputs of this shape. With a cache, a later process need not trace it."""
@@ -114,7 +149,7 @@ class Model:
         def traced() -> Entry:
             return {"json": np.frombuffer(_STRUCTURE_JSON.dump_json(self._passes.structure(input_tensor)), np.uint8)}
 
-        known = self._loaded.facts.structures
+        known = self._passes.facts.structures
         if input_tensor.shape not in known and cache and self.cacheable_on_disk:
             key = self.cache_key("structure", input_tensor.shape)
             entry = cache.get(key) or cache.put(key, traced())
@@ -126,41 +161,54 @@ class Model:
     @property
     def cacheable_on_disk(self) -> bool:
         """Whether results stay good in later processes. They do not if the model's code is the user's, to be edited."""
-        return self._loaded.architecture is not None
+        return self._loaded.architecture is not None and not self._readout.functions
 
     def cache_key(self, *parts: object) -> str:
         """A cache key for `parts` that no model shares unless it computes the same."""
         assert not self._passes.interventions, "the results of an experiment must never be cached"
-        return digest(self._loaded.identity, *parts)
+        meaning = replace(self._meaning, model="", given_labels=None, own_labels=None)
+        reading = self._readout_key, self._function_key, meaning, bool(self._meaning.given_labels)
+        return digest(self._loaded.identity, *reading, *parts)
 
     def varies(self, input_tensor: Array) -> bool:
         """Whether two passes on one input differ. Only a model with code of the user's is tried, once per build."""
-        if self._loaded.varies is None:
-            self._loaded.varies = not self.cacheable_on_disk and (
+        if self.known_to_vary is None:
+            self._passes.varies[self._readout_key] = not self.cacheable_on_disk and (
                 relative_gap(self.predict(input_tensor).logits, self.predict(input_tensor).logits) > SAME_OUTPUT
             )
-        return self._loaded.varies
+        return bool(self.known_to_vary)
 
     @property
     def known_to_vary(self) -> bool | None:
         """The answer of `varies`, or None if it has not been asked yet. This runs nothing."""
-        return self._loaded.varies
+        return self._passes.varies.get(self._readout_key)
+
+    @property
+    def _readout_key(self) -> Readout:
+        return replace(self._readout, functions=())
 
     # Running it.
 
     def prepare(self, photo: Photo) -> ModelInput:
         """Preprocesses a photo. A model with lazy modules makes their weights on the first call."""
-        preprocess = self.preprocess
-        if isinstance(preprocess, GivenPreprocess):
-            preprocess = preprocess.for_photo(photo)
-        input_tensor, backend = frozen(preprocess(photo.image)), self._loaded.backend
-        if isinstance(preprocess, GivenPreprocess):
-            backend.order = preprocess.order
-        if self._loaded.lazy:
-            with GENERATOR_LOCK:  # the new weights are random
-                backend.materialise(input_tensor[None])
+        backend, lazy = self._loaded.backend, self._loaded.lazy
+        model_input = make_input(self.preprocess, photo, self._loaded.channels, self._loaded.caveats)
+        if isinstance(model_input.preprocess, GivenPreprocess):
+            backend.order = model_input.preprocess.order
+        self._passes.others = model_input.others
+        if lazy:
+            with GENERATOR_LOCK, backend.wired(Wiring(None, model_input.others)):  # the new weights are random
+                backend.materialise(model_input.tensor[None])
             self._loaded.lazy = False
-        return ModelInput(photo, input_tensor, preprocess, self._loaded.caveats)
+        return model_input
+
+    def given(self, model_input: ModelInput) -> "Model":
+        """The model with this input's other inputs held, if it has any. By default they are the latest `prepare`'s."""
+        if model_input.others is None:
+            return self
+        bound = self.under()
+        bound._passes.others = model_input.others
+        return bound
 
     def capture(self, input_tensor: Array, layers: Sequence[Layer], targets: Sequence[TargetChoice]) -> list[Capture]:
         """A capture for each target. It costs one forward pass, and a backward pass per target."""

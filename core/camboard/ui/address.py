@@ -3,20 +3,24 @@
 A URL names only samples and libraries' models. It never contains a path or an upload.
 """
 
+import functools
+from dataclasses import astuple, replace
+
 import streamlit as st
 from pydantic import TypeAdapter, ValidationError
 
 from camboard.errors import InputError
-from camboard.explain.study import MOST_MODELS, Question
+from camboard.explain.asked import Reference, parse_region
+from camboard.explain.study import MOST_CLASSES, MOST_MODELS, Question
 from camboard.models.loading.spec import parse_spec
 from camboard.models.model import Settings
 from camboard.models.recipe import Recipe
 from camboard.report.style import Style
-from camboard.samples import PREFIX, SAMPLES
+from camboard.samples import PREFIX, SAMPLES, sample
 from camboard.ui.session import FIRST_IMAGE, STARTERS, Session
 
 # The parameters that may come more than once, each with the field of `Question` that it fills.
-_REPEATED = {"layer": "layers", "method": "methods", "class": "classes"}
+_REPEATED = {"layer": "layers", "method": "methods", "class": "classes", "text": "texts"}
 _SINGLE = ("score", "crop", "seed")
 
 
@@ -31,6 +35,8 @@ def read_address(session: Session) -> None:
     try:
         asked = {field: given.get_all(key) for key, field in _REPEATED.items() if key in given}
         question = TypeAdapter(Question).validate_python(asked | {key: given[key] for key in _SINGLE if key in given})
+        like = tuple(_as_reference(name) for name in given.get_all("like")[:MOST_CLASSES])
+        question = replace(question, like=like, region=parse_region(given.get("region")))
         style = Style.model_validate({key: given[key] for key in Style.model_fields if key in given})
         names = list(dict.fromkeys(given.get_all("model")))[:MOST_MODELS]
         if any(parse_spec(name).local for name in names):
@@ -53,12 +59,18 @@ def write_address(session: Session) -> None:
     chosen = vars(session.question) | session.style.model_dump()
     keys = {field: key for key, field in _REPEATED.items()}
     values = {keys.get(name, name): value for name, value in chosen.items() if value != defaults[name]}
+    if region := session.question.region:
+        values["region"] = ",".join(f"{edge:g}" for edge in astuple(region))
+    if values.pop("like", None) and (samples := _sample_names(session.question.like)):
+        values["like"] = samples
     if image != FIRST_IMAGE and image.startswith(PREFIX):
         values["sample"] = image.removeprefix(PREFIX)
     edited = any(session.workspace.settings.get(name, Settings()) != Settings() for name in models)
     if edited or any(name in session.workspace.recipes for name in models):
         # A link cannot name these models, and their layers and classes would mean nothing without them.
-        values = {key: value for key, value in values.items() if key not in ("layer", "class")}
+        values = {
+            key: value for key, value in values.items() if key not in ("layer", "class", "text", "like", "region")
+        }
     elif tuple(models) != STARTERS:
         values["model"] = tuple(models)
     wanted = {key: list(map(str, value if isinstance(value, tuple) else [value])) for key, value in values.items()}
@@ -68,6 +80,19 @@ def write_address(session: Session) -> None:
     )
     if wanted != _current_address():
         st.query_params.from_dict(wanted)
+
+
+def _sample_names(references: tuple[Reference, ...]) -> tuple[str, ...]:
+    """The names of those references that are sample photos."""
+    names = (reference.name.removesuffix(".png") for reference in references)
+    return tuple(
+        name for name, one in zip(names, references, strict=True) if name in SAMPLES and one == _as_reference(name)
+    )
+
+
+@functools.cache
+def _as_reference(name: str) -> Reference:
+    return Reference.of(sample(name))
 
 
 def _current_address() -> dict[str, list[str]]:

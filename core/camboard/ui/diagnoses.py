@@ -14,7 +14,8 @@ from typing import Any
 import streamlit as st
 
 from camboard import tasks
-from camboard.explain.study import Study
+from camboard.data.labels import Labels
+from camboard.explain.study import Question, Study
 from camboard.methods import METHODS
 from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.stability.recipe.procedure import MOST_RUNS
@@ -50,10 +51,19 @@ def controls() -> tuple[str | None, int]:
         method = st.selectbox("Method", asked.methods, format_func=lambda name: METHODS[name].title, width=170)
         runs = st.number_input("Runs", 4, MOST_RUNS, 16, key="runs", width=120, persist_state="session")
         if st.button("Diagnose", type="primary", disabled=not model) and model:
-            question = replace(asked, layers=(layer,) if layer else (), methods=(method,), classes=asked.classes[:1])
+            question = replace(
+                _first_target(asked, session.labels.get(model)), layers=(layer,) if layer else (), methods=(method,)
+            )
             study = Study(session.photo, (session.recipe(model),), question)
             start(lambda progress: [tasks.diagnose(study, runs, progress)])
     return model, runs
+
+
+def _first_target(asked: Question, labels: Labels | None) -> Question:
+    """The question with only one target: a class, unless the model is known to have none."""
+    if asked.classes and (labels is None or len(labels)):
+        return replace(asked, classes=asked.classes[:1], like=(), texts=())
+    return replace(asked, classes=(), like=() if asked.texts else asked.like[:1], texts=asked.texts[:1])
 
 
 def example_button(example: Example, runs: int, place: str, **looks: Any) -> None:

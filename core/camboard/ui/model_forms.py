@@ -5,6 +5,7 @@ from dataclasses import replace
 import streamlit as st
 
 from camboard.data.label_files import parse_labels
+from camboard.data.prediction import TASK_NAMES
 from camboard.data.preprocessing import PRESET_MEANINGS
 from camboard.errors import InputError
 from camboard.models.loading.spec import HEAD_ACTIVATIONS
@@ -59,6 +60,10 @@ def _settings_fields(key: str, now: Settings) -> None:
     )
     st.file_uploader("Labels (text, CSV, JSON or YAML)", key=f"{key}-labels", max_upload_size=5)
     st.checkbox("A sigmoid per class (multi-label)", now.multi_label, key=f"{key}-multi")
+    with st.container(horizontal=True):
+        at = TASK_NAMES.index(now.task) if now.task else None
+        st.selectbox("What its output is", TASK_NAMES, at, key=f"{key}-task", placeholder="Find out")
+        st.text_input("Which output, if it has several", now.output or "", key=f"{key}-output")
     with st.expander("If camboard asks about the checkpoint"):
         sides = [f"{name}-{side}-norm" for name in HEAD_ACTIVATIONS if name != "none" for side in ("before", "after")]
         activations = [*HEAD_ACTIVATIONS, *sides]
@@ -90,6 +95,8 @@ def _settings_from_fields(key: str, now: Settings) -> Settings:
         multi_label=state[f"{key}-multi"],
         head_activation=state[f"{key}-activation"],
         transform_input=state[f"{key}-transform"],
+        task=state[f"{key}-task"],
+        output=state[f"{key}-output"].strip() or None,
     )
 
 

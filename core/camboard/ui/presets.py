@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import streamlit as st
 
+from camboard.explain.asked import Reference
 from camboard.explain.study import Question
 from camboard.models.recipe import Recipe
 from camboard.report.style import Style
+from camboard.samples import sample
 from camboard.ui.session import FIRST_IMAGE, STARTERS, current_session
 
 
@@ -34,6 +36,27 @@ PRESETS = {
         STARTERS,
         Question(("layer4", "blocks.6"), classes=("label:Egyptian cat", "label:espresso")),
         Style(rows="class", columns="model"),
+    ),
+    "Like a photo (DINOv2)": Preset(
+        "An embedding has no classes. Each map shows what resembles the small photo in its corner (88 MB).",
+        FIRST_IMAGE,
+        ("hf:facebook/dinov2-small",),
+        Question(like=(Reference.of(sample("cat")), Reference.of(sample("coffee")))),
+        Style(rows="class", columns="layer"),
+    ),
+    "Matching a text (SigLIP)": Preset(
+        "Each map shows what matches its text. Type your own under “Other targets” (813 MB).",
+        FIRST_IMAGE,
+        ("hf:google/siglip-base-patch16-224",),
+        Question(texts=("a photo of a cat", "a photo of a cup of coffee")),
+        Style(rows="class", columns="layer"),
+    ),
+    "A detected box (DETR)": Preset(
+        "Each map explains the outlined box. Pick another under “Found in the image” (167 MB).",
+        FIRST_IMAGE,
+        ("hf:facebook/detr-resnet-50",),
+        Question(classes=("label:cat", "label:cup")),
+        Style(rows="class", columns="layer"),
     ),
     "Six methods": Preset(
         "They agree at the last layer and part before it.",

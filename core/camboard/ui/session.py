@@ -35,6 +35,9 @@ SUGGESTED = (
     "keras:VGG16@timm:vgg16.tv_in1k",
     "keras:MobileNetV2",
     "torchvision:densenet121",
+    "hf:facebook/dinov2-small",
+    "hf:google/siglip-base-patch16-224",
+    "hf:facebook/detr-resnet-50",
     "example:tutorial",
 )
 FIRST_IMAGE = f"{PREFIX}cat-and-coffee"
@@ -48,10 +51,12 @@ class Session:
 
     workspace: Workspace
     device: str
-    options: Question = field(default_factory=Question)  # only its score, crop and seed are used
+    options: Question = field(default_factory=Question)  # its layers, methods and classes are not used
     # Each model's labels and layer names, which are learnt from its results and offered in the sidebar.
     labels: dict[str, Labels] = field(default_factory=dict)
     layers: dict[str, list[str]] = field(default_factory=dict)
+    # What each detector or segmenter found, by the model's name and the photo's key. See `other_targets.Found`.
+    found: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)
     style: Style = field(default_factory=Style)
     revision: int = 0  # see `tied`
     memos: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # by name: what was asked, and the answer

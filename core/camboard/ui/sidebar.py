@@ -17,6 +17,7 @@ from camboard.models.recipe import DEVICES
 from camboard.samples import PREFIX, SAMPLES
 from camboard.ui.address import write_address
 from camboard.ui.frame import callback
+from camboard.ui.other_targets import object_picker, other_targets
 from camboard.ui.session import FIRST_IMAGE, SUGGESTED, Session, current_session
 from camboard.ui.show import text
 from camboard.util.cache import default_cache
@@ -38,6 +39,8 @@ def sidebar() -> None:
             max_selections=MOST_CLASSES,
             select_all=False,
         )
+        object_picker(session)
+        other_targets(session)
         methods = {name: method.title for name, method in METHODS.items()}
         st.multiselect(
             "Methods", methods, format_func=methods.__getitem__, key="methods", placeholder="Grad-CAM", select_all=False
@@ -134,7 +137,7 @@ def _models(session: Session) -> None:
         max_selections=MOST_MODELS,
         select_all=False,
         wrap=True,
-        help="Or type any timm:, torchvision: or keras: name. Your own models come in on the Models page.",
+        help="Or type any timm:, torchvision:, keras: or hf: name. Your own models come in on the Models page.",
     )
 
 
@@ -145,7 +148,7 @@ def _class_options(session: Session, chosen: bool = True) -> dict[str, str]:
     stay on offer even if no model has them.
     """
     options = {OWN_TOP: "Each model's own top class"}
-    for labels in {session.labels.get(model) or imagenet_labels() for model in st.session_state["models"]}:
+    for labels in {session.labels.get(model, imagenet_labels()) for model in st.session_state["models"]}:
         repeats = Counter(labels.names)
         for index, name in enumerate(labels.names):
             if repeats[name] == 1:

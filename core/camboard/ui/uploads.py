@@ -8,7 +8,8 @@ from pathlib import PureWindowsPath
 import streamlit as st
 
 from camboard import tasks
-from camboard.explain.study import MOST_MODELS, Study
+from camboard.errors import InputError
+from camboard.explain.study import MOST_MODELS
 from camboard.models.loading.entries import matched_recipes
 from camboard.models.loading.spec import uploaded_spec
 from camboard.models.model import Settings
@@ -40,7 +41,7 @@ def add_model(session: Session, file_name: str, data: bytes, architecture: str, 
 
 def try_out(session: Session, recipe: Recipe) -> None:
     """Builds the model and draws its maps for the visitor's image, so that any fault in it is raised here."""
-    tasks.compare(Study(session.photo, (recipe,)), load=POOL.load)
+    tasks.try_model(session.photo, recipe, load=POOL.load)
 
 
 def open_study(session: Session, files: Mapping[str, bytes]) -> StudyFile:
@@ -50,6 +51,8 @@ def open_study(session: Session, files: Mapping[str, bytes]) -> StudyFile:
     """
     stored, photo = read_bundle(files)
     recipes, missing = matched_recipes(stored.models, list(session.workspace.recipes.values()))
+    if stored.question.functions:
+        raise InputError("This study explains a Python function, so it can be replayed only in Python.")
     session.show_photo(photo)
     session.choose(recipes, stored.question, stored.style)
     report = stored.report or Report()

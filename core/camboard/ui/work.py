@@ -15,6 +15,7 @@ from camboard.explain.result import Result
 from camboard.explain.study import Question, Study
 from camboard.methods import METHODS
 from camboard.report.sections.comparison import short_titles
+from camboard.ui.other_targets import found_objects
 from camboard.ui.server import POOL
 from camboard.ui.session import current_session
 from camboard.ui.show import literal, text
@@ -102,7 +103,13 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
     result = remembered("result", lambda: study_key(study), run)
     layers = {name: [layer.name for layer in found.structure.layers] for name, found in result.runs.items()}
     labels = {name: found.labels for name, found in result.runs.items()}
-    if any(session.layers.get(name) != layers[name] or session.labels.get(name) != labels[name] for name in layers):
+    objects = {(name, study.photo.key): found_objects(found) for name, found in result.runs.items()}
+    objects = {key: found for key, found in objects.items() if found}
+    changed = any(
+        session.layers.get(name) != layers[name] or session.labels.get(name) != labels[name] for name in layers
+    )
+    if changed or objects != session.found:
+        session.found = objects
         session.layers |= layers
         session.labels |= labels
         st.rerun()  # The sidebar was drawn before these were known, and must offer them.
@@ -125,7 +132,9 @@ def trial_result(name: str) -> Result:
     return remembered(
         "trial",
         lambda: study_key(study),
-        lambda progress: tasks.compare(study, load=partial(POOL.load, progress=progress)),
+        lambda progress: tasks.try_model(
+            study.photo, study.recipes[0], study.question.crop, partial(POOL.load, progress=progress)
+        ),
     )
 
 

@@ -21,6 +21,8 @@ class Decoded:
     changes: list[str] = field(default_factory=list)  # what the reader did, in words for the user
     alpha: Image.Image | None = None
     profile: bytes | None = None  # an ICC colour profile
+    fourth: Array | None = None  # a fourth band that is no transparency, (height, width), on the scale of `pixels`
+    refusal: str | None = None  # why a model of three channels cannot take it
 
 
 def check_pixels(name: str, width: int, height: int) -> None:
@@ -42,6 +44,13 @@ def bands_refusal(name: str, bands: int) -> InputError:
     return InputError(
         f"{name} has {bands} bands, and does not say which are red, green and blue. Save one band, or those three."
     )
+
+
+def four_bands(values: Array, name: str) -> Decoded:
+    """Four bands of unknown colours, (height, width, 4). Only a model of four channels may be given them."""
+    shown = ["the first three of its four bands shown as red, green and blue"]
+    refusal = str(bands_refusal(name, 4))
+    return Decoded(pixels_of(RawPixels(values[..., :3])), shown, fourth=values[..., 3], refusal=refusal)
 
 
 def pixels_of(raw: RawPixels) -> Image.Image | RawPixels:

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from camboard.data.image_formats.decoded import Decoded, check_pixels, pixels_of, volume_refusal
+from camboard.data.image_formats.decoded import Decoded, check_pixels, four_bands, pixels_of, volume_refusal
 from camboard.data.windowing import RawPixels
 from camboard.errors import InputError
 
@@ -22,6 +22,8 @@ def decode(data: bytes, name: str) -> Decoded:
         raise InputError(f"{name} holds an array of {values.dtype} with the shape {values.shape}, not an image.")
     if values.ndim == 3 and min(values.shape) == 3 and values.shape.count(3) == 1 and values.shape[1] != 3:
         values = values if values.shape[2] == 3 else np.moveaxis(values, 0, 2)
+    elif values.ndim == 3 and min(values.shape) == 4 and values.shape.count(4) == 1 and values.shape[1] != 4:
+        return four_bands(values if values.shape[2] == 4 else np.moveaxis(values, 0, 2), name)
     elif values.ndim == 3 and min(values.shape) <= 4:
         raise InputError(
             f"{name} has the shape {values.shape}, which does not say what its channels are. "

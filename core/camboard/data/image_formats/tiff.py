@@ -16,6 +16,7 @@ from camboard.data.image_formats.decoded import (
     alpha_image,
     bands_refusal,
     check_pixels,
+    four_bands,
     pixels_of,
     upright,
     volume_refusal,
@@ -55,11 +56,14 @@ def decode(data: bytes, name: str) -> Decoded:
         if 1 < orientation <= 8:
             values = upright(values, orientation)
             changes.append(TURNED)
+        if bands == 4 and page.photometric == PHOTOMETRIC.MINISBLACK:
+            return four_bands(values, name)
         colours, alpha = _colours_and_alpha(values, page, name, changes)
         colours, shown = _as_in_imagej(colours, file.imagej_metadata or {}, changes)
         inverted = page.photometric == PHOTOMETRIC.MINISWHITE
         raw = RawPixels(colours, inverted, _no_data(page), shown or _stated_window(page))
-        return Decoded(pixels_of(raw), changes, None if alpha is None else alpha_image(alpha), page.iccprofile)
+        opacity, fourth = None if alpha is None else alpha_image(alpha), values[..., 3] if bands == 4 else None
+        return Decoded(pixels_of(raw), changes, opacity, page.iccprofile, fourth)
 
 
 def _first_frame(series: tifffile.TiffPageSeries) -> Array:
@@ -90,7 +94,7 @@ def _colours_and_alpha(
         return values[..., 0], alpha
     if page.photometric == PHOTOMETRIC.RGB and bands == page.samplesperpixel - (0 if alpha is None else 1):
         if bands > 3:
-            changes.append(f"only the red, green and blue of its {bands} bands used")
+            changes.append(f"only the red, green and blue of its {bands} bands shown")
     elif bands == 3:
         changes.append("its three bands taken as red, green and blue")
     else:

@@ -11,35 +11,40 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from camboard.data.masks import Masks
 from camboard.models.advice import Advice
 from camboard.models.backends.graph import CallSite, Graph, Node, Resolution
+from camboard.models.backends.wiring import OutputForm, Wiring
 from camboard.util.arrays import Array
 
 # The axes of one image as a model takes it: channels first, channels last, or a grey image with no channel axis.
 Order = Literal["chw", "hwc", "hw"]
-# What a model applies to its logits before it returns them. "unknown" gave probabilities with no logits to be found.
-OutputActivation = Literal["none", "softmax", "sigmoid", "unknown"]
 # A model's weights and buffers, each under its module's name and its own.
 Weights = Mapping[tuple[str, str], Array]
 # Stands in for one call. It gets the site, the module's own function, the args and the kwargs, and returns the output.
 Handler = Callable[[CallSite, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+
+# Several users' `Model`s may share one backend, so each thread has a wiring of its own.
+_UNWIRED = Wiring(readout=None)
+_WIRING = ContextVar("wiring", default=_UNWIRED)
 
 
 @dataclass(frozen=True)
 class Pass:
     """The result of one forward pass, and a way to run backward passes from it."""
 
-    logits: Array  # (batch, outputs)
-    output_activation: OutputActivation  # what the model applied to them before returning
+    logits: Array  # (batch, ...); `Prediction` gives the shape for each task
+    form: OutputForm
+    boxes: Array | None  # a detector's, (batch, candidates, 6)
     resolutions: set[Resolution]  # the sizes that convolutions and pooling produced
     graph: Graph  # empty without gradients
     source: Node  # the input's node in the graph
     end: Node  # the logits' node
-    # The backward pass (a vector-Jacobian product). Given (batch, outputs) weights and some handles from `watch`, it
+    # The backward pass (a vector-Jacobian product). Given a weight per logit and some handles from `watch`, it
     # gives the gradient of the logits' weighted sum at each handle, or None where no gradient arrives.
     vjp: Callable[[Array, Sequence[Any]], list[Array | None]]
 
@@ -61,8 +66,6 @@ class Backend(ABC):
 
     def __init__(self, network: Any, modules: dict[str, Any], aliases: dict[str, list[str]], order: Order) -> None:
         self.network, self.modules, self.aliases, self.order = network, modules, aliases, order
-        # Which of the model's outputs is the logits. It is remembered for passes that have no graph to tell it by.
-        self.output_position: int | None = None
         self.stateful: dict[str, None] = {}  # modules, BatchNorm aside, whose buffers a pass has changed
         # For each `intercept` that is in force, a wrapper for each of the `operations` that it asked for.
         self._operation_routes: list[dict[str, Callable[..., Any]]] = []
@@ -71,6 +74,25 @@ class Backend(ABC):
     @abstractmethod
     def device(self) -> str:
         """Where the network runs, as in "cpu" or "cuda"."""
+
+    @property
+    def output_names(self) -> Sequence[str]:
+        """The network's own names for the outputs in the list that it returns, if it has any."""
+        return ()
+
+    @property
+    def wiring(self) -> Wiring:
+        """How this thread's passes are connected. Outside `wired`, their output is not read."""
+        return _WIRING.get()
+
+    @contextmanager
+    def wired(self, wiring: Wiring) -> Iterator[None]:
+        """Connects this thread's passes in this way for the length of the block."""
+        token = _WIRING.set(wiring)
+        try:
+            yield
+        finally:
+            _WIRING.reset(token)
 
     @abstractmethod
     def running(self, as_given: bool) -> AbstractContextManager[None]:

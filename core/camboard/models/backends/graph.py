@@ -1,10 +1,12 @@
 """The graph of operations behind one pass, in a form that both frameworks can give."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterable
 
 # One value that a pass computed, in whatever form the backend chooses. None stands for a value outside the graph.
 Node = Hashable
+_MULTIPLIES = re.compile("^(Add|B|Badd)?[Mm][mv]|^Linear|MatMul|Conv(?!ert)|Einsum")
 
 
 class Graph(ABC):
@@ -15,8 +17,18 @@ class Graph(ABC):
         """The nodes that this one was directly computed from."""
 
     @abstractmethod
-    def multiplies(self, node: Node) -> bool:
-        """Whether the node is the result of a matrix product or a convolution."""
+    def operation(self, node: Node) -> str:
+        """The framework's name for the operation that made the node's value."""
+
+    def since_weights(self, node: Node) -> set[Node]:
+        """The node and what it was computed from, back to the last matrix products or convolutions and without them."""
+        found: set[Node] = set()
+        pending = [] if node is None else [node]
+        while pending:
+            if (current := pending.pop()) not in found and not _MULTIPLIES.search(self.operation(current)):
+                found.add(current)
+                pending += self.parents(current)
+        return found
 
     def ancestors(self, node: Node, stops: Collection[Node] = ()) -> list[Node]:
         """The node and all that it was computed from, parents first. The walk goes no further than `stops`."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from camboard.data.prediction import TaskName
 from camboard.errors import InputError
 from camboard.models.loading.spec import parse_spec
 from camboard.models.model import Settings
@@ -21,6 +22,8 @@ class ModelEntry(StoredValue):
     head_activation: str | None = None
     # A file without this field was made when every GoogLeNet and Inception checkpoint got it, and replays so.
     transform_input: bool | None = True
+    task: TaskName | None = "classification"  # likewise: every output was then read as classes
+    output: str | None = None
 
     @classmethod
     def of(cls, recipe: Recipe) -> "ModelEntry":
@@ -34,6 +37,8 @@ class ModelEntry(StoredValue):
             multi_label=settings.multi_label,
             head_activation=settings.head_activation,
             transform_input=settings.transform_input,
+            task=settings.task,
+            output=settings.output,
         )
 
     @property
@@ -72,6 +77,9 @@ def matched_recipes(
             multi_label=entry.multi_label,
             head_activation=own.head_activation or entry.head_activation,
             transform_input=entry.transform_input if own.transform_input is None else own.transform_input,
+            task=own.task or entry.task,
+            output=own.output or entry.output,
+            transform=own.transform,
         )
         recipes.append(replace(matches[at], name=entry.name, settings=settings))
     if spare and by_position:

@@ -8,10 +8,12 @@ from typing import Any
 from PIL import Image
 
 from camboard.data.labels import Labels
+from camboard.data.prediction import TaskName
 from camboard.data.preprocessing import Preprocessing
 from camboard.models.backends.base import Backend
+from camboard.models.backends.wiring import Readout
 from camboard.models.tracing.structure import ModelStructure
-from camboard.util.arrays import digest
+from camboard.util.arrays import Array, digest
 from camboard.util.lazy import cached_property
 from camboard.version import code_digest, versions_of
 
@@ -20,10 +22,19 @@ UserPreprocess = Callable[[Image.Image], Any]
 
 @dataclass
 class KnownFacts:
-    """What it has cost passes to learn about a model. Builds that have the same structure can share it."""
+    """What it has cost passes to learn about one output of a model. Builds with the same structure can share it."""
 
     structures: dict[tuple[int, ...], ModelStructure] = field(default_factory=dict)  # by the input's shape
     shortcuts: dict[Hashable, bool] = field(default_factory=dict)  # whether each gives the plain path's answer
+
+
+@dataclass(frozen=True)
+class TextEmbedding:
+    """A text as an image-text model sees it. The logit of a pair is their cosine, times `gain`, plus `offset`."""
+
+    vector: Array
+    gain: float
+    offset: float
 
 
 @dataclass
@@ -33,14 +44,18 @@ class LoadedModel:
     backend: Backend
     preprocess: Preprocessing | UserPreprocess
     labels: Labels | None = None
-    multi_label: bool = False
+    task: TaskName | None = None  # what its library or configuration says that the output means
+    has_head: bool = False  # whether they say that it ends in a classifier or a regression head
+    output: str | None = None  # which of its outputs they say is the main one
+    embed_text: Callable[[str], TextEmbedding] | None = None  # only for an image-text model
+    channels: int = 3  # of its input, as far as its first layer shows
     # Set when a library's code or a file fixes what the model computes from its weights. A user's `forward` can
     # be edited, so without it captures are good only while this build lives.
     architecture: str | None = None
     code: str | None = None  # a digest of the user's own code; for a recipe file, all of it and of its neighbours
     caveats: tuple[str, ...] = ()  # what its loader had to assume, as sentences for the user
-    facts: KnownFacts = field(default_factory=KnownFacts)
-    varies: bool | None = None  # whether two passes differ; None until tried
+    facts: dict[Readout, KnownFacts] = field(default_factory=dict)
+    varies: dict[Readout, bool] = field(default_factory=dict)  # whether two passes differ, once that has been tried
     lazy: bool = field(init=False)  # whether some weights are still to be made by the first pass
 
     def __post_init__(self) -> None:

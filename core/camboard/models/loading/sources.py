@@ -25,6 +25,7 @@ _LOADERS = {
     "timm": "pytorch.library",
     "torchvision": "pytorch.library",
     "keras": "keras3.library",
+    "hf": "pytorch.hugging_face",
     "exported": "pytorch.exported",
     "keras-file": "keras3.files",
 }

@@ -12,6 +12,7 @@ Kind = Literal["library", "checkpoint", "ported", "keras-file", "exported", "rec
 # A name may have no colon or slash, because timm would read `local-dir:` and `hf-hub:` as places to load from.
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,120}"
 _LIBRARY = re.compile(rf"(timm|torchvision|keras):({_NAME})(?:@(.+))?")
+_HUGGING_FACE = re.compile(rf"hf:({_NAME}/{_NAME})")
 _RECIPE = re.compile(r"(.+\.py):([^\W\d]\w*)")
 EXAMPLES = ("tutorial", "trained_head", "seeded_head", "training_crop", "dropout", "batch_statistics", "gpu_order")
 WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar")
@@ -25,7 +26,7 @@ MAX_MODEL_BYTES = 4_000_000_000
 class ModelSpec:
     """A parsed spec, which says where a model comes from. `str` gives its text again. These are the kinds:
 
-    - "library": `timm:resnet18`, with the library's pretrained weights.
+    - "library": `timm:resnet18` or `hf:facebook/dinov2-small`, with the library's pretrained weights.
     - "checkpoint": `timm:resnet18@best.pt`, a library's architecture with the user's weights.
     - "ported": `keras:VGG16@timm:vgg16.tv_in1k`, a Keras architecture with timm's weights.
     - "keras-file": `model.keras` or `model.h5`.
@@ -35,7 +36,7 @@ class ModelSpec:
     """
 
     kind: Kind
-    library: str = ""  # "timm", "torchvision" or "keras"; empty if the spec names no library
+    library: str = ""  # "timm", "torchvision", "keras" or "hf"; empty if the spec names no library
     architecture: str = ""  # the model's name in that library
     path: Path | None = None
     member: str = ""  # a recipe's function, an example's name, or the timm model whose weights are ported
@@ -86,6 +87,10 @@ def parse_spec(text: str) -> ModelSpec:
         if architecture.upper().startswith("VGG") and re.fullmatch(f"timm:{_NAME}", weights):
             return ModelSpec("ported", library, architecture, member=weights.removeprefix("timm:"))
         raise InputError("A Keras architecture takes other weights only as keras:VGG16@timm:vgg16.tv_in1k (VGG only).")
+    if match := _HUGGING_FACE.fullmatch(text):
+        return ModelSpec("library", "hf", match[1])
+    if text.startswith("hf:"):
+        raise InputError("A Hugging Face model is named hf:OWNER/NAME, as in hf:facebook/dinov2-small.")
     if text.startswith("example:"):
         if text.removeprefix("example:") not in EXAMPLES:
             raise InputError(f"There is no {text[:80]}. Choose from {', '.join(EXAMPLES)}.")
@@ -107,8 +112,9 @@ def parse_spec(text: str) -> ModelSpec:
             + recipe_hint(f"model = MyNet(); model.load_state_dict({library}.{function}({name!r}))", library)
         )
     raise InputError(
-        f"{name[:80]!r} is not a model. Write timm:NAME, torchvision:NAME, keras:NAME, timm:NAME@WEIGHTS, "
-        "a .keras, .h5 or .pt2 file, or FILE.py:FUNCTION. For a SavedModel folder, name the saved_model.pb in it."
+        f"{name[:80]!r} is not a model. Write timm:NAME, torchvision:NAME, keras:NAME, hf:OWNER/NAME, "
+        "timm:NAME@WEIGHTS, a .keras, .h5 or .pt2 file, or FILE.py:FUNCTION. "
+        "For a SavedModel folder, name the saved_model.pb in it."
     )
 
 
@@ -123,7 +129,7 @@ def uploaded_spec(path: Path, architecture: str) -> ModelSpec:
             "file can run code, so it is named on the command line: camboard -m MODEL."
         )
     named = parse_spec(architecture or f"timm:{AUTO}")
-    if named.kind != "library" or named.library == "keras":
+    if named.kind != "library" or named.library in ("keras", "hf"):
         raise InputError("Weights need their architecture, as in timm:resnet18 or torchvision:resnet50.")
     return ModelSpec("checkpoint", named.library, named.architecture, path)
 

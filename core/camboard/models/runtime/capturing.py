@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import numpy as np
 
 from camboard.data.capture import Capture
-from camboard.data.targets import ClassTarget, Target, TargetChoice
+from camboard.data.targets import Target, TargetChoice, ValueTarget
 from camboard.models.backends.base import Pass
 from camboard.models.backends.graph import CallSite
 from camboard.models.runtime.passes import Passes, trial_batch
@@ -54,8 +54,9 @@ def capture_batch(
         return [capture(passes, row, layers, [target])[0] for row, target in zip(rows, wanted, strict=True)]
 
     def gap() -> float:
-        trial, classes = trial_batch(batch[0]), [ClassTarget(0), ClassTarget(1), ClassTarget(0)]
-        pairs = zip(together(trial, classes), apart(trial, classes), strict=True)
+        last = passes.structure(batch[0]).output.width - 1
+        trial, wanted = trial_batch(batch[0]), [ValueTarget(0), ValueTarget(max(0, last)), ValueTarget(0)]
+        pairs = zip(together(trial, wanted), apart(trial, wanted), strict=True)
         return max(relative_gap(x, y) for a, b in pairs for x, y in zip(_summary(a), _summary(b), strict=True))
 
     if len(batch) == 1 or not passes.shortcut_works(("capture", batch.shape[1:]), gap):
@@ -106,7 +107,7 @@ def _feature_maps(
             continue
         output = layer.layout.rows(output)
         if output.shape != (count, *layer.layout.shape):
-            passes.loaded.facts.structures.clear()
+            passes.facts.structures.clear()
             raise StructureChanged(f"The output of {layer.name} changed its shape between passes, to {output.shape}.")
         maps[layer.name] = frozen(np.ascontiguousarray(layer.layout.maps(output), np.float32))
     return maps

@@ -69,7 +69,8 @@ class Inspector:
 
     def training_batch_norms(self, input_tensor: Array) -> list[str]:
         """The BatchNorm modules that, as given, normalise with the statistics of the batch."""
-        return self._backend.training_batch_norms(input_tensor[None])
+        with self._backend.wired(self._passes.wiring):
+            return self._backend.training_batch_norms(input_tensor[None])
 
     def draws_random_numbers(self, input_tensor: Array) -> bool:
         """Whether a pass draws from one of the global generators, even if that has no effect on its output."""

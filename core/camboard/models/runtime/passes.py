@@ -10,9 +10,11 @@ import numpy as np
 from camboard.data.prediction import Prediction
 from camboard.data.targets import Target
 from camboard.models.backends.base import Pass
+from camboard.models.backends.wiring import OtherInputs, Readout, Wiring
 from camboard.models.interventions import Intervention
-from camboard.models.loading.loaded import LoadedModel
+from camboard.models.loading.loaded import KnownFacts, LoadedModel
 from camboard.models.locks import GENERATOR_LOCK
+from camboard.models.meaning import Meaning
 from camboard.models.tracing.structure import Layer, ModelStructure
 from camboard.models.tracing.trace import trace_model
 from camboard.util.arrays import Array, frozen
@@ -28,9 +30,13 @@ class Passes:
     The model runs in eval mode, unless `as_given` leaves each module in the mode that the user's code left it in.
     """
 
-    def __init__(self, loaded: LoadedModel, multi_label: bool, as_given: bool) -> None:
+    def __init__(self, loaded: LoadedModel, meaning: Meaning, readout: Readout, as_given: bool) -> None:
         self.loaded, self.backend = loaded, loaded.backend
-        self.multi_label, self.as_given = multi_label, as_given
+        self.meaning, self.readout, self.as_given = meaning, readout, as_given
+        self.others: OtherInputs | None = None
+        # A user's function may have been edited, or may depend on variables, so nothing is kept about it.
+        self.facts = KnownFacts() if readout.functions else loaded.facts.setdefault(readout, KnownFacts())
+        self.varies = {} if readout.functions else loaded.varies
         self.interventions: tuple[Intervention, ...] = ()
         self._batch_limit = 1024
 
@@ -40,12 +46,22 @@ class Passes:
         changed.interventions = (*self.interventions, *interventions)
         return changed
 
+    @property
+    def wiring(self) -> Wiring:
+        """How the backend is to be connected, with what tracing has found out so far."""
+        traced = next(iter(list(self.facts.structures.values())), None)
+        if traced is None:
+            return Wiring(self.readout, self.others)
+        return Wiring(self.readout, self.others, traced.output, traced.forces_gradients)
+
     @contextmanager
     def running(self) -> Iterator[None]:
         """To be entered around a pass. It takes the locks, sets the model's mode and applies the interventions."""
         with ExitStack() as stack:
-            if self.as_given or self.loaded.varies or any(one.uses_generators for one in self.interventions):
+            is_random = any(list(self.varies.values()))
+            if self.as_given or is_random or any(one.uses_generators for one in self.interventions):
                 stack.enter_context(GENERATOR_LOCK)
+            stack.enter_context(self.backend.wired(self.wiring))
             stack.enter_context(self.backend.running(self.as_given))
             for intervention in self.interventions:
                 stack.enter_context(intervention.applied(self.backend))
@@ -62,28 +78,31 @@ class Passes:
 
     def structure(self, input_tensor: Array) -> ModelStructure:
         """The model's layers for inputs of this shape. The model is traced the first time."""
-        known = self.loaded.facts.structures
+        known = self.facts.structures
         if input_tensor.shape not in known:
-            known[input_tensor.shape] = trace_model(self.backend, input_tensor)
+            with self.backend.wired(self.wiring):
+                known[input_tensor.shape] = trace_model(self.backend, input_tensor)
         return known[input_tensor.shape]
 
     def predictions(self, run: Pass) -> list[Prediction]:
         """One prediction for each image of a pass."""
-        binary = run.logits.shape[1] == 1
-        independent = self.multi_label or run.output_activation == "sigmoid" or binary
-        logits = np.concatenate([-run.logits, run.logits], 1) if binary else run.logits
-        return [Prediction(frozen(row), independent) for row in logits]
+        task, logits = self.meaning.task(run.form), run.logits
+        binary = task in ("classification", "segmentation") and logits.shape[1] == 1
+        independent = self.meaning.multi_label or run.form.activation in ("sigmoid", "chances") or binary
+        logits = np.concatenate([-logits, logits], 1) if binary else logits
+        boxes = [None] * len(logits) if run.boxes is None else list(frozen(run.boxes))
+        return [Prediction(frozen(row), independent, task, own) for row, own in zip(logits, boxes, strict=True)]
 
     def output_gradient(self, run: Pass, targets: Sequence[Target]) -> Array:
-        """The gradient of each image's target with respect to the model's own logits, (batch, outputs)."""
+        """The gradient of each image's target with respect to the pass's logits, in their shape."""
         pairs = zip(targets, self.predictions(run), strict=True)
         gradient = np.stack([target.gradient(prediction) for target, prediction in pairs])
         # The two classes of a binary model, with logits -z and z, both come from its one output.
-        return gradient[:, 1:] - gradient[:, :1] if run.logits.shape[1] == 1 else gradient
+        return gradient if gradient.shape == run.logits.shape else gradient[:, 1:] - gradient[:, :1]
 
     def shortcut_works(self, shortcut: Hashable, gap: Callable[[], float]) -> bool:
         """Whether a shortcut gives the plain path's answer. `gap` measures the difference, once per model."""
-        known, key = self.loaded.facts.shortcuts, (shortcut, self.as_given)
+        known, key = self.facts.shortcuts, (shortcut, self.as_given)
         if key not in known:
             try:
                 known[key] = gap() < _SAME

@@ -103,7 +103,7 @@ def find_layouts(
     is the end at which the framework normally puts channels, and `observe` runs the model on an input and gives the
     named outputs.
     """
-    options = {name: _candidates(shape, resolutions, input_tensor.shape[1:]) for name, shape in shapes.items()}
+    options = {name: _candidates(shape, resolutions, input_tensor.shape[1:], usual) for name, shape in shapes.items()}
 
     # A resolution that a convolution made needs no experiment, so a plain CNN costs no further pass here.
     known = {
@@ -149,9 +149,16 @@ def _same_positions(layout: Layout, shape: tuple[int, ...]) -> bool:
 
 
 def _candidates(
-    shape: tuple[int, ...], resolutions: Collection[Resolution], input_size: tuple[int, ...]
+    shape: tuple[int, ...],
+    resolutions: Collection[Resolution],
+    input_size: tuple[int, ...],
+    usual: Literal["first", "last"],
 ) -> list[Layout]:
     """Every layout that suits the shape, and whose resolution the model could have made from this input size."""
+    if len(shape) == 2 and resolutions and all(rows == 1 for rows, _ in resolutions):
+        # A model with only 1-D convolutions has strips, along the image's rows or its columns, and never a grid.
+        length = shape[1 if usual == "first" else 0]
+        return [Layout(shape, (1, length), usual), Layout(shape, (length, 1), usual)] if length > 1 else []
     height, width = input_size
     strided = {(height // stride, width // stride) for stride in range(1, min(height, width) + 1)}
     factors = [2**halvings for halvings in range(_MOST_HALVINGS + 1)]

@@ -29,8 +29,7 @@ def find_stages(root: Call, layers: list[Layer], flow: DataFlow) -> tuple[tuple[
     They are the end of each resolution, or evenly spaced blocks where the resolution never changes. A model whose
     branches meet only after pooling gets the end of each branch instead. Only the last `MOST_STAGES` are kept.
     """
-    carrying = {call.site for call in root.descendants() if flow.carries(call.node)}
-    spatial = {layer.site: layer for layer in layers if layer.site in carrying}
+    spatial = _on_a_path(root, layers, flow)
     units = _units(root, spatial, None)
     stages = _by_resolution(units, spatial)
     if not stages:
@@ -46,6 +45,19 @@ def find_stages(root: Call, layers: list[Layer], flow: DataFlow) -> tuple[tuple[
     elif len(stages) == 1:
         ends = _evenly_spaced(_blocks(stages[0], spatial) or ends)
     return tuple(dict.fromkeys(spatial[call.site].name for call in ends[-MOST_STAGES:])), parallel
+
+
+def stage_ends(root: Call, layers: list[Layer], flow: DataFlow) -> tuple[str, ...]:
+    """The name of the layer that ends each resolution, from shallow to deep, however many there are."""
+    spatial = _on_a_path(root, layers, flow)
+    return tuple(
+        spatial[_stage_end(stage, flow).site].name for stage in _by_resolution(_units(root, spatial, None), spatial)
+    )
+
+
+def _on_a_path(root: Call, layers: list[Layer], flow: DataFlow) -> dict[CallSite, Layer]:
+    carrying = {call.site for call in root.descendants() if flow.carries(call.node)}
+    return {layer.site: layer for layer in layers if layer.site in carrying}
 
 
 def _units(call: Call, spatial: Mapping[CallSite, Layer], resolution: Resolution | None) -> list[Call]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from camboard.data.geometry import Frame
 from camboard.errors import InputError
 from camboard.models.backends.graph import CallSite
+from camboard.models.backends.wiring import OutputForm
 from camboard.models.tracing.layout import Layout
 
 
@@ -40,8 +41,8 @@ class ModelStructure:
     stages: tuple[str, ...]  # the names of the default layers, from shallow to deep
     parallel: bool  # the stages end separate branches, each of which makes only part of the score
     flat: tuple[str, ...]  # modules whose output has no place in the image
-    classes: int  # a model with a single output counts as having two
-    from_probabilities: bool  # it returns probabilities, and no logits could be found behind them
+    output: OutputForm
+    forces_gradients: bool  # its code turns gradients off, and camboard must keep them on
     runs_frozen: bool  # its weights can be frozen, and it then gives the same logits
 
     def __getitem__(self, name: str) -> Layer:
@@ -58,3 +59,8 @@ class ModelStructure:
 
 class StructureChanged(InputError):
     """A pass did not fit the structure that was traced before. The model will be traced again on its next use."""
+
+
+def volume_model_refusal() -> InputError:
+    """The error for a model whose input has three spatial axes."""
+    return InputError("This is a 3-D model, for volumes or videos. camboard explains only models of 2-D images.")

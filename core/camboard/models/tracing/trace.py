@@ -9,20 +9,22 @@
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
 from camboard.errors import InputError
 from camboard.models.backends.base import Backend, Pass
 from camboard.models.backends.graph import CallSite
+from camboard.models.backends.wiring import Wiring
 from camboard.models.randomness import seeded
 from camboard.models.tracing.calls import Call, CallTree, alias_names, call_names
+from camboard.models.tracing.defaults import default_layers
 from camboard.models.tracing.flow import DataFlow
 from camboard.models.tracing.layout import Layout, find_layouts
 from camboard.models.tracing.placement import Placement, find_placement
-from camboard.models.tracing.stages import find_stages, inside_attention
-from camboard.models.tracing.structure import Layer, ModelStructure
+from camboard.models.tracing.stages import inside_attention
+from camboard.models.tracing.structure import Layer, ModelStructure, volume_model_refusal
 from camboard.util.arrays import Array, relative_gap
 
 SAME_OUTPUT = 1e-5  # two passes whose logits are closer than this, relatively, count as giving the same
@@ -31,12 +33,42 @@ SAME_OUTPUT = 1e-5  # two passes whose logits are closer than this, relatively, 
 def trace_model(backend: Backend, input_tensor: Array) -> ModelStructure:
     """Finds the model's layers and stages for inputs shaped like `input_tensor`, (channels, height, width).
 
-    The model runs in eval mode. Raises InputError if no layer's output can be laid over the image.
+    The model runs in eval mode, under the backend's present wiring. Raises InputError if no layer's output can be laid
+    over the image.
     """
     try:
-        root, traced = _trace(backend, input_tensor, input_in_graph=True)
-    except RuntimeError:  # such as a `forward` that hands its input to NumPy
-        root, traced = _trace(backend, input_tensor, input_in_graph=False)
+        root, traced, wiring = _trace_with_gradients(backend, input_tensor)
+        with backend.wired(replace(wiring, form=traced.form)):
+            return _structure(backend, input_tensor, root, traced)
+    except Exception as error:
+        if any(backend.kind(module).lower() == "conv3d" for module in backend.modules.values()):
+            raise volume_model_refusal() from error
+        raise
+
+
+def _trace_with_gradients(backend: Backend, input_tensor: Array) -> tuple[Call, Pass, Wiring]:
+    """Traces one pass. If the model's own `no_grad` cuts the output off from the input, gradients are kept on.
+
+    A `no_grad` around only a part is left as it is, since the model was trained with the gradients that it gives.
+    """
+    wiring = replace(backend.wiring, form=None, forced=False)
+    with backend.wired(wiring):
+        try:
+            root, traced = _trace(backend, input_tensor, input_in_graph=True)
+        except RuntimeError:  # such as a `forward` that hands its input to NumPy, or has an inference_mode
+            root, traced = None, None
+    if traced is None or not DataFlow(traced.graph, traced.source, traced.end).order:
+        with suppress(RuntimeError), backend.wired(replace(wiring, forced=True)):
+            forced_root, forced = _trace(backend, input_tensor, input_in_graph=True)
+            if DataFlow(forced.graph, forced.source, forced.end).order:
+                return forced_root, forced, backend.wiring
+    if root is None or traced is None:
+        with backend.wired(wiring):
+            root, traced = _trace(backend, input_tensor, input_in_graph=False)
+    return root, traced, wiring
+
+
+def _structure(backend: Backend, input_tensor: Array, root: Call, traced: Pass) -> ModelStructure:
     flow = DataFlow(traced.graph, traced.source, traced.end)
     _keep_needed_operations(root, flow, {call.value for call in root.descendants() if not call.operation})
     calls = root.descendants()
@@ -65,9 +97,8 @@ def trace_model(backend: Backend, input_tensor: Array) -> ModelStructure:
     if not layers:
         raise InputError("No layer of this model has an output that can be laid over the image.")
     flat = tuple(sorted(set(backend.modules) - {layer.site[0] for layer in layers}))
-    stages, parallel = find_stages(root, layers, flow)
-    classes = max(2, traced.logits.shape[1])
-    return ModelStructure(tuple(layers), stages, parallel, flat, classes, traced.output_activation == "unknown", frozen)
+    stages, parallel = default_layers(root, layers, traced, flow)
+    return ModelStructure(tuple(layers), stages, parallel, flat, traced.form, backend.wiring.forced, frozen)
 
 
 def _repeats(backend: Backend, input_tensor: Array, logits: Array, frozen: bool = False) -> bool:

@@ -18,8 +18,9 @@ from camboard.report.formats.study_image import image_files
 from camboard.report.render.html import report_html
 from camboard.report.render.paper import paper_figure
 from camboard.report.sections.channels import cells_like, channels_section
-from camboard.report.sections.comparison import cell_table, comparison_section, prediction_table
+from camboard.report.sections.comparison import cell_table, comparison_section
 from camboard.report.sections.evidence import evidence_section, ranking
+from camboard.report.sections.predictions import prediction_table
 from camboard.report.sections.stability import diagnosis_section, script_section
 from camboard.report.style import Style
 from camboard.stability.conclusion import Conclusion
@@ -75,11 +76,16 @@ def data_files(result: Result, tensors: bool) -> Files:
     first_use: dict[tuple[object, ...], int] = {}
     for at, cell in enumerate(result.cells):
         maps[f"map{at}"] = cell.map
-        entry = {"model": cell.model, "layer": cell.layer, "method": cell.method, "class": cell.class_index}
+        entry: dict[str, Any] = {
+            "model": cell.model,
+            "layer": cell.layer,
+            "method": cell.method,
+            "class": cell.class_index,
+        }
         entry |= {"map": f"map{at}", "note": cell.note, "label": cell.label, "probability": cell.probability}
-        entry |= {"peak": cell.peak, "frame": cell.frame and vars(cell.frame)}
+        entry |= {"value": cell.value, "peak": cell.peak, "frame": cell.frame and vars(cell.frame)}
         if tensors:
-            shared_by = {"activation": (cell.model, cell.layer), "gradient": (cell.model, cell.layer, cell.class_index)}
+            shared_by = {"activation": (cell.model, cell.layer), "gradient": (cell.model, cell.layer, cell.target)}
             for kind, owner in shared_by.items():
                 if (tensor := getattr(cell, kind)) is not None:
                     entry[kind] = key = f"{kind}{first_use.setdefault(owner, at)}"
@@ -91,7 +97,7 @@ def data_files(result: Result, tensors: bool) -> Files:
         "image": {"name": photo.name, "sha256": photo.digest, "changes": photo.changes},
         "score": result.study.question.score,
         "cells": cells,
-        "models": [vars(run.record) | {"top": run.top()} for run in result.runs.values()],
+        "models": [vars(run.record) | {"task": run.prediction.task, "top": run.top()} for run in result.runs.values()],
         "failures": {model: without_folders(why) for model, why in result.failures.items()},
         "notices": result.notices,
     }
@@ -122,7 +128,10 @@ def study_files(study: Study, **outcome: Any) -> Files:
 
 def result_study_files(result: Result, style: Style, **more: Any) -> Files:
     """As `study_files`, with the result's maps and model records, which a replay is checked against."""
-    return study_files(result.study, style=style, records=result.records, maps=map_entries(result.cells), **more)
+    channels = max(len(run.input.tensor) for run in result.runs.values())
+    return study_files(
+        result.study, channels=channels, style=style, records=result.records, maps=map_entries(result.cells), **more
+    )
 
 
 def diagnosis_entry(diagnosis: Diagnosis) -> DiagnosisEntry:
@@ -140,6 +149,7 @@ def evidence_json(evidence: Evidence) -> bytes:
 
     cells = [
         {"model": f.cell.model, "layer": f.cell.layer, "method": f.cell.method, "class": f.cell.class_index}
+        | {"label": f.cell.label}
         | {name: measured(getattr(f, name)) for name in ("faithfulness", "random", "centre")}
         | {"randomised": f.randomised, "other_class": f.other_class, "sensitivity": f.sensitivity, "flags": f.flags}
         for f in evidence.ranked
@@ -155,7 +165,11 @@ def files_of(outcome: Result | Evidence | Conclusion, style: Style, report: Repo
         subject, files = outcome.name, {"diagnosis.json": json_bytes(outcome.as_json())}
         sections = [diagnosis_section(outcome, style) if isinstance(outcome, Diagnosis) else script_section(outcome)]
         if isinstance(outcome, Diagnosis):
-            found = {"records": [outcome.record], "diagnosis": diagnosis_entry(outcome)}
+            found = {
+                "records": [outcome.record],
+                "diagnosis": diagnosis_entry(outcome),
+                "channels": outcome.input_channels,
+            }
             files |= study_files(outcome.study, task="diagnose", style=style, report=report, **found)
     else:
         result = outcome if isinstance(outcome, Result) else outcome.result

@@ -89,7 +89,8 @@ def check_maps(stored: StudyFile, result: Result) -> list[Check]:
     cells = {(cell.model, cell.layer, cell.method, cell.class_slot): cell for cell in result.cells}
     checks = []
     for entry in stored.maps:
-        what = f"{entry.model} · {entry.layer} · {entry.method} · class {entry.class_index}"
+        target = f"target {entry.class_slot + 1}" if entry.class_index is None else f"class {entry.class_index}"
+        what = f"{entry.model} · {entry.layer} · {entry.method} · {target}"
         cell = cells.pop((entry.model, entry.layer, entry.method, entry.class_slot), None)
         if cell is None:
             why = "the model failed" if entry.model in result.failures else "no such layer now"

@@ -32,7 +32,7 @@ class MapEntry(StoredValue):
     layer: str
     method: str
     class_slot: int  # which of the study's classes it answers
-    class_index: int
+    class_index: int | None
     shape: tuple[Annotated[int, Field(gt=0)], Annotated[int, Field(gt=0)]]
     step: Annotated[int, Field(gt=0)] = 1  # only every so many rows and columns are stored
     values: str  # little-endian float32, in base64
@@ -87,9 +87,9 @@ class StudyFile(StoredValue):
     diagnosis: DiagnosisEntry | None = None
 
     @classmethod
-    def of(cls, study: Study, **outcome: Any) -> "StudyFile":
-        """The content for this study. `outcome` sets further fields, such as `maps` and `style`."""
-        image = ImageEntry.of(study.photo)
+    def of(cls, study: Study, channels: int = 3, **outcome: Any) -> "StudyFile":
+        """The content for this study. `channels` is the most that a model took, and `outcome` sets further fields."""
+        image = ImageEntry.of(study.photo, with_fourth=channels == 4)
         return cls(image=image, models=list(map(ModelEntry.of, study.recipes)), question=study.question, **outcome)
 
 

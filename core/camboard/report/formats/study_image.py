@@ -12,6 +12,7 @@ from camboard.data.image_formats.decoded import Decoded
 from camboard.data.images import MAX_BYTES, Photo, decode_photo, png_bytes
 from camboard.data.windowing import RawPixels, Window
 from camboard.errors import InputError
+from camboard.explain.asked import Reference
 from camboard.util.files import check_size
 from camboard.util.versioned import StoredValue
 
@@ -35,15 +36,17 @@ class ImageEntry(StoredValue):
     sha256: str  # of its pixels
     changes: tuple[str, ...] = ()  # what was done to the original when it was read
     values: ValuesEntry | None = None
+    four_channels: Reference | None = None  # only if one of the study's models takes four
 
     @classmethod
-    def of(cls, photo: Photo) -> "ImageEntry":
+    def of(cls, photo: Photo, with_fourth: bool = False) -> "ImageEntry":
         """The entry for this photo."""
         raw, values = photo.raw, None
         if raw and photo.window and raw.values.ndim == 2:  # no recipe can be given deep colour
             no_data = raw.no_data if raw.no_data and np.isfinite(raw.no_data).all() else None
             values = ValuesEntry(window=photo.window, inverted=raw.inverted, no_data=no_data)
-        return cls(name=photo.name, sha256=photo.digest, changes=photo.changes, values=values)
+        four = Reference.of(photo) if with_fourth and photo.four_channels else None
+        return cls(name=photo.name, sha256=photo.digest, changes=photo.changes, values=values, four_channels=four)
 
 
 def image_files(photo: Photo) -> dict[str, bytes]:
@@ -59,6 +62,8 @@ def image_files(photo: Photo) -> dict[str, bytes]:
 def read_image(entry: ImageEntry, read: Callable[[str], bytes]) -> Photo:
     """The photo as it was when the study was made. `read` gives the bytes of a file beside the study."""
     photo = replace(decode_photo(read(entry.file), entry.file), name=entry.name, changes=entry.changes)
+    if entry.four_channels:
+        photo = replace(photo, four_channels=entry.four_channels.photo.four_channels)
     if entry.values is None:
         return photo
     stored = decode_photo(read(VALUES_NAME), VALUES_NAME)

@@ -35,7 +35,7 @@ def _name(cells: Sequence[Cell], axis: Axis) -> str:
         return names.pop()
     if axis == "layer":
         return depth_name(cells[0].depth, all(cell.last_stage for cell in cells))
-    return "Top class"
+    return "Top class" if all(cell.class_index is not None for cell in cells) else f"Target {cells[0].class_slot + 1}"
 
 
 def depth_name(depth: int, last_stage: bool = False) -> str:
@@ -91,6 +91,12 @@ def percent(probability: float) -> str:
     return f"{probability:.0%}" if 0.1 <= probability <= 0.99 else f"{probability:.1%}"
 
 
+def reading(cell: Cell) -> str:
+    """The number that goes with a cell's target: its probability, or else its value."""
+    chance = cell.probability
+    return f"{cell.target.unit} {cell.value:.4g}".strip() if chance is None else percent(chance)
+
+
 def caption(cell: Cell, name_method: bool = False) -> list[str]:
     """The three lines under a cell's picture: its layer, its class, and the map's resolution and peak.
 
@@ -100,6 +106,6 @@ def caption(cell: Cell, name_method: bool = False) -> list[str]:
     method = "" if cell.method == "gradcam" and not name_method else f" · {METHODS[cell.method].title}"
     return [
         cell.layer + method,
-        f"{cell.label} {percent(cell.probability)}",
+        f"{cell.label} {reading(cell)}",
         f"{height}×{width} · peak {cell.peak:.3g}",
     ]

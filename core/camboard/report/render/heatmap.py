@@ -6,10 +6,11 @@ import weakref
 import cv2
 import matplotlib
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from camboard.data.geometry import Frame, project
 from camboard.data.images import png_bytes, scaled_size
+from camboard.data.targets import Marks
 from camboard.explain.cell import Cell
 from camboard.report.style import Style
 from camboard.util.arrays import Array, digest
@@ -50,25 +51,36 @@ def _resized(image: Image.Image, side: int) -> tuple[Array, str]:
 
 
 def drawn_png(
-    values: Array, backdrop: tuple[Image.Image, Frame], style: Style, scale: float | None, side: int
+    values: Array,
+    backdrop: tuple[Image.Image, Frame],
+    style: Style,
+    scale: float | None,
+    side: int,
+    marks: Marks | None = None,
 ) -> bytes:
     """The picture from `draw` as a PNG. It is cached by content, since a page draws its pictures on every click."""
     image, frame = backdrop
     _, image_digest = _resized(image, side)
-    key = digest(values, image_digest, frame, style, scale)
+    marked = (marks.area, marks.frame, marks.inset and _resized(marks.inset, side)[1]) if marks else ()
+    key = digest(values, image_digest, frame, style, scale, *marked)
     if (entry := _PICTURES.get(key)) is None:
-        png = png_bytes(draw(values, backdrop, style, scale, side))
+        png = png_bytes(draw(values, backdrop, style, scale, side, marks))
         entry = _PICTURES.put(key, {"png": np.frombuffer(png, np.uint8)})
     return entry["png"].tobytes()
 
 
 def draw(
-    values: Array, backdrop: tuple[Image.Image, Frame], style: Style, scale: float | None = None, side: int = TILE_SIDE
+    values: Array,
+    backdrop: tuple[Image.Image, Frame],
+    style: Style,
+    scale: float | None = None,
+    side: int = TILE_SIDE,
+    marks: Marks | None = None,
 ) -> Image.Image:
     """Draws a raw (height, width) map as an RGB picture whose longer side is `side` pixels.
 
     `backdrop` is the image to draw on, and the part of it that the map covers. `scale` is the value that is drawn at
-    full colour, by default the map's own peak.
+    full colour, by default the map's own peak. `marks` show the target.
     """
     image, frame = backdrop
     photo, _ = _resized(image, side)
@@ -88,9 +100,28 @@ def draw(
         colours = cv2.addWeighted(photo, 1, colours, style.opacity, 0)
     if unseen.any():  # These are washed out to pale grey, so that they cannot be read as "no evidence".
         colours[unseen] = 170 + photo[unseen].mean(1, keepdims=True) / 4
-    return Image.fromarray(colours)
+    return _marked(colours, marks) if marks else Image.fromarray(colours)
+
+
+def _marked(colours: Array, marks: Marks) -> Image.Image:
+    """The picture with the target's outline, in white on black so that it shows on any colour, and its reference."""
+    height, width = colours.shape[:2]
+    line = max(1, round(max(height, width) / 300))
+    if marks.area is not None:
+        inside = project(marks.area.astype(np.float32), marks.frame, (width, height), smooth=False) >= 0.5
+        outlines, _ = cv2.findContours(inside.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+        colours = np.ascontiguousarray(colours)
+        for colour, thickness in (((0, 0, 0), 2 * line + 2), ((255, 255, 255), line + 1)):
+            cv2.drawContours(colours, outlines, -1, colour, thickness)
+    image = Image.fromarray(colours)
+    if marks.inset:
+        small = ImageOps.expand(
+            Image.fromarray(_resized(marks.inset, max(1, min(height, width) // 4))[0]), line, "white"
+        )
+        image.paste(small, (0, height - small.height))
+    return image
 
 
 def picture(cell: Cell, style: Style, scale: float | None = None, side: int = TILE_SIDE) -> Image.Image:
     """Draws a cell's map on its own backdrop. `draw` explains `scale` and `side`."""
-    return draw(cell.map, cell.backdrop, style, scale, side)
+    return draw(cell.map, cell.backdrop, style, scale, side, cell.marks)

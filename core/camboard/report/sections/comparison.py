@@ -10,7 +10,7 @@ from camboard.explain.cell import Cell
 from camboard.explain.result import ModelRun, Result
 from camboard.methods import METHODS
 from camboard.report.blocks import Block, Grid, Matrix, Row, Section, Table, Text, Tile, heading, warning
-from camboard.report.render.arrangement import percent
+from camboard.report.sections.predictions import prediction_sentences, top_classes
 from camboard.report.sections.tiles import cell_grid, legend, map_tile, tiled
 from camboard.report.style import Style
 from camboard.similarity import agreement, on_photo, overlap, rank_correlation
@@ -44,13 +44,7 @@ def section_of(result: Result, title: str, findings: list[str], blocks: list[Blo
 
 def findings(result: Result) -> list[str]:
     """Sentences on what each model predicts, whether they look at the same places, and what was blank or failed."""
-    by_label: dict[str, list[str]] = {}
-    for run in result.runs.values():
-        label, chance = run.top(1)[0]
-        by_label.setdefault(label, []).append(f"{run.name} ({percent(chance)})")
-    said = [f"“{label}” to {listed(models, 6)}" for label, models in by_label.items()]
-    sentences = [f"The image {result.study.photo.name} looks like {'; like '.join(said)}."]
-    sentences += [*input_caveats(result), *_where_they_look(result)]
+    sentences = [*prediction_sentences(result), *input_caveats(result), *_where_they_look(result)]
     if blank := [cell for cell in result.cells if cell.note]:
         sentences.append(f"{len(blank)} of the {len(result.cells)} maps came out blank; each says why.")
     if result.failures:
@@ -81,28 +75,14 @@ def _where_they_look(result: Result) -> Iterator[str]:
     least = f" {found.cells[a].model} and {found.cells[b].model} agree least." if len(pairs) > 1 else ""
     at = "their deepest stages" if all(c.last_stage for c in found.cells) else listed(c.layer for c in found.cells)
     labels = {cell.label for cell in found.cells}
-    asked = f"“{labels.pop()}”" if len(labels) == 1 else "different classes"
+    asked = (
+        f"“{labels.pop()}”"
+        if len(labels) == 1
+        else "different targets"
+        if any(c.class_index is None for c in found.cells)
+        else "different classes"
+    )
     yield f"Asked for {asked}, the models look at {how} in {at} (rank correlation {span}; 1 is identical).{least}"
-
-
-def top_classes(result: Result) -> Table:
-    """Each model's likeliest classes for a reader, with a column per model."""
-    tops = [run.top() for run in result.runs.values()]
-    rows: list[Row] = [
-        [rank + 1, *(f"{top[rank][0]} · {percent(top[rank][1])}" if rank < len(top) else "" for top in tops)]
-        for rank in range(max(map(len, tops)))
-    ]
-    return Table(title="Top classes", columns=["Rank", *result.runs], rows=rows)
-
-
-def prediction_table(result: Result) -> Table:
-    """Each model's likeliest classes for a CSV file, with a row per model and rank."""
-    rows: list[Row] = [
-        [name, rank, label, chance]
-        for name, run in result.runs.items()
-        for rank, (label, chance) in enumerate(run.top(), 1)
-    ]
-    return Table(columns=["model", "rank", "label", "probability"], rows=rows)
 
 
 def _labels_as_read(run: ModelRun) -> str:
@@ -125,9 +105,9 @@ def preprocessing(result: Result) -> Table:
 
 def cell_table(result: Result) -> Table:
     """A row per cell, for cells.csv."""
-    columns = ["model", "layer", "method", "class", "label", "probability", "height", "width", "peak", "note"]
+    columns = ["model", "layer", "method", "class", "label", "probability", "height", "width", "peak", "note", "value"]
     rows: list[Row] = [
-        [c.model, c.layer, c.method, c.class_index, c.label, c.probability, *c.map.shape, c.peak, c.note]
+        [c.model, c.layer, c.method, c.class_index, c.label, c.probability, *c.map.shape, c.peak, c.note, c.value]
         for c in result.cells
     ]
     return Table(title="Cells", columns=columns, rows=rows)
@@ -178,7 +158,7 @@ def cautions(result: Result) -> list[Block]:
     """What a reader should know beside the grid: models that failed, a score that is not the logit, and any notices."""
     failures = [warning(f"{model} failed. {why}") for model, why in result.failures.items()]
     notices = list(result.notices)
-    if result.study.question.score != "logit":
+    if any(cell.target.scale == "probability" for cell in result.cells):
         notices.insert(0, "These maps explain the class's probability, not its logit.")
     return [*failures, *(Text(text=notice, tone="help") for notice in notices)]
 
@@ -186,7 +166,7 @@ def cautions(result: Result) -> list[Block]:
 def comparison_section(result: Result, style: Style) -> Section:
     """The report's section on a comparison: the grid, the top classes, and the agreement between the maps."""
     methods = listed(METHODS[name].title for name in result.study.question.methods)
-    reading = f"Each picture marks the places that raise the score of the class under it, by {methods}."
+    reading = f"Each picture marks the places that raise what is named under it, by {methods}."
     blocks: list[Block] = [
         Text(text=f"{reading} Shallow layers see detail, and deep ones decide.", tone="help"),
         cell_grid(result.cells, style, model_names(result)),

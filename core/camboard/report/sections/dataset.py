@@ -58,11 +58,16 @@ def _measures(view: pd.DataFrame) -> list[str]:
 def summary(dataset: Dataset, view: pd.DataFrame) -> Table:
     """A row per model, with its numbers of images and blank maps, and each measure's mean and 95% interval."""
     names = [*_measures(view), *(name for name in ("correct", "drop", "increase") if view[name].notna().any())]
+    if "value" in view and view["probability"].isna().any():
+        names.append("value")
     rows: list[Row] = []
     for model in dataset.models:
         own = view[view["model"] == model]
         found = [mean_interval(own[name].to_numpy(float, na_value=np.nan)) for name in names]
         texts = [f"{mean:.2f} [{low:.2f}, {high:.2f}]" if np.isfinite(mean) else None for mean, low, high in found]
+        # A mean may cover fewer images than the row has, as when only some are in labelled folders.
+        counts = [int(own[name].notna().sum()) for name in names]
+        texts = [f"{text} of {n}" if text and n < len(own) else text for text, n in zip(texts, counts, strict=True)]
         rows.append([model, len(own), int(own["note"].notna().sum()), *texts])
     return Table(columns=["Model", "Images", "Blank", *map(str.capitalize, names)], rows=rows, help=MEASURE_HELP)
 
@@ -153,9 +158,12 @@ def _agreement_finding(dataset: Dataset, view: pd.DataFrame) -> list[str]:
     if images.empty:
         return [f"{said}. Agreement needs two models."]
     mean, low, high = mean_interval(images["agreement"].to_numpy(float))
-    same = same_prediction_share(view)
+    classifiers = view["prediction_label"].notna().all()
+    same = (
+        f"the models predict the same class for {same_prediction_share(view):.0%}, and their" if classifiers else "the"
+    )
     return [
-        f"Over {said}, the models predict the same class for {same:.0%}, and their maps agree with a mean rank "
+        f"Over {said}, {same} maps agree with a mean rank "
         f"correlation of {mean:.2f} (95% interval {low:.2f} to {high:.2f})."
     ]
 

@@ -15,8 +15,8 @@ RANKING_HELP = (
     "a harmless change, and should be near 1. The order is by fewest flags, then by the lead over the baselines."
 )
 _PASSING = (
-    "It finds the pixels that matter better than a random map or a centred blob, changes with the weights and the "
-    "class, and survives small changes to the image."
+    "It finds the pixels that matter better than a random map or a centred blob, changes with the weights{}, and "
+    "survives small changes to the image."
 )
 
 
@@ -31,7 +31,7 @@ def findings(evidence: Evidence) -> list[str]:
         return ["No map could be tested."]
     best, clean = evidence.ranked[0], sum(not found.flags for found in evidence.ranked)
     lead = "Best supported" if clean else "No map passes every check. The least doubtful"
-    why = " ".join(best.flags) or _PASSING
+    why = " ".join(best.flags) or _PASSING.format("" if best.other_class is None else " and the class")
     sentences = [f"{lead}: {best.cell.title}. {why}"]
     if clean:
         verb = "passes" if clean == 1 else "pass"
@@ -47,7 +47,7 @@ def ranking(evidence: Evidence) -> Table:
             title,
             *(round(measured.score, 3) for measured in (found.faithfulness, found.random, found.centre)),
             next((round(r, 2) for r in reversed(found.randomised.values())), None),  # after the last shuffle
-            round(found.other_class, 2),
+            None if found.other_class is None else round(found.other_class, 2),
             round(min(found.sensitivity.values()), 2),
             found.sentence,
         ]
@@ -88,12 +88,15 @@ def details(found: CellEvidence, colour: int) -> list[Block]:
     shares = np.linspace(0, 100, len(found.faithfulness.deletion)).tolist()
     looks: list[dict[str, object]] = [{"shape": "line", "colour": colour}, {"shape": "line"}, {"shape": "dashes"}]
 
+    measure = "value, scaled" if found.cell.probability is None else "probability"
+    other_class = {} if found.other_class is None else {"other class": found.other_class}
+
     def curves(title: str, side: str, x_title: str) -> Chart:
         series = [
             Series.model_validate({"name": name, "x": shares, "y": getattr(measured, side).tolist(), **look})
             for (name, measured), look in zip(maps.items(), looks, strict=True)
         ]
-        return Chart(title=title, x_title=x_title, y_title="probability", series=series)
+        return Chart(title=title, x_title=x_title, y_title=measure, series=series)
 
     def likeness(title: str, values: dict[str, float]) -> Chart:
         series = Series(shape="points", x=list(values), y=list(values.values()), colour=colour)
@@ -103,8 +106,8 @@ def details(found: CellEvidence, colour: int) -> list[Block]:
         curves("Deletion: should fall fastest", "deletion", "% of pixels greyed out"),
         curves("Insertion: should rise fastest", "insertion", "% of pixels restored"),
         likeness(
-            "Weights shuffled from the head down, and another class: should be low",
-            found.randomised | {"other class": found.other_class},
+            f"Weights shuffled from the head down{', and another class' if other_class else ''}: should be low",
+            found.randomised | other_class,
         ),
         likeness("Harmless changes to the image: should stay near 1", found.sensitivity),
     ]

@@ -3,7 +3,8 @@
 from camboard.data.images import png_bytes
 from camboard.explain.result import Result
 from camboard.report.blocks import Block, Grid, Row, Section, Table, Tile, warning
-from camboard.report.sections.comparison import input_caveats, preprocessing, section_of, top_classes
+from camboard.report.sections.comparison import input_caveats, preprocessing, section_of
+from camboard.report.sections.predictions import top_classes
 from camboard.report.sections.tiles import cell_tile, tiled
 from camboard.report.style import Style
 

@@ -52,7 +52,7 @@ def _run_tile(diagnosis: Diagnosis, run: Run, style: Style, own_class: bool, ind
     outcome = run.natural
     backdrop = (run.picture, diagnosis.window) if run.picture else diagnosis.backdrop
     lines = [f"run {index + 1} · new process" if run.fresh_process else f"run {index + 1}"]
-    if own_class:
+    if own_class and outcome.top_class is not None:
         lines.append(f"{diagnosis.labels.title(outcome.top_class)} {percent(outcome.top_probability)}")
     return map_tile(outcome.own_map if own_class else outcome.map, backdrop, style, lines, side=_SIDE)
 
@@ -69,7 +69,7 @@ def before_and_after(diagnosis: Diagnosis, style: Style) -> list[Block]:
 
     If no cause was found, there is only the first row.
     """
-    variance, label = diagnosis.variance, diagnosis.labels.title(diagnosis.class_index)
+    variance, label = diagnosis.variance, diagnosis.label
     count = min(_PER_ROW, len(variance.runs))
     # The last runs are the fresh processes, and may be the only ones that differ.
     chosen = [*range(count - 1), len(variance.runs) - 1]
@@ -138,7 +138,7 @@ def variance_sentences(variance: Variance) -> list[str]:
     """Sentences on how far the maps differ, and why some of them look alike. There are none if the map repeats."""
     if not (variance.fixed_class.visible or variance.own_class.visible):
         return []
-    said = [f"At one fixed class: {variance.fixed_class}."]
+    said = [f"At one fixed {'class' if variance.top_classes else 'target'}: {variance.fixed_class}."]
     if (classes := len(set(variance.top_classes))) > 1:
         chances = [run.natural.top_probability for run in variance.runs]
         low, high = min(chances), max(chances)
@@ -146,7 +146,12 @@ def variance_sentences(variance: Variance) -> list[str]:
             f"The top class flips too: {classes} different ones in {len(variance.runs)} runs, at {low:.1%} to "
             f"{high:.1%}. At each run's own top class: {variance.own_class}."
         )
-    if variance.same_features and variance.sign_flips > variance.channels / 2 and variance.fixed_class.mean_r < ALIKE:
+    if (
+        variance.top_classes
+        and variance.same_features
+        and variance.sign_flips > variance.channels / 2
+        and variance.fixed_class.mean_r < ALIKE
+    ):
         signed = variance.similarities(signed=True)
         said.append(
             f"Why some look alike: every run mixes the same feature maps with new weights ({variance.sign_flips} of "
@@ -166,7 +171,7 @@ def variance_details(diagnosis: Diagnosis, style: Style, colour: int) -> list[Bl
     tops = Counter(map(diagnosis.labels.title, variance.top_classes)).most_common()
     changed = [f"{name} ({runs})" for name, runs in variance.changed_modules.items()]
     rows: list[Row] = [
-        ["Top classes (runs)", listed((f"{label} ({runs})" for label, runs in tops), 16)],
+        ["Top classes (runs)", listed((f"{label} ({runs})" for label, runs in tops), 16) or "needs a classifier"],
         ["Weights that differed from run 1 (runs)", listed(changed, 40) or "none"],
     ]
     return [

@@ -24,7 +24,9 @@ def cell_tile(
     note = None if style.signed and cell.note == NO_EVIDENCE else cell.note
     note = note or (OFF_PHOTO if cell.frame is None else None)
     return Tile(
-        image=drawn_png(cell.map, cell.backdrop, style, scale, side), lines=caption(cell, name_method), note=note
+        image=drawn_png(cell.map, cell.backdrop, style, scale, side, cell.marks),
+        lines=caption(cell, name_method),
+        note=note,
     )
 
 

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from camboard.data.labels import Labels
+from camboard.errors import InputError
 from camboard.explain.cell import Cell
 from camboard.explain.choices import TargetChooser, check_names, chosen_layers
 from camboard.explain.explainer import Explainer
 from camboard.explain.study import Study
-from camboard.models.inputs import ModelInput
+from camboard.models.inputs import InputValues, ModelInput
 from camboard.models.interventions import Intervention, OtherWeights, Weights
 from camboard.models.model import Model
 from camboard.models.tracing.structure import ModelStructure
 from camboard.stability.recipe.setup import RunMaps, RunSetup
 from camboard.stability.recipe.weights import WeightDigests, weight_digests
 from camboard.stability.spread import ROUNDING, VISIBLE
-from camboard.util.arrays import Array
 
 REPEATS = 6  # passes that are made to see whether a held pass repeats
 
@@ -58,7 +58,7 @@ class Baseline:
         *,
         model: Model | None = None,
         weights: Weights | None = None,
-        input_tensor: Array | None = None,
+        input_values: InputValues | None = None,
         interventions: Sequence[Intervention] | None = None,
         sample: int = 0,
     ) -> RunMaps:
@@ -67,7 +67,7 @@ class Baseline:
         if weights:
             model = model.under(OtherWeights(weights))
         model = model.under(*(self.held_pass if interventions is None else interventions))
-        model_input = self.input if input_tensor is None else replace(self.input, tensor=input_tensor)
+        model_input = self.input if input_values is None else self.input.with_values(input_values)
         return self.setup.maps(model, model_input, sample)
 
     def differs(self, maps: RunMaps, other: RunMaps | None = None) -> bool:
@@ -86,6 +86,12 @@ def first_run(study: Study) -> Baseline:
     check_names(question, [explainer])
     layer = chosen_layers(question, explainer.structure)[-1]
     targets = TargetChooser(question, []).targets(explainer)
+    if len(targets) > 1:
+        raise InputError(
+            f"A diagnosis takes one target, and {model.name} gives {len(targets)} values. Choose one with --class."
+        )
+    if explainer.task in ("detection", "function") and not question.layers:
+        layer = explainer.reached(explainer.structure.stages, targets)[-1]
     cell = next(explainer.cells([layer], [setup.method], targets, setup.seed_of("method", 0)))
     setup = replace(setup, layer=layer, target=cell.target)
     maps = setup.maps(explainer.model, model_input)

@@ -22,7 +22,9 @@ class Diagnosis(Conclusion):
     study: Study
     layer: str
     method: str
-    class_index: int  # the fixed class, which every run explains
+    class_index: int | None  # the fixed class, which every run explains; None if the target is no class
+    label: str  # the target's title
+    input_channels: int
     variance: Variance
     after: list[Array]  # maps of further runs with every cause held; empty when there is no cause
     remaining: Spread | None  # the spread that is left in those runs; None when there is no cause
@@ -38,6 +40,7 @@ class Diagnosis(Conclusion):
             "layer": self.layer,
             "method": self.method,
             "class": self.class_index,
+            "label": self.label,
             "seed": self.study.question.seed,
             "runs": len(variance.runs),
             "fresh_processes": sum(run.fresh_process for run in variance.runs),

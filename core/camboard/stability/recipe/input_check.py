@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-from camboard.models.inputs import GivenPreprocess, callable_name
+from camboard.models.inputs import GivenPreprocess, InputValues, callable_name
 from camboard.stability.observations import FactorResult, Symptom
 from camboard.stability.recipe.baseline import Baseline
 from camboard.stability.recipe.reruns import Run
 from camboard.stability.recipe.setup import spread_of_runs
 from camboard.stability.recipe.transforms import TRIES, random_steps
-from camboard.util.arrays import Array, relative_gap
 
 _ENOUGH_RARE_INPUTS = 3
 
@@ -20,7 +19,7 @@ def check_input(baseline: Baseline, runs: Sequence[Run]) -> FactorResult:
     if not isinstance(preprocess, GivenPreprocess):  # camboard's own preprocessing is never random
         return FactorResult(spread=spread_of_runs(maps))
     if not any(map(baseline.differs, maps)):  # a rare transform may not have struck yet, and inputs are cheap
-        maps += [baseline.rerun(input_tensor=input_tensor) for input_tensor in _rare_inputs(baseline, len(runs))]
+        maps += [baseline.rerun(input_values=values) for values in _rare_inputs(baseline, len(runs))]
     spread = spread_of_runs(maps)
     if not any(map(baseline.differs, maps)):
         return FactorResult(spread=spread)
@@ -31,11 +30,11 @@ def check_input(baseline: Baseline, runs: Sequence[Run]) -> FactorResult:
     return FactorResult(Symptom("input", where, evidence, spread, "between launches" if between_launches else "usual"))
 
 
-def _rare_inputs(baseline: Baseline, first_run: int) -> list[Array]:
+def _rare_inputs(baseline: Baseline, first_run: int) -> list[InputValues]:
     """A few inputs that differ from the first run's, from many further runs of the preprocess alone."""
-    found: list[Array] = []
+    found: list[InputValues] = []
     for run in range(first_run, first_run + TRIES):
-        input_tensor = baseline.setup.prepare(baseline.model, run).tensor
-        if len(found) < _ENOUGH_RARE_INPUTS and relative_gap(input_tensor, baseline.input.tensor):
-            found.append(input_tensor)
+        values = baseline.setup.prepare(baseline.model, run).values
+        if len(found) < _ENOUGH_RARE_INPUTS and baseline.input.differs_from(values):
+            found.append(values)
     return found

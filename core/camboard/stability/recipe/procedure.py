@@ -29,8 +29,8 @@ def diagnose_study(study: Study, runs: int = 16, progress: Progress = silent) ->
     question, name = study.question, study.recipes[0].name
     if not LEAST_RUNS <= runs <= MOST_RUNS:
         raise InputError(f"A diagnosis takes {LEAST_RUNS} to {MOST_RUNS} runs, not {runs}.")
-    if max(map(len, (study.recipes, question.layers, question.methods, question.classes))) > 1:
-        raise InputError("A diagnosis takes one model, one layer, one method and one class.")
+    if max(map(len, (study.recipes, question.layers, question.methods))) > 1 or question.asked > 1:
+        raise InputError("A diagnosis takes one model, one layer, one method and one class or other target.")
     progress(f"Building {name}", 0)
     try:
         with users_traceback(f"Running {name}"):
@@ -95,6 +95,8 @@ def _diagnose(study: Study, count: int, progress: Progress) -> Diagnosis:
         layer=baseline.setup.layer,
         method=baseline.setup.method,
         class_index=baseline.cell.class_index,
+        label=baseline.cell.label,
+        input_channels=len(baseline.input.tensor),
         variance=variance,
         after=[maps.map for maps in held],
         remaining=remaining,

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
+from camboard.models.inputs import InputValues
 from camboard.models.interventions import DeterministicKernels, Intervention, Weights
 from camboard.models.model import Model
 from camboard.stability.findings import Factor
@@ -11,7 +12,6 @@ from camboard.stability.recipe.build_checks import has_random_settings
 from camboard.stability.recipe.reruns import Reruns, RunSnapshot
 from camboard.stability.recipe.setup import RunMaps
 from camboard.stability.recipe.weights import place_of
-from camboard.util.arrays import Array
 
 _NEW_BUILDS = 3
 
@@ -30,7 +30,7 @@ def with_causes_held(
     def is_cause(key: tuple[str, str]) -> bool:
         return f"{place_of(key)}.".startswith(prefixes)
 
-    def rerun(number: int, input_tensor: Array, weights: Weights | None = None, model: Model | None = None) -> RunMaps:
+    def rerun(number: int, values: InputValues, weights: Weights | None = None, model: Model | None = None) -> RunMaps:
         interventions: list[Intervention] = [
             *(baseline.held_randomness if "forward" in causes else [setup.forward_seed(number)])
         ]
@@ -39,7 +39,7 @@ def with_causes_held(
         return baseline.rerun(
             model=model,
             weights=weights,
-            input_tensor=None if "input" in causes else input_tensor,
+            input_values=None if "input" in causes else values,
             interventions=interventions,
             sample=0 if "method" in causes else number,
         )
@@ -47,14 +47,14 @@ def with_causes_held(
     first_weights = {key: array for key, array in baseline.model.inspector.weights().items() if is_cause(key)}
     # A random setting can be held only by keeping the first build.
     keep_build = setup.recipe.live or has_random_settings(factors["weights"])
-    maps = [rerun(0, baseline.input.tensor)]
+    maps = [rerun(0, baseline.input.values)]
     for number in range(len(reruns.runs), len(reruns.runs) + _NEW_BUILDS):
         model = baseline.model if keep_build else setup.build(number, baseline.model)
-        maps.append(rerun(number, setup.prepare(model, number).tensor, first_weights, model))
+        maps.append(rerun(number, setup.prepare(model, number).values, first_weights, model))
     for snapshot in (snapshot for snapshot in reruns.snapshots if snapshot.run.fresh_process):
         if snapshot in unholdable and snapshot.run.build_alone:
             maps.append(snapshot.run.build_alone)
         else:
             innocent = {key: array for key, array in snapshot.weights.items() if not is_cause(key)}
-            maps.append(rerun(snapshot.run.number, snapshot.input_tensor, innocent))
+            maps.append(rerun(snapshot.run.number, snapshot.input_values, innocent))
     return maps

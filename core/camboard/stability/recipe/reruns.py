@@ -10,12 +10,12 @@ from PIL import Image
 
 from camboard.errors import InputError
 from camboard.methods import METHODS
+from camboard.models.inputs import InputValues
 from camboard.models.interventions import Weights
 from camboard.models.runtime.inspection import Fingerprints
 from camboard.stability.recipe.baseline import Baseline
 from camboard.stability.recipe.setup import RunMaps, RunSetup
 from camboard.stability.recipe.weights import WeightDigests, changed_weights, places
-from camboard.util.arrays import Array, relative_gap
 from camboard.util.jobs import Job
 from camboard.util.progress import Progress
 from camboard.util.text import without_folders
@@ -45,7 +45,7 @@ class RunSnapshot:
     """Enough of a run to find out where its build differs. Only a few are kept, since weights are large."""
 
     run: Run
-    input_tensor: Array
+    input_values: InputValues
     weights: Weights  # only those that differ from the first run's
     fingerprints: Fingerprints  # of a pass with all else held; empty if that could not be done
 
@@ -96,7 +96,7 @@ def _run_here(
     weights = {} if model is baseline.model else changed_weights(model, baseline.weight_digests)
     own_input = setup.prepare(model, number) if number else baseline.input
     natural = setup.natural_maps(model, own_input, number)
-    run = _with_input_alone(baseline, Run(number, natural, places(weights)), own_input.tensor)
+    run = _with_input_alone(baseline, Run(number, natural, places(weights)), own_input.values)
     if model is baseline.model:
         return run, None
     only_build_varied = pass_repeats and run.input_alone is None and not METHODS[setup.method].is_random
@@ -104,21 +104,21 @@ def _run_here(
     run = replace(run, build_alone=alone, same_network=model.inspector.shares_network_with(baseline.model.inspector))
     if not snapshot_wanted or not baseline.differs(alone):
         return run, None
-    fingerprints = model.under(*baseline.held_pass).inspector.fingerprints(baseline.input.tensor)
-    return run, RunSnapshot(run, own_input.tensor, weights, fingerprints)
+    fingerprints = model.given(baseline.input).under(*baseline.held_pass).inspector.fingerprints(baseline.input.tensor)
+    return run, RunSnapshot(run, own_input.values, weights, fingerprints)
 
 
-def _with_input_alone(baseline: Baseline, run: Run, input_tensor: Array) -> Run:
+def _with_input_alone(baseline: Baseline, run: Run, values: InputValues) -> Run:
     """If the run's input differs from the first run's, adds the maps that the first build gives for it."""
-    if not relative_gap(input_tensor, baseline.input.tensor):
+    if not baseline.input.differs_from(values):
         return run
-    picture = replace(baseline.input, tensor=input_tensor).picture if run.number < PICTURED_RUNS else None
-    return replace(run, input_alone=baseline.rerun(input_tensor=input_tensor), picture=picture)
+    picture = baseline.input.with_values(values).picture if run.number < PICTURED_RUNS else None
+    return replace(run, input_alone=baseline.rerun(input_values=values), picture=picture)
 
 
 def _completed_here(baseline: Baseline, snapshot: RunSnapshot) -> RunSnapshot:
     """Adds to a fresh process's snapshot the experiments that need the first build."""
-    run = _with_input_alone(baseline, snapshot.run, snapshot.input_tensor)
+    run = _with_input_alone(baseline, snapshot.run, snapshot.input_values)
     if not baseline.replays:
         return replace(snapshot, run=run)
     # Replays cannot be sent to another process, so that process's weights are tried here instead.
@@ -129,7 +129,7 @@ def _completed_here(baseline: Baseline, snapshot: RunSnapshot) -> RunSnapshot:
 def _fresh_processes(baseline: Baseline, numbers: range) -> Iterator[list[Job[RunSnapshot]]]:
     """Starts a process per run, each with another hash seed. Raises InputError if the recipe cannot be sent."""
     jobs: list[Job[RunSnapshot]] = []
-    first = baseline.setup, baseline.weight_digests, baseline.input.tensor, baseline.model.inspector.module_names
+    first = baseline.setup, baseline.weight_digests, baseline.input.values, baseline.model.inspector.module_names
     try:
         for hash_seed, number in enumerate(numbers, 1):
             # Spinning threads would starve the other processes. The thread count stays, since it changes rounding.
@@ -145,13 +145,20 @@ def _fresh_processes(baseline: Baseline, numbers: range) -> Iterator[list[Job[Ru
 
 
 def _run_in_fresh_process(
-    number: int, setup: RunSetup, first_weights: WeightDigests, first_input: Array, module_names: list[str], _: Progress
+    number: int,
+    setup: RunSetup,
+    first_weights: WeightDigests,
+    first_input: InputValues,
+    module_names: list[str],
+    _: Progress,
 ) -> RunSnapshot:
     model = setup.build(number, module_names=module_names)
     weights, own_input = changed_weights(model, first_weights), setup.prepare(model, number)
     natural = setup.natural_maps(model, own_input, number)
-    held_model, held_input = model.under(*setup.first_pass()), replace(own_input, tensor=first_input)
+    held_model, held_input = model.under(*setup.first_pass()), own_input.with_values(first_input)
     run = Run(number, natural, places(weights), setup.maps(held_model, held_input), fresh_process=True)
     if model.device != "cpu":
         run = replace(run, free_kernels=setup.maps(model.under(setup.forward_seed(0)), held_input))
-    return RunSnapshot(run, own_input.tensor, weights, held_model.inspector.fingerprints(first_input))
+    return RunSnapshot(
+        run, own_input.values, weights, held_model.given(held_input).inspector.fingerprints(held_input.tensor)
+    )

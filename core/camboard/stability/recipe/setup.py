@@ -7,7 +7,7 @@ import numpy as np
 
 from camboard.channels import channels_of
 from camboard.data.images import Photo
-from camboard.data.targets import Score, TargetChoice, TopClass
+from camboard.data.targets import ClassTarget, Score, TargetChoice, TopClass
 from camboard.explain.explainer import Explainer
 from camboard.methods import METHODS
 from camboard.models.inputs import ModelInput
@@ -28,7 +28,7 @@ class RunMaps:
     by_layer: dict[str, Array]  # for the fixed class at each stage; empty unless it was asked for
     channel_weights: Array  # (channels,)
     activation_digest: str
-    top_class: int
+    top_class: int | None  # None unless the model is a classifier
     top_probability: float
 
     def distance(self, other: "RunMaps") -> float:
@@ -70,7 +70,8 @@ class RunSetup:
     def prepare(self, model: Model, run: int) -> ModelInput:
         """This run's preprocessing of the photo."""
         with seeded(self.seed_of("input", run)):
-            return model.prepare(self.photo)
+            # Only the first run leaves its other inputs with the model, so that experiments on it hold those.
+            return (model.under() if run else model).prepare(self.photo)
 
     def forward_seed(self, run: int) -> Seed:
         """The randomness of this run's forward pass."""
@@ -86,7 +87,8 @@ class RunSetup:
 
     def maps(self, model: Model, model_input: ModelInput, sample: int = 0, all_stages: bool = False) -> RunMaps:
         """Draws the maps. `sample` chooses the method's own randomness; `all_stages` fills `by_layer`."""
-        explainer, top = Explainer(model, model_input), TopClass(self.score)
+        explainer = Explainer(model, model_input)
+        top = TopClass(self.score) if isinstance(self.target, ClassTarget) else self.target
         layers = explainer.structure.matching([self.layer, *(explainer.structure.stages if all_stages else ())])
         # Everything comes from this one pass, since another might give something else.
         targets = list(dict.fromkeys(capture.target for capture in explainer.captures(layers, [self.target, top])))
@@ -100,6 +102,6 @@ class RunSetup:
             by_layer={cell.layer: cell.map for cell in by_layer},
             channel_weights=channels_of(cells[0]).weights,
             activation_digest=digest(cells[0].activation),
-            top_class=cells[-1].class_index,
-            top_probability=float(np.nan_to_num(cells[-1].probability)),
+            top_class=cells[-1].class_index if isinstance(top, TopClass) else None,
+            top_probability=float(np.nan_to_num(cells[-1].probability or 0)),
         )

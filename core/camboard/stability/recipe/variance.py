@@ -50,8 +50,8 @@ class Variance:
 
     @property
     def top_classes(self) -> list[int]:
-        """The index of the class that each run ranks first."""
-        return [run.natural.top_class for run in self.runs]
+        """The index of the class that each run ranks first. It is empty unless the model is a classifier."""
+        return [run.natural.top_class for run in self.runs if run.natural.top_class is not None]
 
     @cached_property
     def channel_weights(self) -> Array:

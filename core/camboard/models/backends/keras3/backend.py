@@ -11,17 +11,17 @@ import tensorflow as tf
 
 from camboard.errors import InputError
 from camboard.models.advice import KERAS_ADVICE
-from camboard.models.backends import outputs
 from camboard.models.backends.base import Backend, Order, Pass, Weights, channels_first
 from camboard.models.backends.graph import CallSite, Node
 from camboard.models.backends.keras3.operations import OperationLog, is_float
+from camboard.models.backends.outputs.reading import read_output
+from camboard.models.backends.wiring import OtherInputs
 from camboard.models.locks import PASS_LOCK
 from camboard.util.arrays import Array
 from camboard.util.text import listed
 
 # Activations that a ReLU network may also have, in its gates or at its output.
 _NEED_NO_GUIDING = ("linear", "softmax", "log_softmax", "sigmoid", "hard_sigmoid")
-_LEAST_PROBABILITY = 1e-37  # about the smallest normal float32; it keeps the logarithm finite
 _SEED_STEP = 7919  # keeps the seeds of a model's generators apart
 
 
@@ -55,6 +55,11 @@ class KerasBackend(Backend):
     def device(self) -> str:
         """Either "cpu" or "gpu", as chosen when the network was wrapped."""
         return self._device
+
+    @property
+    def output_names(self) -> Sequence[str]:
+        """The names of a functional model's last layers."""
+        return getattr(self.network, "output_names", None) or ()
 
     @property
     def lazy(self) -> bool:
@@ -96,21 +101,19 @@ class KerasBackend(Backend):
             if self._input is not None:
                 tensor = self._input = self.watch(tf.cast(tensor, "float32"))[0]
             try:
-                with log.listening():
+                with log.listening():  # a target function's operations belong to the graph too
                     output = self._call(tensor)
+                    read = read_output(output, list(log.activation_calls), self, log, len(batch), batch.shape[2:])
             finally:
                 self._tape = None
-            logits, output_activation = outputs.find_logits(output, log.activation_calls, self, log, len(batch))
-            end = id(logits)
-            logits = tf.reshape(logits, (len(batch), -1))
-            if output_activation == "none" and outputs.are_probabilities(self.to_numpy(logits)):
-                logits, output_activation = tf.math.log(tf.maximum(logits, _LEAST_PROBABILITY)), "unknown"
 
         def vjp(weights: Array, handles: Sequence[Any]) -> list[Array | None]:
-            found = tape.gradient(logits, list(handles), self.like(weights, logits))
+            seeds = list(map(self.like, read.pull_back(weights), read.tensors))
+            found = tape.gradient(read.tensors, list(handles), seeds)
             return [None if g is None else self.to_numpy(tf.convert_to_tensor(g)) for g in found]
 
-        return Pass(self.to_numpy(logits), output_activation, log.resolutions, log, id(tensor), end, vjp)
+        end = id(read.tensors[0]) if read.tensors else None
+        return Pass(read.logits, read.form, read.boxes, log.resolutions, log, id(tensor), end, vjp)
 
     def _call(self, tensor: Any) -> Any:
         """Calls the network, and forces `training=False` on the layers that are to run in eval mode."""
@@ -118,8 +121,7 @@ class KerasBackend(Backend):
         def inference(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return call(*args, **{**kwargs, "training": False})
 
-        structure = getattr(self.network, "_inputs_struct", None)
-        inputs = tensor if structure is None else keras.tree.pack_sequence_as(structure, [tensor])
+        inputs = _inputs(self.network, tensor, self.wiring.others)
         with_mode = [
             name for name in self._in_eval_mode if getattr(self.modules[name], "_call_has_training_arg", False)
         ]
@@ -234,6 +236,23 @@ class KerasBackend(Backend):
     def out_of_memory(self, error: Exception) -> bool:
         """Whether it is TensorFlow's or Python's error for exhausted memory."""
         return isinstance(error, tf.errors.ResourceExhaustedError | MemoryError)
+
+
+def _inputs(network: Any, images: Any, others: OtherInputs | None) -> Any:
+    """The images and any other inputs, nested as the network takes them. Every image gets the same other inputs."""
+
+    def for_batch(value: Any) -> Any:
+        array = np.asarray(value) if others and others.batched else np.asarray(value)[None]
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
+        return tf.convert_to_tensor(array.repeat(len(images), 0) if len(array) == 1 else array)
+
+    structure = getattr(network, "_inputs_struct", None)
+    if others is None or (structure is not None and len(keras.tree.flatten(structure)) == 1):
+        return images if structure is None else keras.tree.pack_sequence_as(structure, [images])
+    inputs = others.around(images, for_batch)
+    if isinstance(inputs, dict):
+        return [inputs[one.name] for one in structure] if isinstance(structure, list | tuple) else inputs
+    return dict(zip(structure, inputs, strict=True)) if isinstance(structure, dict) else list(inputs)
 
 
 def _named_layers(parent: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, Any]]:

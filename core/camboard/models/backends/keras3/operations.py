@@ -8,9 +8,9 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
 
-from camboard.models.backends.base import OutputActivation
 from camboard.models.backends.graph import Graph, Node, Resolution
-from camboard.models.backends.outputs import ActivationCall
+from camboard.models.backends.outputs.choosing import ActivationCall
+from camboard.models.backends.wiring import OutputActivation
 
 _OUTPUT_ACTIVATIONS: dict[str, OutputActivation] = {"Softmax": "softmax", "LogSoftmax": "softmax", "Sigmoid": "sigmoid"}
 _SPATIAL = re.compile("Conv2D|DepthwiseConv|(Max|Avg)Pool|Resize")
@@ -55,9 +55,9 @@ class OperationLog(Graph):
         """The floating-point inputs of the operation that made this tensor."""
         return [id(tensor) for tensor in self._made[node][1]] if node in self._made else []
 
-    def multiplies(self, node: Node) -> bool:
-        """Goes by the name of the operation that made this tensor."""
-        return node in self._made and bool(re.search("MatMul|Conv|Einsum", self._made[node][0]))
+    def operation(self, node: Node) -> str:
+        """The name of the operation that made this tensor, such as `MatMul`. It is empty for one from outside."""
+        return self._made[node][0] if node in self._made else ""
 
 
 def is_float(value: Any) -> bool:

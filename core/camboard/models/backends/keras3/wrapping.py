@@ -13,6 +13,7 @@ from camboard.models.backends.base import Order
 from camboard.models.backends.keras3.backend import KerasBackend
 from camboard.models.backends.keras3.scaling import takes_raw_pixels
 from camboard.models.loading.loaded import LoadedModel, UserPreprocess
+from camboard.models.tracing.structure import volume_model_refusal
 
 _USUAL_SIDE = 224  # taken where the network leaves a side open
 
@@ -30,15 +31,15 @@ def wrap_network(network: keras.Model, preprocess: UserPreprocess | None, device
     """
     if keras.backend.backend() != "tensorflow":
         raise InputError(f"Keras runs on {keras.backend.backend()} here. Set KERAS_BACKEND=tensorflow.")
-    order, (height, width), channels = _input_form(network)
+    order, (height, width), channels = _input_form(network, has_preprocess=preprocess is not None)
     backend = KerasBackend(network, order, resolve_device(device))
     if preprocess is not None:
-        return LoadedModel(backend, preprocess)
+        return LoadedModel(backend, preprocess, channels=channels)
     size = (height or _USUAL_SIDE, width or _USUAL_SIDE)
     found = Preprocessing(size, channels=channels, assumed=() if height and width else ("size",))
     if takes_raw_pixels(backend, (channels, *size)):
         found = replace(found, **PRESETS["raw"], source="the model rescales its input itself")
-    return LoadedModel(backend, found)
+    return LoadedModel(backend, found, channels=channels)
 
 
 def resolve_device(choice: str | None) -> str:
@@ -50,7 +51,7 @@ def resolve_device(choice: str | None) -> str:
     return "gpu" if has_gpu and choice != "cpu" else "cpu"
 
 
-def _input_form(network: keras.Model) -> tuple[Order, tuple[int | None, int | None], int]:
+def _input_form(network: keras.Model, has_preprocess: bool) -> tuple[Order, tuple[int | None, int | None], int]:
     """The axis order, (height, width) and channel count of the network's input. An open side is None."""
     shape = getattr(network, "input_shape", None) or (None, None, None, 3)
     if isinstance(shape, dict):
@@ -59,9 +60,16 @@ def _input_form(network: keras.Model) -> tuple[Order, tuple[int | None, int | No
         shapes = shape
     else:
         shapes = [shape]
-    if len(shapes) > 1 or len(shapes[0]) not in (3, 4):
-        raise InputError(f"This model takes {shape}, not one batch of images.")
-    sides = shapes[0][1:]
+    sides = max(shapes, key=len)[1:]
+    if len(sides) > 3:
+        raise volume_model_refusal()
+    if len(sides) < 2:
+        raise InputError(f"This model takes {shape}, not a batch of images.")
+    if len(shapes) > 1 and not has_preprocess:
+        raise InputError(
+            f"This model has {len(shapes)} inputs, {shape}. Load it in a recipe, with a preprocess that returns them "
+            "all as a tuple or a dict."
+        )
     if len(sides) == 2:
         return "hw", (sides[0], sides[1]), 1
     if sides[0] in (1, 3) and sides[2] not in (1, 3):

@@ -17,8 +17,9 @@ from camboard.errors import InputError
 from camboard.models.advice import TORCH_ADVICE
 from camboard.models.backends.base import Backend, Pass, Weights, channels_first
 from camboard.models.backends.graph import Node
-from camboard.models.backends.outputs import are_probabilities, find_logits
+from camboard.models.backends.outputs.reading import read_output
 from camboard.models.backends.pytorch import precision
+from camboard.models.backends.pytorch.calling import call_network
 from camboard.models.backends.pytorch.guided import GuidedReLUs
 from camboard.models.backends.pytorch.noise import SideInputs, varying_side_inputs
 from camboard.models.backends.pytorch.operations import AutogradGraph, OperationLog
@@ -127,22 +128,23 @@ class TorchBackend(Backend):
         with torch.set_grad_enabled(gradients):
             tensor = batch if isinstance(batch, torch.Tensor) else self._as_input(batch, gradients)
             source, graph = tensor.grad_fn, AutogradGraph()
-            with OperationLog(self._operation_routes) as log:
-                output = self.network(tensor)
-            logits, output_activation = find_logits(output, log.activation_calls, self, graph, len(batch))
-            logits = logits.reshape(len(batch), -1)
-            if output_activation == "none" and are_probabilities(self.to_numpy(logits)):
-                logits, output_activation = logits.clamp_min(torch.finfo(logits.dtype).tiny).log(), "unknown"
+            with OperationLog(self._operation_routes, gradients and self.wiring.forced) as log:
+                output = call_network(self.network, tensor, self.wiring.others)
+            size = tuple(tensor.shape[1:3] if self.order == "hwc" else tensor.shape[-2:])
+            read = read_output(output, log.activation_calls, self, graph, len(batch), size)
 
         def vjp(weights: Array, handles: Sequence[_Handle]) -> list[Array | None]:
-            if not logits.requires_grad or not handles:
+            starts = [pair for pair in zip(read.tensors, read.pull_back(weights), strict=True) if pair[0].requires_grad]
+            if not starts or not handles:
                 return [None] * len(handles)
-            leaves, seed = [handle.zeros for handle in handles], self.like(weights, logits)
-            found = torch.autograd.grad(logits, leaves, seed, retain_graph=True, allow_unused=True)
+            ends, seeds = [end for end, _ in starts], [self.like(seed, end) for end, seed in starts]
+            leaves = [handle.zeros for handle in handles]
+            found = torch.autograd.grad(ends, leaves, seeds, retain_graph=True, allow_unused=True)
             lost = [handle.untracked is not None and handle.untracked._version > 0 for handle in handles]
             return [None if g is None or gone else _view(g) for g, gone in zip(found, lost, strict=True)]
 
-        return Pass(self.to_numpy(logits), output_activation, log.resolutions, graph, source, logits.grad_fn, vjp)
+        end = read.tensors[0].grad_fn if read.tensors else None
+        return Pass(read.logits, read.form, read.boxes, log.resolutions, graph, source, end, vjp)
 
     def run_masked(self, input_tensor: Array, masks: Masks) -> Pass:
         """Masks the input on the device. Sending a GPU the masked inputs would take far longer than its pass."""
@@ -189,14 +191,13 @@ class TorchBackend(Backend):
     def frozen(self) -> Iterator[None]:
         """Turns off `requires_grad` on the weights, so that autograd records nothing before a watched tensor."""
         learning = [w for w in self._parameters() if w.requires_grad and w.is_leaf and not w.is_inference()]
-        # Only the whole graph tells which of several outputs is the logits, so such a model must fail the trial.
-        position, self.output_position, self._frozen = self.output_position, None, True
+        self._frozen = True
         try:
             for weight in learning:
                 weight.requires_grad = False
             yield
         finally:
-            self.output_position, self._frozen = position, False
+            self._frozen = False
             for weight in learning:
                 weight.requires_grad = True
 
@@ -204,8 +205,9 @@ class TorchBackend(Backend):
         """Adds zeros to the tensor. The gradient with respect to those zeros is the gradient at the tensor."""
         # Adding a leaf of zeros gives a new tensor for in-place operations to change, and a gradient even when
         # every weight is frozen.
-        tracked = torch.is_grad_enabled()
-        with torch.enable_grad(), torch._C.DisableTorchFunction():  # unseen, since it is not the model's own work
+        tracked = torch.is_grad_enabled() or self.wiring.forced
+        # It goes unseen by `OperationLog`, since it is not the model's own work.
+        with torch._C.DisableTorchFunction(), torch.inference_mode(False), torch.enable_grad():
             zeros = tensor.new_zeros(()).expand(tensor.shape).requires_grad_()
             handed = tensor + zeros
         return handed, _Handle(zeros, None if tracked else handed)
@@ -249,7 +251,7 @@ class TorchBackend(Backend):
 
     def identity(self, tensor: torch.Tensor) -> Hashable:
         """The tensor's id and its version, which an in-place operation raises."""
-        return id(tensor), tensor._version
+        return id(tensor), 0 if tensor.is_inference() else tensor._version
 
     def kind(self, module: nn.Module) -> str:
         """The module's class name. For part of an exported model, it is the class that it was exported from."""

@@ -29,6 +29,10 @@ def own_preprocessing(network: nn.Module) -> Preprocessing | UserPreprocess:
     family = type(network).__module__
     if getattr(network, "pretrained_cfg", None):
         return timm_preprocessing(network)
+    if family.startswith("torchvision.models.detection"):
+        return _dense_preprocessing(network, None)
+    if family.startswith("torchvision.models.segmentation"):
+        return replace(torchvision_preprocessing(network, "fcn_resnet50"), assumed=_BOTH)
     if family.startswith("torchvision.models.") and (name := _torchvision_name(network)):
         return replace(torchvision_preprocessing(network, name), source="assumed, as torchvision's", assumed=_BOTH)
     if family.startswith("transformers."):
@@ -67,6 +71,8 @@ def timm_preprocessing(network: Any) -> Preprocessing:
 def torchvision_preprocessing(network: nn.Module, name: str) -> Preprocessing:
     """The preprocessing of the default weights of the torchvision architecture with this name."""
     preset = _default_weights(name).transforms()
+    if not hasattr(preset, "crop_size"):
+        return _dense_preprocessing(network, preset)
     side = getattr(network, "image_size", preset.crop_size[0])
     return Preprocessing(
         (side, side),
@@ -77,6 +83,14 @@ def torchvision_preprocessing(network: nn.Module, name: str) -> Preprocessing:
         crop_share=min(1.0, preset.crop_size[0] / preset.resize_size[0]),
         source="from torchvision's weights",
     )
+
+
+def _dense_preprocessing(network: Any, preset: Any) -> Preprocessing:
+    """For a segmenter, or for a detector, which takes values from 0 to 1 and normalises them itself."""
+    is_detector = hasattr(network, "transform")
+    side = network.transform.min_size[-1] if is_detector else preset.resize_size[0]
+    mean, std = ((0.0,), (1.0,)) if is_detector else (tuple(preset.mean), tuple(preset.std))
+    return Preprocessing((side, side), mean, std, keeps_proportions=True, source="from torchvision's weights")
 
 
 def own_labels(network: nn.Module) -> Labels | None:
@@ -152,7 +166,8 @@ def _measured(processor: Any, channels: int) -> Preprocessing | UserPreprocess:
         return np.asarray(processor(images=image, return_tensors="pt")["pixel_values"][0], np.float64)
 
     black, white, trial = (process(Image.new("RGB", (64, 64), colour)) for colour in ("black", "white", _TRIAL_COLOUR))
-    if black.shape[0] == 3 and (white > black).all():
+    # A detector's processor keeps the image's proportions.
+    if black.shape[0] == 3 and (white > black).all() and process(Image.new("RGB", (96, 64))).shape == black.shape:
         setting = getattr(processor, "data_config", {}).get("interpolation", getattr(processor, "resample", 2))
         resample = setting if isinstance(setting, str) else Image.Resampling(setting).name.lower()
         std = 1 / (white - black)[:, 0, 0]
@@ -168,4 +183,8 @@ def _measured(processor: Any, channels: int) -> Preprocessing | UserPreprocess:
             )
             if np.allclose(ours(Image.new("RGB", (64, 64), _TRIAL_COLOUR)), trial, rtol=1e-3, atol=1e-3):
                 return replace(ours, channels=channels)
-    return lambda image: processor(images=image, return_tensors="pt")
+
+    def image_processor(image: Image.Image) -> Any:
+        return processor(images=image, return_tensors="pt")
+
+    return image_processor

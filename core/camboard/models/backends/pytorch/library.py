@@ -27,7 +27,8 @@ def registered(library: str) -> list[str]:
     """The names of all the models that "timm" or "torchvision" offers."""
     if library == "timm":
         return [*timm.list_models(), *timm.list_pretrained()]
-    return list(torchvision.models.list_models(torchvision.models))
+    families = torchvision.models, torchvision.models.detection, torchvision.models.segmentation
+    return [name for family in families for name in torchvision.models.list_models(family)]
 
 
 def fetch(spec: ModelSpec) -> Any:
@@ -68,7 +69,11 @@ def load(spec: ModelSpec, device: str) -> LoadedModel:
             network = torchvision.models.get_model(spec.architecture, weights=_default_weights(spec))
             preprocess = torchvision_preprocessing(network, spec.architecture)
     loaded = wrap_network(network.eval(), preprocess, device)
-    return replace(loaded, labels=_pretrained_labels(network), architecture=f"{spec.library}:{spec.architecture}")
+    if loaded.task in ("detection", "segmentation"):
+        labels: Labels | None = Labels(tuple(_default_weights(spec).meta["categories"]), "from torchvision's weights")
+    else:
+        labels = _pretrained_labels(network)
+    return replace(loaded, labels=labels, has_head=True, architecture=f"{spec.library}:{spec.architecture}")
 
 
 def pretrained_timm(name: str) -> Any:

@@ -4,15 +4,15 @@ Inside the block of a `TorchFunctionMode`, torch sends every call of one of its 
 `__torch_function__`. That is how this package sees what a `forward` does between its modules.
 """
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch.overrides import TorchFunctionMode
 
-from camboard.models.backends import outputs
-from camboard.models.backends.base import OutputActivation
 from camboard.models.backends.graph import Graph, Node, Resolution
+from camboard.models.backends.outputs.choosing import ActivationCall
+from camboard.models.backends.wiring import OutputActivation
 
 _OUTPUT_ACTIVATIONS: dict[str, OutputActivation] = {
     "softmax": "softmax",
@@ -35,29 +35,46 @@ class OperationLog(TorchFunctionMode):
     """Notes the resolutions that a pass produces, and each softmax or sigmoid that could be its last step.
 
     It also intercepts functions for `Backend.intercept`. Each of `routes` maps a name such as "relu()" to its wrapper.
+    With `forced`, each function runs with gradients on, whatever `no_grad` or `inference_mode` it stands in.
     """
 
-    def __init__(self, routes: Sequence[Mapping[str, Callable[..., Any]]]) -> None:
+    def __init__(self, routes: Sequence[Mapping[str, Callable[..., Any]]], forced: bool) -> None:
         super().__init__()
         self.resolutions: set[Resolution] = set()
-        self.activation_calls: list[outputs.ActivationCall] = []
-        self._routes = [route for route in routes if route]
+        self._of_vectors: list[ActivationCall] = []
+        self._of_maps: list[ActivationCall] = []  # only the latest, since attention makes many large ones
+        self._routes, self._forced = [route for route in routes if route], forced
+
+    @property
+    def activation_calls(self) -> list[ActivationCall]:
+        """The softmaxes and sigmoids that were kept."""
+        return [*self._of_vectors, *self._of_maps]
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = operation_name(function), kwargs or {}
+        name = operation_name(function)
+        if self._forced and not torch.is_grad_enabled() and name != "_set_grad_enabled":
+            with torch.inference_mode(False), torch.enable_grad():
+                return self._run(name, function, args, kwargs or {})
+        return self._run(name, function, args, kwargs or {})
+
+    def _run(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
         if name in _OUTPUT_ACTIVATIONS:
             before = args[0] if args else kwargs.get("input")
+            before = before.clone() if name.endswith("_") else before
+            call = ActivationCall(_OUTPUT_ACTIVATIONS[name], before, function(*args, **kwargs))
             if sum(side > 1 for side in before.shape[1:]) <= 1:
-                before = before.clone() if name.endswith("_") else before
-                result = function(*args, **kwargs)
-                self.activation_calls.append(outputs.ActivationCall(_OUTPUT_ACTIVATIONS[name], before, result))
-                return result
+                self._of_vectors.append(call)
+            else:
+                self._of_maps = [call]
+            return call.after
         for route in self._routes:
             if (key := f"{name.strip('_')}()") in route:
                 function = route[key](function)
         result = function(*args, **kwargs)
         if name.endswith(("conv2d", "pool2d", "convolution", "interpolate")) and getattr(result, "ndim", 0) == 4:
             self.resolutions.add((result.shape[2], result.shape[3]))
+        elif name == "conv1d" and min(result.shape[-2:]) > 1 and len(args) > 1 and args[1].shape[2] > 1:
+            self.resolutions.add((1, result.shape[-1]))  # with one channel or a kernel of 1, it does not run along time
         return result
 
 
@@ -68,6 +85,6 @@ class AutogradGraph(Graph):
         """The nodes to which this one passes its gradient."""
         return [parent for parent, _ in node.next_functions if parent is not None]
 
-    def multiplies(self, node: Any) -> bool:
-        """Goes by the node's name, such as `AddmmBackward0` or `ConvolutionBackward0`."""
-        return bool(re.match("(Add|B|Badd)?[Mm]m|Convolution|Linear", node.name()))
+    def operation(self, node: Any) -> str:
+        """The node's name, such as `AddmmBackward0`."""
+        return str(node.name())

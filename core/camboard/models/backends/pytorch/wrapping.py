@@ -11,12 +11,15 @@ from camboard.data.preprocessing import Preprocessing
 from camboard.errors import InputError
 from camboard.models.backends.pytorch.backend import TorchBackend
 from camboard.models.backends.pytorch.declared import input_channels, own_labels, own_preprocessing
+from camboard.models.backends.pytorch.declared_task import DeclaredTask, declared_task
+from camboard.models.backends.pytorch.image_text import ImageTower, is_image_text, text_embedder
 from camboard.models.backends.pytorch.precision import resolve_device
+from camboard.models.backends.wiring import Readout
 from camboard.models.loading.loaded import KnownFacts, LoadedModel, UserPreprocess
 from camboard.models.loading.spec import recipe_hint
 
 # What was learnt about a live model outlasts one call, for as long as its modules, code and settings stay the same.
-_FACTS: weakref.WeakKeyDictionary[nn.Module, tuple[list[Any], KnownFacts]] = weakref.WeakKeyDictionary()
+_FACTS: weakref.WeakKeyDictionary[nn.Module, tuple[list[Any], dict[Readout, KnownFacts]]] = weakref.WeakKeyDictionary()
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))  # what every module has, its mode included
 _PLAIN = (int, float, str)
 
@@ -30,17 +33,22 @@ def wrap_network(network: nn.Module, preprocess: UserPreprocess | None, device: 
         network = network.get_submodule("_orig_mod" if "_orig_mod" in network._modules else "module")
     if isinstance(network, torch.jit.ScriptModule):
         raise torchscript_refusal("This model")
-    if hasattr(network, "pretrained_cfg") and getattr(network, "num_classes", None) == 0 and _ends_in_identity(network):
-        raise InputError("This model has no classifier (num_classes=0), so there is no class to explain.")
-    config = getattr(network, "config", None)
+    whole, declared, embed_text = network, declared_task(network), None
+    if is_image_text(whole):
+        network, declared = ImageTower(whole), DeclaredTask("embedding")
+        embed_text = text_embedder(whole, getattr(preprocess, "tokenizer", None))
     loaded = LoadedModel(
         TorchBackend(network),
-        preprocess or own_preprocessing(network),
-        own_labels(network),
-        multi_label=getattr(config, "problem_type", None) == "multi_label_classification",
+        preprocess or own_preprocessing(whole),
+        own_labels(whole) or declared.labels,
+        task=declared.task,
+        has_head=declared.has_head,
+        output=declared.output,
+        embed_text=embed_text,
+        channels=input_channels(network),
     )
     if device is not None:
-        _move(loaded, device)
+        _move(loaded, whole, device)
     signature = [(name, _settings_of(module)) for name, module in [("", network), *loaded.backend.modules.items()]]
     known, facts = _FACTS.get(network, ([], loaded.facts))
     loaded.facts = facts if known == signature else loaded.facts
@@ -63,13 +71,9 @@ def _settings_of(module: nn.Module) -> list[Any]:
     return settings
 
 
-def _ends_in_identity(network: Any) -> bool:
-    return isinstance(network.get_classifier(), nn.Identity)
-
-
-def _move(loaded: LoadedModel, choice: str) -> None:
+def _move(loaded: LoadedModel, network: nn.Module, choice: str) -> None:
     """Moves the network to the chosen device. With "auto", one that proves to work only on the CPU goes back there."""
-    network, device = loaded.backend.network, resolve_device(choice)
+    device = resolve_device(choice)
     network.to(device)
     if choice == "auto" and device != "cpu":
         size = loaded.preprocess.size if isinstance(loaded.preprocess, Preprocessing) else (224, 224)

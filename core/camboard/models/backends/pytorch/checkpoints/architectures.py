@@ -97,6 +97,9 @@ class TorchvisionArchitecture(Architecture):
                 )
             self.options = {"aux_logits": False, "init_weights": False, "transform_input": transform_input}
             self.optional_parts = ("AuxLogits", "aux1", "aux2")
+        if torchvision.models.get_model_builder(name).__module__.count(".") > 2:  # a detector or a segmenter
+            self.options = {"weights_backbone": None}  # or they would be downloaded
+            self.optional_parts = ("aux_classifier",)
         if name.startswith("vit_") and (tokens := _table_length(checkpoint, "pos_embedding")):
             patch_side = int(name.rpartition("_")[2])
             self.options["image_size"] = max(1, math.isqrt(tokens - 1)) * patch_side

@@ -43,7 +43,13 @@ def load_weights(architecture: Architecture, checkpoint: Checkpoint, spec: Model
     outputs = [key for key, shape in shapes.items() if shape[:1] == (_MARKER_CLASSES,)]
     stem = next((key for key, shape in shapes.items() if len(shape) == 4 and shape[1] == 3), "")
     found = {key: saved.tensor for key, saved in located.inside.items()}
-    classes = next((len(found[key]) for key in outputs if key in found and found[key].ndim), 1000)
+    # A one-stage detector has a row for each class and anchor.
+    rows = {
+        key: shape[0] // _MARKER_CLASSES for key, shape in shapes.items() if shape and not shape[0] % _MARKER_CLASSES
+    }
+    classes = next(
+        (max(1, len(found[key]) // each) for key, each in rows.items() if key in found and found[key].ndim), 1000
+    )
     channels = found[stem].shape[1] if stem in found and found[stem].ndim == 4 else 3
     network = architecture.build(classes, channels).eval()
     if not _fits(_shapes(network), located.inside):

@@ -48,9 +48,11 @@ def load_checkpoint(spec: ModelSpec, device: str, registered: Collection[str]) -
         timm_preprocessing(network) if spec.library == "timm" else torchvision_preprocessing(network, architecture.name)
     )
     names = next((names for names in stated.label_lists if len(names) == max(2, fitted.classes)), None)
+    loaded = wrap_network(network, _preprocessing(usual, stated, architecture), device)
     return replace(
-        wrap_network(network, _preprocessing(usual, stated, architecture), device),
-        labels=labels_from(names, "from the checkpoint") if names else None,
+        loaded,
+        labels=labels_from(names, "from the checkpoint") if names else loaded.labels,
+        has_head=True,
         # The printed network shows the head, the pooling and the activations, none of which the weights do.
         architecture=digest(spec.library, architecture.name, architecture.options, repr(network)),
         caveats=fitted.caveats,
@@ -88,6 +90,8 @@ def _preprocessing(usual: Preprocessing, stated: Stated, architecture: Architect
     """The architecture's usual preprocessing, corrected by what the file says, and marked with what is left assumed."""
     said: dict[str, Any] = stated.preprocessing | ({"size": usual.size} if architecture.size_is_known else {})
     known = {"size": "size" in said or stated.from_timm, "scaling": "std" in said or stated.from_timm}
+    if usual.keeps_proportions and usual.std == (1.0,):  # a detector resizes and normalises inside
+        return usual
     assumed = tuple(part for part, is_known in known.items() if not is_known)
     if not assumed:
         source = "from the checkpoint"

@@ -1,56 +1,17 @@
-"""The one number that a heatmap explains, such as the logit of a class.
+"""The target of a classifier: the logit or the probability of one class."""
 
-Methods, the cache and the evidence checks ask a `Target` for its value, gradient, key and title. A new kind of
-target is a new subclass.
-"""
-
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from camboard.data.labels import Labels
 from camboard.data.prediction import Prediction, probabilities
-from camboard.errors import InputError
+from camboard.data.targets.base import Scale, Target
 from camboard.util.arrays import Array
 
 Score = Literal["logit", "probability"]
 SCORES: tuple[Score, ...] = ("logit", "probability")
-
-
-class Target(ABC):
-    """A number that is computed from a model's output. Equal targets must compare and hash as equal."""
-
-    @abstractmethod
-    def value(self, prediction: Prediction) -> float:
-        """The number itself."""
-
-    @abstractmethod
-    def gradient(self, prediction: Prediction) -> Array:
-        """The derivative of the value with respect to each logit, (classes,). The backward pass starts from it."""
-
-    @property
-    @abstractmethod
-    def key(self) -> str:
-        """Text that tells this target from every other one in the cache."""
-
-    @abstractmethod
-    def title(self, labels: Labels) -> str:
-        """What to call the target in a caption."""
-
-    @property
-    def is_probability(self) -> bool:
-        """Whether the value runs from 0 to 1, and is not on an open scale as a logit is."""
-        return False
-
-    def resolved(self, prediction: Prediction) -> "Target":
-        """The target itself. `TopClass` has the same method, so a caller need not tell the two apart."""
-        return self
-
-    def as_class(self) -> "ClassTarget":
-        """The target as a class, for work that makes sense only for classes. Raises InputError for any other kind."""
-        raise InputError("This needs a class to explain.")
 
 
 @dataclass(frozen=True)
@@ -95,18 +56,19 @@ class ClassTarget(Target):
         """The class's name."""
         return labels.title(self.index)
 
-    def as_class(self) -> "ClassTarget":
-        """The target itself."""
-        return self
+    @property
+    def scale(self) -> Scale:
+        """The score."""
+        return self.score
 
     @property
-    def is_probability(self) -> bool:
-        """Whether the score is the probability."""
-        return self.score == "probability"
+    def class_index(self) -> int:
+        """The class."""
+        return self.index
 
-    def as_probability(self) -> "ClassTarget":
-        """The probability of the same class."""
-        return replace(self, score="probability")
+    def probability(self, prediction: Prediction) -> float:
+        """The class's probability, whichever score is explained."""
+        return float(prediction.probabilities[self.index])
 
 
 @dataclass(frozen=True)
@@ -118,7 +80,3 @@ class TopClass:
     def resolved(self, prediction: Prediction) -> ClassTarget:
         """The target that this stands for, given the model's output."""
         return ClassTarget(prediction.top_class, self.score)
-
-
-# What can be asked for before the model has run.
-TargetChoice = Target | TopClass

@@ -1,0 +1,64 @@
+"""Chooses the targets of a model that is no classifier. `choices.py` does so for classifiers."""
+
+from collections.abc import Sequence
+
+from camboard.data.geometry import Frame
+from camboard.data.targets import FoundObject, SimilarityTarget, TargetChoice, ValueTarget
+from camboard.errors import InputError
+from camboard.explain.asked import Reference
+from camboard.explain.explainer import Explainer
+from camboard.explain.study import MOST_CLASSES, Question
+
+
+def likeness_targets(explainer: Explainer, question: Question) -> list[TargetChoice]:
+    """A target for each of the question's references, and for each of its texts if the model reads text."""
+    targets: list[TargetChoice] = [_like(explainer, reference) for reference in question.like]
+    for text in question.texts if explainer.model.reads_text else ():
+        embedded = explainer.model.embed_text(text)
+        targets.append(SimilarityTarget(text, tuple(embedded.vector.tolist()), embedded.gain, embedded.offset))
+    if not targets:
+        text = ", or a text with --text" if explainer.model.reads_text else ""
+        raise InputError(
+            f"{explainer.model.name} gives an embedding, which has no classes. "
+            f"Give a reference image with --like{text}, "
+            "or under “Other targets” in the sidebar. If it is a classifier after all, give --task classification."
+        )
+    return targets
+
+
+def value_targets(explainer: Explainer, question: Question, indices: Sequence[int | None]) -> list[TargetChoice]:
+    """A target for each of these values of a regression, or for all of its values if none is named."""
+    chosen = [index for index in indices if index is not None] or list(range(len(explainer.labels)))
+    if len(chosen) > MOST_CLASSES:
+        raise InputError(f"{explainer.model.name} gives {len(chosen)} values. Choose some with --class.")
+    region = _on_input(explainer, question.region) if explainer.structure.output.kind == "map" else None
+    return [ValueTarget(index, region) for index in chosen]
+
+
+def object_targets(explainer: Explainer, question: Question, indices: Sequence[int | None]) -> list[TargetChoice]:
+    """The segment or the best box of each of these classes. None stands for the most prominent one."""
+    return [FoundObject(index, _on_input(explainer, question.region)) for index in indices]
+
+
+def _like(explainer: Explainer, reference: Reference) -> SimilarityTarget:
+    own, model = explainer.input.photo, explainer.model
+    # A preprocess that takes deep values must get the reference on that scale too.
+    key = reference, own.window
+    if key not in model.references:
+        photo = reference.photo
+        seen = model.under().prepare(own.with_pixels(photo.image) if own.raw else photo)
+        embedding = tuple(explainer.of_another(seen).prediction.vector.tolist())
+        model.references[key] = SimilarityTarget(f"like {reference.name}", embedding, reference=photo.preview)
+    return model.references[key]
+
+
+def _on_input(explainer: Explainer, region: Frame | None) -> Frame | None:
+    """A region of the photo, in shares of the model's input."""
+    if region is None:
+        return None
+    if (frame := explainer.input.frame) is None:
+        raise InputError(f"The preprocess of {explainer.model.name} hides where the region lies in its input.")
+    inside = region.inside(frame).upright
+    if inside.right <= 0 or inside.left >= 1 or inside.bottom <= 0 or inside.top >= 1:
+        raise InputError(f"The region lies outside the part of the image that {explainer.model.name} sees.")
+    return inside

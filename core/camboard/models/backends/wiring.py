@@ -1,0 +1,54 @@
+"""How a network is connected for a pass: what it is given besides the image, and which of its outputs is read."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+# What a model applied to its logits before it returned them. The last two stand for probabilities with no logits behind
+# them, such as the mean of several models': "shares" sum to 1, and "chances" are independent.
+OutputActivation = Literal["none", "softmax", "sigmoid", "shares", "chances"]
+
+
+@dataclass(frozen=True)
+class OutputForm:
+    """What a pass has shown of the output that is read. It is a plain value, which is stored with the structure."""
+
+    kind: Literal["vector", "map", "tokens", "boxes", "functions"]
+    width: int  # how many values it has per image, or per position. For boxes it is the number of classes, if known.
+    name: str = ""  # its key or position among the model's outputs; empty if it is the only one
+    passed_over: tuple[str, ...] = ()  # the other outputs, if camboard chose this one
+    activation: OutputActivation = "none"
+    has_head: bool = True  # a Linear layer or a convolution made it, and no activation or normalisation came after
+
+
+@dataclass(frozen=True)
+class Readout:
+    """What the user, or else the model's library, says is to be read."""
+
+    output: str | None = None  # the key or position of one of several outputs
+    as_returned: bool = False  # a final softmax or sigmoid belongs to the value, and is not to be undone
+    functions: tuple[Callable[[Any], Any], ...] = ()  # each makes a number of one image's output
+
+
+@dataclass(frozen=True, eq=False)
+class OtherInputs:
+    """What a preprocess returned besides the image. It is held as it is, whatever is done to the image."""
+
+    values: Mapping[Hashable, Any]  # by key, or by position in a tuple; None stands in the image's place
+    image_at: Hashable
+    batched: bool  # the arrays among them have a batch axis already
+
+    def around(self, image: Any, convert: Callable[[Any], Any]) -> tuple[Any, ...] | dict[Any, Any]:
+        """The tuple or dict that the preprocess returned, with this image in it and `convert` applied to the rest."""
+        filled = {key: image if key == self.image_at else convert(value) for key, value in self.values.items()}
+        return tuple(filled.values()) if isinstance(self.image_at, int) else filled
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """All that a backend must know to run a pass for one `Model`, which may share it with others."""
+
+    readout: Readout | None = field(default_factory=Readout)  # None if the output is of no interest
+    others: OtherInputs | None = None
+    form: OutputForm | None = None  # what an earlier pass found; a pass without a graph could not find it again
+    forced: bool = False  # gradients stay on, even where the model's own code turns them off

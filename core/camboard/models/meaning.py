@@ -1,0 +1,87 @@
+"""What a model's output means: its task, and the names of its classes or values."""
+
+from dataclasses import dataclass
+
+from camboard.data.imagenet import imagenet_labels, labels_from
+from camboard.data.labels import Labels
+from camboard.data.prediction import Task, TaskName
+from camboard.errors import InputError
+from camboard.models.backends.wiring import OutputForm
+
+_LEAST_EMBEDDING = 32  # a narrower output that ends in an activation is a classifier with one ReLU too many
+_IMAGENET_CLASSES = 1000
+_MOST_BOX_CLASSES = 1300  # assumed for a detector that shows neither its classes nor their number; LVIS has 1204
+_FITTING_KINDS = {
+    "classification": ("vector",),
+    "regression": ("vector", "map"),
+    "embedding": ("vector", "map", "tokens"),
+    "segmentation": ("map",),
+    "detection": ("boxes",),
+}
+_KINDS_IN_WORDS = {"vector": "one vector", "map": "a map", "tokens": "a sequence of vectors", "boxes": "boxes"}
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """All that is known about a model's output besides what a pass shows."""
+
+    model: str  # its name, for messages
+    said: TaskName | None = None  # by the user, or else by the model's library
+    multi_label: bool = False
+    given_labels: tuple[str, ...] | None = None
+    own_labels: Labels | None = None
+    has_head: bool = False  # its library says that it ends in a classifier or a regression head
+    wants_classes: bool = False  # the question asks for a class that a single logit could have
+    wants_likeness: bool = False  # the question asks only for likeness to a reference image
+
+    def task(self, form: OutputForm) -> Task:
+        """What an output of this form means. Raises InputError if nothing tells, or if what was said cannot be so."""
+        if form.kind == "functions":
+            return "function"
+        if self.said:
+            task: Task = "classification" if self.said == "multi-label" else self.said
+            if form.kind not in _FITTING_KINDS[task]:
+                raise InputError(
+                    f"{self.model} returns {_KINDS_IN_WORDS[form.kind]} per image, so it is no {task} model."
+                )
+            return task
+        if form.kind == "boxes":
+            return "detection"
+        own_names = self.own_labels and self.own_labels.source and len(self.own_labels) == max(2, form.width)
+        has_classes = bool(self.given_labels or own_names or self.multi_label or form.activation != "none")
+        if form.kind == "tokens":
+            if form.has_head:
+                raise InputError(
+                    f"{self.model} returns a sequence of vectors. Give --task embedding if their mean is an embedding, "
+                    "or in Python a `target` function that makes one number of them."
+                )
+            return "embedding"
+        with_classes: Task = "classification" if form.kind == "vector" else "segmentation"
+        if form.width == 1:
+            return with_classes if has_classes or self.wants_classes else "regression"
+        if has_classes or self.has_head or form.width == _IMAGENET_CLASSES:
+            return with_classes
+        is_features = not form.has_head and (form.width >= _LEAST_EMBEDDING or form.kind == "map")
+        return "embedding" if is_features or self.wants_likeness else with_classes
+
+    def labels(self, form: OutputForm) -> Labels:
+        """The names of the classes or values: the user's, else the model's own, else ImageNet's or plain numbers."""
+        task, given, own = self.task(form), self.given_labels, self.own_labels
+        if task in ("embedding", "function"):
+            return Labels((), "")
+        count = form.width if task in ("regression", "detection") else max(2, form.width)
+        if task == "detection" and not count:
+            count = len(own or given or range(_MOST_BOX_CLASSES))
+        if given is not None:
+            if len(given) == 1 and count == 2 and task != "regression":
+                given = f"not {given[0]}", given[0]
+            if len(given) != count:
+                things = "values" if task == "regression" else "classes"
+                raise InputError(f"There are {len(given)} labels, but {self.model} has {count} {things}.")
+            return labels_from(given, "your own")
+        if own and len(own) == count:
+            return own
+        if task == "regression":
+            return Labels(("value",) if count == 1 else tuple(f"value {index}" for index in range(count)), "")
+        is_imagenet = count == _IMAGENET_CLASSES and task == "classification"
+        return imagenet_labels(assumed=True) if is_imagenet else Labels.numbered(count)

@@ -1,0 +1,47 @@
+"""Picks the default layers to suit the kind of output. `stages.py` then finds the stages among those that qualify."""
+
+import math
+import re
+
+from camboard.models.backends.base import Pass
+from camboard.models.tracing.calls import Call
+from camboard.models.tracing.flow import DataFlow
+from camboard.models.tracing.stages import find_stages, stage_ends
+from camboard.models.tracing.structure import Layer
+
+_AFTER_THE_BACKBONE = re.compile("FeaturePyramid|^FPN|Head$")  # in a module's class name
+
+
+def default_layers(root: Call, layers: list[Layer], traced: Pass, flow: DataFlow) -> tuple[tuple[str, ...], bool]:
+    """The names of the default layers from shallow to deep, and whether they end parallel branches.
+
+    A detector gets all its stages, since only its pass for one box shows how deep that box's gradient reaches.
+    """
+    if traced.form.kind == "boxes":
+        return stage_ends(root, _feeding_every_box(root, layers) or layers, flow) or (layers[-1].name,), False
+    if traced.form.kind == "map" and traced.form.has_head:
+        layers = _before_the_output(root, layers, traced) or layers
+    return find_stages(root, layers, flow)
+
+
+def _before_the_output(root: Call, layers: list[Layer], traced: Pass) -> list[Layer]:
+    """Leaves out the last convolution and what follows it, whose maps would only repeat the prediction."""
+    tail = traced.graph.since_weights(traced.end)
+    output = {traced.end, *tail, *(parent for node in tail for parent in traced.graph.parents(node))}
+    repeating = {call.site for call in root.descendants() if call.node in output}
+    return [layer for layer in layers if layer.site not in repeating]
+
+
+def _feeding_every_box(root: Call, layers: list[Layer]) -> list[Layer]:
+    """Leaves out a feature pyramid and the heads, where each level serves only the boxes of one size."""
+    sizes = {layer.site: math.prod(layer.shape[1:]) for layer in layers}
+    left_out = set()
+    for call in root.descendants():
+        inner = [sizes[one.site] for one in call.descendants() if one.site in sizes]
+        if _AFTER_THE_BACKBONE.search(call.kind):
+            left_out |= {one.site for one in (call, *call.descendants())}
+        elif inner and sizes.get(call.site, 0) > min(
+            inner
+        ):  # a backbone that returns all its levels, the largest first
+            left_out.add(call.site)
+    return [layer for layer in layers if layer.site not in left_out]
