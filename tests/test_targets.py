@@ -17,6 +17,9 @@ from torch import nn
 
 import camboard
 from camboard import InputError
+from camboard.data.geometry import Frame
+from camboard.data.prediction import Prediction
+from camboard.data.targets import FoundObject
 from camboard.report.sections.comparison import findings
 from nets import RESNET, Detector, Tiny, Wrapped, assert_close, embedder, settled, tiny, to_tensor
 from test_checkpoints import lively
@@ -95,6 +98,43 @@ def test_a_mean_of_sigmoids_is_not_squashed_again(photo):
     cell = explain(photo, model).cell()
     assert (cell.class_index, cell.probability) == (0, pytest.approx(1 - model(to_tensor(photo)[None]).item()))
     check(cell, model, lambda out: -out.logit()[0, 0])
+
+
+def test_a_stretched_sigmoid_is_a_value_however_small(photo):
+    check(
+        explain(photo, model := Wrapped(lambda z, _: 100 * (z - 9).sigmoid(), classes=1)).cell(),
+        model,
+        lambda out: out[0, 0],
+    )
+
+
+def test_a_doubtful_task_is_named(photo):
+    assert "--task regression" in explain(photo, Wrapped(lambda z, _: z + 80)).notices[0]
+    assert "--task segmentation" in explain(photo, segmenter(1)).notices[0]
+    with pytest.raises(InputError, match="embedding"):
+        explain(photo, Wrapped(lambda z, _: nn.functional.normalize(z)))
+
+
+def test_a_segmenter_may_put_its_classes_last(photo):
+    last = segmenter(3, torchvision.ops.Permute([0, 2, 3, 1]), nn.Softmax(-1))
+    assert_close(explain(photo, last, layers="3").cell().map, explain(photo, segmenter()).cell().map)
+
+
+def test_a_poor_outline_of_an_object_outside_the_region_is_no_box():
+    boxes = np.array([[0, 0, 0.6, 1, 1, 0.99], [0.1, 0, 0.95, 1, 1, 0.01]], np.float32)
+    prediction = Prediction(np.array([4.6, -4.6]), False, "detection", boxes)
+    assert FoundObject(1, Frame(0.5, 0, 1, 1)).resolved(prediction).missing
+
+
+def test_of_two_pictures_the_one_that_changes_with_the_photo_is_explained(photo):
+    class Siamese(Tiny):
+        def forward(self, fixed, image):
+            return self.head(self.features(image)) * fixed.mean()
+
+    cell = camboard.compare(
+        photo, [(settled(Siamese()), lambda image: (torch.ones(3, 64, 64), to_tensor(image)))]
+    ).cell()
+    check(cell, tiny()[0], lambda out: out[0].max())
 
 
 def test_a_confidence_is_no_logit(photo):

@@ -12,6 +12,8 @@ from camboard.explain.study import OWN_TOP, Question
 from camboard.models.tracing.structure import ModelStructure
 from camboard.util.text import listed, suggestion
 
+_OR_TASK = "Use --like, or if it has classes after all, give --task."
+
 
 def check_names(question: Question, explainers: Sequence[Explainer]) -> None:
     """Raises InputError for a layer, a class or another target that suits none of the models."""
@@ -19,7 +21,7 @@ def check_names(question: Question, explainers: Sequence[Explainer]) -> None:
     for wanted in question.classes:
         found = [_class_in(explainer.labels, wanted) for explainer in explainers if explainer.task != "embedding"]
         if not found:
-            raise InputError(f"{explainers[0].model.name} gives an embedding, which has no classes. Use --like.")
+            raise InputError(f"{explainers[0].model.name} gives an embedding, which has no classes. {_OR_TASK}")
         if isinstance(found[0], InputError) and all(isinstance(one, InputError) for one in found):
             raise found[0]
     if question.texts and not any(explainer.model.reads_text for explainer in explainers):
@@ -30,9 +32,12 @@ def check_names(question: Question, explainers: Sequence[Explainer]) -> None:
         raise InputError("A region needs a segmenter, a detector, or a model that gives a map of values.")
 
 
-def chosen_layers(question: Question, structure: ModelStructure) -> list[str]:
+def chosen_layers(question: Question, explainer: Explainer) -> list[str]:
     """Those of the question's layers that the model has, from shallow to deep. If it has none, its stages."""
-    return structure.matching(question.layers) or list(structure.stages)
+    structure = explainer.structure
+    # Before a transformer's last block, Grad-CAM of a likeness often lights the opposite object.
+    only_last = explainer.task == "embedding" and len(structure[structure.stages[-1]].layout.shape) == 2
+    return structure.matching(question.layers) or list(structure.stages[-1:] if only_last else structure.stages)
 
 
 @dataclass(frozen=True)

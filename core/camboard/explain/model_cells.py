@@ -16,6 +16,7 @@ from camboard.util.progress import Progress, silent
 from camboard.util.text import listed
 
 _EMBEDDING_WIDTHS = (128, 192, 256, 384, 512, 768, 1024, 1280, 1536, 2048)
+_NO_LOGITS = 5  # a classifier next to never has all its logits above this
 _BACKWARD_COST = 3  # a batch is this many times smaller for a backward pass, which keeps every activation
 
 
@@ -39,7 +40,7 @@ def explain_images(
     if len(explainers) > 1 and not any(explainer.input.others for explainer in explainers):
         _capture_in_batches(dict(zip(explainers, targets, strict=True)), question)
     for at, explainer in enumerate(explainers):
-        layers = chosen_layers(question, explainer.structure)
+        layers = chosen_layers(question, explainer)
         if explainer.task in ("detection", "function") and not explainer.structure.matching(question.layers):
             layers = list(explainer.reached(layers, targets[at]))  # these targets may use only a part of the model
         for cell in explainer.cells(layers, question.methods, targets[at], question.seed, progress):
@@ -54,7 +55,7 @@ def _capture_in_batches(targets: dict[Explainer, list[TargetChoice]], question: 
         by_shape.setdefault(explainer.input.tensor.shape, []).append(explainer)
     for alike in by_shape.values():
         model, structure = alike[0].model, alike[0].structure
-        layers = [structure[name] for name in chosen_layers(question, structure)]
+        layers = [structure[name] for name in chosen_layers(question, alike[0])]
         size = max(1, model.batch_size(structure.layers) // _BACKWARD_COST)
         for start in range(0, len(alike), size):
             members = alike[start : start + size]
@@ -75,5 +76,11 @@ def output_notices(explainer: Explainer) -> Iterator[str]:
         yield f"{name} returns probabilities with no logits behind them, so the score is the {score}."
     if task == "embedding" and form.kind != "vector":
         yield f"{name} gives a vector for each position, and their mean is taken as its embedding."
-    if task == "classification" and not explainer.labels.source and form.width in _EMBEDDING_WIDTHS:
+    if explainer.labels.source or explainer.model.task_is_stated or form.activation != "none":
+        return
+    if task == "regression" and form.kind == "map":
+        yield f"The output of {name} is taken for a map of values. If it is a mask's logits, give --task segmentation."
+    elif task == "classification" and form.width in _EMBEDDING_WIDTHS:
         yield f"The {form.width} outputs of {name} are taken for classes. If they are an embedding, give --like."
+    elif task == "classification" and form.width > 1 and explainer.prediction.logits.min() > _NO_LOGITS:
+        yield f"The outputs of {name} are taken for classes, but are all large. For values, give --task regression."

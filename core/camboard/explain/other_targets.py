@@ -21,7 +21,7 @@ def likeness_targets(explainer: Explainer, question: Question) -> list[TargetCho
         raise InputError(
             f"{explainer.model.name} gives an embedding, which has no classes. "
             f"Give a reference image with --like{text}, "
-            "or under “Other targets” in the sidebar. If it is a classifier after all, give --task classification."
+            "or under “Other targets” in the sidebar. If it has classes after all, give --task."
         )
     return targets
 

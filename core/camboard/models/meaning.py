@@ -62,7 +62,7 @@ class Meaning:
         if has_classes or self.has_head or form.width == _IMAGENET_CLASSES:
             return with_classes
         is_features = not form.has_head and (form.width >= _LEAST_EMBEDDING or form.kind == "map")
-        return "embedding" if is_features or self.wants_likeness else with_classes
+        return "embedding" if is_features or form.unit_length or self.wants_likeness else with_classes
 
     def labels(self, form: OutputForm) -> Labels:
         """The names of the classes or values: the user's, else the model's own, else ImageNet's or plain numbers."""

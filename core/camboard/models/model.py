@@ -20,7 +20,8 @@ from camboard.errors import InputError
 from camboard.models.advice import Advice
 from camboard.models.backends.base import Order
 from camboard.models.backends.wiring import Readout, Wiring
-from camboard.models.inputs import GivenPreprocess, ModelInput, make_input
+from camboard.models.given_preprocess import GivenPreprocess
+from camboard.models.inputs import ModelInput, make_input
 from camboard.models.interventions import Intervention
 from camboard.models.loading.loaded import LoadedModel, TextEmbedding, UserPreprocess
 from camboard.models.loading.spec import check_head_activation
@@ -128,6 +129,11 @@ class Model:
     def task(self, structure: ModelStructure) -> Task:
         """What the model's output means. Raises InputError if that cannot be told."""
         return self._meaning.task(structure.output)
+
+    @property
+    def task_is_stated(self) -> bool:
+        """Whether the user or the model's library has said what its output means."""
+        return self._meaning.said is not None
 
     def labels(self, structure: ModelStructure) -> Labels:
         """The names of the model's classes or values. An embedding has none."""

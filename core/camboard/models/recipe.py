@@ -8,7 +8,7 @@ from typing import Any
 
 from camboard.data.images import Photo
 from camboard.errors import InputError
-from camboard.models.inputs import callable_name
+from camboard.models.given_preprocess import callable_name
 from camboard.models.loading.sources import framework_of, is_live, load, load_deployed, network_name
 from camboard.models.loading.spec import ModelSpec, parse_spec
 from camboard.models.loading.unseeding import ignore_seeds

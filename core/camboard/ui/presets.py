@@ -42,14 +42,14 @@ PRESETS = {
         FIRST_IMAGE,
         ("hf:facebook/dinov2-small",),
         Question(like=(Reference.of(sample("cat")), Reference.of(sample("coffee")))),
-        Style(rows="class", columns="layer"),
+        Style(rows="model", columns="class"),
     ),
     "Matching a text (SigLIP)": Preset(
         "Each map shows what matches its text. Type your own under “Other targets” (813 MB).",
         FIRST_IMAGE,
         ("hf:google/siglip-base-patch16-224",),
         Question(texts=("a photo of a cat", "a photo of a cup of coffee")),
-        Style(rows="class", columns="layer"),
+        Style(rows="model", columns="class"),
     ),
     "A detected box (DETR)": Preset(
         "Each map explains the outlined box. Pick another under “Found in the image” (167 MB).",

@@ -166,13 +166,17 @@ class FoundObject:
     def _box(self, prediction: Prediction) -> BoxTarget:
         boxes = _boxes(prediction)
         allowed = boxes[:, 4] >= 0 if self.index is None else boxes[:, 4] == self.index
-        if region := self.region:
-            across, down = (boxes[:, 0] + boxes[:, 2]) / 2, (boxes[:, 1] + boxes[:, 3]) / 2
-            inside = (region.left <= across) & (across <= region.right) & (region.top <= down) & (down <= region.bottom)
-            outlined = allowed & (_overlaps(boxes, region) >= _SAME_BOX) & (boxes[:, 5] >= CONFIDENT)
-            allowed = outlined if outlined.any() else allowed & inside
-        at = _best(prediction, allowed & (boxes[:, :2] < boxes[:, 2:4]).all(1))
-        return BoxTarget(self.index, None) if at is None else _object_at(prediction, at)
+        allowed &= (boxes[:, :2] < boxes[:, 2:4]).all(1)
+        if self.region:
+            outlined = allowed & (_overlaps(boxes, self.region) >= _SAME_BOX) & (boxes[:, 5] >= CONFIDENT)
+            allowed = outlined if outlined.any() else allowed & _centred_in(boxes, self.region)
+        while (at := _best(prediction, allowed)) is not None:
+            target = _object_at(prediction, at)
+            # A weak candidate in the region may be only a poor outline of an object outside it.
+            if not self.region or (target.box and _centred_in(np.array([astuple(target.box)]), self.region)[0]):
+                return target
+            allowed[at] = False
+        return BoxTarget(self.index, None)
 
 
 def segments(prediction: Prediction) -> Array:
@@ -208,6 +212,11 @@ def _boxes(prediction: Prediction) -> Array:
 def _best(prediction: Prediction, allowed: Array) -> int | None:
     """The likeliest of the allowed candidates; None if there is none."""
     return int(np.where(allowed, _boxes(prediction)[:, 5], -1).argmax()) if allowed.any() else None
+
+
+def _centred_in(boxes: Array, frame: Frame) -> Array:
+    across, down = (boxes[:, 0] + boxes[:, 2]) / 2, (boxes[:, 1] + boxes[:, 3]) / 2
+    return np.asarray((frame.left <= across) & (across <= frame.right) & (frame.top <= down) & (down <= frame.bottom))
 
 
 def _overlaps(boxes: Array, frame: Frame) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Iterable
 
 # One value that a pass computed, in whatever form the backend chooses. None stands for a value outside the graph.
 Node = Hashable
-_MULTIPLIES = re.compile("^(Add|B|Badd)?[Mm][mv]|^Linear|MatMul|Conv(?!ert)|Einsum")
+_MULTIPLIES = re.compile("^(Add|B|Badd)?[Mm][mv]|^Linear|MatMul|Conv(?!ert)|Einsum|[CE]\\w*[Dd]ist")
 
 
 class Graph(ABC):

@@ -19,6 +19,7 @@ class OutputForm:
     passed_over: tuple[str, ...] = ()  # the other outputs, if camboard chose this one
     activation: OutputActivation = "none"
     has_head: bool = True  # a Linear layer or a convolution made it, and no activation or normalisation came after
+    unit_length: bool = False  # as an embedding is often made
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,11 @@ def percent(probability: float) -> str:
 def reading(cell: Cell) -> str:
     """The number that goes with a cell's target: its probability, or else its value."""
     chance = cell.probability
-    return f"{cell.target.unit} {cell.value:.4g}".strip() if chance is None else percent(chance)
+    return (
+        f"{cell.target.unit} {cell.value:.{3 if cell.target.unit else 4}g}".strip()
+        if chance is None
+        else percent(chance)
+    )
 
 
 def caption(cell: Cell, name_method: bool = False) -> list[str]:
@@ -106,6 +110,6 @@ def caption(cell: Cell, name_method: bool = False) -> list[str]:
     method = "" if cell.method == "gradcam" and not name_method else f" · {METHODS[cell.method].title}"
     return [
         cell.layer + method,
-        f"{cell.label} {reading(cell)}",
+        f"{cell.label}{' ·' if cell.target.unit else ''} {reading(cell)}",
         f"{height}×{width} · peak {cell.peak:.3g}",
     ]

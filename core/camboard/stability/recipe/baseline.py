@@ -9,7 +9,8 @@ from camboard.explain.cell import Cell
 from camboard.explain.choices import TargetChooser, check_names, chosen_layers
 from camboard.explain.explainer import Explainer
 from camboard.explain.study import Study
-from camboard.models.inputs import InputValues, ModelInput
+from camboard.models.given_preprocess import InputValues
+from camboard.models.inputs import ModelInput
 from camboard.models.interventions import Intervention, OtherWeights, Weights
 from camboard.models.model import Model
 from camboard.models.tracing.structure import ModelStructure
@@ -84,7 +85,7 @@ def first_run(study: Study) -> Baseline:
     digests, model_input = weight_digests(model), setup.prepare(model, 0)
     explainer = Explainer(model.under(*setup.first_pass()), model_input)
     check_names(question, [explainer])
-    layer = chosen_layers(question, explainer.structure)[-1]
+    layer = chosen_layers(question, explainer)[-1]
     targets = TargetChooser(question, []).targets(explainer)
     if len(targets) > 1:
         raise InputError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from camboard.models.inputs import GivenPreprocess, InputValues, callable_name
+from camboard.models.given_preprocess import GivenPreprocess, InputValues, callable_name
 from camboard.stability.observations import FactorResult, Symptom
 from camboard.stability.recipe.baseline import Baseline
 from camboard.stability.recipe.reruns import Run

@@ -10,7 +10,7 @@ from PIL import Image
 
 from camboard.errors import InputError
 from camboard.methods import METHODS
-from camboard.models.inputs import InputValues
+from camboard.models.given_preprocess import InputValues
 from camboard.models.interventions import Weights
 from camboard.models.runtime.inspection import Fingerprints
 from camboard.stability.recipe.baseline import Baseline

@@ -23,6 +23,7 @@ _LOGIT_KEYS = ("logits", "logit", "class_logits", "out", "output", "outputs", "s
 # These match the names of operations in both frameworks' graphs.
 _SQUASHES = re.compile("(?i)^(sigmoid|softmax)")
 _BENDS = re.compile("(?i)elu|silu|swish|mish|tanh|threshold|norm|sqrt|erf|sigmoid")
+_RESCALES = re.compile("^(Mul|Add|Div|RealDiv|Sub)")
 _PICKS = re.compile("(?i)^(a?max|topk|sort)(backward|v2|$)")
 
 
@@ -101,12 +102,12 @@ def is_vector(shape: tuple[int, ...], batch: int) -> bool:
     return shape[:1] == (batch,) and sum(side > 1 for side in shape[1:]) <= 1
 
 
-def last_steps(tensor: Any, backend: Backend, graph: Graph) -> set[str]:
+def last_steps(tensor: Any, backend: Backend, graph: Graph) -> list[str]:
     """The names of the operations that lie between the tensor and the last matrix products or convolutions."""
-    return {graph.operation(node) for node in graph.since_weights(backend.node(tensor))}
+    return [graph.operation(node) for node in graph.since_weights(backend.node(tensor))]
 
 
-def has_head(steps: set[str]) -> bool:
+def has_head(steps: Sequence[str]) -> bool:
     """Whether an output with these `last_steps` could be logits. Features end in an activation or a normalisation."""
     return not any(map(_BENDS.search, steps))
 
@@ -126,7 +127,7 @@ def before_activation(tensor: Any, seen: Sequence[ActivationCall], backend: Back
     return tensor, kind
 
 
-def probabilities_kind(values: Array, steps: set[str]) -> OutputActivation:
+def probabilities_kind(values: Array, steps: Sequence[str]) -> OutputActivation:
     """Whether (batch, classes, ...) values with no logits behind them are probabilities, such as a mean of several.
 
     Raises InputError for the largest of some probabilities, which belongs to another class in each image.
@@ -135,9 +136,11 @@ def probabilities_kind(values: Array, steps: set[str]) -> OutputActivation:
         return "none"
     if values.shape[1] > 1 and np.abs(values.sum(1) - 1).max() < 1e-5:
         return "shares"
-    squashes = set(filter(_SQUASHES.search, steps))
-    if not squashes or not has_head(steps - squashes):
+    squashes = list(filter(_SQUASHES.search, steps))
+    if not squashes or not has_head([step for step in steps if step not in squashes]):
         return "none"
+    if len(squashes) == 1 and "igmoid" in squashes[0] and any(map(_RESCALES.search, steps)):
+        return "none"  # one sigmoid, stretched over the range of a value such as an age
     if values.shape[1] == 1 and any(map(_PICKS.search, steps)) and any("oftmax" in step for step in squashes):
         raise InputError(
             "The model returns only its confidence in the class that it picked, and no logits. "

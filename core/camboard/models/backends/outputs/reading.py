@@ -1,5 +1,6 @@
 """Turns a model's output into one NumPy array of logits, and keeps the way back for the backward pass."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +19,7 @@ from camboard.util.arrays import Array
 _LEAST_PROBABILITY = 1e-30  # it keeps a logarithm, and its derivative in float32, finite
 _LEAST_REST = 1e-7  # likewise for 1 less a probability, which float32 resolves no further
 _UNIT_LENGTH = 1e-4
+_SAME_PROPORTIONS = 0.1
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,9 @@ def read_output(
         steps = choosing.last_steps(tensor, backend, graph)
         if activation == "none" and not readout.as_returned:
             activation = choosing.probabilities_kind(values, steps)
-        normalised = values.shape[1] > 1 and np.abs(np.linalg.norm(values, axis=1) - 1).max() < _UNIT_LENGTH
-        headed = activation != "none" or (choosing.has_head(steps) and not normalised)
-        known = OutputForm("vector", 0, name, passed_over, activation, bool(headed))
+        unit_length = values.shape[1] > 1 and np.abs(np.linalg.norm(values, axis=1) - 1).max() < _UNIT_LENGTH
+        headed = activation != "none" or choosing.has_head(steps)
+        known = OutputForm("vector", 0, name, passed_over, activation, headed, bool(unit_length))
     elif activation == "none" and known.activation in ("shares", "chances"):
         activation = known.activation
     logits, slope = _as_logits(values, activation)
@@ -86,10 +88,18 @@ def _arranged(
             f"The model returns {values.shape}, which is neither a vector nor a map for each image. "
             "In Python, give a `target` function that makes one number of it."
         )
-    if values.ndim == 3 and abs(values.shape[1] / values.shape[2] * size[1] / size[0] - 1) < 0.05:
-        return values[:, None], lambda array: array  # it has the input's proportions, so it is a map of one value
-    if values.ndim == 4 and backend.channels_at == "first":
-        return values, lambda array: array
+
+    def misfit(height: int, width: int) -> float:
+        """How far two axes are from having the input's proportions."""
+        return abs(math.log(height / width * size[1] / size[0]))
+
+    if values.ndim == 3 and misfit(*values.shape[1:]) < _SAME_PROPORTIONS:
+        return values[:, None], lambda array: array  # a map of one value
+    if values.ndim == 4:
+        fits = {"first": misfit(*values.shape[2:]), "last": misfit(*values.shape[1:3])}
+        usual, unusual = sorted(fits, key=lambda end: end != backend.channels_at)
+        if (unusual if fits[unusual] < _SAME_PROPORTIONS < fits[usual] else usual) == "first":
+            return values, lambda array: array
     return np.moveaxis(values, -1, 1), lambda array: np.moveaxis(array, 1, -1)
 
 

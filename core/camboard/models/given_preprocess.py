@@ -1,0 +1,156 @@
+"""Runs a user's own preprocess, and reads what it returns as an image and perhaps other inputs."""
+
+import re
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageChops
+
+from camboard.data.images import Photo
+from camboard.errors import InputError
+from camboard.models.backends.base import Order, channels_first
+from camboard.models.backends.wiring import OtherInputs
+from camboard.models.file_values import image_of_values, wants_file_values
+from camboard.models.loading.loaded import UserPreprocess
+from camboard.models.tracing.structure import volume_model_refusal
+from camboard.util.arrays import Array, frozen, relative_gap
+from camboard.util.text import without_folders
+
+# All that a model is given for one image: its tensor, (channels, height, width), and any other inputs.
+InputValues = tuple[Array, OtherInputs | None]
+
+
+class GivenPreprocess:
+    """A user's preprocess, run as given, with its output read as (channels, height, width).
+
+    `order` is the axis order of its latest output, and so the order in which the model expects its input.
+    """
+
+    def __init__(self, function: UserPreprocess, file_values: bool | None = None, usual_order: Order = "chw") -> None:
+        self.function = function
+        self.order = self._usual_order = usual_order
+        self._image_at: Hashable = None  # its key or position among several inputs, once that is known
+        self.four_channels = False  # whether it is given RGBA images
+        self._file_values = file_values  # whether it takes a deep file's own values, if the user has said
+        self._measured: dict[object, bool] = {}
+
+    def for_photo(self, photo: Photo) -> "GivenPreprocess":
+        """The preprocess as it must be called for this photo: with its 8-bit image, or with the file's own values."""
+        if not photo.raw or not photo.window or self._file_values is False:
+            return self
+        kind = photo.raw.values.dtype, photo.window, photo.raw.exceeds(photo.window)
+        if self._file_values is None and kind not in self._measured:
+            self._measured[kind] = wants_file_values(self, photo)
+        if not (self._file_values or self._measured[kind]):
+            return self
+        if photo.raw.values.ndim == 3:
+            raise InputError(
+                f"This preprocess is written for more than 8 bits, but a PIL image cannot carry the deep colour of "
+                f"{photo.name}. Write it for 8-bit RGB, and choose with --window which values become 0 and 255."
+            )
+        return FileValuesPreprocess(self.function, photo, self._usual_order)
+
+    def argument(self, image: Image.Image) -> Image.Image:
+        """What the user's function is given for this 8-bit image. It is a copy, since `thumbnail` works in place."""
+        return image.copy()
+
+    def __call__(self, image: Image.Image) -> Array:
+        """The image's tensor alone."""
+        return self.run(image)[0]
+
+    def run(self, image: Image.Image) -> InputValues:
+        """Preprocesses an image. The function may return a tensor or an array, or a tuple or a dict with one in it."""
+        if self.four_channels and image.mode != "RGBA":  # a test pattern
+            image = Image.merge("RGBA", (*image.split(), image.convert("L")))
+        output = self._returned(image)
+        if (parts := _parts(output)) is None:
+            array, others = as_array(output), None
+        else:
+            if self._image_at not in parts:
+                self._image_at = self._find_image(parts, image)
+            at, array = self._image_at, as_array(parts.get(self._image_at))
+            others = OtherInputs(parts | {at: None}, at, batched=array.ndim == 4) if len(parts) > 1 else None
+        array = array[0] if array.ndim == 4 and len(array) == 1 else array
+        if array.ndim > 3:
+            raise InputError(f"The preprocess gives the shape {array.shape}. {volume_model_refusal()}")
+        if array.ndim < 2 or array.dtype.kind not in "fiu":
+            raise InputError(f"The preprocess must return one image as a tensor or array; it gave shape {array.shape}.")
+        # The channels are at the shorter end.
+        order: Order = "hw" if array.ndim == 2 else "hwc" if array.shape[2] < array.shape[0] else "chw"
+        # Without ToTensorV2, albumentations leaves the channels last, whichever framework the model is in.
+        self.order = self._usual_order if self._is_albumentations and order == "hwc" else order
+        return frozen(np.array(channels_first(array, order), order="C")), others
+
+    @property
+    def _is_albumentations(self) -> bool:
+        return type(self.function).__module__.startswith("albumentations")
+
+    def _returned(self, image: Image.Image) -> Any:
+        function: Any = self.function
+        if self._is_albumentations:
+            return function(image=np.array(self.argument(image)))["image"]
+        if hasattr(function, "image_processor") or type(function).__module__.startswith("transformers."):
+            return function(images=self.argument(image), return_tensors="pt")
+        return function(self.argument(image))
+
+    def _find_image(self, parts: dict[Hashable, Any], image: Image.Image) -> Hashable:
+        """Which of several inputs is the image: the one under a usual key, or the largest that changes with it."""
+        if named := [key for key in ("pixel_values", "image") if key in parts]:
+            return named[0]
+        arrays = {key: as_array(value) for key, value in parts.items() if len(getattr(value, "shape", ())) > 1}
+        if len(arrays) > 1:
+            other = _parts(self._returned(ImageChops.invert(image))) or {}
+            arrays = {key: one for key, one in arrays.items() if relative_gap(one, as_array(other.get(key)))} or arrays
+        return max(arrays, key=lambda key: arrays[key].size, default=0)
+
+    def __str__(self) -> str:
+        steps = getattr(self.function, "transforms", None)
+        if not isinstance(steps, list | tuple):
+            return f"its own preprocess, {callable_name(self.function)}"
+        texts = [re.sub(r"\s+", " ", repr(step)) for step in steps]
+        named = [callable_name(step) if " at 0x" in text else text for step, text in zip(steps, texts, strict=True)]
+        return without_folders(f"its own preprocess: {' → '.join(named)}")
+
+
+class FileValuesPreprocess(GivenPreprocess):
+    """A user's preprocess that is given one photo's own values in place of its 8-bit image."""
+
+    def __init__(self, function: UserPreprocess, photo: Photo, usual_order: Order) -> None:
+        super().__init__(function, usual_order=usual_order)
+        self._photo = photo
+
+    def argument(self, image: Image.Image) -> Image.Image:
+        """The photo's values; or for another image, such as a test pattern, that image on the same scale."""
+        photo = self._photo if image is self._photo.image else self._photo.with_pixels(image)
+        assert photo.raw
+        return image_of_values(photo.raw.values).copy()
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, given the file's own values"
+
+
+def callable_name(function: Any) -> str:
+    """What to call a user's function in a message: its name, its class, or for a lambda its file and line."""
+    function = getattr(function, "func", function)
+    if getattr(function, "__name__", "") == "<lambda>":
+        return f"the lambda at {Path(function.__code__.co_filename).name}:{function.__code__.co_firstlineno}"
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _parts(output: Any) -> dict[Hashable, Any] | None:
+    """The inputs in a dict or a tuple, by key or position. None if the output is one input."""
+    if isinstance(output, Mapping):
+        return dict(output)
+    is_several = isinstance(output, tuple | list) and any(hasattr(value, "shape") for value in output)
+    return dict(enumerate(output)) if is_several else None
+
+
+def as_array(value: Any) -> Array:
+    """A tensor of either framework, or a list with one, as a NumPy array."""
+    value = value[0] if isinstance(value, list) and len(value) == 1 else value
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if "bfloat16" in str(value.dtype) else value
+    return np.asarray(value)
