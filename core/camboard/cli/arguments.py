@@ -27,7 +27,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     layout: dict[str, Any] = {"epilog": _MODELS, "formatter_class": argparse.RawDescriptionHelpFormatter}
     parser = argparse.ArgumentParser(
         "camboard",
-        description="Where image classifiers look, and why that changes. Alone, starts the dashboard.",
+        description="Where vision models look, and why that changes. Alone, starts the dashboard.",
         **layout,
     )
     parser.add_argument("--version", action="version", version=f"camboard {__version__}")
