@@ -40,6 +40,14 @@ def chosen_layers(question: Question, explainer: Explainer) -> list[str]:
     return structure.matching(question.layers) or list(structure.stages[-1:] if only_last else structure.stages)
 
 
+def layers_to_show(question: Question, explainer: Explainer, targets: Sequence[TargetChoice]) -> Sequence[str]:
+    """The `chosen_layers`. A box or a function may use only a part of the model, so its default ones end with that."""
+    layers = chosen_layers(question, explainer)
+    if explainer.task in ("detection", "function") and not explainer.structure.matching(question.layers):
+        return explainer.reached(layers, targets)
+    return layers
+
+
 @dataclass(frozen=True)
 class _FirstModel:
     name: str

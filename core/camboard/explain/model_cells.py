@@ -7,7 +7,7 @@ import numpy as np
 from camboard.data.images import Photo
 from camboard.data.targets import TargetChoice
 from camboard.explain.cell import Cell
-from camboard.explain.choices import TargetChooser, chosen_layers
+from camboard.explain.choices import TargetChooser, chosen_layers, layers_to_show
 from camboard.explain.explainer import Explainer
 from camboard.explain.study import Question
 from camboard.models.model import Model
@@ -40,9 +40,7 @@ def explain_images(
     if len(explainers) > 1 and not any(explainer.input.others for explainer in explainers):
         _capture_in_batches(dict(zip(explainers, targets, strict=True)), question)
     for at, explainer in enumerate(explainers):
-        layers = chosen_layers(question, explainer)
-        if explainer.task in ("detection", "function") and not explainer.structure.matching(question.layers):
-            layers = list(explainer.reached(layers, targets[at]))  # these targets may use only a part of the model
+        layers = layers_to_show(question, explainer, targets[at])
         for cell in explainer.cells(layers, question.methods, targets[at], question.seed, progress):
             yield at, cell
         choosers[at].model_worked(explainer)

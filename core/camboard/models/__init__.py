@@ -6,7 +6,8 @@ No framework is imported until a model needs it.
 - `recipe.py`: `Recipe`, which says how to build a model. Start reading here.
 - `model.py`: `Model`, all that can be asked of a built model.
 - `interventions.py`: temporary changes to how a model runs, with which experiments are made.
-- `inputs.py`: a photo as one model receives it, and the user's own preprocess.
+- `inputs.py`: a photo as one model receives it. `given_preprocess.py` runs the user's own preprocess.
+- `meaning.py`: what the model's output means, and the names of its classes or values.
 - `pool.py`: keeps built models for reuse in a long-running process.
 - `advice.py`: the code that fixes each fault, written for each framework.
 - `randomness.py`: seeds and restores the global random generators.

@@ -98,12 +98,15 @@ class ModelInput:
 
     def _flatness(self, model_name: str) -> list[str]:
         """A sentence if the window or the preprocess has left the input next to no contrast."""
+
+        def contrast() -> int:  # only on demand, since a large photo's preview takes long to make
+            return int(np.ptp(np.asarray(self.photo.preview)))
+
         if isinstance(self.preprocess, Preprocessing) and not self.photo.raw:
             return []
-        contrast = int(np.ptp(np.asarray(self.photo.preview)))
-        if self.photo.raw and contrast < _LEAST_LEVELS:
+        if self.photo.raw and contrast() < _LEAST_LEVELS:
             return [f"The window {self.photo.window} leaves an image nearly flat, so its result means little. Set one."]
-        if contrast > _AMPLE_LEVELS and float(self.tensor.max()) - float(self.tensor.min()) < _LEAST_SPAN:
+        if float(self.tensor.max()) - float(self.tensor.min()) < _LEAST_SPAN and contrast() > _AMPLE_LEVELS:
             return [f"The preprocess of {model_name} leaves an image nearly flat. Was it written for more than 8 bits?"]
         return []
 

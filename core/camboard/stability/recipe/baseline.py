@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from camboard.data.labels import Labels
 from camboard.errors import InputError
 from camboard.explain.cell import Cell
-from camboard.explain.choices import TargetChooser, check_names, chosen_layers
+from camboard.explain.choices import TargetChooser, check_names, layers_to_show
 from camboard.explain.explainer import Explainer
 from camboard.explain.study import Study
 from camboard.models.given_preprocess import InputValues
@@ -85,14 +85,12 @@ def first_run(study: Study) -> Baseline:
     digests, model_input = weight_digests(model), setup.prepare(model, 0)
     explainer = Explainer(model.under(*setup.first_pass()), model_input)
     check_names(question, [explainer])
-    layer = chosen_layers(question, explainer)[-1]
     targets = TargetChooser(question, []).targets(explainer)
     if len(targets) > 1:
         raise InputError(
             f"A diagnosis takes one target, and {model.name} gives {len(targets)} values. Choose one with --class."
         )
-    if explainer.task in ("detection", "function") and not question.layers:
-        layer = explainer.reached(explainer.structure.stages, targets)[-1]
+    layer = layers_to_show(question, explainer, targets)[-1]
     cell = next(explainer.cells([layer], [setup.method], targets, setup.seed_of("method", 0)))
     setup = replace(setup, layer=layer, target=cell.target)
     maps = setup.maps(explainer.model, model_input)
