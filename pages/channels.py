@@ -4,17 +4,18 @@ import streamlit as st
 
 from camboard.report.blocks import Block, heading
 from camboard.report.sections import channels
-from camboard.report.sections.comparison import model_names
 from camboard.ui import show
 from camboard.ui.frame import add_to_report, header
 from camboard.ui.session import current_session
-from camboard.ui.work import current_result, pick_cell
+from camboard.ui.work import current_result, pick_cell, pick_image
 
 bar = header("Which channels make the map")
 result, style = current_result(), current_session().style
-models = model_names(result)
+names = result.short_names
 
-cell = pick_cell("Map", result.cells, "channel-cell", result.cell())
+with st.container(horizontal=True):
+    result = result.of_image(pick_image().name)
+    cell = pick_cell("Map", result.cells, "channel-cell", result.cell())
 peers = channels.cells_like(result, cell)
 gallery = channels.gallery(cell, style)
 show.text(channels.sentence(cell))
@@ -26,7 +27,7 @@ weights, switches = st.tabs(["Weights across models and layers", "Switch channel
 detail: list[Block] = [heading(f"The strongest channels of {cell.title}"), gallery]
 if weights.open:
     with weights:
-        show.blocks([*channels.histograms(peers, models), channels.summary(peers)], "histograms")
+        show.blocks([*channels.histograms(peers, names), channels.summary(peers, names)], "histograms")
 if switches.open:
     with switches:
         pictures = st.container()
@@ -35,7 +36,7 @@ if switches.open:
             count = len(cell.activation)
             strongest = st.slider("Switch off the strongest", 0, count, min(5, count))
             negative = st.toggle("Switch off the negative ones")
-            show.blocks([channels.carried(cell, models.index(cell.model))], "carried")
+            show.blocks([channels.carried(cell, list(names).index(cell.model))], "carried")
         with left:
             ticked = show.sortable(channels.channel_table(cell), f"table-{cell.title}", selectable=True)
         detail.append(switched := channels.switched_off(cell, style, {*range(strongest), *ticked}, negative))

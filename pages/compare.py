@@ -5,13 +5,12 @@ from functools import partial
 import streamlit as st
 
 from camboard.report.sections import comparison
-from camboard.report.sections.predictions import top_classes
 from camboard.ui import show
 from camboard.ui.cell_grid import draw_cells
 from camboard.ui.frame import add_to_report, header
 from camboard.ui.presets import PRESETS
 from camboard.ui.session import current_session
-from camboard.ui.work import current_result, pick_cell
+from camboard.ui.work import current_result, pick_cell, pick_image
 
 bar = header("Where each model looks")
 with bar.popover("Examples", icon=":material/lightbulb:"):
@@ -34,16 +33,18 @@ with status:
 predictions, agreement, difference = st.tabs(["Predictions", "Agreement", "Difference"], key="tab", on_change="rerun")
 with predictions:
     show.text(" ".join(comparison.findings(result)))
-    show.blocks([top_classes(result), comparison.preprocessing(result)], "predictions")
+    show.blocks([comparison.predictions_table(result), comparison.preprocessing(result)], "predictions")
 if agreement.open:
     with agreement:
+        one = result.of_image(pick_image().name)
         measure = st.segmented_control("Measure", ["Rank", "Overlap"], default="Rank", required=True)
-        show.blocks(comparison.agreement_blocks(result.cells, [measure.lower()]), "agreement")
+        show.blocks(comparison.agreement_blocks(one.cells, [measure.lower()]), "agreement")
 if difference.open:
     with difference:
+        one = result.of_image(pick_image().name)
         left, right = st.columns(2)
         with left:
-            first = pick_cell("Map A", result.cells, "first", result.cell())
+            first = pick_cell("Map A", one.cells, "first", one.cell())
         with right:
-            second = pick_cell("Map B", result.cells, "second", result.cells[-1 if len(result.runs) > 1 else 0])
+            second = pick_cell("Map B", one.cells, "second", one.cells[-1 if len(one.runs) > 1 else 0])
         show.blocks(comparison.difference(first, second, style), "difference")

@@ -3,14 +3,13 @@
 import streamlit as st
 
 from camboard.report.sections import evidence
-from camboard.report.sections.comparison import model_names
 from camboard.ui import show
 from camboard.ui.frame import add_to_report, header
 from camboard.ui.session import current_session
-from camboard.ui.work import current_evidence, current_result, pick_cell
+from camboard.ui.work import current_evidence, current_result, pick_cell, pick_image
 
 bar = header("Which map deserves belief")
-result, style = current_result(), current_session().style
+result, style = current_result().of_image(pick_image().name), current_session().style
 # The tests are slow, so a few maps are shown meanwhile. The best maps then take their place.
 status, pictures = st.container(), st.empty()
 with pictures.container():
@@ -33,5 +32,5 @@ if found.ranked:
             cells = [one.cell for one in found.ranked]
             cell = pick_cell("Map", cells, "evidence-cell", cells[0])
             show.blocks(
-                evidence.details(found.ranked[cells.index(cell)], model_names(result).index(cell.model)), "detail"
+                evidence.details(found.ranked[cells.index(cell)], list(result.short_names).index(cell.model)), "detail"
             )

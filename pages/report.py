@@ -3,6 +3,7 @@
 import streamlit as st
 
 from camboard.ui import report_editor, report_files
+from camboard.ui.figure import figure_panel
 from camboard.ui.frame import guarded, header
 from camboard.ui.session import current_session
 from camboard.ui.work import current_result
@@ -12,7 +13,8 @@ with bar.popover("Open a study", icon=":material/folder_open:"):
     report_files.study_uploader()
 
 status = st.container()
-left, right = st.columns([1, 3], gap="medium")
+document, figure = st.tabs(["Report", "Figure for a paper"], key="tab", on_change="rerun")
+left, right = document.columns([1, 3], gap="medium")
 with left:
     report_editor.edit(current_session())
 result = None  # the report's own parts are shown even if the current comparison fails
@@ -22,6 +24,9 @@ with status, guarded():
 with right:
     html = report_files.current_report_html(result)
     st.iframe(html, height=760, alt="The report")
+if figure.open and result:
+    with figure, guarded():
+        figure_panel(result.cells, result.short_names, current_session().style)
 
 bar.download_button(
     "Download report", html, "report.html", "text/html", type="primary", icon=":material/download:", on_click="ignore"

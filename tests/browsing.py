@@ -76,7 +76,8 @@ def choose(page, label, text):
 
 
 def tiles(page):
-    return page.get_by_test_id("stMain").get_by_test_id("stImage").locator("img")
+    """The heatmaps, without the photos beside them."""
+    return page.get_by_test_id("stMain").get_by_test_id("stImage").locator('img[alt*="peak"]')
 
 
 def sources(page):

@@ -100,7 +100,7 @@ def test_a_recipes_captures_last_as_long_as_its_build_unless_its_pass_varies(pho
     pool = ModelPool()
 
     def run(name):
-        study = Study(load_photo(photo), (Recipe.of(recipe(name)),), Question(classes=(1,)))
+        study = Study((load_photo(photo),), (Recipe.of(recipe(name)),), Question(classes=(1,)))
         return run_study(study, default_cache(), pool.load)
 
     first = run("new_head")

@@ -134,10 +134,10 @@ def test_no_folder_name_leaks_when_a_model_fails(cli, folder, photo_file, tmp_pa
 
 
 def test_a_study_with_more_maps_than_fit_still_replays(photo, tmp_path, monkeypatch):
-    monkeypatch.setattr("camboard.report.formats.study_file._ROOM_FOR_MAPS", 2000)
+    monkeypatch.setattr("camboard.report.formats.stored_maps._ROOM_FOR_MAPS", 2000)
     model = tiny()
     camboard.save(camboard.compare(photo, [model], methods=["gradcam", "guided-gradcam"]), tmp_path)
-    maps = json.loads((tmp_path / "study.json").read_text())["maps"]
+    maps = json.loads((tmp_path / "study.json").read_text())["studies"][0]["maps"]
     assert sum(len(one["values"]) for one in maps) < 2500
     assert camboard.replay(tmp_path, [model]).matches
     model[0].head.weight.data = model[0].head.weight.data.flip(1)

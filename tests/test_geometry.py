@@ -14,7 +14,7 @@ import camboard
 from camboard.data.geometry import WHOLE, Frame, project
 from camboard.data.masks import Masks
 from camboard.report.render.heatmap import draw, palette
-from camboard.report.sections.tiles import cell_grid
+from camboard.report.sections.tiles import cell_tile
 from camboard.report.style import Style
 from camboard.similarity import agreement, concentration, overlap, rank_correlation
 from nets import tiny, to_tensor
@@ -79,7 +79,7 @@ def test_hidden_geometry_is_drawn_on_the_input_and_left_out_of_agreement(photo, 
     plain, hidden = result.cells
     assert (plain.frame, hidden.frame, hidden.backdrop[0].size) == (WHOLE, None, (32, 32))
     assert agreement(result.cells).left_out == [hidden]
-    assert "model's input" in cell_grid([hidden], Style(), [hidden.model]).rows[0].tiles[0].note
+    assert "model's input" in cell_tile(hidden, Style()).note
 
 
 @given(st.integers(2, 9), st.integers(2, 9), st.data())

@@ -62,7 +62,7 @@ def test_compare_four_models_and_pick_one(browser):
         expect(page.locator(".cb-caption", has_text="Egyptian cat")).to_have_count(16)
         drawn = sources(page)
 
-        page.locator(".st-key-open-0-3 button").first.click()
+        page.locator(".st-key-open-0-4 button").first.click()
         page.get_by_role("dialog").get_by_test_id("stPlotlyChart").hover()
         expect(page.get_by_text("row 3, column 3")).to_be_visible()
         page.keyboard.press("Escape")

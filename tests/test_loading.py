@@ -131,7 +131,7 @@ def test_two_checkpoints_of_one_name_stay_apart(photo, tmp_path, tuned):
         (tmp_path / folder).mkdir()
         torch.save(tuned.state_dict() | {"fc.weight": sign * tuned.fc.weight}, tmp_path / folder / "best.pt")
     result = camboard.compare(photo, [f"timm:resnet18@{tmp_path}/{f}/best.pt" for f in ("before", "after")], "layer4")
-    assert list(result.runs) == ["timm:resnet18@best.pt", "timm:resnet18@best.pt (2)"]
+    assert list(result.runs) == ["timm:resnet18@before/best.pt", "timm:resnet18@after/best.pt"]
     assert_close(result.cells[1].map, -result.cells[0].map)
 
 

@@ -91,7 +91,7 @@ def launch(monkeypatch):
 def test_compare_opens_drawn_and_restyles_without_a_model(passes):
     app = visit("compare")
     before = pictures(app)
-    assert len(set(before)) == 12
+    assert len(set(before)) == 12 + 1  # and the photo
     assert all(text in words(app) for text in (*STARTERS, "espresso 94%", "7×7 · peak 1.22", "Egyptian cat · 3.9%"))
     passes.clear()
     for change in (
@@ -102,7 +102,7 @@ def test_compare_opens_drawn_and_restyles_without_a_model(passes):
         lambda: app.multiselect("methods").set_value(["layercam"]),
     ):
         change().run()
-        assert len(pictures(app)) == 12
+        assert len(pictures(app)) == 3 * 5
         assert pictures(app) != before
         before = pictures(app)
     assert passes == []
@@ -110,7 +110,7 @@ def test_compare_opens_drawn_and_restyles_without_a_model(passes):
 
 def test_choices_follow_across_pages_and_into_the_address():
     app = visit("compare", model=RESNET)
-    app.selectbox("image").select("sample:rocket").run()
+    app.multiselect("images").set_value(["sample:rocket"]).run()
     app.multiselect("classes").set_value(["label:missile"]).run()
     control(app, "colour_map").select("viridis").run()
     assert "against “missile”" in words(turn_to(app, "channels"))
@@ -133,7 +133,7 @@ def test_a_link_cannot_name_a_path(launch, tmp_path, query):
 
 def test_one_failing_model_leaves_the_others_standing():
     app = visit("compare", model=["timm:resnet81", RESNET])
-    assert len(pictures(app)) == 4
+    assert len(pictures(app)) == 1 + 4
     assert "timm:resnet81 failed" in words(app, "cb-warning")
 
 
@@ -144,7 +144,7 @@ def test_agreement_difference_and_an_opened_cell(launch):
     assert "rank correlation 1.00 · overlap 1.00" in words(app.run())
     app.session_state["tab"] = "Agreement"
     assert '"type":"heatmap"' in app.run().get("plotly_chart")[0].proto.spec
-    app.button("open-0-1").click().run()
+    app.button("open-0-2").click().run()
     assert any("row 7, column 7" in chart.proto.spec for chart in app.get("plotly_chart"))
 
 
@@ -159,7 +159,7 @@ def test_an_upload_is_private_and_a_bad_one_loses_nothing(launch, photo):
     app.file_uploader("upload-1").set_value(("cut.png", png(photo)[:900], "image/png")).run()
     assert "cut.png is damaged" in words(app, "cb-error")
     assert pictures(app) == drawn != pictures(other.run())
-    assert len(other.selectbox("image").options) == len(app.selectbox("image").options) - 1
+    assert len(other.multiselect("images").options) == len(app.multiselect("images").options) - 1
     assert not any("<script>" in element.proto.body for element in app.get("html"))
 
 
@@ -276,7 +276,7 @@ def test_dataset_page_is_not_empty_without_a_batch(launch):
 
 def test_an_unexpected_error_is_one_line(launch, monkeypatch):
     launch("healthy")
-    monkeypatch.setattr("camboard.report.sections.tiles.cell_grid", lambda *_: {}["lost"])
+    monkeypatch.setattr("camboard.report.sections.tiles.cell_grids", lambda *_: {}["lost"])
     assert words(visit("compare"), "cb-error").strip() == "KeyError: 'lost'"
 
 
@@ -289,7 +289,7 @@ def test_visitors_who_share_the_pool_and_cache_get_the_maps_they_get_alone(photo
     specs = [*STARTERS, recipe("seeded_head")]
     studies = [
         Study(
-            load_photo(photo.rotate(20 * at)),
+            (load_photo(photo.rotate(20 * at)),),
             (Recipe.of(specs[at % 4]), Recipe.of(specs[at // 4])),
             Question(classes=(at % 5,)),
         )

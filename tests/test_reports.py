@@ -96,11 +96,11 @@ def test_paths_are_cut_to_base_names(text, expected):
 
 def test_grid_columns_align_from_the_deepest(photo):
     result = camboard.compare(photo, [RESNET, tiny()], methods=["gradcam", "layercam"])
-    rows = arrange([cell for cell in result.cells if cell.method == "gradcam"], Style()).rows
-    assert [cell and cell.layer for cell in rows[1][1]] == [None, None, "relu(inner)", "deep"]
-    turned = arrange(result.cells, Style(rows="layer", columns="method"))
-    assert turned.columns == ["Grad-CAM", "LayerCAM"]
-    assert sorted(id(cell) for _, row in turned.rows for cell in row) == sorted(map(id, result.cells))
+    [panel] = arrange([cell for cell in result.cells if cell.method == "gradcam"], Style(), result.short_names)
+    assert [cell and cell.layer for cell in panel.rows[1].cells] == [None, None, "relu(inner)", "deep"]
+    [turned] = arrange(result.cells, Style(rows="layer", columns="method"), result.short_names)
+    assert [column.text for column in turned.columns] == ["Grad-CAM", "LayerCAM"]
+    assert sorted(id(cell) for row in turned.rows for cell in row.cells) == sorted(map(id, result.cells))
 
 
 def test_a_full_report_is_small_enough_to_mail_and_leads_with_its_findings():
@@ -125,9 +125,12 @@ def test_a_full_report_is_small_enough_to_mail_and_leads_with_its_findings():
 
 def test_a_format_1_study_opens_whole_and_replays():
     stored = parse_study((FORMAT_1 / "study.json").read_bytes())
-    assert json.loads(
-        stored.model_dump_json(exclude_unset=True, exclude={"question": {"like", "texts", "region", "functions"}})
-    ) == json.loads((FORMAT_1 / "study.json").read_text())
+    added = {"id": True, "question": {"like", "texts", "region", "functions"}, "records": {"__all__": {"spec"}}}
+    in_report = {"sections": {"__all__": {"models": {"__all__": {"spec"}}}}}
+    kept = json.loads(stored.model_dump_json(exclude_unset=True, exclude={"studies": {0: added}, "report": in_report}))
+    [study] = kept["studies"]
+    study |= {"format": 1, "image": study.pop("images")[0], "report": kept["report"]}
+    assert study == json.loads((FORMAT_1 / "study.json").read_text())
     assert {block.kind for section in stored.report.sections for block in section.blocks} == {
         "text",
         "grid",
@@ -195,10 +198,10 @@ def test_a_study_never_runs_a_file_by_itself(cli, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda content: content.update(format=2), "format 2, newer"),
+        (lambda content: content.update(format=3), "format 3, newer"),
         (lambda content: content.pop("format"), "no format number"),
-        (lambda content: content["image"].update(file="../photo.png"), "image.file"),
-        (lambda content: content["image"].update(file="/etc/a.png"), "image.file"),
+        (lambda content: content["image"].update(file="../photo.png"), "images.0.file"),
+        (lambda content: content["image"].update(file="/etc/a.png"), "images.0.file"),
         (lambda content: content["models"][0].update(spec="timm:local-dir:/tmp"), "registered"),
         (lambda content: content["question"].update(methods=["eval"]), "no method 'eval'"),
         (lambda content: content["maps"][0].update(values=base64.b64encode(b"1234").decode()), "maps.0"),
@@ -233,7 +236,7 @@ def test_a_study_with_any_one_value_changed_opens_or_is_refused(data):
         stored = parse_study(json.dumps(content).encode())
     except InputError:
         return
-    assert StudyFile.model_validate_json(stored.model_dump_json()).question == stored.question
+    assert StudyFile.model_validate_json(stored.model_dump_json()).studies[0].question == stored.studies[0].question
 
 
 def test_a_live_models_study_is_replayed_with_the_model(photo, tmp_path):

@@ -46,12 +46,12 @@ def test_every_name_in_the_manual_is_defined_where_the_manual_shows_it():
     assert {(".similarity", "agreement"), (".channels", "channels_of"), (".batch.dataset", "read_dataset")} <= names
     for module, name in names:
         found = getattr(importlib.import_module(f"camboard{module}"), name)
-        assert found.__module__ == f"camboard{module or '.api'}"
+        assert found.__module__ == f"camboard{module}" if module else found.__module__.startswith("camboard.api.")
 
 
 def test_the_python_interface_names_and_types_every_keyword_and_has_examples():
     functions = [value for name in camboard.__all__ if inspect.isfunction(value := getattr(camboard, name))]
-    assert len(functions) == 9
+    assert len(functions) == 10
     for function in functions:
         assert ">>> " in function.__doc__
         for parameter in inspect.signature(function).parameters.values():

@@ -433,7 +433,7 @@ def test_evidence_diagnoses_batches_reports_and_replays(photo, tmp_path, kind):
 def test_a_study_from_before_tasks_replays_as_it_was_made(photo, tmp_path):
     camboard.save(explain(photo, model := regressor(-30), task="classification"), tmp_path)
     stored = json.loads((tmp_path / "study.json").read_text())
-    del stored["models"][0]["task"]
+    del stored["studies"][0]["models"][0]["task"]
     (tmp_path / "study.json").write_text(json.dumps(stored))
     assert camboard.replay(tmp_path, [(model, to_tensor)]).matches
 

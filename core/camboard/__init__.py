@@ -11,7 +11,7 @@ from camboard.errors import InputError
 from camboard.version import __version__
 
 if TYPE_CHECKING:
-    from camboard.api import assess, compare, diagnose, diagnose_script, model, picture, replay, run_batch, save
+    from camboard.api import assess, compare, diagnose, diagnose_script, figure, model, picture, replay, run_batch, save
 
 __all__ = [
     "InputError",
@@ -20,6 +20,7 @@ __all__ = [
     "compare",
     "diagnose",
     "diagnose_script",
+    "figure",
     "model",
     "picture",
     "replay",

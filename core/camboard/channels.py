@@ -24,6 +24,9 @@ class Channels:
     parts: Array  # (channels, height, width); they sum to the layer's map
     dead: Array  # (channels,): whether the channel's activation is zero everywhere
 
+    def __repr__(self) -> str:
+        return f"<Channels: {self.carriers} of {len(self.weights)} carry 90% of the map>"
+
     @property
     def contributions(self) -> Array:
         """What each channel adds in all to the positions where the map is positive, (channels,)."""

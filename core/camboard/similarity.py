@@ -94,6 +94,9 @@ class Agreement:
     overlap: Array  # (cells, cells)
     left_out: list[Cell]  # those whose map is blank or cannot be placed on the photo
 
+    def __repr__(self) -> str:
+        return f"<Agreement of {len(self.cells)} maps, with rank correlations\n{self.rank_correlation.round(2)}>"
+
     @property
     def pairs(self) -> list[tuple[float, int, int]]:
         """The rank correlation of each pair that has one, with the indices of its two cells in `cells`."""
@@ -101,11 +104,12 @@ class Agreement:
 
 
 def agreement(cells: Sequence[Cell]) -> Agreement:
-    """Compares every pair of these cells' maps, which must all be of one photo."""
+    """Compares every pair of these cells' maps. A pair of maps of different images gets NaN."""
     placed = {cell: values for cell in cells if (values := on_photo(cell)) is not None}
-    maps = list(placed.values())
+    maps, photos = list(placed.values()), [cell.input.photo.key for cell in placed]
     matrices = np.ones((2, len(maps), len(maps)))
     for row, column in zip(*np.triu_indices(len(maps), 1), strict=True):
         pair = maps[row], maps[column]
-        matrices[:, row, column] = matrices[:, column, row] = rank_correlation(*pair), overlap(*pair)
+        found = (rank_correlation(*pair), overlap(*pair)) if photos[row] == photos[column] else np.nan
+        matrices[:, row, column] = matrices[:, column, row] = found
     return Agreement(list(placed), matrices[0], matrices[1], [cell for cell in cells if cell not in placed])

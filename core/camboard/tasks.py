@@ -16,13 +16,16 @@ from camboard.explain.asked import OutputFunction, Reference
 from camboard.explain.comparison import Load, OnCell, run_study
 from camboard.explain.model_cells import traced_explainer
 from camboard.explain.result import Result
-from camboard.explain.study import Question, Study
+from camboard.explain.study import MOST_MODELS, Question, Study
+from camboard.models.loading.entries import matched_recipes
 from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
 from camboard.report.blocks import Report
-from camboard.report.formats.exports import files_of, json_bytes
+from camboard.report.formats.bundle import Bundle, Outcome
+from camboard.report.formats.exports import files_of, json_bytes, sections_of
 from camboard.report.formats.folder import write_folder
-from camboard.report.formats.replay import Replay, check_findings, check_maps, differences, read_study
+from camboard.report.formats.replay import Replay, compared, replay_section
+from camboard.report.render.figure_options import FigureOptions
 from camboard.report.render.html import report_html
 from camboard.report.style import Style
 from camboard.samples import sample
@@ -33,10 +36,12 @@ from camboard.stability.script import procedure as script_procedure
 from camboard.util.cache import default_cache
 from camboard.util.files import write_atomically
 from camboard.util.output_folder import REPORT_NAME
-from camboard.util.progress import Progress, silent
+from camboard.util.progress import Progress, part_of, silent
+from camboard.util.text import listed, without_folders
 from camboard.util.user_code import users_traceback
 
 if TYPE_CHECKING:
+    from camboard.batch.image_set import ImageSet
     from camboard.batch.job import BatchSummary
 
 
@@ -48,7 +53,7 @@ def compare(
     progress: Progress = silent,
     on_cell: OnCell | None = None,
 ) -> Result:
-    """Makes a map for each of the study's models, layers, methods and classes."""
+    """Makes a map for each of the study's images, models, layers, methods and classes."""
     return run_study(study, default_cache() if cache else None, load, progress, on_cell)
 
 
@@ -62,7 +67,7 @@ def try_model(photo: Photo, recipe: Recipe, crop: bool = False, load: Load = Rec
         question = replace(question, like=(Reference.of(other),))
     elif explainer.task == "regression" and len(explainer.labels) > 1:
         question = replace(question, classes=(0,))
-    return compare(Study(photo, (recipe,), question), load=load)
+    return compare(Study((photo,), (recipe,), question), load=load)
 
 
 def assess(
@@ -71,12 +76,12 @@ def assess(
     cache: bool = True,
     load: Load | None = None,
     progress: Progress = silent,
-    compared: Result | None = None,
+    made: Result | None = None,
 ) -> Evidence:
-    """Makes the study's maps and tests each of them. `compared` gives the maps if `load`'s models have made them."""
+    """Makes the study's maps and tests each of them. `made` gives the maps if `load`'s models have made them."""
     load = load or ModelPool(len(study.recipes)).load  # the tests need the very builds that made the maps
-    result = compared or compare(study, cache=cache, load=load, progress=progress)
-    return gather_evidence(result, load, progress)
+    result = made or compare(study, cache=cache, load=load, progress=part_of(progress, 0, 0.1))
+    return gather_evidence(result, load, part_of(progress, 0.1, 1))
 
 
 def diagnose(study: Study, runs: int, progress: Progress = silent) -> Diagnosis:
@@ -92,7 +97,7 @@ def diagnose_script(
 
 
 def batch(
-    folder: Path,
+    images: "ImageSet",
     recipes: Sequence[Recipe],
     out: Path,
     question: Question,
@@ -105,7 +110,7 @@ def batch(
     load: Load = Recipe.build,
     progress: Progress = silent,
 ) -> "BatchSummary":
-    """Compares the models over a folder, and writes the table and a report under `out`. Called again, it resumes.
+    """Compares the models over many images, and writes the table and a report under `out`. Called again, it resumes.
 
     `title` is the report's. With None there is no report, for a batch that is only shown on a page.
     """
@@ -115,7 +120,7 @@ def batch(
     from camboard.report.sections.dataset import dataset_section
 
     summary = run_batch(
-        folder,
+        images,
         recipes,
         out,
         question,
@@ -128,7 +133,7 @@ def batch(
     )
     if title is None:
         return summary
-    dataset = read_dataset(out)
+    dataset = replace(read_dataset(out), source=images)
     section = dataset_section(dataset, dataset.view(), Style())
     try:
         write_atomically(out / REPORT_NAME, report_html(Report(title=title, sections=[section])).encode())
@@ -138,28 +143,45 @@ def batch(
 
 
 def replay(
-    path: Path,
+    bundle: Bundle,
     offered: Sequence[Recipe],
     device: str = "auto",
     progress: Progress = silent,
     functions: tuple[OutputFunction, ...] = (),
+    by_position: bool = True,
+    load: Load | None = None,
 ) -> Replay:
-    """Runs a stored study again, and checks it against what it stored.
+    """Runs each of a bundle's studies again, and checks it against what it stored. Raises InputError if none can run.
 
-    `offered` are its models that are files, and `functions` are its target functions. A study stores neither.
+    `offered` are the models that are files, and `functions` are the target functions. A study stores neither.
     """
-    stored, study = read_study(path, offered, device)
-    if functions:
-        study = replace(study, question=replace(study.question, functions=functions))
-    if stored.task == "diagnose" and stored.diagnosis:
-        diagnosis = diagnose(study, stored.diagnosis.runs, progress)
-        checks = [check_findings(stored.diagnosis, diagnosis)]
-        return Replay(stored, diagnosis, checks, differences(stored, study.photo, [diagnosis.record]))
-    # A replay that read the cache would prove nothing.
-    run = assess if stored.task == "evidence" else compare
-    outcome = run(study, cache=False, progress=progress)
-    result = outcome.result if isinstance(outcome, Evidence) else outcome
-    return Replay(stored, outcome, check_maps(stored, result), differences(stored, study.photo, result.records))
+    load = load or ModelPool(MOST_MODELS).load
+    studies, reruns, not_run = bundle.content.studies, [], {}
+    entries, weights = [one for s in studies for one in s.models], [one for s in studies for one in s.weights]
+    matches = iter(matched_recipes(entries, weights, offered, load, device, by_position))
+    for at, stored in enumerate(studies):
+        recipes = [next(matches) for _ in stored.models]
+        question = replace(stored.question, functions=functions) if functions else stored.question
+        step = part_of(progress, at / len(studies), (at + 1) / len(studies))
+        try:
+            if missing := [entry.name for entry, found in zip(stored.models, recipes, strict=True) if not found]:
+                raise InputError(
+                    f"This study uses {listed(missing)}. A study never runs a file by itself: if you trust it, pass it "
+                    "with -m, or upload it on the Models page."
+                )
+            study = Study(bundle.photos(stored), tuple(filter(None, recipes)), question, stored.classes_by_image)
+            if stored.task == "diagnose" and stored.diagnosis:
+                outcome: Outcome = diagnose(study, stored.diagnosis.runs, step)
+            else:  # A replay that read the cache would prove nothing.
+                outcome = (assess if stored.task == "evidence" else compare)(
+                    study, cache=False, load=load, progress=step
+                )
+            reruns.append(compared(stored, outcome))
+        except InputError as error:
+            not_run[stored.id] = without_folders(str(error))
+    if not reruns:
+        raise InputError(next(iter(not_run.values()), "No part of this report has a study that could be run again."))
+    return Replay(bundle.content, reruns, not_run)
 
 
 def save(
@@ -168,17 +190,20 @@ def save(
     style: Style,
     report: Report,
     *,
+    figure: FigureOptions | None = None,
     tensors: bool = False,
     force: bool = False,
 ) -> list[str]:
     """Writes the report and the data behind it, and gives the files' names. `report` has the title and the notes."""
-    files = files_of(outcome, style, report, tensors)
+    files = files_of(outcome, style, report, figure or FigureOptions(), tensors)
     write_folder(folder, files, force)
     return list(files)
 
 
 def save_replay(again: Replay, folder: Path, *, title: str = "", force: bool = False) -> None:
-    """Writes a replay's outcome in the stored study's own style, with replay.json beside it."""
-    report = again.stored.report or Report()
-    files = files_of(again.outcome, again.stored.style, report.model_copy(update={"title": title or report.title}))
+    """Writes replay.json, a report of the checks and of all that was run again, and the first study's data."""
+    sections = [replay_section(again)]
+    sections += [section for rerun in again.reruns for section in sections_of(rerun.outcome, rerun.stored.style)]
+    report = Report(title=title or again.stored.report.title, notes=again.stored.report.notes, sections=sections)
+    files = files_of(again.outcome, again.reruns[0].stored.style, report, FigureOptions())
     write_folder(folder, files | {"replay.json": json_bytes(again.as_json())}, force)

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from camboard.batch.rows import ImageFile, Rows, compute_rows
+from camboard.batch.image_set import ImageItem
+from camboard.batch.rows import Rows, compute_rows
 from camboard.batch.store import BatchSettings
 from camboard.errors import InputError
 from camboard.explain.study import MOST_MODELS
@@ -30,7 +31,7 @@ class WorkerSetup:
     settings: BatchSettings  # with the digests of each model's weights and code, which a worker's own build must match
 
 
-def _work(task: WorkerSetup, items: Sequence[ImageFile]) -> Rows:
+def _work(task: WorkerSetup, items: Sequence[ImageItem]) -> Rows:
     """Computes one chunk's rows on a worker, once it is sure that its models are the expected ones."""
     models, settings = [_WORKERS_POOL.load(recipe) for recipe in task.recipes], task.settings
     for model, weights, code in zip(models, settings.weights, settings.code, strict=True):
@@ -42,7 +43,7 @@ def _work(task: WorkerSetup, items: Sequence[ImageFile]) -> Rows:
 
 
 def on_cluster(
-    address: str, task: WorkerSetup, chunks: Iterator[list[ImageFile]], progress: Progress
+    address: str, task: WorkerSetup, chunks: Iterator[list[ImageItem]], progress: Progress
 ) -> Iterator[Rows]:
     """Sends the chunks to the Dask scheduler at `address`, and yields each chunk's rows as they are finished.
 

@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from camboard.batch.image_set import ImageSet
 from camboard.batch.listing import list_folder
 from camboard.batch.rows import MAP_SIDE
 from camboard.batch.store import TABLE_NAME, BatchLog, BatchSettings, BatchStore, read_log, read_settings
 from camboard.data.images import Photo, load_photo
 from camboard.errors import InputError
 from camboard.util.arrays import Array
+from camboard.util.text import listed
 
 # The columns of the table that a report can summarise for each model.
 MEASURES = ("agreement", "concentration", "probability", "faithfulness")
@@ -29,6 +31,10 @@ class Dataset:
     table: pd.DataFrame
     paths: dict[str, Path]  # by image name; empty when the images are not on this machine
     log: BatchLog
+    source: ImageSet | None = None  # where the images came from, while the program that ran the batch still has it
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.settings.folder}: {len(self.table)} rows of {listed(self.models)}>"
 
     @property
     def models(self) -> list[str]:
@@ -36,7 +42,9 @@ class Dataset:
         return [model.name for model in self.settings.models]
 
     def photo(self, name: str) -> Photo:
-        """One of the batch's images, under the window that the batch gave it."""
+        """One of the batch's images, under the window that the batch gave it. Raises KeyError if it is not at hand."""
+        if self.source and (item := next(self.source.read([name], {}), None)):
+            return item.photo()
         photo = load_photo(self.paths[name])
         if not photo.raw or not self.log.window:
             return photo

@@ -1,13 +1,17 @@
-"""Runs a batch: lists the folder, computes the rows that are not stored yet, and merges them all into one table."""
+"""Runs a batch: lists the images, computes the rows that are not stored yet, and merges them all into one table."""
 
-from collections.abc import Iterator, Sequence
+import html
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
+
 from camboard.batch.cluster import WorkerSetup, on_cluster
-from camboard.batch.listing import NOT_AN_IMAGE, Scan, list_folder, scan_images
+from camboard.batch.image_set import ImageItem, ImageSet, Scan
+from camboard.batch.listing import NOT_AN_IMAGE
 from camboard.batch.resuming import check_resumable
-from camboard.batch.rows import ImageFile, Rows, compute_rows
+from camboard.batch.rows import Rows, compute_rows
 from camboard.batch.store import (
     SETTINGS_NAME,
     TABLE_NAME,
@@ -17,17 +21,18 @@ from camboard.batch.store import (
     check_batch_folder,
     read_log,
 )
-from camboard.data.images import MAX_BYTES, Photo, load_photo
+from camboard.data.images import Photo
 from camboard.data.windowing import Window
 from camboard.errors import InputError
 from camboard.explain.choices import TargetChooser, check_names
 from camboard.explain.comparison import Load, every_model_failed
+from camboard.explain.explainer import Explainer
 from camboard.explain.model_cells import traced_explainer
-from camboard.explain.study import Question, with_unique_names
+from camboard.explain.study import Question
 from camboard.models.loading.entries import ModelEntry
-from camboard.models.model import Model
+from camboard.models.names import with_unique_names
 from camboard.models.recipe import Recipe
-from camboard.util.files import read_bytes
+from camboard.util.output_folder import REPORT_NAME
 from camboard.util.progress import Progress, silent
 from camboard.util.text import without_folders
 from camboard.util.user_code import users_traceback
@@ -38,7 +43,7 @@ CHUNK_BYTES = 20_000_000
 _SEVERAL_WINDOWS = "Some images are on another scale, and keep their own window. --window sets one for all."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class BatchSummary:
     """What a batch did and what it left out, as `camboard.run_batch` returns it."""
 
@@ -51,6 +56,21 @@ class BatchSummary:
     notices: list[str]  # what a reader must know to compare the models fairly
     findings: Sequence[str] = ()  # the sentences that the report leads with
 
+    def __repr__(self) -> str:
+        left_out = f"{len(self.skipped)} files skipped, {len(self.failures)} models failed"
+        return "\n  ".join(
+            [f"<Batch: {self.rows} rows for {self.images} images in {self.table}; {left_out}>", *self.findings[:3]]
+        )
+
+    def _repr_html_(self) -> str:
+        where = f"{self.rows} rows are in {self.table.name}, and the pictures in {self.table.with_name(REPORT_NAME)}."
+        first_rows = self.to_dataframe()[["image", "label", "model", "layer", "class_label", "probability"]].head()
+        return "".join(f"<p>{html.escape(text)}</p>" for text in (*self.findings, where)) + first_rows.to_html()
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """The table, with a row for each image, model, layer, method and class."""
+        return pd.read_parquet(self.table)
+
     @property
     def unreadable(self) -> dict[str, str]:
         """Those of the `skipped` files that were meant as images."""
@@ -58,7 +78,7 @@ class BatchSummary:
 
 
 def run_batch(
-    folder: Path,
+    images: ImageSet,
     recipes: Sequence[Recipe],
     out: Path,
     question: Question,
@@ -70,24 +90,23 @@ def run_batch(
     load: Load = Recipe.build,
     progress: Progress = silent,
 ) -> BatchSummary:
-    """Answers the question for every image in `folder`, and writes the table and the log to `out`.
+    """Answers the question for each of the images, and writes the table and the log to `out`.
 
     It resumes an earlier run with the same settings, unless `force` starts it afresh. With the address of a Dask
     `scheduler`, that cluster does the work. The report is written by the caller.
     """
     check_batch_folder(out, force)
-    listing, store = list_folder(folder), BatchStore(out)
-    if not (paths := listing.images):
-        raise InputError(f"{folder} holds no images.")
-    scan = scan_images(paths, window, progress)
+    scan, store = images.scan(window, progress), BatchStore(out)
+    recipes = with_unique_names(recipes)
+    question = question.for_models([recipe.name for recipe in recipes])
     failures: dict[str, str] = {}
-    working = _try_out(with_unique_names(recipes), _first_photo(paths, scan), question, load, failures)
-    recipes, models = list(working), list(working.values())
+    working = _try_out(recipes, _first_photo(images, scan), question, load, failures)
+    recipes, models = list(working), [explainer.model for explainer in working.values()]
     settings = BatchSettings(
-        folder=folder.resolve().name,
+        folder=images.name,
         models=list(map(ModelEntry.of, recipes)),
         weights=[model.weights_digest for model in models],
-        preprocessing=[str(model.preprocess) for model in models],
+        preprocessing=[str(explainer.input.preprocess) for explainer in working.values()],
         question=question,
         faithfulness=faithfulness,
         window=window,
@@ -96,8 +115,7 @@ def run_batch(
     skipped: dict[str, str] = {}
 
     def computed_again(names: Sequence[str]) -> Rows:
-        files = [file for chunk in _chunks({name: paths[name] for name in names}, scan, {}) for file in chunk]
-        return compute_rows(files, models, question, faithfulness=False)
+        return compute_rows(list(images.read(names, {})), models, question, faithfulness=False)
 
     try:
         with store.locked():
@@ -105,12 +123,12 @@ def run_batch(
                 store.clear()
             resumed = store.finished(scan.stamps)
             if (out / SETTINGS_NAME).exists():
-                check_resumable(store, settings, folder, resumed, paths, computed_again)
+                check_resumable(store, settings, images.folder, resumed, scan.stamps, computed_again)
             notices = dict.fromkeys(read_log(out).notices if resumed else ())  # a set that keeps its order
             if len(set(scan.windows.values())) > 1:
                 notices[_SEVERAL_WINDOWS] = None
-            store.begin(settings, folder)
-            chunks = _chunks({name: path for name, path in paths.items() if name not in resumed}, scan, skipped)
+            store.begin(settings, images.folder)
+            chunks = _chunks(images.read([name for name in scan.stamps if name not in resumed], skipped))
             if scheduler:
                 results = on_cluster(scheduler, WorkerSetup(recipes, settings), chunks, progress)
             else:
@@ -123,11 +141,11 @@ def run_batch(
                     notices |= dict.fromkeys(rows.notices)
                     store.write_log(BatchLog(notices=list(notices)))
                 done += len(rows.by_image)
-                progress(f"{done} of {len(paths)} images", (done + len(skipped)) / len(paths))
+                progress(f"{done} of {len(scan.stamps)} images", (done + len(skipped)) / len(scan.stamps))
             count = store.merge(scan.stamps)
             log = BatchLog(
                 failures={name: without_folders(why) for name, why in failures.items()},
-                skipped=dict(sorted((listing.others | skipped).items())),
+                skipped=dict(sorted((scan.left_out | skipped).items())),
                 notices=list(notices),
                 window=scan.window,
             )
@@ -137,19 +155,20 @@ def run_batch(
     return BatchSummary(out / TABLE_NAME, done, count, len(resumed), log.skipped, failures, log.notices)
 
 
-def _first_photo(paths: dict[str, Path], scan: Scan) -> Photo:
+def _first_photo(images: ImageSet, scan: Scan) -> Photo:
     """The first image that can be read, on which the models are tried out."""
-    for name, path in paths.items():
+    skipped = dict(scan.left_out)
+    for item in images.read(scan.stamps, skipped):
         try:
-            return load_photo(path, scan.windows.get(name))
+            return item.photo()
         except InputError as error:
-            why = error
-    raise InputError(f"None of the {len(paths)} images can be read. {why}")
+            skipped[item.name] = str(error)
+    raise InputError(f"None of the {len(scan.stamps)} images can be read. {next(reversed(skipped.values()), '')}")
 
 
 def _try_out(
     recipes: Sequence[Recipe], photo: Photo, question: Question, load: Load, failures: dict[str, str]
-) -> dict[Recipe, Model]:
+) -> dict[Recipe, Explainer]:
     """Tries each model on one photo, and gives those that work. The others are added to `failures`.
 
     Mistakes must show before anything is stored. A model whose runs vary fails too, since its rows would mean nothing.
@@ -169,18 +188,15 @@ def _try_out(
     if not explainers:
         raise every_model_failed(failures)
     check_names(question, list(explainers.values()))
-    return {recipe: explainer.model for recipe, explainer in explainers.items()}
+    return explainers
 
 
-def _chunks(paths: dict[str, Path], scan: Scan, skipped: dict[str, str]) -> Iterator[list[ImageFile]]:
-    """Reads the files a few at a time. Those that cannot be read are added to `skipped`."""
-    chunk: list[ImageFile] = []
-    for name, path in paths.items():
-        try:
-            chunk.append(ImageFile(name, read_bytes(path, MAX_BYTES), scan.windows.get(name)))
-        except InputError as error:
-            skipped[name] = str(error)
-        if len(chunk) == CHUNK_IMAGES or sum(len(item.data) for item in chunk) > CHUNK_BYTES:
+def _chunks(items: Iterable[ImageItem]) -> Iterator[list[ImageItem]]:
+    """Takes the images a few at a time."""
+    chunk: list[ImageItem] = []
+    for item in items:
+        chunk.append(item)
+        if len(chunk) == CHUNK_IMAGES or sum(item.size for item in chunk) > CHUNK_BYTES:
             yield chunk
             chunk = []
     if chunk:

@@ -1,16 +1,16 @@
-"""Finding a folder's images, and what must be known of all of them before the first is explained."""
+"""Finds and reads a folder's images for a batch."""
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from camboard.batch.image_set import ImageItem, ImageSet, Scan
 from camboard.data import image_formats
 from camboard.data.images import MAX_BYTES, VOLUME_SUFFIXES, value_range
-from camboard.data.windowing import ValueRange, Window, common_window
+from camboard.data.windowing import ValueRange, Window
 from camboard.errors import InputError
-from camboard.util.arrays import digest
 from camboard.util.files import read_bytes
 from camboard.util.output_folder import own_files
 from camboard.util.progress import Progress
@@ -31,15 +31,6 @@ class Listing:
     others: dict[str, str] = field(default_factory=dict)  # each with the reason why it is left out
 
 
-@dataclass(frozen=True)
-class Scan:
-    """What reading every image once has shown."""
-
-    window: Window | None  # shared by the images with more than 8 bits; None if there are none
-    windows: dict[str, Window]  # by image, for those that need one
-    stamps: dict[str, str]  # by image: changes whenever its pixels could, so that its rows are made again
-
-
 def list_folder(folder: Path) -> Listing:
     """Sorts a folder's files into images, told by their content, and the rest. Linked folders are followed.
 
@@ -57,27 +48,45 @@ def list_folder(folder: Path) -> Listing:
     return listing
 
 
-def scan_images(images: Mapping[str, Path], window: Window | None, progress: Progress) -> Scan:
-    """Reads each file, to stamp it and to choose one window for all. `window` is the user's own, if they gave one.
+class FolderImages(ImageSet):
+    """The image files in a folder. Each is named by its path within the folder, and labelled by its subfolder."""
 
-    An image that is plainly on another scale than the rest keeps its own window, or it would be nearly black.
-    """
-    hashes: dict[str, str] = {}
-    ranges: dict[str, ValueRange] = {}
-    for at, (name, path) in enumerate(images.items()):
-        progress(f"Reading {at} of {len(images)} images", 0)
-        try:
-            data = read_bytes(path, MAX_BYTES)
-            hashes[name] = hashlib.sha256(data).hexdigest()
-            if found := value_range(data, name):
-                ranges[name] = found
-        except InputError:  # the batch lists it as skipped when its turn comes
-            continue
-    shared = [found for found in ranges.values() if not found.is_unit] or list(ranges.values())
-    given, window = window, (window or common_window(shared)) if shared else None
-    windows = {name: given or found.window_beside(window) for name, found in ranges.items() if window}
-    stamps = {name: digest(hashes.get(name), str(windows.get(name)))[:32] for name in images}
-    return Scan(window, windows, stamps)
+    folder: Path
+
+    def __init__(self, folder: Path) -> None:
+        self.name, self.folder = folder.resolve().name, folder
+        self._paths: dict[str, Path] = {}
+        self._windows: dict[str, Window] = {}
+
+    def scan(self, window: Window | None, progress: Progress) -> Scan:
+        """Lists the folder, and stamps each image by its bytes. Only files of more than 8 bits are decoded."""
+        listing = list_folder(self.folder)
+        if not listing.images:
+            raise InputError(f"{self.folder} holds no images.")
+        hashes: dict[str, str | None] = dict.fromkeys(listing.images)
+        ranges: dict[str, ValueRange] = {}
+        for at, (name, path) in enumerate(listing.images.items()):
+            progress(f"Reading {at} of {len(hashes)} images", 0)
+            try:
+                data = read_bytes(path, MAX_BYTES)
+                hashes[name] = hashlib.sha256(data).hexdigest()
+                if found := value_range(data, name):
+                    ranges[name] = found
+            except InputError:  # the batch lists it as skipped when its turn comes
+                continue
+        scan = Scan.of(hashes, ranges, window, listing.others)
+        self._paths, self._windows = listing.images, scan.windows
+        return scan
+
+    def read(self, names: Collection[str], skipped: dict[str, str]) -> Iterator[ImageItem]:
+        """Reads each file's bytes. Decoding them is left to whoever computes their rows."""
+        for name in names:
+            try:
+                data = read_bytes(self._paths[name], MAX_BYTES)
+            except InputError as error:
+                skipped[name] = str(error)
+            else:
+                yield ImageItem(name, data, self._windows.get(name), name.rpartition("/")[0] or None)
 
 
 def _walk(folder: Path, parents: tuple[Path, ...]) -> Iterator[tuple[Path, str | None]]:

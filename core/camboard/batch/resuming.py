@@ -18,9 +18,9 @@ _MAP_TOLERANCE = 1e-2  # of the map's peak
 def check_resumable(
     store: BatchStore,
     settings: BatchSettings,
-    folder: Path,
+    folder: Path | None,
     finished: Mapping[str, Path],
-    images: Mapping[str, Path],
+    images: Mapping[str, str],
     compute: Callable[[Sequence[str]], Rows],
 ) -> None:
     """Raises InputError unless the stored batch has these settings, these images, and models that answer as then.
@@ -29,7 +29,7 @@ def check_resumable(
     """
     earlier, in_table = read_settings(store.out), store.table_images()
     # A folder that was moved or copied is still the same one. A folder that was replaced is not.
-    same_place = store.images is not None and store.images.resolve() == folder.resolve()
+    same_place = store.images is not None and folder is not None and store.images.resolve() == folder.resolve()
     if in_table and not (in_table & images.keys() if same_place else in_table <= finished.keys()):
         raise _refusal(store, "of other images")
     if changed := _changed_settings(earlier, settings):

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from camboard.batch.image_set import ImageItem
 from camboard.data.geometry import project
-from camboard.data.images import decode_photo
 from camboard.data.targets import Target
-from camboard.data.windowing import Window
 from camboard.errors import InputError
 from camboard.evidence.faithfulness import FaithfulnessTest
 from camboard.explain.cell import Cell
@@ -46,15 +45,6 @@ SCHEMA = pa.schema(
 )
 
 
-@dataclass(frozen=True)
-class ImageFile:
-    """One image file, not yet decoded, in a form that can be sent to a worker."""
-
-    name: str  # relative to the folder, with forward slashes
-    data: bytes
-    window: Window | None = None  # for an image with more than 8 bits
-
-
 @dataclass
 class Rows:
     """What came of one chunk of images."""
@@ -64,7 +54,7 @@ class Rows:
     notices: list[str] = field(default_factory=list)
 
 
-def compute_rows(items: Sequence[ImageFile], models: Sequence[Model], question: Question, faithfulness: bool) -> Rows:
+def compute_rows(items: Sequence[ImageItem], models: Sequence[Model], question: Question, faithfulness: bool) -> Rows:
     """Computes the rows of these images for all the models.
 
     If a model fails on the chunk, its images are tried one by one. An image that it fails on is skipped like an
@@ -81,12 +71,12 @@ def compute_rows(items: Sequence[ImageFile], models: Sequence[Model], question: 
     return rows
 
 
-def _rows_together(items: Sequence[ImageFile], models: Sequence[Model], question: Question, faithfulness: bool) -> Rows:
+def _rows_together(items: Sequence[ImageItem], models: Sequence[Model], question: Question, faithfulness: bool) -> Rows:
     """Computes the rows with the images batched together. Raises InputError if a model fails on any of them."""
     rows, explainers = Rows(), {}
     for item in items:
         try:
-            photo = decode_photo(item.data, item.name.rsplit("/", 1)[-1], item.window)
+            photo = item.photo()
             with users_traceback("Preprocessing"):
                 explainers[item.name] = [Explainer(model, model.prepare(photo)) for model in models]
         except InputError as error:
@@ -100,19 +90,25 @@ def _rows_together(items: Sequence[ImageFile], models: Sequence[Model], question
             for at, cell in explain_images(own, choosers, question):
                 cells[names[at]].append((own[at], cell))
             rows.notices += output_notices(own[0])
-    rows.by_image = {name: list(_image_rows(name, found, faithfulness)) for name, found in cells.items()}
+    rows.by_image = {
+        item.name: list(_image_rows(item, cells[item.name], faithfulness)) for item in items if item.name in cells
+    }
     rows.notices = list(dict.fromkeys(rows.notices))
     return rows
 
 
-def _image_rows(name: str, found: list[tuple[Explainer, Cell]], faithfulness: bool) -> Iterator[dict[str, Any]]:
+def _image_rows(item: ImageItem, found: list[tuple[Explainer, Cell]], faithfulness: bool) -> Iterator[dict[str, Any]]:
     """Yields a row for each of one image's cells. A column that does not apply is left out, and is stored as null."""
-    label = name.rpartition("/")[0] or None
     placed = {cell: on_photo(cell) for _, cell in found}
     tests: dict[tuple[str, Target], FaithfulnessTest] = {}
     for explainer, cell in found:
         values = placed[cell]
-        row: dict[str, Any] = {"image": name, "label": label, "class": cell.class_index, "class_label": cell.label}
+        row: dict[str, Any] = {
+            "image": item.name,
+            "label": item.label,
+            "class": cell.class_index,
+            "class_label": cell.label,
+        }
         row |= {
             key: getattr(cell, key)
             for key in ("model", "layer", "method", "depth", "class_slot", "probability", "peak", "note")
@@ -122,7 +118,7 @@ def _image_rows(name: str, found: list[tuple[Explainer, Cell]], faithfulness: bo
             top = explainer.prediction.top_class
             row |= {"prediction": top, "prediction_label": explainer.labels.title(top)}
             row["prediction_probability"] = float(explainer.prediction.probabilities[top])
-            row["correct"] = _is_correct(explainer, label)
+            row["correct"] = _is_correct(explainer, item)
         if values is not None and cell.frame:
             alike = [
                 rank_correlation(values, other)
@@ -151,12 +147,14 @@ def _are_peers(cell: Cell, other: Cell) -> bool:
     return same and cell.model != other.model
 
 
-def _is_correct(explainer: Explainer, label: str | None) -> bool | None:
+def _is_correct(explainer: Explainer, item: ImageItem) -> bool | None:
     """Whether the model's top class is the image's label, or None if the image has no label that the model knows.
 
-    The label is the innermost of the image's folders that is named after one of the model's classes.
+    The label is the innermost of the image's folders that is named after one of the model's classes. Where the model
+    or a Dataset has no class names, the Dataset's index counts, unless it is known to have another number of classes.
     """
-    for folder in reversed(label.split("/") if label else []):
+    for folder in reversed(item.label.split("/") if item.label else []):
         with contextlib.suppress(InputError):
             return explainer.labels.index(f"label:{folder}") == explainer.prediction.top_class
-    return None
+    unnamed = item.class_count is None or (item.class_count == len(explainer.labels) and not explainer.labels.source)
+    return item.class_index == explainer.prediction.top_class if item.class_index is not None and unnamed else None

@@ -109,12 +109,13 @@ class BatchStore:
             part.unlink()
         remove_own_files(self.out, own_files(self.out) - {PARTS_NAME})
 
-    def begin(self, settings: BatchSettings, images: Path) -> None:
+    def begin(self, settings: BatchSettings, images: Path | None) -> None:
         """Records the settings and where the images are, and deletes what a killed run left half written."""
         for partial in [*self._parts.glob(PARTIAL_PATTERN), *self.out.glob(PARTIAL_PATTERN)]:
             partial.unlink()
         write_atomically(self.out / SETTINGS_NAME, settings.model_dump_json(indent=1).encode())
-        write_atomically(self._parts / "images", os.fsencode(images.resolve()))
+        if images:
+            write_atomically(self._parts / "images", os.fsencode(images.resolve()))
 
     def write_log(self, log: BatchLog) -> None:
         """Writes the log, and its skipped files as a table too."""

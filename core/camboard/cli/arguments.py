@@ -39,16 +39,18 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     parser.add_argument("--headless", action="store_true", help="do not open a browser")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
-    def command(name: str, summary: str, target: str, target_help: str) -> argparse.ArgumentParser:
+    def command(
+        name: str, summary: str, target: str, target_help: str, several: bool = False
+    ) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, **layout)
-        sub.add_argument("target", metavar=target, type=Path, help=target_help)
+        sub.add_argument("target", metavar=target, type=Path, nargs="+" if several else None, help=target_help)
         sub.add_argument("--out", required=True, type=Path, metavar="DIR", help="where the files go")
         sub.add_argument("--force", action="store_true", help="overwrite earlier results there")
         sub.add_argument("--title", default="", help="the report's title")
         return sub
 
     compare = command(
-        "compare", "draw heatmaps for several models, layers and methods", "IMAGE", "an image file, or sample:cat"
+        "compare", "draw heatmaps for several images, models and layers", "IMAGE", "image files, or sample:cat", True
     )
     diagnose = command(
         "diagnose", "name the cause of a heatmap that changes between runs", "IMAGE", "an image file, or sample:cat"
@@ -56,7 +58,9 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     script = command("diagnose-script", "do so for a script as it stands", "SCRIPT.py", "its arguments follow --")
     evidence = command("evidence", "test which heatmaps deserve belief", "IMAGE", "an image file, or sample:cat")
     batch = command("batch", "compare models over a folder", "FOLDER", "images; subfolder names are labels")
-    replay = command("replay", "run a stored study again and check it", "STUDY.json", "with its image beside it")
+    replay = command(
+        "replay", "run a stored study again and check it", "STUDY.json", "with its images beside it; or a study.zip"
+    )
     for sub in (compare, diagnose, evidence, batch):
         _add_models(sub, required=True)
         _add_question(sub)
@@ -64,6 +68,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     for sub in (compare, evidence):
         sub.add_argument("--tensors", action="store_true", help="also write activations and gradients")
         sub.add_argument("--no-cache", action="store_true", help="neither read nor write the tensor cache")
+        _add_looks(sub)
     diagnose.add_argument("--runs", type=int, default=16, help="default: 16")
     script.add_argument("--runs", type=int, default=3, help="default: 3")
     script.add_argument("--timeout", type=float, default=120, metavar="SECONDS", help="per launch; default: 120")
@@ -81,7 +86,16 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
 
 def _command_first(argv: list[str], commands: Collection[str]) -> list[str]:
     """Moves the command ahead of any options, which argparse would otherwise read as the dashboard's and then drop."""
-    flags = ("--multi-label", "--headless", "--force", "--crop", "--tensors", "--no-cache", "--faithfulness")
+    flags: tuple[str, ...] = (
+        "--multi-label",
+        "--headless",
+        "--force",
+        "--crop",
+        "--tensors",
+        "--no-cache",
+        "--faithfulness",
+    )
+    flags += ("--signed", "--shared-scale")
     for at, word in enumerate(argv):
         before = argv[at - 1] if at else ""
         is_value = re.fullmatch(r"-m|--[a-z-]+", before) and before not in flags
@@ -100,6 +114,7 @@ def _add_models(parser: argparse.ArgumentParser, required: bool) -> None:
     """Adds the options that say which models to run, and how."""
     many: dict[str, Any] = {"action": "append", "default": []}
     parser.add_argument("-m", "--model", **many, dest="models", metavar="MODEL", required=required, help="repeatable")
+    parser.add_argument("--name", **many, dest="names", help=f"what to call a model. {_PER_MODEL}")
     scalings = "imagenet, unit, symmetric, raw or caffe, with any of size=N, mean=R/G/B, std=R/G/B, gray, bgr"
     parser.add_argument("--preprocess", **many, metavar="P", help=f"{scalings}. {_PER_MODEL}")
     parser.add_argument(
@@ -119,7 +134,9 @@ def _add_models(parser: argparse.ArgumentParser, required: bool) -> None:
 def _add_question(parser: argparse.ArgumentParser) -> None:
     """Adds the options that make up a `Question`."""
     many: dict[str, Any] = {"action": "append", "default": []}
-    parser.add_argument("--layer", **many, dest="layers", metavar="L", help="default: each model's stages")
+    parser.add_argument(
+        "--layer", **many, dest="layers", metavar="L", help="a name, MODEL::NAME, or last; default: each model's stages"
+    )
     parser.add_argument("--method", **many, dest="methods", metavar="M", help="default: gradcam")
     parser.add_argument("--class", **many, dest="classes", metavar="C", help="an index, a label, or own-top")
     parser.add_argument("--like", **many, metavar="IMAGE", help="explain an embedding's similarity to this image")
@@ -131,3 +148,19 @@ def _add_question(parser: argparse.ArgumentParser) -> None:
     window = "the values that become black and white in images with more than 8 bits; default: one that fits them all"
     parser.add_argument("--window", metavar="LOW,HIGH", help=window)
     parser.add_argument("--seed", type=int, default=0, help="for sampling methods and diagnoses; default: 0")
+
+
+def _add_looks(parser: argparse.ArgumentParser) -> None:
+    """Adds the options that say how the report's grid and the figure are drawn."""
+    looks = parser.add_argument_group("the grid and the figure")
+    axes = ("image", "model", "layer", "method", "class")
+    looks.add_argument("--rows", choices=axes, help="default: all that the columns are not")
+    looks.add_argument("--columns", choices=axes, help="default: the first of layer, method, model, class to vary")
+    looks.add_argument("--width", metavar="W", help="the figure's: column, page, or a length such as 3.5in or 88mm")
+    captions = "under its pictures: none, or some of image,class,probability,layer,method,peak"
+    looks.add_argument("--captions", metavar="C,C", help=captions)
+    looks.add_argument("--view", choices=("overlay", "heatmap", "matrix", "added"), help="default: overlay")
+    looks.add_argument("--colour-map", metavar="NAME", help="any of matplotlib's; default: inferno")
+    looks.add_argument("--opacity", type=float, help="from 0 to 1; default: 0.6")
+    looks.add_argument("--signed", action="store_true", help="show evidence against the class too")
+    looks.add_argument("--shared-scale", action="store_true", help="one colour scale for all maps of a method")

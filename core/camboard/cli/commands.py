@@ -3,20 +3,20 @@
 import sys
 import textwrap
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
-
-from tqdm import tqdm
 
 from camboard import tasks
 from camboard.cli.models import recipes_from
 from camboard.data.windowing import parse_window
 from camboard.evidence.assessment import Evidence
 from camboard.explain.asked import Reference, parse_region
+from camboard.explain.photos import photos_from
 from camboard.explain.result import Result
 from camboard.explain.study import Question, Study
 from camboard.report.blocks import Report
+from camboard.report.formats.bundle import read_bundle
+from camboard.report.render.figure_options import FigureOptions
 from camboard.report.sections.comparison import findings as comparison_findings
 from camboard.report.sections.comparison import own_labels
 from camboard.report.sections.evidence import findings as evidence_findings
@@ -25,7 +25,7 @@ from camboard.samples import photo_from
 from camboard.stability.conclusion import Conclusion
 from camboard.stability.script.experiments import MOST_EXPERIMENTS
 from camboard.util.output_folder import EVIDENCE_FILES, REPORT_NAME, RESULT_FILES, STUDY_FILES, check_output_folder
-from camboard.util.progress import Progress
+from camboard.util.progress import progress_bar
 
 _MAP_FILES = (REPORT_NAME, *RESULT_FILES, *STUDY_FILES)
 _DIAGNOSIS_FILES = (REPORT_NAME, "diagnosis.json")
@@ -33,9 +33,9 @@ _MOST_SKIPPED_SHOWN = 20
 
 
 def compare(arguments: Namespace) -> bool:
-    """Draws the heatmaps for one image. Returns True if a model failed."""
+    """Draws the heatmaps for one or several images. Returns True if a model failed."""
     study = _study(arguments, _MAP_FILES)
-    with _progress() as progress:
+    with progress_bar() as progress:
         result = tasks.compare(study, cache=not arguments.no_cache, progress=progress)
     _write(arguments, result)
     return _tell_result(result)
@@ -44,7 +44,7 @@ def compare(arguments: Namespace) -> bool:
 def evidence(arguments: Namespace) -> bool:
     """Draws the heatmaps for one image, and tests which of them deserve belief. Returns True if a model failed."""
     study = _study(arguments, [*_MAP_FILES, *EVIDENCE_FILES])
-    with _progress() as progress:
+    with progress_bar() as progress:
         found = tasks.assess(study, cache=not arguments.no_cache, progress=progress)
     _write(arguments, found)
     _say(evidence_findings(found))
@@ -55,7 +55,7 @@ def evidence(arguments: Namespace) -> bool:
 def diagnose(arguments: Namespace) -> bool:
     """Finds why one model's heatmap changes between runs. Returns True if there is a cause or a warning."""
     study = _study(arguments, [*_DIAGNOSIS_FILES, *STUDY_FILES])
-    with _progress() as progress:
+    with progress_bar() as progress:
         diagnosis = tasks.diagnose(study, arguments.runs, progress)
     _write(arguments, diagnosis)
     return _tell_conclusion(diagnosis)
@@ -67,7 +67,7 @@ def diagnose_script(arguments: Namespace) -> bool:
     script, experiments = arguments.target, not arguments.observe_only
     more = f", and up to {MOST_EXPERIMENTS} more for experiments" if experiments else ""
     _say([f"{script.name} will run {arguments.runs} times{more}. Its side effects will happen each time."])
-    with _progress() as progress:
+    with progress_bar() as progress:
         conclusion = tasks.diagnose_script(
             script, arguments.script_arguments, arguments.runs, arguments.timeout, experiments, progress
         )
@@ -77,9 +77,11 @@ def diagnose_script(arguments: Namespace) -> bool:
 
 def batch(arguments: Namespace) -> bool:
     """Compares the models over a folder of images. Returns True if a model failed."""
-    with _progress() as progress:
+    from camboard.batch.listing import FolderImages
+
+    with progress_bar() as progress:
         done = tasks.batch(
-            arguments.target,
+            FolderImages(arguments.target),
             recipes_from(arguments),
             arguments.out,
             _question(arguments),
@@ -103,16 +105,18 @@ def replay(arguments: Namespace) -> bool:
     check_output_folder(
         arguments.out, arguments.force, [*_MAP_FILES, *EVIDENCE_FILES, *_DIAGNOSIS_FILES, "replay.json"]
     )
-    with _progress() as progress:
-        again = tasks.replay(arguments.target, recipes_from(arguments), arguments.device, progress)
+    with progress_bar() as progress:
+        again = tasks.replay(read_bundle(arguments.target), recipes_from(arguments), arguments.device, progress)
     tasks.save_replay(again, arguments.out, title=arguments.title, force=arguments.force)
     _say(f"{'match  ' if check.matches else 'DIFFERS'}  {check.what}: {check.detail}" for check in again.checks)
+    _say(f"Not checked: {part}. {why}" for part, why in again.unchecked.items())
     _say(again.differences)
-    if not again.matches and not again.differences:
+    if not all(check.matches for check in again.checks) and not again.differences:
         _say(
             ["Weights, image, preprocessing and versions are the same, so a model's own code has changed or is random."]
         )
-    _say([f"The replay {'matches' if again.matches else 'differs'}. See {arguments.out / 'report.html'}"])
+    verdict = "matches" if again.matches else "differs" if not again.not_run else "is incomplete"
+    _say([again.summary, f"The replay {verdict}. See {arguments.out / 'report.html'}"])
     failed = _tell_failures(again.outcome.failures) if isinstance(again.outcome, Result) else False
     return failed or not again.matches
 
@@ -143,32 +147,26 @@ def _question(arguments: Namespace) -> Question:
 
 
 def _study(arguments: Namespace, names: Sequence[str]) -> Study:
-    """The study that the arguments describe. The output folder is checked first, so that a refusal comes at once."""
+    """The study that the arguments describe. The folder and the looks are checked first, to refuse at once."""
     names = [*names, "tensors.npz"] if getattr(arguments, "tensors", False) else names
     check_output_folder(arguments.out, arguments.force, names)
-    return Study(
-        photo_from(arguments.target, parse_window(arguments.window)),
-        tuple(recipes_from(arguments)),
-        _question(arguments),
-    )
+    _looks(arguments)
+    photos = photos_from(arguments.target, parse_window(arguments.window))
+    return Study(photos, tuple(recipes_from(arguments)), _question(arguments))
+
+
+def _looks(arguments: Namespace) -> tuple[Style, FigureOptions]:
+    """How to draw the maps and the figure. A command that has no such options gets the defaults."""
+    given = {name: value for name, value in vars(arguments).items() if value is not None}
+    style = Style.of(**{name: given[name] for name in Style.model_fields if name in given})
+    return style, FigureOptions.of(given.get("width"), given.get("captions"))
 
 
 def _write(arguments: Namespace, outcome: Result | Evidence | Conclusion) -> None:
     report, tensors = Report(title=arguments.title), getattr(arguments, "tensors", False)
-    files = tasks.save(outcome, arguments.out, Style(), report, tensors=tensors, force=arguments.force)
+    style, figure = _looks(arguments)
+    files = tasks.save(outcome, arguments.out, style, report, figure=figure, tensors=tensors, force=arguments.force)
     _say([f"Wrote {arguments.out / 'report.html'} and {len(files) - 1} more\n"])
-
-
-@contextmanager
-def _progress() -> Iterator[Progress]:
-    """Gives a function that reports progress in a bar. The bar is drawn only on a terminal."""
-    with tqdm(total=100, bar_format="{bar:24} {desc}", leave=False, disable=None, miniters=0) as bar:
-
-        def show(task: str, done: float) -> None:
-            bar.set_description_str(task, refresh=False)
-            bar.update(100 * done - bar.n)
-
-        yield show
 
 
 def _say(lines: Iterable[str]) -> None:
@@ -178,12 +176,11 @@ def _say(lines: Iterable[str]) -> None:
 
 def _tell_result(result: Result) -> bool:
     """Prints a result's findings, its models' inputs and its blank maps. Returns whether a model failed."""
-    photo = result.study.photo
     _say(dict.fromkeys([*comparison_findings(result), *result.notices]))
-    _say(f"{photo.name}: {change}." for change in photo.changes)
+    _say(f"{photo.name}: {change}." for photo in result.study.photos for change in photo.changes)
     _say(f"Input of {run.name}: {run.record.preprocessing}." for run in result.runs.values())
     _say(own_labels(result))
-    _say(f"Blank: {cell.title}. {cell.note}" for cell in result.cells if cell.note)
+    _say(f"Blank: {cell.title}, in {cell.image}. {cell.note}" for cell in result.cells if cell.note)
     return _tell_failures(result.failures)
 
 

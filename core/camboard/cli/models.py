@@ -33,9 +33,13 @@ def recipes_from(arguments: argparse.Namespace) -> list[Recipe]:
     transforms = per_model("--transform-input", arguments.transform_input)
     tasks: list[Any] = per_model("--task", arguments.task)
     outputs = per_model("--output", arguments.output)
+    names = per_model("--name", arguments.names)
+    if len(arguments.names) == 1 and sum(meant) > 1:
+        raise InputError("One --name cannot serve several models. Give it once for each -m, with 'auto' for none.")
     return [
         model(
             text,
+            name=names[at],
             preprocess=scalings[at],
             labels=labels[at],
             multi_label=arguments.multi_label and meant[at],

@@ -11,7 +11,7 @@ from typing import Any
 from camboard.batch.store import read_settings
 from camboard.cli.models import recipes_from
 from camboard.errors import InputError
-from camboard.explain.study import with_unique_names
+from camboard.models.names import with_unique_names
 from camboard.ui import server
 
 

@@ -20,3 +20,6 @@ class Capture:
     target: Target
     activations: Mapping[str, Array]
     gradients: Mapping[str, Array]  # empty when no method needed them and no cache could have kept them
+
+    def __repr__(self) -> str:
+        return f"<Capture of the {self.target.key}, at {len(self.activations)} layers>"

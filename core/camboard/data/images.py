@@ -14,9 +14,11 @@ from PIL import Image, ImageCms, UnidentifiedImageError
 from camboard.data import image_formats
 from camboard.data.image_formats.decoded import MAX_PIXELS, Decoded, volume_refusal
 from camboard.data.image_formats.everyday import from_pillow
+from camboard.data.image_formats.npy import from_array
+from camboard.data.tensors import GivenTensor
 from camboard.data.windowing import RawPixels, ValueRange, Window, common_window
 from camboard.errors import InputError
-from camboard.util.arrays import digest
+from camboard.util.arrays import Array, digest
 from camboard.util.files import check_size, read_bytes
 from camboard.util.lazy import cached_property
 
@@ -37,6 +39,10 @@ class Photo:
     window: Window | None = None  # the one that made `image` of the file's values
     four_channels: Image.Image | None = None  # RGBA, with the file's fourth band or its transparency as it is
     refusal: str | None = None  # why only a model of four channels can take it
+    tensor: GivenTensor | None = None  # if set, it is what every model is given, and `image` only pictures it
+
+    def __repr__(self) -> str:
+        return f"<Photo {self.name}, {self.image.width} × {self.image.height}>"
 
     @property
     def raw(self) -> RawPixels | None:
@@ -50,9 +56,10 @@ class Photo:
 
     @cached_property
     def key(self) -> str:
-        """As `digest`, but it also tells apart two deep files that look alike under their windows."""
+        """As `digest`, but it also tells apart two deep files or two tensors whose pictures are the same."""
         hidden = [self.raw.values, self.window] if self.raw else []
         hidden += [np.asarray(self.four_channels)] if self.four_channels else []
+        hidden += [self.tensor.array] if self.tensor else []
         return digest(self.digest, *hidden) if hidden else self.digest
 
     @cached_property
@@ -68,6 +75,9 @@ class Photo:
 
     def with_pixels(self, image: Image.Image) -> "Photo":
         """A photo of these edited 8-bit pixels. If this one has values of its own, those are edited to match."""
+        if self.tensor:
+            edited = self.tensor.with_pixels(image)
+            return Photo(self.name, edited.picture(), tensor=edited)
         fourth = self.four_channels and self.four_channels.getchannel("A").resize(image.size)
         four_channels = Image.merge("RGBA", (*image.split(), fourth)) if fourth else None
         if not self.raw or not self.window:
@@ -98,8 +108,17 @@ def load_photo(source: ImageSource, window: Window | None = None) -> Photo:
         with _reading(name):
             return _photo(name, from_pillow(source, name), window)
     if not isinstance(source, str | os.PathLike):
-        raise InputError(f"An image is a path or a PIL image, not a {type(source).__name__}.")
+        raise InputError(f"An image is a path, a PIL image, a tensor or an array, not a {type(source).__name__}.")
     return decode_photo(read_bytes(source, MAX_BYTES), Path(source).name, window)
+
+
+def photo_of_array(array: Array, name: str, window: Window | None = None) -> Photo:
+    """Makes a `Photo` of one image in memory. Floats are a model's input as it stands, and integers are pixels."""
+    if array.dtype.kind != "f":
+        with _reading(name):
+            return _photo(name, from_array(array, name), window)
+    given = GivenTensor.of(array, name)
+    return Photo(name, given.picture(), (given.description,), tensor=given)
 
 
 def decode_photo(data: bytes, name: str, window: Window | None = None) -> Photo:
@@ -110,6 +129,12 @@ def decode_photo(data: bytes, name: str, window: Window | None = None) -> Photo:
         raise InputError(f"{name} is empty.")
     with _reading(name):
         return _photo(name, image_formats.decode(data, name), window)
+
+
+def decode_tensor(data: bytes, name: str) -> Photo:
+    """Makes a `Photo` of a tensor that camboard stored as a .npy file."""
+    with _reading(name):
+        return photo_of_array(np.load(io.BytesIO(data), allow_pickle=False), name)
 
 
 def value_range(data: bytes, name: str) -> ValueRange | None:

@@ -5,9 +5,9 @@ value would be another grey in each.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from camboard.errors import InputError
 from camboard.util.arrays import Array
 from camboard.util.lazy import cached_property
 
+Key = TypeVar("Key")
 _INTEGER_TOPS = (255, 1023, 4095, 16383, 65535)  # 8, 10, 12, 14 and 16 bits
 _FLOAT_SLACK = 0.1  # resampling overshoots a range by a little
 _LEAST_BYTE_FLOAT = 32  # floats that stay below this are not on the scale of 0 to 255, where they would be black
@@ -91,6 +92,19 @@ def common_window(ranges: Sequence[ValueRange]) -> Window:
             if -slack * min(top, high) <= low and high <= top * (1 + slack):
                 return Window(0, top)
     return Window(low, high if high > low else low + 1)
+
+
+def shared_windows(
+    ranges: Mapping[Key, ValueRange], given: Window | None = None
+) -> tuple[Window | None, dict[Key, Window]]:
+    """The window that these images share, and each one's own. `given` is the user's, which then holds for all.
+
+    An image that is plainly on another scale than the rest keeps its own window, or it would be nearly black.
+    """
+    if not ranges:
+        return None, {}
+    shared = given or common_window([found for found in ranges.values() if not found.is_unit] or [*ranges.values()])
+    return shared, {key: given or found.window_beside(shared) for key, found in ranges.items()}
 
 
 @dataclass(frozen=True, eq=False)

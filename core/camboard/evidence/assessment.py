@@ -6,6 +6,7 @@ Throughout, r is the correlation between a map and the same map made again after
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from camboard.errors import InputError
 from camboard.evidence.faithfulness import Faithfulness, FaithfulnessTest
@@ -16,8 +17,12 @@ from camboard.explain.cell import Cell
 from camboard.explain.comparison import Load
 from camboard.explain.explainer import Explainer
 from camboard.explain.result import Result
+from camboard.util.display import ShowsItself, dataframe
 from camboard.util.progress import Progress, part_of, silent
 from camboard.util.user_code import users_traceback
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 UNCHANGED = 0.8  # r above which a map has not responded to random weights or another class
 FRAGILE = 0.7  # r below which it has responded to a change that should not matter
@@ -34,6 +39,9 @@ class CellEvidence:
     randomised: dict[str, float]  # r after shuffling the head, then each stage too, from the top down
     other_class: float | None  # r with the map of the least likely other class; None unless it is a classifier's
     sensitivity: dict[str, float]  # r after each small change to the image
+
+    def __repr__(self) -> str:
+        return f"<CellEvidence for {self.cell.title}: {self.sentence}>"
 
     @property
     def margin(self) -> float:
@@ -74,13 +82,36 @@ _CHANGES = {
 }
 
 
-@dataclass(eq=False)
-class Evidence:
+@dataclass(eq=False, repr=False)
+class Evidence(ShowsItself):
     """The outcome of the tests for a whole result, as `camboard.assess` returns it."""
 
     result: Result
     ranked: list[CellEvidence] = field(default_factory=list)  # fewest flags first, then by margin
     untested: dict[str, str] = field(default_factory=dict)  # by a cell's title or a model's name, why it was left out
+
+    def __repr__(self) -> str:
+        passing = sum(not found.flags for found in self.ranked)
+        head = f"<Evidence: {passing} of {len(self.ranked)} maps pass every check; {len(self.untested)} not tested>"
+        return "\n".join(
+            [head, *(f"  {at}. {one.cell.title}: {one.sentence}" for at, one in enumerate(self.ranked[:3], 1))]
+        )
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """A row for each tested map, best first, with its measurements and flags."""
+        return dataframe(
+            [
+                found.cell.as_row()
+                | {name: getattr(found, name).score for name in ("faithfulness", "random", "centre")}
+                | {"margin": found.margin, "randomised": next(reversed(found.randomised.values()), None)}
+                | {
+                    "other_class": found.other_class,
+                    "steadiness": min(found.sensitivity.values()),
+                    "flags": found.flags,
+                }
+                for found in self.ranked
+            ]
+        )
 
 
 def gather_evidence(result: Result, load: Load, progress: Progress = silent) -> Evidence:

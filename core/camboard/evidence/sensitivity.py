@@ -28,12 +28,14 @@ def sensitivity(explainer: Explainer, cells: Sequence[Cell], redraw: Redraw) -> 
     """
     model, photo = explainer.model, explainer.input.photo
     # On a huge photo, noise and JPEG would vanish in the resize, so all this works on its preview.
-    # A deep photo's values are made again from its 8 bits, so that they differ only by the change.
-    as_it_is = photo.preview is photo.image and not photo.raw
+    # A deep photo's values and a tensor are made again from 8 bits, so that they differ only by the change.
+    as_it_is = photo.preview is photo.image and not photo.raw and not photo.tensor
     start = cells if as_it_is else redraw(model.prepare(photo.with_pixels(photo.preview)))
     # A fourth channel, or another input such as a mask, would not move with the image.
     frame = None if len(explainer.input.tensor) > 3 or _has_other_pictures(explainer) else explainer.input.frame
     for name, image, place in _changes(photo.preview, frame, explainer.input.tensor.shape[1:]):
+        if photo.tensor and name == "resize filter":  # a tensor is not resized
+            continue
         target = cells[0].target.moved(place.around(frame).inside(frame)) if frame else None
         redrawn = redraw(model.prepare(photo.with_pixels(image)), target)
         pairs = zip(start, redrawn, strict=True)

@@ -9,9 +9,10 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from camboard.data.geometry import Frame
-from camboard.data.images import Photo, decode_photo, png_bytes
+from camboard.data.images import Photo, decode_photo, decode_tensor, png_bytes
 from camboard.errors import InputError
 from camboard.models.given_preprocess import callable_name
+from camboard.util.arrays import npy_bytes
 
 
 @dataclass(frozen=True)
@@ -20,15 +21,19 @@ class Reference:
 
     name: str
     png: str = field(repr=False)  # in base64
+    npy: str | None = field(default=None, repr=False)  # likewise; the tensor, if it was given as one
 
     @classmethod
     def of(cls, photo: Photo) -> "Reference":
         """The reference with this photo's name and pixels."""
-        return cls(photo.name, base64.b64encode(png_bytes(photo.four_channels or photo.image)).decode())
+        png = base64.b64encode(png_bytes(photo.four_channels or photo.image)).decode()
+        return cls(photo.name, png, base64.b64encode(npy_bytes(photo.tensor.array)).decode() if photo.tensor else None)
 
     @property
     def photo(self) -> Photo:
         """The pixels, decoded anew. Raises InputError if they are damaged."""
+        if self.npy:
+            return decode_tensor(base64.b64decode(self.npy + "=="), self.name)
         return decode_photo(base64.b64decode(self.png + "=="), self.name)
 
 

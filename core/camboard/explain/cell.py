@@ -1,16 +1,21 @@
 """One heatmap, with all that is needed to draw it and to say what it shows."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from camboard.data.capture import Capture
-from camboard.data.geometry import Frame
+from camboard.data.geometry import Frame, project
+from camboard.data.images import Photo
 from camboard.data.targets import ClassTarget, Marks, Target
+from camboard.errors import InputError
 from camboard.methods import METHODS
 from camboard.models.inputs import ModelInput
 from camboard.util.arrays import Array
+from camboard.util.display import ShowsItself
+from camboard.util.text import percent
 
 # The reasons that a blank map can give.
 NOT_FINITE = "The map holds NaN or infinite values."
@@ -25,11 +30,11 @@ CANCELLED = "No positive evidence: the gradient averages to zero in every channe
 _SATURATED_GRADIENT = 1e-30  # a gradient this small at the logits means that the probability is saturated
 
 
-@dataclass(frozen=True, eq=False)
-class Cell:
+@dataclass(frozen=True, eq=False, repr=False)
+class Cell(ShowsItself):
     """One map in the grid: what one method makes of one model's layer, for one target and one image.
 
-    `map` has the raw values, and `camboard.picture` draws them on the photo.
+    `map` has the raw values, `heatmap` has them as they are drawn, and `camboard.picture` lays them on the photo.
     """
 
     model: str
@@ -45,6 +50,35 @@ class Cell:
     depth: int  # 0 for the deepest of its model's layers in this study, then 1, 2, ...
     last_stage: bool  # whether the layer is its model's deepest stage
     class_slot: int = 0  # which of the study's classes it answers
+
+    def __repr__(self) -> str:
+        blank = f" Blank: {self.note}" if self.note else ""
+        return f"<Cell of {self.image}: {self.title}, map {self.map.shape}.{blank}>"
+
+    @property
+    def photo(self) -> Photo:
+        """The image that the map explains."""
+        return self.input.photo
+
+    @property
+    def image(self) -> str:
+        """The name of the image that the map explains."""
+        return self.input.photo.name
+
+    @property
+    def heatmap(self) -> Array:
+        """The map at the image's own (height, width), as float32 from 0 to 1, ready to be laid over the image.
+
+        Negative values are 0, and so is whatever the model did not see. Raises InputError if the model's preprocess
+        hides where the map lies on the image.
+        """
+        if self.frame is None:
+            raise InputError(
+                f"The preprocess of {self.model} does more than scale, crop and pad, so the map has no known place on "
+                f"{self.image}. Give the preprocessed tensor as the image, or use `cell.map`."
+            )
+        laid = np.nan_to_num(project(np.maximum(self.map, 0), self.frame, self.input.photo.image.size))
+        return np.asarray(laid / (laid.max() or 1), np.float32)
 
     @property
     def target(self) -> Target:
@@ -65,6 +99,13 @@ class Cell:
     def probability(self) -> float | None:
         """The probability that the model gives to the explained class, from 0 to 1; None if there is no class."""
         return self.target.probability(self.capture.prediction)
+
+    @property
+    def reading(self) -> str:
+        """The number that goes with the target in a caption: its probability, or else its value."""
+        if (chance := self.probability) is not None:
+            return percent(chance)
+        return f"{self.target.unit} {self.value:.3g}" if self.target.unit else f"{self.value:.4g}"
 
     @property
     def marks(self) -> Marks | None:
@@ -101,6 +142,14 @@ class Cell:
     def title(self) -> str:
         """A caption that names the model, the layer, the method and the class."""
         return f"{self.model} · {self.layer} · {METHODS[self.method].title} · {self.label}"
+
+    def as_row(self) -> dict[str, Any]:
+        """What a table says of the cell, by column."""
+        height, width = self.map.shape
+        names = {"model": self.model, "layer": self.layer, "method": self.method, "class": self.class_index}
+        sizes = {"height": height, "width": width, "peak": self.peak}
+        last = {"note": self.note, "value": self.value, "image": self.image}
+        return names | {"label": self.label, "probability": self.probability} | sizes | last
 
 
 def blank_reason(values: Array, capture: Capture, layer: str, method: str) -> str | None:

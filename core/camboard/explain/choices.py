@@ -1,4 +1,4 @@
-"""Turning the layer and class names of a question into each model's own layers and targets."""
+"""Turning the class names of a question into each model's own targets."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,17 +7,17 @@ from camboard.data.labels import Labels
 from camboard.data.targets import ClassTarget, FunctionTarget, TargetChoice, TopClass
 from camboard.errors import InputError
 from camboard.explain.explainer import Explainer
+from camboard.explain.layers import check_layer_names
 from camboard.explain.other_targets import likeness_targets, object_targets, value_targets
 from camboard.explain.study import OWN_TOP, Question
-from camboard.models.tracing.structure import ModelStructure
-from camboard.util.text import listed, suggestion
+from camboard.util.text import listed
 
 _OR_TASK = "Use --like, or if it has classes after all, give --task."
 
 
 def check_names(question: Question, explainers: Sequence[Explainer]) -> None:
     """Raises InputError for a layer, a class or another target that suits none of the models."""
-    _check_layer_names(question.layers, [explainer.structure for explainer in explainers])
+    check_layer_names(question, explainers)
     for wanted in question.classes:
         found = [_class_in(explainer.labels, wanted) for explainer in explainers if explainer.task != "embedding"]
         if not found:
@@ -30,22 +30,6 @@ def check_names(question: Question, explainers: Sequence[Explainer]) -> None:
         raise InputError("Likeness to an image needs an embedding, such as hf:facebook/dinov2-small's.")
     if question.region and not any(explainer.structure.output.kind in ("map", "boxes") for explainer in explainers):
         raise InputError("A region needs a segmenter, a detector, or a model that gives a map of values.")
-
-
-def chosen_layers(question: Question, explainer: Explainer) -> list[str]:
-    """Those of the question's layers that the model has, from shallow to deep. If it has none, its stages."""
-    structure = explainer.structure
-    # Before a transformer's last block, Grad-CAM of a likeness often lights the opposite object.
-    only_last = explainer.task == "embedding" and len(structure[structure.stages[-1]].layout.shape) == 2
-    return structure.matching(question.layers) or list(structure.stages[-1:] if only_last else structure.stages)
-
-
-def layers_to_show(question: Question, explainer: Explainer, targets: Sequence[TargetChoice]) -> Sequence[str]:
-    """The `chosen_layers`. A box or a function may use only a part of the model, so its default ones end with that."""
-    layers = chosen_layers(question, explainer)
-    if explainer.task in ("detection", "function") and not explainer.structure.matching(question.layers):
-        return explainer.reached(layers, targets)
-    return layers
 
 
 @dataclass(frozen=True)
@@ -136,14 +120,3 @@ def _class_in(labels: Labels, wanted: int | str) -> int | InputError | None:
         return None if wanted == OWN_TOP else labels.index(wanted)
     except InputError as error:
         return error
-
-
-def _check_layer_names(names: Sequence[str], structures: Sequence[ModelStructure]) -> None:
-    for name in names:
-        if any(structure.matching([name]) for structure in structures):
-            continue
-        stages = listed(structures[0].stages)
-        if any(name in structure.flat for structure in structures):
-            raise InputError(f"The output of {name!r} is not laid out over the image, so it has no map. Try {stages}.")
-        known = [layer.name for structure in structures for layer in structure.layers]
-        raise InputError(f"No model has a layer {name!r}.{suggestion(name, known) or f' The stages are {stages}.'}")

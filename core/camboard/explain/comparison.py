@@ -1,24 +1,25 @@
-"""Running a study: each model in turn explains the image, and a model that fails leaves the others standing."""
+"""Running a study: each model in turn explains the images, and a model that fails leaves the others standing."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from camboard.errors import InputError, describe
 from camboard.explain.cell import Cell
 from camboard.explain.choices import TargetChooser, check_names
 from camboard.explain.explainer import Explainer
+from camboard.explain.layers import layer_notices
 from camboard.explain.model_cells import explain_images, output_notices, traced_explainer
 from camboard.explain.provenance import record_of
 from camboard.explain.result import ModelRun, Result
-from camboard.explain.study import Question, Study
+from camboard.explain.study import Study
 from camboard.methods import METHODS
 from camboard.models.model import Model
 from camboard.models.recipe import Recipe
 from camboard.models.tracing.structure import StructureChanged
 from camboard.util.arrays import relative_gap
 from camboard.util.cache import TensorCache
-from camboard.util.progress import Progress, silent
+from camboard.util.progress import Progress, part_of, silent
 from camboard.util.text import listed
 from camboard.util.user_code import users_traceback
 
@@ -38,27 +39,33 @@ def run_study(
     on_cell: OnCell | None = None,
 ) -> Result:
     """Makes all the cells of a study. A model that fails is listed in the result; if all fail, raises InputError."""
-    result, question = Result(study), study.question
+    result, questions = Result(study), study.questions
+    question, names = questions[0], [recipe.name for recipe in study.recipes]
     # Models are loaded one by one, so that the first cells show early, unless there are names to check first.
     explainers: Iterable[Explainer] = _explainers(result, cache, load)
     if question.layers or question.asked or question.region:
         explainers = list(explainers)
         if not result.failures:  # a model that failed may be the one that has the name
-            check_names(question, explainers)
-    built_here = {recipe.name for recipe in study.recipes if not recipe.live}
-    chooser = TargetChooser(question, result.notices)
+            for distinct in dict.fromkeys(questions):
+                check_names(distinct, explainers)
+    choosers = [TargetChooser(own, result.notices) for own in questions]
     for first_try in explainers:
-        name = first_try.model.name
+        at = names.index(name := first_try.model.name)
+        recipe, step = study.recipes[at], part_of(progress, at / len(names), (at + 1) / len(names))
         with _noting_failure(result, name):
-            for explainer, cell in _model_cells(first_try, chooser, question, cache, progress):
-                if name not in result.runs:
-                    result.runs[name] = _run_of(explainer, hashed=cache is not None or name in built_here)
+            used: dict[Explainer, None] = {}
+            for explainer, cell in _model_cells(first_try, study, choosers, step):
+                if explainer not in used:
+                    used[explainer] = None
+                    result.model_runs.append(_run_of(explainer, recipe, hashed=cache is not None or not recipe.live))
                 result.cells.append(cell)
                 if on_cell:
                     on_cell(result)
-            result.notices += _model_notices(explainer, question, [c for c in result.cells if c.model == name])
+            result.notices += _model_notices(list(used), [cell for cell in result.cells if cell.model == name])
     if not result.cells:
         raise every_model_failed(result.failures)
+    result.notices += layer_notices(question, {name: run.structure for name, run in result.runs.items()})
+    result.notices[:] = dict.fromkeys(result.notices)
     return result
 
 
@@ -74,24 +81,28 @@ def _explainers(result: Result, cache: TensorCache | None, load: Load) -> Iterat
     study = result.study
     for recipe in study.recipes:
         with _noting_failure(result, recipe.name):
-            explainer = traced_explainer(load(study.question.applied_to(recipe)), study.photo, cache)
+            explainer = traced_explainer(load(study.questions[0].applied_to(recipe)), study.photos[0], cache)
         if recipe.name not in result.failures:
             yield explainer
 
 
 def _model_cells(
-    explainer: Explainer, chooser: TargetChooser, question: Question, cache: TensorCache | None, progress: Progress
+    first: Explainer, study: Study, choosers: Sequence[TargetChooser], progress: Progress
 ) -> Iterator[tuple[Explainer, Cell]]:
-    """One model's cells. A live model may have been changed since it was last traced, and is then traced again."""
-    cells = explain_images([explainer], [chooser], question, progress)
+    """One model's cells for all photos. A live model may have changed since it was traced, and is then traced again."""
+    explainers = [first]
+    for photo in study.photos[1:]:
+        with users_traceback(f"Preprocessing {photo.name} for {first.model.name}"):
+            explainers.append(first.of_another(first.model.prepare(photo)))
+    cells = explain_images(explainers, choosers, study.question, progress)
     try:
-        first = next(cells)
+        first_cell = next(cells)
     except StructureChanged:
-        explainer = Explainer(explainer.model, explainer.input, cache)
-        cells = explain_images([explainer], [chooser], question, progress)
-        first = next(cells)
-    for _, cell in itertools.chain([first], cells):
-        yield explainer, cell
+        explainers = [explainer.of_another(explainer.input) for explainer in explainers]
+        cells = explain_images(explainers, choosers, study.question, progress)
+        first_cell = next(cells)
+    for at, cell in itertools.chain([first_cell], cells):
+        yield explainers[at], cell
 
 
 @contextmanager
@@ -103,20 +114,19 @@ def _noting_failure(result: Result, model_name: str) -> Iterator[None]:
     except InputError as error:
         result.failures[model_name] = describe(error)
         result.cells[:] = [cell for cell in result.cells if cell.model != model_name]
-        result.runs.pop(model_name, None)
+        result.model_runs[:] = [run for run in result.model_runs if run.name != model_name]
 
 
-def _run_of(explainer: Explainer, hashed: bool) -> ModelRun:
-    record = record_of(explainer.model, explainer.input, explainer.labels, hashed)
+def _run_of(explainer: Explainer, recipe: Recipe, hashed: bool) -> ModelRun:
+    record = record_of(recipe, explainer.model, explainer.input, explainer.labels, hashed)
     return ModelRun(record.name, explainer.input, explainer.structure, explainer.labels, explainer.prediction, record)
 
 
-def _model_notices(explainer: Explainer, question: Question, cells: list[Cell]) -> Iterator[str]:
-    """What a reader must know about this model to read its cells rightly."""
+def _model_notices(explainers: Sequence[Explainer], cells: list[Cell]) -> Iterator[str]:
+    """What a reader must know about this model to read its cells rightly. There is an explainer per image."""
+    explainer = explainers[0]
     name, structure, varies = explainer.model.name, explainer.structure, explainer.model.known_to_vary
-    yield from explainer.input.caveats(name)
-    if question.layers and not structure.matching(question.layers):
-        yield f"{name} has none of the chosen layers, so it shows its stages."
+    yield from (caveat for each in explainers for caveat in each.input.caveats(name))
     if varies:
         yield f"{name} answers differently on each pass, even in eval mode. Its maps will not repeat: diagnose it."
     elif varies is not None and explainer.input.frame is None and not explainer.repeats():
@@ -124,7 +134,7 @@ def _model_notices(explainer: Explainer, question: Question, cells: list[Cell]) 
     if structure.parallel:
         yield f"{name} has parallel branches ({listed(structure.stages)}). A map shows only its own branch's part."
     yield from output_notices(explainer)
-    deepest = [cell for cell in cells if cell.depth == 0 and cell.class_slot == 0 and not cell.note]
+    deepest = [c for c in cells if c.input is explainer.input and (c.depth, c.class_slot, c.note) == (0, 0, None)]
     alike = [cell for cell in deepest if cell.method in ("gradcam", "xgradcam", "hirescam")]
     if len(alike) > 1 and all(relative_gap(a.map, b.map) < _EQUAL_GAP for a, b in itertools.pairwise(alike)):
         methods = listed(METHODS[cell.method].title for cell in alike)

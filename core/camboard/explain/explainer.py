@@ -76,12 +76,16 @@ class Explainer:
 
     def captures(self, layers: Sequence[str], targets: Sequence[TargetChoice]) -> list[Capture]:
         """A capture of these layers for each target. All that is not at hand comes from one forward pass."""
-        known = self._known_prediction()
-        wanted = [target.resolved(known) if known else target for target in targets]
-        if missing := [target for target in dict.fromkeys(wanted) if not self._at_hand(target, layers)]:
+        if missing := self.missing(layers, targets):
             for capture in self.model.capture(self.input.tensor, [self.structure[name] for name in layers], missing):
                 self.remember(capture)
-        return [self._joined(target.resolved(self.prediction), layers) for target in wanted]
+        return [self._joined(target.resolved(self.prediction), layers) for target in targets]
+
+    def missing(self, layers: Sequence[str], targets: Sequence[TargetChoice]) -> list[TargetChoice]:
+        """Those of the targets whose tensors at these layers are neither here nor in the cache."""
+        known = self._known_prediction()
+        wanted = [target.resolved(known) if known else target for target in targets]
+        return [target for target in dict.fromkeys(wanted) if not self._at_hand(target, layers)]
 
     def reached(self, layers: Sequence[str], targets: Sequence[TargetChoice]) -> Sequence[str]:
         """The last few layers up to the deepest that the gradient of every target reaches, if there is such a layer."""

@@ -7,12 +7,13 @@ import numpy as np
 from camboard.data.images import Photo
 from camboard.data.targets import TargetChoice
 from camboard.explain.cell import Cell
-from camboard.explain.choices import TargetChooser, chosen_layers, layers_to_show
+from camboard.explain.choices import TargetChooser
 from camboard.explain.explainer import Explainer
+from camboard.explain.layers import chosen_layers, layers_to_show
 from camboard.explain.study import Question
 from camboard.models.model import Model
 from camboard.util.cache import TensorCache
-from camboard.util.progress import Progress, silent
+from camboard.util.progress import Progress, part_of, silent
 from camboard.util.text import listed
 
 _EMBEDDING_WIDTHS = (128, 192, 256, 384, 512, 768, 1024, 1280, 1536, 2048)
@@ -36,31 +37,38 @@ def explain_images(
     lasts from model to model. Several images go through the model in batches.
     """
     targets = [chooser.targets(explainer) for explainer, chooser in zip(explainers, choosers, strict=True)]
-    # Other inputs belong to one image each, so such images cannot share a pass.
-    if len(explainers) > 1 and not any(explainer.input.others for explainer in explainers):
-        _capture_in_batches(dict(zip(explainers, targets, strict=True)), question)
+    count, captured = len(explainers), set[int]()
     for at, explainer in enumerate(explainers):
+        step = part_of(progress, at / count, (at + 1) / count)
+        step(f"{explainer.model.name}: image {at + 1} of {count}" if count > 1 else explainer.model.name, 0)
+        # Other inputs belong to one image each, so such images cannot share a pass.
+        if at not in captured and count > 1 and not explainer.input.others:
+            alike = [
+                other
+                for other in range(at, count)
+                if other not in captured
+                and (explainers[other].input.tensor.shape, len(targets[other]))
+                == (explainer.input.tensor.shape, len(targets[at]))
+            ]
+            members = alike[: max(1, explainer.model.batch_size(explainer.structure.layers) // _BACKWARD_COST)]
+            _capture_together({explainers[member]: targets[member] for member in members}, question)
+            captured.update(members)
         layers = layers_to_show(question, explainer, targets[at])
-        for cell in explainer.cells(layers, question.methods, targets[at], question.seed, progress):
+        for cell in explainer.cells(layers, question.methods, targets[at], question.seed, step):
             yield at, cell
         choosers[at].model_worked(explainer)
 
 
-def _capture_in_batches(targets: dict[Explainer, list[TargetChoice]], question: Question) -> None:
-    """Hands each explainer its captures in advance. Only inputs of one shape can share a batch."""
-    by_shape: dict[tuple[int, ...], list[Explainer]] = {}
-    for explainer in targets:
-        by_shape.setdefault(explainer.input.tensor.shape, []).append(explainer)
-    for alike in by_shape.values():
-        model, structure = alike[0].model, alike[0].structure
-        layers = [structure[name] for name in chosen_layers(question, alike[0])]
-        size = max(1, model.batch_size(structure.layers) // _BACKWARD_COST)
-        for start in range(0, len(alike), size):
-            members = alike[start : start + size]
-            batch = np.stack([explainer.input.tensor for explainer in members])
-            for one_each in zip(*(targets[explainer] for explainer in members), strict=True):
-                for explainer, capture in zip(members, model.capture_batch(batch, layers, one_each), strict=True):
-                    explainer.remember(capture)
+def _capture_together(targets: dict[Explainer, list[TargetChoice]], question: Question) -> None:
+    """Hands each explainer the captures that it lacks, from one batch. Their inputs must have one shape."""
+    first = next(iter(targets))
+    names = chosen_layers(question, first)
+    if members := [explainer for explainer, own in targets.items() if explainer.missing(names, own)]:
+        batch = np.stack([explainer.input.tensor for explainer in members])
+        layers = [first.structure[name] for name in names]
+        for one_each in zip(*(targets[explainer] for explainer in members), strict=True):
+            for explainer, capture in zip(members, first.model.capture_batch(batch, layers, one_each), strict=True):
+                explainer.remember(capture)
 
 
 def output_notices(explainer: Explainer) -> Iterator[str]:

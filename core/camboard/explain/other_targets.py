@@ -46,7 +46,7 @@ def _like(explainer: Explainer, reference: Reference) -> SimilarityTarget:
     key = reference, own.window
     if key not in model.references:
         photo = reference.photo
-        seen = model.under().prepare(own.with_pixels(photo.image) if own.raw else photo)
+        seen = model.under().prepare(own.with_pixels(photo.image) if own.raw and not photo.tensor else photo)
         embedding = tuple(explainer.of_another(seen).prediction.vector.tolist())
         model.references[key] = SimilarityTarget(f"like {reference.name}", embedding, reference=photo.preview)
     return model.references[key]

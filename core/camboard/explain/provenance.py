@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from camboard.data.labels import Labels
 from camboard.models.inputs import ModelInput
 from camboard.models.model import Model
+from camboard.models.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,12 @@ class ModelRecord:
     labels: str  # where the class names came from, or "none"
     device: str
     versions: dict[str, str]
+    spec: str | None = None  # without folders; None for a model that was given in Python
 
 
-def record_of(model: Model, model_input: ModelInput, labels: Labels, hashed: bool = True) -> ModelRecord:
+def record_of(
+    recipe: Recipe, model: Model, model_input: ModelInput, labels: Labels, hashed: bool = True
+) -> ModelRecord:
     """The record of one model's run. Without `hashed` it leaves out the digests, which take time to compute."""
     return ModelRecord(
         name=model.name,
@@ -30,4 +34,5 @@ def record_of(model: Model, model_input: ModelInput, labels: Labels, hashed: boo
         labels=labels.source or "none",
         device=model.device,
         versions=model.versions,
+        spec=recipe.spec.name if recipe.spec else None,
     )

@@ -1,6 +1,10 @@
 """What comes out of a study: its cells, and what each model saw and predicted."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from camboard.data.labels import Labels
 from camboard.data.prediction import Prediction
@@ -10,12 +14,19 @@ from camboard.explain.cell import Cell
 from camboard.explain.provenance import ModelRecord
 from camboard.explain.study import Study
 from camboard.models.inputs import ModelInput
+from camboard.models.names import short_names
 from camboard.models.tracing.structure import ModelStructure
+from camboard.util.arrays import Array, digest
+from camboard.util.display import ShowsItself, dataframe
+from camboard.util.text import counted, listed
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False)
 class ModelRun:
-    """What one model was given and what it predicted, which all of its cells share."""
+    """What one model was given of one image and what it predicted, which all of those cells share."""
 
     name: str
     input: ModelInput
@@ -23,6 +34,15 @@ class ModelRun:
     labels: Labels
     prediction: Prediction
     record: ModelRecord
+
+    def __repr__(self) -> str:
+        top = listed(f"{label} {number:.3g}" for label, number in self.top(3))
+        return f"<ModelRun of {self.name} on {self.image}: {top or self.prediction.task}>"
+
+    @property
+    def image(self) -> str:
+        """The name of the image."""
+        return self.input.photo.name
 
     def top(self, count: int = 5) -> list[tuple[str, float]]:
         """The first `count` things in the output, each with its number. An embedding has none.
@@ -49,23 +69,68 @@ class ModelRun:
         return sorted(((index, share) for index, share in shares if share), key=lambda pair: -pair[1])
 
 
-@dataclass(eq=False)
-class Result:
+@dataclass(eq=False, repr=False)
+class Result(ShowsItself):
     """The heatmaps of a study, as `camboard.compare` returns them. `cell` picks one out.
 
-    `cells` are ordered by model, then class, then layer from shallow to deep, and then method.
+    `cells` are ordered by model, then image, then class, then layer from shallow to deep, and then method.
     """
 
     study: Study
     cells: list[Cell] = field(default_factory=list)
-    runs: dict[str, ModelRun] = field(default_factory=dict)  # by name, for each model that worked
+    model_runs: list[ModelRun] = field(default_factory=list)  # for each model that worked, one per image
     failures: dict[str, str] = field(default_factory=dict)  # by model name, why it has no cells
     notices: list[str] = field(default_factory=list)  # what a reader must know to compare the cells fairly
+
+    def __repr__(self) -> str:
+        lines = [f"<Result: {counted(len(self.cells), 'map')} of {listed(self.images)}>"]
+        lines.append(f"  models: {listed(self.short_names[name] for name in self.runs)}")
+        for axis, field_name in {"layers": "layer", "methods": "method", "targets": "label"}.items():
+            lines.append(f"  {axis}: {listed(dict.fromkeys(getattr(cell, field_name) for cell in self.cells))}")
+        if self.failures:
+            lines.append(f"  failed: {listed(self.failures)}; see .failures")
+        if self.notices:
+            more = f" ({len(self.notices) - 1} more in .notices)" if len(self.notices) > 1 else ""
+            lines.append(f"  {self.notices[0]}{more}")
+        return "\n".join(lines)
+
+    @property
+    def images(self) -> list[str]:
+        """The names of the images, in order."""
+        return [photo.name for photo in self.study.photos]
+
+    @property
+    def short_names(self) -> dict[str, str]:
+        """Each model's short name by its full one. They are in the study's order, with those that failed."""
+        return short_names(recipe.name for recipe in self.study.recipes)
+
+    @property
+    def runs(self) -> dict[str, ModelRun]:
+        """What each working model made of the first image, by the model's name. `of_image` leads to the others."""
+        return {run.name: run for run in self.model_runs if run.image == self.study.photos[0].name}
 
     @property
     def records(self) -> list[ModelRecord]:
         """What each working model's cells were made from."""
-        return [run.record for run in self.runs.values()]
+        records = []
+        for name, first in self.runs.items():
+            inputs = [run.record.input for run in self.model_runs if run.name == name]
+            records.append(replace(first.record, input=digest(inputs)) if inputs[1:] and inputs[0] else first.record)
+        return records
+
+    @property
+    def heatmaps(self) -> Array:
+        """Every cell's `heatmap` as (cells, height, width). Raises InputError if the images differ in size."""
+        if len({photo.image.size for photo in self.study.photos}) > 1:
+            raise InputError("The images differ in size, so their maps make no one array. Use each cell's `heatmap`.")
+        return np.stack([cell.heatmap for cell in self.cells])
+
+    def of_image(self, image: str | int) -> "Result":
+        """The part of the result that is about one image, given by its name or its index."""
+        at = self._index_of(image)
+        name = self.study.photos[at].name
+        cells, runs = [c for c in self.cells if c.image == name], [r for r in self.model_runs if r.image == name]
+        return replace(self, study=self.study.of_image(at), cells=cells, model_runs=runs)
 
     def cell(
         self,
@@ -73,14 +138,30 @@ class Result:
         layer: str | None = None,
         method: str | None = None,
         class_index: int | None = None,
+        image: str | int | None = None,
     ) -> Cell:
-        """Finds the cell with this model, layer, method and class. Raises InputError if there is none.
+        """Finds the cell with this model, layer, method, class and image. Raises InputError if there is none.
 
-        Whatever is left out matches anything. If several cells fit, it gives the first model's, at its deepest layer.
+        A model may go by its short name, and an image by its index. Whatever is left out matches anything. If several
+        cells fit, it gives the first model's, for the first image, at its deepest layer.
         """
-        wanted = {"model": model, "layer": layer, "method": method, "class_index": class_index}
+        full_name = next((name for name, short in self.short_names.items() if short == model), model)
+        wanted = {"model": full_name, "layer": layer, "method": method, "class_index": class_index}
+        wanted["image"] = None if image is None else self.images[self._index_of(image)]
         given = {key: value for key, value in wanted.items() if value is not None}
         found = [cell for cell in self.cells if all(getattr(cell, key) == value for key, value in given.items())]
         if not found:
             raise InputError(f"No cell has {', '.join(f'{key}={value!r}' for key, value in given.items())}.")
-        return min((cell for cell in found if cell.model == found[0].model), key=lambda cell: cell.depth)
+        return min((cell for cell in found if cell.input is found[0].input), key=lambda cell: cell.depth)
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """A row for each cell, in the order of `cells`, with the columns of cells.csv."""
+        return dataframe([cell.as_row() for cell in self.cells])
+
+    def _index_of(self, image: str | int) -> int:
+        names = self.images
+        if isinstance(image, Integral) and -len(names) <= image < len(names):
+            return int(image)
+        if not isinstance(image, str) or image not in names:
+            raise InputError(f"There is no image {image!r}. The images are {listed(names)}.")
+        return names.index(image)

@@ -1,8 +1,7 @@
-"""What the user asked: an image, models, layers, methods and classes."""
+"""What the user asked: images, models, layers, methods and classes."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from camboard.data.geometry import Frame
@@ -10,10 +9,15 @@ from camboard.data.images import Photo
 from camboard.data.targets import SCORES, Score
 from camboard.errors import InputError
 from camboard.explain.asked import OutputFunction, Reference, checked_region
+from camboard.explain.photos import MOST_IMAGES, TOO_MANY_IMAGES, with_unique_photo_names
 from camboard.methods import find_method
+from camboard.models.names import short_names, with_unique_names
 from camboard.models.recipe import Recipe
+from camboard.util.text import listed
 
 OWN_TOP = "own-top"  # as a class: each model's own top class
+LAST = "last"  # as a layer: each model's deepest stage
+OF_MODEL = "::"  # as in "resnet18::layer4", which is a layer of that model alone
 MOST_MODELS, MOST_LAYERS, MOST_CLASSES = 16, 512, 16
 
 
@@ -24,7 +28,7 @@ class Question:
     Making one checks it, which may raise InputError, and drops any repeated name.
     """
 
-    layers: tuple[str, ...] = ()  # empty: each model's stages
+    layers: tuple[str, ...] = ()  # names, perhaps with OF_MODEL, or LAST; empty: each model's stages
     methods: tuple[str, ...] = ("gradcam",)
     classes: tuple[int | str, ...] = ()  # indices or labels; empty: the first model's top class
     score: Score = "logit"  # whether a class's logit or its probability is explained
@@ -40,7 +44,7 @@ class Question:
             find_method(method)
         if not self.methods:
             raise InputError("Choose at least one method.")
-        if self.score not in SCORES:
+        if not isinstance(self.score, str) or self.score not in SCORES:
             raise InputError(f"The score is {' or '.join(SCORES)}, not {self.score!r}.")
         if len(self.layers) > MOST_LAYERS or self.asked > MOST_CLASSES:
             raise InputError(f"A study takes at most {MOST_LAYERS} layers and {MOST_CLASSES} classes or other targets.")
@@ -60,6 +64,23 @@ class Question:
         """How many targets are named."""
         return len(self.classes) + len(self.like) + len(self.texts) + len(self.functions)
 
+    def layers_of(self, model: str) -> list[str]:
+        """The layer names that are meant for the model of this full name: its own, and those without an owner."""
+        parts = (layer.rpartition(OF_MODEL) for layer in self.layers)
+        return [name for owner, _, name in parts if owner in ("", model)]
+
+    def for_models(self, models: Sequence[str]) -> "Question":
+        """The question with each layer's owner under its full name, one of `models`. A short name will do before."""
+        full = {short: name for name, short in short_names(models).items()} | {name: name for name in models}
+
+        def completed(layer: str) -> str:
+            owner, _, name = layer.rpartition(OF_MODEL)
+            if owner and owner not in full:
+                raise InputError(f"The layer {layer!r} names no model here. They are {listed(models, MOST_MODELS)}.")
+            return f"{full[owner]}{OF_MODEL}{name}" if owner else layer
+
+        return replace(self, layers=tuple(map(completed, self.layers)))
+
     def applied_to(self, recipe: Recipe) -> Recipe:
         """The recipe with this question's crop and functions, and with what it implies about the model's task."""
         if not all(function.call for function in self.functions):
@@ -78,30 +99,43 @@ class Question:
 
 @dataclass(frozen=True)
 class Study:
-    """All that a user asked for: one photo, the models that are to look at it, and the question.
+    """All that a user asked for: the photos, the models that are to look at them, and the question.
 
-    `run_study` turns it into a `Result`. Models that share a name are renamed, so that a name identifies a model.
+    `run_study` turns it into a `Result`. Photos or models that share a name are renamed, so that a name identifies one.
     """
 
-    photo: Photo
+    photos: tuple[Photo, ...]
     recipes: tuple[Recipe, ...]
     question: Question = Question()
+    classes_by_image: tuple[tuple[int, ...], ...] = ()  # each photo's own classes, in place of the question's
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.recipes) <= MOST_MODELS:
             raise InputError(f"A study takes 1 to {MOST_MODELS} models, not {len(self.recipes)}.")
+        if not 1 <= len(self.photos) <= MOST_IMAGES:
+            raise InputError(TOO_MANY_IMAGES if self.photos else "A study needs an image.")
+        if len(self.classes_by_image) not in (0, len(self.photos)):
+            raise InputError(f"There are classes for {len(self.classes_by_image)} of {len(self.photos)} images.")
         object.__setattr__(self, "recipes", with_unique_names(self.recipes))
+        object.__setattr__(self, "question", self.question.for_models([recipe.name for recipe in self.recipes]))
+        object.__setattr__(self, "photos", with_unique_photo_names(self.photos))
 
+    def __repr__(self) -> str:
+        images, models = (listed(one.name for one in named) for named in (self.photos, self.recipes))
+        return f"<Study of {images}, by {models}>"
 
-def with_unique_names(recipes: Iterable[Recipe]) -> tuple[Recipe, ...]:
-    """Gives each recipe a name of its own. Two folders' best.ckpt become `best.ckpt` and `best.ckpt (2)`."""
-    seen: Counter[str] = Counter()
-    apart = []
-    for recipe in recipes:
-        name = recipe.name
-        while seen[name]:
-            seen[recipe.name] += 1
-            name = f"{recipe.name} ({seen[recipe.name]})"
-        seen[name] += 1
-        apart.append(recipe if name == recipe.name else replace(recipe, name=name))
-    return tuple(apart)
+    @property
+    def photo(self) -> Photo:
+        """The photo of a study that has only one, as a diagnosis's and the evidence's have."""
+        [photo] = self.photos
+        return photo
+
+    @property
+    def questions(self) -> list[Question]:
+        """The question for each photo."""
+        own = [replace(self.question, classes=classes) for classes in self.classes_by_image]
+        return own or [self.question] * len(self.photos)
+
+    def of_image(self, at: int) -> "Study":
+        """The study of only the photo at this index."""
+        return Study((self.photos[at],), self.recipes, self.questions[at])

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image, ImageChops
 
 from camboard.data.images import Photo
+from camboard.data.tensors import Order, as_array, channels_first, order_of
 from camboard.errors import InputError
-from camboard.models.backends.base import Order, channels_first
 from camboard.models.backends.wiring import OtherInputs
 from camboard.models.file_values import image_of_values, wants_file_values
 from camboard.models.loading.loaded import UserPreprocess
@@ -77,8 +77,7 @@ class GivenPreprocess:
             raise InputError(f"The preprocess gives the shape {array.shape}. {volume_model_refusal()}")
         if array.ndim < 2 or array.dtype.kind not in "fiu":
             raise InputError(f"The preprocess must return one image as a tensor or array; it gave shape {array.shape}.")
-        # The channels are at the shorter end.
-        order: Order = "hw" if array.ndim == 2 else "hwc" if array.shape[2] < array.shape[0] else "chw"
+        order = order_of(array.shape)
         # Without ToTensorV2, albumentations leaves the channels last, whichever framework the model is in.
         self.order = self._usual_order if self._is_albumentations and order == "hwc" else order
         return frozen(np.array(channels_first(array, order), order="C")), others
@@ -145,12 +144,3 @@ def _parts(output: Any) -> dict[Hashable, Any] | None:
         return dict(output)
     is_several = isinstance(output, tuple | list) and any(hasattr(value, "shape") for value in output)
     return dict(enumerate(output)) if is_several else None
-
-
-def as_array(value: Any) -> Array:
-    """A tensor of either framework, or a list with one, as a NumPy array."""
-    value = value[0] if isinstance(value, list) and len(value) == 1 else value
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-        value = value.float() if "bfloat16" in str(value.dtype) else value
-    return np.asarray(value)

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
-from camboard.data.geometry import Frame, recover_frame
+from camboard.data.geometry import WHOLE, Frame, recover_frame
 from camboard.data.images import Photo
 from camboard.data.preprocessing import Preprocessing
+from camboard.data.tensors import GivenTensor, Order, as_array
 from camboard.errors import InputError
 from camboard.models.backends.wiring import OtherInputs
-from camboard.models.given_preprocess import FileValuesPreprocess, GivenPreprocess, InputValues, as_array
+from camboard.models.given_preprocess import FileValuesPreprocess, GivenPreprocess, InputValues
 from camboard.models.randomness import seeded_unless_busy
 from camboard.util.arrays import Array, digest, frozen, relative_gap
 from camboard.util.lazy import cached_property
@@ -24,6 +25,41 @@ _LEAST_SPAN = 0.1  # of a network's input
 def _digest_of(others: OtherInputs | None) -> str:
     values = others.values.items() if others else ()
     return digest(*(part for key, one in values for part in (key, as_array(one) if hasattr(one, "shape") else one)))
+
+
+@dataclass(frozen=True)
+class NoPreprocess:
+    """Stands in for the preprocessing where the user gave a tensor."""
+
+    usual: Preprocessing | None = None  # what the model's library does with a photo
+
+    def __str__(self) -> str:
+        return "a tensor, used as it stands"
+
+    def caveats(self, tensor: Array, model_name: str) -> list[str]:
+        """A sentence if the tensor is plainly not on the scale that the model's library uses."""
+        if not self.usual or not self.usual.std or "scaling" in self.usual.assumed:
+            return []
+        mean, std = np.array(self.usual.mean), np.array(self.usual.std)
+        low, high = float((-mean / std).min()), float(((1 - mean) / std).max())
+        span, least, most = high - low, float(tensor.min()), float(tensor.max())
+        far_outside = least < low - span / 2 or most > high + span / 2
+        left_as_shares = least >= 0 and most <= 1 and span > 1.5
+        if not far_outside and not left_as_shares:
+            return []
+        return [
+            f"{model_name} usually takes values from {low:z.3g} to {high:.3g}, and a tensor here is on another scale. "
+            "It is used as it stands, so normalise it as in training, or the prediction and the maps are wrong."
+        ]
+
+
+def wrong_shape(name: str, given: GivenTensor, model_name: str, channels: int, order: Order) -> InputError:
+    """The error for a tensor that has other channels than the model takes, or has them at the other end."""
+    takes = {"chw": f"({channels}, height, width)", "hwc": f"(height, width, {channels})", "hw": "(height, width)"}
+    return InputError(
+        f"{name} has the shape {given.array.shape}, and {model_name} takes {takes[order]}. Floats are given to the "
+        "model as they stand, so give a photo as uint8. A batch has four axes, or is a list."
+    )
 
 
 def make_input(
@@ -55,9 +91,12 @@ class ModelInput:
 
     photo: Photo
     tensor: Array  # (channels, height, width)
-    preprocess: Preprocessing | GivenPreprocess
+    preprocess: Preprocessing | GivenPreprocess | NoPreprocess
     model_caveats: tuple[str, ...] = ()  # what the model's loader had to assume
     others: OtherInputs | None = None
+
+    def __repr__(self) -> str:
+        return f"<ModelInput of {self.photo.name}: tensor {self.tensor.shape}>"
 
     @property
     def values(self) -> InputValues:
@@ -80,6 +119,8 @@ class ModelInput:
     @cached_property
     def frame(self) -> Frame | None:
         """The part of the photo that the model saw; None when the preprocess hides it."""
+        if isinstance(self.preprocess, NoPreprocess):
+            return WHOLE
         if isinstance(self.preprocess, Preprocessing):
             return self.preprocess.frame(self.photo.image.size)
         try:
@@ -91,6 +132,8 @@ class ModelInput:
 
     def caveats(self, model_name: str) -> list[str]:
         """What a reader must know about this input and its model to trust the prediction, as sentences."""
+        if isinstance(self.preprocess, NoPreprocess):
+            return [*self.preprocess.caveats(self.tensor, model_name), *self.model_caveats]
         if isinstance(self.preprocess, FileValuesPreprocess):
             return [f"{model_name} is given the file's own values, so the window changes only the picture."]
         assumed = self.preprocess.caveats(model_name) if isinstance(self.preprocess, Preprocessing) else []

@@ -16,12 +16,12 @@ from camboard.data.masks import Masks
 from camboard.data.prediction import TASK_NAMES, Prediction, Task, TaskName
 from camboard.data.preprocessing import Preprocessing, takes_file_values
 from camboard.data.targets import SimilarityTarget, Target, TargetChoice
+from camboard.data.tensors import GivenTensor, Order
 from camboard.errors import InputError
 from camboard.models.advice import Advice
-from camboard.models.backends.base import Order
 from camboard.models.backends.wiring import Readout, Wiring
 from camboard.models.given_preprocess import GivenPreprocess
-from camboard.models.inputs import ModelInput, make_input
+from camboard.models.inputs import ModelInput, NoPreprocess, make_input, wrong_shape
 from camboard.models.interventions import Intervention
 from camboard.models.loading.loaded import LoadedModel, TextEmbedding, UserPreprocess
 from camboard.models.loading.spec import check_head_activation
@@ -33,8 +33,9 @@ from camboard.models.runtime.passes import Passes
 from camboard.models.runtime.resume import PartialPass
 from camboard.models.tracing.structure import Layer, ModelStructure
 from camboard.models.tracing.trace import SAME_OUTPUT
-from camboard.util.arrays import Array, digest, relative_gap
+from camboard.util.arrays import Array, digest, frozen, relative_gap
 from camboard.util.cache import Entry, TensorCache
+from camboard.util.lazy import cached_property
 from camboard.version import versions_of
 
 _STRUCTURE_JSON = TypeAdapter(ModelStructure)
@@ -73,13 +74,7 @@ class Model:
 
     def __init__(self, name: str, loaded: LoadedModel, settings: Settings, as_given: bool = False) -> None:
         self.name = name
-        self.preprocess: Preprocessing | GivenPreprocess
-        if isinstance(own := settings.transform or loaded.preprocess, Preprocessing):
-            chosen = own.overridden(settings.preprocess)
-            self.preprocess = replace(chosen, crop=chosen.crop or settings.crop)
-        else:
-            order: Order = "chw" if loaded.backend.channels_at == "first" else "hwc"
-            self.preprocess = GivenPreprocess(own, takes_file_values(settings.preprocess), order)
+        self._settings = settings
         # What a library says is about its main output, and not about another that the user picks.
         is_main = settings.output in (None, loaded.output)
         said = settings.task or (loaded.task if is_main else None)
@@ -99,7 +94,20 @@ class Model:
         self.references: dict[Hashable, SimilarityTarget] = {}  # embedded once, however many images are compared
         self._function_key = uuid.uuid4().hex if settings.functions else None
 
+    def __repr__(self) -> str:
+        return f"<Model {self.name}>"
+
     # What the model is.
+
+    @cached_property
+    def preprocess(self) -> Preprocessing | GivenPreprocess:
+        """How a photo becomes the model's input. Raises InputError if that is not known, which a tensor never asks."""
+        settings, loaded = self._settings, self._loaded
+        if isinstance(own := settings.transform or loaded.preprocess, Preprocessing):
+            chosen = own.overridden(settings.preprocess)
+            return replace(chosen, crop=chosen.crop or settings.crop)
+        order: Order = "chw" if loaded.backend.channels_at == "first" else "hwc"
+        return GivenPreprocess(own, takes_file_values(settings.preprocess), order)
 
     @property
     def device(self) -> str:
@@ -198,7 +206,10 @@ class Model:
     def prepare(self, photo: Photo) -> ModelInput:
         """Preprocesses a photo. A model with lazy modules makes their weights on the first call."""
         backend, lazy = self._loaded.backend, self._loaded.lazy
-        model_input = make_input(self.preprocess, photo, self._loaded.channels, self._loaded.caveats)
+        if photo.tensor:
+            model_input = self._as_it_stands(photo, photo.tensor)
+        else:
+            model_input = make_input(self.preprocess, photo, self._loaded.channels, self._loaded.caveats)
         if isinstance(model_input.preprocess, GivenPreprocess):
             backend.order = model_input.preprocess.order
         self._passes.others = model_input.others
@@ -206,6 +217,26 @@ class Model:
             with GENERATOR_LOCK, backend.wired(Wiring(None, model_input.others)):  # the new weights are random
                 backend.materialise(model_input.tensor[None])
             self._loaded.lazy = False
+        return model_input
+
+    def _as_it_stands(self, photo: Photo, given: GivenTensor) -> ModelInput:
+        """A user's tensor as the input. If its channels are unexpected, a pass shows whether the model takes it."""
+        backend, own = self._loaded.backend, self._settings.transform or self._loaded.preprocess
+        if self._settings.crop:
+            raise InputError(f"{photo.name} is a tensor, which is used as it stands. Crop it yourself.")
+        preprocess = NoPreprocess(own if isinstance(own, Preprocessing) and not self._settings.preprocess else None)
+        model_input = ModelInput(photo, frozen(np.ascontiguousarray(given.values)), preprocess, self._loaded.caveats)
+        usual, channels = backend.order, self._loaded.channels
+        order = given.order if len(given.values) > 1 else usual  # one channel is the same in every order
+        if (order, len(given.values)) != (usual, channels):
+            backend.order = order
+            try:
+                self.predict(model_input.tensor)
+            except InputError:
+                raise
+            except Exception as error:
+                backend.order = usual
+                raise wrong_shape(photo.name, given, self.name, channels, usual) from error
         return model_input
 
     def given(self, model_input: ModelInput) -> "Model":

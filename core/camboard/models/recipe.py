@@ -2,14 +2,14 @@
 
 import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from camboard.data.images import Photo
 from camboard.errors import InputError
 from camboard.models.given_preprocess import callable_name
-from camboard.models.loading.sources import framework_of, is_live, load, load_deployed, network_name
+from camboard.models.loading.sources import framework_of, is_live, load, load_deployed, module_name, network_name
 from camboard.models.loading.spec import ModelSpec, parse_spec
 from camboard.models.loading.unseeding import ignore_seeds
 from camboard.models.locks import GENERATOR_LOCK
@@ -30,6 +30,9 @@ class Recipe:
     source: Any
     settings: Settings = field(default_factory=Settings)
     device: str = "auto"
+
+    def __repr__(self) -> str:
+        return f"<Recipe {self.name}>"
 
     @classmethod
     def of(cls, source: Any) -> "Recipe":
@@ -66,6 +69,10 @@ class Recipe:
         """Whether the model existed before, and so cannot be built again."""
         return is_live(self.source)
 
+    def name_of(self, module: Any) -> str | None:
+        """The name of a module or a Keras layer within this live model. It is None if it is not one of the model's."""
+        return module_name(self.source, module) if self.live else None
+
     def build(self) -> Model:
         """Builds the model as a new launch would, to be run in eval mode."""
         return Model(self.name, load_deployed(self.full_source, self.name, self.device), self.settings)
@@ -101,8 +108,22 @@ class Recipe:
         return model, was_trained(model._loaded.backend.network)
 
 
+def is_module(value: Any) -> bool:
+    """Whether it is a torch module or a Keras layer."""
+    return framework_of(value) is not None
+
+
+def checked_device(device: str) -> str:
+    """The device's name. Raises InputError unless it is one of `DEVICES`."""
+    if device not in DEVICES:
+        raise InputError(f"The device is one of {', '.join(DEVICES)}, not {device!r}.")
+    return device
+
+
 def recipes_of(models: Any) -> tuple[Recipe, ...]:
-    """The recipes for one model or for a list or tuple of them. `(model, preprocess)` counts as one."""
+    """The recipes for one model or for a list, a tuple or a dict by name. `(model, preprocess)` counts as one."""
+    if isinstance(models, Mapping):
+        return tuple(replace(Recipe.of(source), name=str(name)) for name, source in models.items())
     pair = isinstance(models, tuple) and len(models) == 2 and framework_of(models[0]) and _is_preprocess(models[1])
     return tuple(map(Recipe.of, [models] if pair or not isinstance(models, list | tuple) else models))
 

@@ -12,6 +12,7 @@ from PIL import Image
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from camboard.explain.provenance import ModelRecord
+from camboard.report.style import Colours, NamedColourMap
 from camboard.stability.findings import FactorCheck
 from camboard.util.text import without_folders
 from camboard.util.versioned import StoredValue
@@ -71,13 +72,14 @@ class GridRow(StoredValue):
 
     title: str = ""
     colour: int | None = None  # the place in the study of the row's model, which gives the dot by the title its colour
+    model: str | None = None  # the full name of the model that the title names
     tiles: list[Tile | None]  # None leaves a gap
 
 
 class Legend(StoredValue):
-    """The colour bar under a grid, with the words at its two ends."""
+    """The colour bar of a grid, with the words at its two ends."""
 
-    colour_map: Literal["inferno", "viridis", "magma", "cividis", "jet", "RdBu_r"]
+    colour_map: NamedColourMap | Literal["RdBu_r"] | Colours
     low: str
     high: str
 
@@ -87,8 +89,14 @@ class Grid(StoredValue):
 
     kind: Literal["grid"] = "grid"
     columns: list[str] = []  # their titles; empty for a grid without a header
+    column_models: list[tuple[str | None, int | None]] = []  # as a row's `model` and `colour`, for each column
     rows: list[GridRow]
     legend: Legend | None = None
+
+    @property
+    def width(self) -> int:
+        """Into how many columns the page's width is divided. A lone picture would be too large in all of it."""
+        return max(2, *(len(row.tiles) for row in self.rows), 0)
 
 
 class Table(StoredValue):
@@ -181,6 +189,7 @@ class Section(StoredValue):
     notes: str = ""  # written by the user
     facts: dict[str, str] = {}  # what it was made from besides the models, such as the image and the seed
     models: list[ModelRecord] = []
+    studies: list[str] = []  # the ids of the stored studies that it shows
 
 
 class Report(StoredValue):

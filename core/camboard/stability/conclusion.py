@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from camboard.stability.findings import FACTORS, Factor, FactorCheck, Finding, Kind
 from camboard.stability.observations import FactorResult, Observations, Symptom, symptoms_of
+from camboard.util.display import ShowsItself, dataframe
 from camboard.util.text import listed
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT = 1
 
@@ -29,8 +33,8 @@ _LAUNCH_FIX = (
 _TRAINING_FIX = "# Train once and save the weights. Then load them wherever you draw a heatmap."
 
 
-@dataclass(frozen=True, eq=False)
-class Conclusion:
+@dataclass(frozen=True, eq=False, repr=False)
+class Conclusion(ShowsItself):
     """The answer to "why does my heatmap change?", for a script or a recipe."""
 
     name: str  # of the model or the script
@@ -39,6 +43,20 @@ class Conclusion:
     warnings: list[Finding]  # faults that repeat exactly, and so make it wrong without making it change
     stages: list[FactorCheck]  # the status of each of the five factors
     notes: list[str]  # what was not tested, or is left unexplained
+
+    def __repr__(self) -> str:
+        return f"<Diagnosis of {self.name}>\n  {self.verdict}"
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """A row for each of the five factors: whether it is a cause, and if so where, and the fix."""
+        causes = {cause.kind: {"where": [*cause.where, *cause.lines], "fix": cause.fix} for cause in self.causes}
+        return dataframe(
+            [
+                {"factor": check.stage, "status": check.status, "detail": check.detail}
+                | causes.get(check.stage, {"where": None, "fix": None})
+                for check in self.stages
+            ]
+        )
 
     @property
     def stable(self) -> bool:

@@ -29,7 +29,7 @@ def read_address(session: Session) -> None:
     given, last = st.query_params, session.workspace.last_view
     if last and last[0] == _current_address():  # a reload, which brings back uploads and edited models too
         view = last[1]
-        st.session_state.update(image=view["image"], models=list(view["models"]))
+        st.session_state.update(images=list(view["images"]), models=list(view["models"]))
         session.choose(None, view["question"], view["style"])
         return
     try:
@@ -41,7 +41,7 @@ def read_address(session: Session) -> None:
         names = list(dict.fromkeys(given.get_all("model")))[:MOST_MODELS]
         if any(parse_spec(name).local for name in names):
             raise InputError("a link may name only a library's models")
-        if given.get("sample", "cat") not in SAMPLES:
+        if any(name not in SAMPLES for name in given.get_all("sample")):
             raise InputError("there is no such sample")
     except (InputError, ValidationError) as error:
         reason = error.errors()[0]["msg"].removeprefix("Value error, ") if isinstance(error, ValidationError) else error
@@ -49,12 +49,12 @@ def read_address(session: Session) -> None:
         return
     session.choose([*map(Recipe.of, names)] or None, question, style)
     if "sample" in given:
-        st.session_state["image"] = PREFIX + given["sample"]
+        st.session_state["images"] = [PREFIX + name for name in dict.fromkeys(given.get_all("sample"))]
 
 
 def write_address(session: Session) -> None:
     """Writes the choices that differ from the defaults into the URL, and keeps all of them for a reload."""
-    image, models = st.session_state["image"], st.session_state["models"]
+    images, models = st.session_state["images"], st.session_state["models"]
     defaults = vars(Question()) | Style().model_dump()
     chosen = vars(session.question) | session.style.model_dump()
     keys = {field: key for key, field in _REPEATED.items()}
@@ -63,8 +63,8 @@ def write_address(session: Session) -> None:
         values["region"] = ",".join(f"{edge:g}" for edge in astuple(region))
     if values.pop("like", None) and (samples := _sample_names(session.question.like)):
         values["like"] = samples
-    if image != FIRST_IMAGE and image.startswith(PREFIX):
-        values["sample"] = image.removeprefix(PREFIX)
+    if images != [FIRST_IMAGE] and (samples := tuple(key.removeprefix(PREFIX) for key in images if PREFIX in key)):
+        values["sample"] = samples
     edited = any(session.workspace.settings.get(name, Settings()) != Settings() for name in models)
     if edited or any(name in session.workspace.recipes for name in models):
         # A link cannot name these models, and their layers and classes would mean nothing without them.
@@ -76,7 +76,7 @@ def write_address(session: Session) -> None:
     wanted = {key: list(map(str, value if isinstance(value, tuple) else [value])) for key, value in values.items()}
     session.workspace.last_view = (
         wanted,
-        {"image": image, "models": tuple(models), "question": session.question, "style": session.style},
+        {"images": tuple(images), "models": tuple(models), "question": session.question, "style": session.style},
     )
     if wanted != _current_address():
         st.query_params.from_dict(wanted)

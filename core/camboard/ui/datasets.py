@@ -9,6 +9,7 @@ import streamlit as st
 
 from camboard import tasks
 from camboard.batch.dataset import Dataset, read_dataset
+from camboard.batch.listing import FolderImages
 from camboard.batch.store import TABLE_NAME
 from camboard.explain.study import Question
 from camboard.methods import METHODS
@@ -33,14 +34,20 @@ def stored_dataset(out: Path) -> Dataset:
 def sample_dataset() -> Dataset:
     """A small batch to show when none was given: the visitor's models, run over crops of the sample photos."""
     session = current_session()
-    study = replace(session.study, photo=sample("cat"), question=Question(crop=session.question.crop))
+    study = replace(session.study, photos=(sample("cat"),), question=Question(crop=session.question.crop))
 
     def run(progress: Progress) -> Dataset:
         folder = session.workspace.new_folder()
         write_sample_folder(images := folder / "sample crops")
         load = partial(POOL.load, progress=progress)
         done = tasks.batch(
-            images, study.recipes, folder / "out", study.question, title=None, load=load, progress=progress
+            FolderImages(images),
+            study.recipes,
+            folder / "out",
+            study.question,
+            title=None,
+            load=load,
+            progress=progress,
         )
         for model, why in done.failures.items():
             text(f"{model} is left out. {why}", "warning")
@@ -62,7 +69,10 @@ def choose_view(dataset: Dataset) -> pd.DataFrame:
 def choose_image(dataset: Dataset, name: str) -> None:
     """Sets the sidebar to one of the batch's images, with the batch's models and settings."""
     session = current_session()
-    session.show_photo(dataset.photo(name))
-    recipes, missing = matched_recipes(dataset.settings.models, list(session.workspace.recipes.values()))
+    session.show_photos([photo := dataset.photo(name)])
+    session.window = photo.window
+    entries, own = dataset.settings.models, list(session.workspace.recipes.values())
+    found = matched_recipes(entries, dataset.settings.weights, own, POOL.load)
+    recipes, missing = list(filter(None, found)), [entry for entry, one in zip(entries, found, strict=True) if not one]
     session.choose(recipes or None, dataset.settings.question)
     session.messages += [f"To see {entry.name} here too, start camboard with it as -m." for entry in missing]

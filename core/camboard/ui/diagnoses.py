@@ -22,7 +22,7 @@ from camboard.stability.recipe.procedure import MOST_RUNS
 from camboard.ui.frame import guarded
 from camboard.ui.gallery import Example, diagnose_example
 from camboard.ui.session import current_session
-from camboard.ui.work import progress_bar
+from camboard.ui.work import pick_image, progress_bar
 from camboard.util.jobs import Job
 from camboard.util.progress import Progress
 
@@ -45,6 +45,7 @@ def controls() -> tuple[str | None, int]:
     """Draws the row of widgets that starts a diagnosis. Gives the chosen model's name and the number of runs."""
     session = current_session()
     with st.container(horizontal=True, vertical_alignment="bottom"):
+        pick_image()
         model = st.selectbox("Model", st.session_state["models"], key="diagnosed")
         layer = st.selectbox("Layer", session.layers.get(model or "", []), None, placeholder="Deepest stage", width=190)
         asked = session.question
@@ -54,7 +55,7 @@ def controls() -> tuple[str | None, int]:
             question = replace(
                 _first_target(asked, session.labels.get(model)), layers=(layer,) if layer else (), methods=(method,)
             )
-            study = Study(session.photo, (session.recipe(model),), question)
+            study = Study((session.photo,), (session.recipe(model),), question)
             start(lambda progress: [tasks.diagnose(study, runs, progress)])
     return model, runs
 

@@ -12,7 +12,7 @@ import streamlit as st
 from camboard.errors import InputError, describe
 from camboard.report.blocks import Section
 from camboard.report.render.html import fragment
-from camboard.report.style import Axis, ColourMap, View
+from camboard.report.style import AxisChoice, NamedColourMap, View
 from camboard.ui.address import read_address
 from camboard.ui.session import current_session
 from camboard.ui.show import text
@@ -97,26 +97,30 @@ def _display_controls() -> None:
         old = session.style
         other = {"rows": "columns", "columns": "rows"}.get(field)
         session.style = old.model_copy(update={field: value})
-        if other and value == getattr(old, other):  # Rows and columns must differ, so they swap.
+        if other and value != "auto" and value == getattr(old, other):  # Rows and columns must differ, so they swap.
             session.choose(style=session.style.model_copy(update={other: getattr(old, field)}))
 
     def tied(field: str) -> dict[str, Any]:
         return session.tied(field, partial(store, field))
 
     def choice(label: str, field: str, kind: Any, **more: Any) -> None:
-        st.selectbox(label, get_args(kind), get_args(kind).index(getattr(style, field)), **tied(field), **more)
+        now = getattr(style, field)  # An opened study may bring a colour map that is not on offer.
+        at = get_args(kind).index(now) if now in get_args(kind) else None
+        st.selectbox(label, get_args(kind), at, placeholder="The study's own", **tied(field), **more)
 
     views = "Matrix shows the raw cells. Added puts the colours on top of the photo's own, as many tutorials do."
     looks: dict[str, Any] = {"default": style.view, "format_func": str.title, "required": True, "help": views}
     st.segmented_control("View", get_args(View), **looks, **tied("view"))
-    choice("Colour map", "colour_map", ColourMap, help="Jet invents edges; the others do not.", disabled=style.signed)
+    choice(
+        "Colour map", "colour_map", NamedColourMap, help="Jet invents edges; the others do not.", disabled=style.signed
+    )
     st.slider("Opacity", 0.0, 1.0, style.opacity, 0.05, **tied("opacity"))
     own_scale, signs = "Otherwise each map fills its own scale.", "Red counts for the class, and blue against it."
-    st.toggle("One scale for all cells", style.shared_scale, help=own_scale, **tied("shared_scale"))
+    st.toggle("One scale for each method", style.shared_scale, help=own_scale, **tied("shared_scale"))
     st.toggle("Show negative evidence", style.signed, help=signs, **tied("signed"))
     for column, field in zip(st.columns(2), ("rows", "columns"), strict=True):
         with column:
-            choice(field.title(), field, Axis, format_func=str.title)
+            choice(field.title(), field, AxisChoice, format_func=str.title)
 
 
 def add_to_report(bar: Any, section: Callable[[], Section], title: str) -> None:

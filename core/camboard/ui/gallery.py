@@ -64,9 +64,9 @@ GALLERY = (
 def diagnose_example(example: Example, photo: Photo, runs: int, progress: Progress) -> list[Diagnosis]:
     """Diagnoses the example, and then its twin at the same layer if it has one."""
     share = 0.7 if example.twin else 1  # of the progress bar
-    study = Study(photo, (Recipe.of(example.model),), Question(example.layers, (example.method,)))
+    study = Study((photo,), (Recipe.of(example.model),), Question(example.layers, (example.method,)))
     found = [tasks.diagnose(study, runs, part_of(progress, 0, share))]
     if example.twin:
-        twin_study = Study(photo, (Recipe.of(example.twin),), Question(layers=(found[0].layer,)))
+        twin_study = Study((photo,), (Recipe.of(example.twin),), Question(layers=(found[0].layer,)))
         found.append(tasks.diagnose(twin_study, _TWIN_RUNS, part_of(progress, share, 1)))
     return found

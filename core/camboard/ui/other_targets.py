@@ -10,10 +10,10 @@ from camboard.data.targets.objects import detections
 from camboard.explain.asked import Reference, parse_region
 from camboard.explain.result import ModelRun
 from camboard.explain.study import MOST_CLASSES
-from camboard.report.render.arrangement import percent
 from camboard.samples import SAMPLES, sample
 from camboard.ui.frame import callback
 from camboard.ui.session import Session
+from camboard.util.text import percent
 
 _MOST_FOUND = 12
 Found = dict[str, tuple[str, Frame | None]]  # by caption: the class as `Question` takes it, and the region
@@ -42,6 +42,8 @@ def found_objects(run: ModelRun) -> Found:
 
 def object_picker(session: Session) -> None:
     """Draws a box of what the chosen detectors and segmenters have found, if there are any."""
+    if len(st.session_state["images"]) != 1:
+        return
     photo, models = session.photo.key, st.session_state["models"]
     found = {
         caption if len(models) == 1 else f"{caption} · {model}": choice

@@ -6,9 +6,9 @@ import streamlit as st
 
 from camboard.explain.result import Result
 from camboard.report.formats import exports
-from camboard.report.formats.replay import check_maps, differences
+from camboard.report.formats.bundle import bundle_of
+from camboard.report.formats.replay import compared
 from camboard.report.render.html import report_html
-from camboard.report.render.paper import paper_figure
 from camboard.report.sections.comparison import comparison_section
 from camboard.ui import show, uploads
 from camboard.ui.frame import callback
@@ -31,10 +31,11 @@ def compare_with_opened_study(result: Result) -> None:
     """Says how many of an opened study's maps came out the same here, as long as the choices are still that study's."""
     stored, choices_then = st.session_state.get("opened", (None, None))
     if stored and stored.maps and choices_then == _choices():
-        checks = check_maps(stored, result)
+        rerun = compared(stored, result)
+        checks = rerun.checks
         matching = sum(check.matches for check in checks)
         said = f"{matching} of {len(checks)} maps here match those in the study that you opened."
-        causes = differences(stored, result.study.photo, result.records)
+        causes = rerun.differences
         show.text(" ".join([said, *causes]), "plain" if matching == len(checks) else "warning")
 
 
@@ -54,13 +55,11 @@ def more_downloads(result: Result, html: str) -> dict[str, tuple[str, Callable[[
     report, style = current_session().workspace.report, current_session().style
 
     def study() -> bytes:
-        files = exports.result_study_files(result, style, report=report)
+        files = bundle_of([result], style, report).files()
         return exports.zip_bytes(files | {"report.html": html.encode()})
 
     return {
         "Study, to reopen and replay": ("study.zip", study),
-        "Figure as PNG": ("figure.png", lambda: paper_figure(result.cells, style, ["png"])["png"]),
-        "Figure as PDF": ("figure.pdf", lambda: paper_figure(result.cells, style, ["pdf"])["pdf"]),
         "Tables as CSV": ("tables.zip", lambda: exports.zip_bytes(exports.table_files(result, report))),
         "Maps, activations and gradients": (
             "arrays.zip",
@@ -72,4 +71,4 @@ def more_downloads(result: Result, html: str) -> dict[str, tuple[str, Callable[[
 def _choices() -> object:
     """The choices that the maps depend on, to tell whether they have changed since a study was opened."""
     session = current_session()
-    return session.photo.key, session.question, tuple(st.session_state["models"])
+    return tuple(st.session_state["images"]), session.question, tuple(st.session_state["models"])

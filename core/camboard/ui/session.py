@@ -1,10 +1,10 @@
 """One browser tab's choices and results.
 
-The sidebar's widgets keep their values in `st.session_state`, under "image", "models", "layers", "methods" and
+The sidebar's widgets keep their values in `st.session_state`, under "images", "models", "layers", "methods" and
 "classes". A `Session` reads and sets those, and keeps the other choices itself.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,10 +12,12 @@ import streamlit as st
 
 from camboard.data.images import Photo
 from camboard.data.labels import Labels
-from camboard.data.windowing import parse_window
+from camboard.data.windowing import Window
 from camboard.errors import InputError
-from camboard.explain.study import Question, Study, with_unique_names
+from camboard.explain.photos import under_one_window, with_unique_photo_names
+from camboard.explain.study import Question, Study
 from camboard.models.loading.spec import parse_spec
+from camboard.models.names import with_unique_names
 from camboard.models.recipe import Recipe
 from camboard.report.style import Style
 from camboard.samples import PREFIX, sample
@@ -27,6 +29,7 @@ STARTERS = ("timm:resnet18.a1_in1k", "timm:mobilenetv3_large_100.ra_in1k", "timm
 # The models that the sidebar lists.
 SUGGESTED = (
     *STARTERS,
+    "timm:resnet34",
     "timm:resnet50.a1_in1k",
     "timm:convnext_tiny.fb_in1k",
     "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k",
@@ -41,7 +44,8 @@ SUGGESTED = (
     "example:tutorial",
 )
 FIRST_IMAGE = f"{PREFIX}cat-and-coffee"
-MOST_UPLOADS = 4
+MOST_SHOWN = 16  # images in one comparison
+MOST_UPLOADS = 64
 _LISTS = ("layers", "methods", "classes")
 
 
@@ -55,6 +59,7 @@ class Session:
     # Each model's labels and layer names, which are learnt from its results and offered in the sidebar.
     labels: dict[str, Labels] = field(default_factory=dict)
     layers: dict[str, list[str]] = field(default_factory=dict)
+    window: Window | None = None  # for the images with more than 8 bits; None chooses one that fits them all
     # What each detector or segmenter found, by the model's name and the photo's key. See `other_targets.Found`.
     found: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)
     style: Style = field(default_factory=Style)
@@ -73,16 +78,11 @@ class Session:
         key = f"{name}-{self.revision}"
         return {"key": key, "on_change": lambda: store(st.session_state[key])}
 
-    def show_photo(self, photo: Photo) -> None:
-        """Adds a photo to the visitor's own, and chooses it. Only the latest `MOST_UPLOADS` are kept."""
-        others = [item for item in self.workspace.photos.items() if item[0] != photo.key]
-        self.workspace.photos = dict([*others, (photo.key, photo)][-MOST_UPLOADS:])
-        st.session_state["image"] = photo.key
-
-    def set_window(self, text: str) -> None:
-        """Gives the chosen photo the window "LOW,HIGH", or its own again if the text is empty."""
-        # It stays under its key, which the visitor's other tabs may have chosen too.
-        self.workspace.photos[st.session_state["image"]] = self.photo.with_window(parse_window(text.strip() or None))
+    def show_photos(self, photos: Sequence[Photo]) -> None:
+        """Adds photos to the visitor's own, and chooses them. Only the latest `MOST_UPLOADS` are kept."""
+        added = {photo.key: photo for photo in photos}
+        self.workspace.photos = dict([*(self.workspace.photos | added).items()][-MOST_UPLOADS:])
+        st.session_state["images"], self.window = list(added)[:MOST_SHOWN], None
 
     def add_recipe(self, recipe: Recipe) -> Recipe:
         """Adds a model to the visitor's own, and gives it back, with a number after its name if that was taken."""
@@ -102,10 +102,19 @@ class Session:
         return replace(recipe, settings=self.workspace.settings.get(name, recipe.settings), device=self.device)
 
     @property
+    def photos(self) -> tuple[Photo, ...]:
+        """The chosen images, each a sample or one of the visitor's own. Raises InputError if there is none."""
+        if not st.session_state["images"]:
+            raise InputError("Choose an image in the sidebar.")
+        keys, own = st.session_state["images"], self.workspace.photos
+        photos = [sample(key.removeprefix(PREFIX)) if key.startswith(PREFIX) else own[key] for key in keys]
+        windowed = [photo.with_window(self.window) for photo in photos] if self.window else under_one_window(photos)
+        return with_unique_photo_names(windowed)
+
+    @property
     def photo(self) -> Photo:
-        """The chosen image, which is a sample or one of the visitor's own."""
-        key = st.session_state["image"]
-        return sample(key.removeprefix(PREFIX)) if key.startswith(PREFIX) else self.workspace.photos[key]
+        """The one of the chosen images that a page for a single image shows."""
+        return next((photo for photo in self.photos if photo.name == self.picked.get("image")), self.photos[0])
 
     @property
     def question(self) -> Question:
@@ -116,10 +125,10 @@ class Session:
 
     @property
     def study(self) -> Study:
-        """The chosen image, models and question together. Raises InputError if no model is chosen."""
+        """The chosen images, models and question together. Raises InputError if no model is chosen."""
         if not st.session_state["models"]:
             raise InputError("Choose a model in the sidebar.")
-        return Study(self.photo, tuple(map(self.recipe, st.session_state["models"])), self.question)
+        return Study(self.photos, tuple(map(self.recipe, st.session_state["models"])), self.question)
 
     def choose(
         self, models: list[Recipe] | None = None, question: Question | None = None, style: Style | None = None
@@ -149,7 +158,7 @@ def current_session() -> Session:
     if "session" not in st.session_state:
         new = st.session_state["session"] = Session(own_workspace(), server.launch.device)
         first = [recipe.name for recipe in server.launch.recipes] or STARTERS
-        st.session_state.update(image=FIRST_IMAGE, models=list(first))
+        st.session_state.update(images=[FIRST_IMAGE], models=list(first))
         new.choose(question=Question())
     session: Session = st.session_state["session"]
     return session

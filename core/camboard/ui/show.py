@@ -1,7 +1,7 @@
 """Draws text and blocks on a page. Users' text goes through the report's escaping templates, never Markdown."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import streamlit as st
 
@@ -36,26 +36,27 @@ def tile(shown: Tile) -> None:
     st.html(fragment("caption", shown))
 
 
-def grid(block: Grid, on_open: Callable[[int, int], None] | None = None) -> None:
-    """Draws a grid of pictures. With `on_open` each has a button, which calls it with the tile's row and column."""
-    width = max(3, *(len(row.tiles) for row in block.rows), 0)
+def grid(block: Grid, openers: Mapping[tuple[int, int], Callable[[], None]] | None = None, key: str = "") -> None:
+    """Draws a grid of pictures. Each of the `openers`, by row and column, is called by a button on that picture.
+
+    `key` must differ between the grids on one page that have openers.
+    """
     with st.container(gap="xxsmall"):
-        if block.columns:
-            for column, name in zip(st.columns(width), block.columns, strict=False):
-                with column:
-                    text(name, "column")
+        if block.columns or block.legend:
+            st.html(fragment("grid_head", block, block.width))
         for at, row in enumerate(block.rows):
             if row.title:
-                title(row.title, row.colour)
-            for place, (column, shown) in enumerate(zip(st.columns(width), row.tiles, strict=False)):
+                st.html(fragment("title", row.title, row.colour, row.model))
+            for place, (column, shown) in enumerate(
+                zip(st.columns(block.width, gap="xsmall"), row.tiles, strict=False)
+            ):
                 if shown:
-                    with column.container(gap="xxsmall", key=f"tile-{at}-{place}" if on_open else None):
-                        if on_open and st.button(":material/open_in_full:", key=f"open-{at}-{place}", help="Open"):
-                            on_open(at, place)
+                    opener, name = (openers or {}).get((at, place)), f"{key}{at}-{place}"
+                    with column.container(gap="xxsmall", key=f"tile-{name}" if opener else None):
+                        if opener and st.button(":material/open_in_full:", key=f"open-{name}", help="Open"):
+                            opener()
                         tile(shown)
             st.space("xxsmall")
-        if block.legend:
-            st.html(fragment("legend", block.legend))
 
 
 def blocks(shown: Iterable[Block], key: str) -> None:

@@ -10,24 +10,29 @@ import streamlit as st
 from camboard.data.imagenet import imagenet_labels
 from camboard.data.images import MAX_BYTES, decode_photo
 from camboard.data.targets import SCORES
+from camboard.data.windowing import parse_window
 from camboard.errors import InputError
-from camboard.explain.study import MOST_CLASSES, MOST_MODELS, OWN_TOP
+from camboard.explain.study import LAST, MOST_CLASSES, MOST_MODELS, OF_MODEL, OWN_TOP
 from camboard.methods import METHODS
+from camboard.models.names import short_names
 from camboard.models.recipe import DEVICES
 from camboard.samples import PREFIX, SAMPLES
 from camboard.ui.address import write_address
 from camboard.ui.frame import callback
 from camboard.ui.other_targets import object_picker, other_targets
-from camboard.ui.session import FIRST_IMAGE, SUGGESTED, Session, current_session
+from camboard.ui.session import MOST_SHOWN, SUGGESTED, Session, current_session
 from camboard.ui.show import text
 from camboard.util.cache import default_cache
+from camboard.util.text import numbered_apart
+
+_SHORT_LIST = 20  # so many classes can be read at a glance, and are offered in their own order
 
 
 def sidebar() -> None:
     """Draws the sidebar, and writes its choices into the page's URL."""
     session = current_session()
     with st.sidebar:
-        _image(session)
+        _images(session)
         _models(session)
         classes = _class_options(session)
         st.multiselect(
@@ -36,6 +41,7 @@ def sidebar() -> None:
             format_func=classes.__getitem__,
             key="classes",
             placeholder="The first model's top class",
+            filter_mode="contains",  # which keeps the order of `_class_options`
             max_selections=MOST_CLASSES,
             select_all=False,
         )
@@ -45,9 +51,17 @@ def sidebar() -> None:
         st.multiselect(
             "Methods", methods, format_func=methods.__getitem__, key="methods", placeholder="Grad-CAM", select_all=False
         )
-        layers = [name for model in st.session_state["models"] for name in session.layers.get(model, [])]
-        options = list(dict.fromkeys([*layers, *st.session_state["layers"]]))
-        st.multiselect("Layers", options, key="layers", placeholder="Each model's stages", select_all=False)
+        layers = _layer_options(session)
+        st.multiselect(
+            "Layers",
+            layers,
+            format_func=layers.__getitem__,
+            key="layers",
+            placeholder="Each model's stages",
+            filter_mode="contains",
+            select_all=False,
+            wrap=True,
+        )
         _options(session)
         _cache()
     write_address(session)
@@ -72,44 +86,56 @@ def _options(session: Session) -> None:
         )
 
 
-def _image(session: Session) -> None:
-    """Draws the choice among the samples and the visitor's photos, and the uploader that adds a photo."""
+def _images(session: Session) -> None:
+    """Draws the choice among the samples and the visitor's photos, and the uploader that adds photos."""
 
     def uploaded(key: str) -> None:
-        file = st.session_state[key]
         st.session_state["uploads"] = st.session_state.get("uploads", 0) + 1  # a new key empties the uploader
-        if file:
-            session.show_photo(decode_photo(file.getvalue(), file.name))
+        photos = []
+        for file in st.session_state[key]:
+            try:
+                photos.append(decode_photo(file.getvalue(), file.name))
+            except InputError as error:
+                session.messages.append(str(error))
+        if photos:
+            session.show_photos(photos)
 
+    own = session.workspace.photos
     names = {PREFIX + name: title for name, title in SAMPLES.items()}
-    taken: Counter[str] = Counter()
-    for photo_key, photo in session.workspace.photos.items():
-        taken[photo.name] += 1
-        names[photo_key] = photo.name + (f" ({taken[photo.name]})" if taken[photo.name] > 1 else "")
-    if st.session_state["image"] not in names:  # pushed out by uploads in another tab
-        st.session_state["image"] = FIRST_IMAGE
+    names |= dict(zip(own, numbered_apart(photo.name for photo in own.values()), strict=True))
+    st.session_state["images"] = [key for key in st.session_state["images"] if key in names]
     with st.container(gap="xsmall"):
-        st.selectbox("Image", names, format_func=names.__getitem__, key="image")
+        several: dict[str, Any] = {"max_selections": MOST_SHOWN, "select_all": False, "wrap": True}
+        st.multiselect("Images", names, format_func=names.__getitem__, key="images", **several)
         key = f"upload-{st.session_state.get('uploads', 0)}"
         st.file_uploader(
-            "Upload an image",
+            "Upload images",
+            accept_multiple_files=True,
             key=key,
-            on_change=callback(uploaded),
+            on_change=uploaded,
             args=(key,),
             max_upload_size=MAX_BYTES // 10**6,
             label_visibility="collapsed",
         )
-        if window := session.photo.window:
-            field = f"window-{session.photo.key}"
+        photos = session.photos if st.session_state["images"] else ()
+        if window := next((photo.window for photo in photos if photo.window), None):
+            store = callback(lambda typed: setattr(session, "window", parse_window(typed.strip() or None)))
             st.text_input(
                 "Window",
                 f"{window.low:g}, {window.high:g}",
-                key=field,
-                on_change=callback(lambda: session.set_window(st.session_state[field])),
-                help="The values that become black and white. Leave it empty for the image's own window.",
+                help="The values that become black and white. Leave it empty for one that fits the images.",
+                **session.tied(f"window-{window}", store),
             )
-        if session.photo.changes:
-            text(f"On reading: {'; '.join(session.photo.changes)}.", "help")
+        if changes := dict.fromkeys(change for photo in photos for change in photo.changes):
+            text(f"On reading: {'; '.join(changes)}.", "help")
+
+
+def _layer_options(session: Session, chosen: bool = True) -> dict[str, str]:
+    """The layers to offer, as a caption for each value that `Question.layers` could be given. Each names its model."""
+    options = {LAST: "Each model's last stage"}
+    for model, short in short_names(st.session_state["models"]).items():
+        options |= {f"{model}{OF_MODEL}{name}": f"{name} · {short}" for name in session.layers.get(model, [])}
+    return options | {name: name for name in st.session_state["layers"] if chosen and name not in options}
 
 
 def _models(session: Session) -> None:
@@ -124,6 +150,7 @@ def _models(session: Session) -> None:
                 session.messages.append(str(error))
         st.session_state["models"] = list(dict.fromkeys(usable))
         known = {name for model in usable for name in session.layers.get(model, [])}
+        known.update(_layer_options(session, chosen=False))
         st.session_state["layers"] = [name for name in st.session_state["layers"] if name in known]
         offered = _class_options(session, chosen=False)
         st.session_state["classes"] = [c for c in st.session_state["classes"] if c in offered or "label:" not in c]
@@ -150,7 +177,8 @@ def _class_options(session: Session, chosen: bool = True) -> dict[str, str]:
     options = {OWN_TOP: "Each model's own top class"}
     for labels in {session.labels.get(model, imagenet_labels()) for model in st.session_state["models"]}:
         repeats = Counter(labels.names)
-        for index, name in enumerate(labels.names):
+        numbered = list(enumerate(labels.names))
+        for index, name in sorted(numbered, key=_shortest_noun) if len(labels) > _SHORT_LIST else numbered:
             if repeats[name] == 1:
                 options[f"label:{name}"] = name
             else:  # Only the index tells apart classes that share a name.
@@ -161,6 +189,15 @@ def _class_options(session: Session, chosen: bool = True) -> dict[str, str]:
             caption = value.removeprefix("label:").replace("index:", "class ")
             options[value] = f"{caption} (chosen)" if caption in shown else caption
     return options
+
+
+def _shortest_noun(numbered: tuple[int, str]) -> int:
+    """The length of the shortest last word among a class's names.
+
+    In this order, a class that ends in a typed word comes before those that only contain it: "tabby cat" before
+    "catamaran".
+    """
+    return min(len(name.replace("_", " ").rsplit(" ", 1)[-1]) for name in numbered[1].split(","))
 
 
 def _cache() -> None:

@@ -15,8 +15,8 @@ from camboard.models.loading.spec import uploaded_spec
 from camboard.models.model import Settings
 from camboard.models.recipe import Recipe
 from camboard.report.blocks import Report
-from camboard.report.formats.bundle import read_bundle
-from camboard.report.formats.study_file import StudyFile
+from camboard.report.formats.bundle import uploaded_bundle
+from camboard.report.formats.study_file import StoredStudy
 from camboard.ui.server import POOL
 from camboard.ui.session import Session
 from camboard.util.text import listed
@@ -44,27 +44,29 @@ def try_out(session: Session, recipe: Recipe) -> None:
     tasks.try_model(session.photo, recipe, load=POOL.load)
 
 
-def open_study(session: Session, files: Mapping[str, bytes]) -> StudyFile:
-    """Takes over an uploaded study's image, models, choices and report, and gives the content of its study.json.
+def open_study(session: Session, files: Mapping[str, bytes]) -> StoredStudy:
+    """Takes over an uploaded study's images, models, choices and report.
 
     A model that is a file is left out, with a message, unless the visitor has that model already.
     """
-    stored, photo = read_bundle(files)
-    recipes, missing = matched_recipes(stored.models, list(session.workspace.recipes.values()))
+    bundle = uploaded_bundle(files)
+    stored, report = bundle.content.studies[0], bundle.content.report
+    photos = bundle.photos(stored)
+    if [photo.digest for photo in photos] != [image.sha256 for image in stored.images]:
+        raise InputError("The images are not those that this study was made from.")
+    found = matched_recipes(stored.models, stored.weights, list(session.workspace.recipes.values()), POOL.load)
     if stored.question.functions:
         raise InputError("This study explains a Python function, so it can be replayed only in Python.")
-    session.show_photo(photo)
-    session.choose(recipes, stored.question, stored.style)
-    report = stored.report or Report()
+    session.show_photos(photos)
+    session.choose(list(filter(None, found)), stored.question, stored.style)
     # The visitor's own report parts are work too, so they stay, after the study's.
     brought = {section.model_dump_json() for section in report.sections}
     own = [section for section in session.workspace.report.sections if section.model_dump_json() not in brought]
     texts = {key: getattr(report, key) or getattr(session.workspace.report, key) for key in ("title", "notes")}
     session.workspace.report = Report(**texts, sections=[*report.sections, *own])
-    if missing:
-        names = listed(entry.spec or entry.name for entry in missing)
+    if missing := [entry.name for entry, recipe in zip(stored.models, found, strict=True) if not recipe]:
         session.messages.append(
-            f"The study also uses {names}. A study never runs a file by itself: start camboard with -m, or upload the "
-            "model on the Models page, and open the study again."
+            f"The study also uses {listed(missing)}. A study never runs a file by itself: start camboard with -m, or "
+            "upload the model on the Models page, and open the study again."
         )
     return stored

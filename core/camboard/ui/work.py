@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import streamlit as st
 
 from camboard import tasks
+from camboard.data.images import Photo
 from camboard.evidence.assessment import Evidence
 from camboard.explain.cell import Cell
 from camboard.explain.result import Result
@@ -78,7 +79,7 @@ def remembered(name: str, asked: Callable[[], object], work: Callable[[Progress]
 def study_key(study: Study) -> object:
     """A value that changes whenever the study's results could, also when one of its models' files is edited."""
     models = [(r.name, r.spec, r.settings, r.device, POOL.revision(r)) for r in study.recipes]
-    return study.photo.key, study.photo.name, models, study.question
+    return [(photo.key, photo.name) for photo in study.photos], models, study.question
 
 
 def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
@@ -87,12 +88,11 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
     study = session.study
 
     def run(progress: Progress) -> Result:
-        models, drawn = [recipe.name for recipe in study.recipes], time.monotonic()
+        drawn = time.monotonic()
 
         def on_cell(so_far: Result) -> None:
             nonlocal drawn
             cell = so_far.cells[-1]
-            progress(f"Drawing {cell.model}", (models.index(cell.model) + 1) / (len(models) + 1))
             slow = time.monotonic() - drawn > _REDRAW_SECONDS
             if meanwhile and slow and (cell.depth == 0 or METHODS[cell.method].formula is None):
                 meanwhile(so_far)
@@ -103,7 +103,7 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
     result = remembered("result", lambda: study_key(study), run)
     layers = {name: [layer.name for layer in found.structure.layers] for name, found in result.runs.items()}
     labels = {name: found.labels for name, found in result.runs.items()}
-    objects = {(name, study.photo.key): found_objects(found) for name, found in result.runs.items()}
+    objects = {(name, study.photos[0].key): found_objects(found) for name, found in result.runs.items()}
     objects = {key: found for key, found in objects.items() if found}
     changed = any(
         session.layers.get(name) != layers[name] or session.labels.get(name) != labels[name] for name in layers
@@ -120,15 +120,15 @@ def current_evidence(result: Result) -> Evidence:
     """The evidence for the cells of `current_result`."""
     return remembered(
         "evidence",
-        lambda: result,
-        lambda progress: tasks.assess(result.study, load=POOL.load, progress=progress, compared=result),
+        lambda: result.cells,
+        lambda progress: tasks.assess(result.study, load=POOL.load, progress=progress, made=result),
     )
 
 
 def trial_result(name: str) -> Result:
     """The result of one of the visitor's models on their image, at its stages and its top class."""
     session = current_session()
-    study = Study(session.photo, (session.recipe(name),), Question(crop=session.question.crop))
+    study = Study((session.photo,), (session.recipe(name),), Question(crop=session.question.crop))
     return remembered(
         "trial",
         lambda: study_key(study),
@@ -138,13 +138,22 @@ def trial_result(name: str) -> Result:
     )
 
 
+def pick_image() -> Photo:
+    """The image for a page that shows only one. If several are chosen, it draws a box for picking among them."""
+    session = current_session()
+    if len(names := [photo.name for photo in session.photos]) > 1:
+        tied = session.tied(f"image-{digest(names)[:8]}", lambda name: session.picked.update(image=name))
+        st.selectbox("Image", names, names.index(session.photo.name), width=260, **tied)
+    return session.photo
+
+
 def pick_cell(label: str, cells: Sequence[Cell], key: str, default: Cell) -> Cell:
     """Draws a box for choosing one of the cells, and gives the chosen one.
 
     The choice is kept under `key` by what the cell is, not by its place, so it outlasts changes to the rest of the
     grid.
     """
-    by_name = {f"{cell.model} {cell.layer} {cell.method} {cell.class_slot}": cell for cell in cells}
+    by_name = {f"{cell.image} {cell.model} {cell.layer} {cell.method} {cell.class_slot}": cell for cell in cells}
     titles = dict(zip(by_name, short_titles(cells), strict=True))
     chosen = current_session().picked.get(key)
     at = list(by_name).index(chosen) if chosen in by_name else cells.index(default)

@@ -1,6 +1,7 @@
 """Small tools for NumPy arrays: hashing them, comparing them and making them read-only."""
 
 import hashlib
+import io
 import math
 from typing import Any
 
@@ -21,6 +22,12 @@ def digest(*parts: object) -> str:
             sha.update(repr(part).encode())
         sha.update(b"\0")
     return sha.hexdigest()
+
+
+def npy_bytes(array: Array) -> bytes:
+    """The array as a .npy file."""
+    np.save(buffer := io.BytesIO(), array, allow_pickle=False)
+    return buffer.getvalue()
 
 
 def frozen(array: Array) -> Array:

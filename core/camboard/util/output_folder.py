@@ -4,6 +4,7 @@ A name alone proves nothing, since anyone may have a `report.html` or a `figure.
 recognised by its content, and vouches for the files that are written with it.
 """
 
+import contextlib
 import json
 import re
 import shutil
@@ -18,13 +19,12 @@ from camboard.util.text import listed
 from camboard.util.versioned import MAX_BYTES
 
 REPORT_NAME, PARTS_NAME = "report.html", ".parts"
-STUDY_FILES = ("study.json", "study-image.png", "study-values.npy")
-RESULT_FILES = ("result.json", "maps.npz", "cells.csv", "figure.png", "figure.pdf")
+STUDY_FILES = ("study.json", "study-image.png")
+RESULT_FILES = ("result.json", "maps.npz", "cells.csv", "figure.png", "figure.pdf", "figure.svg")
 EVIDENCE_FILES = ("evidence.json", "evidence.csv")
 BATCH_FILES = ("batch.json", "table.parquet", "skipped.csv", "batch-log.json")
 # Each group's first file is JSON with a format number and these keys.
 _GROUPS = {
-    STUDY_FILES: {"image", "models", "question"},
     RESULT_FILES: {"image", "cells", "notices"},
     EVIDENCE_FILES: {"cells", "untested"},
     BATCH_FILES: {"folder", "models", "question"},
@@ -41,11 +41,12 @@ def own_files(folder: Path) -> set[str]:
         content = _json_object(folder / group[0])
         if "format" in content and keys <= content.keys():
             names.update(group)
-            # These two are written only on demand, and then their JSON file says so.
+            # These are not always written, and the JSON file says whether they were.
             if group == RESULT_FILES and '"activation"' in json.dumps(content["cells"]):
                 names.add("tensors.npz")
-            if group == STUDY_FILES and not (isinstance(content["image"], dict) and content["image"].get("values")):
-                names.discard("study-values.npy")
+            if group == RESULT_FILES and "images" not in content:
+                names.discard("figure.svg")
+    names |= _study_files(_json_object(folder / STUDY_FILES[0]))
     if _SIGNATURE.search(_content(folder / REPORT_NAME)):
         names.add(REPORT_NAME)
     in_parts = r"lock|images|.+\.part(ial)?" if BATCH_FILES[0] in names else "lock|images"
@@ -88,6 +89,21 @@ def remove_own_files(folder: Path, names: Iterable[str]) -> None:
             shutil.rmtree(folder / name)
         else:
             (folder / name).unlink(missing_ok=True)
+
+
+def _study_files(content: dict[str, Any]) -> set[str]:
+    """The names of study.json and of the images that it lists, if this is its content in either format."""
+    if "format" not in content or not ({"image", "models", "question"} <= content.keys() or "studies" in content):
+        return set()
+    names = {STUDY_FILES[0]}
+    with contextlib.suppress(KeyError, TypeError):  # of a damaged file, only what it lists rightly
+        for study in content.get("studies", [{"images": [content.get("image")]}]):
+            for image in study["images"]:
+                if re.fullmatch(r"study-image(-\d+)?\.png", image["file"]):
+                    names.add(image["file"])
+                    if image.get("values") or image.get("is_tensor"):
+                        names.add(image["file"].replace("image", "values").replace(".png", ".npy"))
+    return names
 
 
 def _content(path: Path) -> bytes:

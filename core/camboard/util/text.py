@@ -3,7 +3,9 @@
 import difflib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -23,6 +25,63 @@ def listed(names: Iterable[str], most: int = 4) -> str:
     if len(items) > most:
         items = [*items[:most], f"{len(items) - most} more"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def counted(count: int, noun: str) -> str:
+    """A number with its noun, as in "1 map" and "2 maps"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def percent(probability: float) -> str:
+    """A probability as a percentage that is never rounded to 0% or 100%.
+
+    >>> [percent(p) for p in (0.5, 0.004, 1e-7, 0.99999)]
+    ['50%', '0.4%', '<0.1%', '>99.9%']
+    """
+    if probability < 0.001 or probability > 0.999:
+        return "<0.1%" if probability < 0.5 else ">99.9%"
+    return f"{probability:.0%}" if 0.1 <= probability <= 0.99 else f"{probability:.1%}"
+
+
+def numbered_apart(names: Iterable[str]) -> list[str]:
+    """The names, with a number after each that an earlier one has.
+
+    >>> numbered_apart(["a", "a", "b", "a"])
+    ['a', 'a (2)', 'b', 'a (3)']
+    """
+    seen: Counter[str] = Counter()
+    apart = []
+    for given in names:
+        name = given
+        while seen[name]:
+            seen[given] += 1
+            name = f"{given} ({seen[given]})"
+        seen[name] += 1
+        apart.append(name)
+    return apart
+
+
+def distinguishing_folders(paths: Sequence[Path | None]) -> list[str]:
+    """For each path, the folders to put before its base name so that it differs from the others of that name.
+
+    >>> distinguishing_folders([Path("runs/a/weights/best.pt"), Path("runs/b/weights/best.pt"), Path("runs/last.pt")])
+    ['a/', 'b/', '']
+    """
+    prefixes: dict[Path | None, str] = {}
+    for name in {path.name for path in paths if path}:
+        folders = {
+            path: path.parent.relative_to(path.anchor).parts[::-1] for path in paths if path and path.name == name
+        }
+        found = dict.fromkeys(folders, "")
+        for level in range(max(map(len, folders.values()))):
+            longer = {
+                path: f"{parts[level]}/{found[path]}" if level < len(parts) else found[path]
+                for path, parts in folders.items()
+            }
+            if len(set(longer.values())) > len(set(found.values())):
+                found = longer
+        prefixes.update(found.items())
+    return [prefixes.get(path, "").encode(errors="replace").decode() for path in paths]
 
 
 # One folder's name and the slash after it. A name may contain spaces, but must not run on into the next path.

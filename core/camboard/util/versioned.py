@@ -1,9 +1,9 @@
 """What all stored JSON files have in common: a format number, a size limit, and frozen values."""
 
 import json
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from camboard.errors import InputError
 from camboard.util.files import check_size
@@ -15,6 +15,19 @@ class StoredValue(BaseModel):
     """The base of every value that is stored as JSON. It is frozen, and writes NaN and infinity as strings."""
 
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
+
+
+T = TypeVar("T", bound=StoredValue)
+
+
+def validated(kind: type[T], content: dict[str, Any], name: str, what: str) -> T:
+    """A parsed file as a value of this kind. Raises InputError with the first thing that is wrong in it."""
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place, fault = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+        raise InputError(f"{name} is not a usable {what}: {place}: {fault}") from error
 
 
 def parse_versioned(data: bytes, name: str, what: str, newest: int) -> dict[str, Any]:

@@ -8,16 +8,23 @@ import numpy as np
 from camboard.data.image_formats.decoded import Decoded, check_pixels, four_bands, pixels_of, volume_refusal
 from camboard.data.windowing import RawPixels
 from camboard.errors import InputError
+from camboard.util.arrays import Array
 
 
 def decode(data: bytes, name: str) -> Decoded:
-    """Reads the array, and never unpickles anything. Axes of length one are dropped."""
+    """Reads the array, and never unpickles anything."""
     try:
-        values = np.load(io.BytesIO(data), allow_pickle=False).squeeze()
+        values = np.load(io.BytesIO(data), allow_pickle=False)
     except ValueError as error:
         if "allow_pickle" not in str(error):
             raise
         raise InputError(f"{name} holds Python objects, not an array of numbers.") from error
+    return from_array(values, name)
+
+
+def from_array(values: Array, name: str) -> Decoded:
+    """Reads an array of one gray or colour image. Axes of length one are dropped."""
+    values = values.squeeze()
     if values.ndim < 2 or values.dtype.kind not in "buif":
         raise InputError(f"{name} holds an array of {values.dtype} with the shape {values.shape}, not an image.")
     if values.ndim == 3 and min(values.shape) == 3 and values.shape.count(3) == 1 and values.shape[1] != 3:

@@ -16,13 +16,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from camboard.data.masks import Masks
+from camboard.data.tensors import Order
 from camboard.models.advice import Advice
 from camboard.models.backends.graph import CallSite, Graph, Node, Resolution
 from camboard.models.backends.wiring import OutputForm, Wiring
 from camboard.util.arrays import Array
 
-# The axes of one image as a model takes it: channels first, channels last, or a grey image with no channel axis.
-Order = Literal["chw", "hwc", "hw"]
 # A model's weights and buffers, each under its module's name and its own.
 Weights = Mapping[tuple[str, str], Array]
 # Stands in for one call. It gets the site, the module's own function, the args and the kwargs, and returns the output.
@@ -290,10 +289,3 @@ class Backend(ABC):
                 vars(module).pop(self.entry, None)
                 if own[name] is not None:
                     vars(module)[self.entry] = own[name]
-
-
-def channels_first(array: Array, order: Order) -> Array:
-    """Rearranges one input or its gradient from the model's axis order to (channels, height, width)."""
-    if order == "hw":
-        return array[None]
-    return array.transpose(2, 0, 1) if order == "hwc" else array

@@ -1,12 +1,13 @@
 """How stored studies and batches name their models without any paths, and how those models are found again."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from camboard.data.prediction import TaskName
 from camboard.errors import InputError
 from camboard.models.loading.spec import parse_spec
-from camboard.models.model import Settings
+from camboard.models.model import Model, Settings
+from camboard.models.names import with_unique_names
 from camboard.models.recipe import Recipe
 from camboard.util.versioned import StoredValue
 
@@ -46,42 +47,70 @@ class ModelEntry(StoredValue):
         """Whether it is a library's model or a bundled example, the only kinds that a file may ask for by itself."""
         return self.spec is not None and not parse_spec(self.spec).local
 
+    def is_named_like(self, recipe: Recipe) -> bool:
+        """Whether the recipe has this entry's spec but for the folder, or else its name."""
+        return (recipe.spec.name if recipe.spec else recipe.name) == (self.spec or self.name)
 
-def matched_recipes(
-    entries: Sequence[ModelEntry], offered: Sequence[Recipe], device: str = "auto", by_position: bool = False
-) -> tuple[list[Recipe], list[ModelEntry]]:
-    """Finds a recipe for each stored entry, and gives those recipes and the entries that have none.
-
-    A library's model is loaded by its name, but a local file comes only from what the user has `offered`. Offers are
-    matched by base name. With `by_position` the rest are matched in order, so that a file may be renamed.
-    """
-    spare, matches = list(offered), {}
-    for at, entry in enumerate(entries):
-        same = [r for r in spare if (r.spec.name if r.spec else r.name) == (entry.spec or entry.name)]
-        if same:
-            matches[at] = next((recipe for recipe in same if recipe.name == entry.name), same[0])
-            spare.remove(matches[at])
-    recipes, missing = [], []
-    for at, entry in enumerate(entries):
-        if at not in matches and entry.registered:
-            matches[at] = replace(Recipe.of(entry.spec), device=device)
-        elif at not in matches and spare and by_position:
-            matches[at] = spare.pop(0)
-        if at not in matches:
-            missing.append(entry)
-            continue
-        own = matches[at].settings
+    def applied_to(self, recipe: Recipe) -> Recipe:
+        """The recipe under this entry's name, with this entry's settings wherever it has none of its own."""
+        own = recipe.settings
         settings = Settings(
-            preprocess=own.preprocess or entry.preprocess,
-            labels=own.labels or entry.labels,
-            multi_label=entry.multi_label,
-            head_activation=own.head_activation or entry.head_activation,
-            transform_input=entry.transform_input if own.transform_input is None else own.transform_input,
-            task=own.task or entry.task,
-            output=own.output or entry.output,
+            preprocess=own.preprocess or self.preprocess,
+            labels=own.labels or self.labels,
+            multi_label=self.multi_label,
+            head_activation=own.head_activation or self.head_activation,
+            transform_input=self.transform_input if own.transform_input is None else own.transform_input,
+            task=own.task or self.task,
+            output=own.output or self.output,
             transform=own.transform,
         )
-        recipes.append(replace(matches[at], name=entry.name, settings=settings))
+        return replace(recipe, name=self.name, settings=settings)
+
+
+def matched_recipes(
+    entries: Sequence[ModelEntry],
+    weights: Sequence[str | None],
+    offered: Sequence[Recipe],
+    load: Callable[[Recipe], Model],
+    device: str = "auto",
+    by_position: bool = False,
+) -> list[Recipe | None]:
+    """Finds a recipe for each stored entry, or None. `weights` has the digest of each entry's, where that is known.
+
+    A library's model is loaded by its name, but any other comes only from what the user has `offered`. Offers are
+    matched by their weights, and then by base name. With `by_position` the rest are matched in order.
+    """
+    offers = with_unique_names(offered)
+    stored = [((entry.name, entry.spec, digest), entry) for entry, digest in zip(entries, weights, strict=True)]
+    distinct = dict(stored)  # several studies may share a model
+    matches: dict[tuple[str, str | None, str | None], Recipe] = {}
+
+    def likeliest_first(entry: ModelEntry) -> list[Recipe]:
+        return sorted(
+            offers, key=lambda one: (not entry.is_named_like(one), one in matches.values(), one.name != entry.name)
+        )
+
+    def has_weights(entry: ModelEntry, offer: Recipe, digest: str) -> bool:
+        try:
+            return load(entry.applied_to(offer)).weights_digest == digest
+        except InputError:
+            return False
+
+    for key, entry in distinct.items():
+        if (digest := key[2]) and not entry.registered:
+            found = (offer for offer in likeliest_first(entry) if has_weights(entry, offer, digest))
+            if match := next(found, None):
+                matches[key] = match
+    for key, entry in distinct.items():
+        spare = [offer for offer in likeliest_first(entry) if offer not in matches.values()]
+        if key not in matches and spare and entry.is_named_like(spare[0]):
+            matches[key] = spare[0]
+    spare = [offer for offer in offers if offer not in matches.values()]
+    for key, entry in distinct.items():
+        if key not in matches and entry.registered:
+            matches[key] = replace(Recipe.of(entry.spec), device=device)
+        elif key not in matches and spare and by_position:
+            matches[key] = spare.pop(0)
     if spare and by_position:
         raise InputError(f"The study has no place for {spare[0].name}.")
-    return recipes, missing
+    return [entry.applied_to(matches[key]) if key in matches else None for key, entry in stored]

@@ -83,6 +83,12 @@ def network_name(network: Any) -> str:
     return str(config.get("architecture") or keras_name or type(network).__name__)
 
 
+def module_name(source: Any, module: Any) -> str | None:
+    """What a live model calls this module or Keras layer of its own; None if it has no such part."""
+    modules = _wrapped(source, None).backend.modules
+    return next((name for name, own in modules.items() if own is module), None)
+
+
 def _wrapped(made: Any, device: str | None) -> LoadedModel:
     """What a recipe returned, behind its framework's backend. With `device` None the model stays where it is."""
     network, preprocess = made if isinstance(made, tuple) and len(made) == 2 else (made, None)

@@ -11,7 +11,9 @@ Kind = Literal["library", "checkpoint", "ported", "keras-file", "exported", "rec
 
 # A name may have no colon or slash, because timm would read `local-dir:` and `hf-hub:` as places to load from.
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,120}"
-_LIBRARY = re.compile(rf"(timm|torchvision|keras):({_NAME})(?:@(.+))?")
+LIBRARY_SPEC = re.compile(rf"(timm|torchvision|keras):({_NAME})(?:@(.+))?")
+# A timm name without its library, as in resnet34 or resnet34.a1_in1k. Its tag tells it from a file's suffix.
+_BARE_NAME = re.compile(r"[a-z][a-z0-9_]{2,80}(\.\w*(_|in\d\d?k)\w*)?(@.+)?", re.ASCII)
 _HUGGING_FACE = re.compile(rf"hf:({_NAME}/{_NAME})")
 _RECIPE = re.compile(r"(.+\.py):([^\W\d]\w*)")
 EXAMPLES = ("tutorial", "trained_head", "seeded_head", "training_crop", "dropout", "batch_statistics", "gpu_order")
@@ -52,7 +54,11 @@ class ModelSpec:
     @property
     def name(self) -> str:
         """The spec's text with only the base name of its file, so that it can be shown and stored."""
-        return self._written(PureWindowsPath(self.path).name if self.path else "")
+        return self.name_in("")
+
+    def name_in(self, folder: str) -> str:
+        """As `name`, with this before the file's base name, as in "a/"."""
+        return self._written(folder + PureWindowsPath(self.path).name if self.path else "")
 
     def __str__(self) -> str:
         return self._written(str(self.path))
@@ -74,11 +80,13 @@ def parse_spec(text: str) -> ModelSpec:
 
     >>> parse_spec("timm:resnet18@runs/best.ckpt").name
     'timm:resnet18@best.ckpt'
+    >>> parse_spec("resnet34").name
+    'timm:resnet34'
     """
     text = text.strip()
     if not text.isprintable():
         raise InputError(f"{text[:80]!r} is not a model: it holds control characters.")
-    if match := _LIBRARY.fullmatch(text):
+    if match := LIBRARY_SPEC.fullmatch(f"timm:{text}" if _BARE_NAME.fullmatch(text) else text):
         library, architecture, weights = match.groups()
         if weights is None:
             return ModelSpec("library", library, architecture)

@@ -15,7 +15,8 @@ import numpy as np
 from PIL import Image
 
 from camboard.data.geometry import WHOLE, Frame, recover_frame
-from camboard.models.backends.base import Backend, channels_first
+from camboard.data.tensors import channels_first
+from camboard.models.backends.base import Backend
 from camboard.models.backends.graph import CallSite
 from camboard.models.tracing.layout import UPRIGHT, Orientation, upright
 from camboard.util.arrays import Array

@@ -11,12 +11,11 @@ import numpy as np
 
 from camboard.evidence.assessment import Evidence
 from camboard.explain.result import Result
-from camboard.explain.study import Study
 from camboard.report.blocks import Report, Section, Table
-from camboard.report.formats.study_file import STUDY_NAME, DiagnosisEntry, StudyFile, map_entries
-from camboard.report.formats.study_image import image_files
+from camboard.report.formats.bundle import bundle_of
+from camboard.report.render.figure_options import FigureOptions
 from camboard.report.render.html import report_html
-from camboard.report.render.paper import paper_figure
+from camboard.report.render.paper import figure_files, paper_figure
 from camboard.report.sections.channels import cells_like, channels_section
 from camboard.report.sections.comparison import cell_table, comparison_section
 from camboard.report.sections.evidence import evidence_section, ranking
@@ -26,9 +25,8 @@ from camboard.report.style import Style
 from camboard.stability.conclusion import Conclusion
 from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.util.arrays import Array
-from camboard.util.files import check_size, csv_bytes
-from camboard.util.text import without_folders
-from camboard.util.versioned import MAX_BYTES
+from camboard.util.files import csv_bytes
+from camboard.util.text import listed, without_folders
 
 RESULT_FORMAT = 1
 Files = dict[str, bytes]  # each file's content, by its name
@@ -77,6 +75,7 @@ def data_files(result: Result, tensors: bool) -> Files:
     for at, cell in enumerate(result.cells):
         maps[f"map{at}"] = cell.map
         entry: dict[str, Any] = {
+            "image": cell.image,
             "model": cell.model,
             "layer": cell.layer,
             "method": cell.method,
@@ -85,19 +84,24 @@ def data_files(result: Result, tensors: bool) -> Files:
         entry |= {"map": f"map{at}", "note": cell.note, "label": cell.label, "probability": cell.probability}
         entry |= {"value": cell.value, "peak": cell.peak, "frame": cell.frame and vars(cell.frame)}
         if tensors:
-            shared_by = {"activation": (cell.model, cell.layer), "gradient": (cell.model, cell.layer, cell.target)}
+            layer = cell.input, cell.layer
+            shared_by = {"activation": layer, "gradient": (*layer, cell.target)}
             for kind, owner in shared_by.items():
                 if (tensor := getattr(cell, kind)) is not None:
                     entry[kind] = key = f"{kind}{first_use.setdefault(owner, at)}"
                     arrays[key] = tensor
         cells.append(entry)
-    photo = result.study.photo
+    images = [{"name": photo.name, "sha256": photo.digest, "changes": photo.changes} for photo in result.study.photos]
     content = {
         "format": RESULT_FORMAT,
-        "image": {"name": photo.name, "sha256": photo.digest, "changes": photo.changes},
+        "image": images[0],
+        "images": images,
         "score": result.study.question.score,
         "cells": cells,
-        "models": [vars(run.record) | {"task": run.prediction.task, "top": run.top()} for run in result.runs.values()],
+        "models": [
+            vars(run.record) | {"image": run.image, "task": run.prediction.task, "top": run.top()}
+            for run in result.model_runs
+        ],
         "failures": {model: without_folders(why) for model, why in result.failures.items()},
         "notices": result.notices,
     }
@@ -119,27 +123,6 @@ def table_files(result: Result, report: Report) -> Files:
     return files
 
 
-def study_files(study: Study, **outcome: Any) -> Files:
-    """study.json and its image, from which the study can be run again. `outcome` are further fields of `StudyFile`."""
-    stored = StudyFile.of(study, **outcome).model_dump_json(indent=1).encode()
-    check_size("This study", len(stored), MAX_BYTES)  # or nobody could open it
-    return image_files(study.photo) | {STUDY_NAME: stored}
-
-
-def result_study_files(result: Result, style: Style, **more: Any) -> Files:
-    """As `study_files`, with the result's maps and model records, which a replay is checked against."""
-    channels = max(len(run.input.tensor) for run in result.runs.values())
-    return study_files(
-        result.study, channels=channels, style=style, records=result.records, maps=map_entries(result.cells), **more
-    )
-
-
-def diagnosis_entry(diagnosis: Diagnosis) -> DiagnosisEntry:
-    """What study.json keeps of a diagnosis: the number of runs, and the kind and place of each finding."""
-    found = [f"{finding.kind}: {', '.join(finding.where)}" for finding in diagnosis.causes + diagnosis.warnings]
-    return DiagnosisEntry(runs=len(diagnosis.variance.runs), findings=found)
-
-
 def evidence_json(evidence: Evidence) -> bytes:
     """The content of evidence.json: all measurements of each map in the order of rank, and what was not tested."""
 
@@ -158,28 +141,32 @@ def evidence_json(evidence: Evidence) -> bytes:
     return json_bytes({"format": RESULT_FORMAT, "cells": cells, "untested": untested})
 
 
-def files_of(outcome: Result | Evidence | Conclusion, style: Style, report: Report, tensors: bool = False) -> Files:
-    """All the files that a command writes for this outcome. `report` gives only the title and the notes."""
-    sections: list[Section]
+def sections_of(outcome: Result | Evidence | Conclusion, style: Style) -> list[Section]:
+    """The parts of the report that a command writes for this outcome."""
+    if isinstance(outcome, Conclusion):
+        return [diagnosis_section(outcome, style) if isinstance(outcome, Diagnosis) else script_section(outcome)]
+    result = outcome if isinstance(outcome, Result) else outcome.result
+    tested = [evidence_section(outcome, style)] if isinstance(outcome, Evidence) else []
+    return [comparison_section(result, style), *tested, channels_section(result, cells_like(result, result.cells[0]))]
+
+
+def files_of(
+    outcome: Result | Evidence | Conclusion, style: Style, report: Report, figure: FigureOptions, tensors: bool = False
+) -> Files:
+    """All the files that a command writes for this outcome. If `report` has no parts, it gets the outcome's own."""
     if isinstance(outcome, Conclusion):
         subject, files = outcome.name, {"diagnosis.json": json_bytes(outcome.as_json())}
-        sections = [diagnosis_section(outcome, style) if isinstance(outcome, Diagnosis) else script_section(outcome)]
-        if isinstance(outcome, Diagnosis):
-            found = {
-                "records": [outcome.record],
-                "diagnosis": diagnosis_entry(outcome),
-                "channels": outcome.input_channels,
-            }
-            files |= study_files(outcome.study, task="diagnose", style=style, report=report, **found)
     else:
         result = outcome if isinstance(outcome, Result) else outcome.result
-        subject, files = result.study.photo.name, data_files(result, tensors)
-        files |= {f"figure.{kind}": data for kind, data in paper_figure(result.cells, style).items()}
-        sections = [comparison_section(result, style), channels_section(result, cells_like(result, result.cells[0]))]
-        if isinstance(outcome, Evidence):
-            sections.insert(1, evidence_section(outcome, style))
-            files |= {"evidence.json": evidence_json(outcome), "evidence.csv": table_csv(ranking(outcome))}
-        task = "evidence" if isinstance(outcome, Evidence) else "compare"
-        files |= result_study_files(result, style, task=task, report=report)
-    shown = Report(title=report.title or f"Heatmap report: {subject}", notes=report.notes, sections=sections)
-    return files | {"report.html": report_html(shown).encode()}
+        subject, files = listed(result.images, 3), data_files(result, tensors)
+        drawn = figure_files(paper_figure(result.cells, result.short_names, style, figure))
+        files |= {f"figure.{kind}": data for kind, data in drawn.items()}
+    if isinstance(outcome, Evidence):
+        files |= {"evidence.json": evidence_json(outcome), "evidence.csv": table_csv(ranking(outcome))}
+    if isinstance(outcome, Result | Evidence | Diagnosis):
+        files |= bundle_of([outcome], style, report.model_copy(update={"sections": []})).files()
+    shown = {
+        "title": report.title or f"Heatmap report: {subject}",
+        "sections": report.sections or sections_of(outcome, style),
+    }
+    return files | {"report.html": report_html(report.model_copy(update=shown)).encode()}

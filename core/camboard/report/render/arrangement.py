@@ -1,115 +1,168 @@
 """Where each cell goes in a grid of pictures, and what is written under it. Pages and figures for papers share this."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import get_args
+from typing import Generic, TypeVar, get_args
 
-from camboard.explain.cell import Cell
+from camboard.data.images import Photo
+from camboard.explain.cell import NO_EVIDENCE
 from camboard.methods import METHODS
+from camboard.report.render.drawable import Drawable, ModelNames
 from camboard.report.render.heatmap import peak_of
 from camboard.report.style import Axis, Style
 
-MOST_COLUMNS = 6
+C = TypeVar("C", bound=Drawable)
+MOST_COLUMNS = 6  # of maps, without the photo beside them
+OFF_PHOTO = "Drawn on the model's input: its preprocess hides where that lies in the photo."
+_AS_COLUMNS: tuple[Axis, ...] = ("layer", "method", "model", "class", "image")  # by default, the first that varies
 
 
 @dataclass(frozen=True)
-class Arrangement:
-    """The cells laid out as a grid, with the titles of its rows and columns."""
+class Heading:
+    """The title of a row or a column."""
 
-    columns: list[str]  # their titles; empty if the rows wrap
-    rows: list[tuple[str, list[Cell | None]]]  # each row's title and cells, with None for a gap
+    text: str
+    model: str | None = None  # the full name of the model that it names, if it names one
 
 
-def _place(cell: Cell, axis: Axis) -> str | int:
+@dataclass(frozen=True)
+class Row(Generic[C]):
+    """One row of maps."""
+
+    heading: Heading  # its text is empty if the photo or the row above says it all
+    photo: Photo | None  # to stand before the maps; None where each column has another image
+    cells: list[C | None]  # None leaves a gap
+
+
+@dataclass(frozen=True)
+class Panel(Generic[C]):
+    """Some of a grid's columns, with all of their rows. A wide grid is several panels, one under another."""
+
+    columns: list[Heading]
+    photos: list[Photo]  # to stand above the maps, if the columns are the images
+    rows: list[Row[C]]
+
+
+def arrange(cells: Sequence[C], style: Style, names: ModelNames, most_columns: int = MOST_COLUMNS) -> list[Panel[C]]:
+    """Lays the cells out in the rows and columns that the style asks for.
+
+    The models' layers are lined up from the deepest. An axis that is neither the rows nor the columns adds rows if it
+    has several values.
+    """
+    orders = {axis: _places(cells, axis) for axis in get_args(Axis)}
+    varying = [axis for axis in orders if len(orders[axis]) > 1]
+    across = style.columns
+    if across == "auto":
+        across = next((axis for axis in (*_AS_COLUMNS, "model") if axis in varying and axis != style.rows), "auto")
+    if across == "auto":
+        across = "layer" if style.rows == "model" else "model"
+    # The model is named even if there is only one.
+    down: list[Axis] = [axis for axis in dict.fromkeys([style.rows, *varying, "model"]) if axis not in ("auto", across)]
+    columns = orders[across]
+    per_panel = math.ceil(len(columns) / math.ceil(len(columns) / most_columns))  # so that seven are four and three
+    panels = []
+    for start in range(0, len(columns), per_panel):
+        shown = columns[start : start + per_panel]
+        by_column = [[cell for cell in cells if _place(cell, across) == place] for place in shown]
+        by_row: dict[tuple[int, ...], list[C | None]] = {}
+        for at, members in enumerate(by_column):
+            for cell in members:
+                key = tuple(orders[axis].index(_place(cell, axis)) for axis in down)
+                by_row.setdefault(key, [None] * len(shown))[at] = cell
+        rows = _rows([by_row[key] for key in sorted(by_row)], down, across, names)
+        photos = [members[0].photo for members in by_column] if across == "image" else []
+        panels.append(Panel([_heading(members, [across], names) for members in by_column], photos, rows))
+    return panels
+
+
+def _rows(lines: list[list[C | None]], down: list[Axis], across: Axis, names: ModelNames) -> list[Row[C]]:
+    rows, above = [], None
+    for line in lines:
+        members = [cell for cell in line if cell]
+        heading = _heading(members, [axis for axis in down if axis != "image"], names)
+        rows.append(
+            Row(Heading("") if heading == above else heading, None if across == "image" else members[0].photo, line)
+        )
+        above = heading
+    return rows
+
+
+def _places(cells: Sequence[Drawable], axis: Axis) -> list[str | int]:
+    found = list(dict.fromkeys(_place(cell, axis) for cell in cells))
+    return sorted(found) if axis == "layer" else found
+
+
+def _place(cell: Drawable, axis: Axis) -> str | int:
     """The value that decides a cell's row or column on this axis. Layers go by depth, since their names differ."""
-    places: dict[Axis, str | int] = {"model": cell.model, "layer": -cell.depth, "method": cell.method}
-    return places.get(axis, cell.class_slot)
+    if axis in ("layer", "class"):
+        return -cell.depth if axis == "layer" else cell.class_slot
+    return cell.photo.name if axis == "image" else getattr(cell, axis)
 
 
-def _name(cells: Sequence[Cell], axis: Axis) -> str:
-    """The title of the row or column that these cells share. It is a general one where their own names differ."""
-    names = {
-        {"model": c.model, "layer": c.layer, "method": METHODS[c.method].title, "class": c.label}[axis] for c in cells
-    }
-    if len(names) == 1:
-        return names.pop()
-    if axis == "layer":
-        return depth_name(cells[0].depth, all(cell.last_stage for cell in cells))
-    return "Top class" if all(cell.class_index is not None for cell in cells) else f"Target {cells[0].class_slot + 1}"
+def _heading(cells: Sequence[Drawable], axes: Sequence[Axis], names: ModelNames) -> Heading:
+    text = " · ".join(_title(cells, axis, names) for axis in axes)
+    return Heading(text, cells[0].model if "model" in axes else None)
+
+
+def _title(cells: Sequence[Drawable], axis: Axis, names: ModelNames) -> str:
+    """What the cells of one row or column share on this axis. It is a general title where their own names differ."""
+    first = cells[0]
+    if axis == "layer" and any(cell.layer != first.layer for cell in cells):
+        return depth_name(first.depth, all(cell.last_stage for cell in cells))
+    if axis == "class" and any(cell.label != first.label for cell in cells):
+        kind = "class" if all(cell.class_index is not None for cell in cells) else "target"
+        return f"Each one's own {kind}" + (f", number {first.class_slot + 1}" if first.class_slot else "")
+    titles = {"image": first.photo.name, "model": names[first.model], "layer": first.layer, "class": first.label}
+    return titles.get(axis, METHODS[first.method].title)
 
 
 def depth_name(depth: int, last_stage: bool = False) -> str:
     """What to call the layers of several models that come `depth` places before each one's deepest chosen layer."""
     if depth:
-        return f"{depth} shallower"
+        return f"{depth} before the deepest"
     return "Deepest stage" if last_stage else "Deepest layer chosen"
 
 
-def arrange(cells: Sequence[Cell], style: Style) -> Arrangement:
-    """Lays the cells out in the rows and columns that the style asks for.
+def shared_scales(cells: Sequence[Drawable], style: Style) -> dict[str, float]:
+    """By method, the raw value that its maps draw at full colour. It is empty if each is scaled to its own peak.
 
-    The models' layers are lined up from the deepest. An axis that is neither the rows nor the columns adds rows if it
-    has several values. A row of more than `MOST_COLUMNS` cells wraps.
+    Methods never share a scale, since their values are in different units.
     """
-
-    def places(axis: Axis) -> list[str | int]:
-        found = list(dict.fromkeys(_place(cell, axis) for cell in cells))
-        return sorted(found) if axis == "layer" else found
-
-    others = [axis for axis in get_args(Axis) if axis not in (style.rows, style.columns) and len(places(axis)) > 1]
-    row_axes: list[Axis] = others if style.rows == style.columns else [style.rows, *others]
-    orders = {axis: places(axis) for axis in (*row_axes, style.columns)}
-    rows: dict[tuple[int, ...], list[Cell]] = {}
-    for cell in cells:
-        row_key = tuple(orders[axis].index(_place(cell, axis)) for axis in row_axes)
-        rows.setdefault(row_key, []).append(cell)
-    columns = orders[style.columns]
-    titles = [_name([cell for cell in cells if _place(cell, style.columns) == at], style.columns) for at in columns]
-    laid_out: list[tuple[str, list[Cell | None]]] = []
-    for _, members in sorted(rows.items()):
-        by_column = {_place(cell, style.columns): cell for cell in members}
-        line = [by_column.get(column) for column in columns]
-        title = " · ".join(_name(members, axis) for axis in row_axes)
-        for start in range(0, len(line), MOST_COLUMNS):
-            laid_out.append((title if start == 0 else "", line[start : start + MOST_COLUMNS]))
-    return Arrangement(titles if len(titles) <= MOST_COLUMNS else [], laid_out)
+    scales: dict[str, float] = {}
+    for cell in cells if style.shared_scale else ():
+        scales[cell.method] = max(scales.get(cell.method, 0), peak_of(cell.map, style))
+    return scales
 
 
-def shared_scale(cells: Sequence[Cell], style: Style) -> float | None:
-    """The raw map value that all cells draw at full colour, or None if each is scaled to its own peak."""
-    return max(peak_of(cell.map, style) for cell in cells) if style.shared_scale and cells else None
+def scale_ends(style: Style, scales: dict[str, float]) -> tuple[str, str]:
+    """The words for the two ends of a colour bar, given the `shared_scales`."""
+    if not scales:
+        return ("against", "for") if style.signed else ("0", "each map's peak")
+    if len(scales) > 1:
+        high = ", ".join(f"{scale:.3g} for {METHODS[method].title}" for method, scale in scales.items())
+        return "as far below 0" if style.signed else "0", high
+    high = f"{next(iter(scales.values())):.3g}"
+    return f"−{high}" if style.signed else "0", high
 
 
-def percent(probability: float) -> str:
-    """A probability as a percentage that is never rounded to 0% or 100%.
-
-    >>> [percent(p) for p in (0.5, 0.004, 1e-7, 0.99999)]
-    ['50%', '0.4%', '<0.1%', '>99.9%']
-    """
-    if probability < 0.001 or probability > 0.999:
-        return "<0.1%" if probability < 0.5 else ">99.9%"
-    return f"{probability:.0%}" if 0.1 <= probability <= 0.99 else f"{probability:.1%}"
+def label_and_reading(cell: Drawable) -> str:
+    """A cell's target with its number, as in "espresso 94%" or "like cat.png · similarity 0.61"."""
+    return f"{cell.label}{' ·' if ' ' in cell.reading else ''} {cell.reading}"
 
 
-def reading(cell: Cell) -> str:
-    """The number that goes with a cell's target: its probability, or else its value."""
-    chance = cell.probability
-    return (
-        f"{cell.target.unit} {cell.value:.{3 if cell.target.unit else 4}g}".strip()
-        if chance is None
-        else percent(chance)
-    )
-
-
-def caption(cell: Cell, name_method: bool = False) -> list[str]:
+def caption(cell: Drawable, name_method: bool = False) -> list[str]:
     """The three lines under a cell's picture: its layer, its class, and the map's resolution and peak.
 
     The method is named beside the layer, but plain Grad-CAM only with `name_method`.
     """
     height, width = cell.map.shape
     method = "" if cell.method == "gradcam" and not name_method else f" · {METHODS[cell.method].title}"
-    return [
-        cell.layer + method,
-        f"{cell.label}{' ·' if cell.target.unit else ''} {reading(cell)}",
-        f"{height}×{width} · peak {cell.peak:.3g}",
-    ]
+    return [cell.layer + method, label_and_reading(cell), f"{height}×{width} · peak {cell.map.max():.3g}"]
+
+
+def caution(cell: Drawable, style: Style) -> str | None:
+    """What must stand under a cell's picture: why it is blank, or that it does not lie on the photo."""
+    # A map without positive evidence is not blank when its negative values are drawn.
+    note = None if style.signed and cell.note == NO_EVIDENCE else cell.note
+    return note or (OFF_PHOTO if cell.frame is None else None)

@@ -2,17 +2,18 @@
 
 import functools
 import weakref
+from collections.abc import Callable
 
 import cv2
 import matplotlib
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageColor, ImageOps
 
 from camboard.data.geometry import Frame, project
-from camboard.data.images import png_bytes, scaled_size
+from camboard.data.images import Photo, png_bytes, scaled_size
 from camboard.data.targets import Marks
-from camboard.explain.cell import Cell
-from camboard.report.style import Style
+from camboard.report.render.drawable import Drawable
+from camboard.report.style import SIGNED_COLOURS, Colours, Style
 from camboard.util.arrays import Array, digest
 from camboard.util.cache import MemoryCache
 
@@ -21,15 +22,17 @@ _RESIZED: dict[tuple[int, int], tuple[Array, str]] = {}  # by the image's id and
 _PICTURES = MemoryCache(60_000_000)  # bytes of PNG
 
 
-def colour_map_name(style: Style) -> str:
-    """The name of the matplotlib colour map to draw with. Signed maps always run from blue to red."""
-    return "RdBu_r" if style.signed else style.colour_map
+def colours_of(style: Style) -> str | Colours:
+    """The colour map to draw with, as its name or its colours. Signed maps always run from blue to red."""
+    return SIGNED_COLOURS if style.signed else style.colour_map
 
 
-@functools.cache
-def palette(name: str) -> Array:
-    """The colours of a matplotlib colour map from lowest to highest, as (256, 3) RGB in uint8."""
-    return matplotlib.colormaps[name](np.linspace(0, 1, 256), bytes=True)[:, :3]
+@functools.lru_cache(32)
+def palette(colours: str | Colours) -> Array:
+    """The colours of a colour map from lowest to highest, as (256, 3) RGB in uint8."""
+    if isinstance(colours, str):
+        return matplotlib.colormaps[colours](np.linspace(0, 1, 256), bytes=True)[:, :3]
+    return np.array([ImageColor.getrgb(colour) for colour in colours], np.uint8)
 
 
 def peak_of(values: Array, style: Style) -> float:
@@ -63,8 +66,22 @@ def drawn_png(
     _, image_digest = _resized(image, side)
     marked = (marks.area, marks.frame, marks.inset and _resized(marks.inset, side)[1]) if marks else ()
     key = digest(values, image_digest, frame, style, scale, *marked)
+    return _cached_png(key, lambda: draw(values, backdrop, style, scale, side, marks))
+
+
+def photo_picture(photo: Photo, side: int) -> Image.Image:
+    """The photo in its own colours, with a longer side of `side` pixels."""
+    return Image.fromarray(_resized(photo.preview, side)[0])
+
+
+def photo_png(photo: Photo, side: int) -> bytes:
+    """The `photo_picture` as a PNG."""
+    return _cached_png(_resized(photo.preview, side)[1], lambda: photo_picture(photo, side))
+
+
+def _cached_png(key: str, make: Callable[[], Image.Image]) -> bytes:
     if (entry := _PICTURES.get(key)) is None:
-        png = png_bytes(draw(values, backdrop, style, scale, side, marks))
+        png = png_bytes(make())
         entry = _PICTURES.put(key, {"png": np.frombuffer(png, np.uint8)})
     return entry["png"].tobytes()
 
@@ -91,7 +108,7 @@ def draw(
     unseen = np.isnan(projected)  # the pixels that the map does not cover, such as those outside a crop
     levels = (projected + 1) * 127.5 if style.signed else projected * 255
     levels[unseen] = 0
-    colours = palette(colour_map_name(style)).take((levels.clip(0, 255) + 0.5).astype(np.uint8), 0)
+    colours = palette(colours_of(style)).take((levels.clip(0, 255) + 0.5).astype(np.uint8), 0)
     if style.view == "overlay":
         # On a grey photo every colour is the map's: an orange cat cannot pass for heat.
         grey = cv2.cvtColor(cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
@@ -122,6 +139,6 @@ def _marked(colours: Array, marks: Marks) -> Image.Image:
     return image
 
 
-def picture(cell: Cell, style: Style, scale: float | None = None, side: int = TILE_SIDE) -> Image.Image:
+def picture(cell: Drawable, style: Style, scale: float | None = None, side: int = TILE_SIDE) -> Image.Image:
     """Draws a cell's map on its own backdrop. `draw` explains `scale` and `side`."""
     return draw(cell.map, cell.backdrop, style, scale, side, cell.marks)

@@ -2,14 +2,15 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import jinja2
 from markupsafe import Markup
 
-from camboard.report.blocks import Report
+from camboard.report.blocks import Block, Report
 from camboard.report.render.heatmap import palette
 from camboard.report.render.static import chart_svg, matrix_svg
-from camboard.report.style import colour_of
+from camboard.report.style import Colours, colour_of
 from camboard.stability.findings import FACTORS
 from camboard.version import __version__
 
@@ -42,12 +43,17 @@ def report_html(report: Report) -> str:
     return _environment().get_template("report.html").render(report=report, facts=facts, models=models.values())
 
 
+def blocks_html(blocks: Sequence[Block]) -> str:
+    """The blocks with their styles, to stand within another program's page, such as a notebook."""
+    return f'{fragment("styles")}<div class="cb-blocks cb-inline">{fragment("blocks", blocks)}</div>'
+
+
 def fragment(macro: str, *arguments: object) -> str:
     """The HTML of one macro in templates/parts.html, so that a page can show a part just as the report does."""
     return str(getattr(_environment().get_template("parts.html").module, macro)(*arguments))
 
 
-def _gradient(colour_map: str) -> str:
+def _gradient(colour_map: str | Colours) -> str:
     """A CSS gradient through 16 of the colour map's colours, for a legend."""
     stops = (f"rgb({red} {green} {blue})" for red, green, blue in palette(colour_map)[::17])
     return f"linear-gradient(90deg, {', '.join(stops)})"

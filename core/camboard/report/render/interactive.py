@@ -13,7 +13,7 @@ from camboard.report.style import Style, colour_of
 
 _MOST_HOVER_POSITIONS = 256  # along each side; a map of higher resolution is sampled
 _MOST_ROWS_WITH_NUMBERS = 20  # a larger matrix has no room to print its values
-_LARGE_SIDE = 800  # pixels
+_LARGE_SIDE = 1200  # pixels
 
 
 def _escaped(text: str) -> str:
@@ -105,6 +105,5 @@ def cell_figure(cell: Cell, style: Style, scale: float | None) -> go.Figure:
         "xaxis": {"visible": False, "range": [0, image.width], "constrain": "domain"},
         "yaxis": {"visible": False, "range": [image.height, 0], "scaleanchor": "x", "constrain": "domain"},
         "margin": {"l": 0, "r": 0, "t": 0, "b": 0},
-        "height": 480,
     }
     return go.Figure(hover, layout)

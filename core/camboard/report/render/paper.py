@@ -1,48 +1,200 @@
-"""Draws the grid of heatmaps as one labelled figure, for a paper."""
+"""Draws the grid of heatmaps as one labelled figure, at the size at which a paper will print it.
 
-import textwrap
-from collections.abc import Sequence
+Everything is placed in inches from the top left, after its words have been measured, so nothing overlaps and the width
+is exactly the one that was asked for.
+"""
 
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
-from camboard.explain.cell import Cell
-from camboard.report.render.arrangement import arrange, caption, shared_scale
-from camboard.report.render.heatmap import colour_map_name, picture
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from camboard.data.images import PREVIEW_SIDE, Photo
+from camboard.methods import METHODS
+from camboard.report.render import heatmap
+from camboard.report.render.arrangement import Panel, arrange, caution, label_and_reading, scale_ends, shared_scales
+from camboard.report.render.drawable import Drawable, ModelNames
+from camboard.report.render.figure_options import WIDTHS, FigureOptions
+from camboard.report.render.lettering import Lettering, fitted, width_of
 from camboard.report.render.static import figure_bytes, matplotlib_figure
 from camboard.report.style import Style
 
-_TILE_SIDE = 560  # pixels
-_DPI = 300
-_MOST_PIXELS = 9000  # along the figure's longer side; a larger figure gets a lower dpi
+KINDS = ("pdf", "svg", "png")
+_GAP, _EDGE, _LEAST_TILE, _BAR_HEIGHT = 0.04, 0.01, 0.62, 0.06  # inches
+_HEADING, _CAPTION = 7.0, 6.0  # points
+_MOST_IN_A_COLUMN = 4  # pictures in a row, up to which the default width is a column's
+_TALLEST = 1.35  # a row's height over a picture's width
+_PICTURE_DPI = 350
+_MOST_PIXELS = 16_000  # along a PNG's longer side; a larger figure gets a lower dpi
+_GREY = "0.35"
+
+# A picture, given the pixels along its longer side, with the proportions of its original and its caption.
+_Tile = tuple[Callable[[int], Image.Image], tuple[int, int], str]
 
 
-def paper_figure(cells: Sequence[Cell], style: Style, kinds: Sequence[str] = ("png", "pdf")) -> dict[str, bytes]:
-    """The labelled grid with a colour bar, as the bytes of a file for each of the file types in `kinds`."""
-    arranged, scale = arrange(cells, style), shared_scale(cells, style)
-    rows, columns = len(arranged.rows), max(len(row) for _, row in arranged.rows)
-    width, height = cells[0].backdrop[0].size
-    tile_height = min(2.6, 1.7 * height / width)  # in inches, as is the figure's size
-    with matplotlib_figure(2.6 + 1.8 * columns, 0.4 + (tile_height + 0.55) * rows) as figure:
-        figure.set_layout_engine("constrained")
-        grid = figure.subplots(rows, columns, squeeze=False)
-        for axes in grid.flat:
-            axes.set(xticks=[], yticks=[], frame_on=False)
-        for axes, title in zip(grid[0], arranged.columns, strict=False):
-            axes.set_title(textwrap.fill(title, 26), fontsize=8, fontweight="bold")
-        for line, (title, row) in zip(grid, arranged.rows, strict=True):
-            # A space after each colon lets a long model name break there, and is taken out again where it did not.
-            wrapped = textwrap.fill(title.replace(":", ": "), 28, break_long_words=False).replace(": ", ":")
-            line[0].set_ylabel(wrapped, fontweight="bold", fontsize=7, rotation=0, ha="right", va="center")
-            for axes, cell in zip(line, row, strict=False):
-                if cell:
-                    axes.imshow(picture(cell, style, scale, _TILE_SIDE), interpolation="none")
-                    name, *facts = caption(cell)
-                    lines = [name[-40:], " · ".join(facts), *textwrap.wrap(cell.note or "", 40)]
-                    axes.set_xlabel("\n".join(lines), fontsize=6)
-        top = scale or 1
-        colours = ScalarMappable(Normalize(-top if style.signed else 0, top), colour_map_name(style))
-        label = "share of each map's peak" if scale is None else "raw map value"
-        figure.colorbar(colours, ax=grid, shrink=min(0.9, 2 / rows), aspect=25, label=label)
-        dpi = min(_DPI, int(_MOST_PIXELS / max(figure.get_size_inches())))
-        return {kind: figure_bytes(figure, kind, dpi=dpi) for kind in kinds}
+@dataclass
+class _Sheet:
+    """Collects what is to be drawn from the top down, since the figure's height is known only at the end."""
+
+    width: float
+    columns: int
+    top: float = _EDGE
+    texts: list[tuple[Lettering, float, float, str, str]] = field(default_factory=list)  # x, y, alignment, colour
+    pictures: list[tuple[Image.Image, float, float, float, float]] = field(default_factory=list)  # x, y, width, height
+
+    @property
+    def tile(self) -> float:
+        """The width of one picture."""
+        return (self.width - 2 * _EDGE - _GAP * (self.columns - 1)) / self.columns
+
+    def middle(self, column: int) -> float:
+        """How far a column's middle is from the left edge."""
+        return _EDGE + column * (self.tile + _GAP) + self.tile / 2
+
+    def line(self, text: str, size: float, colour: str = "black") -> None:
+        """Adds text across the whole width."""
+        [lettering] = fitted([text], self.width - 2 * _EDGE, size)
+        self.texts.append((lettering, _EDGE, self.top, "left", colour))
+        self.top += lettering.height
+
+    def per_column(self, letterings: Sequence[Lettering], colour: str = "black", sit: bool = False) -> None:
+        """Adds a text in each column. Those that `sit` end at one height, and the others start at one."""
+        height = max(lettering.height for lettering in letterings)
+        for column, lettering in enumerate(letterings):
+            lowered = height - lettering.height if sit else 0
+            self.texts.append((lettering, self.middle(column), self.top + lowered, "center", colour))
+        self.top += height
+
+    def row(self, tiles: Sequence[_Tile | None]) -> None:
+        """Adds a row of pictures, each in its own proportions."""
+        height = self.tile * min(_TALLEST, max(size[1] / size[0] for _, size, _ in filter(None, tiles)))
+        for column, tile in enumerate(tiles):
+            if tile:
+                draw, size, _ = tile
+                scale = min(self.tile / size[0], height / size[1])
+                wide, high = size[0] * scale, size[1] * scale
+                picture = draw(min(PREVIEW_SIDE, round(max(wide, high) * _PICTURE_DPI)))
+                self.pictures.append((picture, self.middle(column) - wide / 2, self.top + height - high, wide, high))
+        self.top += height + _GAP / 3
+
+    def figure(self) -> Figure:
+        """All that was added, as a matplotlib figure."""
+        height = self.top + _EDGE
+        with matplotlib_figure(self.width, height) as figure:
+            for picture, left, top, wide, high in self.pictures:
+                axes = figure.add_axes((left / self.width, 1 - (top + high) / height, wide / self.width, high / height))
+                axes.set_axis_off()
+                axes.imshow(picture, interpolation="none", aspect="auto")
+            for words, x, y, alignment, colour in self.texts:
+                write = partial(figure.text, fontsize=words.size, color=colour)
+                if not words.upright:
+                    bottom = 1 - (y + words.height - words.line_height / 3) / height
+                    write(x / self.width, bottom, "\n".join(words.lines), rotation=90, ha="center", va="bottom")
+                    continue
+                for number, line in enumerate(words.lines):
+                    write(x / self.width, 1 - (y + (number + 0.74) * words.line_height) / height, line, ha=alignment)
+        return figure
+
+
+def paper_figure(cells: Sequence[Drawable], names: ModelNames, style: Style, options: FigureOptions) -> Figure:
+    """The grid with each photo beside its maps, headings, captions and a colour bar."""
+    most_columns = max(1, int((options.inches or WIDTHS["page"]) / _LEAST_TILE) - 1)
+    panels, scales = arrange(cells, style, names, most_columns), shared_scales(cells, style)
+    columns = len(panels[0].columns) + (0 if panels[0].photos else 1)
+    sheet = _Sheet(options.inches or WIDTHS["column" if columns <= _MOST_IN_A_COLUMN else "page"], columns)
+    one_layer = len({cell.layer for cell in cells}) == 1
+    for panel in panels:
+        _add_panel(sheet, panel, style, scales, options, one_layer)
+    methods = {METHODS[cell.method].title for cell in cells}
+    shared = [*(methods if len(methods) == 1 else ()), *([cells[0].layer] if one_layer else ())]
+    _add_legend(sheet, style, scales, " at ".join(shared))
+    return sheet.figure()
+
+
+def figure_files(figure: Figure, kinds: Sequence[str] = KINDS) -> dict[str, bytes]:
+    """The figure as the bytes of a file of each of these kinds."""
+    dpi = min(_PICTURE_DPI, int(_MOST_PIXELS / max(figure.get_size_inches())))
+    return {kind: figure_bytes(figure, kind, dpi=dpi) for kind in kinds}
+
+
+def _add_panel(
+    sheet: _Sheet,
+    panel: Panel[Drawable],
+    style: Style,
+    scales: dict[str, float],
+    options: FigureOptions,
+    one_layer: bool,
+) -> None:
+    layers = [{cell.layer for row in panel.rows if (cell := row.cells[at])} for at in range(len(panel.columns))]
+    wanted, under_headings = options.captions, []
+    if wanted is None:  # Each layer is named once, as high up as it can be.
+        in_rows = all(cell.layer in row.heading.text.split(" · ") for row in panel.rows for cell in row.cells if cell)
+        by_column = all(len(names) == 1 for names in layers)
+        if by_column and not one_layer and not in_rows:
+            under_headings = [
+                "" if {one.text} == own else own.pop() for one, own in zip(panel.columns, layers, strict=True)
+            ]
+        wanted = ("image", "class", "probability", *(() if by_column or in_rows else ("layer",)))
+    names_images = not callable(wanted) and "image" in wanted
+
+    def photo_tile(photo: Photo, name: str) -> _Tile:
+        return partial(heatmap.photo_picture, photo), photo.image.size, name
+
+    def map_tile(cell: Drawable) -> _Tile:
+        words = str(wanted(cell)) if callable(wanted) else _caption(cell, wanted)
+        words = "\n".join(filter(None, [words, caution(cell, style)]))
+        return partial(heatmap.picture, cell, style, scales.get(cell.method)), cell.backdrop[0].size, words
+
+    before = [] if panel.photos else [""]
+    if not panel.photos or names_images:
+        titles = [*(["Image"] if before else []), *(column.text for column in panel.columns)]
+        sheet.per_column(fitted(titles, sheet.tile, _HEADING, may_turn=True), sit=True)
+    if under_headings:
+        sheet.per_column(fitted([*before, *under_headings], sheet.tile, _CAPTION), _GREY)
+    sheet.top += _GAP / 2
+    if panel.photos:
+        sheet.row([photo_tile(photo, "") for photo in panel.photos])
+        sheet.top += _GAP / 2
+    rows, above = [], None
+    for row in panel.rows:
+        name = row.photo.name if row.photo and names_images and row.photo is not above else ""
+        photo = [photo_tile(row.photo, name)] if row.photo else []
+        rows.append([*photo, *(map_tile(cell) if cell else None for cell in row.cells)])
+        above = row.photo
+    # The maps' captions are all of one size, and a long file name does not make them smaller.
+    captions = iter(fitted([t[2] if t else "" for tiles in rows for t in tiles[len(before) :]], sheet.tile, _CAPTION))
+    for row, tiles in zip(panel.rows, rows, strict=True):
+        if row.heading.text:
+            sheet.line(row.heading.text, _HEADING)
+        sheet.row(tiles)
+        name_of_photo = fitted([tile[2] for tile in tiles[: len(before)] if tile], sheet.tile, _CAPTION)
+        sheet.per_column([*name_of_photo, *(next(captions) for _ in row.cells)])
+        sheet.top += _GAP * 2 / 3
+    sheet.top += _GAP
+
+
+def _caption(cell: Drawable, wanted: Sequence[str]) -> str:
+    if "class" in wanted:
+        target = label_and_reading(cell) if "probability" in wanted else cell.label
+    else:
+        target = cell.reading if "probability" in wanted else ""
+    others = {"layer": cell.layer, "method": METHODS[cell.method].title, "peak": f"peak {cell.map.max():.3g}"}
+    return "\n".join(filter(None, [target, *(text for part, text in others.items() if part in wanted)]))
+
+
+def _add_legend(sheet: _Sheet, style: Style, scales: dict[str, float], subject: str) -> None:
+    """Adds the colour bar with the words at its ends, after `subject`, which is what all the maps share."""
+    low, high = scale_ends(style, scales)
+    start, bar = f"{subject}:  {low}" if subject else low, min(0.9, sheet.width / 4)
+    if width_of(start + high, _CAPTION) + bar + 4 * _GAP > sheet.width and subject:
+        sheet.line(subject, _CAPTION, _GREY)
+        start = low
+    before, left = Lettering((start,), _CAPTION), _EDGE + width_of(start, _CAPTION) + _GAP
+    [after] = fitted([high], sheet.width - left - bar - _GAP - _EDGE, _CAPTION)
+    colours = Image.fromarray(np.repeat(heatmap.palette(heatmap.colours_of(style))[None], 8, 0))
+    sheet.pictures.append((colours, left, sheet.top + (before.line_height - _BAR_HEIGHT) / 2, bar, _BAR_HEIGHT))
+    sheet.texts += [(before, _EDGE, sheet.top, "left", _GREY), (after, left + bar + _GAP, sheet.top, "left", _GREY)]
+    sheet.top += max(before.height, after.height)

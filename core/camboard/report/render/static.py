@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import matplotlib
+import matplotlib.style
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.figure import Figure
@@ -18,23 +18,44 @@ from camboard.report.style import colour_of
 
 _WIDE_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Microsoft YaHei", "PingFang SC", "Arial Unicode MS")
 _MOST_ROWS_WITH_NUMBERS = 20  # a larger matrix has no room to print its values
-_SETTINGS_LOCK = threading.Lock()  # matplotlib's settings are global
+_SETTINGS_LOCK = threading.RLock()  # matplotlib's settings are global
 
 
 @functools.cache
-def _fonts() -> list[str]:
+def fonts() -> list[str]:
     """The fonts to try in order, with any installed ones that have Chinese and Japanese characters."""
     installed = set(font_manager.get_font_names())
     return ["DejaVu Sans", *(name for name in _WIDE_FONTS if name in installed), "sans-serif"]
 
 
 @contextmanager
+def _settings() -> Iterator[None]:
+    """Puts matplotlib's defaults and camboard's own settings in force, whatever style the user's program has set."""
+    own = {"font.size": 8, "font.family": fonts(), "text.parse_math": False, "svg.fonttype": "none"}
+    own |= {"axes.spines.top": False, "axes.spines.right": False, "svg.hashsalt": "camboard"}
+    own |= {"pdf.fonttype": 42, "ps.fonttype": 42}  # TrueType; publishers reject matplotlib's usual Type 3
+    with _SETTINGS_LOCK, matplotlib.style.context(["default", own]), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+class PrintFigure(Figure):
+    """A matplotlib figure that is always saved with TrueType fonts, and shows in a notebook without pyplot."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        """As matplotlib's own, at a resolution for print unless `dpi` is given."""
+        with _settings():
+            options.setdefault("dpi", 300)
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        return figure_bytes(self, "png", dpi=160)
+
+
+@contextmanager
 def matplotlib_figure(width: float, height: float) -> Iterator[Figure]:
-    """Gives an empty figure of this size in inches. Draw and save it inside the `with`, where the settings apply."""
-    settings = {"font.size": 8, "font.family": _fonts(), "text.parse_math": False, "svg.fonttype": "none"}
-    settings |= {"axes.spines.top": False, "axes.spines.right": False, "svg.hashsalt": "camboard"}
-    with _SETTINGS_LOCK, matplotlib.rc_context(settings), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
-        yield Figure((width, height))
+    """Gives an empty figure of this size in inches. Draw it inside the `with`, where the settings apply."""
+    with _settings():
+        yield PrintFigure((width, height), dpi=160)
 
 
 def figure_bytes(figure: Figure, kind: str, **options: Any) -> bytes:

@@ -9,8 +9,9 @@ from camboard.explain.cell import Cell
 from camboard.explain.result import Result
 from camboard.report.blocks import Block, Chart, Charts, Grid, Row, Section, Series, Table, Text, heading
 from camboard.report.render.arrangement import arrange
+from camboard.report.render.drawable import ModelNames
 from camboard.report.sections.charts import histogram
-from camboard.report.sections.comparison import model_names, section_of
+from camboard.report.sections.comparison import section_of
 from camboard.report.sections.tiles import map_tile, tiled
 from camboard.report.style import Style
 from camboard.similarity import correlation
@@ -22,40 +23,40 @@ HISTOGRAM_HELP = (
 
 
 def cells_like(result: Result, cell: Cell) -> list[Cell]:
-    """The cells of all models and layers that have this cell's method and answer the same class."""
-    return [other for other in result.cells if (other.method, other.class_slot) == (cell.method, cell.class_slot)]
+    """The cells of all models and layers that have this cell's image and method, and answer the same class."""
+    same = cell.image, cell.method, cell.class_slot
+    return [other for other in result.cells if (other.image, other.method, other.class_slot) == same]
 
 
-def histograms(cells: Sequence[Cell], models: Sequence[str]) -> list[Block]:
-    """A histogram of each cell's channel weights, with a row per model and a column per layer.
-
-    `models` are the study's model names in order, which gives each its colour.
-    """
+def histograms(cells: Sequence[Cell], names: ModelNames) -> list[Block]:
+    """A histogram of each cell's channel weights, with a row per model and a column per layer."""
 
     def chart(cell: Cell) -> Chart:
         channels = channels_of(cell)
-        series = histogram(channels.weights, models.index(cell.model), bins=16 if len(channels.weights) < 200 else 32)
+        series = histogram(
+            channels.weights, list(names).index(cell.model), bins=16 if len(channels.weights) < 200 else 32
+        )
         measure = "weight" if channels.has_weights else "mean gradient"
         return Chart(title=cell.layer, x_title=measure, y_title="channels", series=[series])
 
     blocks: list[Block] = []
     shown = sorted(cells, key=lambda cell: cell.depth)[:MOST_HISTOGRAMS]
-    for title, row in arrange([cell for cell in cells if cell in shown], Style()).rows:
-        charts = [chart(cell) if cell else None for cell in row]
-        if title:
-            blocks.append(heading(title))
+    panels = arrange([cell for cell in cells if cell in shown], Style(rows="model", columns="layer"), names)
+    for row in (row for panel in panels for row in panel.rows):
+        charts = [chart(cell) if cell else None for cell in row.cells]
+        blocks.append(heading(row.heading.text))
         blocks.append(Charts(charts=charts, per_row=max(3, len(charts))))
     limit = f" The deepest {MOST_HISTOGRAMS} are shown." if len(shown) < len(cells) else ""
     return [*blocks, Text(text=HISTOGRAM_HELP + limit, tone="help")]
 
 
-def summary(cells: Sequence[Cell]) -> Table:
+def summary(cells: Sequence[Cell], names: ModelNames) -> Table:
     """A row per cell, with how many of its channels carry the map, count against the class, or are dead."""
     rows: list[Row] = []
     for cell in cells:
         found = channels_of(cell)
         counts = len(found.weights), found.carriers, int(found.negative.sum()), int(found.dead.sum())
-        rows.append([cell.model, cell.layer, *counts])
+        rows.append([names[cell.model], cell.layer, *counts])
     return Table(
         title="How few channels carry each map",
         columns=["Model", "Layer", "Channels", "Carry 90%", "Negative", "Dead"],
@@ -136,9 +137,13 @@ def switched_off(cell: Cell, style: Style, ranks: Collection[int], negative: boo
 
 def channels_section(result: Result, cells: Sequence[Cell], more: Sequence[Block] = ()) -> Section:
     """The report's section on the channel weights of these cells. The blocks in `more` go at its end."""
+    names = result.short_names
     deepest = [(cell, channels_of(cell)) for cell in cells if cell.depth == 0 and not cell.note]
-    counts = "; ".join(f"{found.carriers} of {len(found.weights)} in {cell.model}" for cell, found in deepest)
-    findings = [f"Channels that carry 90% of the deepest map: {counts}."] if deepest else []
+    counts = "; ".join(f"{found.carriers} of {len(found.weights)} in {names[cell.model]}" for cell, found in deepest)
+    findings = [f"Channels that carry 90% of the deepest map of {cells[0].image}: {counts}."] if deepest else []
     return section_of(
-        result, "Channel weights", findings, [*histograms(cells, model_names(result)), summary(cells), *more]
+        result.of_image(cells[0].image),
+        "Channel weights",
+        findings,
+        [*histograms(cells, names), summary(cells, names), *more],
     )

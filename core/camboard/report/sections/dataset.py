@@ -26,6 +26,7 @@ from camboard.report.blocks import (
     Charts,
     Grid,
     GridRow,
+    Legend,
     Row,
     Section,
     Table,
@@ -36,7 +37,7 @@ from camboard.report.blocks import (
 )
 from camboard.report.render.arrangement import MOST_COLUMNS
 from camboard.report.sections.charts import histogram
-from camboard.report.sections.tiles import legend, map_tile, tiled
+from camboard.report.sections.tiles import map_tile, tiled
 from camboard.report.style import Style
 from camboard.util.text import listed
 
@@ -105,7 +106,7 @@ def class_maps(dataset: Dataset, view: pd.DataFrame, style: Style, labels: list[
         GridRow(title=model, colour=at, tiles=[*(tile(label, model) for label in labels), *padding])
         for at, model in enumerate(dataset.models)
     ]
-    return Grid(rows=rows, legend=legend(plain, 1))
+    return Grid(rows=rows, legend=Legend(colour_map=plain.colour_map, low="0", high="1"))
 
 
 def common_classes(view: pd.DataFrame) -> list[str]:

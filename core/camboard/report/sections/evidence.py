@@ -5,8 +5,8 @@ import numpy as np
 from camboard.evidence.assessment import CellEvidence, Evidence
 from camboard.explain.result import Result
 from camboard.report.blocks import Block, Chart, Charts, Grid, Row, Section, Series, Table, heading, warning
-from camboard.report.sections.comparison import model_names, section_of, short_titles
-from camboard.report.sections.tiles import cell_tile, tiled
+from camboard.report.sections.comparison import section_of, short_titles
+from camboard.report.sections.tiles import cell_tile, photo_tile, tiled
 from camboard.report.style import Style
 
 RANKING_HELP = (
@@ -69,17 +69,25 @@ def ranking(evidence: Evidence) -> Table:
 
 def maps_under_test(result: Result, style: Style, count: int = 4) -> Grid:
     """The first few of the deepest maps, to look at while the tests run."""
-    return Grid(rows=tiled([cell_tile(cell, style) for cell in result.cells if cell.depth == 0][:count], count))
+    maps = [cell_tile(cell, style) for cell in result.cells if cell.depth == 0][:count]
+    return Grid(rows=tiled([photo_tile(result.study.photo), *maps], count + 1))
 
 
 def best_maps(evidence: Evidence, style: Style, count: int = 4) -> Grid:
-    """Pictures of the `count` highest ranked maps, each with any doubts about it underneath."""
-    tiles = []
+    """The photo, and pictures of the `count` highest ranked maps, each with any doubts about it underneath."""
+    tiles = [photo_tile(evidence.result.study.photo)]
     for rank, found in enumerate(evidence.ranked[:count], 1):
         tile = cell_tile(found.cell, style)
         note = " ".join(found.flags) or tile.note
-        tiles.append(tile.model_copy(update={"lines": [f"Rank {rank}", found.cell.model, *tile.lines], "note": note}))
-    return Grid(rows=tiled(tiles, count))
+        tiles.append(
+            tile.model_copy(
+                update={
+                    "lines": [f"Rank {rank}", evidence.result.short_names[found.cell.model], *tile.lines],
+                    "note": note,
+                }
+            )
+        )
+    return Grid(rows=tiled(tiles, count + 1))
 
 
 def details(found: CellEvidence, colour: int) -> list[Block]:
@@ -134,5 +142,5 @@ def evidence_section(evidence: Evidence, style: Style) -> Section:
     if evidence.ranked:
         best = evidence.ranked[0]
         blocks = [best_maps(evidence, style), ranking(evidence), *blocks, heading(f"In detail: {best.cell.title}")]
-        blocks += details(best, model_names(evidence.result).index(best.cell.model))
+        blocks += details(best, list(evidence.result.short_names).index(best.cell.model))
     return section_of(evidence.result, "Which maps can be trusted", findings(evidence), blocks)

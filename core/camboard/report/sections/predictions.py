@@ -1,37 +1,66 @@
-"""Says what each model made of the image: its classes, values, segments or boxes."""
+"""Says what each model made of the images: its classes, values, segments or boxes."""
 
 from collections.abc import Iterator
 
 from camboard.explain.result import ModelRun, Result
 from camboard.report.blocks import Row, Table
-from camboard.report.render.arrangement import percent, reading
-from camboard.util.text import listed
+from camboard.util.text import listed, percent
 
 
 def prediction_sentences(result: Result) -> Iterator[str]:
-    """One sentence for all the classifiers, and one for each other model."""
+    """For one image, a sentence for all the classifiers and one for each other model. For several, their accord."""
+    if len(result.images) > 1:
+        yield from _accord(result)
+        return
     by_label: dict[str, list[str]] = {}
+    names = result.short_names
     for run in (run for run in result.runs.values() if run.prediction.task == "classification"):
         label, chance = run.top(1)[0]
-        by_label.setdefault(label, []).append(f"{run.name} ({percent(chance)})")
+        by_label.setdefault(label, []).append(f"{names[run.name]} ({percent(chance)})")
     if said := [f"“{label}” to {listed(models, 6)}" for label, models in by_label.items()]:
         yield f"The image {result.study.photo.name} looks like {'; like '.join(said)}."
     for run in result.runs.values():
-        entries = listed(_entries(result, run))
+        name, entries = names[run.name], listed(_entries(result, run))
         match run.prediction.task:
             case "segmentation":
-                yield f"{run.name} divides the image into {entries or 'nothing'}."
+                yield f"{name} divides the image into {entries or 'nothing'}."
             case "detection":
-                yield f"{run.name} finds {entries or 'nothing that it is confident of'}."
+                yield f"{name} finds {entries or 'nothing that it is confident of'}."
             case "regression" | "embedding" | "function":
-                yield f"{run.name} gives {entries}."
+                yield f"{name} gives {entries}."
+
+
+def _accord(result: Result) -> Iterator[str]:
+    """On how many images the classifiers predict the same class. Only those that share their classes are compared."""
+    count, names = len(result.images), result.short_names
+    classifiers = [run for run in result.runs.values() if run.prediction.task == "classification"]
+    alike = [run.name for run in classifiers if run.labels.names == classifiers[0].labels.names]
+    if len(alike) < 2:
+        yield f"These are the maps of {listed(names[name] for name in result.runs)} for {count} images."
+        return
+    tops: dict[str, set[int]] = {}
+    for run in (run for run in result.model_runs if run.name in alike):
+        tops.setdefault(run.image, set()).add(run.prediction.top_class)
+    split = [image for image, classes in tops.items() if len(classes) > 1]
+    models = listed((names[name] for name in alike), 6)
+    same = f"{models} predict the same class for {count - len(split)} of {count} images."
+    yield f"{same} They differ on {listed(split)}." if 0 < len(split) < count else same
+
+
+def top_by_image(result: Result) -> Table:
+    """Each model's likeliest class, or the first thing that it gives, with a row per image and a column per model."""
+    rows: list[Row] = [
+        [one.images[0], *(next(iter(_entries(one, run)), "") for run in one.runs.values())]
+        for one in map(result.of_image, result.images)
+    ]
+    return Table(title="Predictions", columns=["Image", *(result.short_names[name] for name in result.runs)], rows=rows)
 
 
 def _entries(result: Result, run: ModelRun) -> list[str]:
     """The main things in a model's output, each with its number."""
     if run.prediction.task in ("embedding", "function"):
         by_slot = {cell.class_slot: cell for cell in result.cells if cell.model == run.name}
-        return [f"“{cell.label}” {reading(cell)}" for cell in by_slot.values()]
+        return [f"“{cell.label}” {cell.reading}" for cell in by_slot.values()]
     if run.prediction.task == "regression":
         return [f"{label} {value:.4g}" for label, value in run.top()]
     ending = " of it" if run.prediction.task == "segmentation" else ""
@@ -47,14 +76,15 @@ def top_classes(result: Result) -> Table:
         [rank + 1, *(top[rank] if rank < len(top) else "" for top in tops)] for rank in range(max(map(len, tops)))
     ]
     only_classes = all(run.prediction.task == "classification" for run in result.runs.values())
-    return Table(title="Top classes" if only_classes else "Outputs", columns=["Rank", *result.runs], rows=rows)
+    columns = ["Rank", *(result.short_names[name] for name in result.runs)]
+    return Table(title="Top classes" if only_classes else "Outputs", columns=columns, rows=rows)
 
 
 def prediction_table(result: Result) -> Table:
-    """Each model's `top` for a CSV file, with a row per model and rank. An area or a value is no probability."""
+    """Each model's `top` for a CSV file, with a row per model, image and rank. An area or a value is no probability."""
     rows: list[Row] = []
-    for name, run in result.runs.items():
+    for run in result.model_runs:
         is_chance = run.prediction.task in ("classification", "detection")
         for rank, (label, number) in enumerate(run.top(), 1):
-            rows.append([name, rank, label, *((number, None) if is_chance else (None, number))])
-    return Table(columns=["model", "rank", "label", "probability", "value"], rows=rows)
+            rows.append([run.name, rank, label, *((number, None) if is_chance else (None, number)), run.image])
+    return Table(columns=["model", "rank", "label", "probability", "value", "image"], rows=rows)

@@ -12,10 +12,9 @@ import numpy as np
 from camboard.methods import METHODS
 from camboard.report.blocks import Block, Chain, Chart, Charts, Grid, Row, Section, Series, Table, Text, Tile, heading
 from camboard.report.blocks import warning as caution
-from camboard.report.render.arrangement import percent
 from camboard.report.sections.charts import histogram
 from camboard.report.sections.comparison import image_facts
-from camboard.report.sections.tiles import legend, map_tile, tiled
+from camboard.report.sections.tiles import legend, map_tile, photo_tile, tiled
 from camboard.report.style import Style
 from camboard.stability.conclusion import Conclusion
 from camboard.stability.findings import FACTORS, Finding
@@ -23,7 +22,7 @@ from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.stability.recipe.reruns import PICTURED_RUNS, Run
 from camboard.stability.recipe.variance import Variance
 from camboard.util.arrays import Array
-from camboard.util.text import listed
+from camboard.util.text import listed, percent
 
 ALIKE = 0.5  # the r above which two maps look alike
 _SIDE = 240  # pixels along the longer side of a run's picture
@@ -76,10 +75,11 @@ def before_and_after(diagnosis: Diagnosis, style: Style) -> list[Block]:
     # A run with an input of its own can be drawn only if that input was kept as a picture.
     runs = [at for at in chosen if at < PICTURED_RUNS or not variance.runs[at].input_alone]
     before = [_run_tile(diagnosis, variance.runs[at], style, False, at) for at in runs]
-    rows = tiled(before, _PER_ROW, f"As given: {variance.fixed_class}")
+    photo = photo_tile(diagnosis.study.photo, _SIDE)
+    rows = tiled([photo, *before], _PER_ROW + 1, f"As given: {variance.fixed_class}")
     if diagnosis.remaining:
         after = [map_tile(values, diagnosis.backdrop, style, [], side=_SIDE) for values in diagnosis.after[:count]]
-        rows += tiled(after, _PER_ROW, f"With every cause held: {diagnosis.remaining}")
+        rows += tiled([photo, *after], _PER_ROW + 1, f"With every cause held: {diagnosis.remaining}")
     what = f"{METHODS[diagnosis.method].title} for “{label}” at {diagnosis.layer}."
     held = " Holding a cause proves it. Only the fix makes the map mean something." if diagnosis.remaining else ""
     return [Grid(rows=rows), Text(text=what + held, tone="help")]
@@ -231,4 +231,5 @@ def script_section(conclusion: Conclusion) -> Section:
 def twin_blocks(twin: Diagnosis, style: Style) -> list[Block]:
     """Pictures of a healthy twin's runs, to set beside an example's."""
     tiles = [_run_tile(twin, run, style, True, at) for at, run in enumerate(twin.variance.runs[:_PER_ROW])]
-    return [Grid(rows=tiled(tiles, _PER_ROW, f"The same trunk with its trained head: {twin.variance.own_class}"))]
+    tiles.insert(0, photo_tile(twin.study.photo, _SIDE))
+    return [Grid(rows=tiled(tiles, _PER_ROW + 1, f"The same trunk with its trained head: {twin.variance.own_class}"))]

@@ -5,29 +5,31 @@ from collections.abc import Sequence
 from PIL import Image
 
 from camboard.data.geometry import Frame
-from camboard.explain.cell import NO_EVIDENCE, Cell
+from camboard.data.images import Photo
+from camboard.explain.cell import NO_EVIDENCE
 from camboard.report.blocks import Grid, GridRow, Legend, Tile
-from camboard.report.render.arrangement import arrange, caption, shared_scale
-from camboard.report.render.heatmap import TILE_SIDE, colour_map_name, drawn_png, peak_of
+from camboard.report.render.arrangement import Heading, arrange, caption, caution, scale_ends, shared_scales
+from camboard.report.render.drawable import Drawable, ModelNames
+from camboard.report.render.heatmap import TILE_SIDE, colours_of, drawn_png, peak_of, photo_png
 from camboard.report.style import Style
 from camboard.util.arrays import Array
 
-OFF_PHOTO = "Drawn on the model's input: its preprocess hides where that lies in the photo."
-_MOST_FULL_SIZE_TILES = 48  # a larger grid gets smaller pictures
+# The pixels along a picture's longer side, in a grid of up to so many maps.
+_SIDES = {3: 640, 48: TILE_SIDE}
+_SMALL_SIDE = TILE_SIDE * 2 // 3
 
 
 def cell_tile(
-    cell: Cell, style: Style, scale: float | None = None, side: int = TILE_SIDE, name_method: bool = False
+    cell: Drawable, style: Style, scale: float | None = None, side: int = TILE_SIDE, name_method: bool = False
 ) -> Tile:
     """A cell's picture and caption, with a note if the map is blank or could not be placed on the photo."""
-    # A map without positive evidence is not blank when its negative values are drawn.
-    note = None if style.signed and cell.note == NO_EVIDENCE else cell.note
-    note = note or (OFF_PHOTO if cell.frame is None else None)
-    return Tile(
-        image=drawn_png(cell.map, cell.backdrop, style, scale, side, cell.marks),
-        lines=caption(cell, name_method),
-        note=note,
-    )
+    image = drawn_png(cell.map, cell.backdrop, style, scale, side, cell.marks)
+    return Tile(image=image, lines=caption(cell, name_method), note=caution(cell, style))
+
+
+def photo_tile(photo: Photo, side: int = TILE_SIDE) -> Tile:
+    """The photo in its own colours, with its name."""
+    return Tile(image=photo_png(photo, side), lines=[photo.name])
 
 
 def map_tile(
@@ -53,24 +55,39 @@ def tiled(tiles: Sequence[Tile], per_row: int, title: str = "") -> list[GridRow]
     ]
 
 
-def legend(style: Style, scale: float | None = None) -> Legend:
-    """The colour bar for maps in this style. `scale` is the value at full colour, if they all share one."""
-    if scale is None:
-        low, high = ("against", "for") if style.signed else ("0", "each map's peak")
-    else:
-        high = f"{scale:.3g}"
-        low = f"−{high}" if style.signed else "0"
-    return Legend.model_validate({"colour_map": colour_map_name(style), "low": low, "high": high})
+def legend(style: Style, scales: dict[str, float] | None = None) -> Legend:
+    """The colour bar for maps in this style. `scales` has each method's value at full colour, if its maps share one."""
+    low, high = scale_ends(style, scales or {})
+    return Legend.model_validate({"colour_map": colours_of(style), "low": low, "high": high})
 
 
-def cell_grid(cells: Sequence[Cell], style: Style, models: Sequence[str]) -> Grid:
-    """The grid of the cells' pictures. `models` are the study's model names in order, which gives each its colour."""
-    arranged, scale = arrange(cells, style), shared_scale(cells, style)
-    side = TILE_SIDE if len(cells) <= _MOST_FULL_SIZE_TILES else TILE_SIDE * 2 // 3
-    rows, several_methods = [], len({cell.method for cell in cells}) > 1
-    for title, row in arranged.rows:
-        present = {cell.model for cell in row if cell}
-        colour = models.index(present.pop()) if len(present) == 1 else None
-        tiles = [cell_tile(cell, style, scale, side, several_methods) if cell else None for cell in row]
-        rows.append(GridRow(title=title, colour=colour, tiles=tiles))
-    return Grid(columns=arranged.columns, rows=rows, legend=legend(style, scale))
+def cell_grids(cells: Sequence[Drawable], style: Style, names: ModelNames) -> list[Grid]:
+    """The cells' pictures, each photo beside or above its maps. There is a grid for each panel of the arrangement."""
+    scales, several_methods = shared_scales(cells, style), len({cell.method for cell in cells}) > 1
+    side = next((side for most, side in _SIDES.items() if len(cells) <= most), _SMALL_SIDE)
+
+    def colour(heading: Heading) -> int | None:
+        return list(names).index(heading.model) if heading.model else None
+
+    def tile(cell: Drawable | None) -> Tile | None:
+        return cell_tile(cell, style, scales.get(cell.method), side, several_methods) if cell else None
+
+    grids, panels = [], arrange(cells, style, names)
+    for panel in panels:
+        gaps = [None] * (len(panels[0].columns) - len(panel.columns))  # so that all panels' pictures are of one size
+        rows = [GridRow(tiles=[*(photo_tile(photo, side) for photo in panel.photos), *gaps])] if panel.photos else []
+        for row in panel.rows:
+            tiles = [*([photo_tile(row.photo, side)] if row.photo else []), *map(tile, row.cells), *gaps]
+            rows.append(
+                GridRow(title=row.heading.text, colour=colour(row.heading), model=row.heading.model, tiles=tiles)
+            )
+        headings = panel.columns if panel.photos else [Heading("Image"), *panel.columns]
+        grids.append(
+            Grid(
+                columns=[heading.text for heading in headings],
+                column_models=[(one.model, colour(one)) for one in headings],
+                rows=rows,
+                legend=legend(style, scales),
+            )
+        )
+    return grids

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from camboard.data.labels import Labels
 from camboard.errors import InputError
 from camboard.explain.cell import Cell
-from camboard.explain.choices import TargetChooser, check_names, layers_to_show
+from camboard.explain.choices import TargetChooser, check_names
 from camboard.explain.explainer import Explainer
+from camboard.explain.layers import layers_to_show
 from camboard.explain.study import Study
 from camboard.models.given_preprocess import InputValues
 from camboard.models.inputs import ModelInput

@@ -15,7 +15,7 @@ from camboard.stability.spread import Spread
 from camboard.util.arrays import Array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis(Conclusion):
     """A conclusion about a recipe, with the maps and the statistics that it rests on."""
 

@@ -103,7 +103,7 @@ def _diagnose(study: Study, count: int, progress: Progress) -> Diagnosis:
         labels=baseline.labels,
         backdrop=(baseline.input.picture, baseline.cell.window) if input_varied else baseline.cell.backdrop,
         window=baseline.cell.window,
-        record=record_of(baseline.model, baseline.input, baseline.labels),
+        record=record_of(baseline.setup.recipe, baseline.model, baseline.input, baseline.labels),
     )
 
 

@@ -19,6 +19,9 @@ class Variance:
     effective_rank: float  # of the first run's feature maps
     channels: int  # how many the layer has in the first run
 
+    def __repr__(self) -> str:
+        return f"<Variance: {self.fixed_class}>"
+
     @cached_property
     def fixed_class(self) -> Spread:
         """The spread of the maps when every run explains the same class."""

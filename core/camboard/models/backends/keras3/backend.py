@@ -9,9 +9,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from camboard.data.tensors import Order, channels_first
 from camboard.errors import InputError
 from camboard.models.advice import KERAS_ADVICE
-from camboard.models.backends.base import Backend, Order, Pass, Weights, channels_first
+from camboard.models.backends.base import Backend, Pass, Weights
 from camboard.models.backends.graph import CallSite, Node
 from camboard.models.backends.keras3.operations import OperationLog, is_float
 from camboard.models.backends.outputs.reading import read_output

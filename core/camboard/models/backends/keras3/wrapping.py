@@ -8,8 +8,8 @@ import keras
 import tensorflow as tf
 
 from camboard.data.preprocessing import PRESETS, Preprocessing
+from camboard.data.tensors import Order
 from camboard.errors import InputError
-from camboard.models.backends.base import Order
 from camboard.models.backends.keras3.backend import KerasBackend
 from camboard.models.backends.keras3.scaling import takes_raw_pixels
 from camboard.models.loading.loaded import LoadedModel, UserPreprocess

@@ -13,9 +13,10 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils import _pytree
 
 from camboard.data.masks import Masks
+from camboard.data.tensors import channels_first
 from camboard.errors import InputError
 from camboard.models.advice import TORCH_ADVICE
-from camboard.models.backends.base import Backend, Pass, Weights, channels_first
+from camboard.models.backends.base import Backend, Pass, Weights
 from camboard.models.backends.graph import Node
 from camboard.models.backends.outputs.reading import read_output
 from camboard.models.backends.pytorch import precision

@@ -1,0 +1,74 @@
+"""What a batch needs of its images, whether they are a folder's files or a Dataset's examples."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from camboard.data.images import Photo, decode_photo
+from camboard.data.windowing import ValueRange, Window, shared_windows
+from camboard.util.arrays import digest
+from camboard.util.progress import Progress
+
+
+@dataclass(frozen=True)
+class ImageItem:
+    """One image with its label, in a form that can be sent to a worker."""
+
+    name: str
+    content: bytes | Photo  # a file that is not yet decoded, or an image from memory
+    window: Window | None = None  # for an image with more than 8 bits
+    label: str | None = None
+    class_index: int | None = None  # the label as a Dataset gave it
+    class_count: int | None = None  # how many classes that Dataset names, if it names them
+
+    def photo(self) -> Photo:
+        """The image under its window. Raises InputError if it cannot be read."""
+        if isinstance(self.content, Photo):
+            return self.content.with_window(self.window) if self.window else self.content
+        return decode_photo(self.content, self.name.rsplit("/", 1)[-1], self.window)
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it takes."""
+        if isinstance(self.content, Photo):
+            return 4 * self.content.image.width * self.content.image.height
+        return len(self.content)
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What reading every image once has shown."""
+
+    window: Window | None  # shared by the images with more than 8 bits; None if there are none
+    windows: dict[str, Window]  # by image, for those that need one
+    stamps: dict[str, str]  # by image, in order: changes whenever its pixels could, so that its rows are made again
+    left_out: dict[str, str]  # what is not an image, each with the reason
+
+    @classmethod
+    def of(
+        cls,
+        hashes: Mapping[str, str | None],
+        ranges: Mapping[str, ValueRange],
+        given: Window | None,
+        left_out: dict[str, str],
+    ) -> "Scan":
+        """Chooses the windows from the deep images' `ranges`, unless the user has `given` one."""
+        window, windows = shared_windows(ranges, given)
+        stamps = {name: digest(found, str(windows.get(name)))[:32] for name, found in hashes.items()}
+        return cls(window, windows, stamps, left_out)
+
+
+class ImageSet(ABC):
+    """The images of a batch. They are read twice, so that they need never all be in memory."""
+
+    name: str  # for the report
+    folder: Path | None = None  # where they lie, if they are files
+
+    @abstractmethod
+    def scan(self, window: Window | None, progress: Progress) -> Scan:
+        """Reads every image once. `window` is the user's own, if they gave one. Raises InputError if there is none."""
+
+    @abstractmethod
+    def read(self, names: Collection[str], skipped: dict[str, str]) -> Iterator[ImageItem]:
+        """Yields these of the scanned images. One that cannot be read is added to `skipped`, with the reason."""

@@ -1,0 +1,82 @@
+"""Turning the layer names of a question into each model's own layers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from camboard.data.targets import TargetChoice
+from camboard.errors import InputError
+from camboard.explain.explainer import Explainer
+from camboard.explain.study import LAST, OF_MODEL, Question
+from camboard.models.tracing.structure import ModelStructure
+from camboard.util.text import listed, suggestion
+
+
+def chosen_layers(question: Question, explainer: Explainer) -> list[str]:
+    """The layers to capture, from shallow to deep: those of the question's that the model has, or else its stages."""
+    structure, names = explainer.structure, question.layers_of(explainer.model.name)
+    named, wants_last = structure.matching(names), _wants_last(names, structure)
+    if named and not wants_last:
+        return named
+    # Before a transformer's last block, Grad-CAM of a likeness often lights the opposite object.
+    is_misleading = explainer.task == "embedding" and len(structure[structure.stages[-1]].layout.shape) == 2
+    only_last = (wants_last or is_misleading) and not _may_stop_short(explainer)
+    stages = structure.stages[-1:] if only_last else structure.stages
+    return structure.matching([*named, *stages]) if named else list(stages)
+
+
+def layers_to_show(question: Question, explainer: Explainer, targets: Sequence[TargetChoice]) -> Sequence[str]:
+    """The `chosen_layers`. A box or a function may use only a part of the model, so its default ones end with that."""
+    structure, names = explainer.structure, question.layers_of(explainer.model.name)
+    named, wants_last = structure.matching(names), _wants_last(names, structure)
+    if not _may_stop_short(explainer) or (named and not wants_last):
+        return chosen_layers(question, explainer)
+    reached = explainer.reached(structure.stages, targets)
+    return structure.matching([*named, reached[-1]]) if wants_last else reached
+
+
+def check_layer_names(question: Question, explainers: Sequence[Explainer]) -> None:
+    """Raises InputError for a layer name that none of the models has that it is meant for."""
+    for owner, _, name in (layer.rpartition(OF_MODEL) for layer in question.layers):
+        structures = [explainer.structure for explainer in explainers if owner in ("", explainer.model.name)]
+        if name == LAST or not structures or any(structure.matching([name]) for structure in structures):
+            continue
+        stages = listed(structures[0].stages)
+        if any(name in structure.flat for structure in structures):
+            raise InputError(f"The output of {name!r} is not laid out over the image, so it has no map. Try {stages}.")
+        known = [layer.name for structure in structures for layer in structure.layers]
+        lacks = f"{owner} has no layer" if owner else "No model has a layer"
+        raise InputError(f"{lacks} {name!r}.{suggestion(name, known) or f' The stages are {stages}.'}")
+
+
+def layer_notices(question: Question, structures: Mapping[str, ModelStructure]) -> Iterator[str]:
+    """Sentences on models that have none of the chosen layers, and on a name that means different depths."""
+    for model, structure in structures.items():
+        names = question.layers_of(model)
+        if question.layers and LAST not in names and not structure.matching(names):
+            yield f"{model} has none of the chosen layers, so it shows its stages."
+    for name in (layer for layer in question.layers if OF_MODEL not in layer):
+        depths = {model: _depth(one, found[-1]) for model, one in structures.items() if (found := one.matching([name]))}
+        if len(set(depths.values())) > 1:
+            places = listed((f"{depth} in {model}" for model, depth in depths.items()), len(depths))
+            yield (
+                f"The layers called {name} share only their name. They are {places}. "
+                f"To compare like with like, choose “{LAST}”, or each model's own layer as MODEL{OF_MODEL}LAYER."
+            )
+
+
+def _depth(structure: ModelStructure, name: str) -> str:
+    """Where a layer lies among its model's stages, in words."""
+    order = [layer.name for layer in structure.layers]
+    later = [stage for stage in structure.stages if order.index(stage) >= order.index(name)]
+    if not later:
+        return "after the last stage"
+    place = "at the end of" if later[0] == name else "within"
+    return f"{place} stage {len(structure.stages) - len(later) + 1} of {len(structure.stages)}"
+
+
+def _wants_last(names: Sequence[str], structure: ModelStructure) -> bool:
+    """Whether the deepest stage is asked for. A model's own layer that is called "last" comes first."""
+    return LAST in names and not structure.matching([LAST])
+
+
+def _may_stop_short(explainer: Explainer) -> bool:
+    return explainer.task in ("detection", "function")

@@ -1,0 +1,49 @@
+"""What drawing needs to know of a map. A `Cell` has it all, and so has a map that was read from a stored study."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from PIL import Image
+
+from camboard.data.geometry import Frame
+from camboard.data.images import Photo
+from camboard.data.targets import Marks
+from camboard.util.arrays import Array
+
+# Each model's short name by its full one. They are in the study's order, which gives each model its colour.
+ModelNames = Mapping[str, str]
+
+
+class Drawable(Protocol):
+    """A map with its place in the grid, its picture and the words of its caption. `Cell` explains each of them."""
+
+    @property
+    def photo(self) -> Photo: ...
+    @property
+    def model(self) -> str: ...
+    @property
+    def layer(self) -> str: ...
+    @property
+    def depth(self) -> int: ...
+    @property
+    def last_stage(self) -> bool: ...
+    @property
+    def method(self) -> str: ...
+    @property
+    def class_slot(self) -> int: ...
+    @property
+    def class_index(self) -> int | None: ...
+    @property
+    def label(self) -> str: ...
+    @property
+    def reading(self) -> str: ...
+    @property
+    def map(self) -> Array: ...
+    @property
+    def note(self) -> str | None: ...
+    @property
+    def frame(self) -> Frame | None: ...
+    @property
+    def backdrop(self) -> tuple[Image.Image, Frame]: ...
+    @property
+    def marks(self) -> Marks | None: ...
