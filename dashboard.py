@@ -13,12 +13,13 @@ from pathlib import Path
 import streamlit as st
 from starlette.middleware import Middleware
 
+from camboard.ui import diagnoses
+from camboard.ui.entry import WorkspaceEntry, printing_links
 from camboard.ui.frame import framed
 from camboard.ui.sidebar import sidebar
-from camboard.ui.workspace import VisitorCookie
 
 # The pages have no icons, since Streamlit would fetch the open page's icon from Google to show in the browser tab.
-PAGES = ("compare", "channels", "stability", "evidence", "dataset", "models", "report")
+PAGES = ("compare", "channels", "stability", "evidence", "dataset", "models", "report", "workspace")
 
 
 def main() -> None:
@@ -27,8 +28,9 @@ def main() -> None:
     pages = [st.Page(folder / f"{name}.py", title=name.title()) for name in PAGES]
     page = st.navigation(pages, position="top")
     with framed(page.title, pages):
+        diagnoses.resume()
         sidebar()
         page.run()
 
 
-app = st.App(main, middleware=[Middleware(VisitorCookie)])
+app = st.App(main, lifespan=printing_links, middleware=[Middleware(WorkspaceEntry)])

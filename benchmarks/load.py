@@ -38,20 +38,26 @@ ALL_NEW = """old => { const images =
 
 def server(**settings):
     cache = tempfile.mkdtemp(dir=SCRATCH.name)
-    return serving(env=os.environ | {"CAMBOARD_CACHE": cache, **settings})
+    return serving(env=os.environ | {"CAMBOARD_CACHE": cache, "CAMBOARD_HOME": cache, **settings})
 
 
 def pick_image(page, title):
-    page.get_by_role("combobox", name="Image").click()
-    option, old = page.get_by_role("option", name=title, exact=True), sources(page)
-    option.hover()
-    start = time.perf_counter()
-    option.dispatch_event("click")
+    """Swaps the image in one step, as Back does. In the sidebar that would be two: add one, and remove the other."""
+    old, start = sources(page), time.perf_counter()
+    page.evaluate(
+        """name => {
+            const url = new URL(location.href);
+            url.searchParams.set("sample", name);
+            history.pushState({}, "", url);
+            dispatchEvent(new PopStateEvent("popstate"));
+        }""",
+        title.lower(),
+    )
     return old, start
 
 
 def redraw(browser):
-    """From the click on another image until all twelve pictures show. The models are loaded either way."""
+    """From the change to another image until all twelve pictures show. The models are loaded either way."""
     times = {"computed": [], "cached": []}
     with server() as (address, _):
         for class_index in range(3):

@@ -2,11 +2,12 @@
 
 import streamlit as st
 
-from camboard.report.blocks import Block, heading
+from camboard.report.blocks import Block
 from camboard.report.sections import channels
-from camboard.ui import show
-from camboard.ui.frame import add_to_report, header
+from camboard.ui import show, widgets
+from camboard.ui.frame import Part, add_to_report, header
 from camboard.ui.session import current_session
+from camboard.ui.switches import ticked_channels
 from camboard.ui.work import current_result, pick_cell, pick_image
 
 bar = header("Which channels make the map")
@@ -15,31 +16,31 @@ names = result.short_names
 
 with st.container(horizontal=True):
     result = result.of_image(pick_image().name)
-    cell = pick_cell("Map", result.cells, "channel-cell", result.cell())
-peers = channels.cells_like(result, cell)
-gallery = channels.gallery(cell, style)
+    cell = pick_cell("Map", result.cells, "channels.map", result.cell())
 show.text(channels.sentence(cell))
-show.grid(gallery)
-show.text("The strongest channels, each with its activation over the image and its share of the map.", "help")
+gallery = channels.gallery(cell, style)
+show.blocks(gallery, "gallery")
 
-weights, switches = st.tabs(["Weights across models and layers", "Switch channels off"], key="tab", on_change="rerun")
-# These blocks go into the report after the histograms, if the visitor adds this page to it.
-detail: list[Block] = [heading(f"The strongest channels of {cell.title}"), gallery]
-if weights.open:
-    with weights:
-        show.blocks([*channels.histograms(peers, names), channels.summary(peers, names)], "histograms")
-if switches.open:
-    with switches:
+title, tab = widgets.tabs("channels.tab", ["Weights across models and layers", "Switch channels off"])
+details: list[Block]
+with tab:
+    if title == "Switch channels off":
         pictures = st.container()
         left, right = st.columns([3, 2], gap="medium")
         with right:
             count = len(cell.activation)
-            strongest = st.slider("Switch off the strongest", 0, count, min(5, count))
-            negative = st.toggle("Switch off the negative ones")
-            show.blocks([channels.carried(cell, list(names).index(cell.model))], "carried")
+            strongest = widgets.pick_number(st.slider, "Switch off the strongest", "channels.strongest", 0, count, 5)
+            negative = widgets.pick_switch("Switch off the negative ones", "channels.negative")
+            show.blocks([carried := channels.carried(cell, list(names).index(cell.model))], "carried")
         with left:
-            ticked = show.sortable(channels.channel_table(cell), f"table-{cell.title}", selectable=True)
-        detail.append(switched := channels.switched_off(cell, style, {*range(strongest), *ticked}, negative))
+            ticked = ticked_channels(cell, channels.channel_table(cell))
         with pictures:
-            show.grid(switched)
-add_to_report(bar, lambda: channels.channels_section(result, peers, detail), "Channel weights")
+            show.grid(switched := channels.switched_off(cell, style, strongest, ticked, negative))
+        details = [switched, carried]
+    else:
+        show.blocks(details := channels.weight_blocks(channels.cells_like(result, cell), names), "histograms")
+add_to_report(
+    bar,
+    lambda: Part.of(channels.channels_section(result, cell, [*gallery, *details]), result, style),
+    "Channel weights",
+)

@@ -5,46 +5,45 @@ from functools import partial
 import streamlit as st
 
 from camboard.report.sections import comparison
-from camboard.ui import show
+from camboard.ui import show, widgets
 from camboard.ui.cell_grid import draw_cells
-from camboard.ui.frame import add_to_report, header
+from camboard.ui.frame import Part, add_to_report, header
 from camboard.ui.presets import PRESETS
 from camboard.ui.session import current_session
 from camboard.ui.work import current_result, pick_cell, pick_image
 
-bar = header("Where each model looks")
-with bar.popover("Examples", icon=":material/lightbulb:"):
+bar, session = header("Where each model looks"), current_session()
+with bar.popover("Examples", icon=":material/lightbulb:", key=session.key("examples")):
     for name, preset in PRESETS.items():
-        st.button(name, on_click=preset.apply, help=preset.story, width="stretch")
-style = current_session().style
+        st.button(name, on_click=preset.apply, args=(session,), help=preset.story, width="stretch")
+style = session.style
 # Both places are reserved first, so that the progress bar stays above a grid that is redrawn as its cells finish.
 status, grid_place = st.container(), st.empty()
 
 with status:
     result = current_result(partial(draw_cells, grid_place, style))
 draw_cells(grid_place, style, result, finished=True)
-add_to_report(bar, lambda: comparison.comparison_section(result, style), "Where the models look")
 with status:
     show.blocks(comparison.cautions(result), "cautions")
     if result.failures:
-        st.button("Try again", on_click=current_session().memos.clear, icon=":material/refresh:")
+        st.button("Try again", on_click=session.memos.clear, icon=":material/refresh:")
 
-# With on_change="rerun" each tab knows whether it is open, so a closed one need compute nothing.
-predictions, agreement, difference = st.tabs(["Predictions", "Agreement", "Difference"], key="tab", on_change="rerun")
-with predictions:
-    show.text(" ".join(comparison.findings(result)))
-    show.blocks([comparison.predictions_table(result), comparison.preprocessing(result)], "predictions")
-if agreement.open:
-    with agreement:
-        one = result.of_image(pick_image().name)
-        measure = st.segmented_control("Measure", ["Rank", "Overlap"], default="Rank", required=True)
-        show.blocks(comparison.agreement_blocks(one.cells, [measure.lower()]), "agreement")
-if difference.open:
-    with difference:
-        one = result.of_image(pick_image().name)
-        left, right = st.columns(2)
-        with left:
-            first = pick_cell("Map A", one.cells, "first", one.cell())
-        with right:
-            second = pick_cell("Map B", one.cells, "second", one.cells[-1 if len(one.runs) > 1 else 0])
-        show.blocks(comparison.difference(first, second, style), "difference")
+title, tab = widgets.tabs("compare.tab", ["Predictions", "Agreement", "Difference"])
+with tab:
+    if title == "Predictions":
+        show.text(" ".join(comparison.findings(result)))
+        details = comparison.prediction_blocks(result)
+    else:
+        with st.container(horizontal=True):
+            one = result.of_image(pick_image().name)
+            if title == "Agreement":
+                measure = widgets.pick_one("Measure", "compare.measure", comparison.MEASURES, width=220)
+                details = comparison.agreement_blocks(one.cells, [measure])
+            else:
+                first = pick_cell("Map A", one.cells, "compare.a", one.cell())
+                second = pick_cell("Map B", one.cells, "compare.b", one.cells[-1 if len(one.runs) > 1 else 0])
+                details = comparison.difference(first, second, style)
+    show.blocks(details, title)
+add_to_report(
+    bar, lambda: Part.of(comparison.comparison_section(result, style, details), result, style), "Where the models look"
+)

@@ -3,18 +3,14 @@
 import streamlit as st
 
 from camboard.report.sections import dataset as sections
-from camboard.ui import datasets, server, show
-from camboard.ui.frame import add_to_report, callback, go_to, header
+from camboard.ui import datasets, server, show, widgets
+from camboard.ui.frame import Part, add_to_report, go_to, header
 from camboard.ui.session import current_session
 
 bar = header("Over a whole folder")
-if st.session_state.pop("leave-dataset", False):
-    go_to("Compare")
 batches = server.launch.batches
-controls = st.container(horizontal=True)
 if batches:
-    at = controls.selectbox("Batch", range(len(batches)), format_func=lambda at: f"{at + 1}. {batches[at].name}")
-    dataset = datasets.stored_dataset(batches[at])
+    dataset = datasets.stored_dataset(datasets.choose_batch())
 else:
     show.text(
         "These are crops of the sample photos. "
@@ -32,7 +28,7 @@ show.text(" ".join(sections.findings(dataset, view)))
 def open_image(name: str) -> None:
     """Opens one of the batch's images on the Compare page."""
     datasets.choose_image(dataset, name)
-    st.session_state["leave-dataset"] = True  # The top of this page switches to Compare on its next run.
+    go_to("Compare")
 
 
 if tiles := sections.disagreement_tiles(dataset, view):
@@ -44,17 +40,21 @@ if tiles := sections.disagreement_tiles(dataset, view):
             st.button(
                 "Compare",
                 f"image-{name}",
-                on_click=callback(open_image),
+                on_click=widgets.callback(open_image),
                 args=(name,),
                 disabled=name not in dataset.paths,
             )
 
 show.blocks([sections.summary(dataset, view), sections.distributions(dataset, view)], "summary")
 show.text("Mean map per class", "heading")
-labels = st.multiselect(
-    "Classes shown", sections.common_classes(view), max_selections=sections.PER_ROW, placeholder="The largest"
+labels = widgets.pick_several(
+    "Classes shown",
+    "dataset.classes",
+    sections.common_classes(view),
+    max_selections=sections.PER_ROW,
+    placeholder="The largest",
 )
 show.grid(sections.class_maps(dataset, view, style, labels))
 show.text(sections.MEAN_HELP, "help")
 show.blocks(sections.log_blocks(dataset), "log")
-add_to_report(bar, lambda: sections.dataset_section(dataset, view, style), "Over the folder")
+add_to_report(bar, lambda: Part.of(sections.dataset_section(dataset, view, style, labels)), "Over the folder")

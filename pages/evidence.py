@@ -3,8 +3,8 @@
 import streamlit as st
 
 from camboard.report.sections import evidence
-from camboard.ui import show
-from camboard.ui.frame import add_to_report, header
+from camboard.ui import show, widgets
+from camboard.ui.frame import Part, add_to_report, header
 from camboard.ui.session import current_session
 from camboard.ui.work import current_evidence, current_result, pick_cell, pick_image
 
@@ -20,17 +20,18 @@ with pictures.container():
     show.text(" ".join(evidence.findings(found)))
     if found.ranked:
         show.grid(evidence.best_maps(found, style))
-add_to_report(bar, lambda: evidence.evidence_section(found, style), "Which maps can be trusted")
 show.blocks(evidence.untested(found), "untested")
 
+detailed = None
 if found.ranked:
-    ranking, detail = st.tabs(["Ranking", "One map in detail"], key="tab", on_change="rerun")
-    with ranking:
-        show.blocks([evidence.ranking(found)], "ranking")
-    if detail.open:
-        with detail:
+    title, tab = widgets.tabs("evidence.tab", ["Ranking", "One map in detail"])
+    with tab:
+        if title == "Ranking":
+            show.blocks([evidence.ranking(found)], "ranking")
+        else:
             cells = [one.cell for one in found.ranked]
-            cell = pick_cell("Map", cells, "evidence-cell", cells[0])
-            show.blocks(
-                evidence.details(found.ranked[cells.index(cell)], list(result.short_names).index(cell.model)), "detail"
-            )
+            detailed = found.ranked[cells.index(pick_cell("Map", cells, "evidence.map", cells[0]))]
+            show.blocks(evidence.details(detailed, list(result.short_names).index(detailed.cell.model)), "detail")
+add_to_report(
+    bar, lambda: Part.of(evidence.evidence_section(found, style, detailed), found, style), "Which maps can be trusted"
+)

@@ -3,8 +3,8 @@
 import streamlit as st
 
 from camboard.report.sections import model as sections
-from camboard.ui import model_forms, show
-from camboard.ui.frame import add_to_report, guarded, header
+from camboard.ui import model_forms, show, widgets
+from camboard.ui.frame import Part, add_to_report, guarded, header
 from camboard.ui.session import current_session
 from camboard.ui.work import trial_result
 
@@ -16,10 +16,10 @@ with right:
     model_forms.add_form()
 
 with left, guarded():
-    names = list(dict.fromkeys([*st.session_state["models"], *session.workspace.recipes]))
-    if name := st.selectbox("Model", names, key=model_forms.INSPECTED):
-        model_forms.settings_form(name)
-        result = trial_result(name)
-        show.blocks(sections.trial(result, session.style), "trial")
+    if names := session.names | session.models.own:
+        model = widgets.pick_one("Model", model_forms.INSPECTED, names)
+        model_forms.settings_form(model)
+        result, style = trial_result(model), session.style
+        show.blocks(sections.trial(result, style), "trial")
         show.sortable(sections.layer_table(result), "layer-table")
-        add_to_report(bar, lambda: sections.model_section(result, session.style), "The model")
+        add_to_report(bar, lambda: Part.of(sections.model_section(result, style), result, style), "The model")

@@ -1,37 +1,32 @@
-"""The Report page: order, preview and download the report, and save and open studies."""
+"""The Report page: edit, preview and download the report, make a figure of one of its parts, and open a study."""
 
 import streamlit as st
 
-from camboard.ui import report_editor, report_files
+from camboard.ui import report_editor, report_files, studies, widgets
 from camboard.ui.figure import figure_panel
 from camboard.ui.frame import guarded, header
-from camboard.ui.session import current_session
-from camboard.ui.work import current_result
 
 bar = header("Report", display=False)
-with bar.popover("Open a study", icon=":material/folder_open:"):
-    report_files.study_uploader()
+studies.study_menu(bar)
+check = st.container()
 
-status = st.container()
-document, figure = st.tabs(["Report", "Figure for a paper"], key="tab", on_change="rerun")
-left, right = document.columns([1, 3], gap="medium")
-with left:
-    report_editor.edit(current_session())
-result = None  # the report's own parts are shown even if the current comparison fails
-with status, guarded():
-    result = current_result()
-    report_files.compare_with_opened_study(result)
-with right:
-    html = report_files.current_report_html(result)
-    st.iframe(html, height=760, alt="The report")
-if figure.open and result:
-    with figure, guarded():
-        figure_panel(result.cells, result.short_names, current_session().style)
+drafted = []  # The report's own texts can be edited even if the current comparison fails.
+with st.container(), guarded():
+    drafted = report_files.draft()
+parts = report_files.current_parts(drafted)
+report_files.downloads(bar, drafted)
 
-bar.download_button(
-    "Download report", html, "report.html", "text/html", type="primary", icon=":material/download:", on_click="ignore"
-)
-if result:
-    with bar.popover("More files", icon=":material/folder_zip:"):
-        for label, (file_name, make) in report_files.more_downloads(result, html).items():
-            st.download_button(label, make, file_name, on_click="ignore", width="stretch")
+title, tab = widgets.tabs("report.tab", ["Report", "Figure for a paper"])
+with tab, guarded():
+    if title == "Report":
+        report = report_files.current_report(parts)
+        left, right = st.columns([1, 2.6], gap="medium")
+        with left:
+            report_editor.edit(report)
+        with right:
+            report_files.preview(report)
+    else:
+        figure_panel(parts)
+# This may take a while, so it comes last, although it is shown at the top.
+with check:
+    studies.check_of_opened_study()

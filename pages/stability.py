@@ -4,24 +4,23 @@ import streamlit as st
 
 from camboard.report.sections import stability as sections
 from camboard.ui import diagnoses, show
-from camboard.ui.frame import add_to_report, header
+from camboard.ui.frame import Part, add_to_report, header
 from camboard.ui.gallery import GALLERY
 from camboard.ui.session import current_session
 
 bar = header("Why does the heatmap change?")
-session, models = current_session(), st.session_state["models"]
+session = current_session()
 
-model, runs = diagnoses.controls()
-with bar.popover("Examples", icon=":material/lightbulb:"):
+runs = diagnoses.controls()
+with bar.popover("Examples", icon=":material/lightbulb:", key=session.key("examples")):
     for example in GALLERY:
         diagnoses.example_button(example, runs, "menu", help=example.story, width="stretch")
 
-if found := diagnoses.latest_diagnosis():
-    diagnosis, *twin = found  # An example may come with the diagnosis of a healthy twin.
-    style = session.style
+if found := diagnoses.shown_diagnosis():
+    (diagnosis, *twin), studies = found  # An example may come with the diagnosis of a healthy twin.
+    style, models = session.style, list(session.names.values())
     colour = models.index(diagnosis.name) if diagnosis.name in models else len(models)
-    current_names = {model, *(example.model for example in GALLERY)}
-    if diagnosis.study.photo.key != session.photo.key or diagnosis.name not in current_names:
+    if diagnoses.is_of_other_choices(diagnosis):
         show.text("This diagnosis is of an earlier choice of image or model.", "warning")
     with st.container(gap="xxsmall"):
         show.text(f"{diagnosis.name} on {diagnosis.study.photo.name}", "column")
@@ -29,7 +28,11 @@ if found := diagnoses.latest_diagnosis():
     show.blocks(sections.proof_blocks(diagnosis, style, *twin), "proof")
     with st.expander("The runs and their variance", expanded=not diagnosis.stable):
         show.blocks(sections.variance_details(diagnosis, style, colour), "variance")
-    add_to_report(bar, lambda: sections.diagnosis_section(diagnosis, style, colour, *twin), "Does it repeat?")
+    add_to_report(
+        bar,
+        lambda: Part(sections.diagnosis_section(diagnosis, style, colour, *twin), lambda: studies),
+        "Does it repeat?",
+    )
 else:
     show.text(
         "A diagnosis builds and runs the model again and again, some of the time in fresh processes. It lets one "

@@ -16,11 +16,11 @@ IDLE = '[data-testid="stApp"][data-test-script-state="notRunning"]'
 
 
 @contextlib.contextmanager
-def serving(*arguments, command=(sys.executable, "-m", "camboard", "--headless", "--port"), **options):
-    """Gives the address and the process."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+def serving(*arguments, command=(sys.executable, "-m", "camboard", "--headless", "--port"), port=0, **options):
+    """Gives the address and the process, which is killed afterwards. A `port` of 0 is any free one."""
+    with socket.create_server(("127.0.0.1", port)) as probe:
         port = probe.getsockname()[1]
-    process = subprocess.Popen(list(map(str, [*command, port, *arguments])), stdout=subprocess.DEVNULL, **options)
+    process = subprocess.Popen(list(map(str, [*command, port, *arguments])), **{"stdout": subprocess.DEVNULL} | options)
     address, deadline = f"http://127.0.0.1:{port}", time.monotonic() + 120
     try:
         while True:
@@ -83,3 +83,23 @@ def tiles(page):
 def sources(page):
     """Streamlit names each picture by its content."""
     return [source.rsplit("/", 1)[1] for source in tiles(page).evaluate_all("images => images.map(image => image.src)")]
+
+
+def click(page, name):
+    page.get_by_role("button", name=name).locator("visible=true").first.click()
+    settle(page)
+
+
+def add_to_report(page, notes):
+    click(page, "Add to report")
+    page.get_by_role("textbox", name="Notes").fill(notes)
+    page.get_by_role("button", name="Add", exact=True).click()
+    expect(page.get_by_test_id("stPopoverBody")).to_have_count(0)
+    settle(page)
+
+
+def download(page, name, path):
+    with page.expect_download() as started:
+        page.get_by_role("button", name=name).locator("visible=true").first.click()
+    started.value.save_as(path)
+    return path

@@ -22,6 +22,7 @@ settings.load_profile("seeded")
 def cache_folder(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache") / "camboard"
     monkeypatch.setenv("CAMBOARD_CACHE", str(folder))
+    monkeypatch.setenv("CAMBOARD_HOME", str(folder.with_name("home")))
     return folder
 
 
@@ -83,3 +84,11 @@ def spawn():
     for process in started:
         process.kill()
         process.wait()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from browsing import chromium
+
+    with chromium() as launched:
+        yield launched

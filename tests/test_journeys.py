@@ -10,7 +10,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from browsing import choose, chromium, go_to, new_page, serving, settle, sources, tiles
+from browsing import add_to_report, choose, click, go_to, new_page, serving, settle, sources, tiles
 
 pytestmark = pytest.mark.browser
 ROOT = Path(__file__).parents[1]
@@ -24,25 +24,6 @@ def load():
     {}
     return model
 """
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-def click(page, name):
-    page.get_by_role("button", name=name).locator("visible=true").first.click()
-    settle(page)
-
-
-def add_to_report(page, notes):
-    click(page, "Add to report")
-    page.get_by_role("textbox", name="Notes").fill(notes)
-    page.get_by_role("button", name="Add", exact=True).click()
-    expect(page.get_by_text("Added as part").last).to_be_visible()
-    page.keyboard.press("Escape")
 
 
 def test_compare_four_models_and_pick_one(browser):
@@ -83,16 +64,15 @@ def test_compare_four_models_and_pick_one(browser):
         page.keyboard.press("Escape")
         click(page, "Examples")
         click(page, "Cat or coffee")
-        page.keyboard.press("Escape")
         page.get_by_role("tab", name="Agreement").click()
         settle(page)
         expect(tiles(page)).to_have_count(6)
-        assert ("rows=class" in page.url, "signed" in page.url) == (True, False)
+        assert ("class=label" in page.url, "signed" in page.url) == (True, False)
 
         go_to(page, "Dataset")
         click(page, re.compile("^Compare$"))
         expect(page).to_have_title("Compare · camboard")
-        expect(page.get_by_text(re.compile(r"The image crop \d.png looks like"))).to_be_visible()
+        expect(page.get_by_text(re.compile(r"Rank correlation on crop \d.png"))).to_be_visible()
         assert [url for url in requests if not url.startswith((address, "data:", "blob:"))] == []
 
 
@@ -137,8 +117,11 @@ def test_send_a_report_that_a_colleague_reruns(browser, cli, photo, tmp_path):
         page.get_by_role("textbox", name="Report title").fill("Cup or cat?")
         page.keyboard.press("Enter")
         expect(page.frame_locator("iframe").locator("h1")).to_have_text("Cup or cat?")
-        expect(page.frame_locator("iframe").locator("h2")).to_have_text(["Channel weights", "First", "Provenance"])
+        expect(page.frame_locator("iframe").locator("h2")).to_have_text(
+            ["1. Channel weights", "2. First", "Provenance"]
+        )
         stranger = new_page(browser, page.url)
+        expect(stranger.get_by_text("1 uploaded image that this workspace does not have")).to_be_visible()
         expect(stranger.frame_locator("iframe").locator("h1")).to_have_text("Heatmap report")
         assert "我的" not in stranger.content()
         stranger.close()
@@ -164,7 +147,7 @@ def test_send_a_report_that_a_colleague_reruns(browser, cli, photo, tmp_path):
         settle(page)
         click(page, "Open a study")
         page.get_by_test_id("stPopoverBody").locator("input[type=file]").set_input_files(tmp_path / "study.zip")
-        expect(page.get_by_text("4 of 4 maps here match")).to_be_visible()
+        expect(page.get_by_text("4 of 4 checks came out the same")).to_be_visible()
         page.keyboard.press("Escape")
         go_to(page, "Compare")
         assert sources(page) == drawn

@@ -34,7 +34,7 @@ def test_each_image_explains_the_first_models_top_class_in_that_image():
         alone = camboard.compare(name, [RESNET, MOBILENET], "last", cache=False)
         for ours, expected in zip(result.of_image(at).cells, alone.cells, strict=True):
             assert_close(ours.map, expected.map)
-    assert "predict the same class for 3 of 3 images" in findings(result)[0]
+    assert "predict the same class for 3 of 3 images" in findings(result)[1]
     assert [(a, b) for _, a, b in agreement(result.cells).pairs] == [(0, 3), (1, 4), (2, 5)]
 
 

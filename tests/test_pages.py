@@ -17,7 +17,7 @@ from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
 from camboard.report.formats.exports import zip_bytes
 from camboard.ui import server
-from camboard.ui.session import STARTERS
+from camboard.ui.view import STARTERS
 from nets import RESNET, recipe
 from test_batch import fill
 from test_reports import FORMAT_1, NASTY
@@ -65,10 +65,14 @@ def button(app, label):
     return next(button for button in app.button if button.label == label)
 
 
-def control(app, field):
-    return next(
-        widget for widget in [*app.selectbox, *app.slider, *app.toggle] if f"{widget.key}".startswith(field + "-")
-    )
+def control(app, name):
+    """The widget of this name, whichever key it has just now."""
+    return app.get_by_key(app.session_state["session"].key(name))
+
+
+def pick(app, name, *values):
+    app.session_state["session"].pick(name, values)
+    return app.run()
 
 
 def cells(app):
@@ -92,14 +96,17 @@ def test_compare_opens_drawn_and_restyles_without_a_model(passes):
     app = visit("compare")
     before = pictures(app)
     assert len(set(before)) == 12 + 1  # and the photo
-    assert all(text in words(app) for text in (*STARTERS, "espresso 94%", "7×7 · peak 1.22", "Egyptian cat · 3.9%"))
+    assert all(
+        text in words(app)
+        for text in ("resnet18", "efficientnet_b0", "espresso 94%", "7×7 · peak 1.22", "Egyptian cat · 3.9%")
+    )
     passes.clear()
     for change in (
         lambda: control(app, "colour_map").select("jet"),
         lambda: control(app, "opacity").set_value(0.3),
         lambda: control(app, "shared_scale").set_value(True),
         lambda: control(app, "signed").set_value(True),
-        lambda: app.multiselect("methods").set_value(["layercam"]),
+        lambda: control(app, "methods").set_value(["layercam"]),
     ):
         change().run()
         assert len(pictures(app)) == 3 * 5
@@ -110,8 +117,8 @@ def test_compare_opens_drawn_and_restyles_without_a_model(passes):
 
 def test_choices_follow_across_pages_and_into_the_address():
     app = visit("compare", model=RESNET)
-    app.multiselect("images").set_value(["sample:rocket"]).run()
-    app.multiselect("classes").set_value(["label:missile"]).run()
+    control(app, "images").set_value(["sample:rocket"]).run()
+    control(app, "classes").set_value(["label:missile"]).run()
     control(app, "colour_map").select("viridis").run()
     assert "against “missile”" in words(turn_to(app, "channels"))
     turn_to(turn_to(app, "report"), "compare")
@@ -128,7 +135,7 @@ def test_a_link_cannot_name_a_path(launch, tmp_path, query):
     app = visit("compare", **{key: value.replace("RECIPE", f"{tmp_path}/evil.py:load") for key, value in query.items()})
     assert "were not used" in words(app, "cb-error")
     assert {cell.model for cell in cells(app)} == {"recipes.py:healthy"}
-    assert (dict(app.query_params), (tmp_path / "ran").exists()) == ({}, False)
+    assert ("evil" in str(app.query_params), (tmp_path / "ran").exists()) == (False, False)
 
 
 def test_one_failing_model_leaves_the_others_standing():
@@ -140,10 +147,8 @@ def test_one_failing_model_leaves_the_others_standing():
 def test_agreement_difference_and_an_opened_cell(launch):
     launch("healthy", "random_scale")
     app = visit("compare", **{"class": "0"})
-    app.session_state["tab"] = "Difference"
-    assert "rank correlation 1.00 · overlap 1.00" in words(app.run())
-    app.session_state["tab"] = "Agreement"
-    assert '"type":"heatmap"' in app.run().get("plotly_chart")[0].proto.spec
+    assert "rank correlation 1.00 · overlap 1.00" in words(pick(app, "compare.tab", "Difference"))
+    assert '"type":"heatmap"' in pick(app, "compare.tab", "Agreement").get("plotly_chart")[0].proto.spec
     app.button("open-0-2").click().run()
     assert any("row 7, column 7" in chart.proto.spec for chart in app.get("plotly_chart"))
 
@@ -151,15 +156,15 @@ def test_agreement_difference_and_an_opened_cell(launch):
 def test_an_upload_is_private_and_a_bad_one_loses_nothing(launch, photo):
     launch("healthy")
     app, other = visit("compare"), visit("compare")
-    app.file_uploader("upload-0").set_value(
+    control(app, "upload").set_value(
         (NASTY[0] + ".png", png(photo.convert("CMYK").convert("RGBA").rotate(30)), "image/png")
     ).run()
     drawn = pictures(app)
     assert "laid on white" in words(app)
-    app.file_uploader("upload-1").set_value(("cut.png", png(photo)[:900], "image/png")).run()
+    control(app, "upload").set_value(("cut.png", png(photo)[:900], "image/png")).run()
     assert "cut.png is damaged" in words(app, "cb-error")
     assert pictures(app) == drawn != pictures(other.run())
-    assert len(other.multiselect("images").options) == len(app.multiselect("images").options) - 1
+    assert len(control(other, "images").options) == len(control(app, "images").options) - 1
     assert not any("<script>" in element.proto.body for element in app.get("html"))
 
 
@@ -177,10 +182,8 @@ def test_channels(passes):
     assert "of 512 channels carry 90%" in words(app)
     assert (len(pictures(app)), len(app.get("plotly_chart"))) == (12, 4)
     passes.clear()
-    app.session_state["tab"] = "Switch channels off"
-    assert "5 off" in words(app.run())
+    assert "5 off" in words(pick(app, "channels.tab", "Switch channels off"))
     assert len(app.dataframe[0].value) == 512
-    app.session_state["tab"] = "Switch channels off"
     assert re.search(
         r"512 off, same scale\s+no positive evidence left", words(app.main.slider[-1].set_value(512).run())
     )
@@ -191,7 +194,7 @@ def test_stability(launch):
     launch("new_head")
     app = visit("stability")
     assert button(app, "MobileNetV3 tutorial")
-    app.number_input[0].set_value(4)
+    app.number_input[0].set_value(4).run()
     button(app, "Diagnose").click().run()
     shown = words(app)
     assert (
@@ -212,21 +215,22 @@ def test_evidence_goes_into_the_report(launch):
     app.text_area[0].set_value(NASTY[2])
     button(app, "Add").click().run()
     button(turn_to(app, "compare"), "Add").click().run()
-    turn_to(app, "report").button("arrow_downward-0").click().run()
+    first, _ = (part.id for part in app.session_state["session"].workspace.state.parts)
+    turn_to(app, "report").button(f"arrow_downward-{first}").click().run()
     preview = app.get("iframe")[0].proto.srcdoc
     assert (
-        preview.index("<h2>Where the model looks")
-        < preview.index("<h2>Which maps can be trusted")
+        preview.index("<h2>1. Where the model looks")
+        < preview.index("<h2>2. Which maps can be trusted")
         < preview.index(NASTY[2])
     )
-    assert "can be trusted" not in app.button("delete-1").click().run().get("iframe")[0].proto.srcdoc
+    assert "can be trusted" not in app.button(f"remove-{first}").click().run().get("iframe")[0].proto.srcdoc
 
 
 def test_a_study_reopens_as_it_was_left():
     app = visit("report", model=RESNET)
     files = {path.name: path.read_bytes() for path in FORMAT_1.iterdir()}
-    app.file_uploader("study-files").set_value([("study.zip", zip_bytes(files), "application/zip")]).run()
-    assert "4 of 4 maps here match" in words(app)
+    control(app, "study-files").set_value([("study.zip", zip_bytes(files), "application/zip")]).run()
+    assert "4 of 4 checks came out the same. Not checked: part 1, “Where they look”" in words(app)
     assert "猫 or coffee?" in app.get("iframe")[0].proto.srcdoc
     turn_to(app, "compare")
     assert (control(app, "colour_map").value, control(app, "columns").value) == ("viridis", "class")
@@ -241,19 +245,22 @@ def test_models_page_takes_a_checkpoint_and_refuses_code():
     torch.save(timm.create_model("resnet10t", num_classes=2).state_dict(), weights := io.BytesIO())
 
     def add(name, architecture):
-        app.file_uploader("new-0-file").set_value((name, weights.getvalue(), "application/octet-stream"))
-        app.file_uploader("new-0-labels").set_value(("names.txt", "猫\n**dog**".encode(), "text/plain"))
-        app.text_input("new-0-architecture").set_value(architecture)
+        app.file_uploader("new-file").set_value((name, weights.getvalue(), "application/octet-stream"))
+        app.file_uploader("new-labels").set_value(("names.txt", "猫\n**dog**".encode(), "text/plain"))
+        app.text_input("new-architecture").set_value(architecture)
         return words(button(app, "Add model").click().run(), "cb-error")
 
     assert "can run code" in add("model.pt2", "")
     assert "can run code" in add("recipe.py", "")
     assert "need their architecture" in add("best.pt", "timm:resnet18@/etc/passwd")
     assert "does not fit" in add("best.pt", "timm:resnet18")
-    assert add("../../best.pt", "timm:resnet10t") == ""
+    assert add("../../best.pt", "resnet10t") == ""
     assert all(text in words(app) for text in ("猫", "**dog**", "assumed"))
-    assert app.multiselect("models").value == [RESNET, "timm:resnet10t@best.pt"]
-    assert "timm:resnet10t@best.pt" not in other.run().multiselect("models").options
+    assert "--preprocess" not in words(app)
+    assert "In use: 2 labels from names.txt" in words(app)
+    assert "猫" not in words(button(app, "Clear the labels").click().run())
+    assert list(app.session_state["session"].names.values()) == [RESNET, "timm:resnet10t@best.pt"]
+    assert "timm:resnet10t@best.pt" not in control(other.run(), "models").options
 
 
 def test_dataset_page(launch, photo, tmp_path, monkeypatch):
@@ -266,7 +273,7 @@ def test_dataset_page(launch, photo, tmp_path, monkeypatch):
     worst = button(app, "Compare")
     worst.click().run()
     assert cells(turn_to(app, "compare"))[0].input.photo.name == worst.key.rsplit("/", 1)[1]
-    assert app.multiselect("models").value == ["recipes.py:healthy", RESNET]
+    assert list(app.session_state["session"].names.values()) == ["recipes.py:healthy", RESNET]
 
 
 def test_dataset_page_is_not_empty_without_a_batch(launch):
@@ -306,18 +313,18 @@ def test_visitors_who_share_the_pool_and_cache_get_the_maps_they_get_alone(photo
 def test_a_new_window_leaves_the_image_chosen_in_the_visitors_other_tabs(launch, photo):
     deep = Image.fromarray(np.asarray(photo.convert("L"), np.uint16) * 16)
     app = visit("compare", model=RESNET)
-    app.file_uploader("upload-0").set_value(("scan.png", png(deep), "image/png")).run()
-    keys = list(app.session_state["session"].workspace.photos)
+    control(app, "upload").set_value(("scan.png", png(deep), "image/png")).run()
+    keys = list(app.session_state["session"].workspace.state.images)
     next(field for field in app.text_input if field.label == "Window").set_value("0, 2000").run()
     assert cells(app)[0].input.photo.window == (0, 2000)
-    assert list(app.session_state["session"].workspace.photos) == keys
+    assert list(app.session_state["session"].workspace.state.images) == keys
 
 
 def test_an_embedding_is_given_its_reference_in_the_sidebar(launch):
     launch("headless")
     app = visit("compare")
-    assert "Other targets" in words(app, "cb-error")
-    next(box for box in app.multiselect if box.label == "Like the image").set_value(["cat.png"]).run()
+    assert "“Like the image” in the sidebar" in words(app, "cb-error")
+    next(box for box in app.multiselect if box.label == "Like the image").set_value(["sample:cat"]).run()
     assert {cell.label for cell in cells(app)} == {"like cat.png"}
     assert "like cat.png" in words(turn_to(app, "channels"))
     assert "similarity" in words(turn_to(app, "models"))

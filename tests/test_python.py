@@ -84,12 +84,23 @@ def test_a_tensor_is_pictured_in_its_colours_and_a_forgotten_normalisation_is_no
         result = camboard.compare(tensor, RESNET, "last")
         assert np.array_equal(result.study.photo.image, image)
         assert any("on another scale" in notice for notice in result.notices) == noticed
+    for model in (tiny(), camboard.model(tiny()[0], preprocess="symmetric")):
+        assert "values from -1 to 1" in camboard.compare(plain, model).notices[0]
+    faint = image.point(lambda level: level // 5 + 100)
+    normalised = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))(transforms.ToTensor()(faint))
+    assert np.array_equal(camboard.compare(normalised, tiny()[0]).study.photo.image, faint)
 
 
 def test_a_module_is_a_layer_of_its_own_model_only(photo):
     first, second = tiny(), tiny()
     result = camboard.compare(photo, {"a": first, "b": second}, [first[0].inner, second[0].stem])
     assert [(cell.model, cell.layer) for cell in result.cells] == [("a", "inner"), ("b", "stem")]
+    assert result.cell(layer=second[0].stem) is result.cell("b", "last") is result.cells[1]
+
+
+def test_functions_from_one_line_get_names_of_their_own(photo):
+    result = camboard.compare(photo, tiny(), "last", target=[lambda output, at=at: output[at] for at in range(3)])
+    assert len({cell.label for cell in result.cells}) == 3
 
 
 def test_the_heatmap_has_the_images_size_and_is_zero_outside_a_crop(photo):
@@ -146,6 +157,9 @@ BAD_CALLS = {
     "`methods` takes text": lambda photo: camboard.compare(photo, tiny(), methods=[dict]),
     "whole number": lambda photo: camboard.compare(photo, tiny(), classes=torch.tensor([0.3, 0.7])),
     "one-hot": lambda photo: camboard.compare([photo, photo], tiny(), classes=np.eye(5)[:2]),
+    "has 2 for 3 images": lambda photo: camboard.compare([photo] * 3, tiny(), classes=torch.tensor([0, 2])),
+    "would be left out": lambda photo: camboard.compare(to_tensor(photo), (tiny()[0], transforms.Normalize(0, 2))),
+    "given one PIL image": lambda photo: camboard.compare(photo, (tiny()[0], transforms.Normalize(0, 2))),
     "`seed`": lambda photo: camboard.compare(photo, tiny(), seed="1"),
     "one image, not 2": lambda photo: camboard.assess([photo, photo], tiny()),
     "`runs`": lambda photo: camboard.diagnose(photo, tiny, "3"),
@@ -193,6 +207,8 @@ def test_a_shuffled_loader_keeps_each_label_with_its_image(batch, tmp_path):
     loader = DataLoader(TensorDataset(inputs, torch.arange(4)), batch_size=3, shuffle=True)
     table = camboard.run_batch(loader, model, tmp_path, layers="last", classes=1).to_dataframe().sort_values("label")
     assert table["value"].tolist() == pytest.approx(model(inputs)[:, 1].tolist(), abs=1e-5)
+    pair = camboard.run_batch((inputs, torch.arange(4)), model, tmp_path / "pair", layers="last").to_dataframe()
+    assert pair["label"].tolist() == table["label"].tolist()
 
 
 def test_the_example_notebook_runs_in_a_kernel(tmp_path):

@@ -113,7 +113,7 @@ def test_a_full_report_is_small_enough_to_mail_and_leads_with_its_findings():
     diagnosis = camboard.diagnose(photo, (tiny()[0], jittered))
     sections = [
         comparison_section(result, Style()),
-        channels_section(result, result.cells),
+        channels_section(result, result.cell()),
         diagnosis_section(diagnosis, Style()),
     ]
     html = report_html(Report(sections=sections))

@@ -167,7 +167,7 @@ def replay(
             if missing := [entry.name for entry, found in zip(stored.models, recipes, strict=True) if not found]:
                 raise InputError(
                     f"This study uses {listed(missing)}. A study never runs a file by itself: if you trust it, pass it "
-                    "with -m, or upload it on the Models page."
+                    "with -m or as `models`, or upload it on the Models page."
                 )
             study = Study(bundle.photos(stored), tuple(filter(None, recipes)), question, stored.classes_by_image)
             if stored.task == "diagnose" and stored.diagnosis:

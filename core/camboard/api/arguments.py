@@ -17,6 +17,7 @@ from camboard.explain.photos import photos_from, single_photo
 from camboard.explain.study import OF_MODEL, Question, Study
 from camboard.models.names import with_unique_names
 from camboard.models.recipe import Recipe, is_module, recipes_of
+from camboard.util.text import numbered_apart
 
 PathLike = str | os.PathLike[str]
 Function = Callable[[Any], Any]
@@ -64,8 +65,15 @@ def question_of(
         like=() if no_references else tuple(map(Reference.of, photos_from(like, parse_window(window)))),
         texts=names_of(text, "text"),
         region=parse_region(region),
-        functions=tuple(map(OutputFunction.of, as_tuple(target))),
+        functions=functions_of(target),
     )
+
+
+def functions_of(target: Function | Iterable[Function] | None) -> tuple[OutputFunction, ...]:
+    """The target functions, each under a name of its own."""
+    functions = list(map(OutputFunction.of, as_tuple(target)))
+    names = numbered_apart(function.name for function in functions)
+    return tuple(OutputFunction(name, function.call) for name, function in zip(names, functions, strict=True))
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
@@ -133,10 +141,16 @@ def _classes_in(given: Any) -> list[int | str]:
 
 def _classes_by_image(classes: Any, count: int) -> tuple[tuple[int, ...], ...]:
     """Each image's own classes, if they are a tensor with a row for each of several images, as a batch's labels are."""
-    if not is_tensor(classes) or not classes.shape or len(classes) != count or as_array(classes).dtype.kind in "OUS":
+    if not is_tensor(classes) or as_array(classes).size <= 1 or as_array(classes).dtype.kind in "OUS":
         return ()
+    if count > 1 and len(classes) != count:
+        raise InputError(
+            f"A tensor of classes has one row for each image, and this has {len(classes)} for {count} images. "
+            "To explain each class in every image, give them as a list."
+        )
     rows = tuple(tuple(map(int, _classes_in(row))) for row in as_array(classes).reshape(count, -1))
-    is_float_pair = len(rows[0]) == 2 and as_array(classes).dtype.kind == "f"
-    if is_float_pair or any(len(set(row)) < len(row) for row in rows):
+    is_one_hot = all(sorted(row) == [0] * (len(row) - 1) + [1] for row in rows)
+    # A row of the integers 0 and 1 may well be a binary model's two classes.
+    if is_one_hot and (len(rows[0]) > 2 or (len(rows[0]) == 2 and as_array(classes).dtype.kind == "f")):
         raise InputError("These classes look like one-hot labels. Give their indices, as in labels.argmax(-1).")
     return rows if count > 1 else ()

@@ -16,6 +16,7 @@ from camboard.api.arguments import (
     Names,
     PathLike,
     as_tuple,
+    functions_of,
     number,
     path_of,
     question_of,
@@ -27,7 +28,6 @@ from camboard.data.tensors import is_tensor
 from camboard.data.windowing import parse_window
 from camboard.errors import InputError
 from camboard.evidence.assessment import Evidence
-from camboard.explain.asked import OutputFunction
 from camboard.explain.result import Result
 from camboard.models.names import with_unique_names
 from camboard.models.recipe import checked_device, recipes_of
@@ -377,6 +377,6 @@ def replay(
         >>> again.matches, again.differences
         (True, [])
     """
-    bundle, functions = read_bundle(path_of(study, "study")), tuple(map(OutputFunction.of, as_tuple(target)))
+    bundle, functions = read_bundle(path_of(study, "study")), functions_of(target)
     with progress_bar() as progress:
         return tasks.replay(bundle, recipes_of(models), checked_device(device), progress, functions)

@@ -31,6 +31,8 @@ def save(
     folder: PathLike,
     *,
     title: str = "",
+    author: str = "",
+    summary: str = "",
     notes: str = "",
     tensors: bool = False,
     force: bool = False,
@@ -50,7 +52,9 @@ def save(
         outcome: What `compare`, `assess`, `diagnose`, `diagnose_script` or `replay` returned.
         folder: Where to write. It is made if need be.
         title: The report's title.
-        notes: Text to put under the title.
+        author: Whose report it is.
+        summary: The sentences at its top. By default they are drafted from the findings.
+        notes: Text to put under the summary.
         tensors: Whether to write the activations and gradients too.
         force: Whether to replace an earlier result in that folder.
         view: As for `figure`, and so are all the arguments after it.
@@ -72,7 +76,11 @@ def save(
         rows=rows,
         columns=columns,
     )
-    out, report = path_of(folder, "folder"), Report(title=text_of(title, "title"), notes=text_of(notes, "notes"))
+    texts = {"title": title, "author": author, "summary": summary, "notes": notes}
+    out, report = (
+        path_of(folder, "folder"),
+        Report.model_validate({key: text_of(text, key) for key, text in texts.items()}),
+    )
     if isinstance(outcome, Replay):
         tasks.save_replay(outcome, out, title=title, force=force)
     elif isinstance(outcome, Result | Evidence | Conclusion):

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +32,7 @@ class Dataset:
     paths: dict[str, Path]  # by image name; empty when the images are not on this machine
     log: BatchLog
     source: ImageSet | None = None  # where the images came from, while the program that ran the batch still has it
+    photos: dict[str, Photo] = field(default_factory=dict)  # by name, if they are kept in memory
 
     def __repr__(self) -> str:
         return f"<Dataset {self.settings.folder}: {len(self.table)} rows of {listed(self.models)}>"
@@ -43,6 +44,8 @@ class Dataset:
 
     def photo(self, name: str) -> Photo:
         """One of the batch's images, under the window that the batch gave it. Raises KeyError if it is not at hand."""
+        if name in self.photos:
+            return self.photos[name]
         if self.source and (item := next(self.source.read([name], {}), None)):
             return item.photo()
         photo = load_photo(self.paths[name])

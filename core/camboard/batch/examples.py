@@ -28,14 +28,16 @@ class DatasetImages(ImageSet):
     """The examples of a dataset. Each item is an image, `(image, label)` or a dict, or a batch of those."""
 
     def __init__(self, dataset: Any) -> None:
+        if isinstance(dataset, tuple | list) and len(dataset) == 2 and _are_images_and_labels(*dataset):
+            dataset = list(zip(*dataset, strict=True))
         try:
             self._length = len(dataset)
         except TypeError as error:
             raise InputError(
                 "A batch takes a folder, or a Dataset, a list or a tensor that has a length and can be read twice, "
-                f"not a {type(dataset).__name__}."
+                f"and this {type(dataset).__name__} has no known length."
             ) from error
-        self.name, self._dataset = f"a {type(dataset).__name__}", dataset
+        self.name, self._dataset = f"the {type(dataset).__name__.lstrip('_')}", dataset
         self._indexed = hasattr(dataset, "__getitem__")
         self._classes = _class_names(dataset)
         self._places: dict[str, tuple[int, str, Any]] = {}  # by name: its item's index, its pixels' key, its label
@@ -97,6 +99,15 @@ class DatasetImages(ImageSet):
                 yield index, error, None
             else:
                 yield from ((index, photo, label) for photo, label in examples)
+
+
+def _are_images_and_labels(first: Any, second: Any) -> bool:
+    """Whether these are all the images and all their labels, as in Keras' `(x_test, y_test)`."""
+    return (
+        all(map(is_tensor, (first, second)))
+        and len(first.shape) > 2 >= len(second.shape) > 0
+        and len(first) == len(second)
+    )
 
 
 def _unbatched(item: Any) -> list[tuple[Any, int | str | None]]:

@@ -34,7 +34,7 @@ from camboard.models.names import with_unique_names
 from camboard.models.recipe import Recipe
 from camboard.util.output_folder import REPORT_NAME
 from camboard.util.progress import Progress, silent
-from camboard.util.text import without_folders
+from camboard.util.text import counted, without_folders
 from camboard.util.user_code import users_traceback
 
 # A chunk is computed and stored as one. It ends at this many images, or once its files exceed this many bytes.
@@ -57,7 +57,7 @@ class BatchSummary:
     findings: Sequence[str] = ()  # the sentences that the report leads with
 
     def __repr__(self) -> str:
-        left_out = f"{len(self.skipped)} files skipped, {len(self.failures)} models failed"
+        left_out = f"{counted(len(self.skipped), 'file')} skipped, {counted(len(self.failures), 'model')} failed"
         return "\n  ".join(
             [f"<Batch: {self.rows} rows for {self.images} images in {self.table}; {left_out}>", *self.findings[:3]]
         )

@@ -69,6 +69,8 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         sub.add_argument("--tensors", action="store_true", help="also write activations and gradients")
         sub.add_argument("--no-cache", action="store_true", help="neither read nor write the tensor cache")
         _add_looks(sub)
+    for sub in (compare, evidence, diagnose, script):
+        sub.add_argument("--author", default="", help="whose report it is")
     diagnose.add_argument("--runs", type=int, default=16, help="default: 16")
     script.add_argument("--runs", type=int, default=3, help="default: 3")
     script.add_argument("--timeout", type=float, default=120, metavar="SECONDS", help="per launch; default: 120")

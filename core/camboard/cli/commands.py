@@ -163,7 +163,7 @@ def _looks(arguments: Namespace) -> tuple[Style, FigureOptions]:
 
 
 def _write(arguments: Namespace, outcome: Result | Evidence | Conclusion) -> None:
-    report, tensors = Report(title=arguments.title), getattr(arguments, "tensors", False)
+    report, tensors = Report(title=arguments.title, author=arguments.author), getattr(arguments, "tensors", False)
     style, figure = _looks(arguments)
     files = tasks.save(outcome, arguments.out, style, report, figure=figure, tensors=tensors, force=arguments.force)
     _say([f"Wrote {arguments.out / 'report.html'} and {len(files) - 1} more\n"])

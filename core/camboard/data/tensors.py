@@ -71,7 +71,8 @@ class GivenTensor:
             raise InputError(f"{name} holds NaN or infinite values.")
         # From the narrowest range of values to the widest.
         tried = (replace(given, scaling=preset) for preset in ("unit", "symmetric", "imagenet", "raw", "caffe"))
-        return next((one for one in tried if one.looks_like_a_photo()), given)
+        fitting = [one for one in tried if one.looks_like_a_photo()]
+        return [*filter(cls.has_whole_levels, fitting), *fitting, given][0]
 
     @property
     def order(self) -> Order:
@@ -121,6 +122,11 @@ class GivenTensor:
         """The shown channels with the scaling undone, so that 0 is black and 1 is white."""
         mean, std = self._mean_and_std()
         return np.asarray(self._shown(self.values) * std + mean)
+
+    def has_whole_levels(self) -> bool:
+        """Whether undoing `scaling` gives 8-bit levels again, which all but proves that it was the one."""
+        levels = self._shares()[:, ::8, ::8] * 255
+        return bool(np.abs(levels - np.rint(levels)).max() < 0.01)
 
     def looks_like_a_photo(self) -> bool:
         """Whether undoing `scaling` leaves values from black to white, with some contrast."""

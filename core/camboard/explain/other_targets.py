@@ -20,8 +20,7 @@ def likeness_targets(explainer: Explainer, question: Question) -> list[TargetCho
         text = ", or a text with --text" if explainer.model.reads_text else ""
         raise InputError(
             f"{explainer.model.name} gives an embedding, which has no classes. "
-            f"Give a reference image with --like{text}, "
-            "or under “Other targets” in the sidebar. If it has classes after all, give --task."
+            f"Give a reference image with --like{text}. If it has classes after all, give --task."
         )
     return targets
 

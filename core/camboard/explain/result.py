@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import TYPE_CHECKING
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from camboard.data.targets.objects import detections, segments
 from camboard.errors import InputError
 from camboard.explain.cell import Cell
 from camboard.explain.provenance import ModelRecord
-from camboard.explain.study import Study
+from camboard.explain.study import LAST, Study
 from camboard.models.inputs import ModelInput
 from camboard.models.names import short_names
 from camboard.models.tracing.structure import ModelStructure
@@ -135,18 +136,29 @@ class Result(ShowsItself):
     def cell(
         self,
         model: str | None = None,
-        layer: str | None = None,
+        layer: Any = None,
         method: str | None = None,
         class_index: int | None = None,
         image: str | int | None = None,
     ) -> Cell:
         """Finds the cell with this model, layer, method, class and image. Raises InputError if there is none.
 
-        A model may go by its short name, and an image by its index. Whatever is left out matches anything. If several
-        cells fit, it gives the first model's, for the first image, at its deepest layer.
+        A model may go by its short name, a layer by its module or "last", and an image by its index. Whatever is left
+        out matches anything. If several cells fit, it gives the first model's, for the first image, at its deepest
+        layer.
         """
         full_name = next((name for name, short in self.short_names.items() if short == model), model)
-        wanted = {"model": full_name, "layer": layer, "method": method, "class_index": class_index}
+        is_last = layer == LAST and all(cell.layer != LAST for cell in self.cells)
+        if layer is not None and not isinstance(layer, str):
+            owners = {recipe.name: name for recipe in self.study.recipes if (name := recipe.name_of(layer))}
+            full_name = full_name or next(iter(owners), None)
+            layer = owners.get(full_name or "", f"a {type(layer).__name__}")
+        wanted: dict[str, object] = {
+            "model": full_name,
+            "layer": None if is_last else layer,
+            "method": method,
+            "class_index": class_index,
+        }
         wanted["image"] = None if image is None else self.images[self._index_of(image)]
         given = {key: value for key, value in wanted.items() if value is not None}
         found = [cell for cell in self.cells if all(getattr(cell, key) == value for key, value in given.items())]
@@ -162,6 +174,8 @@ class Result(ShowsItself):
         names = self.images
         if isinstance(image, Integral) and -len(names) <= image < len(names):
             return int(image)
-        if not isinstance(image, str) or image not in names:
-            raise InputError(f"There is no image {image!r}. The images are {listed(names)}.")
-        return names.index(image)
+        parts = PurePath(str(image)).parts  # It may be the path that was given.
+        for name in (str(image), "/".join(parts[-2:]), *parts[-1:]):
+            if name in names:
+                return names.index(name)
+        raise InputError(f"There is no image {image!r}. The images are {listed(names)}.")

@@ -92,7 +92,15 @@ class GivenPreprocess:
             return function(image=np.array(self.argument(image)))["image"]
         if hasattr(function, "image_processor") or type(function).__module__.startswith("transformers."):
             return function(images=self.argument(image), return_tensors="pt")
-        return function(self.argument(image))
+        try:
+            return function(self.argument(image))
+        except (AttributeError, TypeError) as error:
+            if not re.search(r"'Image'|PIL\.Image", str(error)):
+                raise
+            raise InputError(
+                f"A preprocess is given one PIL image, and {callable_name(function)} cannot take that ({error}). "
+                "Put the resizing and the conversion to an array or a tensor in front of it."
+            ) from error
 
     def _find_image(self, parts: dict[Hashable, Any], image: Image.Image) -> Hashable:
         """Which of several inputs is the image: the one under a usual key, or the largest that changes with it."""

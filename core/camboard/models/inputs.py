@@ -19,6 +19,7 @@ from camboard.util.arrays import Array, digest, frozen, relative_gap
 from camboard.util.lazy import cached_property
 
 _LEAST_LEVELS, _AMPLE_LEVELS = 24, 128  # between the darkest and the brightest pixel, of 255
+_TRIAL_SIZE = (256, 256)
 _LEAST_SPAN = 0.1  # of a network's input
 
 
@@ -31,25 +32,44 @@ def _digest_of(others: OtherInputs | None) -> str:
 class NoPreprocess:
     """Stands in for the preprocessing where the user gave a tensor."""
 
-    usual: Preprocessing | None = None  # what the model's library does with a photo
+    usual_range: tuple[float, float] | None = None  # of the values that the model's own preprocessing gives
+
+    @classmethod
+    def instead_of(cls, preprocess: Preprocessing | GivenPreprocess | None, model_name: str) -> "NoPreprocess":
+        """Measures what the model's own preprocessing makes of black and white, if it has one that is known."""
+        if preprocess is None or (isinstance(preprocess, Preprocessing) and "scaling" in preprocess.assumed):
+            return cls()
+        mode = "RGBA" if isinstance(preprocess, Preprocessing) and preprocess.channels == 4 else "RGB"
+        halves = Image.new(mode, _TRIAL_SIZE)
+        halves.paste("white", (0, 0, _TRIAL_SIZE[0] // 2, _TRIAL_SIZE[1]))
+        try:
+            with seeded_unless_busy(0):
+                values = preprocess(halves)
+        except Exception as error:  # so it was meant for the tensor, as with a bare Normalize
+            raise InputError(
+                f"A tensor is given to {model_name} as it stands, so its preprocess would be left out. "
+                "Apply that to the tensor yourself, and give the model without it."
+            ) from error
+        # The median leaves out the overshoot of resizing at the edge between the halves.
+        middle = (float(values.min()) + float(values.max())) / 2
+        ends = [[np.median(own) for own in (one[one <= middle], one[one >= middle]) if own.size] for one in values]
+        return cls((float(min(map(min, ends))), float(max(map(max, ends)))))
 
     def __str__(self) -> str:
         return "a tensor, used as it stands"
 
     def caveats(self, tensor: Array, model_name: str) -> list[str]:
-        """A sentence if the tensor is plainly not on the scale that the model's library uses."""
-        if not self.usual or not self.usual.std or "scaling" in self.usual.assumed:
+        """A sentence if the tensor is plainly not on the scale that the model's own preprocessing gives."""
+        if self.usual_range is None:
             return []
-        mean, std = np.array(self.usual.mean), np.array(self.usual.std)
-        low, high = float((-mean / std).min()), float(((1 - mean) / std).max())
-        span, least, most = high - low, float(tensor.min()), float(tensor.max())
-        far_outside = least < low - span / 2 or most > high + span / 2
-        left_as_shares = least >= 0 and most <= 1 and span > 1.5
+        (low, high), least, most = self.usual_range, float(tensor.min()), float(tensor.max())
+        far_outside = least < low - (high - low) / 2 or most > high + (high - low) / 2
+        left_as_shares = least >= 0 and most <= 1 and high - low > 1.5
         if not far_outside and not left_as_shares:
             return []
         return [
-            f"{model_name} usually takes values from {low:z.3g} to {high:.3g}, and a tensor here is on another scale. "
-            "It is used as it stands, so normalise it as in training, or the prediction and the maps are wrong."
+            f"The preprocessing of {model_name} gives values from {low:z.3g} to {high:.3g}, and a tensor here is on "
+            "another scale. A tensor is not preprocessed, so normalise it as in training, or its maps are wrong."
         ]
 
 

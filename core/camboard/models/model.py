@@ -219,13 +219,22 @@ class Model:
             self._loaded.lazy = False
         return model_input
 
+    @cached_property
+    def _no_preprocess(self) -> NoPreprocess:
+        try:
+            own = self.preprocess
+        except InputError:  # its scaling is not known, which a tensor does not need
+            own = None
+        return NoPreprocess.instead_of(own, self.name)
+
     def _as_it_stands(self, photo: Photo, given: GivenTensor) -> ModelInput:
         """A user's tensor as the input. If its channels are unexpected, a pass shows whether the model takes it."""
-        backend, own = self._loaded.backend, self._settings.transform or self._loaded.preprocess
+        backend = self._loaded.backend
         if self._settings.crop:
             raise InputError(f"{photo.name} is a tensor, which is used as it stands. Crop it yourself.")
-        preprocess = NoPreprocess(own if isinstance(own, Preprocessing) and not self._settings.preprocess else None)
-        model_input = ModelInput(photo, frozen(np.ascontiguousarray(given.values)), preprocess, self._loaded.caveats)
+        model_input = ModelInput(
+            photo, frozen(np.ascontiguousarray(given.values)), self._no_preprocess, self._loaded.caveats
+        )
         usual, channels = backend.order, self._loaded.channels
         order = given.order if len(given.values) > 1 else usual  # one channel is the same in every order
         if (order, len(given.values)) != (usual, channels):

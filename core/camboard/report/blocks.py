@@ -19,6 +19,7 @@ from camboard.util.versioned import StoredValue
 
 Row = list[str | int | float | None]
 _JPEG = b"\xff\xd8\xff"  # the bytes that every JPEG file starts with
+_MOST_SUMMARISED = 6
 _MOST_TILE_PIXELS = 4_000_000
 
 
@@ -183,7 +184,10 @@ Block = Annotated[Text | Grid | Table | Charts | Matrix | Chain, Field(discrimin
 class Section(StoredValue):
     """One part of a report: what was found, the blocks that show it, and what it was made from."""
 
+    id: str = ""  # it stays the same when the part is edited, sent and opened again
     title: str
+    subject: str = ""  # which models and images it is about
+    summary: str = ""  # a sentence or two for the top of the report, which name the image and the model
     findings: list[str] = []  # sentences that stand alone
     blocks: list[Block] = []
     notes: str = ""  # written by the user
@@ -193,11 +197,30 @@ class Section(StoredValue):
 
 
 class Report(StoredValue):
-    """A whole report: its title, its author's notes, and its sections in order."""
+    """A whole report: what its author wrote, and its sections in order."""
 
     title: str = ""
+    author: str = ""
+    date: str = ""  # empty: the day on which it is written out
+    summary: str = ""  # empty: the `drafted_summary`
     notes: str = ""
     sections: list[Section] = []
+
+    @property
+    def drafted_summary(self) -> str:
+        """What the first few parts found, each with its number if there are several."""
+        by_sentence: dict[str, int] = {}
+        for number, section in enumerate(self.sections, 1):
+            # A part without a subject may be from format 1, which has no summaries.
+            by_sentence.setdefault(
+                section.summary or ("" if section.subject else " ".join(section.findings[:1])), number
+            )
+        by_sentence.pop("", None)
+        lines = [f"Part {at}: {said}" if len(by_sentence) > 1 else said for said, at in by_sentence.items()]
+        more = len(lines) - _MOST_SUMMARISED
+        return "\n".join(
+            [*lines[:_MOST_SUMMARISED], *([f"The findings of {more} more follow below."] if more > 0 else [])]
+        )
 
 
 def warning(text: str) -> Text:

@@ -1,112 +1,168 @@
-"""Starts, stops and waits for a visitor's diagnosis.
+"""Starts, stops and shows a workspace's diagnoses.
 
-It runs in a process of its own, away from the server's random number generators and from other visitors.
+A request is stored before it runs, and its outcome as soon as it has one. So a diagnosis needs no open tab, and one
+that a restart cut short starts again when its owner comes back.
 """
 
-import threading
-import time
-import weakref
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import secrets
 from functools import partial
 from typing import Any
 
 import streamlit as st
 
-from camboard import tasks
-from camboard.data.labels import Labels
-from camboard.explain.study import Question, Study
+from camboard.errors import InputError
+from camboard.explain.study import LAST
 from camboard.methods import METHODS
+from camboard.report.formats.bundle import Bundle
 from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.stability.recipe.procedure import MOST_RUNS
+from camboard.ui import background, show
+from camboard.ui.address import address_of, at_hand, view_at
 from camboard.ui.frame import guarded
-from camboard.ui.gallery import Example, diagnose_example
-from camboard.ui.session import current_session
+from camboard.ui.gallery import GALLERY, Example, diagnose_request
+from camboard.ui.session import Session, current_session
+from camboard.ui.view import View
+from camboard.ui.widgets import callback, pick_number, pick_one
 from camboard.ui.work import pick_image, progress_bar
-from camboard.util.jobs import Job
 from camboard.util.progress import Progress
+from camboard.workspace.outcomes import keep_diagnosis, read_diagnosis
+from camboard.workspace.state import DiagnosisRequest
 
-Work = Callable[[Progress], list[Diagnosis]]  # gives a diagnosis, and after it that of its twin if it has one
-MOST_AT_ONCE = 2  # each is up to four processes with a framework loaded
-_JOBS: weakref.WeakSet[Job[list[Diagnosis]]] = weakref.WeakSet()
-_JOBS_LOCK = threading.Lock()
-
-
-@dataclass
-class _Request:
-    """A diagnosis that was asked for. It has a `job` once it has started, and `found` once it has finished."""
-
-    work: Work
-    job: Job[list[Diagnosis]] | None = None
-    found: list[Diagnosis] | None = None
+_SHOWN = "stability.shown"
 
 
-def controls() -> tuple[str | None, int]:
-    """Draws the row of widgets that starts a diagnosis. Gives the chosen model's name and the number of runs."""
+def controls() -> int:
+    """Draws the row of widgets that starts a diagnosis, and gives the number of runs."""
     session = current_session()
+    view = session.view
     with st.container(horizontal=True, vertical_alignment="bottom"):
         pick_image()
-        model = st.selectbox("Model", st.session_state["models"], key="diagnosed")
-        layer = st.selectbox("Layer", session.layers.get(model or "", []), None, placeholder="Deepest stage", width=190)
-        asked = session.question
-        method = st.selectbox("Method", asked.methods, format_func=lambda name: METHODS[name].title, width=170)
-        runs = st.number_input("Runs", 4, MOST_RUNS, 16, key="runs", width=120, persist_state="session")
-        if st.button("Diagnose", type="primary", disabled=not model) and model:
-            question = replace(
-                _first_target(asked, session.labels.get(model)), layers=(layer,) if layer else (), methods=(method,)
-            )
-            study = Study((session.photo,), (session.recipe(model),), question)
-            start(lambda progress: [tasks.diagnose(study, runs, progress)])
-    return model, runs
-
-
-def _first_target(asked: Question, labels: Labels | None) -> Question:
-    """The question with only one target: a class, unless the model is known to have none."""
-    if asked.classes and (labels is None or len(labels)):
-        return replace(asked, classes=asked.classes[:1], like=(), texts=())
-    return replace(asked, classes=(), like=() if asked.texts else asked.like[:1], texts=asked.texts[:1])
+        if not view.models:
+            show.text("Choose a model in the sidebar, or try an example.", "help")
+            return pick_number(st.number_input, "Runs", "stability.runs", 4, MOST_RUNS, 16, width=120)
+        model = pick_one("Model", "stability.model", session.names)
+        chosen = [layer] if (layer := session.picked("stability.layer")) and model not in session.layers else []
+        layers = {LAST: "Deepest stage"} | {
+            name: name for name in (*session.layers.get(model, []), *chosen) if name != LAST
+        }
+        layer = pick_one("Layer", "stability.layer", layers, width=170)
+        methods = {name: METHODS[name].title for name in view.methods or View().methods}
+        method = pick_one("Method", "stability.method", methods, width=150)
+        runs = pick_number(st.number_input, "Runs", "stability.runs", 4, MOST_RUNS, 16, width=120)
+        asked = _one_target(session, model).model_copy(
+            update={"models": (model,), "layers": (layer,), "methods": (method,)}
+        )
+        st.button("Diagnose", type="primary", on_click=callback(_ask), args=(session, asked, runs, None))
+    return runs
 
 
 def example_button(example: Example, runs: int, place: str, **looks: Any) -> None:
     """Draws a button that diagnoses one of the gallery's examples. `place` tells apart two buttons for one example."""
-    work = partial(diagnose_example, example, current_session().photo, runs)
-    st.button(example.title, f"{place}-{example.kind}", on_click=start, args=(work,), **looks)
+    session = current_session()
+    image = _one_image(session)
+    arguments = session, View(images=image.images, window=image.window, models=(example.model,)), runs, example.kind
+    st.button(example.title, f"{place}-{example.kind}", on_click=callback(_ask), args=arguments, **looks)
 
 
-def start(work: Work) -> None:
-    """Asks for a diagnosis in place of any earlier one. Its process is started by `latest_diagnosis`."""
-    stop()
-    st.session_state["diagnosis"] = _Request(work)
+def resume() -> None:
+    """Makes sure that the workspace's unfinished diagnosis, if it has one, is running."""
+    session = current_session()
+    if request := session.workspace.state.running:
+        _task(session, request)
 
 
-def stop() -> None:
-    """Forgets this tab's diagnosis, and ends its process if it has one."""
-    request = st.session_state.pop("diagnosis", None)
-    if request and request.job:
-        request.job.stop()
+def shown_diagnosis() -> tuple[list[Diagnosis], Bundle] | None:
+    """Waits behind a progress bar for a running diagnosis, and gives the one to show, with its twin's if it has one.
 
-
-def latest_diagnosis() -> list[Diagnosis] | None:
-    """Waits behind a progress bar for the diagnosis that was last asked for, and gives it, with its twin's if any.
-
-    Gives None if none was asked for, or if it failed. A diagnosis goes on while the visitor is on other pages.
+    If there are several, it draws a box for choosing among them.
     """
-    request: _Request | None = st.session_state.get("diagnosis")
-    if request is None or request.found:
-        return request.found if request else None
-    with guarded(), progress_bar("diagnosis", stop) as progress:
-        while request.job is None:
-            with _JOBS_LOCK:
-                running = sum(not job.wait(0) for job in _JOBS)
-                if running < MOST_AT_ONCE:
-                    _JOBS.add(job := Job(request.work))
-                    request.job = job
-                    break
-            progress("Waiting for other visitors' diagnoses", 0)
-            time.sleep(0.3)
-        while not request.job.wait(0.25):
-            progress(*request.job.progress())
-        del st.session_state["diagnosis"]  # a failure is shown once, not tried again on every click
-        request.found = request.job.result()
-        st.session_state["diagnosis"] = request
-    return request.found
+    session = current_session()
+    workspace = session.workspace
+    if request := workspace.state.running:
+        with guarded(), progress_bar("diagnosis", partial(_end, session, request)) as progress:
+            try:
+                _task(session, request).result(progress)
+            except background.Stopped:  # in another tab
+                st.rerun()
+            except Exception:
+                _end(session, request)  # a failure is shown once, not tried again on every click
+                raise
+    kept, wanted = workspace.state.diagnoses, session.picked(_SHOWN)
+    if wanted and wanted not in kept:
+        show.text("This view had a diagnosis that this workspace does not have. A link cannot carry one.", "warning")
+        session.pick(_SHOWN, [])
+    if len(kept) > 1:
+        names = {one: f"{number}. {name}" for number, (one, name) in reversed(list(enumerate(kept.items(), 1)))}
+        return read_diagnosis(workspace, pick_one("Diagnosis", _SHOWN, names, width=520))
+    return read_diagnosis(workspace, next(iter(kept))) if kept else None
+
+
+def is_of_other_choices(diagnosis: Diagnosis) -> bool:
+    """Whether the diagnosis is of another image or model than those that are chosen now."""
+    session = current_session()
+    names = session.names
+    model = names.get(session.picked("stability.model") or "") or next(iter(names.values()), None)
+    same_model = diagnosis.name in (model, *(example.model for example in GALLERY))
+    return not same_model or diagnosis.study.photo.digest != session.photos[session.shown_image].digest
+
+
+def _one_image(session: Session) -> View:
+    """The view with only the image that the page shows, under the window that it has among the others."""
+    image, view = session.shown_image, session.view
+    own = view.own_classes[view.images.index(image)] if view.own_classes else ()
+    changes: dict[str, Any] = {
+        "images": (image,),
+        "window": session.photos[image].window,
+        "own_classes": (),
+        "picks": {},
+    }
+    return view.model_copy(update=changes | {"classes": tuple(f"index:{index}" for index in own) or view.classes})
+
+
+def _one_target(session: Session, model: str) -> View:
+    """As `_one_image`, with only one target: a class, unless the model is known to have none."""
+    view, labels = _one_image(session), session.labels.get(model)
+    if view.classes and (labels is None or len(labels)):
+        return view.model_copy(update={"classes": view.classes[:1], "like": (), "texts": ()})
+    return view.model_copy(update={"classes": (), "like": () if view.texts else view.like[:1], "texts": view.texts[:1]})
+
+
+def _ask(session: Session, view: View, runs: int, example: str | None) -> None:
+    """Asks for a diagnosis in place of a running one. A second click for the same one changes nothing."""
+    request = DiagnosisRequest(
+        id=secrets.token_hex(8), view=address_of(view, session.models), runs=runs, example=example
+    )
+    running = session.workspace.state.running
+    if running and running.model_copy(update={"id": request.id}) == request:
+        request = running
+    elif running:
+        _end(session, running)
+    session.workspace.update(running=request)
+    session.pick(_SHOWN, [request.id])
+    session.renew("examples")
+
+
+def _end(session: Session, request: DiagnosisRequest) -> None:
+    """Takes back a request, and ends its processes."""
+    if session.workspace.state.running == request:
+        session.workspace.update(running=None)
+    if session.picked(_SHOWN) == request.id and request.id not in session.workspace.state.diagnoses:
+        session.pick(_SHOWN, [])
+    background.stop(session.workspace, request.id)
+
+
+def _task(session: Session, request: DiagnosisRequest) -> background.Task[None]:
+    workspace = session.workspace
+
+    def run(progress: Progress) -> None:
+        if request.id not in workspace.state.diagnoses:  # a kill may have come between keeping it and the next step
+            view, lost = at_hand(view_at(request.view, View(), session.models)[0], session.models)
+            if lost:
+                raise InputError(f"The diagnosis could not go on. {lost[0]}")
+            work = partial(diagnose_request, session.study_of(view), request)
+            keep_diagnosis(workspace, request.id, background.in_a_process(work, progress))
+        if workspace.state.running == request:
+            workspace.update(running=None)
+        background.forget(workspace, request.id)
+
+    return background.started(workspace, request.id, run)

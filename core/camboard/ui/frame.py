@@ -1,4 +1,4 @@
-"""What surrounds every page: its styles, its header, and the handling of errors."""
+"""What surrounds every page: its styles, its address, its header, and the handling of errors."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -10,41 +10,88 @@ from typing import Any, get_args
 import streamlit as st
 
 from camboard.errors import InputError, describe
-from camboard.report.blocks import Section
+from camboard.report.formats.parts import Part
 from camboard.report.render.html import fragment
 from camboard.report.style import AxisChoice, NamedColourMap, View
-from camboard.ui.address import read_address
-from camboard.ui.session import current_session
-from camboard.ui.show import text
+from camboard.ui import show
+from camboard.ui.address import address_of, at_hand, view_at
+from camboard.ui.entry import LINK_PARAMETER, NEW
+from camboard.ui.session import Session, current_session
+from camboard.ui.widgets import callback, tied
+from camboard.workspace.parts import add_part
+from camboard.workspace.state import Address
+
+__all__ = ["Part", "add_to_report", "framed", "go_to", "guarded", "header"]
 
 _LOGO = Path(__file__).with_name("logo.svg").read_text()
 _ICON = _LOGO.replace("0 0 150 32", "0 2 28 28")  # a narrower viewBox leaves the logo's mark without the name
 _STYLES = Path(__file__).with_name("page.css")
 _SIDEBAR_WIDTH = 310  # pixels
+_BACK = "back"  # the parameter that page.js adds on a press of Back or Forward
+_LAUNCHED = "launched"  # in the stored view: the models that the server was started with then
 
 
 @contextmanager
 def framed(title: str, pages: Sequence[Any]) -> Iterator[None]:
-    """Sets up the page that is drawn inside the `with`, and shows any failure in it as a message.
-
-    On a tab's first run, it also takes the choices from the URL.
-    """
+    """Sets up the page that is drawn inside the `with`, and shows any failure in it as a message."""
     st.set_page_config(f"{title} · camboard", _ICON, "wide", initial_sidebar_state=_SIDEBAR_WIDTH)
     st.logo(_LOGO)
     st.html(_STYLES)
     st.html(fragment("styles"))
     st.session_state["pages"] = {page.title: page for page in pages}
-    if "session" not in st.session_state:
-        read_address(current_session())
-    with guarded():
-        yield
+    session = current_session()
+    try:
+        session.workspace.state  # noqa: B018  (reading it checks it)
+    except InputError as error:
+        show.text(f"Your workspace cannot be opened, and is left as it is. {error}", "error")
+        st.html(f'<a href="?{LINK_PARAMETER}={NEW}">Start another workspace</a>')
+        st.stop()
+    session.idle.clear()
+    try:
+        _follow_address(session)
+        if leaving := st.session_state.pop("leaving-for", None):
+            st.switch_page(st.session_state["pages"][leaving])
+        with guarded():
+            yield
+    finally:
+        session.idle.set()
     # Messages are cleared only at the end, since a run that starts over has not shown them.
-    current_session().messages.clear()
+    session.messages.clear()
+
+
+def _follow_address(session: Session) -> None:
+    """Takes the view from the URL in a new tab or after Back, and then makes the URL say what the view is."""
+    given = {key: st.query_params.get_all(key) for key in st.query_params}
+    wanted, lost = dict(given), list[str]()
+    mark = "".join(wanted.pop(_BACK, []))
+    if session.address is None or (wanted and mark and mark != session.went_back):
+        session.went_back = mark
+        try:
+            session.view, lost = view_at(wanted or _last_view(session), session.first_view, session.models)
+        except InputError as error:
+            session.say(f"The settings in this link were not used: {error}")
+    session.view, missing = at_hand(session.view, session.models)
+    for sentence in (*missing, *lost):
+        session.say(sentence, tone="warning")
+    address = address_of(session.view, session.models)
+    if address != (session.address or address_of(session.first_view, session.models)):
+        session.workspace.keep_view(address | {_LAUNCHED: list(session.models.launched)})
+    session.address = address
+    if address != given:
+        st.query_params.from_dict(address)
+
+
+def _last_view(session: Session) -> Address:
+    """Where the visitor left off. If the server has been started with other models since, those are what is wanted."""
+    last, launched = session.workspace.last_view, list(session.models.launched)
+    if last.pop(_LAUNCHED, []) == launched or not launched:
+        return last
+    return {key: values for key, values in last.items() if key in ("sample", "window")}
 
 
 def go_to(title: str) -> None:
-    """Leaves this page for the one with this title."""
-    st.switch_page(st.session_state["pages"][title])
+    """Leaves for the page with this title, on the run that follows. It is for a callback."""
+    st.session_state["leaving-for"] = title
 
 
 @contextmanager
@@ -58,19 +105,7 @@ def guarded() -> Iterator[None]:
     except Exception as error:
         if not isinstance(error, InputError):
             logging.getLogger("camboard").exception("A page failed")
-        text(describe(error), "error")
-
-
-def callback(action: Callable[..., None]) -> Callable[..., None]:
-    """Wraps a widget's callback so that its InputError is shown by `header`. A callback cannot draw in place."""
-
-    def run(*arguments: Any) -> None:
-        try:
-            action(*arguments)
-        except InputError as error:
-            current_session().messages.append(str(error))
-
-    return run
+        show.text(describe(error), "error")
 
 
 def header(title: str, display: bool = True) -> Any:
@@ -83,9 +118,7 @@ def header(title: str, display: bool = True) -> Any:
     if display:
         with bar.popover("Display", icon=":material/palette:"):
             _display_controls()
-    with st.container():
-        for message in current_session().messages:
-            text(message, "error")
+    show.messages("top")
     return bar
 
 
@@ -94,49 +127,53 @@ def _display_controls() -> None:
     style = session.style
 
     def store(field: str, value: Any) -> None:
-        old = session.style
+        old, changes = session.style, {field: value}
         other = {"rows": "columns", "columns": "rows"}.get(field)
-        session.style = old.model_copy(update={field: value})
         if other and value != "auto" and value == getattr(old, other):  # Rows and columns must differ, so they swap.
-            session.choose(style=session.style.model_copy(update={other: getattr(old, field)}))
+            changes[other] = getattr(old, field)
+        session.change(style=old.model_copy(update=changes))
 
-    def tied(field: str) -> dict[str, Any]:
-        return session.tied(field, partial(store, field))
+    def ties(field: str) -> dict[str, Any]:
+        return tied(field, getattr(style, field), partial(store, field))
 
     def choice(label: str, field: str, kind: Any, **more: Any) -> None:
         now = getattr(style, field)  # An opened study may bring a colour map that is not on offer.
         at = get_args(kind).index(now) if now in get_args(kind) else None
-        st.selectbox(label, get_args(kind), at, placeholder="The study's own", **tied(field), **more)
+        st.selectbox(label, get_args(kind), at, placeholder="The study's own", **ties(field), **more)
 
     views = "Matrix shows the raw cells. Added puts the colours on top of the photo's own, as many tutorials do."
     looks: dict[str, Any] = {"default": style.view, "format_func": str.title, "required": True, "help": views}
-    st.segmented_control("View", get_args(View), **looks, **tied("view"))
-    choice(
-        "Colour map", "colour_map", NamedColourMap, help="Jet invents edges; the others do not.", disabled=style.signed
-    )
-    st.slider("Opacity", 0.0, 1.0, style.opacity, 0.05, **tied("opacity"))
+    st.segmented_control("View", get_args(View), **looks, **ties("view"))
+    jet = "Jet invents edges; the others do not."
+    choice("Colour map", "colour_map", NamedColourMap, help=jet, disabled=style.signed)
+    st.slider("Opacity", 0.0, 1.0, style.opacity, 0.05, **ties("opacity"))
     own_scale, signs = "Otherwise each map fills its own scale.", "Red counts for the class, and blue against it."
-    st.toggle("One scale for each method", style.shared_scale, help=own_scale, **tied("shared_scale"))
-    st.toggle("Show negative evidence", style.signed, help=signs, **tied("signed"))
+    st.toggle("One scale for each method", style.shared_scale, help=own_scale, **ties("shared_scale"))
+    st.toggle("Show negative evidence", style.signed, help=signs, **ties("signed"))
     for column, field in zip(st.columns(2), ("rows", "columns"), strict=True):
         with column:
             choice(field.title(), field, AxisChoice, format_func=str.title)
 
 
-def add_to_report(bar: Any, section: Callable[[], Section], title: str) -> None:
-    """Draws the "Add to report" menu in the header's `bar`. `section` makes the part, and is called only on a click.
+def add_to_report(bar: Any, part: Callable[[], Part], title: str) -> None:
+    """Draws the "Add to report" menu in the header's `bar`. `part` makes what is on screen, and is called on a click.
 
-    `title` is only the placeholder of the title box. If the box is left empty, the section keeps its own title.
+    `title` is only the placeholder of the title box. If the box is left empty, the part keeps its own title.
     """
+    session = current_session()
+    key = session.key("add")
+
+    def add() -> None:
+        chosen, notes = st.session_state[f"{key}-title"].strip(), st.session_state[f"{key}-notes"]
+        number, is_new = add_part(session.workspace, part(), chosen, notes)
+        session.renew("add")
+        said = "Added as part {} of the report." if is_new else "This is part {} of the report already."
+        st.toast(said.format(number), icon=":material/check:")
+
     with (
-        bar.popover("Add to report", icon=":material/note_add:"),
-        st.form("add-to-report", True, border=False, width=340),
+        bar.popover("Add to report", icon=":material/note_add:", key=key),
+        st.form(f"{key}-form", border=False, width=340),
     ):
-        chosen = st.text_input("Title", placeholder=title, max_chars=200)
-        notes = st.text_area("Notes", placeholder="What should your reader notice?", max_chars=10_000)
-        if st.form_submit_button("Add", type="primary"):
-            report = current_session().workspace.report
-            made = section()
-            added = made.model_copy(update={"title": chosen or made.title, "notes": notes})
-            current_session().workspace.report = report.model_copy(update={"sections": [*report.sections, added]})
-            st.toast(f"Added as part {len(report.sections) + 1} of the report.", icon=":material/check:")
+        st.text_input("Title", placeholder=title, max_chars=200, key=f"{key}-title")
+        st.text_area("Notes", placeholder="What should your reader notice?", max_chars=10_000, key=f"{key}-notes")
+        st.form_submit_button("Add", type="primary", on_click=callback(add))

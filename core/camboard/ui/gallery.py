@@ -8,6 +8,7 @@ from camboard.explain.study import Question, Study
 from camboard.models.recipe import Recipe
 from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.util.progress import Progress, part_of
+from camboard.workspace.state import DiagnosisRequest
 
 _TWIN_RUNS = 6
 
@@ -61,7 +62,7 @@ GALLERY = (
 )
 
 
-def diagnose_example(example: Example, photo: Photo, runs: int, progress: Progress) -> list[Diagnosis]:
+def _diagnose_example(example: Example, photo: Photo, runs: int, progress: Progress) -> list[Diagnosis]:
     """Diagnoses the example, and then its twin at the same layer if it has one."""
     share = 0.7 if example.twin else 1  # of the progress bar
     study = Study((photo,), (Recipe.of(example.model),), Question(example.layers, (example.method,)))
@@ -70,3 +71,10 @@ def diagnose_example(example: Example, photo: Photo, runs: int, progress: Progre
         twin_study = Study((photo,), (Recipe.of(example.twin),), Question(layers=(found[0].layer,)))
         found.append(tasks.diagnose(twin_study, _TWIN_RUNS, part_of(progress, share, 1)))
     return found
+
+
+def diagnose_request(study: Study, request: DiagnosisRequest, progress: Progress) -> list[Diagnosis]:
+    """Diagnoses the example that the request names, or else the study itself."""
+    if example := next((example for example in GALLERY if example.kind == request.example), None):
+        return _diagnose_example(example, study.photo, request.runs, progress)
+    return [tasks.diagnose(study, request.runs, progress)]

@@ -1,19 +1,18 @@
 """The sidebar's choice of targets that are not classes: a reference image, a text, a region, or a found object."""
 
-from dataclasses import astuple, replace
-from typing import Any
+from dataclasses import astuple
 
 import streamlit as st
 
 from camboard.data.geometry import WHOLE, Frame
 from camboard.data.targets.objects import detections
-from camboard.explain.asked import Reference, parse_region
+from camboard.explain.asked import parse_region
 from camboard.explain.result import ModelRun
 from camboard.explain.study import MOST_CLASSES
-from camboard.samples import SAMPLES, sample
-from camboard.ui.frame import callback
 from camboard.ui.session import Session
+from camboard.ui.widgets import choose_several, tied
 from camboard.util.text import percent
+from camboard.workspace.images import image_names
 
 _MOST_FOUND = 12
 Found = dict[str, tuple[str, Frame | None]]  # by caption: the class as `Question` takes it, and the region
@@ -41,66 +40,55 @@ def found_objects(run: ModelRun) -> Found:
 
 
 def object_picker(session: Session) -> None:
-    """Draws a box of what the chosen detectors and segmenters have found, if there are any."""
-    if len(st.session_state["images"]) != 1:
-        return
-    photo, models = session.photo.key, st.session_state["models"]
+    """Draws a box of what the chosen detectors and segmenters have found in the one chosen image, if there are any."""
+    view, names = session.view, session.names
     found = {
-        caption if len(models) == 1 else f"{caption} · {model}": choice
-        for model in models
-        for caption, choice in session.found.get((model, photo), {}).items()
+        caption if len(names) == 1 else f"{caption} · {names[model]}": choice
+        for model in names
+        for caption, choice in session.found.get((model, view.images), {}).items()
     }
 
     def pick(caption: str | None) -> None:
         name, region = found[caption] if caption else (None, None)
-        session.choose(question=replace(session.question, classes=(name,) if name else (), region=region))
+        session.change(classes=(name,) if name else (), region=region)
 
-    if found:
-        now = (*session.question.classes, session.options.region)
-        at = next((at for at, choice in enumerate(found.values()) if choice == now), None)
-        tied = session.tied(f"found-{hash((*found, now))}", pick)
-        st.selectbox("Found in the image", found, at, placeholder="Pick one to explain", **tied)
+    if found and len(view.images) == 1:
+        now = next((caption for caption, choice in found.items() if choice == (*view.classes, view.region)), None)
+        at = list(found).index(now) if now else None
+        st.selectbox(
+            "Found in the image", found, at, placeholder="Pick one to explain", **tied("found", now, pick, found)
+        )
 
 
 def other_targets(session: Session) -> None:
     """Draws the folded box with the reference images, the texts and the region."""
-    options = session.options
-    photos = {photo.name: photo for photo in (*map(sample, SAMPLES), *session.workspace.photos.values())}
-    chosen = {reference.name: reference for reference in options.like}
-
-    def tied(field: str, convert: Any) -> dict[str, Any]:
-        def store(value: Any) -> None:
-            session.choose(question=replace(session.question, **{field: convert(value)}))
-
-        return session.tied(field, callback(store))
-
-    def references(names: list[str]) -> tuple[Reference, ...]:
-        return tuple(chosen.get(name) or Reference.of(photos[name]) for name in names)
-
-    several: dict[str, Any] = {"max_selections": MOST_CLASSES, "select_all": False}
-    with st.expander("Other targets", expanded=bool(options.like or options.texts or options.region)):
-        st.multiselect(
+    view = session.view
+    with st.expander("Other targets", expanded=bool(view.like or view.texts or view.region)):
+        choose_several(
             "Like the image",
-            list(photos | chosen),
-            list(chosen),
+            "like",
+            image_names(session.workspace),
+            view.like,
+            lambda like: session.change(like=like),
+            max_selections=MOST_CLASSES,
             placeholder="For an embedding",
-            help="The map shows what makes the image resemble this one. Upload your own under Image first.",
-            **several,
-            **tied("like", references),
+            help="The map shows what makes the image resemble this one. Upload your own under Images first.",
         )
-        st.multiselect(
+        choose_several(
             "Matching the text",
-            options.texts,
-            options.texts,
+            "texts",
+            {text: text for text in view.texts},
+            view.texts,
+            lambda texts: session.change(texts=tuple(filter(str.strip, texts))),
+            max_selections=MOST_CLASSES,
             accept_new_options=True,
             placeholder="For CLIP or SigLIP",
-            **several,
-            **tied("texts", tuple),
         )
+        region = ", ".join(f"{edge:g}" for edge in astuple(view.region)) if view.region else ""
         st.text_input(
             "Region",
-            ", ".join(f"{edge:g}" for edge in astuple(options.region)) if options.region else "",
+            region,
             placeholder=", ".join(f"{edge:g}" for edge in astuple(WHOLE)),
             help="Left, top, right and bottom, in shares of the image. It narrows a segment or the search for a box.",
-            **tied("region", lambda text: parse_region(text.strip() or None)),
+            **tied("region", region, lambda text: session.change(region=parse_region(text.strip() or None))),
         )

@@ -2,14 +2,10 @@
 
 from dataclasses import dataclass
 
-import streamlit as st
-
-from camboard.explain.asked import Reference
-from camboard.explain.study import LAST, Question
-from camboard.models.recipe import Recipe
+from camboard.explain.study import LAST
 from camboard.report.style import Style
-from camboard.samples import sample
-from camboard.ui.session import FIRST_IMAGE, STARTERS, current_session
+from camboard.ui.session import Session
+from camboard.ui.view import STARTERS, View
 
 
 @dataclass(frozen=True)
@@ -17,66 +13,51 @@ class Preset:
     """A full set of choices for the sidebar and the display."""
 
     story: str  # what to notice, shown as the button's tooltip
-    images: tuple[str, ...]
-    models: tuple[str, ...]
-    question: Question
-    style: Style
+    view: View
 
-    def apply(self) -> None:
-        """Makes these the visitor's choices. It sets widgets, so it must run as a callback."""
-        current_session().choose([*map(Recipe.of, self.models)], self.question, self.style)
-        st.session_state["images"] = list(self.images)
+    def apply(self, session: Session) -> None:
+        """Makes these the tab's choices. The workspace, with the visitor's settings for each model, stays as it is."""
+        session.view = self.view.model_copy(update={"picks": session.view.picks})
+        session.renew("examples")
 
 
 PRESETS = {
-    "Three small models": Preset("Each at its four stages.", (FIRST_IMAGE,), STARTERS, Question(), Style()),
+    "Three small models": Preset("Each at its four stages.", View()),
     "Three images": Preset(
         "Images as rows and models as columns, as in a paper. The Report page has the figure.",
-        ("sample:cat", "sample:coffee", "sample:rocket"),
-        STARTERS,
-        Question((LAST,)),
-        Style(),
+        View(images=("sample:cat", "sample:coffee", "sample:rocket"), layers=(LAST,)),
     ),
     "Cat or coffee": Preset(
-        "Each class should light its own half.",
-        (FIRST_IMAGE,),
-        STARTERS,
-        Question((LAST,), classes=("label:Egyptian cat", "label:espresso")),
-        Style(rows="class", columns="model"),
+        "Each class should light its own half.", View(layers=(LAST,), classes=("label:Egyptian cat", "label:espresso"))
     ),
     "Like a photo (DINOv2)": Preset(
         "An embedding has no classes. Each map shows what resembles the small photo in its corner (88 MB).",
-        (FIRST_IMAGE,),
-        ("hf:facebook/dinov2-small",),
-        Question(like=(Reference.of(sample("cat")), Reference.of(sample("coffee")))),
-        Style(rows="model", columns="class"),
+        View(models=("hf:facebook/dinov2-small",), like=("sample:cat", "sample:coffee")),
     ),
     "Matching a text (SigLIP)": Preset(
         "Each map shows what matches its text. Type your own under “Other targets” (813 MB).",
-        (FIRST_IMAGE,),
-        ("hf:google/siglip-base-patch16-224",),
-        Question(texts=("a photo of a cat", "a photo of a cup of coffee")),
-        Style(rows="model", columns="class"),
+        View(models=("hf:google/siglip-base-patch16-224",), texts=("a photo of a cat", "a photo of a cup of coffee")),
     ),
     "A detected box (DETR)": Preset(
         "Each map explains the outlined box. Pick another under “Found in the image” (167 MB).",
-        (FIRST_IMAGE,),
-        ("hf:facebook/detr-resnet-50",),
-        Question(classes=("label:cat", "label:cup")),
-        Style(rows="class", columns="layer"),
+        View(models=("hf:facebook/detr-resnet-50",), classes=("label:cat", "label:cup")),
     ),
     "Six methods": Preset(
         "They agree at the last layer and part before it.",
-        (FIRST_IMAGE,),
-        STARTERS[:1],
-        Question(methods=("gradcam", "gradcam++", "xgradcam", "hirescam", "layercam", "gradcam-elementwise")),
-        Style(rows="layer", columns="method"),
+        View(
+            models=STARTERS[:1],
+            methods=("gradcam", "gradcam++", "xgradcam", "hirescam", "layercam", "gradcam-elementwise"),
+            style=Style(rows="layer", columns="method"),
+        ),
     ),
     "VGG16 tutorial": Preset(
         "Keras beside PyTorch on the same weights (527 MB), with the tutorial's softmax score and jet overlay.",
-        ("sample:cat",),
-        ("keras:VGG16@timm:vgg16.tv_in1k", "timm:vgg16.tv_in1k"),
-        Question(("block5_conv3", "features.29"), score="probability"),
-        Style(view="added", colour_map="jet", opacity=0.5, rows="layer", columns="model"),
+        View(
+            images=("sample:cat",),
+            models=("keras:VGG16@timm:vgg16.tv_in1k", "timm:vgg16.tv_in1k"),
+            layers=("block5_conv3", "features.29"),
+            score="probability",
+            style=Style(view="added", colour_map="jet", opacity=0.5),
+        ),
     ),
 }

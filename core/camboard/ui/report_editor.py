@@ -1,57 +1,103 @@
-"""The Report page's editor for the report's title and notes, and for the order of its parts."""
+"""The Report page's editor for the report's texts, and for the titles, notes and order of its parts."""
 
 from functools import partial
+from typing import Any
 
 import streamlit as st
 
+from camboard.report.blocks import Report
 from camboard.ui import show
-from camboard.ui.session import Session
+from camboard.ui.frame import go_to
+from camboard.ui.session import Session, current_session
+from camboard.ui.studies import show_study
+from camboard.ui.widgets import callback, tied
+from camboard.workspace import parts
+from camboard.workspace.state import SavedPart
+
+_MOST_TITLE, _MOST_TEXT = 200, 10_000  # characters
 
 
-def edit(session: Session) -> None:
-    """Draws the report's title and notes, and a card for each part with buttons to move, remove and edit it."""
-    _title_and_notes(session, None)
-    sections = session.workspace.report.sections
-    if not sections:
+def edit(report: Report) -> None:
+    """Draws the boxes for the report's texts, and a card for each part with buttons to move, remove and edit it."""
+    session = current_session()
+    _texts(session, report)
+    saved = session.workspace.state.parts
+    shown = [part for part in saved if not part.removed]
+    if not shown:
         show.text("Until you use “Add to report” on a page, the report is the current comparison.", "help")
-    for at, section in enumerate(sections):
-        with st.container(border=True, gap="xsmall"):
-            show.title(f"{at + 1}. {section.title}")
-            with st.container(horizontal=True, gap="xsmall"):
-                moves = {
-                    "arrow_upward": ("Move up", at - 1),
-                    "arrow_downward": ("Move down", at + 1),
-                    "delete": ("Remove", None),
-                }
-                for icon, (meaning, to) in moves.items():
-                    stuck = to is not None and not 0 <= to < len(sections)
-                    st.button(f":material/{icon}:", f"{icon}-{at}", meaning, _move, (session, at, to), disabled=stuck)
-                with st.popover(":material/edit:", help="Edit"):
-                    _title_and_notes(session, at)
+    # A part that this tab removed keeps its place, so that the second half of a double click meets no other's button.
+    _, lately = session.memos.setdefault("removed", (None, set()))
+    for part in saved:
+        if not part.removed:
+            _card(session, part, shown, lately)
+        elif part.id in lately:
+            _removed_card(session, part)
+    if earlier := [part for part in saved if part.removed and part.id not in lately]:
+        with st.expander("Removed parts"):
+            for part in earlier:
+                _removed_card(session, part)
 
 
-def _title_and_notes(session: Session, at: int | None) -> None:
-    """Draws the boxes for the title and the notes of the part at this index, or with None of the whole report."""
+def _texts(session: Session, report: Report) -> None:
+    def ties(key: str, shown: str) -> dict[str, Any]:
+        def store(text: str) -> None:
+            # A summary that is still the draft goes on following the parts.
+            parts.set_text(session.workspace, key, "" if key == "summary" and text == report.drafted_summary else text)
 
-    def store(field: str, value: str) -> None:
-        change: dict[str, object] = {field: value}
-        if at is not None:
-            sections = list(session.workspace.report.sections)
-            sections[at] = sections[at].model_copy(update=change)
-            change = {"sections": sections}
-        session.workspace.report = session.workspace.report.model_copy(update=change)
+        return {"value": shown, **tied(f"report-{key}", shown, store)}
 
-    owner = session.workspace.report if at is None else session.workspace.report.sections[at]
-    for field, widget in (("title", st.text_input), ("notes", st.text_area)):
-        label = f"Report {field}" if at is None else field.title()
-        widget(label, getattr(owner, field), **session.tied(f"report-{field}-{at}", partial(store, field)))
+    st.text_input("Report title", max_chars=_MOST_TITLE, **ties("title", report.title))
+    author, date = st.columns(2, gap="xsmall")
+    author.text_input("Author", max_chars=_MOST_TITLE, **ties("author", report.author))
+    date.text_input("Date", max_chars=_MOST_TITLE, placeholder="Today", **ties("date", report.date))
+    follows = (
+        "It is drafted from the parts. Once you edit it, it stays as you wrote it; empty it to get the draft back."
+    )
+    st.text_area("Summary", help=follows, height=130, **ties("summary", report.summary or report.drafted_summary))
+    if report.summary:
+        show.text("Your own summary. It does not change with the parts.", "help")
+    st.text_area("Report notes", height=70, **ties("notes", report.notes))
 
 
-def _move(session: Session, at: int, to: int | None) -> None:
-    """Moves the part at index `at` to index `to`, or removes it if `to` is None."""
-    sections = list(session.workspace.report.sections)
-    section = sections.pop(at)
-    if to is not None:
-        sections.insert(to, section)
-    session.workspace.report = session.workspace.report.model_copy(update={"sections": sections})
-    session.revision += 1  # The text boxes go by index, so they must be made again.
+def _card(session: Session, part: SavedPart, shown: list[SavedPart], lately: set[str]) -> None:
+    workspace, at = session.workspace, shown.index(part)
+
+    def remove() -> None:
+        lately.add(part.id)
+        parts.edit_part(workspace, part.id, removed=True)
+
+    def store(field: str, text: str) -> None:
+        parts.edit_part(workspace, part.id, **{field: text})
+
+    with st.container(border=True, gap="xsmall", key=f"part-{part.id}"):
+        show.title(f"{at + 1}. {part.title}")
+        with st.container(horizontal=True, gap="xsmall"):
+            for icon, meaning, to in (("arrow_upward", "Move up", at - 1), ("arrow_downward", "Move down", at + 1)):
+                other = shown[to].id if 0 <= to < len(shown) else ""
+                move = callback(partial(parts.move_part, workspace, part.id, other))
+                st.button(f":material/{icon}:", f"{icon}-{part.id}", meaning, move, disabled=not other)
+            st.button(":material/delete:", f"remove-{part.id}", "Remove", callback(remove))
+            with st.popover(":material/edit:", help="Edit"):
+                for field, widget, most in (("title", st.text_input, _MOST_TITLE), ("notes", st.text_area, _MOST_TEXT)):
+                    text = getattr(part, field)
+                    ties = tied(f"{field}-{part.id}", text, partial(store, field))
+                    widget(field.title(), text, max_chars=max(most, len(text)), **ties)
+                st.button(
+                    "Show its choices in the sidebar", f"show-{part.id}", on_click=callback(_show), args=(session, part)
+                )
+
+
+def _removed_card(session: Session, part: SavedPart) -> None:
+    with st.container(border=True, gap="xsmall", key=f"removed-{part.id}"):
+        show.text(part.title, "struck")
+        undo = callback(partial(parts.edit_part, session.workspace, part.id, removed=False))
+        st.button("Undo", f"undo-{part.id}", "Put it back into the report", undo)
+
+
+def _show(session: Session, saved: SavedPart) -> None:
+    part = parts.read_part(session.workspace, saved)
+    if not part.studies:
+        session.say("This part has no study of its own.", tone="warning")
+        return
+    show_study(session, part.bundle(), part.studies[0])
+    go_to("Compare")

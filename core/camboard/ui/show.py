@@ -2,22 +2,60 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import streamlit as st
 
 from camboard.report.blocks import Block, Chain, Charts, Grid, Matrix, Table, Text, Tile
 from camboard.report.render.html import fragment
 from camboard.report.render.interactive import chart_figure, matrix_figure
+from camboard.ui.session import current_session
 
 PLOT_CONFIG = {"displayModeBar": False}
+_CONTROLS = {
+    "preprocess": "“Preprocessing” on the Models page",
+    "labels": "“Labels” on the Models page",
+    "task": "“What its output is” on the Models page",
+    "output": "“Which output” on the Models page",
+    "head-activation": "“Activation between the head's Linear layers” on the Models page",
+    "transform-input": "“Built with transform_input?” on the Models page",
+    "like": "“Like the image” in the sidebar",
+    "text": "“Matching the text” in the sidebar",
+    "class": "“Classes” in the sidebar",
+    "window": "“Window” in the sidebar",
+    "device": "“Device” in the sidebar",
+}
+# An option, and the value that follows it, if the next word is not one of the sentence's own.
+_OPTION = re.compile(rf"--({'|'.join(_CONTROLS)})\b(?: (?!with |which |chooses )([\w=,-]*\w))?")
 
 
 def text(words: str, tone: str = "plain") -> None:
     """Draws plain text in one of the tones of parts.css. A recipe at its end is set as code, to be copied."""
     message, marker, code = words.partition("\n\n# recipe.py")
-    st.html(fragment("text", message, tone))
+    st.html(fragment("text", in_page_words(message), tone))
     if marker:
         st.code(marker.strip() + code)
+
+
+def in_page_words(message: str) -> str:
+    """A message with each of the command's options replaced by the control that does the same on a page.
+
+    >>> in_page_words("If it has classes after all, give --task regression.")
+    'If it has classes after all, give “regression” under “What its output is” on the Models page.'
+    """
+
+    def control(match: re.Match[str]) -> str:
+        return f"“{match[2]}” under {_CONTROLS[match[1]]}" if match[2] else _CONTROLS[match[1]]
+
+    return _OPTION.sub(control, message)
+
+
+def messages(place: str) -> None:
+    """Draws what callbacks have left for this place."""
+    with st.container():
+        for at, words, tone in dict.fromkeys(current_session().messages):
+            if at == place:
+                text(words, tone)
 
 
 def title(words: str, colour: int | None = None) -> None:
@@ -96,12 +134,10 @@ def _figure(block: Table | Charts | Matrix, key: str) -> None:
         text(block.help, "help")
 
 
-def sortable(table: Table, key: str, height: int = 330, selectable: bool = False) -> list[int]:
-    """Draws a table that scrolls and sorts. Gives the indices in `table.rows` of the rows that the visitor ticked."""
+def sortable(table: Table, key: str, **selecting: Any) -> None:
+    """Draws a table that scrolls and sorts. `selecting` are `st.dataframe`'s arguments for ticking rows."""
     data = {name: [row[at] for row in table.rows] for at, name in enumerate(table.columns)}
     formats = {name: st.column_config.NumberColumn(format="%.3g") for name in data if isinstance(data[name][0], float)}
-    mode = "rerun" if selectable else "ignore"
-    event = st.dataframe(data, height=height, hide_index=True, column_config=formats, key=key, on_select=mode)  # type: ignore[call-overload]
+    st.dataframe(data, height=330, hide_index=True, column_config=formats, key=key, **selecting)
     if table.help:
         text(table.help, "help")
-    return list(event.selection.rows) if selectable else []

@@ -1,14 +1,12 @@
 """The sidebar, with the choices that follow the visitor across pages."""
 
 from collections import Counter
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import streamlit as st
 
 from camboard.data.imagenet import imagenet_labels
-from camboard.data.images import MAX_BYTES, decode_photo
+from camboard.data.images import MAX_BYTES
 from camboard.data.targets import SCORES
 from camboard.data.windowing import parse_window
 from camboard.errors import InputError
@@ -16,156 +14,167 @@ from camboard.explain.study import LAST, MOST_CLASSES, MOST_MODELS, OF_MODEL, OW
 from camboard.methods import METHODS
 from camboard.models.names import short_names
 from camboard.models.recipe import DEVICES
-from camboard.samples import PREFIX, SAMPLES
-from camboard.ui.address import write_address
-from camboard.ui.frame import callback
+from camboard.ui import show
+from camboard.ui.frame import guarded
 from camboard.ui.other_targets import object_picker, other_targets
-from camboard.ui.session import MOST_SHOWN, SUGGESTED, Session, current_session
-from camboard.ui.show import text
+from camboard.ui.session import Session, current_session
+from camboard.ui.view import MOST_SHOWN, STARTERS
+from camboard.ui.widgets import choose_several, tied
 from camboard.util.cache import default_cache
-from camboard.util.text import numbered_apart
+from camboard.workspace.images import add_upload, image_names
 
+# The libraries' models that the sidebar lists.
+SUGGESTED = (
+    *STARTERS,
+    "timm:resnet34",
+    "timm:resnet50.a1_in1k",
+    "timm:convnext_tiny.fb_in1k",
+    "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k",
+    "timm:swin_tiny_patch4_window7_224.ms_in1k",
+    "timm:vgg16.tv_in1k",
+    "keras:VGG16@timm:vgg16.tv_in1k",
+    "keras:MobileNetV2",
+    "torchvision:densenet121",
+    "hf:facebook/dinov2-small",
+    "hf:google/siglip-base-patch16-224",
+    "hf:facebook/detr-resnet-50",
+    "example:tutorial",
+)
 _SHORT_LIST = 20  # so many classes can be read at a glance, and are offered in their own order
 
 
 def sidebar() -> None:
-    """Draws the sidebar, and writes its choices into the page's URL."""
+    """Draws the sidebar."""
     session = current_session()
+
+    def several(label: str, field: str, options: dict[str, str], **looks: Any) -> None:
+        chosen = getattr(session.view, field)
+        choose_several(label, field, options, chosen, lambda new: session.change(**{field: new}), **looks)
+
     with st.sidebar:
-        _images(session)
+        with st.container(gap="xsmall"):
+            several("Images", "images", image_names(session.workspace), max_selections=MOST_SHOWN, wrap=True)
+            _uploader(session)
+            with guarded():
+                _window(session)
         _models(session)
-        classes = _class_options(session)
-        st.multiselect(
+        # "contains" keeps the order of the options, where the usual filter would sort them by its own idea of a match.
+        first = "Each image's own, from the study" if session.view.own_classes else "The first model's top class"
+        several(
             "Classes",
-            classes,
-            format_func=classes.__getitem__,
-            key="classes",
-            placeholder="The first model's top class",
-            filter_mode="contains",  # which keeps the order of `_class_options`
+            "classes",
+            _class_options(session),
+            placeholder=first,
+            filter_mode="contains",
             max_selections=MOST_CLASSES,
-            select_all=False,
         )
         object_picker(session)
         other_targets(session)
-        methods = {name: method.title for name, method in METHODS.items()}
-        st.multiselect(
-            "Methods", methods, format_func=methods.__getitem__, key="methods", placeholder="Grad-CAM", select_all=False
-        )
-        layers = _layer_options(session)
-        st.multiselect(
+        several("Methods", "methods", {name: method.title for name, method in METHODS.items()}, placeholder="Grad-CAM")
+        several(
             "Layers",
-            layers,
-            format_func=layers.__getitem__,
-            key="layers",
+            "layers",
+            _layer_options(session),
             placeholder="Each model's stages",
             filter_mode="contains",
-            select_all=False,
             wrap=True,
         )
         _options(session)
         _cache()
-    write_address(session)
 
 
-def _options(session: Session) -> None:
-    """Draws the folded box with the score, the crop and the device."""
+def _uploader(session: Session) -> None:
+    """Draws the button that adds photos to the workspace and chooses them."""
+    key = session.key("upload")
 
-    def tied(field: str) -> dict[str, Any]:
-        return session.tied(
-            field, lambda value: setattr(session, "options", replace(session.options, **{field: value}))
-        )
-
-    with st.expander("Score, crop and device"):
-        saturates = "A confident model's probability is flat, so its gradient is tiny. The logit's is not."
-        looks: dict[str, Any] = {"format_func": str.title, "required": True, "help": saturates}
-        st.segmented_control("Score", SCORES, default=session.options.score, **looks, **tied("score"))
-        st.toggle("Centre crop", session.options.crop, help="The map then covers only the crop.", **tied("crop"))
-        device = session.tied("device", partial(setattr, session, "device"))
-        st.selectbox(
-            "Device", DEVICES, DEVICES.index(session.device), help="Auto takes a GPU if there is one.", **device
-        )
-
-
-def _images(session: Session) -> None:
-    """Draws the choice among the samples and the visitor's photos, and the uploader that adds photos."""
-
-    def uploaded(key: str) -> None:
-        st.session_state["uploads"] = st.session_state.get("uploads", 0) + 1  # a new key empties the uploader
-        photos = []
+    def uploaded() -> None:
+        added = []
         for file in st.session_state[key]:
             try:
-                photos.append(decode_photo(file.getvalue(), file.name))
+                added.append(add_upload(session.workspace, file.getvalue(), file.name))
             except InputError as error:
-                session.messages.append(str(error))
-        if photos:
-            session.show_photos(photos)
+                session.say(str(error))
+        session.renew("upload")
+        if added := list(dict.fromkeys(added)):
+            session.change(images=tuple(added[:MOST_SHOWN]), window=None)
+        if len(added) > MOST_SHOWN:
+            session.say(f"All {len(added)} images are kept. The first {MOST_SHOWN} are shown.", tone="warning")
 
-    own = session.workspace.photos
-    names = {PREFIX + name: title for name, title in SAMPLES.items()}
-    names |= dict(zip(own, numbered_apart(photo.name for photo in own.values()), strict=True))
-    st.session_state["images"] = [key for key in st.session_state["images"] if key in names]
-    with st.container(gap="xsmall"):
-        several: dict[str, Any] = {"max_selections": MOST_SHOWN, "select_all": False, "wrap": True}
-        st.multiselect("Images", names, format_func=names.__getitem__, key="images", **several)
-        key = f"upload-{st.session_state.get('uploads', 0)}"
-        st.file_uploader(
-            "Upload images",
-            accept_multiple_files=True,
-            key=key,
-            on_change=uploaded,
-            args=(key,),
-            max_upload_size=MAX_BYTES // 10**6,
-            label_visibility="collapsed",
+    st.file_uploader(
+        "Upload images",
+        accept_multiple_files=True,
+        key=key,
+        on_change=uploaded,
+        max_upload_size=MAX_BYTES // 10**6,
+        label_visibility="collapsed",
+    )
+
+
+def _window(session: Session) -> None:
+    """Draws the window, if an image has more than 8 bits, and says what was done to the images on reading."""
+    photos = session.photos.values() if session.view.images else ()
+    if window := next((photo.window for photo in photos if photo.window), None):
+        now = f"{window.low:g}, {window.high:g}"
+        st.text_input(
+            "Window",
+            now,
+            help="The values that become black and white. Leave it empty for one that fits the images.",
+            **tied("window", now, lambda typed: session.change(window=parse_window(typed.strip() or None))),
         )
-        photos = session.photos if st.session_state["images"] else ()
-        if window := next((photo.window for photo in photos if photo.window), None):
-            store = callback(lambda typed: setattr(session, "window", parse_window(typed.strip() or None)))
-            st.text_input(
-                "Window",
-                f"{window.low:g}, {window.high:g}",
-                help="The values that become black and white. Leave it empty for one that fits the images.",
-                **session.tied(f"window-{window}", store),
-            )
-        if changes := dict.fromkeys(change for photo in photos for change in photo.changes):
-            text(f"On reading: {'; '.join(changes)}.", "help")
-
-
-def _layer_options(session: Session, chosen: bool = True) -> dict[str, str]:
-    """The layers to offer, as a caption for each value that `Question.layers` could be given. Each names its model."""
-    options = {LAST: "Each model's last stage"}
-    for model, short in short_names(st.session_state["models"]).items():
-        options |= {f"{model}{OF_MODEL}{name}": f"{name} · {short}" for name in session.layers.get(model, [])}
-    return options | {name: name for name in st.session_state["layers"] if chosen and name not in options}
+    if changes := dict.fromkeys(change for photo in photos for change in photo.changes):
+        show.text(f"On reading: {'; '.join(changes)}.", "help")
 
 
 def _models(session: Session) -> None:
     """Draws the choice of models. A change drops the chosen layers and labels that no chosen model is known to have."""
+    own = session.models.own
 
-    def changed() -> None:
-        usable = []
-        for name in st.session_state["models"]:
+    def store(chosen: tuple[str, ...]) -> None:
+        usable: list[str] = []
+        for model in chosen:
             try:
-                usable.append(session.recipe(name).name)
+                usable.append(model if model in own else session.recipe(model).name)
             except InputError as error:
-                session.messages.append(str(error))
-        st.session_state["models"] = list(dict.fromkeys(usable))
-        known = {name for model in usable for name in session.layers.get(model, [])}
-        known.update(_layer_options(session, chosen=False))
-        st.session_state["layers"] = [name for name in st.session_state["layers"] if name in known]
+                session.say(str(error))
+        session.change(models=tuple(dict.fromkeys(usable)))
+        layers = {
+            *_layer_options(session, chosen=False),
+            *(name for model in usable for name in session.layers.get(model, [])),
+        }
         offered = _class_options(session, chosen=False)
-        st.session_state["classes"] = [c for c in st.session_state["classes"] if c in offered or "label:" not in c]
+        session.change(
+            layers=tuple(name for name in session.view.layers if name in layers),
+            classes=tuple(name for name in session.view.classes if name in offered or "label:" not in name),
+            own_classes=session.view.own_classes,
+        )
 
-    st.multiselect(
+    choose_several(
         "Models",
-        list(dict.fromkeys([*session.workspace.recipes, *SUGGESTED, *st.session_state["models"]])),
-        key="models",
-        on_change=changed,
+        "models",
+        own | {model: model for model in (*SUGGESTED, *session.view.models) if model not in own},
+        session.view.models,
+        store,
         accept_new_options=True,
         max_selections=MOST_MODELS,
-        select_all=False,
         wrap=True,
         help="Or type any timm:, torchvision:, keras: or hf: name. Your own models come in on the Models page.",
     )
+
+
+def _layer_options(session: Session, chosen: bool = True) -> dict[str, str]:
+    """The layers to offer, as a caption for each value that `View.layers` could be given. Each names its model."""
+    names = session.names
+    short, options = short_names(names.values()), {LAST: "Each model's last stage"}
+
+    def caption(model: str, layer: str) -> str:
+        return f"{layer} · {short[names[model]]}" if model in names else layer
+
+    for model in names:
+        options |= {f"{model}{OF_MODEL}{layer}": caption(model, layer) for layer in session.layers.get(model, [])}
+    for value in session.view.layers if chosen else ():
+        model, _, layer = value.rpartition(OF_MODEL)
+        options.setdefault(value, caption(model, layer))
+    return options
 
 
 def _class_options(session: Session, chosen: bool = True) -> dict[str, str]:
@@ -175,16 +184,15 @@ def _class_options(session: Session, chosen: bool = True) -> dict[str, str]:
     stay on offer even if no model has them.
     """
     options = {OWN_TOP: "Each model's own top class"}
-    for labels in {session.labels.get(model, imagenet_labels()) for model in st.session_state["models"]}:
-        repeats = Counter(labels.names)
-        numbered = list(enumerate(labels.names))
+    for labels in dict.fromkeys(session.labels.get(model, imagenet_labels()) for model in session.view.models):
+        repeats, numbered = Counter(labels.names), list(enumerate(labels.names))
         for index, name in sorted(numbered, key=_shortest_noun) if len(labels) > _SHORT_LIST else numbered:
             if repeats[name] == 1:
                 options[f"label:{name}"] = name
             else:  # Only the index tells apart classes that share a name.
                 options[f"index:{index}"] = f"{name} ({index})"
     shown = set(options.values())
-    for value in st.session_state["classes"]:
+    for value in session.view.classes:
         if chosen and value not in options:
             caption = value.removeprefix("label:").replace("index:", "class ")
             options[value] = f"{caption} (chosen)" if caption in shown else caption
@@ -200,6 +208,24 @@ def _shortest_noun(numbered: tuple[int, str]) -> int:
     return min(len(name.replace("_", " ").rsplit(" ", 1)[-1]) for name in numbered[1].split(","))
 
 
+def _options(session: Session) -> None:
+    """Draws the folded box with the score, the crop and the device."""
+    view = session.view
+
+    def ties(field: str) -> dict[str, Any]:
+        return tied(field, getattr(view, field), lambda value: session.change(**{field: value}))
+
+    with st.expander("Score, crop and device"):
+        saturates = "A confident model's probability is flat, so its gradient is tiny. The logit's is not."
+        looks: dict[str, Any] = {"format_func": str.title, "required": True, "help": saturates}
+        st.segmented_control("Score", SCORES, default=view.score, **looks, **ties("score"))
+        st.toggle("Centre crop", view.crop, help="The map then covers only the crop.", **ties("crop"))
+        device = tied("device", session.device, lambda value: session.workspace.update(device=value))
+        st.selectbox(
+            "Device", DEVICES, DEVICES.index(session.device), help="Auto takes a GPU if there is one.", **device
+        )
+
+
 def _cache() -> None:
     """Draws the folded box with the cache's size, which is measured only while the box is open."""
 
@@ -212,5 +238,5 @@ def _cache() -> None:
         if box.open:
             usage = default_cache().usage()
             sizes = f"{usage.memory_bytes / 1e6:.0f} MB in memory, {usage.disk_bytes / 1e6:.0f} MB on disk"
-            text(f"{sizes}\n{usage.hits} hits, {usage.misses} misses", "help")
+            show.text(f"{sizes}\n{usage.hits} hits, {usage.misses} misses", "help")
             st.button("Clear the cache", on_click=clear)

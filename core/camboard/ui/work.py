@@ -1,5 +1,6 @@
 """Gives pages their results. Long work shows its progress, can be stopped, and is not done twice."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,18 +11,22 @@ import streamlit as st
 
 from camboard import tasks
 from camboard.data.images import Photo
+from camboard.errors import InputError
 from camboard.evidence.assessment import Evidence
 from camboard.explain.cell import Cell
 from camboard.explain.result import Result
 from camboard.explain.study import Question, Study
 from camboard.methods import METHODS
 from camboard.report.sections.comparison import short_titles
+from camboard.ui import background
 from camboard.ui.other_targets import found_objects
 from camboard.ui.server import POOL
-from camboard.ui.session import current_session
+from camboard.ui.session import SHOWN_IMAGE, current_session
 from camboard.ui.show import literal, text
+from camboard.ui.widgets import pick_one
 from camboard.util.arrays import digest
 from camboard.util.progress import Progress
+from camboard.workspace.outcomes import evidence_id, keep_evidence, read_evidence
 
 T = TypeVar("T")
 _PROGRESS_SECONDS = 0.2  # the least time between two updates of a progress bar
@@ -55,7 +60,9 @@ def progress_bar(name: str, on_stop: Callable[[], None]) -> Iterator[Progress]:
         place.empty()
 
 
-def remembered(name: str, asked: Callable[[], object], work: Callable[[Progress], T]) -> T:
+def remembered(
+    name: str, asked: Callable[[], object], work: Callable[[Progress], T], on_stop: Callable[[], None] | None = None
+) -> T:
     """The answer of `work`, which is run only if `asked()` has changed since the last answer under this `name`.
 
     `asked` must give all that the answer depends on. It is a function because the work itself can change that, as when
@@ -70,7 +77,13 @@ def remembered(name: str, asked: Callable[[], object], work: Callable[[Progress]
         text("Stopped. Change a choice in the sidebar, or go on from where it was.", "help")
         st.button("Resume", on_click=session.stopped.clear, icon=":material/play_arrow:")
         st.stop()
-    with progress_bar(name, lambda: session.stopped.update({name: asked()})) as progress:
+
+    def stop() -> None:
+        session.stopped[name] = asked()
+        if on_stop:
+            on_stop()
+
+    with progress_bar(name, stop) as progress:
         answer = work(progress)
     session.memos[name] = asked(), answer
     return answer
@@ -79,7 +92,7 @@ def remembered(name: str, asked: Callable[[], object], work: Callable[[Progress]
 def study_key(study: Study) -> object:
     """A value that changes whenever the study's results could, also when one of its models' files is edited."""
     models = [(r.name, r.spec, r.settings, r.device, POOL.revision(r)) for r in study.recipes]
-    return [(photo.key, photo.name) for photo in study.photos], models, study.question
+    return [(photo.key, photo.name) for photo in study.photos], models, study.question, study.classes_by_image
 
 
 def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
@@ -101,13 +114,11 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
         return tasks.compare(study, load=partial(POOL.load, progress=progress), progress=progress, on_cell=on_cell)
 
     result = remembered("result", lambda: study_key(study), run)
-    layers = {name: [layer.name for layer in found.structure.layers] for name, found in result.runs.items()}
-    labels = {name: found.labels for name, found in result.runs.items()}
-    objects = {(name, study.photos[0].key): found_objects(found) for name, found in result.runs.items()}
-    objects = {key: found for key, found in objects.items() if found}
-    changed = any(
-        session.layers.get(name) != layers[name] or session.labels.get(name) != labels[name] for name in layers
-    )
+    runs = {model: result.runs[name] for model, name in session.names.items() if name in result.runs}
+    layers = {model: [layer.name for layer in found.structure.layers] for model, found in runs.items()}
+    labels = {model: found.labels for model, found in runs.items()}
+    objects = {(model, session.view.images): own for model, found in runs.items() if (own := found_objects(found))}
+    changed = any(session.layers.get(one) != layers[one] or session.labels.get(one) != labels[one] for one in layers)
     if changed or objects != session.found:
         session.found = objects
         session.layers |= layers
@@ -117,18 +128,37 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
 
 
 def current_evidence(result: Result) -> Evidence:
-    """The evidence for the cells of `current_result`."""
-    return remembered(
-        "evidence",
-        lambda: result.cells,
-        lambda progress: tasks.assess(result.study, load=POOL.load, progress=progress, made=result),
-    )
+    """The evidence for the cells of one image. The tests go on through a reload, and their outcome is kept."""
+    session = current_session()
+    workspace, name = session.workspace, digest(evidence_id(result), *(cell.map for cell in result.cells))
+
+    def test(progress: Progress) -> Evidence:
+        try:
+            evidence = tasks.assess(result.study, load=POOL.load, progress=progress, made=result)
+            if evidence.ranked:
+                with contextlib.suppress(InputError):  # a full disk must not hide the outcome
+                    keep_evidence(workspace, evidence)
+            return evidence
+        finally:
+            background.forget(workspace, name)
+
+    def kept_or_tested(progress: Progress) -> Evidence:
+        earlier, _ = session.memos.get("evidence-task", (name, None))
+        session.memos["evidence-task"] = name, None
+        if earlier != name:  # The visitor has moved on from those maps.
+            background.stop(workspace, earlier)
+        try:
+            return read_evidence(workspace, result) or background.started(workspace, name, test).result(progress)
+        except background.Stopped as error:
+            raise InputError("The tests were stopped in another tab. Reload this page to start them again.") from error
+
+    return remembered("evidence", lambda: name, kept_or_tested, partial(background.stop, workspace, name))
 
 
-def trial_result(name: str) -> Result:
+def trial_result(model: str) -> Result:
     """The result of one of the visitor's models on their image, at its stages and its top class."""
     session = current_session()
-    study = Study((session.photo,), (session.recipe(name),), Question(crop=session.question.crop))
+    study = Study((session.photos[session.shown_image],), (session.recipe(model),), Question(crop=session.view.crop))
     return remembered(
         "trial",
         lambda: study_key(study),
@@ -141,24 +171,19 @@ def trial_result(name: str) -> Result:
 def pick_image() -> Photo:
     """The image for a page that shows only one. If several are chosen, it draws a box for picking among them."""
     session = current_session()
-    if len(names := [photo.name for photo in session.photos]) > 1:
-        tied = session.tied(f"image-{digest(names)[:8]}", lambda name: session.picked.update(image=name))
-        st.selectbox("Image", names, names.index(session.photo.name), width=260, **tied)
-    return session.photo
+    photos = session.photos
+    if len(photos) > 1:
+        pick_one("Image", SHOWN_IMAGE, {image: photo.name for image, photo in photos.items()}, width=190)
+    return photos[session.shown_image]
 
 
-def pick_cell(label: str, cells: Sequence[Cell], key: str, default: Cell) -> Cell:
-    """Draws a box for choosing one of the cells, and gives the chosen one.
+def pick_cell(label: str, cells: Sequence[Cell], name: str, default: Cell) -> Cell:
+    """Draws a box for choosing one of an image's cells, and gives the chosen one.
 
-    The choice is kept under `key` by what the cell is, not by its place, so it outlasts changes to the rest of the
+    The choice is kept under `name` by what the cell is, not by its place, so it outlasts changes to the rest of the
     grid.
     """
-    by_name = {f"{cell.image} {cell.model} {cell.layer} {cell.method} {cell.class_slot}": cell for cell in cells}
-    titles = dict(zip(by_name, short_titles(cells), strict=True))
-    chosen = current_session().picked.get(key)
-    at = list(by_name).index(chosen) if chosen in by_name else cells.index(default)
-    # The key changes with the titles, so that other cells get a new widget.
-    tied = current_session().tied(
-        f"{key}-{digest(titles)[:8]}", lambda name: current_session().picked.update({key: name})
-    )
-    return by_name[st.selectbox(label, by_name, at, titles.__getitem__, **tied)]
+    ids = {full_name: model for model, full_name in current_session().names.items()}
+    keys = [digest(ids.get(cell.model), cell.layer, cell.method, cell.class_slot)[:8] for cell in cells]
+    titles = dict(zip(keys, short_titles(cells), strict=True))
+    return cells[keys.index(pick_one(label, name, titles, keys[cells.index(default)]))]

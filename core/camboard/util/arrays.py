@@ -3,6 +3,7 @@
 import hashlib
 import io
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -78,3 +79,10 @@ def fingerprint(array: Array) -> Array:
         return flat
     starts = np.arange(0, len(flat), math.ceil(len(flat) / _FINGERPRINT_LENGTH))
     return np.add.reduceat(flat * np.resize(_SIGNS, len(flat)), starts)
+
+
+def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
+    """The arrays, by name, as an .npz file that `numpy.load` reads without pickle."""
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()

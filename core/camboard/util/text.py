@@ -32,6 +32,17 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
+def size_in_words(size: int) -> str:
+    """A number of bytes as a person would say it.
+
+    >>> size_in_words(48_200), size_in_words(46_800_000)
+    ('48 kB', '47 MB')
+    """
+    if size >= 10**9:
+        return f"{size / 10**9:.1f} GB"
+    return f"{size / 10**6:.0f} MB" if size >= 10**6 else f"{size / 10**3:.0f} kB"
+
+
 def percent(probability: float) -> str:
     """A probability as a percentage that is never rounded to 0% or 100%.
 

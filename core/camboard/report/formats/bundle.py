@@ -27,6 +27,10 @@ from camboard.util.versioned import MAX_BYTES
 Outcome = Result | Evidence | Diagnosis  # what comes of a study
 
 
+class FileMissing(InputError):
+    """The files that were uploaded may be right, but are not all of the study's."""
+
+
 @dataclass(frozen=True)
 class Bundle:
     """The content of a study.json, and a way to the files beside it."""
@@ -128,11 +132,11 @@ def uploaded_bundle(uploads: Mapping[str, bytes]) -> Bundle:
         files |= _unzipped(archive, uploads[archive])
     name = STUDY_NAME if STUDY_NAME in files else next((name for name in files if name.lower().endswith(".json")), None)
     if name is None:
-        raise InputError(f"Add the study's zip, or its {STUDY_NAME} together with its images.")
+        raise FileMissing(f"Add the study's zip, or its {STUDY_NAME} together with its images.")
 
     def read_beside(name: str) -> bytes:
         if name not in files:
-            raise InputError(f"Add the study's image too: {name}.")
+            raise FileMissing(f"Add the study's image too: {name}.")
         return files[name]
 
     return Bundle(parse_study(files[name], name), read_beside)

@@ -2,9 +2,7 @@
 
 import io
 import json
-import re
 import zipfile
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,15 +14,14 @@ from camboard.report.formats.bundle import bundle_of
 from camboard.report.render.figure_options import FigureOptions
 from camboard.report.render.html import report_html
 from camboard.report.render.paper import figure_files, paper_figure
-from camboard.report.sections.channels import cells_like, channels_section
+from camboard.report.sections.channels import channels_section
 from camboard.report.sections.comparison import cell_table, comparison_section
 from camboard.report.sections.evidence import evidence_section, ranking
-from camboard.report.sections.predictions import prediction_table
 from camboard.report.sections.stability import diagnosis_section, script_section
 from camboard.report.style import Style
 from camboard.stability.conclusion import Conclusion
 from camboard.stability.recipe.diagnosis import Diagnosis
-from camboard.util.arrays import Array
+from camboard.util.arrays import npz_bytes
 from camboard.util.files import csv_bytes
 from camboard.util.text import listed, without_folders
 
@@ -49,13 +46,6 @@ def _finite(value: Any) -> Any:
 def table_csv(table: Table) -> bytes:
     """A table as a CSV file, with its header."""
     return csv_bytes([table.columns, *table.rows])
-
-
-def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
-    """The arrays, by name, as an .npz file that `numpy.load` reads without pickle."""
-    buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **arrays)
-    return buffer.getvalue()
 
 
 def zip_bytes(files: Files) -> bytes:
@@ -113,16 +103,6 @@ def data_files(result: Result, tensors: bool) -> Files:
     return files | ({"tensors.npz": npz_bytes(arrays)} if tensors else {})
 
 
-def table_files(result: Result, report: Report) -> Files:
-    """CSV files of the result's cells and predictions, and of every table in the report."""
-    tables = [(section, block) for section in report.sections for block in section.blocks if isinstance(block, Table)]
-    files = {"cells.csv": table_csv(cell_table(result)), "predictions.csv": table_csv(prediction_table(result))}
-    for number, (section, table) in enumerate(tables, 1):
-        name = re.sub(r"\W+", "-", table.title or section.title).lower()[:60]
-        files[f"{number}-{name}.csv"] = table_csv(table)
-    return files
-
-
 def evidence_json(evidence: Evidence) -> bytes:
     """The content of evidence.json: all measurements of each map in the order of rank, and what was not tested."""
 
@@ -147,7 +127,7 @@ def sections_of(outcome: Result | Evidence | Conclusion, style: Style) -> list[S
         return [diagnosis_section(outcome, style) if isinstance(outcome, Diagnosis) else script_section(outcome)]
     result = outcome if isinstance(outcome, Result) else outcome.result
     tested = [evidence_section(outcome, style)] if isinstance(outcome, Evidence) else []
-    return [comparison_section(result, style), *tested, channels_section(result, cells_like(result, result.cells[0]))]
+    return [comparison_section(result, style), *tested, channels_section(result, result.cell())]
 
 
 def files_of(

@@ -190,4 +190,6 @@ def replay_section(replay: Replay) -> Section:
     blocks: list[Block] = [warning(f"Not checked: {part}. {why}") for part, why in replay.unchecked.items()]
     if differing := [[check.what, check.detail] for check in replay.checks if not check.matches]:
         blocks.append(Table.model_validate({"columns": ["What differs", "How"], "rows": differing[:_MOST_LISTED]}))
-    return Section(title="The replay", findings=[replay.summary, *replay.differences], blocks=blocks)
+    return Section(
+        title="The replay", summary=replay.summary, findings=[replay.summary, *replay.differences], blocks=blocks
+    )

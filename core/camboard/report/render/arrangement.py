@@ -111,8 +111,7 @@ def _title(cells: Sequence[Drawable], axis: Axis, names: ModelNames) -> str:
     if axis == "layer" and any(cell.layer != first.layer for cell in cells):
         return depth_name(first.depth, all(cell.last_stage for cell in cells))
     if axis == "class" and any(cell.label != first.label for cell in cells):
-        kind = "class" if all(cell.class_index is not None for cell in cells) else "target"
-        return f"Each one's own {kind}" + (f", number {first.class_slot + 1}" if first.class_slot else "")
+        return f"Target {first.class_slot + 1}"
     titles = {"image": first.photo.name, "model": names[first.model], "layer": first.layer, "class": first.label}
     return titles.get(axis, METHODS[first.method].title)
 
@@ -141,14 +140,15 @@ def scale_ends(style: Style, scales: dict[str, float]) -> tuple[str, str]:
         return ("against", "for") if style.signed else ("0", "each map's peak")
     if len(scales) > 1:
         high = ", ".join(f"{scale:.3g} for {METHODS[method].title}" for method, scale in scales.items())
-        return "as far below 0" if style.signed else "0", high
+        return ", ".join(f"−{scale:.3g}" for scale in scales.values()) if style.signed else "0", high
     high = f"{next(iter(scales.values())):.3g}"
     return f"−{high}" if style.signed else "0", high
 
 
 def label_and_reading(cell: Drawable) -> str:
     """A cell's target with its number, as in "espresso 94%" or "like cat.png · similarity 0.61"."""
-    return f"{cell.label}{' ·' if ' ' in cell.reading else ''} {cell.reading}"
+    runs_together = cell.label[-1:].isdecimal() or not cell.reading.endswith("%")
+    return f"{cell.label}{' ·' if runs_together else ''} {cell.reading}"
 
 
 def caption(cell: Drawable, name_method: bool = False) -> list[str]:

@@ -1,5 +1,6 @@
 """Renders a report as one HTML file, with no script and nothing to fetch. Pages use parts of the same templates."""
 
+import datetime
 import functools
 import math
 from collections.abc import Sequence
@@ -7,11 +8,13 @@ from collections.abc import Sequence
 import jinja2
 from markupsafe import Markup
 
+from camboard.explain.provenance import ModelRecord
 from camboard.report.blocks import Block, Report
 from camboard.report.render.heatmap import palette
 from camboard.report.render.static import chart_svg, matrix_svg
 from camboard.report.style import Colours, colour_of
 from camboard.stability.findings import FACTORS
+from camboard.util.text import listed
 from camboard.version import __version__
 
 _CHART_ROW_INCHES = 9.6  # the width that the charts in one row share
@@ -38,9 +41,43 @@ def _environment() -> jinja2.Environment:
 
 def report_html(report: Report) -> str:
     """The whole report as an HTML page. A fact or a model that several sections share is listed once."""
-    facts = {(name, value): None for section in report.sections for name, value in section.facts.items()}
-    models = {repr(model): model for section in report.sections for model in section.models}
-    return _environment().get_template("report.html").render(report=report, facts=facts, models=models.values())
+    today = datetime.date.today()
+    facts: dict[tuple[str, str], list[int]] = {}
+    models: dict[tuple[str, str | None], dict[str, list[int]]] = {}
+    for number, section in enumerate(report.sections, 1):
+        for fact in section.facts.items():
+            facts.setdefault(fact, []).append(number)
+        for model in section.models:
+            for line in _provenance_lines(model):
+                models.setdefault((model.name, model.weights), {}).setdefault(line, []).append(number)
+
+    def in_parts(numbers: list[int], of: int) -> str:
+        own = list(map(str, dict.fromkeys(numbers)))
+        return "" if len(own) == of else f" ({'parts' if own[1:] else 'part'} {listed(own, len(own))})"
+
+    def model_lines(lines: dict[str, list[int]]) -> list[str]:
+        used = {number for numbers in lines.values() for number in numbers}
+        where = in_parts(sorted(used), len(report.sections)).strip(" ()")
+        return [*([f"In {where}."] if where else []), *(line + in_parts(own, len(used)) for line, own in lines.items())]
+
+    return (
+        _environment()
+        .get_template("report.html")
+        .render(
+            report=report,
+            date=report.date or f"{today.day} {today:%B %Y}",
+            summary=report.summary or report.drafted_summary,
+            facts={fact: in_parts(numbers, len(report.sections)) for fact, numbers in facts.items()},
+            models={model: model_lines(lines) for model, lines in models.items()},
+        )
+    )
+
+
+def _provenance_lines(model: ModelRecord) -> list[str]:
+    spec = [model.spec] if model.spec and model.spec != model.name else []
+    versions = ", ".join(f"{name} {number}" for name, number in model.versions.items())
+    ran = [f"Labels: {model.labels}.", f"Device: {model.device}; {versions}."] if versions else []
+    return [*spec, f"Input: {model.preprocessing}.", *ran]
 
 
 def blocks_html(blocks: Sequence[Block]) -> str:

@@ -12,6 +12,7 @@ from camboard.report.render.static import fonts
 
 SMALLEST = 5.0  # the least that journals accept
 _LINE_HEIGHT = 1.25
+_LONGEST_TURNED = 2  # inches
 # A line ends at a space if it can, and else after one of the marks that join the parts of a name.
 _AT_SPACES, _AT_MARKS = r"(?<= )", r"(?<=[ _/:@-])|(?<=\.)(?=\D)"
 
@@ -47,17 +48,22 @@ def width_of(text: str, size: float) -> float:
 def fitted(texts: Sequence[str], width: float, size: float, may_turn: bool = False) -> list[Lettering]:
     """Sets all the texts at one size, `size` or somewhat smaller, so that none is too wide and no word is split.
 
-    If a word is too long even so, all are turned on their side if they `may_turn`. Otherwise its middle is left out.
+    A text with a word that is too long even so is turned on its side if it `may_turn`, and else loses its middle.
     """
+
+    def fits(text: str, size: float, breaks: str) -> bool:
+        return all(width_of(line, size) <= width for line in _lines(text, width, size, breaks))
+
+    def squeezed(text: str) -> Lettering:
+        if may_turn:
+            return Lettering(_lines(text, _LONGEST_TURNED, SMALLEST, _AT_MARKS), SMALLEST, upright=False)
+        return Lettering(tuple(_shortened(line, width) for line in _lines(text, width, SMALLEST, _AT_MARKS)), SMALLEST)
+
+    fitting = {text for text in texts if fits(text, SMALLEST, _AT_MARKS)}
     tries = [(smaller, _AT_SPACES) for smaller in (size, size - 0.5, size - 1) if smaller > SMALLEST]
     tries += [(smaller, _AT_MARKS) for smaller in (size - 0.5, size - 1, SMALLEST) if smaller >= SMALLEST]
-    for tried, breaks in tries:
-        broken = [_lines(text, width, tried, breaks) for text in texts]
-        if all(width_of(line, tried) <= width for lines in broken for line in lines):
-            return [Lettering(lines, tried) for lines in broken]
-    if may_turn:
-        return [Lettering(_lines(text, 2, size - 1, _AT_MARKS), size - 1, upright=False) for text in texts]
-    return [Lettering(tuple(_shortened(line, width) for line in lines), SMALLEST) for lines in broken]
+    size, breaks = next(tried for tried in tries if all(fits(text, *tried) for text in fitting))
+    return [Lettering(_lines(text, width, size, breaks), size) if text in fitting else squeezed(text) for text in texts]
 
 
 def _lines(text: str, width: float, size: float, breaks: str) -> tuple[str, ...]:

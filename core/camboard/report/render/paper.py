@@ -130,14 +130,25 @@ def _add_panel(
 ) -> None:
     layers = [{cell.layer for row in panel.rows if (cell := row.cells[at])} for at in range(len(panel.columns))]
     wanted, under_headings = options.captions, []
-    if wanted is None:  # Each layer is named once, as high up as it can be.
+    if wanted is None:  # A layer or a class is named once, as high up as it can be.
         in_rows = all(cell.layer in row.heading.text.split(" · ") for row in panel.rows for cell in row.cells if cell)
         by_column = all(len(names) == 1 for names in layers)
         if by_column and not one_layer and not in_rows:
             under_headings = [
                 "" if {one.text} == own else own.pop() for one, own in zip(panel.columns, layers, strict=True)
             ]
-        wanted = ("image", "class", "probability", *(() if by_column or in_rows else ("layer",)))
+        headed = all(
+            cell.label in (column.text, *row.heading.text.split(" · "))
+            for row in panel.rows
+            for column, cell in zip(panel.columns, row.cells, strict=True)
+            if cell
+        )
+        wanted = (
+            "image",
+            "probability",
+            *(() if headed else ("class",)),
+            *(() if by_column or in_rows else ("layer",)),
+        )
     names_images = not callable(wanted) and "image" in wanted
 
     def photo_tile(photo: Photo, name: str) -> _Tile:

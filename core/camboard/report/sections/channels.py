@@ -12,9 +12,10 @@ from camboard.report.render.arrangement import arrange
 from camboard.report.render.drawable import ModelNames
 from camboard.report.sections.charts import histogram
 from camboard.report.sections.comparison import section_of
-from camboard.report.sections.tiles import map_tile, tiled
+from camboard.report.sections.tiles import map_tile, photo_tile, tiled
 from camboard.report.style import Style
 from camboard.similarity import correlation
+from camboard.util.text import listed
 
 MOST_HISTOGRAMS = 24
 HISTOGRAM_HELP = (
@@ -75,7 +76,7 @@ def sentence(cell: Cell) -> str:
 
 
 def channel_table(cell: Cell) -> Table:
-    """A row for each of a cell's channels, strongest first, so that a row's index is a rank for `switched_off`."""
+    """A row for each of a cell's channels, strongest first."""
     found = channels_of(cell)
     columns = found.weights, found.contributions, np.nan_to_num(cell.activation).max((1, 2))
     states = np.where(found.dead, "dead", np.where(found.negative, "negative", ""))
@@ -98,8 +99,8 @@ def carried(cell: Cell, colour: int) -> Charts:
     return Charts(charts=[chart], per_row=1)
 
 
-def gallery(cell: Cell, style: Style, count: int = 12) -> Grid:
-    """Pictures of the activations of the `count` strongest channels, each with its share of the map and its weight."""
+def gallery(cell: Cell, style: Style, count: int = 11) -> list[Block]:
+    """The photo, and the activations of the `count` strongest channels, each with its share and its weight."""
     found = channels_of(cell)
     total = np.maximum(found.contributions, 0).sum() or 1
     tiles = []
@@ -108,42 +109,41 @@ def gallery(cell: Cell, style: Style, count: int = 12) -> Grid:
         activation = np.nan_to_num(cell.activation[at]) * (-1 if found.has_weights and found.weights[at] < 0 else 1)
         lines = [f"channel {at}", f"{found.contributions[at] / total:.1%} · weight {found.weights[at]:.2g}"]
         tiles.append(map_tile(activation, cell.backdrop, style, lines, side=260))
-    return Grid(rows=tiled(tiles, 6))
+    meaning = "The strongest channels, each with its activation over the image and its share of the map."
+    return [Grid(rows=tiled([photo_tile(cell.photo, 260), *tiles], 6)), Text(text=meaning, tone="help")]
 
 
-def switched_off(cell: Cell, style: Style, ranks: Collection[int], negative: bool) -> Grid:
+def switched_off(cell: Cell, style: Style, strongest: int, ticked: Collection[int], negative: bool) -> Grid:
     """Three pictures: the map with all its channels, the map without the chosen ones, and the map of those alone.
 
-    `ranks` choose the channels by strength, where 0 is the strongest. `negative` adds all that count against the class.
+    Chosen are so many of the `strongest`, the `ticked` channels, and with `negative` all that count against the class.
     """
     found = channels_of(cell)
-    by_strength = found.strongest
-    off = {by_strength[rank] for rank in ranks}
+    off = {*found.strongest[:strongest], *ticked}
     if negative:
         off |= set(np.flatnonzero(found.negative).tolist())
     whole, rest = found.without(()), found.without(off)
     scale = float(np.abs(whole).max() if style.signed else whole.max(initial=0))
     r = correlation(np.maximum(whole, 0), np.maximum(rest, 0))
     left = f"peak {rest.max():.3g} · r {r:.2f} with all" if np.isfinite(r) else "no positive evidence left"
+    which = f"Channel{'s' if len(off) > 1 else ''} {listed(map(str, sorted(off)), 8)}" if off else "No channel"
     tiles = [
         map_tile(whole, cell.backdrop, style, ["All channels", f"peak {whole.max():.3g}"]),
         map_tile(rest, cell.backdrop, style, [f"{len(off)} off, same scale", left], scale),
-        map_tile(
-            whole - rest, cell.backdrop, style, ["Those channels alone", f"peak {(whole - rest).max():.3g}"], scale
-        ),
+        map_tile(whole - rest, cell.backdrop, style, [f"{which} alone", f"peak {(whole - rest).max():.3g}"], scale),
     ]
     return Grid(rows=tiled(tiles, 3))
 
 
-def channels_section(result: Result, cells: Sequence[Cell], more: Sequence[Block] = ()) -> Section:
-    """The report's section on the channel weights of these cells. The blocks in `more` go at its end."""
+def weight_blocks(cells: Sequence[Cell], names: ModelNames) -> list[Block]:
+    """The histograms of these cells' channel weights, and how few channels carry each map."""
+    return [*histograms(cells, names), summary(cells, names)]
+
+
+def channels_section(result: Result, cell: Cell, blocks: Sequence[Block] | None = None) -> Section:
+    """The report's section on a cell's channels. By default its `blocks` are the weights of it and its like."""
     names = result.short_names
-    deepest = [(cell, channels_of(cell)) for cell in cells if cell.depth == 0 and not cell.note]
-    counts = "; ".join(f"{found.carriers} of {len(found.weights)} in {names[cell.model]}" for cell, found in deepest)
-    findings = [f"Channels that carry 90% of the deepest map of {cells[0].image}: {counts}."] if deepest else []
-    return section_of(
-        result.of_image(cells[0].image),
-        "Channel weights",
-        findings,
-        [*histograms(cells, names), summary(cells, names), *more],
-    )
+    said = f"{names[cell.model]} at {cell.layer}, on {cell.image}: {sentence(cell)}"
+    shown = weight_blocks(cells_like(result, cell), names) if blocks is None else list(blocks)
+    # By default it only follows a comparison, and is too fine a point for the report's summary.
+    return section_of(result.of_image(cell.image), "Channel weights", [said], shown, "" if blocks is None else said)

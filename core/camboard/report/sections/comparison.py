@@ -18,6 +18,7 @@ from camboard.similarity import Agreement, agreement, on_photo, overlap, rank_co
 from camboard.util.text import listed
 
 MOST_IN_MATRIX = 40
+MEASURES = {"rank": "Rank correlation", "overlap": "Overlap"}
 _SAME_PLACES = 0.7  # the models look at much the same places if every pair's rank correlation is above this
 _PARTLY_SAME_PLACES = 0.4  # and at partly the same places if any pair's is above this
 RANK_HELP = "Rank correlation: 1 means that two maps order the image's places alike, 0 that they are unrelated."
@@ -31,12 +32,21 @@ def image_facts(photo: Photo) -> dict[str, str]:
     return {f"Image {photo.name}": f"{size}{done}; SHA-256 of its pixels {photo.digest}"}
 
 
-def section_of(result: Result, title: str, findings: list[str], blocks: list[Block]) -> Section:
+def section_of(result: Result, title: str, findings: list[str], blocks: list[Block], summary: str = "") -> Section:
     """A section about this result, which records the images, score, seed and models that it was made from."""
     question = result.study.question
     facts = {name: fact for photo in result.study.photos for name, fact in image_facts(photo).items()}
     facts |= {"Score": question.score, "Seed": str(question.seed)}
-    return Section(title=title, findings=findings, blocks=blocks, facts=facts, models=result.records)
+    subject = f"{listed((result.short_names[name] for name in result.runs), 8)} on {listed(result.images, 6)}"
+    return Section(
+        title=title,
+        subject=subject,
+        summary=summary,
+        findings=findings,
+        blocks=blocks,
+        facts=facts,
+        models=result.records,
+    )
 
 
 def findings(result: Result) -> list[str]:
@@ -149,7 +159,7 @@ def short_titles(cells: Sequence[Cell]) -> list[str]:
     return [" · ".join(part for part, keep in zip(row, kept, strict=True) if keep) for row in parts]
 
 
-def agreement_blocks(cells: Sequence[Cell], measures: Sequence[str] = ("rank", "overlap")) -> list[Block]:
+def agreement_blocks(cells: Sequence[Cell], measures: Sequence[str] = tuple(MEASURES)) -> list[Block]:
     """A matrix of how alike each pair of maps is, for each of the `measures`, and a note on any maps left out."""
     deepest = cells if len(cells) <= MOST_IN_MATRIX else sorted(cells, key=lambda cell: cell.depth)[:MOST_IN_MATRIX]
     found = agreement(deepest)
@@ -157,8 +167,19 @@ def agreement_blocks(cells: Sequence[Cell], measures: Sequence[str] = ("rank", "
         return [Text(text="Agreement needs two maps that are not blank and lie on the photo.", tone="help")]
     labels = short_titles(found.cells)
     matrices = {
-        "rank": Matrix(title="Rank correlation", labels=labels, values=found.rank_correlation.tolist(), help=RANK_HELP),
-        "overlap": Matrix(title="Overlap", labels=labels, values=found.overlap.tolist(), lowest=0, help=OVERLAP_HELP),
+        "rank": Matrix(
+            title=f"Rank correlation on {cells[0].image}",
+            labels=labels,
+            values=found.rank_correlation.tolist(),
+            help=RANK_HELP,
+        ),
+        "overlap": Matrix(
+            title=f"Overlap on {cells[0].image}",
+            labels=labels,
+            values=found.overlap.tolist(),
+            lowest=0,
+            help=OVERLAP_HELP,
+        ),
     }
     blocks: list[Block] = [matrices[measure] for measure in measures]
     if left_out := len(cells) - len(found.cells):
@@ -179,7 +200,7 @@ def difference(first: Cell, second: Cell, style: Style) -> list[Block]:
     facts = f"rank correlation {rank_correlation(a, b):.2f} · overlap {overlap(a, b):.2f}"
     tiles.append(map_tile(np.nan_to_num(a - b), (first.backdrop[0], WHOLE), signed, ["A − B", facts], scale=1))
     bar = legend(signed).model_copy(update={"low": "more in B", "high": "more in A"})
-    return [Grid(rows=tiled([photo_tile(first.photo), *tiles], 4), legend=bar)]
+    return [heading("The difference of two maps"), Grid(rows=tiled([photo_tile(first.photo), *tiles], 4), legend=bar)]
 
 
 def cautions(result: Result) -> list[Block]:
@@ -193,19 +214,26 @@ def cautions(result: Result) -> list[Block]:
     return [*failures, *(Text(text=notice, tone="help") for notice in notices)]
 
 
-def comparison_section(result: Result, style: Style) -> Section:
-    """The report's section on a comparison: the grid, the top classes, and the agreement between the maps."""
+def prediction_blocks(result: Result) -> list[Block]:
+    """What each model predicts, and how it was set up."""
+    return [predictions_table(result), preprocessing(result)]
+
+
+def comparison_section(result: Result, style: Style, details: Sequence[Block] | None = None) -> Section:
+    """The report's section on a comparison: the grid and then `details`, by default the predictions and agreement."""
+    if details is None:
+        details = [predictions_table(result), *(Text(text=sentence, tone="help") for sentence in own_labels(result))]
+        if len(result.cells) > 1 and len(result.images) == 1:
+            details = [*details, heading("Agreement between the maps"), *agreement_blocks(result.cells)]
     methods = listed(METHODS[name].title for name in result.study.question.methods)
-    reading = f"Each picture marks the places that raise what is named under it, by {methods}."
     blocks: list[Block] = [
-        Text(text=f"{reading} Shallow layers see detail, and deep ones decide.", tone="help"),
         *cell_grids(result.cells, style, result.short_names),
+        Text(text=f"Each picture marks the places that raise what is named under it, by {methods}.", tone="help"),
         *cautions(result),
-        predictions_table(result),
-        *(Text(text=sentence, tone="help") for sentence in own_labels(result)),
+        *details,
     ]
-    if len(result.cells) > 1 and len(result.images) == 1:
-        blocks += [heading("Agreement between the maps"), *agreement_blocks(result.cells)]
-    return section_of(
-        result, "Where the models look" if len(result.runs) > 1 else "Where the model looks", findings(result), blocks
-    )
+    where = _where_they_look if len(result.images) == 1 else _where_they_look_overall
+    # What was assumed about a model stands beside its prediction, at the top of the report too.
+    summary = " ".join([*prediction_sentences(result), *input_caveats(result), *where(result)])
+    title = "Where the models look" if len(result.runs) > 1 else "Where the model looks"
+    return section_of(result, title, findings(result), blocks, summary)

@@ -20,6 +20,8 @@ from camboard.batch.listing import NOT_AN_IMAGE
 from camboard.data.geometry import WHOLE
 from camboard.data.images import png_bytes
 from camboard.errors import InputError
+from camboard.explain.provenance import ModelRecord
+from camboard.models.names import short_names
 from camboard.report.blocks import (
     Block,
     Chart,
@@ -169,16 +171,27 @@ def _agreement_finding(dataset: Dataset, view: pd.DataFrame) -> list[str]:
     ]
 
 
-def dataset_section(dataset: Dataset, view: pd.DataFrame, style: Style) -> Section:
-    """The report's section on a batch."""
+def dataset_section(dataset: Dataset, view: pd.DataFrame, style: Style, labels: list[str] | None = None) -> Section:
+    """The report's section on a batch. `labels` are as for `class_maps`."""
     blocks: list[Block] = [summary(dataset, view), distributions(dataset, view)]
     if tiles := disagreement_tiles(dataset, view):
         blocks += [heading("Where the models disagree most"), Grid(rows=tiled(list(tiles.values()), PER_ROW))]
-    blocks += [heading("Mean map per class"), class_maps(dataset, view, style), Text(text=MEAN_HELP, tone="help")]
+    blocks += [
+        heading("Mean map per class"),
+        class_maps(dataset, view, style, labels),
+        Text(text=MEAN_HELP, tone="help"),
+    ]
     blocks += log_blocks(dataset)
     settings = dataset.settings
-    made = zip(dataset.models, settings.preprocessing, settings.weights, strict=True)
-    facts = {f"{model}, in the batch": f"{how}; weights SHA-256 {weights}" for model, how, weights in made}
+    made = zip(settings.models, settings.weights, settings.preprocessing, strict=True)
+    # A batch does not record its labels, its device or the libraries' versions.
+    records = [ModelRecord(model.name, weights, None, how, "", "", {}, model.spec) for model, weights, how in made]
+    said, models = findings(dataset, view), listed(short_names(dataset.models).values(), 8)
     return Section(
-        title=f"Over the folder {settings.folder}", findings=findings(dataset, view), blocks=blocks, facts=facts
+        title=f"Over {settings.folder}",
+        subject=f"{models} on {view['image'].nunique()} images",
+        summary=f"For {models}: {said[0]}",
+        findings=said,
+        blocks=blocks,
+        models=records,
     )

@@ -8,6 +8,7 @@ from camboard.report.blocks import Block, Chart, Charts, Grid, Row, Section, Ser
 from camboard.report.sections.comparison import section_of, short_titles
 from camboard.report.sections.tiles import cell_tile, photo_tile, tiled
 from camboard.report.style import Style
+from camboard.util.text import listed
 
 RANKING_HELP = (
     "Faithfulness is the insertion area less the deletion area: higher is better, and it must beat Random and Centre. "
@@ -136,11 +137,14 @@ def untested(evidence: Evidence) -> list[Block]:
     return [warning(f"Not tested: {what}. {why}") for what, why in evidence.untested.items()]
 
 
-def evidence_section(evidence: Evidence, style: Style) -> Section:
-    """The report's section on the evidence: the best maps, the ranking, and the first map in detail."""
+def evidence_section(evidence: Evidence, style: Style, detailed: CellEvidence | None = None) -> Section:
+    """The report's section on the evidence: the best maps, the ranking, and one map in detail, by default the best."""
     blocks: list[Block] = untested(evidence)
     if evidence.ranked:
-        best = evidence.ranked[0]
+        best = detailed or evidence.ranked[0]
         blocks = [best_maps(evidence, style), ranking(evidence), *blocks, heading(f"In detail: {best.cell.title}")]
         blocks += details(best, list(evidence.result.short_names).index(best.cell.model))
-    return section_of(evidence.result, "Which maps can be trusted", findings(evidence), blocks)
+    said, result = findings(evidence), evidence.result
+    models = listed(result.short_names[name] for name in result.runs)
+    summary = f"The maps of {models} for {result.images[0]} were tested. {said[0]}"
+    return section_of(result, "Which maps can be trusted", said, blocks, summary)

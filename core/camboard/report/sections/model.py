@@ -4,7 +4,7 @@ from camboard.data.images import png_bytes
 from camboard.explain.result import Result
 from camboard.report.blocks import Block, Grid, Row, Section, Table, Tile, warning
 from camboard.report.sections.comparison import input_caveats, preprocessing, section_of
-from camboard.report.sections.predictions import top_classes
+from camboard.report.sections.predictions import prediction_sentences, top_classes
 from camboard.report.sections.tiles import cell_tile, tiled
 from camboard.report.style import Style
 
@@ -37,4 +37,4 @@ def layer_table(result: Result, stages_only: bool = False) -> Table:
 def model_section(result: Result, style: Style) -> Section:
     """The report's section on one model: its trial and its stages."""
     blocks = [*trial(result, style), layer_table(result, stages_only=True)]
-    return section_of(result, f"The model {result.cells[0].model}", [], blocks)
+    return section_of(result, f"The model {result.cells[0].model}", [], blocks, " ".join(prediction_sentences(result)))

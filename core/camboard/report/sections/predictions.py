@@ -18,25 +18,30 @@ def prediction_sentences(result: Result) -> Iterator[str]:
         label, chance = run.top(1)[0]
         by_label.setdefault(label, []).append(f"{names[run.name]} ({percent(chance)})")
     if said := [f"“{label}” to {listed(models, 6)}" for label, models in by_label.items()]:
-        yield f"The image {result.study.photo.name} looks like {'; like '.join(said)}."
+        image = "" if result.images == ["image"] else f" {result.images[0]}"
+        yield f"The image{image} looks like {'; like '.join(said)}."
     for run in result.runs.values():
-        name, entries = names[run.name], listed(_entries(result, run))
+        name, entries, image = names[run.name], listed(_entries(result, run)), run.image
         match run.prediction.task:
             case "segmentation":
-                yield f"{name} divides the image into {entries or 'nothing'}."
+                yield f"{name} divides {image} into {entries or 'nothing'}."
             case "detection":
-                yield f"{name} finds {entries or 'nothing that it is confident of'}."
+                yield f"{name} finds {entries or 'nothing that it is confident of'} in {image}."
             case "regression" | "embedding" | "function":
-                yield f"{name} gives {entries}."
+                yield f"{name} gives {entries} for {image}."
 
 
 def _accord(result: Result) -> Iterator[str]:
-    """On how many images the classifiers predict the same class. Only those that share their classes are compared."""
+    """What the first classifier predicts, and on how many images those that share its classes predict the same."""
     count, names = len(result.images), result.short_names
     classifiers = [run for run in result.runs.values() if run.prediction.task == "classification"]
     alike = [run.name for run in classifiers if run.labels.names == classifiers[0].labels.names]
+    if not alike:
+        yield f"These are the maps of {listed(names[name] for name in result.runs)} for {listed(result.images)}."
+        return
+    seen = (f"“{run.top(1)[0][0]}” in {run.image}" for run in result.model_runs if run.name == alike[0])
+    yield f"{names[alike[0]]} sees {listed(seen)}."
     if len(alike) < 2:
-        yield f"These are the maps of {listed(names[name] for name in result.runs)} for {count} images."
         return
     tops: dict[str, set[int]] = {}
     for run in (run for run in result.model_runs if run.name in alike):
@@ -44,7 +49,7 @@ def _accord(result: Result) -> Iterator[str]:
     split = [image for image, classes in tops.items() if len(classes) > 1]
     models = listed((names[name] for name in alike), 6)
     same = f"{models} predict the same class for {count - len(split)} of {count} images."
-    yield f"{same} They differ on {listed(split)}." if 0 < len(split) < count else same
+    yield f"{same} They differ on {listed(split)}." if split else same
 
 
 def top_by_image(result: Result) -> Table:

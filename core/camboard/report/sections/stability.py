@@ -195,14 +195,16 @@ def diagnosis_section(diagnosis: Diagnosis, style: Style, colour: int = 0, twin:
     blocks = proof_blocks(diagnosis, style, twin)
     if not diagnosis.stable:
         blocks += [heading("The runs, each at its own top class"), *variance_details(diagnosis, style, colour)]
-    question = diagnosis.study.question
+    question, image = diagnosis.study.question, diagnosis.study.photo.name
     facts = {
         "Score": question.score,
         f"Diagnosis of {diagnosis.name}": f"{len(variance.runs)} runs, seed {question.seed}",
     }
     return Section(
         title=f"Does the heatmap of {diagnosis.name} repeat?",
-        findings=[f"Model {diagnosis.name}. {diagnosis.verdict}", *_proof_sentences(diagnosis)],
+        subject=f"{diagnosis.name} on {image}",
+        summary=f"{diagnosis.name} was run {len(variance.runs)} times on {image}. {diagnosis.verdict}",
+        findings=[diagnosis.verdict, *_proof_sentences(diagnosis)],
         blocks=blocks,
         facts=image_facts(diagnosis.study.photo) | facts,
         models=[found.record for found in (diagnosis, twin) if found],
@@ -225,7 +227,10 @@ def _proof_sentences(diagnosis: Diagnosis) -> list[str]:
 def script_section(conclusion: Conclusion) -> Section:
     """The report's section on a script's diagnosis, which has no maps to show."""
     blocks: list[Block] = [Chain(stages=conclusion.stages), *findings_and_notes(conclusion)]
-    return Section(title=f"Does {conclusion.name} repeat?", findings=[conclusion.verdict], blocks=blocks)
+    summary = f"{conclusion.name} was launched several times. {conclusion.verdict}"
+    return Section(
+        title=f"Does {conclusion.name} repeat?", summary=summary, findings=[conclusion.verdict], blocks=blocks
+    )
 
 
 def twin_blocks(twin: Diagnosis, style: Style) -> list[Block]:

@@ -93,7 +93,7 @@ class TorchvisionArchitecture(Architecture):
                 raise InputError(
                     f"torchvision's {name} rescales its input inside if it was built with transform_input, and "
                     f"{checkpoint.path.name} cannot show whether it was. Give --transform-input yes if you fine-tuned "
-                    "the pretrained model, or no if you built it without weights. The Models page asks this too."
+                    "the pretrained model, or no if you built it without weights."
                 )
             self.options = {"aux_logits": False, "init_weights": False, "transform_input": transform_input}
             self.optional_parts = ("AuxLogits", "aux1", "aux2")

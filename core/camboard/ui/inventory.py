@@ -1,0 +1,131 @@
+"""The Workspace page's lists of all that is kept, each thing with its size, its name, and a way to delete it."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import streamlit as st
+
+from camboard.ui import background, show
+from camboard.ui.address import at_hand
+from camboard.ui.entry import LINK_PARAMETER
+from camboard.ui.session import Session, current_session
+from camboard.ui.widgets import callback, tied
+from camboard.util.text import size_in_words
+from camboard.workspace import images, outcomes, parts
+
+
+def overview() -> None:
+    """Draws the workspace's name and size, the link that leads to it, and the button that empties it."""
+    session = current_session()
+    workspace = session.workspace
+
+    def clear() -> None:
+        if running := workspace.state.running:
+            background.stop(workspace, running.id)
+        workspace.clear()
+        session.memos.clear()
+        session.view = session.first_view
+
+    show.text(
+        f"Your uploads, settings, diagnoses and report take {size_in_words(workspace.size())}. They are kept on the "
+        "machine that runs camboard until you delete them, and other visitors cannot see them."
+    )
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        name = workspace.state.name
+        st.text_input(
+            "Name", name, 80, width=320, **tied("workspace-name", name, lambda new: workspace.update(name=new))
+        )
+        with st.popover("Open it in another browser", disabled=not workspace.folder.exists()):
+            show.text("Whoever has this link can see and change all of your workspace.", "help")
+            st.code(f"{(st.context.url or '').rpartition('/')[0]}/?{LINK_PARAMETER}={workspace.folder.name}", None)
+        _delete_menu(session, "Delete everything", "everything", clear)
+
+
+def lists() -> None:
+    """Draws a row for each thing in the workspace, by kind."""
+    session = current_session()
+    workspace, state, models = session.workspace, session.workspace.state, session.models
+    row = partial(_row, session)
+    if state.images:
+        show.text("Images", "heading")
+    for one, image in state.images.items():
+        row(
+            one,
+            image.name,
+            workspace.item("images", one),
+            partial(images.rename_image, workspace),
+            partial(images.delete_image, workspace),
+        )
+    if state.models or state.settings:
+        show.text("Models", "heading")
+    for one, model in state.models.items():
+        row(
+            one,
+            model.name,
+            workspace.item("models", model.folder) if model.folder else None,
+            models.rename,
+            models.delete,
+        )
+    for one in (one for one in state.settings if one not in state.models):
+        name = models.recipe(one).name if models.has(one) else "a model that camboard was started with before"
+        row(one, f"Your settings for {name}", None, None, models.delete)
+    if state.diagnoses:
+        show.text("Diagnoses", "heading")
+    for one, name in state.diagnoses.items():
+        row(
+            one,
+            name,
+            workspace.item("diagnoses", one),
+            partial(outcomes.rename_diagnosis, workspace),
+            partial(outcomes.delete_diagnosis, workspace),
+        )
+    for heading, removed in (("Parts of the report", False), ("Parts that you removed", True)):
+        if listed := [part for part in state.parts if part.removed == removed]:
+            show.text(heading, "heading")
+        for part in listed:
+            row(
+                part.id,
+                part.title,
+                workspace.item("parts", part.id),
+                lambda one, title: parts.edit_part(workspace, one, title=title),
+                partial(parts.delete_part, workspace),
+            )
+    if workspace.size(workspace.item("evidence", "")):
+        show.text("Evidence", "heading")
+        row(
+            "",
+            "The measurements of all maps that you tested",
+            workspace.item("evidence", ""),
+            None,
+            partial(workspace.delete_item, "evidence"),
+        )
+
+
+def _row(
+    session: Session,
+    item: str,
+    name: str,
+    folder: Path | None,
+    rename: Callable[[str, str], None] | None,
+    delete: Callable[[str], None],
+) -> None:
+    """One thing in the workspace. `rename` and `delete` are called with `item`, its id."""
+    with st.container(horizontal=True, vertical_alignment="center"):
+        ties = tied(f"name-{item}", name, lambda new: rename and new.strip() and rename(item, new.strip()))
+        st.text_input(name, name, label_visibility="collapsed", disabled=not rename, width=520, **ties)
+        with st.container(width=70):
+            show.text(size_in_words(session.workspace.size(folder)) if folder else "", "help")
+        _delete_menu(session, "Delete", item, partial(delete, item))
+
+
+def _delete_menu(session: Session, label: str, item: str, delete: Callable[[], None]) -> None:
+    """Deleting takes two clicks in two places, since it cannot be undone."""
+
+    def confirmed() -> None:
+        delete()
+        session.renew(f"delete-{item}")
+        session.view, _ = at_hand(session.view, session.models)
+
+    with st.popover(label, icon=":material/delete:", key=session.key(f"delete-{item}")):
+        st.button("Delete for good", f"confirm-{item}", on_click=callback(confirmed), type="primary")

@@ -1,0 +1,96 @@
+"""The format of workspace.json. Every item has an id, by which pages act on it, since its name and place can change."""
+
+from typing import Annotated, Literal
+
+from pydantic import StringConstraints
+
+from camboard.data.prediction import TaskName
+from camboard.models.model import Settings
+from camboard.report.formats.study_image import ImageEntry
+from camboard.util.versioned import StoredValue
+
+FORMAT = 1
+Id = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]  # it names a folder
+Address = dict[str, list[str]]  # the parameters of a URL, which describe a view
+
+
+class SavedImage(StoredValue):
+    """One of the visitor's own images."""
+
+    name: str
+    entry: ImageEntry | None = None  # how to read a study's copy; None for a file that was uploaded
+
+
+class SavedModel(StoredValue):
+    """An uploaded model, or another model under a name and settings of its own."""
+
+    name: str
+    source: str  # an upload's architecture, which may be empty; otherwise the other model's id
+    folder: Id | None = None  # an upload's, under models/
+    file: Annotated[str, StringConstraints(pattern=r"^[\w .()+-]*$")] = ""
+
+
+class SavedSettings(StoredValue):
+    """What the visitor has said about one model. `Settings` explains the fields."""
+
+    preprocess: str | None = None
+    labels: tuple[str, ...] | None = None
+    labels_file: str = ""  # where the labels came from, for the visitor
+    multi_label: bool = False
+    head_activation: str | None = None
+    transform_input: bool | None = None
+    task: TaskName | None = None
+    output: str | None = None
+
+    @classmethod
+    def of(cls, settings: Settings, labels_file: str = "") -> "SavedSettings":
+        """The stored form of these settings."""
+        fields = {name: getattr(settings, name) for name in cls.model_fields if name != "labels_file"}
+        return cls(**fields, labels_file=labels_file if settings.labels else "")
+
+    @property
+    def settings(self) -> Settings:
+        """The settings for a recipe."""
+        return Settings(**self.model_dump(exclude={"labels_file"}))
+
+
+class SavedPart(StoredValue):
+    """A part of the report, with all of it that can be edited."""
+
+    id: Id
+    title: str
+    notes: str = ""
+    removed: bool = False  # it can be brought back until it is deleted
+
+
+class DiagnosisRequest(StoredValue):
+    """A diagnosis that was asked for and has not finished."""
+
+    id: Id
+    view: Address  # with one image, model, layer, method and target
+    runs: int
+    example: str | None = None  # the kind of one of the gallery's examples, which then gives the model
+
+
+class State(StoredValue):
+    """The content of workspace.json."""
+
+    format: Literal[1] = 1
+    name: str = "My workspace"
+    created: str = ""  # as in 2030-01-31T09:00:00
+    device: str | None = None  # None: as given on the command line
+    images: dict[Id, SavedImage] = {}
+    models: dict[str, SavedModel] = {}
+    settings: dict[str, SavedSettings] = {}  # by a model's id; they replace its own
+    texts: dict[Literal["title", "author", "date", "summary", "notes"], str] = {}  # of the report
+    parts: list[SavedPart] = []
+    diagnoses: dict[Id, str] = {}  # each finished one's name, the latest last
+    running: DiagnosisRequest | None = None
+
+    @property
+    def holds_work(self) -> bool:
+        """Whether there is anything that its owner would miss."""
+        texts = any(self.texts.values())
+        return bool(
+            self.images or self.models or self.settings or texts or self.parts or self.diagnoses or self.running
+        )

@@ -1,0 +1,8 @@
+"""The Workspace page: all that is kept for this visitor, to rename and to delete."""
+
+from camboard.ui import inventory
+from camboard.ui.frame import header
+
+header("Your workspace", display=False)
+inventory.overview()
+inventory.lists()

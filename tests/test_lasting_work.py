@@ -1,0 +1,213 @@
+"""Work that must outlast a kill, a new browser, a second tab and a double click, in Chromium against a real server."""
+
+import csv
+import io
+import json
+import re
+import zipfile
+
+import numpy as np
+import pypdf
+import pytest
+import timm
+import torch
+from playwright.sync_api import expect
+
+import camboard
+from browsing import add_to_report, choose, click, download, go_to, new_page, serving, settle, sources, tiles
+from nets import RESNET, assert_close, recipe, tiny
+
+pytestmark = pytest.mark.browser
+
+
+def upload(page, *files):
+    page.get_by_test_id("stSidebar").locator("input[type=file]").set_input_files(files)
+    expect(page.get_by_test_id("stMain").get_by_text(files[-1].name).first).to_be_visible()
+    settle(page)
+
+
+def headings(page):
+    return page.frame_locator("iframe").locator("h2")
+
+
+def test_everything_survives_a_kill_and_a_lost_cookie(browser, photo, tmp_path):
+    for at in range(6):
+        photo.rotate(25 * at + 5).save(tmp_path / f"p{at}.png")
+    torch.save(timm.create_model("resnet10t", num_classes=2).state_dict(), tmp_path / "best.pt")
+    (tmp_path / "names.txt").write_text("猫\ndog")
+    with serving("-m", recipe("new_head")) as (address, _):
+        page = new_page(browser, address)
+        expect(tiles(page)).to_have_count(2)
+        upload(page, *(tmp_path / f"p{at}.png" for at in range(5)))
+        upload(page, tmp_path / "p5.png")
+        go_to(page, "Models")
+        form = page.get_by_test_id("stForm").filter(has_text="Add a model")
+        for field, name in enumerate(("best.pt", "names.txt")):
+            form.locator("input[type=file]").nth(field).set_input_files(tmp_path / name)
+            expect(form.get_by_text(name)).to_be_visible()
+        form.get_by_role("textbox", name="Architecture").fill("resnet10t")
+        settle(page)
+        page.get_by_role("button", name="Add model").dblclick()
+        expect(page.get_by_text("timm:resnet10t@best.pt").first).to_be_visible()
+        go_to(page, "Compare")
+        expect(tiles(page)).to_have_count(6)
+        drawn = sources(page)[2:]  # the recipe's head is random
+        add_to_report(page, "kept note")
+        go_to(page, "Stability")
+        page.get_by_role("button", name="Diagnose").dblclick()
+        for _ in range(3):
+            expect(page.get_by_test_id("stMain").get_by_role("button", name="Stop")).to_be_visible()
+            page.reload()
+        expect(page.get_by_test_id("stMain").get_by_role("button", name="Stop")).to_be_visible()
+        assert page.get_by_text("Waiting for other").count() == 0
+        cookies = page.context.storage_state()
+        assert all(cookie["expires"] > 0 for cookie in cookies["cookies"] if "camboard" in cookie["name"])
+        page.close()
+
+    port = int(address.rpartition(":")[2])
+    with serving("-m", recipe("new_head"), port=port):
+        page = new_page(browser, address, storage_state=cookies)
+        expect(tiles(page)).to_have_count(6)
+        assert sources(page)[2:] == drawn
+        go_to(page, "Stability")
+        expect(page.locator(".cb-lead")).to_contain_text("head")
+        verdict, view = page.locator(".cb-lead").inner_text(), page.url
+        page.close()
+
+    with (tmp_path / "printed").open("w") as printed, serving("-m", recipe("new_head"), port=port, stdout=printed):
+        page = new_page(browser, view)
+        expect(page.get_by_text("1 uploaded image that this workspace does not have")).to_be_visible()
+        expect(page.get_by_text("1 model from a file that this workspace does not have")).to_be_visible()
+        assert not re.search(r"p5\.png|best\.pt|cat-and-coffee", page.get_by_test_id("stApp").inner_text())
+        [link] = re.findall(r"http\S+workspace=\w+", (tmp_path / "printed").read_text())
+        page.goto(link)
+        expect(tiles(page)).to_have_count(6)
+        assert "workspace=" not in page.url
+        expect(page.get_by_text(re.compile("猫|dog")).first).to_be_visible()
+        go_to(page, "Stability")
+        expect(page.locator(".cb-lead")).to_have_text(verdict)
+        go_to(page, "Workspace")
+        names = (
+            page.get_by_test_id("stMain").get_by_role("textbox").evaluate_all("boxes => boxes.map(box => box.value)")
+        )
+        assert names[1:9] == [
+            *(f"p{at}.png" for at in range(6)),
+            "timm:resnet10t@best.pt",
+            "recipes.py:new_head on p5.png",
+        ]
+        go_to(page, "Report")
+        assert "kept note" in download(page, "Download report", tmp_path / "report.html").read_text()
+
+
+def test_two_tabs_and_double_clicks_and_what_the_files_hold(browser, cli, photo, tmp_path):
+    photos = {name: photo.rotate(angle) for name, angle in (("a.png", 10), ("b.png", 80), ("c.png", 150))}
+    for name, image in photos.items():
+        image.save(tmp_path / name)
+    with serving() as (address, _):
+        page = new_page(browser, f"{address}/?model={RESNET}&layer=layer3&layer=layer4")
+        expect(tiles(page)).to_have_count(2)
+        for name in photos:
+            upload(page, tmp_path / name)
+            if name == "c.png":
+                page.get_by_role("tab", name="Difference").click()
+                expect(page.get_by_text("A − B")).to_be_visible()
+            click(page, "Add to report")
+            page.get_by_role("textbox", name="Title").fill(f"On {name}")
+            page.keyboard.press("Escape")
+            click(page, "Add to report")
+            page.get_by_role("button", name="Add", exact=True).dblclick()
+            expect(page.get_by_test_id("stPopoverBody")).to_have_count(0)
+            settle(page)
+
+        other = page.context.new_page()
+        other.goto(f"{address}/?sample=rocket&model={RESNET}")
+        expect(tiles(other)).to_have_count(4)
+        page.reload()
+        expect(page.get_by_text("A − B")).to_be_visible()
+        expect(page.get_by_text("c.png").first).to_be_visible()
+
+        go_to(page, "Report")
+        go_to(other, "Report")
+        expect(headings(page)).to_have_text(["1. On a.png", "2. On b.png", "3. On c.png", "Provenance"])
+        page.locator("[class*=st-key-remove-] button:visible").first.dblclick(delay=150)
+        expect(headings(page)).to_have_text(["1. On b.png", "2. On c.png", "Provenance"])
+        other.locator("[class*=st-key-remove-] button:visible").nth(1).click()  # It still shows all three.
+        expect(headings(other)).to_have_text(["1. On c.png", "Provenance"])
+        click(page, "Undo")
+        expect(headings(page)).to_have_text(["1. On a.png", "2. On c.png", "Provenance"])
+
+        click(page, "edit")
+        page.get_by_role("textbox", name="Notes", exact=True).fill("typed before Escape")
+        page.keyboard.press("Escape")
+        settle(page)
+        page.get_by_role("textbox", name="Report notes").fill("typed just now")
+        html = download(page, "Download report", tmp_path / "report.html").read_text()
+        assert all(text in html for text in ("typed before Escape", "typed just now", "A − B"))
+        assert "b.png" not in html
+
+        page.goto(f"{address}/report?sample=rocket&model=timm:no_such_model")
+        expect(headings(page)).to_have_count(3)
+        click(page, "More files")
+        arrays = zipfile.ZipFile(download(page, "Maps, activations", tmp_path / "arrays.zip"))
+        tables = zipfile.ZipFile(download(page, "Tables as CSV", tmp_path / "tables.zip"))
+        download(page, "Study, to reopen", tmp_path / "study.zip")
+        page.keyboard.press("Escape")
+        page.get_by_role("tab", name="Figure for a paper").click()
+        figure = pypdf.PdfReader(download(page, "PDF", tmp_path / "figure.pdf")).pages[0].extract_text()
+
+    assert ("a.png" in figure, "rocket" in figure) == (True, False)
+    for folder, name in (("1-on-a-png", "a.png"), ("2-on-c-png", "c.png")):
+        cell = json.loads(arrays.read(f"{folder}/result.json"))["cells"][1]
+        assert cell["image"] == name
+        expected = camboard.compare(photos[name], RESNET, "layer4").cell()
+        assert_close(np.load(io.BytesIO(arrays.read(f"{folder}/maps.npz")))[cell["map"]], expected.map)
+        assert_close(np.load(io.BytesIO(arrays.read(f"{folder}/tensors.npz")))[cell["activation"]], expected.activation)
+        for table in (table for table in tables.namelist() if table.startswith(folder)):
+            assert all(name in row for row in list(csv.reader(io.StringIO(tables.read(table).decode("utf-8-sig"))))[1:])
+    status, printed = cli("replay", tmp_path / "study.zip", "--out", tmp_path / "again")
+    assert (status, printed.count("part 1: "), printed.count("part 2: ")) == (0, 2, 2)
+
+
+def test_back_does_something_on_each_press(browser):
+    with serving("-m", recipe("healthy")) as (address, _):
+        page = new_page(browser, address)
+        expect(tiles(page)).to_have_count(2)
+        settle(page)
+        choose(page, "Methods", "LayerCAM")
+        page.get_by_role("tab", name="Difference").click()
+        expect(page.get_by_text("A − B")).to_be_visible()
+        go_to(page, "Channels")
+        page.go_back()
+        expect(page.get_by_text("A − B")).to_be_visible()
+        page.go_back()
+        expect(page.get_by_text("Top classes")).to_be_visible()
+        expect(tiles(page)).to_have_count(4)
+        page.go_back()
+        expect(tiles(page)).to_have_count(2)
+        settle(page)
+        page.go_forward()
+        expect(tiles(page)).to_have_count(4)
+        page.go_back()
+        expect(tiles(page)).to_have_count(2)
+        page.go_back()
+        assert page.url == "about:blank"
+
+
+def test_a_report_prints_on_a4_within_its_margins_and_strands_no_heading(browser, photo, tmp_path):
+    models = {f"a_model_with_rather_a_long_name_{at}": tiny() for at in range(9)}
+    camboard.save(camboard.assess(photo, models, classes=1), tmp_path, author="A. Author")
+    page = new_page(browser, (tmp_path / "report.html").as_uri(), viewport={"width": 688, "height": 1000})
+    page.emulate_media(media="print")  # 688 pixels are A4's width less the margins
+    edges = page.locator("td, img, svg").evaluate_all("all => all.map(one => one.getBoundingClientRect().right)")
+    assert max(edges) <= 688
+    titles = set(page.locator("h2, .subject, .cb-heading, section > .cb-title").all_inner_texts())
+    sheets = pypdf.PdfReader(io.BytesIO(page.pdf(prefer_css_page_size=True))).pages
+    assert len(sheets) > 4
+    assert not titles.intersection(map(last_line, sheets))
+
+
+def last_line(sheet):
+    """The lowest words on a printed page, above its number."""
+    lines = []
+    sheet.extract_text(visitor_text=lambda text, cm, tm, *_: lines.append((cm[5] + cm[3] * tm[5], text.strip())))
+    return sorted(line for line in lines if line[1])[1][1]
