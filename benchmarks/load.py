@@ -31,7 +31,7 @@ MODELS += [
 ]
 SAMPLES = {"cat": "Cat", "coffee": "Coffee", "rocket": "Rocket", "cat-and-coffee": "Cat and coffee"}
 ALL_NEW = """old => { const images =
-    [...document.querySelectorAll('[data-testid=stMain] [data-testid=stImage] img')];
+    [...document.querySelectorAll('[data-testid=stMain] [data-testid=stImage] img[alt*=peak]')];
     return images.length == 12 &&
         images.every(image => image.complete && !old.includes(image.src.split('/').pop())) }"""
 

@@ -3,7 +3,7 @@
 import streamlit as st
 
 from camboard.report.blocks import Block
-from camboard.report.sections import channels
+from camboard.report.sections import channels, comparison
 from camboard.ui import show, widgets
 from camboard.ui.frame import Part, add_to_report, header
 from camboard.ui.session import current_session
@@ -17,30 +17,37 @@ names = result.short_names
 with st.container(horizontal=True):
     result = result.of_image(pick_image().name)
     cell = pick_cell("Map", result.cells, "channels.map", result.cell())
+show.blocks(comparison.failures(result), "failures")
 show.text(channels.sentence(cell))
-gallery = channels.gallery(cell, style)
+split = channels.split_cell(result, cell)
+gallery = [*channels.gallery(split, style), *channels.histograms_at_depth(result, cell)]
 show.blocks(gallery, "gallery")
 
 title, tab = widgets.tabs("channels.tab", ["Weights across models and layers", "Switch channels off"])
 details: list[Block]
 with tab:
-    if title == "Switch channels off":
+    if title == "Switch channels off" and split.note:
+        show.text("A blank map has nothing to switch off.", "help")
+        details = []
+    elif title == "Switch channels off":
         pictures = st.container()
         left, right = st.columns([3, 2], gap="medium")
         with right:
             count = len(cell.activation)
-            strongest = widgets.pick_number(st.slider, "Switch off the strongest", "channels.strongest", 0, count, 5)
-            negative = widgets.pick_switch("Switch off the negative ones", "channels.negative")
+            strongest = widgets.pick_number(st.slider, "Switch off the strongest", "channels.strongest", 0, count, 0)
+            negative = widgets.pick_switch("Switch off those that count against", "channels.negative")
             show.blocks([carried := channels.carried(cell, list(names).index(cell.model))], "carried")
         with left:
             ticked = ticked_channels(cell, channels.channel_table(cell))
         with pictures:
-            show.grid(switched := channels.switched_off(cell, style, strongest, ticked, negative))
+            show.grid(switched := channels.switched_off(split, style, strongest, ticked, negative))
         details = [switched, carried]
     else:
         show.blocks(details := channels.weight_blocks(channels.cells_like(result, cell), names), "histograms")
 add_to_report(
     bar,
-    lambda: Part.of(channels.channels_section(result, cell, [*gallery, *details]), result, style),
+    lambda: Part.of(
+        channels.channels_section(result, cell, [*gallery, *details]), channels.shown_part(result, cell), style
+    ),
     "Channel weights",
 )

@@ -4,9 +4,10 @@ from functools import partial
 
 import streamlit as st
 
-from camboard.report.sections import comparison
+from camboard.report.sections import agreement, comparison, predictions
 from camboard.ui import show, widgets
 from camboard.ui.cell_grid import draw_cells
+from camboard.ui.diagnoses import diagnose_button
 from camboard.ui.frame import Part, add_to_report, header
 from camboard.ui.presets import PRESETS
 from camboard.ui.session import current_session
@@ -25,6 +26,8 @@ with status:
 draw_cells(grid_place, style, result, finished=True)
 with status:
     show.blocks(comparison.cautions(result), "cautions")
+    for name in predictions.flat_predictions(result):
+        diagnose_button(name)
     if result.failures:
         st.button("Try again", on_click=session.memos.clear, icon=":material/refresh:")
 
@@ -37,12 +40,12 @@ with tab:
         with st.container(horizontal=True):
             one = result.of_image(pick_image().name)
             if title == "Agreement":
-                measure = widgets.pick_one("Measure", "compare.measure", comparison.MEASURES, width=220)
-                details = comparison.agreement_blocks(one.cells, [measure])
+                measure = widgets.pick_one("Measure", "compare.measure", agreement.MEASURES, width=220)
+                details = [*agreement.model_tables(one), *agreement.agreement_blocks(one.cells, [measure])]
             else:
                 first = pick_cell("Map A", one.cells, "compare.a", one.cell())
-                second = pick_cell("Map B", one.cells, "compare.b", one.cells[-1 if len(one.runs) > 1 else 0])
-                details = comparison.difference(first, second, style)
+                second = pick_cell("Map B", one.cells, "compare.b", agreement.nearest_other(one.cells, first))
+                details = agreement.difference(first, second, style)
     show.blocks(details, title)
 add_to_report(
     bar, lambda: Part.of(comparison.comparison_section(result, style, details), result, style), "Where the models look"

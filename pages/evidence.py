@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from camboard.report.sections import evidence
+from camboard.report.sections import comparison, evidence
 from camboard.ui import show, widgets
 from camboard.ui.frame import Part, add_to_report, header
 from camboard.ui.session import current_session
@@ -17,17 +17,19 @@ with pictures.container():
 with status:
     found = current_evidence(result)
 with pictures.container():
-    show.text(" ".join(evidence.findings(found)))
+    with st.container(gap="xxsmall"):
+        for sentence in evidence.findings(found):
+            show.text(sentence, "help" if sentence == evidence.BAD_MODEL else "plain")
     if found.ranked:
         show.grid(evidence.best_maps(found, style))
-show.blocks(evidence.untested(found), "untested")
+show.blocks([*comparison.failures(result), *evidence.untested(found)], "untested")
 
 detailed = None
 if found.ranked:
     title, tab = widgets.tabs("evidence.tab", ["Ranking", "One map in detail"])
     with tab:
         if title == "Ranking":
-            show.blocks([evidence.ranking(found)], "ranking")
+            show.blocks(evidence.rankings(found, style), "ranking")
         else:
             cells = [one.cell for one in found.ranked]
             detailed = found.ranked[cells.index(pick_cell("Map", cells, "evidence.map", cells[0]))]

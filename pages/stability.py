@@ -2,8 +2,9 @@
 
 import streamlit as st
 
-from camboard.report.sections import stability as sections
+from camboard.report.sections import stability, variance, verdict
 from camboard.ui import diagnoses, show
+from camboard.ui.diagnosis_choices import learn_layers
 from camboard.ui.frame import Part, add_to_report, header
 from camboard.ui.gallery import GALLERY
 from camboard.ui.session import current_session
@@ -11,32 +12,37 @@ from camboard.ui.session import current_session
 bar = header("Why does the heatmap change?")
 session = current_session()
 
-runs = diagnoses.controls()
+asked, runs = diagnoses.controls()
 with bar.popover("Examples", icon=":material/lightbulb:", key=session.key("examples")):
     for example in GALLERY:
         diagnoses.example_button(example, runs, "menu", help=example.story, width="stretch")
+diagnoses.script_menu(bar)
 
-if found := diagnoses.shown_diagnosis():
-    (diagnosis, *twin), studies = found  # An example may come with the diagnosis of a healthy twin.
+shown = diagnoses.shown_diagnosis()
+if isinstance(shown, diagnoses.Shown):
+    diagnosis, twin, studies = shown.diagnosis, shown.twin, shown.studies
     style, models = session.style, list(session.names.values())
     colour = models.index(diagnosis.name) if diagnosis.name in models else len(models)
-    if diagnoses.is_of_other_choices(diagnosis):
-        show.text("This diagnosis is of an earlier choice of image or model.", "warning")
-    with st.container(gap="xxsmall"):
-        show.text(f"{diagnosis.name} on {diagnosis.study.photo.name}", "column")
-        show.text(diagnosis.verdict, "lead")
-    show.blocks(sections.proof_blocks(diagnosis, style, *twin), "proof")
-    with st.expander("The runs and their variance", expanded=not diagnosis.stable):
-        show.blocks(sections.variance_details(diagnosis, style, colour), "variance")
+    diagnoses.headline(shown, asked)
+    show.blocks(stability.diagnosis_blocks(diagnosis, style, twin), "proof")
+    with st.expander("All runs, and the statistics"):
+        show.blocks(variance.variance_details(diagnosis, style, colour), "variance")
     add_to_report(
         bar,
-        lambda: Part(sections.diagnosis_section(diagnosis, style, colour, *twin), lambda: studies),
+        lambda: Part(stability.diagnosis_section(diagnosis, style, colour, twin), lambda: studies),
         "Does it repeat?",
     )
+elif shown:
+    script = shown
+    with st.container(gap="xxsmall"):
+        show.text(f"{script.name}, from a file. The choices above do not apply to it.", "column")
+        show.text(script.headline, "lead")
+    show.blocks(verdict.script_blocks(script), "script")
+    add_to_report(bar, lambda: Part.of(verdict.script_section(script)), "Does it repeat?")
 else:
     show.text(
-        "A diagnosis builds and runs the model again and again, some of the time in fresh processes. It lets one "
-        "factor vary while it holds the rest, names the guilty one, and gives the fix. It takes about half a minute."
+        "A diagnosis builds and runs the model again and again. It lets one step of a run vary while it keeps the rest "
+        "the same, names the step that moves the heatmap, and gives the fix. It takes about half a minute."
     )
     show.text("Or see what each cause looks like", "heading")
     for row in (GALLERY[:4], GALLERY[4:]):
@@ -46,3 +52,6 @@ else:
                 show.text(example.story)
                 st.space("stretch")
                 diagnoses.example_button(example, runs, "card", icon=":material/play_arrow:")
+# This may have to build the model, so it comes last.
+if asked:
+    learn_layers(asked)

@@ -114,7 +114,7 @@ def test_a_wrappers_temperature_is_not_dropped(photo):
 
 def test_a_norm_that_could_be_another_is_named_as_assumed(photo):
     torch.save(resnet(nn.Sequential(nn.GroupNorm(32, 512), nn.Linear(512, 3))).state_dict(), "w.pt")
-    assert "assumed that fc.0 is a LayerNorm" in " ".join(findings(camboard.compare(photo, ["timm:resnet10t@w.pt"])))
+    assert "assumed that fc.0 is a LayerNorm" in " ".join(camboard.compare(photo, ["timm:resnet10t@w.pt"]).notices)
 
 
 class TwoParts(nn.Module):
@@ -169,7 +169,8 @@ def test_class_names_are_used_and_what_is_assumed_stands_beside_the_prediction(p
     torch.save({"model": resnet(num_classes=2).state_dict(), "class_to_idx": {"sick": 1, "well": 0}}, "w.pt")
     result = camboard.compare(photo, ["timm:resnet10t@w.pt"], classes="sick")
     assert result.cell().class_index == 1
-    assert re.search("assumed a size of 176 × 176 and the scaling", findings(result)[1])
+    assert findings(result)[1] == "For w.pt this may be wrong: see the note on what was assumed."
+    assert "assumed a size of 176 × 176 and the scaling" in result.notices[0]
     told = camboard.compare(photo, [camboard.model("timm:resnet10t@w.pt", preprocess="imagenet,size=128")])
     assert "assumed" not in " ".join(findings(told))
 

@@ -9,7 +9,8 @@ import torch
 import camboard
 import recipes
 from camboard import InputError
-from camboard.report.sections.stability import variance_sentences
+from camboard.report.sections.variance import alike_blocks, variance_sentences
+from camboard.report.style import Style
 from camboard.stability.recipe import reruns
 from camboard.stability.recipe.variance import effective_rank
 from camboard.stability.spread import spread_of
@@ -30,6 +31,7 @@ def found(diagnosis):
 def check(diagnosis, expected):
     assert found(diagnosis) == expected
     assert diagnosis.stable == (not expected.keys() - {"untrained", "batch-statistics"})
+    assert not diagnosis.warnings or {"cause", "fault"} & {stage.status for stage in diagnosis.stages}
     assert [stage.stage for stage in diagnosis.stages if stage.status == "cause"] == [c.kind for c in diagnosis.causes]
     for cause in diagnosis.causes:
         assert cause.proved
@@ -49,7 +51,7 @@ def test_planted_faults(photo, in_process, name, expected):
 def test_what_differs_only_between_processes(photo, name, expected):
     diagnosis = camboard.diagnose(photo, recipe(name), 6)
     check(diagnosis, expected)
-    assert "between launches" in diagnosis.causes[0].fix
+    assert "each time that Python is started" in diagnosis.causes[0].what
     assert diagnosis.remaining.visible == ("forward" in expected) == any("unexplained" in n for n in diagnosis.notes)
 
 
@@ -73,7 +75,13 @@ def test_the_tutorial_is_explained_from_measurements(photo, in_process):
     assert variance.changed_modules == {"head.3": 9, "head.6": 9}
     assert len(set(variance.top_classes)) >= 8
     assert variance.similarities(signed=True).std() == pytest.approx(variance.effective_rank**-0.5, rel=0.35)
-    assert f"about {variance.effective_rank:.0f} directions" in variance_sentences(variance)[-1]
+    assert "The last two layers (Linear: head.3 and head.6) are untrained." in diagnosis.headline
+    assert f"effective rank of {variance.effective_rank:.1f}" in variance_sentences(variance)[-1]
+    title, why, grid, _ = alike_blocks(diagnosis, Style())
+    maps = [np.maximum(run.natural.own_map, 0).ravel() for run in variance.runs]
+    pairs = np.corrcoef(maps)[np.triu_indices(10, 1)]
+    assert grid.columns[1::2] == [f"Most alike: {pairs.max():.2f}", f"Least alike: {pairs.min():.2f}"]
+    assert (title.text, f"only about {variance.effective_rank:.0f}" in why.text) == ("Why some look alike", True)
     assert camboard.diagnose(photo, "example:trained_head", 3).variance.fixed_class.largest == 0
 
 
@@ -140,7 +148,8 @@ def test_a_stateful_pass_is_noted_and_undone(photo):
 
 
 def test_the_fix_depends_on_whether_eval_mode_helps(photo, in_process):
-    assert camboard.diagnose(photo, recipe("two_dropouts_and_an_idle_one"), 3).causes[0].fix == "model.eval()"
+    [added_later] = camboard.diagnose(photo, "example:dropout", 3).causes
+    assert ("added or switched on after model.eval()" in added_later.advice, "again" in added_later.fix) == (True, True)
     assert "training=self.training" in camboard.diagnose(photo, recipe("functional_dropout"), 3).causes[0].fix
 
 

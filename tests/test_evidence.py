@@ -1,8 +1,10 @@
+import html
 import json
 
 import cv2
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image
 from scipy import stats
@@ -11,8 +13,12 @@ from torch import nn
 import camboard
 from camboard.data.images import load_photo
 from camboard.data.targets import ClassTarget
-from camboard.evidence.faithfulness import FaithfulnessTest
+from camboard.evidence.faithfulness import Faithfulness, FaithfulnessTest
+from camboard.evidence.imputation import imputed
+from camboard.evidence.verdict import CellEvidence
 from camboard.explain.explainer import Explainer
+from camboard.report.sections.evidence import findings
+from camboard.samples import sample
 from nets import RESNET, recipe, settled, tiny, to_tensor
 from recipes import Step
 
@@ -62,7 +68,56 @@ def test_on_real_weights_the_right_map_passes_and_a_class_blind_one_is_flagged(p
     eigen = by_cell["layer4", "eigencam"]
     assert (eigen.other_class, eigen.randomised["head"]) == pytest.approx((1, 1))
     assert "ignores the class" in eigen.sentence
-    assert "does not beat" in by_cell["layer1", "gradcam"].sentence
+    assert by_cell["layer1", "gradcam"].checks["centre"].mark == "fail"
+    assert evidence.recommended == {best.cell.model: best}
+
+
+def test_an_absent_class_and_an_untrained_head_are_never_endorsed_or_ranked_first():
+    cat = sample("cat").image
+    evidence = camboard.assess(cat, RESNET, layers="last", classes=["school bus", "Egyptian cat"])
+    assert [(group[0].cell.label, len(group)) for group in evidence.groups] == [("Egyptian cat", 1), ("school bus", 1)]
+    assert evidence.ranked[1].sentence.startswith("Cannot tell. The model does not see “school bus”")
+    torch.manual_seed(0)
+    untrained = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    untrained.reset_classifier(1000)
+    evidence = camboard.assess(cat, untrained, layers="last")
+    assert [found.verdict for found in evidence.ranked] == ["cannot tell"]
+    assert findings(evidence)[0].startswith("For resnet18, camboard cannot tell.")
+
+
+@pytest.mark.parametrize(
+    ("score", "random", "luck", "centre", "road", "verdict"),
+    [
+        (0.6, 0.1, 0.1, 0.4, 0.5, "endorsed"),
+        (0.001, 0, 0, 0, 0.5, "cannot tell"),
+        (0.3, 0.1, 0.25, 0, 0.5, "cannot tell"),
+        (0.6, 0.1, 0.1, 0.6, 0.5, "cannot tell"),
+        (0.6, 0.1, 0.1, 0.4, 0.01, "cannot tell"),
+        (0.3, 0.1, 0.1, 0.6, 0.5, "fails"),
+    ],
+)
+def test_only_a_real_lead_is_endorsed(photo, score, random, luck, centre, road, verdict):
+    def scoring(value):
+        return Faithfulness(np.zeros(11), np.full(11, value), 0, 0, 0)
+
+    cell = camboard.compare(photo, RESNET, "last").cell()
+    found = CellEvidence(
+        cell, scoring(score), scoring(random), scoring(centre), luck, road, {"head": 0}, 0, {"flip": 1}
+    )
+    assert (found.verdict, not found.flags) == (verdict, verdict == "endorsed")
+
+
+def test_imputation_equals_grad_cams_road(photo):
+    from pytorch_grad_cam.metrics.road import NoisyLinearImputer
+
+    image = to_tensor(photo, (40, 56))
+    hidden = cv2.resize(np.random.default_rng(0).random((5, 7)), image.shape[:0:-1]) > 0.45
+    theirs = NoisyLinearImputer(noise=0)(image, torch.tensor(~hidden)).numpy()
+    assert np.abs(theirs - image.numpy()).max() > 0.2
+    assert np.abs(imputed(image.numpy(), hidden, noise=0) - theirs).max() < 3e-3
+    assert (imputed(image.numpy(), hidden) - theirs)[:, hidden].std() == pytest.approx(
+        NoisyLinearImputer().noise, rel=0.1
+    )
 
 
 @pytest.mark.parametrize("crop", [False, True])
@@ -94,5 +149,5 @@ def test_the_command(cli, photo_file, tmp_path):
     expected = camboard.assess(photo_file, [recipe("healthy")]).ranked[0]
     first = json.loads((tmp_path / "out/evidence.json").read_text())["cells"][0]
     assert (status, first["faithfulness"]["score"]) == (0, expected.faithfulness.score)
-    assert expected.cell.title in printed
-    assert expected.sentence in (tmp_path / "out/report.html").read_text()
+    assert "For recipes.py:healthy, " in printed
+    assert expected.sentence in html.unescape((tmp_path / "out/report.html").read_text())

@@ -55,7 +55,7 @@ def test_compare_four_models_and_pick_one(browser):
         page.get_by_test_id("stTopNavLink").filter(has_text="Evidence").first.click()
         click(page, "Stop")
         click(page, "Resume")
-        expect(page.get_by_text(re.compile("Best supported: timm:"))).to_be_visible()
+        expect(page.get_by_text(re.compile(r"For \S+, use")).first).to_be_visible()
         expect(page.locator(".cb-table tr")).to_have_count(17)
 
         go_to(page, "Compare")
@@ -86,9 +86,9 @@ def test_take_an_unstable_model_to_a_proven_fix(browser, tmp_path):
         click(page, "Stop")
         assert psutil.Process(process.pid).children(recursive=True) == []
         diagnose.click()
-        expect(page.locator(".cb-lead")).to_contain_text("because fc.0 gave different outputs")
+        expect(page.locator(".cb-lead")).to_contain_text("Dropout (fc.0) is still switched on")
         expect(page.locator(".cb-cause")).to_contain_text("The forward pass")
-        expect(page.get_by_text("With every cause held: identical")).to_be_visible()
+        expect(page.get_by_text("With the cause frozen, it gives the same map")).to_be_visible()
         (tmp_path / "mine.py").write_text(MY_MODEL.format(page.get_by_test_id("stCode").inner_text().strip()))
         diagnose.click()
         expect(page.locator(".cb-lead")).to_contain_text("The map is stable")

@@ -1,5 +1,6 @@
 """Work that must outlast a kill, a new browser, a second tab and a double click, in Chromium against a real server."""
 
+import contextlib
 import csv
 import io
 import json
@@ -97,6 +98,22 @@ def test_everything_survives_a_kill_and_a_lost_cookie(browser, photo, tmp_path):
         ]
         go_to(page, "Report")
         assert "kept note" in download(page, "Download report", tmp_path / "report.html").read_text()
+
+
+def test_a_tab_left_open_through_a_restart_keeps_the_next_thing_typed(browser):
+    with serving("-m", recipe("healthy")) as (address, _):
+        page = new_page(browser, f"{address}/report")
+        expect(headings(page).first).to_be_visible()
+        settle(page)
+    with page.expect_event("load"), contextlib.ExitStack() as starting:
+        starting.enter_context(serving("-m", recipe("healthy"), port=int(address.rpartition(":")[2])))
+        running = starting.pop_all()
+    with running:
+        expect(headings(page).first).to_be_visible()
+        settle(page)
+        page.get_by_role("textbox", name="Report notes").fill("typed afterwards")
+        page.keyboard.press("Tab")
+        expect(page.frame_locator("iframe").get_by_text("typed afterwards")).to_be_visible()
 
 
 def test_two_tabs_and_double_clicks_and_what_the_files_hold(browser, cli, photo, tmp_path):

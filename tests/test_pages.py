@@ -18,6 +18,7 @@ from camboard.models.recipe import Recipe
 from camboard.report.formats.exports import zip_bytes
 from camboard.ui import server
 from camboard.ui.view import STARTERS
+from camboard.workspace.parts import set_text
 from nets import RESNET, recipe
 from test_batch import fill
 from test_reports import FORMAT_1, NASTY
@@ -180,9 +181,9 @@ def test_the_cache_shows_its_size_and_is_cleared():
 def test_channels(passes):
     app = visit("channels", model=RESNET)
     assert "of 512 channels carry 90%" in words(app)
-    assert (len(pictures(app)), len(app.get("plotly_chart"))) == (12, 4)
+    assert (len(pictures(app)), len(app.get("plotly_chart"))) == (7, 5)
     passes.clear()
-    assert "5 off" in words(pick(app, "channels.tab", "Switch channels off"))
+    assert "0 off" in words(pick(app, "channels.tab", "Switch channels off"))
     assert len(app.dataframe[0].value) == 512
     assert re.search(
         r"512 off, same scale\s+no positive evidence left", words(app.main.slider[-1].set_value(512).run())
@@ -194,17 +195,73 @@ def test_stability(launch):
     launch("new_head")
     app = visit("stability")
     assert button(app, "MobileNetV3 tutorial")
-    app.number_input[0].set_value(4).run()
+    assert {"inner", "deep"} <= set(control(app, "stability.layer").options)
+    pick(app, "stability.runs", "4")
     button(app, "Diagnose").click().run()
     shown = words(app)
     assert (
-        shown.index("because each build gives head different weights")
+        shown.index("The last layer (Linear: head) is untrained.")
+        < shown.index("What to do")
+        < shown.index("Most alike")
+        < shown.index("With the cause frozen, it gives the same map")
         < shown.index("✕ Cause")
-        < shown.index("held: identical")
     )
-    assert "load_state_dict" in app.code[0].value
+    assert "load_state_dict" in app.code[-1].value
     assert len(app.get("plotly_chart")) == 3
     assert words(turn_to(turn_to(app, "compare"), "stability")) == shown
+
+
+def test_a_verdict_is_marked_as_old_by_each_thing_that_it_depends_on(monkeypatch, tmp_path):
+    (file := tmp_path / "mine.py").write_text("from nets import tiny\ndef build():\n    return tiny()\n")
+    monkeypatch.setattr(server, "launch", server.Launch((Recipe.of(f"{file}:build"), Recipe.of(recipe("healthy")))))
+    app = pick(visit("stability"), "stability.runs", "4")
+    assert "The map is stable" in words(button(app, "Diagnose").click().run(), "cb-lead")
+    session = app.session_state["session"]
+    view = session.view
+    changes = {
+        "the method": {"methods": ("layercam",)},
+        "the class": {"classes": ("index:1",)},
+        "the image": {"images": ("sample:rocket",)},
+        "the model": {"models": view.models[1:]},
+    }
+    for name, change in changes.items():
+        session.view = view.model_copy(update=change)
+        assert f"you have changed {name} since" in words(app.run())
+        assert words(app, "cb-lead") == ""
+    session.view = view
+    assert "is old" not in words(app.run())
+    file.write_text("from nets import tiny\ndef build():\n    return tiny()[0].train(), tiny()[1]\n")
+    assert "you have changed the model's file since" in words(app.run())
+
+
+def test_a_scripts_diagnosis_is_opened_kept_and_added_to_the_report(launch):
+    launch("healthy")
+    app = visit("stability")
+    control(app, "diagnosis-file").set_value(("notes.json", b"{}", "application/json")).run()
+    assert "notes.json is not a camboard diagnosis" in words(app)
+    data = (ROOT / "tests/fixtures/diagnosis-format-1.json").read_bytes()
+    control(app, "diagnosis-file").set_value(("diagnosis.json", data, "application/json")).run()
+    assert "mobilenet_tutorial.py:24" in words(app, "cb-lead")
+    button(app, "Add").click().run()
+    assert "mobilenet_tutorial.py:24" in turn_to(app, "report").get("iframe")[0].proto.srcdoc
+
+
+def test_compare_warns_of_flat_predictions_and_leads_to_their_diagnosis():
+    app = visit("compare", model=[RESNET, "example:seeded_head"], layer="last")
+    assert re.findall(r"(\S+) hardly prefers", words(app, "cb-warning")) == ["example:seeded_head"]
+    [diagnose] = (one for one in app.button if one.label.startswith("Diagnose"))
+    diagnose.click().run()
+    assert app.session_state["session"].picked("stability.model") == "example:seeded_head"
+
+
+def test_a_second_tab_does_not_overwrite_notes_that_it_has_not_seen(launch):
+    launch("healthy")
+    app = visit("report")
+    workspace = app.session_state["session"].workspace
+    set_text(workspace, "notes", "a long paragraph from the other tab")
+    control(app, "report-notes").set_value("mine").run()
+    assert workspace.state.texts["notes"] == "a long paragraph from the other tab\n\nmine"
+    assert "Both texts are kept" in words(app)
 
 
 def test_evidence_goes_into_the_report(launch):

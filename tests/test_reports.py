@@ -63,8 +63,8 @@ def test_agreement_is_stated_with_the_class_that_was_explained(photo):
         model.head.bias.data[at] = 50
         model.head.weight.data.abs_()
     shared, own = (camboard.compare(photo, models, classes=wanted) for wanted in (None, "own-top"))
-    assert findings(shared)[1].startswith("Asked for “class 0”, the models look at much the same places")
-    assert findings(own)[1].startswith("Asked for different classes,")
+    assert findings(shared)[1].startswith("By Grad-CAM for “class 0”, the models look at much the same places")
+    assert findings(own)[1].startswith("By Grad-CAM for different classes,")
 
 
 def test_nothing_sent_holds_a_path_or_photo_metadata(cli, photo, tmp_path):
@@ -119,7 +119,7 @@ def test_a_full_report_is_small_enough_to_mail_and_leads_with_its_findings():
     html = report_html(Report(sections=sections))
     assert len(result.cells) == 16
     assert len(html.encode()) < 5_000_000
-    assert html.index(diagnosis.verdict) < html.index("<img") < html.index("<svg") < html.index("Provenance")
+    assert html.index(diagnosis.headline) < html.index("<img") < html.index("<svg") < html.index("Provenance")
     assert html.index(result.runs[RESNET].record.weights) > html.index("Provenance")
 
 
@@ -192,7 +192,7 @@ def test_a_study_never_runs_a_file_by_itself(cli, tmp_path, monkeypatch):
     (tmp_path / "evil.py").write_text("open('ran', 'w')")
     study = edited(tmp_path, lambda content: content["models"][0].update(spec=f"{tmp_path}/evil.py:load"))
     status, printed = cli("replay", study, "--out", "out")
-    assert (status, "pass it with -m" in printed, (tmp_path / "ran").exists()) == (2, True, False)
+    assert (status, "with -m" in printed, (tmp_path / "ran").exists()) == (2, True, False)
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,16 @@ import json
 import textwrap
 from pathlib import Path
 
+import nbformat
+import numpy as np
 import psutil
 import pytest
 
 import camboard
 from camboard import InputError
+from camboard.report.formats.diagnosis_file import parse_diagnosis
+from camboard.report.formats.exports import json_bytes
+from camboard.report.sections.verdict import script_section
 from test_batch import wait_until
 
 TUTORIAL = Path(__file__).parents[1] / "examples/mobilenet_tutorial.py"
@@ -204,3 +209,94 @@ def test_a_script_may_print_what_the_consoles_code_page_lacks(diagnose, monkeypa
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
     with pytest.raises(InputError, match="called no PyTorch or Keras model"):
         diagnose("print('\\u2192')", start="")
+
+
+CAM = """\
+import numpy as np
+kept = []
+model.deep.register_forward_hook(lambda module, inputs, output: kept.append(output))
+logits = model(to_tensor(image)[None])
+"""
+
+
+def test_a_map_that_was_not_seen_is_not_called_stable(diagnose):
+    conclusion = diagnose("model(to_tensor(image)[None])", experiments=False)
+    assert ("stable" in conclusion.verdict, "no heatmap was seen" in conclusion.verdict) == (False, True)
+    assert [check.status for check in conclusion.stages[-2:]] == ["untested", "untested"]
+
+
+def test_a_map_that_varies_after_the_model_is_found_and_the_printed_seed_cures_it(diagnose, tmp_path):
+    body = (
+        CAM
+        + "cam = kept[0][0].detach().numpy().sum(0)\n"
+        + f"np.save({str(tmp_path / 'cam')!r}, cam * np.random.rand(*cam.shape))"
+    )
+    conclusion = diagnose(body)
+    assert found(conclusion) == [("method", ("the code after the model",), ("script.py:11",), True)]
+    assert conclusion.causes[0].fix == "import numpy as np; np.random.seed(0)"
+    first, second = (np.asarray(picture.image) for picture in conclusion.pictures)
+    assert not np.array_equal(first, second)
+    again = parse_diagnosis(json_bytes(conclusion.as_json()))
+    assert script_section(again) == script_section(conclusion)
+    cured = diagnose(f"{conclusion.causes[0].fix}\n{body}", experiments=False)
+    assert cured.verdict.startswith("The heatmap is stable")
+
+
+def test_a_class_from_a_set_is_the_cause_target(diagnose):
+    body = CAM + 'names = list({"cat", "dog", "fox"})\ntorch.autograd.grad(logits[0, names.index("cat")], kept[0])'
+    [cause] = diagnose(body, runs=3).causes
+    assert (cause.kind, cause.lines, cause.proved) == ("target", ("script.py:10", "script.py:11"), True)
+
+
+def test_keys_that_strict_false_dropped_are_named_and_the_printed_fix_cures_it(diagnose):
+    start = (
+        'state = {f"module.{key}": value for key, value in model.state_dict().items()}\nmodel.head = nn.Linear(10, 5)\n'
+    )
+    end = "\nimport matplotlib.pyplot as plt\n" + CAM + "plt.imshow(kept[0][0].sum(0).detach() * logits.sum().item())"
+    [cause] = diagnose(start + "model.load_state_dict(state, strict=False)" + end, experiments=False).causes
+    assert all(words in cause.why for words in ("strict=False) at script.py:8", "It also dropped module."))
+    assert diagnose(start + cause.fix + end, experiments=False).verdict.startswith("The heatmap is stable")
+
+
+def test_a_notebook_with_magics_is_traced_to_cell_and_line(tmp_path, photo_file):
+    cells = [
+        "%matplotlib inline\n!pip install nothing\n" + START.replace("sys.argv[1]", repr(str(photo_file))),
+        "%%time\nsize = 10",
+        "# the new head\nmodel.head = nn.Linear(size, 5)",
+        CAM + "import matplotlib.pyplot as plt\nplt.imshow((kept[0][0].sum(0) * logits[0, 0]).detach())",
+    ]
+    notebook = nbformat.v4.new_notebook(
+        cells=[nbformat.v4.new_markdown_cell("# Title"), *map(nbformat.v4.new_code_cell, cells)]
+    )
+    nbformat.write(notebook, tmp_path / "cam.ipynb")
+    conclusion = camboard.diagnose_script(tmp_path / "cam.ipynb", runs=2, experiments=False)
+    assert found(conclusion) == [("weights", ("head",), ("cam.ipynb, code cell 3, line 2",), False)]
+    assert len(conclusion.pictures) == 2
+
+
+def test_a_keras_script_that_loads_its_files_repeats(diagnose, tmp_path):
+    import keras
+
+    layers = [keras.layers.Conv2D(4, 3), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(3)]
+    saved = keras.Sequential([keras.Input((32, 32, 3)), *layers])
+    saved.save(tmp_path / "m.keras")
+    saved.save_weights(tmp_path / "m.weights.h5")
+    body = f"""\
+        import sys, keras, numpy as np
+        from PIL import Image
+        model = keras.models.clone_model(keras.saving.load_model({str(tmp_path / "m.keras")!r}))
+        model.load_weights({str(tmp_path / "m.weights.h5")!r})
+        x = np.asarray(Image.open(sys.argv[1]).resize((32, 32)), "float32")[None]
+        model(x)
+        np.save({str(tmp_path / "cam")!r}, np.asarray(model.layers[0](x))[0].sum(-1))
+    """
+    assert diagnose(body, start="", experiments=False).verdict.startswith("The heatmap is stable")
+
+
+def test_a_released_diagnosis_opens_and_does_not_vouch_for_the_map():
+    path = Path(__file__).parent / "fixtures/diagnosis-format-1.json"
+    conclusion = parse_diagnosis(path.read_bytes())
+    assert [(cause.kind, cause.proved) for cause in conclusion.causes] == [("weights", True)]
+    assert "no record that the script's own heatmap was compared" in conclusion.notes[-1]
+    with pytest.raises(InputError, match="not a usable diagnosis: name"):
+        parse_diagnosis(b'{"format": 1}')

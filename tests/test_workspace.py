@@ -29,7 +29,7 @@ from camboard.report.sections.stability import diagnosis_section
 from camboard.report.style import Style
 from camboard.workspace import home, images, outcomes, parts
 from camboard.workspace.models import Models
-from camboard.workspace.state import SavedSettings
+from camboard.workspace.state import DiagnosisRequest, SavedSettings
 from camboard.workspace.store import Workspace
 from nets import RESNET, assert_close, embedder, recipe, tiny, to_tensor
 from recipes import jittered
@@ -74,9 +74,11 @@ def test_a_format_1_workspace_opens_whole(tmp_path):
     assert all(text in html for text in ("Cup or cat?", "A. Author", "1. First", "my note"))
     assert [len(part.drawable()[0]) for part in shown_parts(workspace)] == [2]
     assert "tensors.npz" in parts.read_part(workspace, state.parts[1]).data()
-    [diagnosis], _ = outcomes.read_diagnosis(workspace, *state.diagnoses)
+    made, opened = state.diagnoses
+    assert [cause.kind for cause in outcomes.read_opened_diagnosis(workspace, opened).causes] == ["input"]
+    [diagnosis], _ = outcomes.read_diagnosis(workspace, made)
     assert [cause.kind for cause in diagnosis.causes] == ["input"]
-    assert diagnosis.verdict in report_html(Report(sections=[diagnosis_section(diagnosis, Style())]))
+    assert diagnosis.causes[0].advice in report_html(Report(sections=[diagnosis_section(diagnosis, Style())]))
     assert (state.running.runs, workspace.last_view["sample"]) == (4, ["cat"])
 
 
@@ -116,13 +118,14 @@ def test_changes_at_one_time_all_arrive(workspace, photo):
 
 def test_a_kill_at_any_moment_leaves_all_that_was_listed(workspace):
     code = f"""
-import itertools, pathlib, os
+import pathlib, os
 from PIL import Image
 from camboard.data.images import png_bytes
 from camboard.workspace import images, store
 workspace = store.Workspace(pathlib.Path({str(workspace.folder)!r}))
 while True:
-    print(images.add_upload(workspace, png_bytes(Image.frombytes("L", (99, 99), os.urandom(99 * 99))), "a.png"), flush=True)
+    noise = png_bytes(Image.frombytes("L", (99, 99), os.urandom(99 * 99)))
+    print(images.add_upload(workspace, noise, "a.png"), flush=True)
 """
     confirmed = []
     for pause in (0.003, 0.011, 0.029):
@@ -163,7 +166,7 @@ def test_a_model_that_fails_leaves_nothing_and_a_deleted_one_frees_its_room(work
 
 def test_a_kept_diagnosis_and_evidence_read_as_they_were(workspace, photo):
     diagnosis = camboard.diagnose(photo, (tiny()[0], jittered), 4)
-    outcomes.keep_diagnosis(workspace, "0" * 16, [diagnosis])
+    outcomes.keep_diagnosis(workspace, DiagnosisRequest(id="0" * 16, view={}, runs=4), [diagnosis])
     [kept], _ = outcomes.read_diagnosis(workspace, "0" * 16)
     assert (diagnosis_section(kept, Style()), kept.as_json()) == (
         diagnosis_section(diagnosis, Style()),
@@ -219,7 +222,7 @@ def test_opening_a_study_keeps_the_visitors_texts_and_edits(workspace, photo):
 def test_a_replay_checks_every_part_and_names_those_that_it_cannot(workspace, photo, tmp_path, cli):
     parts.add_part(workspace, part_of(camboard.compare(photo, RESNET, "last")), "Library")
     parts.add_part(workspace, part_of(camboard.compare(photo.rotate(9), recipe("healthy"))), "Own")
-    parts.add_part(workspace, Part.of(Section(title="Folder")))
+    parts.add_part(workspace, Part.of(Section(title="Folder", findings=["The maps agree."])))
     (tmp_path / "study.zip").write_bytes(sent(workspace))
     status, printed = cli("replay", tmp_path / "study.zip", "--out", tmp_path / "a")
     assert (status, "Not checked: part 2, “Own”; part 3, “Folder”" in printed) == (1, True)
@@ -267,7 +270,7 @@ def test_a_link_carries_the_whole_view_or_says_what_it_could_not(photo, monkeypa
     control(app, "upload").set_value(("mine.png", png(photo.rotate(5)), "image/png")).run()
     app.session_state["session"].models.set_settings(RESNET, SavedSettings(preprocess="size=160"))
     control(app.run(), "channels.map").select_index(0).run()
-    assert "5 off" in words(pick(app, "channels.tab", "Switch channels off"))
+    assert "0 off" in words(pick(app, "channels.tab", "Switch channels off"))
     stranger = visit("channels", **app.query_params)
     assert pictures(stranger) == []
     assert "1 uploaded image" in words(stranger, "cb-warning")
@@ -321,3 +324,15 @@ def test_the_workspace_page_shows_the_size_and_renames_and_deletes(launch, photo
     assert cells(turn_to(app, "compare"))[0].image == "renamed"
     turn_to(app, "workspace").button(f"confirm-{image}").click().run()
     assert (workspace.state.images, workspace.size() < 2000) == ({}, True)
+
+
+def test_deleting_one_of_two_namesakes_does_not_rename_the_other(workspace, photo):
+    first, second = (images.add_upload(workspace, png_bytes(photo.rotate(turn)), "a.png") for turn in (10, 20))
+    images.delete_image(workspace, first.removeprefix("own:"))
+    assert images.image_names(workspace)[second] == images.photo_of(workspace, second).name == "a.png (2)"
+    models = Models(workspace, {})
+    first, second = (
+        models.add_upload(data, "best.pt", "resnet18", "best", SavedSettings(), print) for data in (b"1", b"2")
+    )
+    models.delete(first)
+    assert models.own == {second: "best (2)"}

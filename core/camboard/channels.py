@@ -39,8 +39,12 @@ class Channels:
 
     @property
     def negative(self) -> Array:
-        """Whether each channel has a negative weight and is not dead, (channels,)."""
-        return (self.weights < 0) & ~self.dead
+        """Whether each channel counts against the target, (channels,).
+
+        Its contribution decides, since a negative weight on a negative activation counts for the target. A channel
+        that is silent wherever the map is positive is judged by the rest of the map.
+        """
+        return np.where(self.contributions != 0, self.contributions, self.parts.sum((1, 2))) < 0
 
     @property
     def carried(self) -> Array:

@@ -14,6 +14,7 @@ from camboard.errors import InputError
 from camboard.evidence.assessment import Evidence, gather_evidence
 from camboard.explain.asked import OutputFunction, Reference
 from camboard.explain.comparison import Load, OnCell, run_study
+from camboard.explain.explainer import Explainer
 from camboard.explain.model_cells import traced_explainer
 from camboard.explain.result import Result
 from camboard.explain.study import MOST_MODELS, Question, Study
@@ -22,17 +23,17 @@ from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
 from camboard.report.blocks import Report
 from camboard.report.formats.bundle import Bundle, Outcome
-from camboard.report.formats.exports import files_of, json_bytes, sections_of
+from camboard.report.formats.exports import Savable, files_of, json_bytes, sections_of
 from camboard.report.formats.folder import write_folder
 from camboard.report.formats.replay import Replay, compared, replay_section
 from camboard.report.render.figure_options import FigureOptions
 from camboard.report.render.html import report_html
 from camboard.report.style import Style
 from camboard.samples import sample
-from camboard.stability.conclusion import Conclusion
 from camboard.stability.recipe import procedure as recipe_procedure
 from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.stability.script import procedure as script_procedure
+from camboard.stability.script.diagnosis import ScriptDiagnosis
 from camboard.util.cache import default_cache
 from camboard.util.files import write_atomically
 from camboard.util.output_folder import REPORT_NAME
@@ -60,14 +61,19 @@ def compare(
 def try_model(photo: Photo, recipe: Recipe, crop: bool = False, load: Load = Recipe.build) -> Result:
     """One model's default maps, to show that it is set up rightly. An embedding is compared with a sample photo."""
     question = Question(crop=crop)
-    with users_traceback(f"Running {recipe.name}"):
-        explainer = traced_explainer(load(question.applied_to(recipe)), photo, default_cache())
+    explainer = traced(Study((photo,), (recipe,), question), load)
     if explainer.task == "embedding":
         other = sample("cat" if photo.digest != sample("cat").digest else "coffee")
         question = replace(question, like=(Reference.of(other),))
     elif explainer.task == "regression" and len(explainer.labels) > 1:
         question = replace(question, classes=(0,))
     return compare(Study((photo,), (recipe,), question), load=load)
+
+
+def traced(study: Study, load: Load) -> Explainer:
+    """The study's first model on its first image, from which its layers and labels can be read. No map is made."""
+    with users_traceback(f"Running {study.recipes[0].name}"):
+        return traced_explainer(load(study.question.applied_to(study.recipes[0])), study.photo, default_cache())
 
 
 def assess(
@@ -91,7 +97,7 @@ def diagnose(study: Study, runs: int, progress: Progress = silent) -> Diagnosis:
 
 def diagnose_script(
     script: Path, arguments: Sequence[str], runs: int, timeout: float, experiments: bool, progress: Progress = silent
-) -> Conclusion:
+) -> ScriptDiagnosis:
     """Launches a script `runs` times, and more with `experiments`, and finds what makes its result change."""
     return script_procedure.diagnose_script(script, arguments, runs, timeout, experiments, progress)
 
@@ -166,8 +172,8 @@ def replay(
         try:
             if missing := [entry.name for entry, found in zip(stored.models, recipes, strict=True) if not found]:
                 raise InputError(
-                    f"This study uses {listed(missing)}. A study never runs a file by itself: if you trust it, pass it "
-                    "with -m or as `models`, or upload it on the Models page."
+                    f"This study uses {listed(missing)}. A study never runs a file by itself: if you trust it, give it "
+                    "as a model (with -m, in Python, or on the Models page)."
                 )
             study = Study(bundle.photos(stored), tuple(filter(None, recipes)), question, stored.classes_by_image)
             if stored.task == "diagnose" and stored.diagnosis:
@@ -185,7 +191,7 @@ def replay(
 
 
 def save(
-    outcome: Result | Evidence | Conclusion,
+    outcome: Savable,
     folder: Path,
     style: Style,
     report: Report,

@@ -33,8 +33,8 @@ from camboard.models.names import with_unique_names
 from camboard.models.recipe import checked_device, recipes_of
 from camboard.report.formats.bundle import read_bundle
 from camboard.report.formats.replay import Replay
-from camboard.stability.conclusion import Conclusion
 from camboard.stability.recipe.diagnosis import Diagnosis
+from camboard.stability.script.diagnosis import ScriptDiagnosis
 from camboard.util.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -141,8 +141,9 @@ def assess(
     image.
 
     Returns:
-        The evidence. Its `ranked` holds each map's figures, best first, with a sentence in `flags` for each test that
-        the map failed. Its `untested` says why any other map was left out.
+        The evidence. Its `recommended` has each model's best map. Its `ranked` has all maps, best first within each
+        model and class, each with a `verdict` and a sentence in `flags` for each doubt.
+        Its `untested` says why any other map was left out.
 
     Example:
         >>> import camboard
@@ -212,7 +213,7 @@ def diagnose(
         >>> diagnosis.stable
         False
         >>> [(cause.kind, cause.where, cause.fix) for cause in diagnosis.causes]
-        [('forward', ('fc.0',), 'model.eval()')]
+        [('forward', ('fc.0',), 'model.eval()  # again, after fc.0 is added')]
     """
     study = study_of(
         image,
@@ -236,20 +237,20 @@ def diagnose(
 
 def diagnose_script(
     path: PathLike, arguments: Iterable[str] = (), runs: int = 3, *, timeout: float = 120, experiments: bool = True
-) -> Conclusion:
-    """Launches a script as it stands, several times, and finds the modules and lines that make its result change.
+) -> ScriptDiagnosis:
+    """Launches a script or a notebook several times, and finds the modules and lines that make its heatmap change.
 
     The script really runs, so its side effects happen each time. Its windows do not open.
 
     Args:
-        path: The Python script.
+        path: The Python script, or the .ipynb file.
         arguments: Its command-line arguments.
         runs: How many launches to compare, from 2 to 32.
         timeout: How many seconds each launch may take.
-        experiments: Whether to launch it up to ten more times, to prove each cause.
+        experiments: Whether to launch it up to 13 more times, to prove each cause.
 
     Returns:
-        What `diagnose` returns, without the maps and their variance.
+        What `diagnose` returns, with each launch's heatmap in `pictures` and without the variance.
 
     Example:
         >>> import camboard

@@ -10,16 +10,15 @@ from PIL import Image
 from camboard import tasks
 from camboard.api.arguments import Names, PathLike, number, path_of, text_of
 from camboard.errors import InputError
-from camboard.evidence.assessment import Evidence
 from camboard.explain.cell import Cell
 from camboard.explain.result import Result
 from camboard.report.blocks import Report
+from camboard.report.formats.exports import Savable
 from camboard.report.formats.replay import Replay
 from camboard.report.render import heatmap
 from camboard.report.render.figure_options import FigureOptions
 from camboard.report.render.paper import KINDS, figure_files, paper_figure
 from camboard.report.style import AxisChoice, Style, View
-from camboard.stability.conclusion import Conclusion
 from camboard.util.files import write_atomically
 
 _STYLE = Style()  # holds the defaults
@@ -27,7 +26,7 @@ _MOST_SIDE = 10_000
 
 
 def save(
-    outcome: Result | Evidence | Conclusion | Replay,
+    outcome: Savable | Replay,
     folder: PathLike,
     *,
     title: str = "",
@@ -83,7 +82,7 @@ def save(
     )
     if isinstance(outcome, Replay):
         tasks.save_replay(outcome, out, title=title, force=force)
-    elif isinstance(outcome, Result | Evidence | Conclusion):
+    elif isinstance(outcome, Savable):
         tasks.save(outcome, out, style, report, figure=FigureOptions.of(width, captions), tensors=tensors, force=force)
     else:
         raise InputError(

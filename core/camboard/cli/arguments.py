@@ -55,7 +55,9 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     diagnose = command(
         "diagnose", "name the cause of a heatmap that changes between runs", "IMAGE", "an image file, or sample:cat"
     )
-    script = command("diagnose-script", "do so for a script as it stands", "SCRIPT.py", "its arguments follow --")
+    script = command(
+        "diagnose-script", "do so for a script or a notebook", "SCRIPT", ".py or .ipynb; arguments follow --"
+    )
     evidence = command("evidence", "test which heatmaps deserve belief", "IMAGE", "an image file, or sample:cat")
     batch = command("batch", "compare models over a folder", "FOLDER", "images; subfolder names are labels")
     replay = command(

@@ -9,17 +9,18 @@ from itertools import islice
 from camboard import tasks
 from camboard.cli.models import recipes_from
 from camboard.data.windowing import parse_window
-from camboard.evidence.assessment import Evidence
 from camboard.explain.asked import Reference, parse_region
 from camboard.explain.photos import photos_from
 from camboard.explain.result import Result
 from camboard.explain.study import Question, Study
 from camboard.report.blocks import Report
 from camboard.report.formats.bundle import read_bundle
+from camboard.report.formats.exports import Savable
 from camboard.report.render.figure_options import FigureOptions
 from camboard.report.sections.comparison import findings as comparison_findings
 from camboard.report.sections.comparison import own_labels
 from camboard.report.sections.evidence import findings as evidence_findings
+from camboard.report.sections.predictions import flat_predictions
 from camboard.report.style import Style
 from camboard.samples import photo_from
 from camboard.stability.conclusion import Conclusion
@@ -162,7 +163,7 @@ def _looks(arguments: Namespace) -> tuple[Style, FigureOptions]:
     return style, FigureOptions.of(given.get("width"), given.get("captions"))
 
 
-def _write(arguments: Namespace, outcome: Result | Evidence | Conclusion) -> None:
+def _write(arguments: Namespace, outcome: Savable) -> None:
     report, tensors = Report(title=arguments.title, author=arguments.author), getattr(arguments, "tensors", False)
     style, figure = _looks(arguments)
     files = tasks.save(outcome, arguments.out, style, report, figure=figure, tensors=tensors, force=arguments.force)
@@ -176,7 +177,7 @@ def _say(lines: Iterable[str]) -> None:
 
 def _tell_result(result: Result) -> bool:
     """Prints a result's findings, its models' inputs and its blank maps. Returns whether a model failed."""
-    _say(dict.fromkeys([*comparison_findings(result), *result.notices]))
+    _say(dict.fromkeys([*comparison_findings(result), *flat_predictions(result).values(), *result.notices]))
     _say(f"{photo.name}: {change}." for photo in result.study.photos for change in photo.changes)
     _say(f"Input of {run.name}: {run.record.preprocessing}." for run in result.runs.values())
     _say(own_labels(result))
@@ -193,9 +194,11 @@ def _tell_failures(failures: dict[str, str]) -> bool:
 
 def _tell_conclusion(conclusion: Conclusion) -> bool:
     """Prints the verdict, and each cause and warning with its fix. Returns whether there is any."""
-    _say([conclusion.verdict])
-    for finding in conclusion.causes + conclusion.warnings:
-        shown = "proved by experiment" if finding.proved else "observed, not proved"
-        _say([f"\n{finding.kind} ({shown}): {finding.evidence}", textwrap.indent(finding.fix, "    ")])
+    findings = conclusion.causes + conclusion.warnings
+    _say([conclusion.headline])
+    for finding in findings:
+        shown = "Proved by experiment" if finding.proved else "Observed, not proved"
+        _say([f"\n{finding.what} {finding.why}" if findings[1:] else finding.why, f"\nWhat to do: {finding.advice}"])
+        _say([textwrap.indent(finding.fix, "    "), f"\n{shown} ({finding.kind}): {finding.evidence}"])
     _say(f"\n{note}" for note in conclusion.notes)
     return bool(conclusion.causes or conclusion.warnings)

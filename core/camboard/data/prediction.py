@@ -12,6 +12,8 @@ Task = Literal["classification", "regression", "embedding", "segmentation", "det
 # What a user may say that it means. "multi-label" is classification with a sigmoid per class.
 TaskName = Literal["classification", "multi-label", "regression", "embedding", "segmentation", "detection"]
 TASK_NAMES: tuple[TaskName, ...] = get_args(TaskName)
+_NEAR_A_GUESS = 0.1  # in probability
+_FLAT = 0.85  # of the highest possible entropy
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,17 @@ class Prediction:
     def top_class(self) -> int:
         """The index of a classifier's most likely class."""
         return int(np.argmax(self.logits))
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether a classifier's probabilities are all close to a guess, as those of an untrained model are."""
+        if self.task != "classification":
+            return False
+        chances = self.probabilities
+        if self.independent:
+            return bool(np.abs(chances - 0.5).max() < _NEAR_A_GUESS)
+        entropy = -np.sum(chances * np.log(np.maximum(chances, 1e-300)))
+        return bool(chances.max() < 1 / len(chances) + _NEAR_A_GUESS and entropy > _FLAT * np.log(len(chances)))
 
     @property
     def vector(self) -> Array:

@@ -1,18 +1,16 @@
-"""Runs every test on each cell of a result, ranks the cells, and puts each failed test into a plain sentence.
+"""Runs every test on each cell of a result, and ranks the cells that can be compared."""
 
-Throughout, r is the correlation between a map and the same map made again after some change, where 1 is identical.
-"""
-
-from collections.abc import Iterator
+import statistics
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 from camboard.errors import InputError
-from camboard.evidence.faithfulness import Faithfulness, FaithfulnessTest
+from camboard.evidence.faithfulness import FaithfulnessTest
 from camboard.evidence.redraw import Redraw
 from camboard.evidence.sanity import class_likeness, randomisation
 from camboard.evidence.sensitivity import sensitivity
+from camboard.evidence.verdict import VERDICTS, CellEvidence
 from camboard.explain.cell import Cell
 from camboard.explain.comparison import Load
 from camboard.explain.explainer import Explainer
@@ -24,81 +22,39 @@ from camboard.util.user_code import users_traceback
 if TYPE_CHECKING:
     import pandas as pd
 
-UNCHANGED = 0.8  # r above which a map has not responded to random weights or another class
-FRAGILE = 0.7  # r below which it has responded to a change that should not matter
-
-
-@dataclass(frozen=True, eq=False)
-class CellEvidence:
-    """The outcome of every test for one cell's map. `flags` says in words which tests it failed."""
-
-    cell: Cell
-    faithfulness: Faithfulness
-    random: Faithfulness  # what random maps achieve for the same model and class
-    centre: Faithfulness  # likewise for a centred blob
-    randomised: dict[str, float]  # r after shuffling the head, then each stage too, from the top down
-    other_class: float | None  # r with the map of the least likely other class; None unless it is a classifier's
-    sensitivity: dict[str, float]  # r after each small change to the image
-
-    def __repr__(self) -> str:
-        return f"<CellEvidence for {self.cell.title}: {self.sentence}>"
-
-    @property
-    def margin(self) -> float:
-        """By how much the map's faithfulness beats the better of a random map and a centred blob."""
-        return self.faithfulness.score - max(self.random.score, self.centre.score)
-
-    @property
-    def flags(self) -> list[str]:
-        """A sentence for each test that the map failed. It is empty if the map passed them all."""
-        return list(self._flags())
-
-    def _flags(self) -> Iterator[str]:
-        for name, baseline in (("a random map", self.random), ("a centred blob", self.centre)):
-            if self.faithfulness.score <= baseline.score:
-                yield f"It does not beat {name} ({self.faithfulness.score:.2f} against {baseline.score:.2f})."
-        if self.randomised and (last := list(self.randomised.values())[-1]) > UNCHANGED:
-            yield f"It stays the same with random weights (r = {last:.2f}), so it shows the image, not the model."
-        if self.other_class is not None and self.other_class > UNCHANGED:
-            yield f"It ignores the class: the least likely one gives the same map (r = {self.other_class:.2f})."
-        worst = min(self.sensitivity, key=self.sensitivity.__getitem__)
-        if self.sensitivity[worst] < FRAGILE:
-            yield f"It is fragile: {_CHANGES[worst]} moves it to r = {self.sensitivity[worst]:.2f}."
-
-    @property
-    def sentence(self) -> str:
-        """The verdict on the map as one piece of text: its flags, or that it passes every check."""
-        left_out = " The check against another class needs a classifier." if self.other_class is None else ""
-        return (" ".join(self.flags) or "It passes every check.") + left_out
-
-
-# What a sentence calls each of the changes in sensitivity.py.
-_CHANGES = {
-    "JPEG": "saving as JPEG",
-    "noise": "faint noise",
-    "shift": "a small shift",
-    "flip": "mirroring the image",
-    "resize filter": "another resize filter",
-}
-
 
 @dataclass(eq=False, repr=False)
 class Evidence(ShowsItself):
     """The outcome of the tests for a whole result, as `camboard.assess` returns it."""
 
     result: Result
-    ranked: list[CellEvidence] = field(default_factory=list)  # fewest flags first, then by margin
+    ranked: list[CellEvidence] = field(default_factory=list)  # each of the `groups` in turn
     untested: dict[str, str] = field(default_factory=dict)  # by a cell's title or a model's name, why it was left out
 
     def __repr__(self) -> str:
         passing = sum(not found.flags for found in self.ranked)
-        head = f"<Evidence: {passing} of {len(self.ranked)} maps pass every check; {len(self.untested)} not tested>"
-        return "\n".join(
-            [head, *(f"  {at}. {one.cell.title}: {one.sentence}" for at, one in enumerate(self.ranked[:3], 1))]
-        )
+        head = f"<Evidence: {passing} of {len(self.ranked)} maps are endorsed; {len(self.untested)} not tested>"
+        return "\n".join([head, *(f"  {one.cell.title}: {one.sentence}" for one in self.ranked[:3])])
+
+    @property
+    def groups(self) -> list[list[CellEvidence]]:
+        """The maps of each model and class, best first. Only these can be ranked against one another.
+
+        Faithfulness is made of probabilities, and so is on another scale for each model and class.
+        """
+        return [list(group) for _, group in groupby(self.ranked, lambda one: (one.cell.model, one.cell.class_slot))]
+
+    @property
+    def recommended(self) -> dict[str, CellEvidence | None]:
+        """Each tested model's best endorsed map, whose layer and method are the ones to use. None if it has none."""
+        return {
+            model: next((one for one in self.ranked if one.cell.model == model and not one.flags), None)
+            for model in self.result.runs
+            if any(one.cell.model == model for one in self.ranked)
+        }
 
     def to_dataframe(self) -> "pd.DataFrame":
-        """A row for each tested map, best first, with its measurements and flags."""
+        """A row for each tested map, in the order of `ranked`, with its measurements, verdict and flags."""
         return dataframe(
             [
                 found.cell.as_row()
@@ -107,6 +63,8 @@ class Evidence(ShowsItself):
                 | {
                     "other_class": found.other_class,
                     "steadiness": min(found.sensitivity.values()),
+                    "road": found.road,
+                    "verdict": found.verdict,
                     "flags": found.flags,
                 }
                 for found in self.ranked
@@ -115,7 +73,7 @@ class Evidence(ShowsItself):
 
 
 def gather_evidence(result: Result, load: Load, progress: Progress = silent) -> Evidence:
-    """Tests every map of a result, and ranks them with the most believable first.
+    """Tests every map of a result, and ranks those of each model and class.
 
     `load` must give the models with the weights that made the result. A model whose weights differ, or whose runs do
     not repeat, is listed as untested, and so is a blank map.
@@ -123,6 +81,7 @@ def gather_evidence(result: Result, load: Load, progress: Progress = silent) -> 
     evidence, study = Evidence(result), result.study
     recipes = {recipe.name: study.question.applied_to(recipe) for recipe in study.recipes}
     groups = [list(cells) for _, cells in groupby(result.cells, lambda cell: (cell.model, cell.class_slot))]
+    tested: list[list[CellEvidence]] = []
     for at, cells in enumerate(groups):
         model_name = cells[0].model
         explainer = Explainer(load(recipes[model_name]), cells[0].input)
@@ -133,12 +92,18 @@ def gather_evidence(result: Result, load: Load, progress: Progress = silent) -> 
                 if not explainer.repeats():
                     raise InputError("It answers differently on each run, which would pass for sensitivity.")
                 step = part_of(progress, at / len(groups), (at + 1) / len(groups))
-                evidence.ranked += _assess(explainer, cells, study.question.seed, step)
+                tested.append(sorted(_assess(explainer, cells, study.question.seed, step), key=_rank))
             evidence.untested |= {cell.title: cell.note for cell in cells if cell.note}
         except InputError as error:
             evidence.untested[model_name] = str(error)
-    evidence.ranked.sort(key=lambda found: (len(found.flags), -found.margin))
+    # Groups with something to recommend come first, and those of a class that the model does not see come last.
+    in_order = sorted(filter(None, tested), key=lambda group: (bool(group[0].flags), not group[0].sees_class))
+    evidence.ranked = [found for group in in_order for found in group]
     return evidence
+
+
+def _rank(found: CellEvidence) -> tuple[int, float]:
+    return VERDICTS.index(found.verdict), -found.margin
 
 
 def _assess(explainer: Explainer, cells: list[Cell], seed: int, progress: Progress) -> list[CellEvidence]:
@@ -152,11 +117,11 @@ def _assess(explainer: Explainer, cells: list[Cell], seed: int, progress: Progre
 
     redraw = Redraw(explainer, cells, seed, lambda task, _: progress(f"{model_name}: {task}", done))
     report("deleting and inserting pixels", 0)
-    test, faithful = FaithfulnessTest(explainer, cells[0].target), {}
+    test, faithful, road = FaithfulnessTest(explainer, cells[0].target), {}, {}
     for at, cell in enumerate(cells):
         report("deleting and inserting pixels", 0.4 * at / len(cells))
         if not cell.note:
-            faithful[at] = test.measure(cell.map, cell.window)
+            faithful[at], road[at] = test.measure(cell.map, cell.window), test.road(cell.map, cell.window)
     report("a random map and a centred blob", 0.4)
     baselines = test.random, test.centre
     report("randomising the weights", 0.7)
@@ -169,6 +134,8 @@ def _assess(explainer: Explainer, cells: list[Cell], seed: int, progress: Progre
             cells[at],
             measured,
             *baselines,
+            statistics.stdev(one.score for one in test.random_maps),
+            road[at],
             {step: values[at] for step, values in randomised.items()},
             other_class[at],
             {change: values[at] for change, values in sensitive.items()},

@@ -14,6 +14,7 @@ import numpy as np
 
 from camboard.data.geometry import WHOLE, Frame, project, resized
 from camboard.data.targets import Target
+from camboard.evidence.imputation import imputed
 from camboard.explain.explainer import Explainer
 from camboard.similarity import as_drawn, rank_correlation
 from camboard.util.arrays import Array
@@ -22,6 +23,7 @@ from camboard.util.lazy import cached_property
 STEPS = 10  # in the deletion and insertion curves
 OCCLUSION_SIDE = 7  # squares along each side of the input
 RANDOM_MAPS = 5
+ROAD_SHARES = (0.2, 0.4, 0.6, 0.8)  # of the pixels that are imputed
 _RANDOM_SHAPE = (7, 7)  # the resolution of a random map
 _TIE_SHAPE = (14, 14)  # the resolution of the noise that orders equal pixels
 _BLUR_DIVISOR = 22  # the blur's sigma is the input's longer side over this: about 10 pixels at 224
@@ -85,11 +87,7 @@ class FaithfulnessTest:
         Without `occlusion`, that test's passes are saved and its figure is NaN.
         """
         input_tensor = self._input_tensor
-        size = input_tensor.shape[2], input_tensor.shape[1]
-        shown = np.nan_to_num(project(as_drawn(values), window, size))
-        # Among equal pixels, reading order would favour the top of the image. Smooth noise favours no place.
-        ties = resized(np.random.default_rng(0).random(_TIE_SHAPE), *input_tensor.shape[1:])
-        rank = np.lexsort((ties.ravel(), -shown.ravel())).argsort().reshape(shown.shape)  # 0 is the hottest pixel
+        shown, rank = self._ranked(values, window)
 
         def inputs() -> Iterator[Array]:
             for step in range(1, STEPS):
@@ -109,6 +107,25 @@ class FaithfulnessTest:
             occlusion=rank_correlation(by_square, self.occlusion) if occlusion else np.nan,
         )
 
+    def road(self, values: Array, window: Frame = WHOLE) -> float:
+        """ROAD: by how much more the probability falls when the map's hottest pixels are imputed than its coldest.
+
+        It is the mean over `ROAD_SHARES`, from -1 to 1. A map that knows nothing gets about 0.
+        """
+        _, rank = self._ranked(values, window)
+        hottest = [rank < rank.size * share for share in ROAD_SHARES]
+        coldest = [rank >= rank.size * (1 - share) for share in ROAD_SHARES]
+        chances = self._chances(imputed(self._input_tensor, hidden) for hidden in (*hottest, *coldest))
+        return float(chances[len(hottest) :].mean() - chances[: len(hottest)].mean())
+
+    def _ranked(self, values: Array, window: Frame) -> tuple[Array, Array]:
+        """A map as it is drawn on the input, and each pixel's rank in it, where 0 is the hottest."""
+        height, width = self._input_tensor.shape[1:]
+        shown = np.nan_to_num(project(as_drawn(values), window, (width, height)))
+        # Among equal pixels, reading order would favour the top of the image. Smooth noise favours no place.
+        ties = resized(np.random.default_rng(0).random(_TIE_SHAPE), height, width)
+        return shown, np.lexsort((ties.ravel(), -shown.ravel())).argsort().reshape(shown.shape)
+
     @cached_property
     def occlusion(self) -> Array:
         """How far the class's probability falls when each square is greyed out, (OCCLUSION_SIDE, OCCLUSION_SIDE)."""
@@ -118,14 +135,19 @@ class FaithfulnessTest:
         return (self._whole - self._chances(hidden)).reshape(OCCLUSION_SIDE, OCCLUSION_SIDE)
 
     @cached_property
+    def random_maps(self) -> list[Faithfulness]:
+        """The faithfulness of each of several random maps. Their scatter shows how large a lead can come by luck."""
+        generator = np.random.default_rng(1)
+        return [self.measure(generator.random(_RANDOM_SHAPE)) for _ in range(RANDOM_MAPS)]
+
+    @cached_property
     def random(self) -> Faithfulness:
         """The mean faithfulness of several random maps, which a useful map must beat.
 
         They are coarse, as real maps are. Changing scattered single pixels acts as an attack on the model, so pixel
         noise would be no fair comparison.
         """
-        generator = np.random.default_rng(1)
-        drawn = [self.measure(generator.random(_RANDOM_SHAPE)) for _ in range(RANDOM_MAPS)]
+        drawn = self.random_maps
         means = [np.mean([getattr(one, name) for one in drawn], 0) for name in vars(drawn[0])]
         return Faithfulness(means[0], means[1], *map(float, means[2:]))
 

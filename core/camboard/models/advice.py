@@ -8,40 +8,48 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Advice:
-    """Code for the user to copy. `{where}` stands for the names of the modules at fault."""
+    """Code for the user to copy. A word in braces stands for something that the diagnosis has found."""
 
     load_weights: str
+    save_weights: str
     plain_preprocess: str
     eval_mode: str
     guard_randomness: str  # for randomness that eval mode does not stop
     deterministic_kernels: str
     stored_statistics: str
+    has_eval_method: bool  # whether a model has a mode, or each call is told its own
 
 
-_NO_FILE = "# No such file? Train those layers, or keep the pretrained ones. A seed only hides the fault."
-_NO_RANDOM_STEPS = "# Take the randomness out of {where}. For evaluation:\n"
-_KERAS_INFERENCE = (
-    "x = layer(x)  # not layer(x, training=True), for {where}\n"
-    "# In a layer of your own, draw random numbers only `if training:`."
-)
+_KERAS_INFERENCE = "x = layer(x)  # not layer(x, training=True), for {where}"
 
 TORCH_ADVICE = Advice(
-    load_weights='model.load_state_dict(torch.load("trained.pt"), strict=True)  # must hold {where}\n' + _NO_FILE,
-    plain_preprocess=_NO_RANDOM_STEPS
-    + "preprocess = Compose([Resize((height, width)), ToTensor(), Normalize(mean, std)])",
+    load_weights='model.load_state_dict(torch.load("trained.pt"), strict=True)',
+    save_weights='torch.save(model.state_dict(), "trained.pt")',
+    plain_preprocess="from torchvision import transforms as T\n"
+    "preprocess = T.Compose([T.Resize(({height}, {width})), T.ToTensor(){normalise}])",
     eval_mode="model.eval()",
-    guard_randomness="# Eval mode does not stop {where}. Draw random numbers only `if self.training:`, as in\n"
-    "x = F.dropout(x, p, training=self.training)  # and in `forward`, keep no state and make no layer",
+    guard_randomness="x = F.dropout(x, p, training=self.training)  # in {where}; other randomness: `if self.training:`",
     deterministic_kernels="torch.backends.cudnn.benchmark = False; torch.backends.cudnn.allow_tf32 = False\n"
     "torch.use_deterministic_algorithms(True)",
     stored_statistics="model.eval()",
+    has_eval_method=True,
 )
 KERAS_ADVICE = Advice(
-    load_weights='model.load_weights("trained.weights.h5")  # must hold {where}\n' + _NO_FILE,
-    plain_preprocess=_NO_RANDOM_STEPS
-    + 'preprocess = lambda image: np.asarray(image.resize((width, height)), "float32")  # then your scaling',
+    load_weights='model.load_weights("trained.weights.h5")',
+    save_weights='model.save_weights("trained.weights.h5")',
+    plain_preprocess='x = np.asarray(image.resize(({width}, {height})), "float32")  # then scale it as in training',
     eval_mode=_KERAS_INFERENCE,
-    guard_randomness=_KERAS_INFERENCE,
+    guard_randomness=f"{_KERAS_INFERENCE}\n# In a layer of your own, draw random numbers only `if training:`.",
     deterministic_kernels="tf.config.experimental.enable_op_determinism()",
     stored_statistics="x = base(x, training=False)  # for {where}",
+    has_eval_method=False,
 )
+
+# The line that seeds each generator, by its name in a script's log.
+SEEDING = {
+    "Python's random": "import random; random.seed(0)",
+    "NumPy's np.random": "import numpy as np; np.random.seed(0)",
+    "NumPy's default_rng": "rng = np.random.default_rng(0)  # in place of default_rng()",
+    "PyTorch": "import torch; torch.manual_seed(0)",
+    "TensorFlow": "import keras; keras.utils.set_random_seed(0)",
+}

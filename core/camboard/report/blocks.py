@@ -14,7 +14,7 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 from camboard.explain.provenance import ModelRecord
 from camboard.report.style import Colours, NamedColourMap
 from camboard.stability.findings import FactorCheck
-from camboard.util.text import without_folders
+from camboard.util.text import listed, without_folders
 from camboard.util.versioned import StoredValue
 
 Row = list[str | int | float | None]
@@ -109,11 +109,15 @@ class Table(StoredValue):
     rows: list[Row]
     decimals: int = Field(default=2, ge=0, le=9)
     help: str = ""
+    pictures: list[Tile] = []  # a small one before each row, or none
+    marks: list[dict[str, Literal["pass", "fail", "unsure"]]] = []  # for each row, by column; or none
 
     @model_validator(mode="after")
     def _rectangular(self) -> "Table":
         if any(len(row) != len(self.columns) for row in self.rows):
             raise ValueError("a table's rows must be as long as its header")
+        if {len(self.pictures), len(self.marks)} - {0, len(self.rows)}:
+            raise ValueError("a table's pictures and marks must be as many as its rows")
         return self
 
 
@@ -209,18 +213,16 @@ class Report(StoredValue):
     @property
     def drafted_summary(self) -> str:
         """What the first few parts found, each with its number if there are several."""
-        by_sentence: dict[str, int] = {}
+        by_sentence: dict[str, list[str]] = {}
         for number, section in enumerate(self.sections, 1):
             # A part without a subject may be from format 1, which has no summaries.
-            by_sentence.setdefault(
-                section.summary or ("" if section.subject else " ".join(section.findings[:1])), number
-            )
-        by_sentence.pop("", None)
-        lines = [f"Part {at}: {said}" if len(by_sentence) > 1 else said for said, at in by_sentence.items()]
-        more = len(lines) - _MOST_SUMMARISED
-        return "\n".join(
-            [*lines[:_MOST_SUMMARISED], *([f"The findings of {more} more follow below."] if more > 0 else [])]
-        )
+            if said := section.summary or ("" if section.subject else " ".join(section.findings[:1])):
+                by_sentence.setdefault(said, []).append(str(number))
+        if len(by_sentence) == 1:
+            return next(iter(by_sentence))
+        lines = [f"Part{'s' if own[1:] else ''} {listed(own, len(own))}: {said}" for said, own in by_sentence.items()]
+        rest = ["The other parts state their findings below."] if lines[_MOST_SUMMARISED:] else []
+        return "\n".join([*lines[:_MOST_SUMMARISED], *rest])
 
 
 def warning(text: str) -> Text:

@@ -8,10 +8,10 @@ from camboard.explain.result import Result
 from camboard.report.blocks import Block, Grid, Text
 from camboard.report.formats.replay import Replay, replay_section
 from camboard.report.render.html import blocks_html
-from camboard.report.sections import comparison, evidence, stability, tiles
+from camboard.report.sections import comparison, evidence, stability, tiles, verdict
 from camboard.report.style import Style
-from camboard.stability.conclusion import Conclusion
 from camboard.stability.recipe.diagnosis import Diagnosis
+from camboard.stability.script.diagnosis import ScriptDiagnosis
 from camboard.util.display import notebook_html
 
 _MOST_CELLS = 48  # a notebook stores its outputs, so a larger result shows only its first images
@@ -41,15 +41,20 @@ def _cell(cell: Cell) -> str:
 
 @notebook_html.register
 def _evidence(found: Evidence) -> str:
-    ranked: list[Block] = [evidence.best_maps(found, Style()), evidence.ranking(found)] if found.ranked else []
+    ranked: list[Block] = (
+        [evidence.best_maps(found, Style()), *evidence.rankings(found, Style())] if found.ranked else []
+    )
     return _html(evidence.findings(found), [*ranked, *evidence.untested(found)])
 
 
 @notebook_html.register
-def _conclusion(conclusion: Conclusion) -> str:
-    if isinstance(conclusion, Diagnosis):
-        return _html([conclusion.verdict], stability.proof_blocks(conclusion, Style()))
-    return _html([conclusion.verdict], stability.script_section(conclusion).blocks)
+def _diagnosis(diagnosis: Diagnosis) -> str:
+    return _html([diagnosis.headline], stability.diagnosis_blocks(diagnosis, Style()))
+
+
+@notebook_html.register
+def _script_diagnosis(diagnosis: ScriptDiagnosis) -> str:
+    return _html([diagnosis.headline], verdict.script_blocks(diagnosis))
 
 
 @notebook_html.register

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from camboard.stability.findings import FACTORS, Factor, FactorCheck, Finding, Kind
 from camboard.stability.observations import FactorResult, Observations, Symptom, symptoms_of
+from camboard.stability.wording import words_for
 from camboard.util.display import ShowsItself, dataframe
 from camboard.util.text import listed
 
@@ -14,23 +15,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 
-_WORDING: dict[Kind, str] = {
-    "weights": "each build gives {where} different weights",
-    "input": "{where} gave the model a different input each time",
-    "forward": "{where} gave different outputs for the same input",
-    "kernels": "the arithmetic is not repeatable ({where})",
-    "method": "{where} draws random samples",
-    "untrained": "a seed pins the weights of {where}, which nobody trained",
-    "batch-statistics": "BatchNorm is in training mode ({where}), so it normalises with this one image's statistics",
-}
-_METHOD_FIX = 'camboard.compare(image, models, methods=["{where}"], seed=0)  # or use gradcam++, which does not sample'
-_SAMPLING_FIX = "rng = np.random.default_rng(0)  # seed, or remove, the sampling in the CAM code"
-_SETTING_FIX = "# Weights do not explain it: {where} gets a random setting when it is made. Give it a constant."
-_LAUNCH_FIX = (
-    "# It differs only between launches: look for the order of a set or a folder, hash(), or the clock.\n"
-    "names = sorted(names)"
-)
-_TRAINING_FIX = "# Train once and save the weights. Then load them wherever you draw a heatmap."
+_FACTOR_AT_FAULT: dict[Kind, Factor] = {"untrained": "weights", "batch-statistics": "forward"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,17 +23,18 @@ class Conclusion(ShowsItself):
     """The answer to "why does my heatmap change?", for a script or a recipe."""
 
     name: str  # of the model or the script
-    verdict: str  # the answer in a sentence or two
+    headline: str  # the answer in a sentence or two
+    verdict: str  # the whole answer: what is wrong, why that moves the map, and what to do
     causes: list[Finding]  # what makes the map change between runs
     warnings: list[Finding]  # faults that repeat exactly, and so make it wrong without making it change
-    stages: list[FactorCheck]  # the status of each of the five factors
+    stages: list[FactorCheck]  # the status of each factor
     notes: list[str]  # what was not tested, or is left unexplained
 
     def __repr__(self) -> str:
         return f"<Diagnosis of {self.name}>\n  {self.verdict}"
 
     def to_dataframe(self) -> "pd.DataFrame":
-        """A row for each of the five factors: whether it is a cause, and if so where, and the fix."""
+        """A row for each factor: whether it is a cause, and if so where, and the fix."""
         causes = {cause.kind: {"where": [*cause.where, *cause.lines], "fix": cause.fix} for cause in self.causes}
         return dataframe(
             [
@@ -60,7 +46,7 @@ class Conclusion(ShowsItself):
 
     @property
     def stable(self) -> bool:
-        """Whether the map repeats. A stable map can still have warnings."""
+        """Whether nothing was found that makes the map change. A stable map can still have warnings."""
         return not self.causes
 
     def as_json(self) -> dict[str, Any]:
@@ -69,6 +55,7 @@ class Conclusion(ShowsItself):
             "format": FORMAT,
             "name": self.name,
             "stable": self.stable,
+            "headline": self.headline,
             "verdict": self.verdict,
             "causes": [cause.as_json() for cause in self.causes],
             "warnings": [warning.as_json() for warning in self.warnings],
@@ -88,58 +75,22 @@ def conclude(seen: Observations) -> Conclusion:
         symptoms = [Symptom("forward", (seen.root_name,), evidence, pattern="not located", proved=False)]
     causes = [_finding(symptom, seen) for symptom in symptoms]
     warnings = [_finding(fault, seen) for fault in seen.faults]
-    checks = [_check(factor, seen.factors[factor], causes) for factor in FACTORS]
-    return Conclusion(seen.name, _verdict(causes, warnings, seen), causes, warnings, checks, list(seen.notes))
+    checks = [_check(factor, seen.factors[factor], causes, warnings) for factor in FACTORS if factor in seen.factors]
+    return Conclusion(seen.name, *_verdict(causes, warnings, seen), causes, warnings, checks, list(seen.notes))
 
 
 def _finding(symptom: Symptom, seen: Observations) -> Finding:
-    wording, fix = _wording_and_fix(symptom, seen)
-    if symptom.kind == "weights" and seen.trains:
-        wording, fix = "each run trains {where} to different weights", f"{_TRAINING_FIX}\n{fix.splitlines()[0]}"
-    return Finding(
-        kind=symptom.kind,
-        where=symptom.where,
-        wording=wording,
-        fix=fix.replace("{where}", listed(symptom.where, 3)),
-        evidence=symptom.evidence,
-        spread=symptom.spread,
-        proved=symptom.proved,
-        lines=symptom.lines,
-    )
+    shown = {name: getattr(symptom, name) for name in ("kind", "where", "evidence", "spread", "proved", "lines")}
+    return Finding(**shown, **words_for(symptom, seen)._asdict())
 
 
-def _wording_and_fix(symptom: Symptom, seen: Observations) -> tuple[str, str]:
-    usual, advice = _WORDING[symptom.kind], seen.advice
-    match symptom.pattern:
-        case "between launches":
-            return "{where} works differently in each launch" if symptom.kind == "forward" else usual, _LAUNCH_FIX
-        case "random setting":
-            return "each build sets up {where} differently", _SETTING_FIX
-        case "survives eval mode":
-            return usual, advice.guard_randomness
-        case "noise for a photo":
-            return "the model is given noise, not a photo", "image = Image.open(path)"
-        case "own sampling":
-            return usual, _SAMPLING_FIX
-        case "not located":
-            return usual, f"# Diagnose again with --runs {seen.runs_to_suggest}"
-    fixes: dict[Kind, str] = {
-        "weights": advice.load_weights,
-        "input": advice.plain_preprocess,
-        "forward": advice.eval_mode,
-        "kernels": advice.deterministic_kernels,
-        "method": _METHOD_FIX,
-        "untrained": advice.load_weights,
-        "batch-statistics": advice.stored_statistics,
-    }
-    return usual, fixes[symptom.kind]
-
-
-def _check(factor: Factor, result: FactorResult, causes: Sequence[Finding]) -> FactorCheck:
+def _check(factor: Factor, result: FactorResult, causes: Sequence[Finding], warnings: Sequence[Finding]) -> FactorCheck:
     if cause := next((cause for cause in causes if cause.kind == factor), None):
         return FactorCheck(factor, "cause", listed(cause.where, 3))
-    if not result.isolated and not all(cause.proved for cause in causes):
-        return FactorCheck(factor, "untested", "hidden behind an earlier factor")
+    if fault := next((fault for fault in warnings if _FACTOR_AT_FAULT[fault.kind] == factor), None):
+        return FactorCheck(factor, "fault", listed(fault.where, 3))
+    if not result.isolated and not all(cause.proved or cause.kind in ("target", "method") for cause in causes):
+        return FactorCheck(factor, "untested", "hidden behind an earlier cause")
     if not result.tested:
         return FactorCheck(factor, "untested", result.remark)
     if result.harmless_differences:
@@ -151,17 +102,19 @@ def _check(factor: Factor, result: FactorResult, causes: Sequence[Finding]) -> F
     return FactorCheck(factor, "harmless" if result.spread.largest else "clear", str(result.spread))
 
 
-def _verdict(causes: Sequence[Finding], warnings: Sequence[Finding], seen: Observations) -> str:
-    faults = ", and ".join(warning.clause for warning in warnings)
-    if causes:
-        because = f"{seen.subject} changes because {', and because '.join(cause.clause for cause in causes)}."
-        return f"{because} Also, {faults}." if warnings else because
-    if warnings:
-        return f"{seen.subject} repeats, but it is wrong: {faults}."
-    same = (
-        f"the same but for harmless rounding ({seen.difference.description})" if seen.difference.size else "identical"
+def _verdict(causes: Sequence[Finding], warnings: Sequence[Finding], seen: Observations) -> tuple[str, str]:
+    """The headline, and the whole verdict."""
+    if not causes and not warnings:
+        size = seen.difference.size
+        same = f"the same but for harmless rounding ({seen.difference.description})" if size else "identical"
+        stable = seen.stable_sentence.format(same=same)
+        if not seen.factors["weights"].tested:
+            stable += " Its weights were not tested, since it was not built again."
+        return stable, stable
+    findings = [*causes, *warnings]
+    lead = f"{seen.subject} changes between runs." if causes else f"{seen.subject} repeats, but it is wrong."
+    whole = " ".join(f"{finding.what} {finding.why} {finding.advice}" for finding in findings)
+    headline = (
+        f"{lead} {findings[0].what}" if len(findings) == 1 else f"{lead} There are {len(findings)} things to fix."
     )
-    stable = seen.stable_sentence.format(same=same)
-    if seen.factors["weights"].tested:
-        return stable
-    return f"{stable} Its weights were not tested, since it was not built again."
+    return headline, f"{lead} {whole}"

@@ -1,6 +1,6 @@
 """The parts of a diagnosis that its reader sees: each finding, and the status of each factor.
 
-A factor is one of the five things that can differ between two runs. In stored files and in `Conclusion.stages` it
+A factor is one of the things that can differ between two runs. In stored files and in `Conclusion.stages` it
 goes by the name "stage"; everywhere else in the code, a stage is a part of a network.
 """
 
@@ -8,20 +8,20 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from camboard.stability.spread import Spread
-from camboard.util.text import listed
 
-Factor = Literal["weights", "input", "forward", "kernels", "method"]
+Factor = Literal["weights", "input", "forward", "kernels", "target", "method"]
 # A cause is a factor. The other two kinds are faults that repeat exactly, and are reported as warnings.
 Kind = Factor | Literal["untrained", "batch-statistics"]
-Status = Literal["cause", "clear", "harmless", "untested"]
+Status = Literal["cause", "fault", "clear", "harmless", "untested"]
 
 # Each factor's title, in the order in which they act in a run.
 FACTORS: dict[Factor, str] = {
-    "weights": "Building the model",
-    "input": "Preprocessing",
-    "forward": "The forward pass",
-    "kernels": "Arithmetic order",
-    "method": "The CAM method",
+    "weights": "The model's weights",
+    "input": "Preparing the image",
+    "forward": "Running the model",
+    "kernels": "Rounding",
+    "target": "The class explained",  # only in a script's diagnosis
+    "method": "Making the heatmap",
 }
 
 
@@ -31,29 +31,26 @@ class Finding:
 
     kind: Kind
     where: tuple[str, ...]  # the modules or transforms at fault
-    wording: str  # what is wrong, as part of a sentence, with `{where}` for their names
+    what: str  # what is wrong and where, in a plain sentence
+    why: str  # why that moves the map, or makes it wrong
+    advice: str  # what to do, in words
     fix: str  # code to copy
     evidence: str
     spread: Spread | None  # of the maps when this alone varies
     proved: bool  # by experiment; otherwise it was only observed
     lines: tuple[str, ...]  # the lines of a script that made them, as file:line
 
-    @property
-    def clause(self) -> str:
-        """What is wrong and where, to follow "The map changes because"."""
-        names = listed((f"module {name}" if name.isdecimal() else name for name in self.where), 3)
-        return self.wording.format(where=names) + (f" ({listed(self.lines, 3)})" if self.lines else "")
-
     def as_json(self) -> dict[str, Any]:
         """The finding as it stands in diagnosis.json."""
         found = {"kind": self.kind, "where": [*self.where, *self.lines], "fix": self.fix, "evidence": self.evidence}
+        found |= {"what": self.what, "why": self.why, "advice": self.advice}
         shown = {"shown_by": "experiment" if self.proved else "observation"}
         return found | shown | ({"movement": vars(self.spread)} if self.spread else {})
 
 
 @dataclass(frozen=True)
 class FactorCheck:
-    """Whether one factor is a cause, with a few words of detail. Reports store it."""
+    """Whether one factor is a cause, or has a fault that repeats, with a few words of detail. Reports store it."""
 
     stage: Factor
     status: Status

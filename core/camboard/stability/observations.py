@@ -1,10 +1,11 @@
 """What the experiments on a recipe or a script saw, before any judgement. `conclusion.conclude` judges it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from camboard.models.advice import Advice
+from camboard.models.observer.log import SkippedKeys
 from camboard.stability.findings import Factor, Kind
 from camboard.stability.spread import Spread
 
@@ -13,9 +14,12 @@ Pattern = Literal[
     "usual",
     "between launches",  # it repeats within one process, and differs in the next
     "random setting",  # builds with equal weights still compute different things
+    "a few versions",  # builds differ, but the same weights come again
+    "partly random",  # builds' weights differ, but have much in common
     "survives eval mode",
     "noise for a photo",  # a script gives its model random numbers, and no image
     "own sampling",  # a script's own CAM code draws random samples
+    "not seeded",  # a script's own code varies, and neither seeds nor the order of sets explain it
     "not located",  # the runs differ, but no factor did it alone
 ]
 
@@ -31,6 +35,9 @@ class Symptom:
     pattern: Pattern = "usual"
     proved: bool = True  # its factor moved the map while the others were held; otherwise it was only observed
     lines: tuple[str, ...] = ()  # of a script, as file:line
+    facts: Mapping[str, str] = field(default_factory=dict)  # for the braces in a fix or a sentence
+    generators: tuple[str, ...] = ()  # the random generators that a script's own code draws from
+    skipped: SkippedKeys | None = None  # the loading that left these weights out
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,7 @@ class Observations:
     """All that a diagnosis has seen. Recipes and scripts collect it in their own ways."""
 
     name: str
-    subject: str  # what changes or repeats, to begin a sentence: "The map"
+    subject: str  # what changes or repeats, to begin a sentence: "The heatmap"
     stable_sentence: str  # the verdict if nothing is found, with `{same}` for how alike the runs were
     difference: Difference
     factors: Mapping[Factor, FactorResult]
@@ -69,6 +76,9 @@ class Observations:
     advice: Advice
     root_name: str  # the place to name when no module can be named
     runs_to_suggest: int  # for a cause that strikes too rarely to be located
+    layer_kinds: Mapping[str, str]  # each module's class, by its name
+    weighted: Sequence[str]  # the modules that have weights, in the order in which they run
+    in_eval_mode: bool  # whether the model as a whole is, whatever its parts are in
 
 
 def symptoms_of(factors: Mapping[Factor, FactorResult]) -> list[Symptom]:

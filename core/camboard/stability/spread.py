@@ -35,12 +35,21 @@ class Spread:
 
     def __str__(self) -> str:
         if self.largest == 0:
-            return f"identical over {self.runs} runs"
+            return f"the same map in all {self.runs} runs"
         if not self.visible:
-            return f"at most {self.largest:.0e} of the peak over {self.runs} runs"
+            return f"at most {self.largest:.0e} of the map's peak in {self.runs} runs"
         digits = 2 if self.mean_r < 0.995 else 4
-        mean, low, high = (f"{value:.{digits}f}" for value in (self.mean_r, *self.interval))
-        return f"a mean r of {mean} between runs (95% interval {low} to {high}, {self.runs} runs)"
+        return (
+            f"maps that {self.in_words} (similarity {self.mean_r:.{digits}f} over {self.runs} runs, where 1 is "
+            "identical)"
+        )
+
+    @property
+    def in_words(self) -> str:
+        """How alike visibly different maps are, to follow "The maps"."""
+        if self.mean_r < 0.3:
+            return "have little in common"
+        return "are only partly alike" if self.mean_r < 0.8 else "are alike, but not the same"
 
 
 def aligned(maps: Sequence[Array]) -> list[Array]:

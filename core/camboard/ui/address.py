@@ -104,7 +104,7 @@ def at_hand(view: View, models: Models) -> tuple[View, list[str]]:
     if missing := len(view.models) - len(kept["models"]):
         lost.append(
             f"This view had {counted(missing, 'model')} from a file that this workspace does not have. "
-            "Upload it on the Models page, or start camboard with it again."
+            "Upload what is missing on the Models page, or start camboard with it again."
         )
     if not lost:
         return view, []

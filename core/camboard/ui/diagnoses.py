@@ -5,61 +5,94 @@ that a restart cut short starts again when its owner comes back.
 """
 
 import secrets
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import streamlit as st
 
 from camboard.errors import InputError
-from camboard.explain.study import LAST
-from camboard.methods import METHODS
 from camboard.report.formats.bundle import Bundle
+from camboard.report.sections.stability import subject_of
 from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.stability.recipe.procedure import MOST_RUNS
+from camboard.stability.script.diagnosis import ScriptDiagnosis
 from camboard.ui import background, show
 from camboard.ui.address import address_of, at_hand, view_at
-from camboard.ui.frame import guarded
-from camboard.ui.gallery import GALLERY, Example, diagnose_request
+from camboard.ui.diagnosis_choices import MODEL, changes_since, one_image, pick_question
+from camboard.ui.frame import go_to, guarded
+from camboard.ui.gallery import Example, diagnose_request
 from camboard.ui.session import Session, current_session
 from camboard.ui.view import View
-from camboard.ui.widgets import callback, pick_number, pick_one
+from camboard.ui.widgets import callback, pick_one
 from camboard.ui.work import pick_image, progress_bar
 from camboard.util.progress import Progress
-from camboard.workspace.outcomes import keep_diagnosis, read_diagnosis
-from camboard.workspace.state import DiagnosisRequest
+from camboard.util.text import listed
+from camboard.workspace.outcomes import keep_diagnosis, keep_opened_diagnosis, read_diagnosis, read_opened_diagnosis
+from camboard.workspace.state import DiagnosisRequest, SavedDiagnosis
 
 _SHOWN = "stability.shown"
+_RUNS = (4, 8, 16, 32, 64, 128, MOST_RUNS)  # a list, since a quick click on Diagnose can overtake a typed number
 
 
-def controls() -> int:
-    """Draws the row of widgets that starts a diagnosis, and gives the number of runs."""
+@dataclass(frozen=True)
+class Shown:
+    """A recipe's diagnosis, as it is kept in the workspace."""
+
+    saved: SavedDiagnosis
+    diagnosis: Diagnosis
+    twin: Diagnosis | None  # an example may come with the diagnosis of a healthy relative
+    studies: Bundle
+
+
+def controls() -> tuple[View | None, int]:
+    """Draws the row of widgets that starts a diagnosis. Gives what it would be of, if anything, and its runs."""
     session = current_session()
-    view = session.view
     with st.container(horizontal=True, vertical_alignment="bottom"):
         pick_image()
-        if not view.models:
+        asked = pick_question() if session.view.models else None
+        runs = int(pick_one("Runs", "stability.runs", {str(count): str(count) for count in _RUNS}, "16", width=100))
+        if asked:
+            st.button("Diagnose", type="primary", on_click=callback(_ask), args=(session, asked, runs, None))
+        else:
             show.text("Choose a model in the sidebar, or try an example.", "help")
-            return pick_number(st.number_input, "Runs", "stability.runs", 4, MOST_RUNS, 16, width=120)
-        model = pick_one("Model", "stability.model", session.names)
-        chosen = [layer] if (layer := session.picked("stability.layer")) and model not in session.layers else []
-        layers = {LAST: "Deepest stage"} | {
-            name: name for name in (*session.layers.get(model, []), *chosen) if name != LAST
-        }
-        layer = pick_one("Layer", "stability.layer", layers, width=170)
-        methods = {name: METHODS[name].title for name in view.methods or View().methods}
-        method = pick_one("Method", "stability.method", methods, width=150)
-        runs = pick_number(st.number_input, "Runs", "stability.runs", 4, MOST_RUNS, 16, width=120)
-        asked = _one_target(session, model).model_copy(
-            update={"models": (model,), "layers": (layer,), "methods": (method,)}
-        )
-        st.button("Diagnose", type="primary", on_click=callback(_ask), args=(session, asked, runs, None))
-    return runs
+    return asked, runs
+
+
+def diagnose_button(name: str) -> None:
+    """Draws a button that leads to the Stability page, with the model of this name chosen there."""
+    session = current_session()
+    model = next(model for model, own in session.names.items() if own == name)
+
+    def go() -> None:
+        session.pick(MODEL, [model])
+        go_to("Stability")
+
+    st.button(show.literal(f"Diagnose {name}"), f"diagnose-{model}", on_click=go, icon=":material/arrow_forward:")
+
+
+def script_menu(bar: Any) -> None:
+    """Draws the menu that opens a diagnosis which the command has made."""
+    session = current_session()
+    key = session.key("diagnosis-file")
+
+    def uploaded() -> None:
+        if file := st.session_state[key]:
+            session.renew("diagnosis-file")
+            session.pick(_SHOWN, [keep_opened_diagnosis(session.workspace, file.getvalue(), file.name)])
+            session.renew("script-menu")
+
+    with bar.popover("A script", icon=":material/folder_open:", key=session.key("script-menu")):
+        show.text("The dashboard never runs a script or a notebook. Run this where it lives:")
+        st.code("camboard diagnose-script my_notebook.ipynb --out out", None)
+        st.file_uploader("Then open out/diagnosis.json", key=key, on_change=callback(uploaded, "script"))
+        show.messages("script")
 
 
 def example_button(example: Example, runs: int, place: str, **looks: Any) -> None:
     """Draws a button that diagnoses one of the gallery's examples. `place` tells apart two buttons for one example."""
     session = current_session()
-    image = _one_image(session)
+    image = one_image(session)
     arguments = session, View(images=image.images, window=image.window, models=(example.model,)), runs, example.kind
     st.button(example.title, f"{place}-{example.kind}", on_click=callback(_ask), args=arguments, **looks)
 
@@ -71,8 +104,8 @@ def resume() -> None:
         _task(session, request)
 
 
-def shown_diagnosis() -> tuple[list[Diagnosis], Bundle] | None:
-    """Waits behind a progress bar for a running diagnosis, and gives the one to show, with its twin's if it has one.
+def shown_diagnosis() -> Shown | ScriptDiagnosis | None:
+    """Waits behind a progress bar for a running diagnosis, and gives the one to show.
 
     If there are several, it draws a box for choosing among them.
     """
@@ -92,39 +125,31 @@ def shown_diagnosis() -> tuple[list[Diagnosis], Bundle] | None:
         show.text("This view had a diagnosis that this workspace does not have. A link cannot carry one.", "warning")
         session.pick(_SHOWN, [])
     if len(kept) > 1:
-        names = {one: f"{number}. {name}" for number, (one, name) in reversed(list(enumerate(kept.items(), 1)))}
-        return read_diagnosis(workspace, pick_one("Diagnosis", _SHOWN, names, width=520))
-    return read_diagnosis(workspace, next(iter(kept))) if kept else None
+        names = {one: saved.name for one, saved in reversed(kept.items())}
+        chosen: str | None = pick_one("Diagnosis", _SHOWN, names, width=520)
+    else:
+        chosen = next(iter(kept), None)
+    if chosen is None:
+        return None
+    if kept[chosen].opened:
+        return read_opened_diagnosis(workspace, chosen)
+    (diagnosis, *twin), studies = read_diagnosis(workspace, chosen)
+    return Shown(kept[chosen], diagnosis, next(iter(twin), None), studies)
 
 
-def is_of_other_choices(diagnosis: Diagnosis) -> bool:
-    """Whether the diagnosis is of another image or model than those that are chosen now."""
-    session = current_session()
-    names = session.names
-    model = names.get(session.picked("stability.model") or "") or next(iter(names.values()), None)
-    same_model = diagnosis.name in (model, *(example.model for example in GALLERY))
-    return not same_model or diagnosis.study.photo.digest != session.photos[session.shown_image].digest
-
-
-def _one_image(session: Session) -> View:
-    """The view with only the image that the page shows, under the window that it has among the others."""
-    image, view = session.shown_image, session.view
-    own = view.own_classes[view.images.index(image)] if view.own_classes else ()
-    changes: dict[str, Any] = {
-        "images": (image,),
-        "window": session.photos[image].window,
-        "own_classes": (),
-        "picks": {},
-    }
-    return view.model_copy(update=changes | {"classes": tuple(f"index:{index}" for index in own) or view.classes})
-
-
-def _one_target(session: Session, model: str) -> View:
-    """As `_one_image`, with only one target: a class, unless the model is known to have none."""
-    view, labels = _one_image(session), session.labels.get(model)
-    if view.classes and (labels is None or len(labels)):
-        return view.model_copy(update={"classes": view.classes[:1], "like": (), "texts": ()})
-    return view.model_copy(update={"classes": (), "like": () if view.texts else view.like[:1], "texts": view.texts[:1]})
+def headline(shown: Shown, asked: View | None) -> None:
+    """Draws what a diagnosis was of and its answer, which is marked as old if the choices or files have changed."""
+    saved, diagnosis = shown.saved, shown.diagnosis
+    changed = changes_since(saved, diagnosis, asked)
+    with st.container(gap="xxsmall"):
+        if changed:
+            again = "Run the example again" if saved.example else "Click Diagnose"
+            show.text(
+                f"This verdict is old: you have changed {listed(changed, 6)} since. {again} for a new one.", "warning"
+            )
+        whose = "An example, and not the model chosen above. " if saved.example else ""
+        show.text(whose + subject_of(diagnosis), "column")
+        show.text(f"Old verdict: {diagnosis.headline}" if changed else diagnosis.headline, "old" if changed else "lead")
 
 
 def _ask(session: Session, view: View, runs: int, example: str | None) -> None:
@@ -160,7 +185,7 @@ def _task(session: Session, request: DiagnosisRequest) -> background.Task[None]:
             if lost:
                 raise InputError(f"The diagnosis could not go on. {lost[0]}")
             work = partial(diagnose_request, session.study_of(view), request)
-            keep_diagnosis(workspace, request.id, background.in_a_process(work, progress))
+            keep_diagnosis(workspace, request, background.in_a_process(work, progress))
         if workspace.state.running == request:
             workspace.update(running=None)
         background.forget(workspace, request.id)

@@ -72,10 +72,10 @@ def lists() -> None:
         row(one, f"Your settings for {name}", None, None, models.delete)
     if state.diagnoses:
         show.text("Diagnoses", "heading")
-    for one, name in state.diagnoses.items():
+    for one, diagnosis in state.diagnoses.items():
         row(
             one,
-            name,
+            diagnosis.name,
             workspace.item("diagnoses", one),
             partial(outcomes.rename_diagnosis, workspace),
             partial(outcomes.delete_diagnosis, workspace),

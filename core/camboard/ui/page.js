@@ -17,6 +17,15 @@
     history.replaceState({}, "", url);
   }, true);
 
+  // A restarted server knows nothing of this page's boxes and buttons, and would drop the next thing done with them.
+  let wasConnected = false;
+  window.WebSocket = class extends WebSocket {
+    constructor(...given) {
+      super(...given);
+      this.addEventListener("open", () => (wasConnected ? location.reload() : (wasConnected = true)));
+    }
+  };
+
   // A text is sent when its box loses the focus, which closing a menu or leaving the page would skip.
   const sendText = () => {
     if (document.activeElement?.matches('textarea, input[type="text"]:not([role="combobox"])')) {

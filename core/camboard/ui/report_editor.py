@@ -42,7 +42,11 @@ def _texts(session: Session, report: Report) -> None:
     def ties(key: str, shown: str) -> dict[str, Any]:
         def store(text: str) -> None:
             # A summary that is still the draft goes on following the parts.
-            parts.set_text(session.workspace, key, "" if key == "summary" and text == report.drafted_summary else text)
+            text = "" if key == "summary" and text == report.drafted_summary else text
+            stored = parts.report_of(session.workspace, [])
+            parts.set_text(
+                session.workspace, key, _with_theirs(session, key, getattr(report, key), getattr(stored, key), text)
+            )
 
         return {"value": shown, **tied(f"report-{key}", shown, store)}
 
@@ -59,6 +63,20 @@ def _texts(session: Session, report: Report) -> None:
     st.text_area("Report notes", height=70, **ties("notes", report.notes))
 
 
+def _with_theirs(session: Session, field: str, shown: str, stored: str, typed: str) -> str:
+    """What to store for a text that was `typed` over the one `shown`, when another tab may have changed it since."""
+    if stored == shown or stored in typed:
+        return typed
+    if field in ("summary", "notes"):
+        session.say(
+            f"Another tab had changed the {field} too. Both texts are kept, so delete what you do not need.",
+            tone="warning",
+        )
+        return f"{stored}\n\n{typed}".strip()
+    session.say(f"Your {field} replaces “{stored}”, which was typed in another tab.", tone="warning")
+    return typed
+
+
 def _card(session: Session, part: SavedPart, shown: list[SavedPart], lately: set[str]) -> None:
     workspace, at = session.workspace, shown.index(part)
 
@@ -67,7 +85,12 @@ def _card(session: Session, part: SavedPart, shown: list[SavedPart], lately: set
         parts.edit_part(workspace, part.id, removed=True)
 
     def store(field: str, text: str) -> None:
-        parts.edit_part(workspace, part.id, **{field: text})
+        stored = next((one for one in workspace.state.parts if one.id == part.id), part)
+        parts.edit_part(
+            workspace,
+            part.id,
+            **{field: _with_theirs(session, field, getattr(part, field), getattr(stored, field), text)},
+        )
 
     with st.container(border=True, gap="xsmall", key=f"part-{part.id}"):
         show.title(f"{at + 1}. {part.title}")

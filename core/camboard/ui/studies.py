@@ -1,5 +1,6 @@
 """Opens a stored study in the dashboard. Nothing in a study can name a path, or replace the visitor's work."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -145,6 +146,7 @@ def _replay(bundle: Bundle, offered: list[Recipe], device: str, progress: Progre
     except InputError as error:
         return f"Nothing in the study {title} could be checked. {error}", "warning"
     differing = dict.fromkeys(check.what for check in again.checks if not check.matches)
-    said = [f"The study {title} was run again here. {again.summary}", *dict.fromkeys(again.unchecked.values())]
+    reasons = (sentence for why in again.unchecked.values() for sentence in re.split(r"(?<=\.) ", why))
+    said = [f"The study {title} was run again here. {again.summary}", *dict.fromkeys(reasons)]
     said += [f"These differ: {listed(differing, 3)}."] if differing else []
     return " ".join([*said, *again.differences]), "plain" if again.matches and not again.unchecked else "warning"

@@ -17,7 +17,7 @@ from camboard.explain.cell import Cell
 from camboard.explain.result import Result
 from camboard.explain.study import Question, Study
 from camboard.methods import METHODS
-from camboard.report.sections.comparison import short_titles
+from camboard.report.sections.agreement import short_titles
 from camboard.ui import background
 from camboard.ui.other_targets import found_objects
 from camboard.ui.server import POOL

@@ -53,6 +53,7 @@ class Job(Generic[T]):
                 stderr=log,
                 # The child's temporary files go into the job's folder, so they are deleted even if it is killed.
                 env={
+                    "OMP_WAIT_POLICY": "PASSIVE",  # idle threads that spin would starve the jobs beside this one
                     **os.environ,
                     **(environment or {}),
                     "TMPDIR": str(self._folder),

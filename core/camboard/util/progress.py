@@ -24,7 +24,7 @@ def part_of(progress: Progress, start: float, end: float) -> Progress:
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     """Gives a `Progress` that draws a bar in a terminal or a notebook, and nowhere else, once the work proves slow."""
-    in_notebook = "ipykernel" in sys.modules
+    in_notebook = any(kind.__module__.startswith("ipykernel") for kind in type(sys.stdout).__mro__)
     if not in_notebook and not (sys.stderr and sys.stderr.isatty()):
         yield silent
         return

@@ -72,6 +72,11 @@ def numbered_apart(names: Iterable[str]) -> list[str]:
     return apart
 
 
+def unused_name(name: str, taken: Iterable[str]) -> str:
+    """The name, with a number after it if it is taken."""
+    return numbered_apart([*dict.fromkeys(taken), name])[-1]
+
+
 def distinguishing_folders(paths: Sequence[Path | None]) -> list[str]:
     """For each path, the folders to put before its base name so that it differs from the others of that name.
 

@@ -11,6 +11,7 @@ from camboard.errors import InputError
 from camboard.util.arrays import digest
 
 _PACKAGE = Path(__file__).parents[1]
+CELL_MARK = ", code cell "  # between a notebook's path and a cell's number, which together are that cell's file name
 _TRACEBACK_TAIL = 3000  # characters that are kept from the end of a long traceback
 
 
@@ -41,6 +42,15 @@ def users_code_digest(functions: Iterable[object]) -> str:
 
     codes = [function.__code__ for function in functions if isinstance(function, types.FunctionType)]
     return digest([parts(code) for code in codes if is_users_file(code.co_filename)])
+
+
+def place_in_code(file: str, line: int) -> str:
+    """A line as a user would look for it.
+
+    >>> place_in_code("/runs/cam.py", 7), place_in_code(f"/runs/cam.ipynb{CELL_MARK}2", 7)
+    ('cam.py:7', 'cam.ipynb, code cell 2, line 7')
+    """
+    return f"{Path(file).name}, line {line}" if CELL_MARK in file else f"{Path(file).name}:{line}"
 
 
 def is_users_file(file: str) -> bool:

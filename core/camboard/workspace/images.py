@@ -9,8 +9,8 @@ from camboard.data.images import MAX_BYTES, Photo, decode_photo
 from camboard.report.formats.study_image import read_image, stored_image
 from camboard.samples import PREFIX, SAMPLES, sample
 from camboard.util.files import read_bytes
-from camboard.util.text import numbered_apart
-from camboard.workspace.state import SavedImage
+from camboard.util.text import numbered_apart, unused_name
+from camboard.workspace.state import SavedImage, State
 from camboard.workspace.store import Workspace, new_id
 
 OWN = "own:"
@@ -55,7 +55,7 @@ def rename_image(workspace: Workspace, own_id: str, name: str) -> None:
     """Gives one of the visitor's own images another name."""
     with workspace.editing() as state:
         if own_id in state.images:
-            state.images[own_id] = state.images[own_id].model_copy(update={"name": name})
+            state.images[own_id] = _named(state.images[own_id], name, state, own_id)
 
 
 def delete_image(workspace: Workspace, own_id: str) -> None:
@@ -71,8 +71,14 @@ def _add(workspace: Workspace, photo: Photo, saved: SavedImage, files: Mapping[s
         workspace.delete_item("images", own_id)  # what a kill left unlisted may be in the other form
         workspace.write_item("images", own_id, files)
         with workspace.editing() as state:
-            state.images.setdefault(own_id, saved)
+            state.images.setdefault(own_id, _named(saved, saved.name, state, own_id))
     return OWN + own_id
+
+
+def _named(saved: SavedImage, name: str, state: State, own_id: str) -> SavedImage:
+    """The image under a name that no other has. The number is stored, so that deleting one never renames another."""
+    others = (image.name for other, image in state.images.items() if other != own_id)
+    return saved.model_copy(update={"name": unused_name(name, others)})
 
 
 @functools.lru_cache(_MOST_DECODED)

@@ -13,9 +13,9 @@ from camboard.errors import InputError
 from camboard.models.loading.spec import parse_spec, uploaded_spec
 from camboard.models.model import Settings
 from camboard.models.recipe import Recipe
-from camboard.util.text import numbered_apart
+from camboard.util.text import numbered_apart, unused_name
 from camboard.workspace.images import OWN
-from camboard.workspace.state import SavedModel, SavedSettings
+from camboard.workspace.state import SavedModel, SavedSettings, State
 from camboard.workspace.store import Workspace, new_id
 
 
@@ -117,7 +117,7 @@ class Models:
         """Gives one of the workspace's models another name."""
         with self.workspace.editing() as state:
             if model_id in state.models:
-                state.models[model_id] = state.models[model_id].model_copy(update={"name": name})
+                state.models[model_id] = self._named(state.models[model_id], name, state, model_id)
 
     def delete(self, model_id: str) -> None:
         """Deletes a model's settings, and the model too if it is the workspace's."""
@@ -149,9 +149,17 @@ class Models:
             # The same again is no new model, unless the visitor has changed its settings since.
             while state.settings.get(model_id, settings) != settings:
                 model_id = OWN + new_id(model_id)
-            state.models.setdefault(model_id, saved)
+            state.models.setdefault(model_id, self._named(saved, saved.name, state, model_id))
             state.settings[model_id] = settings
         return model_id
+
+    def _named(self, saved: SavedModel, name: str, state: State, model_id: str) -> SavedModel:
+        """The model under a name that no other has. The number is stored, so deleting one never renames another."""
+        others = [
+            *(recipe.name for recipe in self.launched.values()),
+            *(one.name for other, one in state.models.items() if other != model_id),
+        ]
+        return saved.model_copy(update={"name": unused_name(name, others)})
 
     def _delete_if_unused(self, folder: str) -> None:
         if all(saved.folder != folder for saved in self.workspace.state.models.values()):

@@ -5,26 +5,52 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from camboard.errors import InputError
-from camboard.evidence.assessment import CellEvidence, Evidence
+from camboard.evidence.assessment import Evidence
+from camboard.evidence.verdict import CellEvidence
 from camboard.explain.result import Result
 from camboard.explain.study import Study
 from camboard.models.recipe import Recipe
 from camboard.report.blocks import Report
 from camboard.report.formats.bundle import Bundle, bundle_of, read_bundle
+from camboard.report.formats.diagnosis_file import DIAGNOSIS_NAME, parse_diagnosis
 from camboard.report.formats.replay import TOLERANCE
 from camboard.report.style import Style
 from camboard.stability.recipe.diagnosis import Diagnosis
+from camboard.stability.script.diagnosis import ScriptDiagnosis
 from camboard.util.arrays import Array, relative_gap
+from camboard.util.files import read_bytes
 from camboard.util.packing import packed, unpacked
+from camboard.util.text import unused_name
+from camboard.util.versioned import MAX_BYTES
+from camboard.workspace.state import DiagnosisRequest, SavedDiagnosis
 from camboard.workspace.store import Workspace, new_id
 
 
-def keep_diagnosis(workspace: Workspace, diagnosis_id: str, found: Sequence[Diagnosis]) -> None:
+def keep_diagnosis(workspace: Workspace, request: DiagnosisRequest, found: Sequence[Diagnosis]) -> None:
     """Keeps a diagnosis, with its twin's if it has one."""
     files = bundle_of(found, Style(), Report()).files() | packed(list(found), [one.study for one in found])
-    workspace.write_item("diagnoses", diagnosis_id, files)
+    workspace.write_item("diagnoses", request.id, files)
     with workspace.editing() as state:
-        state.diagnoses[diagnosis_id] = f"{found[0].name} on {found[0].study.photo.name}"
+        taken = (saved.name for saved in state.diagnoses.values())
+        name = unused_name(f"{found[0].name} on {found[0].study.photo.name}", taken)
+        state.diagnoses[request.id] = SavedDiagnosis(name=name, view=request.view, example=request.example)
+
+
+def keep_opened_diagnosis(workspace: Workspace, data: bytes, file_name: str) -> str:
+    """Keeps an uploaded diagnosis.json, and gives its id. Raises InputError if it cannot be read."""
+    diagnosis, diagnosis_id = parse_diagnosis(data, file_name), new_id(data)
+    if diagnosis_id not in workspace.state.diagnoses:
+        workspace.write_item("diagnoses", diagnosis_id, {DIAGNOSIS_NAME: data})
+        with workspace.editing() as state:
+            state.diagnoses[diagnosis_id] = SavedDiagnosis(
+                name=unused_name(diagnosis.name, (saved.name for saved in state.diagnoses.values())), opened=True
+            )
+    return diagnosis_id
+
+
+def read_opened_diagnosis(workspace: Workspace, diagnosis_id: str) -> ScriptDiagnosis:
+    """What `keep_opened_diagnosis` was given."""
+    return parse_diagnosis(read_bytes(workspace.item("diagnoses", diagnosis_id) / DIAGNOSIS_NAME, MAX_BYTES))
 
 
 def read_diagnosis(workspace: Workspace, diagnosis_id: str) -> tuple[list[Diagnosis], Bundle]:
@@ -36,7 +62,7 @@ def rename_diagnosis(workspace: Workspace, diagnosis_id: str, name: str) -> None
     """Gives a diagnosis another name."""
     with workspace.editing() as state:
         if diagnosis_id in state.diagnoses:
-            state.diagnoses[diagnosis_id] = name
+            state.diagnoses[diagnosis_id] = state.diagnoses[diagnosis_id].model_copy(update={"name": name})
 
 
 def delete_diagnosis(workspace: Workspace, diagnosis_id: str) -> None:

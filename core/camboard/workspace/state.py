@@ -72,6 +72,15 @@ class DiagnosisRequest(StoredValue):
     example: str | None = None  # the kind of one of the gallery's examples, which then gives the model
 
 
+class SavedDiagnosis(StoredValue):
+    """A finished diagnosis, with what was asked, by which a page can tell that it is old."""
+
+    name: str
+    view: Address = {}
+    example: str | None = None  # as in the request
+    opened: bool = False  # it is a diagnosis.json that the visitor uploaded, and so has no view
+
+
 class State(StoredValue):
     """The content of workspace.json."""
 
@@ -84,7 +93,7 @@ class State(StoredValue):
     settings: dict[str, SavedSettings] = {}  # by a model's id; they replace its own
     texts: dict[Literal["title", "author", "date", "summary", "notes"], str] = {}  # of the report
     parts: list[SavedPart] = []
-    diagnoses: dict[Id, str] = {}  # each finished one's name, the latest last
+    diagnoses: dict[Id, SavedDiagnosis] = {}  # the latest last
     running: DiagnosisRequest | None = None
 
     @property

@@ -1,8 +1,10 @@
-"""Runs a script in this process, as `python script.py` would, with each library watched from its import on."""
+"""Runs a script or a notebook in this process, as `python script.py` would, and watches its libraries."""
 
 import gc
 import importlib.abc
 import importlib.machinery
+import io
+import os
 import runpy
 import sys
 from collections.abc import Callable, Sequence
@@ -15,10 +17,13 @@ from unittest import mock
 from camboard.errors import InputError
 from camboard.models.loading.unseeding import ignore_plain_seeds
 from camboard.models.observer import windows
+from camboard.models.observer.generators import GeneratorWatcher
 from camboard.models.observer.log import Log, ReplayPlan
+from camboard.models.observer.notebook import run_notebook
+from camboard.models.observer.outputs import OutputWatcher
 from camboard.util.user_code import users_traceback
 
-Patch = Callable[[ModuleType, Log], None]
+Patch = Callable[[ModuleType, OutputWatcher], None]
 
 
 def observe(script: Path, arguments: Sequence[str], plan: ReplayPlan) -> Log:
@@ -26,28 +31,34 @@ def observe(script: Path, arguments: Sequence[str], plan: ReplayPlan) -> Log:
 
     The libraries stay patched afterwards, so call this only in a process of its own.
     """
-    log = Log(plan)
+    log = Log(plan, hash_seed=int(os.environ.get("PYTHONHASHSEED", 0)))
+    outputs, generators = OutputWatcher(log), GeneratorWatcher(plan.seeded)
     sys.argv = [str(script), *arguments]
     sys.path.insert(0, str(script.parent))
     with ExitStack() as stack:
 
-        def watch_torch(_: ModuleType, log: Log) -> None:
+        def watch_torch(torch: ModuleType, outputs: OutputWatcher) -> None:
             from camboard.models.backends.pytorch.generators import Unseeded
             from camboard.models.backends.pytorch.watcher import TorchWatcher
 
-            TorchWatcher(log).install()
+            TorchWatcher(log, generators.mark).install()
+            vars(torch).update(save=outputs.noting(torch.save, "torch.save"))
+            generators.imported_torch()
             if plan.ignore_seeds:
                 stack.enter_context(Unseeded(1))
                 stack.enter_context(mock.patch("torch.manual_seed", lambda _: sys.modules["torch"].default_generator))
 
-        def watch_keras(_: ModuleType, log: Log) -> None:
+        def watch_keras(_: ModuleType, outputs: OutputWatcher) -> None:
             from camboard.models.backends.keras3.generators import unseeded
             from camboard.models.backends.keras3.watcher import KerasWatcher
 
-            KerasWatcher(log).install()
+            KerasWatcher(log, generators.mark).install()
+            generators.imported_keras()
             if plan.ignore_seeds:
                 stack.enter_context(unseeded(1))
 
+        outputs.install()
+        generators.install()
         if plan.ignore_seeds:
             stack.enter_context(ignore_plain_seeds(1))
         patches: dict[str, Patch] = {
@@ -58,14 +69,23 @@ def observe(script: Path, arguments: Sequence[str], plan: ReplayPlan) -> Log:
             "matplotlib.pyplot": windows.quiet_pyplot,
             "PIL.Image": windows.quiet_pillow,
         }
-        _AfterImport(patches, log).install()
+        _AfterImport(patches, outputs).install()
+        variables: dict[str, Any] = {}
         with users_traceback(script.name):
             try:
-                runpy.run_path(str(script), run_name="__main__")
+                is_notebook = script.suffix == ".ipynb"
+                variables = (
+                    run_notebook(script, outputs) if is_notebook else runpy.run_path(str(script), run_name="__main__")
+                )
             except SystemExit as exit_:
                 if exit_.code:
                     raise InputError(f"{script.name} stopped with the exit status {exit_.code!r}.") from exit_
-    gc.collect()  # closes the files that the script left open
+    log.generators, log.generators_ever = generators.used(), generators.used(ever=True)
+    # The script may have left files open, with some of their content still unwritten.
+    for file in (value for value in variables.values() if isinstance(value, io.IOBase) and not value.closed):
+        file.flush()
+    gc.collect()
+    outputs.finish(variables)
     return log
 
 
@@ -75,8 +95,8 @@ class _AfterImport(importlib.abc.MetaPathFinder):
     Patches wait for the outermost watched import to end, because TensorFlow imports Keras while it is itself half made.
     """
 
-    def __init__(self, patches: dict[str, Patch], log: Log) -> None:
-        self._patches, self._log, self._depth = patches, log, 0
+    def __init__(self, patches: dict[str, Patch], outputs: OutputWatcher) -> None:
+        self._patches, self._outputs, self._depth = patches, outputs, 0
 
     def install(self) -> None:
         """Starts watching imports, and patches the libraries that are imported already."""
@@ -104,4 +124,4 @@ class _AfterImport(importlib.abc.MetaPathFinder):
     def _apply(self) -> None:
         for name in [name for name in self._patches if name in sys.modules]:
             if patch := self._patches.pop(name, None):
-                patch(sys.modules[name], self._log)
+                patch(sys.modules[name], self._outputs)

@@ -10,16 +10,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from camboard.data.tensors import channels_first, order_of
 from camboard.models.advice import TORCH_ADVICE, Advice
 from camboard.util.arrays import Array, digest, fingerprint
-from camboard.util.user_code import is_users_file
+from camboard.util.user_code import is_users_file, place_in_code
 
+SCORE = "the score"  # as an event's module: a backward pass
 MOST_IMAGES = 12  # how many calls of a model on an image a log keeps
 # The mean squared step between neighbouring values is twice their variance in pure noise, and far less in a photo.
 _NOISE_ROUGHNESS = 1.5
@@ -31,6 +32,7 @@ class Event:
 
     serial: int  # counts every call that was ever logged, also those dropped since
     module: str
+    kind: str  # the module's class
     made_at: str  # the user's "file:line" that created the module
     called_at: str  # the user's "file:line" that called it; empty for a call inside another module
     parent: int | None  # the enclosing call's position in the log
@@ -42,6 +44,32 @@ class Event:
     placeholder: bool = False  # part of a call on noise or zeros, as made to find a model's shapes
     training: bool = False  # it ran in training mode
     batch_statistics: bool = False  # it is a BatchNorm that normalised with the statistics of the batch
+    target: tuple[int, ...] | None = None  # for a backward pass, each image's class, if the pass was for one class
+
+
+@dataclass(frozen=True)
+class Output:
+    """A heatmap as it left a script."""
+
+    how: str  # the function that showed or saved it, or the file or variable that it is in
+    line: str  # where that happened; empty for a variable
+    fingerprint: Array
+    picture: Array  # a small copy, (1 or 3, height, width), in its own units
+
+
+@dataclass(frozen=True)
+class SkippedKeys:
+    """What one call of `load_state_dict` with `strict=False` passed over."""
+
+    line: str
+    missing: tuple[str, ...]  # the model's weights that it did not fill
+    unexpected: tuple[str, ...]  # the file's weights that it did not use
+
+    @property
+    def prefix(self) -> str | None:
+        """What the file has before each name, as in "module.", if that is why its weights were not used."""
+        prefixes = (key.removesuffix(self.missing[0]) for key in self.unexpected if key.endswith(self.missing[0]))
+        return next((one for one in prefixes if all(one + key in self.unexpected for key in self.missing)), None)
 
 
 @dataclass
@@ -57,6 +85,7 @@ class ReplayPlan:
     inputs: dict[int, Array | None] = field(default_factory=dict)
     forward: bool = False  # hold the forward pass, by seeding the generators before each module call
     ignore_seeds: bool = False  # make the script's own seeds have no effect
+    seeded: bool = False  # seed every generator at the start, as a line at the top of the script would
 
 
 @dataclass
@@ -65,7 +94,13 @@ class Log:
 
     plan: ReplayPlan
     events: list[Event] = field(default_factory=list)
-    pictures: list[Array] = field(default_factory=list)  # fingerprints of what the script showed or saved
+    hash_seed: int = 0  # which decides the order of sets in this launch
+    outputs: list[Output] = field(default_factory=list)  # the heatmaps that the script made
+    photos: list[Array] = field(default_factory=list)  # the models' inputs, until the outputs are told from them
+    input_size: tuple[int, ...] = ()  # the height and width of the last of those
+    skipped: list[SkippedKeys] = field(default_factory=list)
+    generators: list[str] = field(default_factory=list)  # those drawn from since the model was first called
+    generators_ever: list[str] = field(default_factory=list)
     advice: Advice = TORCH_ADVICE  # for the framework whose model was last given an image
     trained: bool = False  # the script trained a model
     cut_short: bool = False  # some calls were dropped, to stay within MOST_IMAGES
@@ -80,13 +115,14 @@ class Watcher(ABC):
 
     advice: Advice
 
-    def __init__(self, log: Log) -> None:
-        self.log = log
+    def __init__(self, log: Log, on_first_image: Callable[[], None]) -> None:
+        self.log, self._on_first_image = log, on_first_image
         self._made_at: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._open: list[int] = []  # where the calls that are still running stand in the log, outermost first
         self._serial = 0
         self._suspended = False
         self._placeholder = False
+        self._score: Event | None = None  # the latest, until its class is known
 
     @abstractmethod
     def name(self, module: Any, outermost: bool) -> str:
@@ -145,10 +181,18 @@ class Watcher(ABC):
 
     def scored(self, value: Any) -> None:
         """Notes what a gradient is taken of, which shows randomness that ran outside any module."""
-        if self.log.events and not self._open:
+        if self.log.events and not self._open and not self._suspended:
             fingerprints, line = list(map(fingerprint, self.arrays(value))), users_line()
-            self.log.events.append(Event(-1, "the score", line, line, None, "", fingerprints, fingerprints))
-            self.log.events[-1].placeholder = self._placeholder
+            self._score = Event(-1, SCORE, "", line, line, None, "", fingerprints, fingerprints)
+            self._score.placeholder = self._placeholder
+            self.log.events.append(self._score)
+
+    def differentiated(self, gradient: Any) -> None:
+        """Notes the class that the latest score is of, from its gradient at the model's output nearest to it."""
+        if self._score:
+            classes = [_class_in(row) for row in np.atleast_2d(self.arrays(gradient)[0])]
+            self._score.target = None if None in classes else tuple(one for one in classes if one is not None)
+            self._score = None
 
     def called(self, module: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Makes one module call for the script: holds what the plan asks for, logs the call, and gives its output."""
@@ -160,8 +204,14 @@ class Watcher(ABC):
         image = on_image and self.is_model(module)
         serial = self._serial = self._serial + 1
         if image:
+            if not any(event.image for event in log.events):
+                self._on_first_image()
             self._make_room()
             log.advice, self._placeholder = self.advice, _is_featureless(inputs[0])
+            if not self._placeholder and len(log.photos) < MOST_IMAGES:
+                first = inputs[0][0] if inputs[0].ndim == 4 else inputs[0]
+                log.photos.append(channels_first(first, order_of(first.shape)).astype(np.float32))
+                log.input_size = log.photos[-1].shape[1:]
             if serial in log.plan.inputs and args:
                 inputs[0] = log.plan.inputs[serial] = _recorded_or(log.plan.inputs[serial], inputs[0].copy())
                 args = (self.like(inputs[0], args[0]), *args[1:])
@@ -176,6 +226,7 @@ class Watcher(ABC):
         event = Event(
             serial,
             self.name(module, outermost),
+            type(module).__name__,
             self._made_at.get(module, ""),
             users_line() if outermost else "",
             self._open[-1] if self._open else None,
@@ -212,9 +263,21 @@ class Watcher(ABC):
 def users_line() -> str:
     """The innermost line of the user's own code that is running, as "file:line". It is empty if there is none."""
     frame: Any = sys._getframe()
-    while frame and not is_users_file(frame.f_code.co_filename):
+    # Code that a magic such as %time runs has no file, and counts as that magic's line.
+    while frame and (frame.f_code.co_filename.startswith("<") or not is_users_file(frame.f_code.co_filename)):
         frame = frame.f_back
-    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}" if frame else ""
+    return place_in_code(frame.f_code.co_filename, frame.f_lineno) if frame else ""
+
+
+def _class_in(gradient: Array) -> int | None:
+    """The class that a score is of, from its gradient at one image's outputs. None if it is not of one class."""
+    if len(gradient) == 1:
+        return int(gradient[0] > 0)
+    # A logit has one entry that is not zero. A probability has one positive entry, and a loss one negative entry.
+    for own in (gradient != 0, gradient > 0, gradient < 0):
+        if own.sum() == 1 and np.abs(gradient).max() <= 1:  # more is what dropout makes of a sum
+            return int(own.argmax())
+    return None
 
 
 def _recorded_or(recorded: Any, present: Any) -> Any:

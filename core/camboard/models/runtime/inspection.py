@@ -45,6 +45,16 @@ class Inspector:
         return list(self._backend.modules)
 
     @property
+    def module_kinds(self) -> dict[str, str]:
+        """The class of each module, by its name."""
+        return {name: type(module).__name__ for name, module in self._backend.modules.items()}
+
+    @property
+    def in_eval_mode(self) -> bool:
+        """Whether the network itself is in eval mode, whatever its modules are in. A Keras model has no mode."""
+        return not getattr(self._backend.network, "training", True)
+
+    @property
     def root_name(self) -> str:
         """What to call the model's own code outside its modules, as in `ResNet.forward`."""
         return f"{type(self._backend.network).__name__}.{self._backend.entry}"

@@ -8,7 +8,7 @@ from camboard.data.images import Photo
 from camboard.evidence.assessment import Evidence
 from camboard.explain.provenance import ModelRecord
 from camboard.explain.result import Result
-from camboard.report.blocks import Block, Section, Table, warning
+from camboard.report.blocks import Block, Section, Table, Text, warning
 from camboard.report.formats.bundle import Outcome, diagnosis_entry, endorsed
 from camboard.report.formats.study_file import StoredStudy, StudyFile
 from camboard.stability.recipe.diagnosis import Diagnosis
@@ -19,7 +19,9 @@ from camboard.util.text import counted, listed
 if TYPE_CHECKING:
     import pandas as pd
 
-_NO_STUDY = "It has no study of its own, as with a folder's batch or a part from camboard 0.1."
+_NO_STUDY = (
+    "A part about a folder or a script, or one from camboard 0.1, does not carry what is needed to run it again."
+)
 _MOST_LISTED = 50
 TOLERANCE = 1e-3  # of a map's peak: above rounding on other hardware, below one step of colour
 
@@ -79,7 +81,8 @@ class Replay(ShowsItself):
         found, known = {}, {study.id for study in self.stored.studies}
         for number, section in enumerate(self.stored.report.sections, 1):
             reasons = [self.not_run[study] for study in section.studies if study in self.not_run]
-            if reasons or not known.intersection(section.studies):
+            has_results = section.findings or not all(isinstance(block, Text) for block in section.blocks)
+            if reasons or (has_results and not known.intersection(section.studies)):
                 found[f"part {number}, “{section.title}”"] = next(iter(reasons), _NO_STUDY)
         return found | {f"study {id_}": why for id_, why in self.not_run.items() if not self._parts_of(id_)}
 

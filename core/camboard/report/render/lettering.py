@@ -41,7 +41,7 @@ class Lettering:
 @functools.lru_cache(4096)
 def width_of(text: str, size: float) -> float:
     """How wide one line is, with a little to spare for other renderers."""
-    font = FontProperties(fonts(), size=size)
+    font = FontProperties(family=fonts(), size=size)
     return 1.03 * text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] / 72
 
 

@@ -1,12 +1,14 @@
 """Shows which channels make a map, in histograms, tables and pictures."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from camboard.channels import channels_of
-from camboard.explain.cell import Cell
+from camboard.explain.cell import NO_EVIDENCE, Cell
 from camboard.explain.result import Result
+from camboard.methods import METHODS
 from camboard.report.blocks import Block, Chart, Charts, Grid, Row, Section, Series, Table, Text, heading
 from camboard.report.render.arrangement import arrange
 from camboard.report.render.drawable import ModelNames
@@ -18,37 +20,62 @@ from camboard.similarity import correlation
 from camboard.util.text import listed
 
 MOST_HISTOGRAMS = 24
-HISTOGRAM_HELP = (
-    "A channel right of zero counts for the class, and one left of zero against it. Each has its own scale."
-)
+_SIGNS = "A channel right of zero counts for the class, and one left of zero against it."
+_MIXED_SIGNS = "Some of these layers have negative activations, where a negative weight counts for the class."
+
+
+def split_cell(result: Result, cell: Cell) -> Cell:
+    """The cell whose map is the sum of this one's channels. For Guided Grad-CAM that is the Grad-CAM inside it."""
+    if not METHODS[cell.method].input_sized:
+        return cell
+    values = channels_of(cell).without(())
+    window = result.runs[cell.model].structure[cell.layer].window
+    return replace(
+        cell, method="gradcam", map=values, window=window, note=cell.note or (None if values.max() > 0 else NO_EVIDENCE)
+    )
+
+
+def shown_part(result: Result, cell: Cell) -> Result:
+    """The result with only the cells of this one's image and method that answer the same class."""
+    same = cell.image, cell.method, cell.class_slot
+    return replace(result, cells=[one for one in result.cells if (one.image, one.method, one.class_slot) == same])
 
 
 def cells_like(result: Result, cell: Cell) -> list[Cell]:
-    """The cells of all models and layers that have this cell's image and method, and answer the same class."""
-    same = cell.image, cell.method, cell.class_slot
-    return [other for other in result.cells if (other.image, other.method, other.class_slot) == same]
+    """The cells of `shown_part`, ready to be split into their channels."""
+    return [split_cell(result, other) for other in shown_part(result, cell).cells]
+
+
+def _weight_chart(cell: Cell, names: ModelNames, title: str) -> Chart:
+    channels = channels_of(cell)
+    series = histogram(channels.weights, list(names).index(cell.model), bins=16 if len(channels.weights) < 200 else 32)
+    measure = "weight" if channels.has_weights else "mean gradient"
+    return Chart(title=title, x_title=measure, y_title="channels", series=[series])
+
+
+def histograms_at_depth(result: Result, cell: Cell) -> list[Block]:
+    """One row of histograms: the cell's channel weights, and then those of the other models at the same depth."""
+    names = result.short_names
+    peers = sorted(
+        (one for one in cells_like(result, cell) if one.depth == cell.depth), key=lambda one: one.model != cell.model
+    )
+    charts = [_weight_chart(one, names, f"Channel weights of {names[one.model]} at {one.layer}") for one in peers[:4]]
+    return [Charts(charts=list(charts), per_row=max(3, len(charts)))]
 
 
 def histograms(cells: Sequence[Cell], names: ModelNames) -> list[Block]:
     """A histogram of each cell's channel weights, with a row per model and a column per layer."""
 
-    def chart(cell: Cell) -> Chart:
-        channels = channels_of(cell)
-        series = histogram(
-            channels.weights, list(names).index(cell.model), bins=16 if len(channels.weights) < 200 else 32
-        )
-        measure = "weight" if channels.has_weights else "mean gradient"
-        return Chart(title=cell.layer, x_title=measure, y_title="channels", series=[series])
-
     blocks: list[Block] = []
     shown = sorted(cells, key=lambda cell: cell.depth)[:MOST_HISTOGRAMS]
     panels = arrange([cell for cell in cells if cell in shown], Style(rows="model", columns="layer"), names)
     for row in (row for panel in panels for row in panel.rows):
-        charts = [chart(cell) if cell else None for cell in row.cells]
+        charts = [_weight_chart(cell, names, cell.layer) if cell else None for cell in row.cells]
         blocks.append(heading(row.heading.text))
         blocks.append(Charts(charts=charts, per_row=max(3, len(charts))))
     limit = f" The deepest {MOST_HISTOGRAMS} are shown." if len(shown) < len(cells) else ""
-    return [*blocks, Text(text=HISTOGRAM_HELP + limit, tone="help")]
+    signs = _MIXED_SIGNS if any(cell.activation.min() < 0 for cell in shown) else _SIGNS
+    return [*blocks, Text(text=f"{signs} Each histogram has its own scale.{limit}", tone="help")]
 
 
 def summary(cells: Sequence[Cell], names: ModelNames) -> Table:
@@ -56,11 +83,11 @@ def summary(cells: Sequence[Cell], names: ModelNames) -> Table:
     rows: list[Row] = []
     for cell in cells:
         found = channels_of(cell)
-        counts = len(found.weights), found.carriers, int(found.negative.sum()), int(found.dead.sum())
-        rows.append([names[cell.model], cell.layer, *counts])
+        counts = (None, None) if cell.note else (found.carriers, int(found.negative.sum()))
+        rows.append([names[cell.model], cell.layer, len(found.weights), *counts, int(found.dead.sum())])
     return Table(
         title="How few channels carry each map",
-        columns=["Model", "Layer", "Channels", "Carry 90%", "Negative", "Dead"],
+        columns=["Model", "Layer", "Channels", "Carry 90%", "Against", "Dead"],
         rows=rows,
         help="A map that few channels carry rests on few features. Dead channels are zero all over this image; "
         "many, in every image, are wasted capacity.",
@@ -70,7 +97,11 @@ def summary(cells: Sequence[Cell], names: ModelNames) -> Table:
 def sentence(cell: Cell) -> str:
     """The counts of `summary` for one cell, in words."""
     found = channels_of(cell)
-    carried = cell.note or f"{found.carriers} of {len(found.weights)} channels carry 90% of this map."
+    if cell.note:
+        return f"This map is blank, so it has no strongest channels. {cell.note}"
+    carried = f"{found.carriers} of {len(found.weights)} channels carry 90% of this map."
+    if (method := METHODS[cell.method]).input_sized:
+        carried = f"{method.title} has no channels of its own, so this is about the Grad-CAM map inside it. {carried}"
     against, dead = found.negative.sum(), found.dead.sum()
     return f"{carried} The layer has {against} counting against “{cell.label}”, and {dead} dead on this image."
 
@@ -79,7 +110,7 @@ def channel_table(cell: Cell) -> Table:
     """A row for each of a cell's channels, strongest first."""
     found = channels_of(cell)
     columns = found.weights, found.contributions, np.nan_to_num(cell.activation).max((1, 2))
-    states = np.where(found.dead, "dead", np.where(found.negative, "negative", ""))
+    states = np.where(found.dead, "dead", np.where(found.negative, "against", ""))
     rows: list[Row] = [[at, *(float(column[at]) for column in columns), str(states[at])] for at in found.strongest]
     names = ["Channel", "Weight" if found.has_weights else "Mean gradient", "Contribution", "Peak activation", "State"]
     return Table(
@@ -99,8 +130,10 @@ def carried(cell: Cell, colour: int) -> Charts:
     return Charts(charts=[chart], per_row=1)
 
 
-def gallery(cell: Cell, style: Style, count: int = 11) -> list[Block]:
+def gallery(cell: Cell, style: Style, count: int = 6) -> list[Block]:
     """The photo, and the activations of the `count` strongest channels, each with its share and its weight."""
+    if cell.note:
+        return []
     found = channels_of(cell)
     total = np.maximum(found.contributions, 0).sum() or 1
     tiles = []
@@ -110,7 +143,7 @@ def gallery(cell: Cell, style: Style, count: int = 11) -> list[Block]:
         lines = [f"channel {at}", f"{found.contributions[at] / total:.1%} · weight {found.weights[at]:.2g}"]
         tiles.append(map_tile(activation, cell.backdrop, style, lines, side=260))
     meaning = "The strongest channels, each with its activation over the image and its share of the map."
-    return [Grid(rows=tiled([photo_tile(cell.photo, 260), *tiles], 6)), Text(text=meaning, tone="help")]
+    return [Grid(rows=tiled([photo_tile(cell.photo, 260), *tiles], count + 1)), Text(text=meaning, tone="help")]
 
 
 def switched_off(cell: Cell, style: Style, strongest: int, ticked: Collection[int], negative: bool) -> Grid:
@@ -143,7 +176,7 @@ def weight_blocks(cells: Sequence[Cell], names: ModelNames) -> list[Block]:
 def channels_section(result: Result, cell: Cell, blocks: Sequence[Block] | None = None) -> Section:
     """The report's section on a cell's channels. By default its `blocks` are the weights of it and its like."""
     names = result.short_names
-    said = f"{names[cell.model]} at {cell.layer}, on {cell.image}: {sentence(cell)}"
+    said = f"{names[cell.model]} at {cell.layer}, {METHODS[cell.method].title} on {cell.image}: {sentence(cell)}"
     shown = weight_blocks(cells_like(result, cell), names) if blocks is None else list(blocks)
     # By default it only follows a comparison, and is too fine a point for the report's summary.
     return section_of(result.of_image(cell.image), "Channel weights", [said], shown, "" if blocks is None else said)

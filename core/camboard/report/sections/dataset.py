@@ -159,7 +159,7 @@ def _agreement_finding(dataset: Dataset, view: pd.DataFrame) -> list[str]:
     images = disagreements(view)
     said = f"{view['image'].nunique()} images from {dataset.settings.folder}"
     if images.empty:
-        return [f"{said}. Agreement needs two models."]
+        return [f"These are the results for {said}."]
     mean, low, high = mean_interval(images["agreement"].to_numpy(float))
     classifiers = view["prediction_label"].notna().all()
     same = (

@@ -1,71 +1,162 @@
 """Shows how far each map can be trusted, in sentences, a ranked table and curves."""
 
+from collections import Counter
+
 import numpy as np
 
-from camboard.evidence.assessment import CellEvidence, Evidence
+from camboard.evidence.assessment import Evidence
+from camboard.evidence.verdict import CLEAR_LEAD, FRAGILE, LEAD_OVER_CENTRE, UNCHANGED, CellEvidence, Mark, Verdict
 from camboard.explain.result import Result
+from camboard.methods import METHODS
 from camboard.report.blocks import Block, Chart, Charts, Grid, Row, Section, Series, Table, heading, warning
-from camboard.report.sections.comparison import section_of, short_titles
+from camboard.report.sections.agreement import short_titles
+from camboard.report.sections.comparison import section_of
 from camboard.report.sections.tiles import cell_tile, photo_tile, tiled
 from camboard.report.style import Style
 from camboard.util.text import listed
 
-RANKING_HELP = (
-    "Faithfulness is the insertion area less the deletion area: higher is better, and it must beat Random and Centre. "
-    "Random weights and Other class give r with the original map, and should be low. Steadiness is the lowest r under "
-    "a harmless change, and should be near 1. The order is by fewest flags, then by the lead over the baselines."
+BAD_MODEL = (
+    "An endorsed map shows what the model uses, not that the model is right. If it lies on the background or on a "
+    "watermark, that is what the model has learnt."
 )
-_PASSING = (
-    "It finds the pixels that matter better than a random map or a centred blob, changes with the weights{}, and "
-    "survives small changes to the image."
+_LEGEND = Table(
+    title="What the columns mean",
+    columns=["Column", "Test", "It passes when"],
+    rows=[
+        [
+            "Lead",
+            "A map is faithful if showing its hottest pixels brings the class back, and hiding them loses it. "
+            "Faithfulness runs from -1 to 1. The lead is the smaller of the next two columns.",
+            "Maps are sorted by verdict, then by lead.",
+        ],
+        ["Over random", "Its faithfulness less that of random maps.", f"it is above {CLEAR_LEAD} and their scatter"],
+        [
+            "Over centre",
+            "Its faithfulness less that of a blob in the image's centre.",
+            f"it is above {LEAD_OVER_CENTRE}",
+        ],
+        [
+            "ROAD",
+            "How much more probability is lost when its hottest pixels are painted over than when its coldest are.",
+            f"it is above {CLEAR_LEAD}",
+        ],
+        [
+            "Random weights",
+            "Its similarity to the map of a scrambled model, where 1 is identical.",
+            f"it is below {UNCHANGED}",
+        ],
+        ["Other class", "Its similarity to the map of the least likely class.", f"it is below {UNCHANGED}"],
+        [
+            "Steadiness",
+            "Its lowest similarity to itself after JPEG, faint noise, a shift or a flip.",
+            f"it is above {FRAGILE}",
+        ],
+    ],
+    help=(
+        "✓ passes, ✕ fails, and ? means that the test cannot tell. Only maps of one model and class are ranked "
+        "together."
+    ),
 )
-
-
-def titles(evidence: Evidence) -> list[str]:
-    """A short title for each tested map, in the order of rank."""
-    return short_titles([found.cell for found in evidence.ranked]) if evidence.ranked else []
+_COLUMNS = {  # by the check's name
+    "random": "Over random",
+    "centre": "Over centre",
+    "road": "ROAD",
+    "randomised": "Random weights",
+    "other_class": "Other class",
+    "steadiness": "Steadiness",
+}
+_VERDICT_MARKS: dict[Verdict, Mark] = {"endorsed": "pass", "cannot tell": "unsure", "fails": "fail"}
+_THUMBNAIL_SIDE = 128
 
 
 def findings(evidence: Evidence) -> list[str]:
-    """Sentences that name the best supported map and say why, and how many maps pass every check."""
+    """A sentence for each model on which layer and method to use, or why none can be recommended; then the count."""
     if not evidence.ranked:
         return ["No map could be tested."]
-    best, clean = evidence.ranked[0], sum(not found.flags for found in evidence.ranked)
-    lead = "Best supported" if clean else "No map passes every check. The least doubtful"
-    why = " ".join(best.flags) or _PASSING.format("" if best.other_class is None else " and the class")
-    sentences = [f"{lead}: {best.cell.title}. {why}"]
-    if clean:
-        verb = "passes" if clean == 1 else "pass"
-        sentences.append(f"{clean} of {len(evidence.ranked)} maps {verb} every check.")
-    return sentences
+    sentences = []
+    for model, best in evidence.recommended.items():
+        name, closest = evidence.result.short_names[model], _best_of(evidence, model)
+        if best:
+            sentences.append(
+                f"For {name}, use {_layer_and_method(best)}: its map of “{best.cell.label}” passes every check."
+            )
+        elif not closest.sees_class:
+            sentences.append(f"For {name}, camboard cannot tell. {closest.flags[0]}")
+        else:
+            outcome = "camboard cannot tell" if closest.verdict == "cannot tell" else "every map fails a check"
+            sentences.append(f"For {name}, {outcome}. The closest is {_layer_and_method(closest)}. {closest.flags[0]}")
+    counts = Counter(found.verdict for found in evidence.ranked)
+    if len(evidence.ranked) > 1:
+        sentences.append(
+            f"Of {len(evidence.ranked)} maps: {counts['endorsed']} endorsed, {counts['fails']} failed, "
+            f"{counts['cannot tell']} not settled."
+        )
+    return [*sentences, *([BAD_MODEL] if counts["endorsed"] else [])]
 
 
-def ranking(evidence: Evidence) -> Table:
-    """A row for each tested map, best first, with its main measurements and what they mean."""
+def _best_of(evidence: Evidence, model: str) -> CellEvidence:
+    return next(found for found in evidence.ranked if found.cell.model == model)
+
+
+def _layer_and_method(found: CellEvidence) -> str:
+    return f"{METHODS[found.cell.method].title} at {found.cell.layer}"
+
+
+def rankings(evidence: Evidence, style: Style) -> list[Block]:
+    """A table for each model and class, with each map's picture, verdict and marks, and then what the columns mean."""
+
+    def row(rank: int, found: CellEvidence) -> Row:
+        values = (round(found.checks[name].value, 2) + 0 if name in found.checks else None for name in _COLUMNS)
+        return [
+            rank if found.sees_class else None,
+            _layer_and_method(found),
+            round(found.margin, 2) + 0,
+            *values,
+            found.sentence,
+        ]
+
+    def marks(found: CellEvidence) -> dict[str, Mark]:
+        by_column = {_COLUMNS[name]: check.mark for name, check in found.checks.items() if name in _COLUMNS}
+        return by_column | {"Verdict": _VERDICT_MARKS[found.verdict]}
+
+    tables = [
+        Table(
+            title=(
+                f"{evidence.result.short_names[group[0].cell.model]}, for “{group[0].cell.label}” "
+                f"({group[0].cell.reading})"
+            ),
+            columns=["Rank", "Map", "Lead", *_COLUMNS.values(), "Verdict"],
+            rows=[row(rank, found) for rank, found in enumerate(group, 1)],
+            pictures=[cell_tile(found.cell, style, side=_THUMBNAIL_SIDE) for found in group],
+            marks=list(map(marks, group)),
+        )
+        for group in evidence.groups
+    ]
+    return [*tables, _LEGEND]
+
+
+def evidence_table(evidence: Evidence) -> Table:
+    """A row for each tested map, for evidence.csv. A rank is among the maps of one model and class."""
+    ranks = [rank for group in evidence.groups for rank in range(1, len(group) + 1)]
+    titles = short_titles([found.cell for found in evidence.ranked]) if evidence.ranked else []
     rows: list[Row] = [
         [
             rank,
             title,
             *(round(measured.score, 3) for measured in (found.faithfulness, found.random, found.centre)),
-            next((round(r, 2) for r in reversed(found.randomised.values())), None),  # after the last shuffle
-            None if found.other_class is None else round(found.other_class, 2),
-            round(min(found.sensitivity.values()), 2),
+            *(
+                round(found.checks[name].value, 2) if name in found.checks else None
+                for name in ("randomised", "other_class", "steadiness")
+            ),
             found.sentence,
+            round(found.margin, 3),
+            round(found.road, 3),
+            found.verdict,
         ]
-        for rank, (title, found) in enumerate(zip(titles(evidence), evidence.ranked, strict=True), 1)
+        for rank, title, found in zip(ranks, titles, evidence.ranked, strict=True)
     ]
-    columns = [
-        "Rank",
-        "Map",
-        "Faithfulness",
-        "Random",
-        "Centre",
-        "Random weights",
-        "Other class",
-        "Steadiness",
-        "Finding",
-    ]
-    return Table(columns=columns, rows=rows, help=RANKING_HELP)
+    columns = ["Rank", "Map", "Faithfulness", "Random", "Centre", "Random weights", "Other class", "Steadiness"]
+    return Table(columns=[*columns, "Finding", "Lead", "ROAD", "Verdict"], rows=rows)
 
 
 def maps_under_test(result: Result, style: Style, count: int = 4) -> Grid:
@@ -74,21 +165,14 @@ def maps_under_test(result: Result, style: Style, count: int = 4) -> Grid:
     return Grid(rows=tiled([photo_tile(result.study.photo), *maps], count + 1))
 
 
-def best_maps(evidence: Evidence, style: Style, count: int = 4) -> Grid:
-    """The photo, and pictures of the `count` highest ranked maps, each with any doubts about it underneath."""
+def best_maps(evidence: Evidence, style: Style, per_row: int = 5) -> Grid:
+    """The photo, and the best map of each model and class with its verdict."""
     tiles = [photo_tile(evidence.result.study.photo)]
-    for rank, found in enumerate(evidence.ranked[:count], 1):
-        tile = cell_tile(found.cell, style)
-        note = " ".join(found.flags) or tile.note
-        tiles.append(
-            tile.model_copy(
-                update={
-                    "lines": [f"Rank {rank}", evidence.result.short_names[found.cell.model], *tile.lines],
-                    "note": note,
-                }
-            )
-        )
-    return Grid(rows=tiled(tiles, count + 1))
+    for found, *_ in evidence.groups:
+        tile = cell_tile(found.cell, style, name_method=True)
+        lead = f"{evidence.result.short_names[found.cell.model]}: {found.verdict}"
+        tiles.append(tile.model_copy(update={"lines": [lead, *tile.lines], "note": next(iter(found.flags), tile.note)}))
+    return Grid(rows=tiled(tiles, per_row))
 
 
 def details(found: CellEvidence, colour: int) -> list[Block]:
@@ -109,7 +193,7 @@ def details(found: CellEvidence, colour: int) -> list[Block]:
 
     def likeness(title: str, values: dict[str, float]) -> Chart:
         series = Series(shape="points", x=list(values), y=list(values.values()), colour=colour)
-        return Chart(title=title, y_title="r with the original", series=[series], y_range=(-1.05, 1.05))
+        return Chart(title=title, y_title="similarity to the original", series=[series], y_range=(-1.05, 1.05))
 
     charts = [
         curves("Deletion: should fall fastest", "deletion", "% of pixels greyed out"),
@@ -142,9 +226,16 @@ def evidence_section(evidence: Evidence, style: Style, detailed: CellEvidence | 
     blocks: list[Block] = untested(evidence)
     if evidence.ranked:
         best = detailed or evidence.ranked[0]
-        blocks = [best_maps(evidence, style), ranking(evidence), *blocks, heading(f"In detail: {best.cell.title}")]
+        blocks = [
+            best_maps(evidence, style),
+            *rankings(evidence, style),
+            *blocks,
+            heading(f"In detail: {best.cell.title}"),
+        ]
         blocks += details(best, list(evidence.result.short_names).index(best.cell.model))
     said, result = findings(evidence), evidence.result
     models = listed(result.short_names[name] for name in result.runs)
-    summary = f"The maps of {models} for {result.images[0]} were tested. {said[0]}"
+    summary = (
+        f"The maps of {models} for {result.images[0]} were tested. {' '.join(said[: len(evidence.recommended) or 1])}"
+    )
     return section_of(result, "Which maps can be trusted", said, blocks, summary)

@@ -28,7 +28,9 @@ def prediction_sentences(result: Result) -> Iterator[str]:
             case "detection":
                 yield f"{name} finds {entries or 'nothing that it is confident of'} in {image}."
             case "regression" | "embedding" | "function":
-                yield f"{name} gives {entries} for {image}."
+                yield (
+                    f"{name} gives {entries}." if result.images == ["image"] else f"{name} gives {entries} for {image}."
+                )
 
 
 def _accord(result: Result) -> Iterator[str]:
@@ -50,6 +52,21 @@ def _accord(result: Result) -> Iterator[str]:
     models = listed((names[name] for name in alike), 6)
     same = f"{models} predict the same class for {count - len(split)} of {count} images."
     yield f"{same} They differ on {listed(split)}." if split else same
+
+
+def flat_predictions(result: Result) -> dict[str, str]:
+    """A warning for each classifier, by name, whose answer for every image is as flat as an untrained model's."""
+    warnings = {}
+    for name, run in result.runs.items():
+        if all(own.prediction.is_flat for own in result.model_runs if own.name == name):
+            warnings[name] = (
+                f"{result.short_names[name]} hardly prefers any class: its first gets "
+                f"{percent(run.top(1)[0][1])}, out of "
+                f"{len(run.prediction.logits)} classes. A model with untrained last layers answers like that, and its "
+                "heatmaps mean nothing. So may a trained one that is shown nothing it knows. A diagnosis can "
+                "tell which."
+            )
+    return warnings
 
 
 def top_by_image(result: Result) -> Table:

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from camboard.models.interventions import OtherWeights, Weights
-from camboard.stability.observations import FactorResult, Symptom
+from camboard.similarity import correlation
+from camboard.stability.observations import FactorResult, Pattern, Symptom
 from camboard.stability.recipe.baseline import Baseline
 from camboard.stability.recipe.reruns import Reruns, Run, RunSnapshot
 from camboard.stability.recipe.setup import spread_of_runs
 from camboard.stability.recipe.weights import place_of, places
 from camboard.stability.spread import ROUNDING, Spread
-from camboard.util.arrays import relative_gap
+from camboard.util.arrays import digest, relative_gap
 
 MOST_SWAPS = 24
+_MUCH_IN_COMMON = 0.7  # the correlation of two builds' weights; it is about 0 for an untrained layer
 NOT_REBUILT = FactorResult(tested=False, remark="not built again")
 
 
@@ -35,9 +37,30 @@ def check_weights(baseline: Baseline, reruns: Reruns) -> FactorResult:
     if by_settings:
         return FactorResult(Symptom("weights", where, evidence, spread, "random setting"))
     evidence += " Swapping in another build's weights for what is named moves the map."
-    return FactorResult(
-        Symptom("weights", where, evidence, spread, "between launches" if between_launches else "usual")
-    )
+    pattern = "between launches" if between_launches else _how_weights_differ(baseline, reruns, where)
+    return FactorResult(Symptom("weights", where, evidence, spread, pattern))
+
+
+def _how_weights_differ(baseline: Baseline, reruns: Reruns, where: tuple[str, ...]) -> Pattern:
+    """Tells weights that are drawn wholly anew, as an untrained layer's are, from those that only vary."""
+    builds = [baseline.maps, *(run.build_alone for run in reruns.runs if run.build_alone)]
+    if len({digest(one.map, one.own_map, one.top_probability) for one in builds if one.map.any()}) < sum(
+        one.map.any() for one in builds
+    ):
+        return "a few versions"
+    other = next((snapshot.weights for snapshot in reruns.snapshots if snapshot.weights), {})
+    prefixes = tuple(name + separator for name in where for separator in "./")
+    matrices = {
+        key: array
+        for key, array in baseline.model.inspector.weights().items()
+        if array.ndim > 1 and f"{place_of(key)}.".startswith(prefixes)
+    }
+    alike = [
+        correlation(array, other.get(key, array))
+        for key, array in matrices.items()
+        if other.get(key, array).shape == array.shape
+    ]
+    return "partly random" if alike and all(r > _MUCH_IN_COMMON for r in alike) else "usual"
 
 
 def builds_nothing(reruns: Reruns) -> bool:

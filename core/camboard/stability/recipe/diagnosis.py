@@ -32,6 +32,7 @@ class Diagnosis(Conclusion):
     backdrop: tuple[Image.Image, Frame]  # what to draw the maps on, and where, unless a run has a picture of its own
     window: Frame  # the part of the model's input that a map covers
     record: ModelRecord
+    code: str | None  # the digest of the model's code, by which an edit since is noticed
 
     def as_json(self) -> dict[str, Any]:
         """The content of diagnosis.json: the conclusion's, with what was run and how far the maps spread."""

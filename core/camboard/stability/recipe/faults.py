@@ -59,4 +59,4 @@ def check_batch_statistics(baseline: Baseline) -> Symptom | None:
 
 
 def _correlation_text(baseline: Baseline, other: RunMaps) -> str:
-    return f"r = {pairwise([baseline.maps.map, other.map])[0, 1]:.2f}"
+    return f"similarity {pairwise([baseline.maps.map, other.map])[0, 1]:.2f}, where 1 is identical"

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from camboard.models.given_preprocess import GivenPreprocess, InputValues, callable_name
-from camboard.stability.observations import FactorResult, Symptom
+from camboard.stability.observations import FactorResult, Pattern, Symptom
 from camboard.stability.recipe.baseline import Baseline
 from camboard.stability.recipe.reruns import Run
 from camboard.stability.recipe.setup import spread_of_runs
@@ -16,6 +18,8 @@ def check_input(baseline: Baseline, runs: Sequence[Run]) -> FactorResult:
     """Compares the maps of each run's input with the model held, and names the transforms that are random."""
     maps = [run.input_alone or baseline.maps for run in runs]
     preprocess = baseline.input.preprocess
+    if baseline.input.photo.tensor:
+        return FactorResult(remark="it was given a tensor", tested=False)
     if not isinstance(preprocess, GivenPreprocess):  # camboard's own preprocessing is never random
         return FactorResult(spread=spread_of_runs(maps))
     if not any(map(baseline.differs, maps)):  # a rare transform may not have struck yet, and inputs are cheap
@@ -27,7 +31,23 @@ def check_input(baseline: Baseline, runs: Sequence[Run]) -> FactorResult:
     where = tuple(steps or [callable_name(preprocess.function)])
     between_launches = not steps and all(run.fresh_process for run in runs if run.input_alone)
     evidence = f"With the model and its randomness held, preprocessing again gives {spread}."
-    return FactorResult(Symptom("input", where, evidence, spread, "between launches" if between_launches else "usual"))
+    pattern: Pattern = "between launches" if between_launches else "usual"
+    return FactorResult(Symptom("input", where, evidence, spread, pattern, facts=_plain_steps(baseline, preprocess)))
+
+
+def _plain_steps(baseline: Baseline, preprocess: GivenPreprocess) -> dict[str, str]:
+    """The size and the normalisation for a preprocess without the random steps, as they stand in code."""
+    height, width = baseline.input.tensor.shape[1:]
+    steps = getattr(preprocess.function, "transforms", None)
+    normalise = ", T.Normalize(mean, std)"
+    if isinstance(steps, list | tuple):
+        own = [step for step in steps if type(step).__name__ == "Normalize"]
+        normalise = "".join(f", T.Normalize({_rounded(step.mean)}, {_rounded(step.std)})" for step in own)
+    return {"height": str(height), "width": str(width), "normalise": normalise}
+
+
+def _rounded(numbers: object) -> list[float]:
+    return [round(number, 6) for number in np.ravel(np.asarray(numbers, float)).tolist()]
 
 
 def _rare_inputs(baseline: Baseline, first_run: int) -> list[InputValues]:

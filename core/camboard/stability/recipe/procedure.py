@@ -77,7 +77,7 @@ def _diagnose(study: Study, count: int, progress: Progress) -> Diagnosis:
     natural = spread_of_runs([run.natural for run in reruns.runs])
     seen = Observations(
         name=baseline.model.name,
-        subject="The map",
+        subject="The heatmap",
         stable_sentence=_stable_sentence(reruns),
         difference=Difference(natural.largest, natural.visible, str(natural)),
         factors=factors,
@@ -87,6 +87,9 @@ def _diagnose(study: Study, count: int, progress: Progress) -> Diagnosis:
         advice=baseline.model.advice,
         root_name=baseline.root_name,
         runs_to_suggest=_RUNS_FOR_RARE_CAUSES,
+        layer_kinds=baseline.model.inspector.module_kinds,
+        weighted=_weighted_modules(baseline),
+        in_eval_mode=baseline.model.inspector.in_eval_mode,
     )
     input_varied = any(run.picture for run in reruns.runs)
     return Diagnosis(
@@ -104,7 +107,15 @@ def _diagnose(study: Study, count: int, progress: Progress) -> Diagnosis:
         backdrop=(baseline.input.picture, baseline.cell.window) if input_varied else baseline.cell.backdrop,
         window=baseline.cell.window,
         record=record_of(baseline.setup.recipe, baseline.model, baseline.input, baseline.labels),
+        code=baseline.model.code_digest,
     )
+
+
+def _weighted_modules(baseline: Baseline) -> list[str]:
+    """The modules that have weights, in the order in which they run."""
+    calls = baseline.model.under(*baseline.held_pass).inspector.fingerprints(baseline.input.tensor)
+    with_weights = {module for module, _ in baseline.weight_digests}
+    return list(dict.fromkeys(module for module, _ in calls if module in with_weights))
 
 
 def _stable_sentence(reruns: Reruns) -> str:
@@ -121,7 +132,7 @@ def _notes(baseline: Baseline, reruns: Reruns, unseeded: faults.UnseededBuild, r
     if stateful := baseline.model.inspector.stateful_modules:
         notes.append(f"{listed(stateful)} kept state from a pass, so a second pass differs from the first.")
     if remaining and remaining.visible:
-        notes.append(f"Some variance is left unexplained. With every cause held: {remaining}.")
+        notes.append(f"Some of the change is left unexplained. With every cause held fixed, new runs give {remaining}.")
     if build_checks.builds_nothing(reruns):
         notes.append("The recipe returns one model that already exists. Build it inside the function.")
     return notes

@@ -51,6 +51,12 @@ class Variance:
         maps = [run.natural.own_map if own_class else run.natural.map for run in self.runs]
         return pairwise(maps, signed)[np.triu_indices(len(maps), 1)]
 
+    def extreme_pairs(self, own_class: bool, among: int) -> list[tuple[int, int, float]]:
+        """The most and the least alike pair of the first `among` runs, each as two places and a similarity."""
+        maps = [run.natural.own_map if own_class else run.natural.map for run in self.runs[:among]]
+        pairs = [(a, b, float(r)) for (a, b), r in np.ndenumerate(pairwise(maps)) if a < b]
+        return [pick(pairs, key=lambda pair: pair[2]) for pick in (max, min)]
+
     @property
     def top_classes(self) -> list[int]:
         """The index of the class that each run ranks first. It is empty unless the model is a classifier."""

@@ -9,8 +9,6 @@ from camboard.stability.observations import Symptom
 from camboard.stability.spread import ROUNDING
 from camboard.util.arrays import Array, relative_gap
 
-_PICTURE_TOLERANCE = 1e-2  # the relative gap up to which two pictures' fingerprints count as the same
-
 
 @dataclass(frozen=True)
 class Divergence:
@@ -49,12 +47,13 @@ def output_gap(first: Log, second: Log) -> float:
     if len(first.events) != len(second.events):
         return float("inf")
     outer = {at: event for at, event in relevant_events(first).items() if event.parent is None and not event.step}
-    return max(gap(event.outputs, second.events[at].outputs) for at, event in outer.items())
+    pairs = ((event, second.events[at]) for at, event in outer.items())
+    return max(gap(ours.outputs, theirs.outputs) for ours, theirs in pairs if not _of_other_classes(ours, theirs))
 
 
-def pictures_differ(first: Log, second: Log) -> bool:
-    """Whether any picture that the script showed or saved differs between the two launches."""
-    return any(relative_gap(a, b) > _PICTURE_TOLERANCE for a, b in zip(first.pictures, second.pictures, strict=False))
+def _of_other_classes(ours: Event, theirs: Event) -> bool:
+    """Whether these are the scores of two classes. They differ for that reason alone, which is not the model's."""
+    return bool(ours.target and theirs.target and ours.target != theirs.target)
 
 
 def divergences(first: Log, second: Log) -> list[Divergence]:
@@ -67,7 +66,7 @@ def divergences(first: Log, second: Log) -> list[Divergence]:
     # The logs can be compared only as far as both launches called the same modules in the same order.
     mismatches = (at for at, event in ours.items() if at >= len(theirs) or theirs[at].module != event.module)
     common = next(mismatches, len(theirs))
-    events = {at: event for at, event in ours.items() if at < common}
+    events = {at: event for at, event in ours.items() if at < common and not _of_other_classes(event, theirs[at])}
 
     def differs(at: int, side: str) -> bool:
         return gap(getattr(events[at], side), getattr(theirs[at], side)) > ROUNDING

@@ -9,12 +9,13 @@ from camboard.stability.findings import Factor
 from camboard.stability.observations import Symptom
 from camboard.stability.script.divergence import Divergence, divergences, output_gap, symptom_at
 from camboard.stability.script.launches import Launcher
+from camboard.stability.script.own_code import SEEDED_LAUNCHES
 from camboard.stability.spread import ROUNDING
 from camboard.util.text import listed
 
 _ROUNDS = 3
-# Two launches per round, one for each of the three factors that can be held, and one with the seeds ignored.
-MOST_EXPERIMENTS = 2 * _ROUNDS + 3 + 1
+# Two launches per round, one for each of the three factors that can be held, one with the seeds ignored, and the rest.
+MOST_EXPERIMENTS = 2 * _ROUNDS + 3 + 1 + SEEDED_LAUNCHES
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Proof:
     divergences: Sequence[Divergence]  # those that were hidden behind an earlier one included
     # Whether each factor alone moves the output. Empty if that was not tried, or if no two launches would agree.
     moves_output: Mapping[Factor, bool] = field(default_factory=dict)
+    agreeing: Sequence[Log] = ()  # two launches with all that held, if their models agreed
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,13 @@ def prove(seen: Sequence[Divergence], natural_gap: float, launch: Launcher) -> P
         replayed = launch(recorded.plan)
         if output_gap(recorded, replayed) <= ROUNDING:
             if len(factors) == 1:  # the plain launches were the experiment with this factor free
-                return Proof(found, dict.fromkeys(factors, natural_gap > ROUNDING))
+                return Proof(found, dict.fromkeys(factors, natural_gap > ROUNDING), (recorded, replayed))
             freed = {factor: launch(_holding(factors - {factor}, recorded.plan)) for factor in sorted(factors)}
-            return Proof(found, {factor: output_gap(recorded, log) > ROUNDING for factor, log in freed.items()})
+            return Proof(
+                found,
+                {factor: output_gap(recorded, log) > ROUNDING for factor, log in freed.items()},
+                (recorded, replayed),
+            )
         if not (hidden := [divergence for divergence in divergences(recorded, replayed) if divergence not in found]):
             break
         found += hidden

@@ -8,13 +8,13 @@ import numpy as np
 
 from camboard.errors import InputError
 from camboard.models.observer.launch import observe
-from camboard.models.observer.log import Log, ReplayPlan
+from camboard.models.observer.log import SCORE, Log, ReplayPlan
 from camboard.util.jobs import Job
 from camboard.util.progress import Progress
 
 
 class Launcher:
-    """Launches one script as often as it is called, each time with another hash seed.
+    """Launches one script as often as it is called, by default each time with another hash seed.
 
     The first `runs` launches are the plain ones, and later ones are reported as experiments.
     """
@@ -24,20 +24,23 @@ class Launcher:
         self._timeout, self._runs, self._progress = timeout, runs, progress
         self._count = 0
 
-    def __call__(self, plan: ReplayPlan) -> Log:
+    def __call__(self, plan: ReplayPlan, hash_seed: int | None = None) -> Log:
         """Runs the script to its end under this plan. Raises InputError if it fails or leaves nothing to compare."""
-        log, name = self._launch(plan), self._script.name
+        log, name = self._launch(plan, hash_seed), self._script.name
         if not any(event.image for event in log.events):
             after = " after its training" if log.trained else ""
             raise InputError(f"{name} ran to its end but called no PyTorch or Keras model on an image{after}.")
-        if any(np.isnan(part).any() for part in log.events[-1].outputs):
+        if any(
+            np.isnan(part).any()
+            for part in next(event for event in reversed(log.events) if event.module != SCORE).outputs
+        ):
             raise InputError(f"The model in {name} gives NaN, so there is no heatmap to compare.")
         return log
 
-    def _launch(self, plan: ReplayPlan) -> Log:
+    def _launch(self, plan: ReplayPlan, hash_seed: int | None) -> Log:
         script, arguments = self._script, self._arguments
         self._count += 1
-        job = Job(lambda _: observe(script, arguments, plan), {"PYTHONHASHSEED": str(self._count)})
+        job = Job(lambda _: observe(script, arguments, plan), {"PYTHONHASHSEED": str(hash_seed or self._count)})
         task = f"Launch {self._count}" + (f" of {self._runs}" if self._count <= self._runs else ", an experiment")
         deadline = time.monotonic() + self._timeout
         try:

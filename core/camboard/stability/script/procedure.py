@@ -6,19 +6,21 @@ from pathlib import Path
 
 from camboard.errors import InputError
 from camboard.models.observer.log import MOST_IMAGES, Log, ReplayPlan
-from camboard.stability.conclusion import Conclusion, conclude
+from camboard.models.observer.notebook import code_cells
+from camboard.stability.conclusion import conclude
 from camboard.stability.findings import Factor
-from camboard.stability.observations import Difference, FactorResult, Observations, Symptom, symptoms_of
+from camboard.stability.observations import Difference, FactorResult, Observations, Symptom
+from camboard.stability.script.diagnosis import ScriptDiagnosis, launch_pictures
 from camboard.stability.script.divergence import (
     Divergence,
     divergences,
     output_gap,
-    pictures_differ,
     relevant_events,
     symptom_at,
 )
 from camboard.stability.script.experiments import Proof, UnseededLaunch, check_untrained, prove
 from camboard.stability.script.launches import Launcher
+from camboard.stability.script.own_code import check_own_code, targets_of
 from camboard.stability.spread import ROUNDING
 from camboard.util.progress import Progress, silent
 from camboard.util.text import listed
@@ -40,12 +42,14 @@ def diagnose_script(
     timeout: float = 120,
     experiments: bool = True,
     progress: Progress = silent,
-) -> Conclusion:
-    """Diagnoses a script as it stands. It really runs: `runs` times, and with `experiments` up to ten times more."""
+) -> ScriptDiagnosis:
+    """Diagnoses a script or a notebook. It really runs: `runs` times, and with `experiments` up to 13 times more."""
     if not script.is_file():
         raise InputError(f"There is no script {str(script)!r}.")
     if not 2 <= runs <= MOST_RUNS:
         raise InputError(f"A script is diagnosed in 2 to {MOST_RUNS} runs, not {runs}.")
+    if script.suffix == ".ipynb":
+        code_cells(script)  # so that a damaged one is refused at once
     launch = Launcher(script, arguments, timeout, runs, progress)
     first, *others = (launch(ReplayPlan()) for _ in range(runs))
     gap = max(output_gap(first, other) for other in others)
@@ -57,30 +61,63 @@ def diagnose_script(
         "input": _factor_result("input", proof, first),
         "forward": _factor_result("forward", proof, first),
         "kernels": FactorResult(remark="the same", isolated=False),
-        "method": FactorResult(remark="the script's own", tested=False, isolated=False),
     }
-    if not symptoms_of(factors) and any(pictures_differ(first, other) for other in others):
-        evidence = "Every model call repeated, yet the pictures that the script shows or saves differed."
-        sampling = Symptom("method", ("the code after the model",), evidence, pattern="own sampling", proved=False)
-        factors["method"] = FactorResult(sampling)
+    # The script's own code can be judged only on launches whose models agreed.
+    alike = [first, *others] if gap <= ROUNDING else proof.agreeing
+    plan = ReplayPlan() if gap <= ROUNDING or not alike else alike[0].plan
+    own = check_own_code(alike, plan, script, launch if experiments else None) if alike else None
+    factors |= _own_code_results(own, first, judged=bool(alike))
+    if (sampling := factors["input"].symptom) and sampling.kind == "method":
+        factors |= {"input": FactorResult(remark="the first image is the same"), "method": FactorResult(sampling)}
 
     differing = {divergence.factor for divergence in proof.divergences}
     look_for_seeds = experiments and not first.trained and "weights" not in differing
     unseeded = check_untrained(first, differing, launch) if look_for_seeds else UnseededLaunch()
+    faults = [_batch_statistics(first), unseeded.symptom and _with_pattern(unseeded.symptom, [], first)]
+    calls = [event for event in relevant_events(first).values() if not event.step]
     seen = Observations(
         name=script.name,
-        subject="The script's result",
-        stable_sentence=f"The script is stable: its model calls came out {{same}} in {runs} launches.",
+        subject="The heatmap" if first.outputs or targets_of(first) else "The model's output",
+        stable_sentence=_stable_sentence(first, runs),
         difference=Difference(gap, gap > ROUNDING, f"{gap:.0e}"),
         factors=factors,
-        faults=[fault for fault in (_batch_statistics(first), unseeded.symptom) if fault],
-        notes=_notes(first, list(factors.values()), unseeded),
+        faults=[fault for fault in faults if fault],
+        notes=_notes(first, list(factors.values()), unseeded, experiments),
         trains=first.trained,
         advice=first.advice,
         root_name=script.name,
         runs_to_suggest=_RUNS_FOR_RARE_CAUSES,
+        layer_kinds={event.module: event.kind for event in calls if event.kind},
+        weighted=list(dict.fromkeys(event.module for event in calls if event.weights)),
+        in_eval_mode=not next(event for event in reversed(calls) if event.image).training,
     )
-    return conclude(seen)
+    return ScriptDiagnosis(**vars(conclude(seen)), pictures=launch_pictures([first, *others]))
+
+
+def _stable_sentence(log: Log, runs: int) -> str:
+    if log.outputs:
+        return f"The heatmap is stable: it and the model's output came out {{same}} in {runs} launches."
+    return (
+        f"The model's output came out {{same}} in {runs} launches, but no heatmap was seen, so camboard cannot say "
+        "whether that repeats. Have the script show or save its heatmap, and diagnose it again."
+    )
+
+
+def _own_code_results(symptom: Symptom | None, log: Log, judged: bool) -> dict[Factor, FactorResult]:
+    """What is known of the class and of the heatmap code. They were `judged` if two launches' models agreed."""
+    seen = {"target": bool(targets_of(log)), "method": bool(log.outputs)}
+    unseen = {"target": "no gradient of one class was seen", "method": "no heatmap was seen"}
+    results: dict[Factor, FactorResult] = {}
+    for factor in ("target", "method"):
+        if symptom and symptom.kind == factor:
+            results[factor] = FactorResult(symptom)
+        elif not seen[factor]:
+            results[factor] = FactorResult(remark=unseen[factor], tested=False)
+        elif not judged or (symptom and symptom.kind == "target"):
+            results[factor] = FactorResult(remark="hidden behind an earlier cause", tested=False)
+        else:
+            results[factor] = FactorResult(remark="the same")
+    return results
 
 
 def _factor_result(factor: Factor, proof: Proof, log: Log) -> FactorResult:
@@ -103,14 +140,26 @@ def _factor_result(factor: Factor, proof: Proof, log: Log) -> FactorResult:
 def _with_pattern(symptom: Symptom, own: Sequence[Divergence], log: Log) -> Symptom:
     """Recognises the cases that need other words or another fix than is usual for their factor."""
     first_image = next(at for at, event in relevant_events(log).items() if event.image)
+    if symptom.kind in ("weights", "untrained"):
+        # A call on a part of the model has keys that are only the ends of the names.
+        names = tuple(f".{place}." for place in symptom.where)
+        calls = (
+            call
+            for call in reversed(log.skipped)
+            if any(name.endswith(f".{key.rpartition('.')[0]}.") for key in call.missing for name in names)
+        )
+        return replace(symptom, skipped=next(calls, None))
     if symptom.kind == "forward" and not any(divergence.event.training for divergence in own):
         return replace(symptom, pattern="survives eval mode")
     if symptom.kind == "input" and all(divergence.event.placeholder for divergence in own):
         return replace(symptom, pattern="noise for a photo")
     if symptom.kind == "input" and all(divergence.position > first_image for divergence in own):
         # The image itself arrived intact, so the later ones are a method's noisy copies of it.
-        return replace(symptom, kind="method", pattern="own sampling")
-    return symptom
+        return replace(
+            symptom, kind="method", pattern="own sampling", generators=tuple(log.generators or log.generators_ever)
+        )
+    height, width = map(str, log.input_size or ("height", "width"))
+    return replace(symptom, facts={"height": height, "width": width, "normalise": ", T.Normalize(mean, std)"})
 
 
 def _batch_statistics(log: Log) -> Symptom | None:
@@ -124,10 +173,12 @@ def _batch_statistics(log: Log) -> Symptom | None:
     return symptom_at(found, "batch-statistics", "These modules ran in training mode.", proved=False) if found else None
 
 
-def _notes(log: Log, results: Sequence[FactorResult], unseeded: UnseededLaunch) -> list[str]:
+def _notes(log: Log, results: Sequence[FactorResult], unseeded: UnseededLaunch, experiments: bool) -> list[str]:
     """What differed harmlessly, and what the diagnosis could not test."""
     harmless = [result.harmless_differences for result in results if result.harmless_differences]
     notes = [*(f"{listed(places)} differed, to no effect on the output." for places in harmless), *unseeded.notes]
     if log.cut_short:
         notes.append(f"Of its many model calls, only the first {MOST_IMAGES - 1} and the last were compared.")
-    return [*notes, "The model's outputs were compared, not the heatmap. To measure the map, diagnose a recipe."]
+    if not experiments:
+        notes.append("Without the experiments, untrained weights that a seed keeps the same were not looked for.")
+    return notes

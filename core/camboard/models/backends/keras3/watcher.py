@@ -1,6 +1,7 @@
 """Reports the calls of a script's Keras layers to the observer's log."""
 
 import functools
+import inspect
 import random
 from typing import Any
 
@@ -20,23 +21,44 @@ class KerasWatcher(Watcher):
     advice = KERAS_ADVICE
 
     def install(self) -> None:
-        """Patches Keras, for good, to report new layers, layer calls and training. `fit` itself runs unwatched."""
+        """Patches Keras, for good, to report new layers, calls, gradients and training. `fit` runs unwatched."""
         tf.config.run_functions_eagerly(True)  # `predict` would hide its values in a graph
         create, call, fit = keras.Layer.__init__, keras.Layer.__call__, keras.Model.fit
-        apply = keras.optimizers.Optimizer.apply
+        apply, gradient = keras.optimizers.Optimizer.apply, tf.GradientTape.gradient
+        scores: list[Any] = []  # the latest model call's output, if it has one row per image
 
         @functools.wraps(create)
         def created(layer: Any, *args: Any, **kwargs: Any) -> None:
             create(layer, *args, **kwargs)
             self.made(layer)
 
+        # Keras reads this signature to save and load a layer, in a way that does not look behind a wrapper.
+        created.__signature__ = inspect.signature(create)  # type: ignore[attr-defined]
+
+        @functools.wraps(call)
         def called(layer: Any, *args: Any, **kwargs: Any) -> Any:
             symbolic = any(isinstance(leaf, keras.KerasTensor) for leaf in tf.nest.flatten((args, kwargs)))
             if symbolic or not tf.executing_eagerly():
                 return call(layer, *args, **kwargs)
             if not layer.built and not layer._layers:
                 call(layer, *args, **kwargs)  # makes its weights, which must exist to be read or held
-            return self.called(layer, functools.partial(call, layer), args, kwargs)
+            output = self.called(layer, functools.partial(call, layer), args, kwargs)
+            if not self._open:
+                scores[:] = [leaf for leaf in tf.nest.flatten(output) if tf.is_tensor(leaf) and leaf.shape.rank == 2][
+                    -1:
+                ]
+            return output
+
+        @functools.wraps(gradient)
+        def differentiated(tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any) -> Any:
+            if not scores or self._suspended or not tf.executing_eagerly():
+                return gradient(tape, target, sources, *args, **kwargs)
+            self.scored(target)
+            # A tape can be asked only once, so the model's output is added to what the script asks for.
+            asked, [at_output] = gradient(tape, target, (sources, scores), *args, **kwargs)
+            if at_output is not None:
+                self.differentiated(tf.convert_to_tensor(at_output))
+            return asked
 
         @functools.wraps(fit)
         def fitted(*args: Any, **kwargs: Any) -> Any:
@@ -54,7 +76,7 @@ class KerasWatcher(Watcher):
             return apply(*args, **kwargs)
 
         keras.Layer.__init__, keras.Layer.__call__, keras.Model.fit = created, called, fitted
-        keras.optimizers.Optimizer.apply = applied
+        keras.optimizers.Optimizer.apply, tf.GradientTape.gradient = applied, differentiated
 
     def name(self, module: Any, outermost: bool) -> str:
         """The name that Keras or the user gave the layer."""

@@ -13,7 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils import _pytree
 
 from camboard.models.advice import TORCH_ADVICE
-from camboard.models.observer.log import Watcher
+from camboard.models.observer.log import SkippedKeys, Watcher, users_line
 from camboard.util.arrays import Array
 
 
@@ -23,11 +23,11 @@ class TorchWatcher(Watcher):
     advice = TORCH_ADVICE
 
     def install(self) -> None:
-        """Patches torch, for good, to report new modules, module calls, optimiser steps and backward passes."""
+        """Patches torch, for good, to report new modules, module calls, loading, training and backward passes."""
         self._owners: weakref.WeakKeyDictionary[nn.Module, tuple[weakref.ref[nn.Module], str]]
         self._owners = weakref.WeakKeyDictionary()
         self._names: dict[nn.Module, str] = {}
-        create, call = nn.Module.__init__, nn.Module._call_impl
+        create, call, load = nn.Module.__init__, nn.Module._call_impl, nn.Module.load_state_dict
 
         @functools.wraps(create)
         def created(module: nn.Module, *args: Any, **kwargs: Any) -> None:
@@ -35,7 +35,18 @@ class TorchWatcher(Watcher):
             self.made(module)
 
         def called(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-            return self.called(module, functools.partial(call, module), args, kwargs)
+            output = self.called(module, functools.partial(call, module), args, kwargs)
+            for scores in _pytree.tree_leaves(output) if not self._open else ():
+                if torch.is_tensor(scores) and scores.requires_grad and scores.ndim in (1, 2):
+                    scores.register_hook(self.differentiated)
+            return output
+
+        @functools.wraps(load)
+        def loaded(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+            keys = load(module, *args, **kwargs)
+            if missing := tuple(key for key in keys.missing_keys if not key.endswith("num_batches_tracked")):
+                self.log.skipped.append(SkippedKeys(users_line(), missing, tuple(keys.unexpected_keys)))
+            return keys
 
         def registered(owner: nn.Module, name: str, module: nn.Module | None) -> None:
             known = self._owners.get(module) if module is not None else None
@@ -44,6 +55,7 @@ class TorchWatcher(Watcher):
                 self._owners[module] = weakref.ref(owner), name
 
         nn.Module.__init__, nn.Module._call_impl = created, called  # type: ignore[assignment, method-assign]
+        nn.Module.load_state_dict = loaded  # type: ignore[assignment]
         nn.modules.module.register_module_module_registration_hook(registered)
         register_optimizer_step_post_hook(lambda *_: self.trained())
         for name in ("backward", "grad"):

@@ -1,0 +1,164 @@
+"""Says and shows how far maps agree: between models, between all the maps of a grid, and between two of them."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from camboard.data.geometry import WHOLE
+from camboard.explain.cell import Cell
+from camboard.explain.result import Result
+from camboard.methods import METHODS
+from camboard.models.names import short_names
+from camboard.report.blocks import Block, Grid, Matrix, Row, Table, Text, Tile, heading
+from camboard.report.sections.tiles import legend, map_tile, photo_tile, tiled
+from camboard.report.style import Style
+from camboard.similarity import Agreement, agreement, on_photo, overlap, rank_correlation
+from camboard.util.text import listed
+
+MOST_IN_MATRIX = 40
+MEASURES = {"rank": "Rank correlation", "overlap": "Overlap"}
+_SAME_PLACES = 0.7  # the models look at much the same places if every pair's rank correlation is above this
+_PARTLY_SAME_PLACES = 0.4  # and at partly the same places if any pair's is above this
+RANK_HELP = "Rank correlation: 1 means that two maps order the image's places alike, 0 that they are unrelated."
+OVERLAP_HELP = "Overlap of the hottest fifths (intersection over union): 1 is the same region, and chance gives 0.11."
+
+
+def first_method(result: Result) -> str:
+    """The title of the method that the sentences on agreement are about."""
+    return METHODS[result.study.question.methods[0]].title
+
+
+def _deepest_agreement(result: Result, method: str | None = None) -> Agreement:
+    """How far the models' deepest maps of one image agree, for the first class, and by default the first method."""
+    method = method or result.study.question.methods[0]
+    return agreement([cell for cell in result.cells if (cell.depth, cell.class_slot, cell.method) == (0, 0, method)])
+
+
+def model_tables(result: Result) -> list[Block]:
+    """For each method, a small table of how far each pair of models agrees. There are none for several images."""
+    tables: list[Block] = []
+    for method in result.study.question.methods if len(result.images) == 1 else ():
+        if (found := _deepest_agreement(result, method)).pairs:
+            names = [result.short_names[cell.model] for cell in found.cells]
+            rows: list[Row] = [
+                [name, cell.layer, *row]
+                for name, cell, row in zip(names, found.cells, found.rank_correlation.tolist(), strict=True)
+            ]
+            title = f"How far the models' {METHODS[method].title} maps agree, for {_asked(found)}"
+            tables.append(Table(title=title, columns=["Model", "Layer", *names], rows=rows, help=RANK_HELP))
+    return tables
+
+
+def _asked(found: Agreement) -> str:
+    if len({cell.label for cell in found.cells}) == 1:
+        return f"“{found.cells[0].label}”"
+    return "different targets" if any(cell.class_index is None for cell in found.cells) else "different classes"
+
+
+def _how_alike(low: float, high: float) -> str:
+    if low > _SAME_PLACES:
+        return "much the same places"
+    return "partly the same places" if high > _PARTLY_SAME_PLACES else "different places"
+
+
+def where_they_look(result: Result) -> Iterator[str]:
+    """Yields sentences on how far the models' deepest maps agree, if any two can be compared."""
+    if len(result.images) > 1:
+        yield from _where_they_look_overall(result)
+        return
+    found, names = _deepest_agreement(result), result.short_names
+    if not (pairs := found.pairs):
+        return
+    low, high = min(pairs)[0], max(pairs)[0]
+    span = f"{low:.2f}" if len(pairs) == 1 else f"{low:.2f} to {high:.2f}"
+    at = "their deepest stages" if all(c.last_stage for c in found.cells) else listed(c.layer for c in found.cells)
+    yield (
+        f"By {first_method(result)} for {_asked(found)}, the models look at {_how_alike(low, high)} in {at} "
+        f"(rank correlation {span}; 1 is identical)."
+    )
+    if f"{low:.2f}" != f"{high:.2f}":
+        most, least = (
+            f"{names[found.cells[a].model]} and {names[found.cells[b].model]}" for _, a, b in (max(pairs), min(pairs))
+        )
+        yield f"{most} agree most ({high:.2f}), and {least} least ({low:.2f})."
+
+
+def mean_agreements(result: Result) -> dict[str, float]:
+    """For each image that has two maps to compare, the mean rank correlation of the models' deepest maps."""
+    pairs = {image: _deepest_agreement(result.of_image(image)).pairs for image in result.images}
+    return {image: float(np.mean([r for r, _, _ in own])) for image, own in pairs.items() if own}
+
+
+def _where_they_look_overall(result: Result) -> Iterator[str]:
+    means = mean_agreements(result)
+    if len(means) > 1:
+        most, least = (pick(means, key=means.__getitem__) for pick in (max, min))
+        yield (
+            f"The models' deepest {first_method(result)} maps agree most on {most} (mean rank correlation "
+            f"{means[most]:.2f}; 1 is identical) "
+            f"and least on {least} ({means[least]:.2f})."
+        )
+
+
+def short_titles(cells: Sequence[Cell]) -> list[str]:
+    """A title for each cell that leaves out whatever all the cells share, except for the layer."""
+    names = short_names(cell.model for cell in cells)
+    parts = [(cell.image, names[cell.model], cell.layer, METHODS[cell.method].title, cell.label) for cell in cells]
+    layer_column = 2
+    kept = [len(set(column)) > 1 or at == layer_column for at, column in enumerate(zip(*parts, strict=True))]
+    return [" · ".join(part for part, keep in zip(row, kept, strict=True) if keep) for row in parts]
+
+
+def agreement_blocks(cells: Sequence[Cell], measures: Sequence[str] = tuple(MEASURES)) -> list[Block]:
+    """A matrix of how alike each pair of maps is, for each of the `measures`, and a note on any maps left out."""
+    deepest = cells if len(cells) <= MOST_IN_MATRIX else sorted(cells, key=lambda cell: cell.depth)[:MOST_IN_MATRIX]
+    found = agreement(deepest)
+    if len(found.cells) < 2:
+        return [Text(text="Agreement needs two maps that are not blank and lie on the photo.", tone="help")]
+    labels = short_titles(found.cells)
+    matrices = {
+        "rank": Matrix(
+            title=f"Rank correlation on {cells[0].image}",
+            labels=labels,
+            values=found.rank_correlation.tolist(),
+            help=RANK_HELP,
+        ),
+        "overlap": Matrix(
+            title=f"Overlap on {cells[0].image}",
+            labels=labels,
+            values=found.overlap.tolist(),
+            lowest=0,
+            help=OVERLAP_HELP,
+        ),
+    }
+    blocks: list[Block] = [matrices[measure] for measure in measures]
+    if left_out := len(cells) - len(found.cells):
+        why = f"blank, not placed on the photo, or past the deepest {MOST_IN_MATRIX}"
+        blocks.append(Text(text=f"Left out: {left_out} of {len(cells)} maps ({why}).", tone="help"))
+    return blocks
+
+
+def nearest_other(cells: Sequence[Cell], first: Cell) -> Cell:
+    """The map to set beside `first`: one that differs in a single thing, by preference the model."""
+
+    def differences(cell: Cell) -> tuple[object, ...]:
+        layer = cell.depth != first.depth
+        kinds = cell.class_slot != first.class_slot, cell.method != first.method, cell.model != first.model
+        return bool(cell.note), layer + sum(kinds), layer, *kinds[:2], abs(cell.depth - first.depth)
+
+    return min((cell for cell in cells if cell is not first), key=differences, default=first)
+
+
+def difference(first: Cell, second: Cell, style: Style) -> list[Block]:
+    """Pictures of two maps and of the first less the second, after each has been scaled to its own peak."""
+    a, b = on_photo(first, (224, 224)), on_photo(second, (224, 224))
+    if a is None or b is None or first.image != second.image:
+        return [Text(text="A difference needs two maps that are not blank and lie on the same photo.", tone="help")]
+    signed = style.model_copy(update={"signed": True, "view": "overlay", "opacity": 0.8})
+    tiles: list[Tile] = [
+        map_tile(c.map, c.backdrop, style, [name, c.title]) for name, c in (("A", first), ("B", second))
+    ]
+    facts = f"rank correlation {rank_correlation(a, b):.2f} · overlap {overlap(a, b):.2f}"
+    tiles.append(map_tile(np.nan_to_num(a - b), (first.backdrop[0], WHOLE), signed, ["A − B", facts], scale=1))
+    bar = legend(signed).model_copy(update={"low": "more in B", "high": "more in A"})
+    return [heading("The difference of two maps"), Grid(rows=tiled([photo_tile(first.photo), *tiles], 4), legend=bar)]

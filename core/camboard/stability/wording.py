@@ -1,0 +1,316 @@
+"""Puts each symptom into plain words: what is wrong, why that moves the map, and what to do about it.
+
+The reader has run one tutorial. Every word follows from what was measured, and none from the name of a model.
+"""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from camboard.models.advice import SEEDING
+from camboard.stability.findings import Kind
+from camboard.stability.observations import Observations, Symptom
+from camboard.util.text import listed
+
+_NUMBERS = ("one", "two", "three", "four")
+_MOST_NAMED = 3
+_WEIGHTS = "weights, the numbers that a layer learns"
+_SORTED = "names = sorted(names)  # in place of list(a_set), or of a folder's listing"
+
+
+class Words(NamedTuple):
+    """What a finding says. The first three are sentences, and `fix` is code."""
+
+    what: str
+    why: str
+    advice: str
+    fix: str
+
+
+def words_for(symptom: Symptom, seen: Observations) -> Words:
+    """The words for this symptom."""
+    words = _BY_KIND[symptom.kind](symptom, seen) if symptom.pattern != "not located" else _not_located(symptom, seen)
+    facts = {"where": listed(symptom.where, _MOST_NAMED), **symptom.facts}
+    return words._replace(fix=re.sub(r"\{(\w+)\}", lambda name: facts.get(name[1], name[1]), words.fix))
+
+
+def _named(symptom: Symptom, seen: Observations, with_kinds: bool = True) -> str:
+    """The places at fault with their kinds and lines, as in "Linear, head.3 and head.6; made at net.py:9"."""
+    names = listed((f"number {name}" if name.isdecimal() else name for name in symptom.where), _MOST_NAMED)
+    kinds = listed(_kinds(symptom, seen), _MOST_NAMED) if with_kinds else ""
+    lines = f"; see {listed(symptom.lines, _MOST_NAMED)}" if symptom.lines else ""
+    return f"{kinds}: {names}{lines}" if kinds and kinds != names else names + lines
+
+
+def _kinds(symptom: Symptom, seen: Observations) -> list[str]:
+    """The classes of the modules at fault. A place that is a block stands for the modules with weights in it."""
+    kinds: list[str] = []
+    for place in symptom.where:
+        inside = [name for name in seen.weighted if name.startswith((f"{place}.", f"{place}/"))]
+        is_block = inside and symptom.kind in ("weights", "untrained") and place not in seen.weighted
+        kinds += [seen.layer_kinds[name] for name in (inside if is_block else [place]) if name in seen.layer_kinds]
+    return list(dict.fromkeys(kinds))
+
+
+def _layers(symptom: Symptom, seen: Observations) -> tuple[str, bool]:
+    """The layers at fault as the subject of a sentence, and whether that is plural."""
+    count, named = len(symptom.where), _named(symptom, seen)
+    if count <= len(_NUMBERS) and count < len(seen.weighted) and set(seen.weighted[-count:]) == set(symptom.where):
+        return (
+            (f"The last {_NUMBERS[count - 1]} layers ({named})", True)
+            if count > 1
+            else (f"The last layer ({named})", False)
+        )
+    if count == 1 and symptom.where[0] in seen.weighted:
+        return f"One layer ({named})", False
+    return (f"All layers ({named})" if set(seen.weighted) == set(symptom.where) else f"Some layers ({named})"), True
+
+
+def _weights(symptom: Symptom, seen: Observations) -> Words:
+    (layers, several), advice = _layers(symptom, seen), seen.advice
+    get, are, they, them = ("get", "are", "They", "them") if several else ("gets", "is", "It", "it")
+    if seen.trains:
+        return Words(
+            "This is no bug: each run trains the model again from another random start, and so makes another model.",
+            f"{layers} end{'' if several else 's'} up with other {_WEIGHTS}. Two equally good models can look at "
+            "different places.",
+            "To report it, train three to five times with different seeds, show the maps side by side or "
+            "their mean, and "
+            "claim only what they all share. To get one model's map again, train once, save it, and load it.",
+            f"{advice.save_weights}  # once, after training\n{advice.load_weights}  # from then on, in place "
+            "of training",
+        )
+    match symptom.pattern:
+        case "between launches":
+            return Words(
+                f"{layers} {get} other weights each time that Python is started.",
+                "Within one launch they repeat, so they follow something that differs between launches: the order of a "
+                "set or of a folder's files, hash(), or the clock. Other weights give another heatmap.",
+                "Find where that decides what is built or loaded, and fix the order.",
+                _SORTED,
+            )
+        case "random setting":
+            return Words(
+                f"A part of the model ({_named(symptom, seen)}) gets a random setting each time that it is built.",
+                "With the very same weights it then computes something else, and so the heatmap differs.",
+                "Look for a random number where that part is made, and put a constant in its place.",
+                "scale = 1.0  # in place of a random number, where {where} is made",
+            )
+        case "a few versions":
+            return Words(
+                f"{layers} {get} one of a few sets of weights, chosen at random on each run.",
+                "Each set is another model with a heatmap of its own. If they were trained with different seeds, that "
+                "is no bug.",
+                "Load one named file. To report on all of them, show their maps side by side.",
+                advice.load_weights,
+            )
+        case "partly random":
+            return Words(
+                f"{layers} {get} partly random weights on every run.",
+                f"Some of the {_WEIGHTS}, are drawn anew or have noise added, and the heatmap moves with them.",
+                "Load all of the trained weights, and change none afterwards.",
+                advice.load_weights,
+            )
+    why = (
+        f"{they} {get} new random {_WEIGHTS}, on every run. The heatmap is made from those weights, so it is "
+        "random too."
+    )
+    return _with_loading(symptom, seen, f"{layers} {are} untrained.", why, them)
+
+
+def _untrained(symptom: Symptom, seen: Observations) -> Words:
+    layers, several = _layers(symptom, seen)
+    why = (
+        f"{'Their' if several else 'Its'} {_WEIGHTS}, are random. A seed makes the same random numbers come "
+        "on every run, "
+        "so the heatmap repeats, but it shows nothing that the model has learnt."
+    )
+    return _with_loading(
+        symptom, seen, f"{layers} {'are' if several else 'is'} untrained.", why, "them" if several else "it"
+    )
+
+
+def _with_loading(symptom: Symptom, seen: Observations, what: str, why: str, them: str) -> Words:
+    """Completes the words for untrained layers, by whether a checkpoint was meant to fill them."""
+    if not (skipped := symptom.skipped):
+        advice = (
+            f"Train {them} and load the saved weights, as below. Or keep the pretrained layers that were there before. "
+            "Setting a seed would only hide the fault."
+        )
+        return Words(what, why, advice, seen.advice.load_weights)
+    unused = f" It also dropped {listed(skipped.unexpected, 3)} from the file." if skipped.unexpected else ""
+    why = (
+        f"load_state_dict(..., strict=False) at {skipped.line} left out {listed(skipped.missing, 3)} in "
+        f"silence.{unused} {why}"
+    )
+    strict = "model.load_state_dict(state, strict=True)"
+    if prefix := skipped.prefix:
+        advice = f"The file's names start with “{prefix}”, and the model's do not. Take that off, and load strictly."
+        return Words(
+            what,
+            why,
+            advice,
+            f"state = {{key.removeprefix({prefix!r}): value for key, value in state.items()}}\n{strict}",
+        )
+    return Words(
+        what, why, f"Load a file that has weights for {them}, with strict=True, which refuses one that has not.", strict
+    )
+
+
+def _input(symptom: Symptom, seen: Observations) -> Words:
+    named, plain = _named(symptom, seen, with_kinds=False), seen.advice.plain_preprocess
+    match symptom.pattern:
+        case "noise for a photo":
+            return Words(
+                f"The model is given random noise, and not a photo ({named}).",
+                "The noise is new on every run, so the heatmap is too.",
+                "Open a photo, prepare it as in training, and give that to the model.",
+                "x = preprocess(Image.open(path).convert('RGB'))[None]",
+            )
+        case "between launches":
+            return Words(
+                f"The image is prepared differently each time that Python is started ({named}).",
+                "That points to the order of a set or of a folder's files, hash(), or the clock.",
+                "Find where that decides which image or step is used, and fix the order.",
+                _SORTED,
+            )
+    return Words(
+        "The model is given a different picture on every run, because preparing the image has a random step "
+        f"({named}).",
+        "Random crops, flips and colours are meant for training only. Another picture gives another heatmap.",
+        "For heatmaps, only resize the image and scale its values as in training.",
+        plain,
+    )
+
+
+def _forward(symptom: Symptom, seen: Observations) -> Words:
+    named, kinds = _named(symptom, seen), " ".join(_kinds(symptom, seen))
+    if symptom.pattern == "between launches":
+        return Words(
+            f"A part of the model ({named}) computes something else each time that Python is started.",
+            "Its weights and input are the same, so it follows the order of a set or a folder, hash(), or the clock.",
+            "Fix that order in the model's code.",
+            _SORTED,
+        )
+    if symptom.pattern == "survives eval mode" and seen.advice.has_eval_method:
+        return Words(
+            f"Some code ({named}) makes random choices on every run, and model.eval() does not stop it.",
+            "The same image then gives another answer each time, and so another heatmap.",
+            "Make that code draw random numbers only in training. A bare F.dropout(x) is the usual case.",
+            seen.advice.guard_randomness,
+        )
+    if re.search("DropPath|StochasticDepth", kinds):
+        name, effect = "Stochastic depth", "skips blocks of the model at random"
+    elif "Dropout" in kinds:
+        name, effect = "Dropout", "sets a random part of the model's signal to zero"
+    else:
+        name, effect = "A random layer", "makes random choices"
+    advice, fix = _out_of_training(
+        seen, seen.advice.guard_randomness if symptom.pattern == "survives eval mode" else seen.advice.eval_mode
+    )
+    return Words(
+        f"{name} ({_named(symptom, seen, with_kinds=name != 'Dropout')}) is still switched on.",
+        f"It {effect} on every run, which is meant for training only. So the answer and the heatmap change each time.",
+        advice,
+        fix,
+    )
+
+
+def _batch_statistics(symptom: Symptom, seen: Observations) -> Words:
+    return Words(
+        f"The BatchNorm layers ({_named(symptom, seen, with_kinds=False)}) are in training mode.",
+        "They rescale the model's signal by the averages of this one image, and not by those that they learnt. So the "
+        "heatmap is not that of the model as it is really used.",
+        *_out_of_training(seen, seen.advice.stored_statistics),
+    )
+
+
+def _out_of_training(seen: Observations, fix: str) -> tuple[str, str]:
+    """The advice and the fix for layers that are in training mode."""
+    if not seen.advice.has_eval_method:
+        return "Do not call it with training=True when you make a heatmap.", fix
+    if not seen.in_eval_mode:
+        return "Switch the model from training to evaluation before you use it.", fix
+    advice = (
+        "The rest of the model is in evaluation mode already, so this part was added or switched on after "
+        "model.eval(). "
+        "Call that again, after the last change to the model."
+    )
+    return advice, f"{fix}  # again, after {{where}} is added"
+
+
+def _kernels(symptom: Symptom, seen: Observations) -> Words:
+    return Words(
+        f"The processor adds up numbers in another order on every run ({listed(symptom.where)}).",
+        "Each order rounds a little differently, and this model makes those differences large enough to see.",
+        "Ask for repeatable arithmetic before you run the model. It is a little slower.",
+        seen.advice.deterministic_kernels,
+    )
+
+
+def _method(symptom: Symptom, seen: Observations) -> Words:
+    if symptom.pattern == "usual":
+        return Words(
+            f"The model repeats, but the heatmap method ({listed(symptom.where)}) adds random noise of its own.",
+            "It averages the maps of noisy copies of the image, and the noise is new on every run.",
+            "Choose a method that adds none. If you need this one, give it the same seed every time.",
+            'camboard.compare(image, model, methods=["gradcam++"])',
+        )
+    source, advice, fix = _source(symptom)
+    return Words(
+        f"The model repeats, but the script's own heatmap code does not ({_named(symptom, seen)}).", source, advice, fix
+    )
+
+
+def _target(symptom: Symptom, seen: Observations) -> Words:
+    source, advice, fix = _source(symptom)
+    return Words(
+        f"The script explains another class on each launch: {symptom.facts['classes']} (see {listed(symptom.lines)}).",
+        f"The model's answers repeat, but each class has a heatmap of its own. {source}",
+        f"{advice} Or give the class's number directly.",
+        fix,
+    )
+
+
+def _source(symptom: Symptom) -> tuple[str, str, str]:
+    """Where a script's own randomness comes from, what to do about it, and the code for that."""
+    if symptom.pattern == "between launches":
+        return (
+            "It depends on the order of a Python set, or on hash(), and both differ each time that Python is started.",
+            "Sort the set before you use it as a list.",
+            _SORTED,
+        )
+    if symptom.generators:
+        return (
+            f"It draws random numbers from {listed(symptom.generators)}.",
+            "Give that a seed, which fixes the numbers that it draws, at the top of the script.",
+            "\n".join(SEEDING[name] for name in symptom.generators),
+        )
+    if symptom.pattern == "not seeded":
+        return (
+            "It changes even with every random generator seeded, so it depends on something outside the script.",
+            "Look for the clock, or for a file that an earlier launch has changed.",
+            "# Use nothing that differs between launches, such as time.time() or the script's own earlier output.",
+        )
+    return "Its source was not looked for.", "Diagnose it again with the experiments on.", "# Leave out --observe-only."
+
+
+def _not_located(symptom: Symptom, seen: Observations) -> Words:
+    return Words(
+        f"The runs of {listed(symptom.where)} differ, but no single cause was found.",
+        "It may strike only now and then.",
+        "Diagnose it again with more runs.",
+        f"# Diagnose again with --runs {seen.runs_to_suggest}",
+    )
+
+
+_BY_KIND: dict[Kind, Callable[[Symptom, Observations], Words]] = {
+    "weights": _weights,
+    "input": _input,
+    "forward": _forward,
+    "kernels": _kernels,
+    "target": _target,
+    "method": _method,
+    "untrained": _untrained,
+    "batch-statistics": _batch_statistics,
+}
