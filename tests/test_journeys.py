@@ -87,9 +87,11 @@ def test_take_an_unstable_model_to_a_proven_fix(browser, tmp_path):
         assert psutil.Process(process.pid).children(recursive=True) == []
         diagnose.click()
         expect(page.locator(".cb-lead")).to_contain_text("Dropout (fc.0) is still switched on")
-        expect(page.locator(".cb-cause")).to_contain_text("The forward pass")
+        expect(page.locator(".cb-cause")).to_contain_text("Running the model")
         expect(page.get_by_text("With the cause frozen, it gives the same map")).to_be_visible()
-        (tmp_path / "mine.py").write_text(MY_MODEL.format(page.get_by_test_id("stCode").inner_text().strip()))
+        (tmp_path / "mine.py").write_text(
+            MY_MODEL.format(page.get_by_test_id("stMain").get_by_test_id("stCode").inner_text().strip())
+        )
         diagnose.click()
         expect(page.locator(".cb-lead")).to_contain_text("The map is stable")
 
