@@ -29,7 +29,7 @@ def main() -> None:
     page = st.navigation(pages, position="top")
     with framed(page.title, pages):
         diagnoses.resume()
-        sidebar()
+        sidebar(page.title)
         page.run()
 
 

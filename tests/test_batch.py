@@ -9,7 +9,7 @@ import pytest
 
 import camboard
 from camboard import InputError
-from camboard.batch.dataset import disagreements, mean_interval, mean_maps, read_dataset
+from camboard.batch.dataset import disagreements, mean_maps, read_dataset
 from camboard.data.geometry import project
 from camboard.data.images import load_photo
 from camboard.data.targets import TopClass
@@ -161,12 +161,6 @@ def test_a_format_1_batch_opens_whole():
     assert len(mean_maps(dataset.view())) == 4
 
 
-def test_the_bootstrap_interval_is_near_the_normal_one():
-    values = np.random.default_rng(0).standard_normal(400)
-    mean, low, high = mean_interval(np.append(values, np.nan))
-    assert (mean, (high - low) / 2) == pytest.approx((values.mean(), 1.96 * values.std() / 20), rel=0.1)
-
-
 @pytest.fixture(scope="module")
 def job(photo, tmp_path_factory):
     """A folder, a slow recipe that logs its builds, and the table of an undisturbed local run."""
@@ -228,5 +222,10 @@ def test_a_two_worker_cluster_gives_the_local_table_also_when_a_worker_is_killed
     assert len(parts_in(tmp_path / "killed")) < 12
     assert process.wait(120) == 0
     assert_same_tables(table_in(tmp_path / "killed"), expected)
+    here, there = (tmp_path / "here", []), (tmp_path / "there", ["--scheduler", address])
+    for out, more in (here, there):
+        assert cli(*command, "--shortcuts", "--out", out, *more)[0] == 0
+    assert read_dataset(there[0]).experiments.search == read_dataset(here[0]).experiments.search
+    assert read_dataset(there[0]).experiments.search.images == 80
     builds = (home / "builds").read_text().split()
     assert [builds.count(str(worker.pid)) for worker in workers] == [1, 1]

@@ -10,7 +10,7 @@ import pytest
 
 import camboard
 from camboard import InputError
-from camboard.batch import cluster
+from camboard.batch import workers
 from camboard.batch.dataset import read_dataset
 from nets import recipe, tiny
 from test_batch import fill, table_in
@@ -157,8 +157,8 @@ def test_a_full_disk_at_the_report_loses_no_rows(cli, folder, tmp_path, monkeypa
 
 
 def test_a_cluster_without_workers_ends_the_batch_with_its_reason(cli, folder, spawn, tmp_path, monkeypatch):
-    monkeypatch.setattr(cluster, "_WORKER_SECONDS", 1)
-    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 120)
+    monkeypatch.setattr(workers, "_WORKER_SECONDS", 1)
+    monkeypatch.setattr(workers, "_CONNECT_SECONDS", 120)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

@@ -70,9 +70,9 @@ def test_compare_four_models_and_pick_one(browser):
         assert ("class=label" in page.url, "signed" in page.url) == (True, False)
 
         go_to(page, "Dataset")
-        click(page, re.compile("^Compare$"))
+        page.locator(".st-key-open-image-0-0").get_by_role("button").locator("visible=true").click()
         expect(page).to_have_title("Compare · camboard")
-        expect(page.get_by_text(re.compile(r"Rank correlation on crop \d.png"))).to_be_visible()
+        expect(page.get_by_text(re.compile(r"Rank correlation on \d+.png"))).to_be_visible()
         assert [url for url in requests if not url.startswith((address, "data:", "blob:"))] == []
 
 
@@ -88,7 +88,7 @@ def test_take_an_unstable_model_to_a_proven_fix(browser, tmp_path):
         diagnose.click()
         expect(page.locator(".cb-lead")).to_contain_text("Dropout (fc.0) is still switched on")
         expect(page.locator(".cb-cause")).to_contain_text("Running the model")
-        expect(page.get_by_text("With the cause frozen, it gives the same map")).to_be_visible()
+        expect(page.get_by_text("With the cause kept the same, it gives the same map")).to_be_visible()
         (tmp_path / "mine.py").write_text(
             MY_MODEL.format(page.get_by_test_id("stMain").get_by_test_id("stCode").inner_text().strip())
         )

@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import re
+import shutil
 import zipfile
 
 import numpy as np
@@ -17,6 +18,7 @@ from playwright.sync_api import expect
 import camboard
 from browsing import add_to_report, choose, click, download, go_to, new_page, serving, settle, sources, tiles
 from nets import RESNET, assert_close, recipe, tiny
+from test_batch import fill
 
 pytestmark = pytest.mark.browser
 
@@ -114,6 +116,27 @@ def test_a_tab_left_open_through_a_restart_keeps_the_next_thing_typed(browser):
         page.get_by_role("textbox", name="Report notes").fill("typed afterwards")
         page.keyboard.press("Tab")
         expect(page.frame_locator("iframe").get_by_text("typed afterwards")).to_be_visible()
+
+
+def test_a_run_over_an_uploaded_zip_goes_on_through_a_reload_and_resumes_after_a_kill(browser, photo, tmp_path):
+    archive = shutil.make_archive(str(tmp_path / "pets"), "zip", fill(tmp_path / "pets", photo, 240))
+    with serving("-m", RESNET) as (address, _):
+        page = new_page(browser, f"{address}/dataset")
+        page.get_by_role("button", name="Your images").click()
+        page.get_by_test_id("stPopoverBody").locator("input[type=file]").first.set_input_files(archive)
+        expect(page.get_by_text("pets.zip")).to_be_visible()
+        expect(page.locator(".cb-lead")).to_contain_text("Prefer model A")
+        page.get_by_role("button", name="Keep them").dblclick()
+        page.get_by_role("button", name="Run", exact=True).dblclick()
+        expect(page.get_by_text(re.compile(r"\d+ of 240 images"))).to_be_visible()
+        page.reload()
+        expect(page.get_by_text(re.compile(r"^\d+ of 240 images"))).to_be_visible()
+        cookies = page.context.storage_state()
+        page.close()
+    with serving("-m", RESNET, port=int(address.rpartition(":")[2])):
+        page = new_page(browser, f"{address}/dataset", storage_state=cookies)
+        page.get_by_role("button", name="Resume").click()
+        expect(page.get_by_text("These are the results for 240 images from pets.zip.")).to_be_visible()
 
 
 def test_two_tabs_and_double_clicks_and_what_the_files_hold(browser, cli, photo, tmp_path):

@@ -13,11 +13,13 @@ from PIL import Image
 from streamlit.testing.v1 import AppTest
 
 import camboard
+from camboard.batch.dataset import disagreements, read_dataset
 from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
 from camboard.report.formats.exports import zip_bytes
 from camboard.ui import server
 from camboard.ui.view import STARTERS
+from camboard.workspace.folders import add_folder
 from camboard.workspace.parts import set_text
 from nets import RESNET, recipe
 from test_batch import fill
@@ -36,7 +38,7 @@ def script(path):
 
     page = Path(path) / f"{st.session_state['page']}.py"
     with framed(page.stem, []):
-        sidebar()
+        sidebar(page.stem.title())
         exec(compile(page.read_text(), str(page), "exec"), {})
 
 
@@ -203,7 +205,7 @@ def test_stability(launch):
         shown.index("The last layer (Linear: head) is untrained.")
         < shown.index("What to do")
         < shown.index("Most alike")
-        < shown.index("With the cause frozen, it gives the same map")
+        < shown.index("With the cause kept the same, it gives the same map")
         < shown.index("✕ Cause")
     )
     assert "load_state_dict" in app.code[-1].value
@@ -326,16 +328,42 @@ def test_dataset_page(launch, photo, tmp_path, monkeypatch):
     launch("healthy", batches=(tmp_path / "out",))
     app = visit("dataset")
     assert "Over 8 images from images" in words(app)
-    monkeypatch.setattr("camboard.ui.frame.go_to", lambda title: None)
-    worst = button(app, "Compare")
-    worst.click().run()
-    assert cells(turn_to(app, "compare"))[0].input.photo.name == worst.key.rsplit("/", 1)[1]
+    assert (
+        "Grad-CAM at deep of recipes.py:healthy and layer4 of resnet18" in words(app),
+        app.sidebar.multiselect.len,
+    ) == (True, 0)
+    worst = disagreements(read_dataset(tmp_path / "out").view()).index
+    photo.save(tmp_path / "images" / worst[1])
+    assert words(app.run()).count("This photo has changed since") == 1
+    assert "Over 4 images" in words(pick(app, "dataset.classes", "espresso"))
+    monkeypatch.setattr("camboard.ui.datasets.go_to", lambda title: None)
+    pick(app, "dataset.classes").button("open-image-0-0").click().run()
+    assert cells(turn_to(app, "compare"))[0].input.photo.name == worst[0].rsplit("/", 1)[1]
     assert list(app.session_state["session"].names.values()) == ["recipes.py:healthy", RESNET]
 
 
-def test_dataset_page_is_not_empty_without_a_batch(launch):
-    launch("healthy", "rounding_noise")
-    assert "Over 18 images" in words(visit("dataset"))
+def test_the_dataset_pages_example_finds_its_planted_shortcut():
+    shown = words(visit("dataset"))
+    assert "model B relies on a mark in the bottom right for “cat”" in shown
+    assert ("Prefer model A" in shown, "No shortcut was found in model A" in shown) == (True, True)
+
+
+def test_the_dataset_page_runs_on_an_uploaded_zip(launch, photo, tmp_path):
+    launch("healthy")
+    folder = fill(tmp_path / "pets", photo, 4)
+    files = {f"pets/{path.relative_to(folder)}": path.read_bytes() for path in folder.rglob("*.png")}
+    app = visit("compare")
+    workspace = app.session_state["session"].workspace
+    for bad, cause in ((b"PK", "not a zip"), (zip_bytes({"a.txt": b"x"}), "no images")):
+        with pytest.raises(camboard.InputError, match=cause):
+            add_folder(workspace, {"bad.zip": bad}, {})
+    add_folder(workspace, {"pets.zip": zip_bytes(files | {"__MACOSX/pets/._a.png": b"x"})}, {})
+    assert (len(workspace.state.folders), "click Run" in words(turn_to(app, "dataset"))) == (1, True)
+    shown = words(button(app, "Run").click().run())
+    assert ("4 images from pets.zip" in shown, "Egyptian_cat" in shown, "pets/" in shown) == (True, True, False)
+    assert "click Run" in words(control(app, "methods").set_value(["layercam"]).run())
+    assert words(control(app, "methods").set_value(["gradcam"]).run()) == shown
+    assert "No shortcut could be looked for" in words(button(app, "Look for shortcuts").click().run())
 
 
 def test_an_unexpected_error_is_one_line(launch, monkeypatch):

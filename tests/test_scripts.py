@@ -254,7 +254,7 @@ def test_keys_that_strict_false_dropped_are_named_and_the_printed_fix_cures_it(d
     )
     end = "\nimport matplotlib.pyplot as plt\n" + CAM + "plt.imshow(kept[0][0].sum(0).detach() * logits.sum().item())"
     [cause] = diagnose(start + "model.load_state_dict(state, strict=False)" + end, experiments=False).causes
-    assert all(words in cause.why for words in ("strict=False) at script.py:8", "It also dropped module."))
+    assert all(words in cause.why for words in ("strict=False) at script.py:8", "it dropped module."))
     assert diagnose(start + cause.fix + end, experiments=False).verdict.startswith("The heatmap is stable")
 
 
@@ -300,3 +300,34 @@ def test_a_released_diagnosis_opens_and_does_not_vouch_for_the_map():
     assert "no record that the script's own heatmap was compared" in conclusion.notes[-1]
     with pytest.raises(InputError, match="not a usable diagnosis: name"):
         parse_diagnosis(b'{"format": 1}')
+
+
+def test_a_photo_that_is_picked_at_random_is_not_blamed_on_a_crop(diagnose):
+    body = "import random\nimage = image.rotate(random.uniform(0, 360))\n" + CAM + "print(kept[0][0].sum(0))"
+    [cause] = diagnose(body, experiments=False).causes
+    assert (cause.kind, "another photo is picked" in cause.why) == ("input", True)
+    assert diagnose(f"{cause.fix}\n{body}", experiments=False).verdict.startswith("The heatmap is stable")
+
+
+def test_a_blank_map_is_not_called_stable_and_an_unread_file_that_differs_is_named(diagnose, tmp_path):
+    body = (
+        CAM + f"print(kept[0][0, 0] * float('nan'))\nopen({str(tmp_path / 'm.raw')!r}, 'wb').write(np.random.bytes(9))"
+    )
+    conclusion = diagnose(body, experiments=False)
+    assert ("stable" in conclusion.verdict, "blank or not a number" in conclusion.verdict) == (False, True)
+    assert conclusion.notes[0].startswith("m.raw differed between launches")
+
+
+def test_a_script_that_trains_over_its_own_checkpoint_is_launched_only_once(diagnose, tmp_path):
+    import torch
+
+    torch.save({"launches": 0}, tmp_path / "last.pt")
+    body = f"""
+        launches = torch.load({str(tmp_path / "last.pt")!r})["launches"]
+        torch.optim.SGD(model.parameters(), 0.1).step()
+        torch.save({{"launches": launches + 1}}, {str(tmp_path / "last.pt")!r})
+        model(to_tensor(image)[None])
+    """
+    with pytest.raises(InputError, match=r"trains the weights in last\.pt and saves them over"):
+        diagnose(body)
+    assert torch.load(tmp_path / "last.pt") == {"launches": 1}

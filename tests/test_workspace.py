@@ -28,6 +28,7 @@ from camboard.report.sections.comparison import comparison_section
 from camboard.report.sections.stability import diagnosis_section
 from camboard.report.style import Style
 from camboard.workspace import home, images, outcomes, parts
+from camboard.workspace.folders import places_of
 from camboard.workspace.models import Models
 from camboard.workspace.state import DiagnosisRequest, SavedSettings
 from camboard.workspace.store import Workspace
@@ -79,6 +80,8 @@ def test_a_format_1_workspace_opens_whole(tmp_path):
     [diagnosis], _ = outcomes.read_diagnosis(workspace, made)
     assert [cause.kind for cause in diagnosis.causes] == ["input"]
     assert diagnosis.causes[0].advice in report_html(Report(sections=[diagnosis_section(diagnosis, Style())]))
+    pictures, masks = places_of(workspace, *state.folders)
+    assert camboard.run_batch(pictures, recipe("healthy"), tmp_path / "out", masks=masks).images == 1
     assert (state.running.runs, workspace.last_view["sample"]) == (4, ["cat"])
 
 

@@ -36,7 +36,7 @@ from camboard.stability.script import procedure as script_procedure
 from camboard.stability.script.diagnosis import ScriptDiagnosis
 from camboard.util.cache import default_cache
 from camboard.util.files import write_atomically
-from camboard.util.output_folder import REPORT_NAME
+from camboard.util.output_folder import FINDINGS_NAME, REPORT_NAME
 from camboard.util.progress import Progress, part_of, silent
 from camboard.util.text import listed, without_folders
 from camboard.util.user_code import users_traceback
@@ -111,20 +111,25 @@ def batch(
     window: Window | None = None,
     title: str | None = "",
     faithfulness: bool = False,
+    masks: Path | None = None,
+    shortcuts: bool = False,
     scheduler: str | None = None,
     force: bool = False,
     load: Load = Recipe.build,
     progress: Progress = silent,
 ) -> "BatchSummary":
-    """Compares the models over many images, and writes the table and a report under `out`. Called again, it resumes.
+    """Compares the models over many images, and writes the results to `out`. Called again, it resumes.
 
     `title` is the report's. With None there is no report, for a batch that is only shown on a page.
     """
     # pandas and Arrow take a second to import, which the other tasks need not pay.
     from camboard.batch.dataset import read_dataset
     from camboard.batch.job import run_batch
-    from camboard.report.sections.dataset import dataset_section
+    from camboard.batch.masks import MaskedImages
+    from camboard.report.formats.findings_file import findings_json
+    from camboard.report.sections.dataset import dataset_section, findings
 
+    images = MaskedImages(images, masks) if masks else images
     summary = run_batch(
         images,
         recipes,
@@ -132,20 +137,21 @@ def batch(
         question,
         window=window,
         faithfulness=faithfulness,
+        shortcuts=shortcuts,
         scheduler=scheduler,
         force=force,
         load=load,
         progress=progress,
     )
-    if title is None:
-        return summary
     dataset = replace(read_dataset(out), source=images)
-    section = dataset_section(dataset, dataset.view(), Style())
     try:
-        write_atomically(out / REPORT_NAME, report_html(Report(title=title, sections=[section])).encode())
+        if title is not None:
+            report = Report(title=title, sections=[dataset_section(dataset, dataset.view(), Style())])
+            write_atomically(out / REPORT_NAME, report_html(report).encode())
+        write_atomically(out / FINDINGS_NAME, findings_json(dataset))
     except OSError as error:
         raise InputError(f"Cannot write the report to {out}: {error.strerror}. The same command resumes.") from error
-    return replace(summary, findings=section.findings)
+    return replace(summary, findings=findings(dataset, dataset.view()))
 
 
 def replay(

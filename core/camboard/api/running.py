@@ -287,20 +287,25 @@ def run_batch(
     region: tuple[float, float, float, float] | None = None,
     target: Function | Iterable[Function] | None = None,
     faithfulness: bool = False,
+    masks: PathLike | None = None,
+    shortcuts: bool = False,
     scheduler: str | None = None,
     title: str = "",
     force: bool = False,
 ) -> "BatchSummary":
-    """Compares models over many images, and writes `table.parquet` and `report.html`. Called again, it resumes.
+    """Compares models over many images, and writes a table, its findings and a report. Called again, it resumes.
 
     Args:
         folder: A folder, in which an image's subfolder is its label. Or a Dataset, a DataLoader or a list, whose items
             are images, `(image, label)` or batches of those.
-        models: As for `compare`, and so are `layers`, `methods`, `classes`, `score`, `crop` and `seed`.
+        models: As for `compare`, and so are `layers`, `methods`, `classes`, `score`, `crop` and `seed`. The class
+            "label" is each image's own.
         out: The folder to write to.
         window: As for `compare`. By default one is chosen for the whole folder.
         like: As for `compare`, and so are `text`, `region` and `target`.
         faithfulness: Whether to add deletion and insertion scores, which is slow.
+        masks: Where the objects are: a folder of mask images, YOLO or Pascal VOC files, or a COCO file.
+        shortcuts: Whether to look for marks, corners, borders and backgrounds that a model relies on.
         scheduler: The address of a Dask scheduler, to spread the work over its workers.
         title: The report's title.
         force: Whether to start afresh if `out` holds a batch already.
@@ -350,6 +355,8 @@ def run_batch(
             window=parse_window(window),
             title=text_of(title, "title"),
             faithfulness=faithfulness,
+            masks=None if masks is None else path_of(masks, "masks"),
+            shortcuts=shortcuts,
             scheduler=scheduler and text_of(scheduler, "scheduler"),
             force=force,
             progress=progress,

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,16 +12,24 @@ import pyarrow as pa
 
 from camboard.batch.image_set import ImageSet
 from camboard.batch.listing import list_folder
-from camboard.batch.rows import MAP_SIDE
-from camboard.batch.store import TABLE_NAME, BatchLog, BatchSettings, BatchStore, read_log, read_settings
-from camboard.data.images import Photo, load_photo
+from camboard.batch.rows import MAP_SIDE, file_hash
+from camboard.batch.store import (
+    TABLE_NAME,
+    BatchLog,
+    BatchSettings,
+    BatchStore,
+    Experiments,
+    read_experiments,
+    read_log,
+    read_settings,
+)
+from camboard.data.images import MAX_BYTES, Photo, load_photo
 from camboard.errors import InputError
+from camboard.models.names import short_names
 from camboard.util.arrays import Array
+from camboard.util.files import read_bytes
+from camboard.util.lazy import cached_property
 from camboard.util.text import listed
-
-# The columns of the table that a report can summarise for each model.
-MEASURES = ("agreement", "concentration", "probability", "faithfulness")
-_RESAMPLES = 1000  # for the bootstrap
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +40,7 @@ class Dataset:
     table: pd.DataFrame
     paths: dict[str, Path]  # by image name; empty when the images are not on this machine
     log: BatchLog
+    experiments: Experiments
     source: ImageSet | None = None  # where the images came from, while the program that ran the batch still has it
     photos: dict[str, Photo] = field(default_factory=dict)  # by name, if they are kept in memory
 
@@ -41,6 +51,20 @@ class Dataset:
     def models(self) -> list[str]:
         """The names of the batch's models, in the order in which they were given."""
         return [model.name for model in self.settings.models]
+
+    @cached_property
+    def short_names(self) -> dict[str, str]:
+        """Each model's short name by its full one, in order."""
+        return short_names(self.models)
+
+    def has_changed(self, name: str) -> bool:
+        """Whether an image's file is no longer the one that its rows were made of, as far as that is known."""
+        stored = self.table.loc[self.table["image"] == name, "file_hash"].dropna() if "file_hash" in self.table else []
+        return (
+            name in self.paths
+            and len(stored) > 0
+            and file_hash(read_bytes(self.paths[name], MAX_BYTES)) not in list(stored)
+        )
 
     def photo(self, name: str) -> Photo:
         """One of the batch's images, under the window that the batch gave it. Raises KeyError if it is not at hand."""
@@ -70,21 +94,20 @@ def read_dataset(out: str | os.PathLike[str]) -> Dataset:
         table = pd.read_parquet(out / TABLE_NAME)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"{out.name} holds no finished table. Run its batch command again to finish it.") from error
-    return Dataset(settings, table, list_folder(images).images if images else {}, read_log(out))
+    return Dataset(settings, table, list_folder(images).images if images else {}, read_log(out), read_experiments(out))
 
 
-def mean_interval(values: Array) -> tuple[float, float, float]:
-    """The mean of one value per image, and the low and high ends of its 95% bootstrap interval.
+def classes_of(view: pd.DataFrame) -> "pd.Series[str]":
+    """Each row's class: its image's subfolder, or else the class that was explained."""
+    return view["label"].fillna(view["class_label"])
 
-    Values that are not finite are left out. If none remains, all three are NaN.
-    """
-    values = values[np.isfinite(values)]
-    if not len(values):
-        return np.nan, np.nan, np.nan
-    generator = np.random.default_rng(0)
-    means = [values[generator.integers(len(values), size=len(values))].mean() for _ in range(_RESAMPLES)]
-    low, high = np.quantile(means, [0.025, 0.975])
-    return float(values.mean()), float(low), float(high)
+
+def narrowed(view: pd.DataFrame, classes: Collection[str], only_wrong: bool) -> pd.DataFrame:
+    """The rows of the images of these classes, or of all, and perhaps only of those that some model gets wrong."""
+    kept = view["image"].isin(view.loc[classes_of(view).isin(classes), "image"]) if classes else view["image"].notna()
+    if only_wrong:
+        kept &= view["image"].isin(view.loc[view["correct"].eq(False), "image"])
+    return view[kept]
 
 
 def mean_maps(view: pd.DataFrame) -> dict[tuple[str, str], tuple[Array, int]]:
@@ -94,7 +117,7 @@ def mean_maps(view: pd.DataFrame) -> dict[tuple[str, str], tuple[Array, int]]:
     image's subfolder, or else the class that was explained.
     """
     mapped = view[view["map"].notna()]
-    groups = mapped.groupby([mapped["label"].fillna(mapped["class_label"]), "model"], sort=False)["map"]
+    groups = mapped.groupby([classes_of(mapped), "model"], sort=False)["map"]
     means = {}
     for (label, model), maps in groups:
         stack = np.stack(maps.tolist())

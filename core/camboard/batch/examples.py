@@ -6,7 +6,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from camboard.batch.image_set import ImageItem, ImageSet, Scan
+from camboard.batch.image_set import ImageItem, ImageLabel, ImageSet, Scan
 from camboard.data.images import Photo
 from camboard.data.tensors import as_array, is_tensor
 from camboard.data.windowing import ValueRange, Window
@@ -81,9 +81,9 @@ class DatasetImages(ImageSet):
     def _item(self, name: str, photo: Photo) -> ImageItem:
         label, window = self._places[name][2], self._windows.get(name)
         if not isinstance(label, int):
-            return ImageItem(name, photo, window, label)
+            return ImageItem(name, photo, window, ImageLabel(label))
         title = self._classes[label] if 0 <= label < len(self._classes) else f"class {label}"
-        return ImageItem(name, photo, window, title, label, len(self._classes) or None)
+        return ImageItem(name, photo, window, ImageLabel(title, label, len(self._classes) or None))
 
     def _examples(self, indices: Collection[int]) -> Iterator[_Example]:
         """The examples in these items. A dataset that has no index gives all of its own."""

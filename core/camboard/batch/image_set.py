@@ -1,14 +1,53 @@
 """What a batch needs of its images, whether they are a folder's files or a Dataset's examples."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from camboard.data.images import Photo, decode_photo
+from camboard.data.labels import Labels
 from camboard.data.windowing import ValueRange, Window, shared_windows
-from camboard.util.arrays import digest
+from camboard.errors import InputError
+from camboard.util.arrays import Array, digest
 from camboard.util.progress import Progress
+
+_SAME_PROPORTIONS = 0.03
+
+
+@dataclass(frozen=True)
+class ImageLabel:
+    """What an image is known to show."""
+
+    name: str | None = None  # its subfolder, or the name that a Dataset gives its class
+    index: int | None = None  # as a Dataset gave it
+    class_count: int | None = None  # how many classes that Dataset names, if it names them
+
+    def index_in(self, labels: Labels) -> int | None:
+        """Which of a model's classes it is, or None if the model does not know it.
+
+        That is the innermost of the image's folders that is named after a class. Where the model or a Dataset has no
+        class names, the Dataset's index counts, unless it is known to have another number of classes.
+        """
+        for folder in reversed(self.name.split("/") if self.name else []):
+            with contextlib.suppress(InputError):
+                return labels.index(f"label:{folder}")
+        unnamed = self.class_count is None or (self.class_count == len(labels) and not labels.source)
+        return self.index if unnamed else None
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectMask:
+    """Where the object is in one image."""
+
+    values: Array  # booleans over the whole image, at any size
+    proportions: float | None  # the width over the height of the image that it was drawn on, if that is known
+
+    def for_size(self, size: tuple[int, int]) -> Array | None:
+        """The values, unless the mask was drawn on an image of another shape than this (width, height)."""
+        fits = self.proportions is None or abs(self.proportions * size[1] / size[0] - 1) < _SAME_PROPORTIONS
+        return self.values if fits else None
 
 
 @dataclass(frozen=True)
@@ -18,9 +57,8 @@ class ImageItem:
     name: str
     content: bytes | Photo  # a file that is not yet decoded, or an image from memory
     window: Window | None = None  # for an image with more than 8 bits
-    label: str | None = None
-    class_index: int | None = None  # the label as a Dataset gave it
-    class_count: int | None = None  # how many classes that Dataset names, if it names them
+    label: ImageLabel = ImageLabel()
+    mask: ObjectMask | None = None
 
     def photo(self) -> Photo:
         """The image under its window. Raises InputError if it cannot be read."""
@@ -44,6 +82,7 @@ class Scan:
     windows: dict[str, Window]  # by image, for those that need one
     stamps: dict[str, str]  # by image, in order: changes whenever its pixels could, so that its rows are made again
     left_out: dict[str, str]  # what is not an image, each with the reason
+    notices: Sequence[str] = ()
 
     @classmethod
     def of(

@@ -2,25 +2,30 @@
 
 import html
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
-from camboard.batch.cluster import WorkerSetup, on_cluster
 from camboard.batch.image_set import ImageItem, ImageSet, Scan
+from camboard.batch.layer_similarity import layer_similarities
 from camboard.batch.listing import NOT_AN_IMAGE
 from camboard.batch.resuming import check_resumable
 from camboard.batch.rows import Rows, compute_rows
+from camboard.batch.shortcuts.search import search_shortcuts
 from camboard.batch.store import (
     SETTINGS_NAME,
     TABLE_NAME,
     BatchLog,
     BatchSettings,
     BatchStore,
+    Experiments,
     check_batch_folder,
+    read_experiments,
     read_log,
 )
+from camboard.batch.workers import MOST_MODELS, Workers
 from camboard.data.images import Photo
 from camboard.data.windowing import Window
 from camboard.errors import InputError
@@ -28,13 +33,15 @@ from camboard.explain.choices import TargetChooser, check_names
 from camboard.explain.comparison import Load, every_model_failed
 from camboard.explain.explainer import Explainer
 from camboard.explain.model_cells import traced_explainer
-from camboard.explain.study import Question
+from camboard.explain.study import OWN_LABEL, Question
 from camboard.models.loading.entries import ModelEntry
+from camboard.models.model import Model
 from camboard.models.names import with_unique_names
 from camboard.models.recipe import Recipe
-from camboard.util.output_folder import REPORT_NAME
+from camboard.util.arrays import digest
+from camboard.util.output_folder import FINDINGS_NAME, REPORT_NAME
 from camboard.util.progress import Progress, silent
-from camboard.util.text import counted, without_folders
+from camboard.util.text import counted, listed, without_folders
 from camboard.util.user_code import users_traceback
 
 # A chunk is computed and stored as one. It ends at this many images, or once its files exceed this many bytes.
@@ -85,6 +92,7 @@ def run_batch(
     *,
     window: Window | None = None,
     faithfulness: bool = False,
+    shortcuts: bool = False,
     scheduler: str | None = None,
     force: bool = False,
     load: Load = Recipe.build,
@@ -95,12 +103,16 @@ def run_batch(
     It resumes an earlier run with the same settings, unless `force` starts it afresh. With the address of a Dask
     `scheduler`, that cluster does the work. The report is written by the caller.
     """
+    if not 1 <= len(recipes) <= MOST_MODELS:
+        raise InputError(f"A batch takes 1 to {MOST_MODELS} models, not {len(recipes)}.")
     check_batch_folder(out, force)
     scan, store = images.scan(window, progress), BatchStore(out)
     recipes = with_unique_names(recipes)
     question = question.for_models([recipe.name for recipe in recipes])
     failures: dict[str, str] = {}
     working = _try_out(recipes, _first_photo(images, scan), question, load, failures)
+    if OWN_LABEL in question.classes:
+        _check_labels(images, scan, working.values())
     recipes, models = list(working), [explainer.model for explainer in working.values()]
     settings = BatchSettings(
         folder=images.name,
@@ -111,7 +123,9 @@ def run_batch(
         faithfulness=faithfulness,
         window=window,
         code=[model.code_digest for model in models],
+        series={name: [one.name for one in recipes if one.series == name] for one in recipes if (name := one.series)},
     )
+    workers = Workers(recipes, models, scheduler, progress)
     skipped: dict[str, str] = {}
 
     def computed_again(names: Sequence[str]) -> Rows:
@@ -124,35 +138,73 @@ def run_batch(
             resumed = store.finished(scan.stamps)
             if (out / SETTINGS_NAME).exists():
                 check_resumable(store, settings, images.folder, resumed, scan.stamps, computed_again)
-            notices = dict.fromkeys(read_log(out).notices if resumed else ())  # a set that keeps its order
+            notices = dict.fromkeys(read_log(out).row_notices if resumed else ())  # a set that keeps its order
             if len(set(scan.windows.values())) > 1:
                 notices[_SEVERAL_WINDOWS] = None
+            (out / FINDINGS_NAME).unlink(missing_ok=True)  # if this run is cut short, they would be of the last one
             store.begin(settings, images.folder)
             chunks = _chunks(images.read([name for name in scan.stamps if name not in resumed], skipped))
-            if scheduler:
-                results = on_cluster(scheduler, WorkerSetup(recipes, settings), chunks, progress)
-            else:
-                results = (compute_rows(chunk, models, question, faithfulness) for chunk in chunks)
             done = len(resumed)
-            for rows in results:
+            for rows in workers.map(partial(_rows, question, faithfulness), chunks):
                 store.add([row | {"stamp": scan.stamps[row["image"]]} for own in rows.by_image.values() for row in own])
                 skipped |= rows.skipped
                 if not notices.keys() >= set(rows.notices):  # kept at once, since a resumed run would not see them
                     notices |= dict.fromkeys(rows.notices)
-                    store.write_log(BatchLog(notices=list(notices)))
+                    store.write_log(BatchLog(row_notices=list(notices)))
                 done += len(rows.by_image)
                 progress(f"{done} of {len(scan.stamps)} images", (done + len(skipped)) / len(scan.stamps))
             count = store.merge(scan.stamps)
             log = BatchLog(
                 failures={name: without_folders(why) for name, why in failures.items()},
                 skipped=dict(sorted((scan.left_out | skipped).items())),
-                notices=list(notices),
+                notices=list(dict.fromkeys([*notices, *scan.notices])),
+                row_notices=list(notices),
                 window=scan.window,
             )
             store.write_log(log)
+            _run_experiments(store, images, scan, settings, workers, shortcuts, progress)
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror or error}. The same command resumes.") from error
     return BatchSummary(out / TABLE_NAME, done, count, len(resumed), log.skipped, failures, log.notices)
+
+
+def _rows(question: Question, faithfulness: bool, models: Sequence[Model], chunk: Sequence[ImageItem]) -> Rows:
+    return compute_rows(chunk, models, question, faithfulness)
+
+
+def _run_experiments(
+    store: BatchStore,
+    images: ImageSet,
+    scan: Scan,
+    settings: BatchSettings,
+    workers: Workers,
+    shortcuts: bool,
+    progress: Progress,
+) -> None:
+    """Compares the models' layers, and searches for shortcuts if asked. What still holds of an earlier run is kept."""
+    stamp, found = digest(settings.model_dump_json(), list(scan.stamps.items())), read_experiments(store.out)
+    if found.stamp != stamp:
+        read = partial(store.features, store.finished(scan.stamps))
+        found = Experiments(stamp=stamp, layers=layer_similarities(read, workers.names) if workers.names[1:] else [])
+        store.write_experiments(found)
+    if shortcuts and not found.search:
+        search = search_shortcuts(images, store.groups(), workers, progress)
+        store.write_experiments(found.model_copy(update={"search": search}))
+
+
+def _check_labels(images: ImageSet, scan: Scan, explainers: Iterable[Explainer]) -> None:
+    """Raises InputError if each image's own label is to be explained, and a model knows none of the labels."""
+    one_each = {name.rpartition("/")[0] if images.folder else name: name for name in scan.stamps}
+    unknown, seen = list(explainers), dict[str | None, None]()
+    for item in images.read(list(one_each.values()), {}):
+        seen[item.label.name] = None
+        if not (unknown := [one for one in unknown if item.label.index_in(one.labels) is None]):
+            return
+    labels = f"The labels are {listed(filter(None, seen))}" if any(seen) else "The images lie in no subfolders"
+    raise InputError(
+        f"No image's label is a class of {unknown[0].model.name}. {labels}, and its classes are "
+        f"{unknown[0].labels.summary}. Name the subfolders after the classes, or give --labels."
+    )
 
 
 def _first_photo(images: ImageSet, scan: Scan) -> Photo:
@@ -187,7 +239,8 @@ def _try_out(
             failures[recipe.name] = str(error)
     if not explainers:
         raise every_model_failed(failures)
-    check_names(question, list(explainers.values()))
+    named = tuple(one for one in question.classes if one != OWN_LABEL)
+    check_names(replace(question, classes=named), list(explainers.values()))
     return explainers
 
 

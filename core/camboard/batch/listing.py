@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from camboard.batch.image_set import ImageItem, ImageSet, Scan
+from camboard.batch.image_set import ImageItem, ImageLabel, ImageSet, Scan
 from camboard.data import image_formats
 from camboard.data.images import MAX_BYTES, VOLUME_SUFFIXES, value_range
 from camboard.data.windowing import ValueRange, Window
@@ -86,7 +86,7 @@ class FolderImages(ImageSet):
             except InputError as error:
                 skipped[name] = str(error)
             else:
-                yield ImageItem(name, data, self._windows.get(name), name.rpartition("/")[0] or None)
+                yield ImageItem(name, data, self._windows.get(name), ImageLabel(name.rpartition("/")[0] or None))
 
 
 def _walk(folder: Path, parents: tuple[Path, ...]) -> Iterator[tuple[Path, str | None]]:

@@ -15,6 +15,10 @@ _TOLERANCE = 2e-3  # above the rounding of other hardware and other batch sizes
 _MAP_TOLERANCE = 1e-2  # of the map's peak
 
 
+class AnotherBatch(InputError):
+    """The folder holds a batch that this one cannot go on from."""
+
+
 def check_resumable(
     store: BatchStore,
     settings: BatchSettings,
@@ -46,7 +50,7 @@ def check_resumable(
 
 def _changed_settings(earlier: BatchSettings, settings: BatchSettings) -> list[str]:
     then, now = (vars(found) | vars(found.question) for found in (earlier, settings))
-    ignored = {"question", "folder"}
+    ignored = {"question", "folder", "series"}
     if not earlier.code:  # it has no stamps that could match, so all its rows are made again
         ignored |= {"code", "preprocessing"}
         then["models"], now["models"] = ([(one.name, one.spec) for one in found["models"]] for found in (then, now))
@@ -66,4 +70,4 @@ def _same_row(stored: Mapping[str, Any], fresh: Mapping[str, Any]) -> bool:
 
 
 def _refusal(store: BatchStore, difference: str) -> InputError:
-    return InputError(f"{store.out} holds a batch {difference}. Choose another folder, or start afresh with --force.")
+    return AnotherBatch(f"{store.out} holds a batch {difference}. Choose another folder, or start afresh with --force.")

@@ -1,6 +1,7 @@
 """Turns a few images into their rows of a batch's table, one row per map. This is all that a worker does."""
 
-import contextlib
+import hashlib
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from camboard.batch.image_set import ImageItem
+from camboard.batch.masks import scores_against
 from camboard.data.geometry import project
 from camboard.data.targets import Target
 from camboard.errors import InputError
@@ -20,9 +22,13 @@ from camboard.explain.model_cells import explain_images, output_notices
 from camboard.explain.study import Question
 from camboard.models.model import Model
 from camboard.similarity import as_drawn, concentration, on_photo, rank_correlation
+from camboard.util.arrays import Array, digest
 from camboard.util.text import without_folders
 from camboard.util.user_code import users_traceback
 
+_OTHER_SHAPE = (
+    "Some masks have other proportions than their images, and are not used. Were the images turned or cropped?"
+)
 MAP_SIDE = 14  # each map is stored at this height and width, as it is drawn on the photo
 # The table's columns. docs/folders.md says what each one means.
 SCHEMA = pa.schema(
@@ -41,6 +47,9 @@ SCHEMA = pa.schema(
         ("map", pa.list_(pa.float32())),
         ("changes", pa.string()),
         ("value", pa.float64()),
+        *((name, pa.float64()) for name in ("faithfulness_random", "faithfulness_centre", "on_object", "object_area")),
+        ("pointing", pa.bool_()),
+        ("file_hash", pa.string()),
     ]
 )
 
@@ -82,7 +91,7 @@ def _rows_together(items: Sequence[ImageItem], models: Sequence[Model], question
         except InputError as error:
             rows.skipped[item.name] = without_folders(str(error))
     names = list(explainers)
-    choosers = [TargetChooser(question, rows.notices) for _ in names]
+    choosers = [TargetChooser(question, rows.notices, item.label.index_in) for item in items if item.name in explainers]
     cells: dict[str, list[tuple[Explainer, Cell]]] = {name: [] for name in names}
     for own in zip(*explainers.values(), strict=True):  # one model's explainers at a time
         with users_traceback(f"Running {own[0].model.name}"):
@@ -90,22 +99,29 @@ def _rows_together(items: Sequence[ImageItem], models: Sequence[Model], question
             for at, cell in explain_images(own, choosers, question):
                 cells[names[at]].append((own[at], cell))
             rows.notices += output_notices(own[0])
-    rows.by_image = {
-        item.name: list(_image_rows(item, cells[item.name], faithfulness)) for item in items if item.name in cells
-    }
+    for item in (item for item in items if item.name in cells):
+        mask = item.mask.for_size(cells[item.name][0][1].photo.image.size) if item.mask else None
+        if item.mask and mask is None:
+            rows.notices.append(_OTHER_SHAPE)
+        rows.by_image[item.name] = list(_image_rows(item, cells[item.name], mask, faithfulness))
     rows.notices = list(dict.fromkeys(rows.notices))
     return rows
 
 
-def _image_rows(item: ImageItem, found: list[tuple[Explainer, Cell]], faithfulness: bool) -> Iterator[dict[str, Any]]:
+def _image_rows(
+    item: ImageItem, found: list[tuple[Explainer, Cell]], mask: Array | None, faithfulness: bool
+) -> Iterator[dict[str, Any]]:
     """Yields a row for each of one image's cells. A column that does not apply is left out, and is stored as null."""
     placed = {cell: on_photo(cell) for _, cell in found}
-    tests: dict[tuple[str, Target], FaithfulnessTest] = {}
+    alike = _agreements({cell: values for cell, values in placed.items() if values is not None})
+    tests: dict[tuple[str, Target], tuple[FaithfulnessTest, dict[str, float]]] = {}
+    stamp = file_hash(item.content) if isinstance(item.content, bytes) else None
     for explainer, cell in found:
         values = placed[cell]
         row: dict[str, Any] = {
             "image": item.name,
-            "label": item.label,
+            "label": item.label.name,
+            "file_hash": stamp,
             "class": cell.class_index,
             "class_label": cell.label,
         }
@@ -118,21 +134,24 @@ def _image_rows(item: ImageItem, found: list[tuple[Explainer, Cell]], faithfulne
             top = explainer.prediction.top_class
             row |= {"prediction": top, "prediction_label": explainer.labels.title(top)}
             row["prediction_probability"] = float(explainer.prediction.probabilities[top])
-            row["correct"] = _is_correct(explainer, item)
+            row["correct"] = None if (label := item.label.index_in(explainer.labels)) is None else label == top
+        if (cell.method, cell.class_slot) == (found[0][1].method, 0):  # the same for every method and class
+            row["features"] = np.nan_to_num(cell.activation).mean((1, 2), dtype=np.float32)
+        if mask is not None:
+            row |= scores_against(cell, mask)
         if values is not None and cell.frame:
-            alike = [
-                rank_correlation(values, other)
-                for peer, other in placed.items()
-                if other is not None and _are_peers(cell, peer)
-            ]
-            row["agreement"] = float(np.nanmean(alike)) if np.isfinite(alike).any() else None
+            row["agreement"] = float(np.mean(alike[cell])) if alike[cell] else None
             row["concentration"] = concentration(values)
             row["map"] = project(as_drawn(cell.map), cell.frame, (MAP_SIDE, MAP_SIDE)).ravel().astype(np.float32)
         if faithfulness and not cell.note:
             if (cell.model, cell.target) not in tests:
-                tests[cell.model, cell.target] = FaithfulnessTest(explainer, cell.target)
-            measured = tests[cell.model, cell.target].measure(cell.map, cell.window, occlusion=False)
-            row |= {
+                test = FaithfulnessTest(explainer, cell.target)
+                # Over a whole folder, one random map for each image is enough.
+                random, centre = test.quick_baselines(int(digest(item.name)[:8], 16))
+                tests[cell.model, cell.target] = test, {"faithfulness_random": random, "faithfulness_centre": centre}
+            test, baselines = tests[cell.model, cell.target]
+            measured = test.measure(cell.map, cell.window, occlusion=False)
+            row |= baselines | {
                 "faithfulness": measured.score,
                 "deletion": measured.deletion_area,
                 "insertion": measured.insertion_area,
@@ -141,20 +160,22 @@ def _image_rows(item: ImageItem, found: list[tuple[Explainer, Cell]], faithfulne
         yield row
 
 
+def file_hash(content: bytes) -> str:
+    """What the table keeps of an image's file, to tell later whether it has changed."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _agreements(placed: dict[Cell, Array]) -> dict[Cell, list[float]]:
+    """Each map's rank correlations with the other models' maps for the same question."""
+    alike: dict[Cell, list[float]] = {cell: [] for cell in placed}
+    for cell, other in itertools.combinations(placed, 2):
+        if _are_peers(cell, other) and np.isfinite(found := rank_correlation(placed[cell], placed[other])):
+            alike[cell].append(found)
+            alike[other].append(found)
+    return alike
+
+
 def _are_peers(cell: Cell, other: Cell) -> bool:
     """Whether two cells are different models' answers to the same question, so that their agreement counts."""
     same = (cell.depth, cell.method, cell.class_slot) == (other.depth, other.method, other.class_slot)
     return same and cell.model != other.model
-
-
-def _is_correct(explainer: Explainer, item: ImageItem) -> bool | None:
-    """Whether the model's top class is the image's label, or None if the image has no label that the model knows.
-
-    The label is the innermost of the image's folders that is named after one of the model's classes. Where the model
-    or a Dataset has no class names, the Dataset's index counts, unless it is known to have another number of classes.
-    """
-    for folder in reversed(item.label.split("/") if item.label else []):
-        with contextlib.suppress(InputError):
-            return explainer.labels.index(f"label:{folder}") == explainer.prediction.top_class
-    unnamed = item.class_count is None or (item.class_count == len(explainer.labels) and not explainer.labels.source)
-    return item.class_index == explainer.prediction.top_class if item.class_index is not None and unnamed else None

@@ -12,19 +12,25 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import filelock
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
+from camboard.batch.layer_similarity import Features, LayerSimilarity
 from camboard.batch.rows import SCHEMA
+from camboard.batch.shortcuts.results import Search
 from camboard.data.windowing import Window
 from camboard.errors import InputError
 from camboard.explain.study import Question
 from camboard.models.loading.entries import ModelEntry
+from camboard.util.arrays import Array
 from camboard.util.files import PARTIAL_PATTERN, csv_bytes, partial_path, read_bytes, write_atomically
 from camboard.util.output_folder import (
     BATCH_FILES,
+    EXPERIMENTS_NAME,
+    FINDINGS_NAME,
     PARTS_NAME,
     REPORT_NAME,
     check_output_folder,
@@ -35,8 +41,9 @@ from camboard.util.versioned import MAX_BYTES, StoredValue, parse_versioned
 
 FORMAT = 1
 SETTINGS_NAME, TABLE_NAME, SKIPPED_NAME, LOG_NAME = BATCH_FILES
-_PART_SCHEMA = SCHEMA.append(pa.field("stamp", pa.string()))
+_PART_SCHEMA = SCHEMA.append(pa.field("stamp", pa.string())).append(pa.field("features", pa.list_(pa.float32())))
 T = TypeVar("T", bound=StoredValue)
+_FEATURE_IMAGES = 128
 _GROUP_ROWS = 4096  # rows that are gathered in memory before they are written to the table
 
 
@@ -52,6 +59,7 @@ class BatchSettings(StoredValue):
     faithfulness: bool  # whether deletion and insertion are measured too
     window: Window | None = None  # the one that the user gave
     code: list[str | None] = []  # the digest of each model's code, where that is known
+    series: dict[str, list[str]] = {}  # the names of the models that each pattern stood for, in order
 
 
 class BatchLog(StoredValue):
@@ -61,7 +69,22 @@ class BatchLog(StoredValue):
     failures: dict[str, str] = {}  # the models that were left out, and why
     skipped: dict[str, str] = {}  # the files that were left out, and why
     notices: list[str] = []
+    row_notices: list[str] = []  # those that came with the rows, which a resumed run would not see again
     window: Window | None = None  # the one that the images with more than 8 bits share
+
+
+class Experiments(StoredValue):
+    """What was measured over the whole batch, and is not in its table. It is stored as experiments.json."""
+
+    format: Literal[1] = 1
+    stamp: str = ""  # of the images, the masks and the settings, so that a search is not done twice
+    search: Search | None = None
+    layers: list[LayerSimilarity] = []
+
+
+def read_experiments(out: Path) -> Experiments:
+    """Reads the experiments of the batch in the folder `out`. They are empty for a batch that has none."""
+    return _read_json(out / EXPERIMENTS_NAME, Experiments) if (out / EXPERIMENTS_NAME).exists() else Experiments()
 
 
 def read_settings(out: Path) -> BatchSettings:
@@ -76,7 +99,7 @@ def read_log(out: Path) -> BatchLog:
 
 def check_batch_folder(out: Path, force: bool) -> set[str]:
     """Raises InputError unless a batch can start or resume in `out`. Gives the names of camboard's files there."""
-    names = (*BATCH_FILES, PARTS_NAME, REPORT_NAME)
+    names = (*BATCH_FILES, FINDINGS_NAME, EXPERIMENTS_NAME, PARTS_NAME, REPORT_NAME)
     return check_output_folder(out, force, names, may_keep=names if SETTINGS_NAME in own_files(out) else [PARTS_NAME])
 
 
@@ -122,6 +145,31 @@ class BatchStore:
         write_atomically(self.out / LOG_NAME, log.model_dump_json(indent=1).encode())
         write_atomically(self.out / SKIPPED_NAME, csv_bytes([("image", "reason"), *log.skipped.items()]))
 
+    def write_experiments(self, experiments: Experiments) -> None:
+        """Writes experiments.json."""
+        write_atomically(self.out / EXPERIMENTS_NAME, experiments.model_dump_json().encode())
+
+    def groups(self) -> dict[str, str]:
+        """The class of each image in the table: its label, or if they have no two labels, the first prediction."""
+        table = pq.read_table(self.out / TABLE_NAME, columns=["image", "label", "prediction_label"]).to_pandas()
+        column = "label" if table["label"].nunique() > 1 else "prediction_label"
+        return dict(table.dropna(subset=column).drop_duplicates("image")[["image", column]].to_numpy().tolist())
+
+    def features(self, finished: Mapping[str, Path]) -> Iterator[Features]:
+        """The mean of each channel in each model and layer, for some of the `finished` images at a time."""
+        by_image: dict[str, dict[tuple[str, str], Array]] = {}
+        for part in dict.fromkeys(finished.values()):
+            table = _read(part).select(["image", "model", "layer", "features"]).drop_null()
+            names = zip(*(table[column].to_pylist() for column in ("image", "model", "layer")), strict=True)
+            for (image, model, layer), values in zip(names, table["features"].to_numpy(), strict=True):
+                if finished.get(image) == part:
+                    by_image.setdefault(image, {})[model, layer] = values
+            if len(by_image) >= _FEATURE_IMAGES:
+                yield _stacked(by_image)
+                by_image = {}
+        if by_image:
+            yield _stacked(by_image)
+
     def table_images(self) -> set[str]:
         """The names of the images in the table of an earlier run, if that finished."""
         try:
@@ -158,6 +206,8 @@ class BatchStore:
                 table = _read(part)
             except (OSError, pa.ArrowException):  # a damaged part's images are computed again
                 continue
+            if table.column_names != _PART_SCHEMA.names:
+                continue
             pairs = zip(table["image"].to_pylist(), table["stamp"].to_pylist(), strict=True)
             found |= {name: part for name, stamp in pairs if stamps.get(name) == stamp}
         return found
@@ -170,7 +220,7 @@ class BatchStore:
         with pq.ParquetWriter(partial, SCHEMA) as writer:
             for part, run in itertools.groupby(names, parts.__getitem__):
                 table = _read(part)
-                pending.append(table.filter(pc.field("image").isin(list(run))).drop_columns("stamp"))
+                pending.append(table.filter(pc.field("image").isin(list(run))).select(SCHEMA.names))
                 count += len(pending[-1])
                 if sum(map(len, pending)) >= _GROUP_ROWS:
                     writer.write_table(pa.concat_tables(pending))
@@ -179,6 +229,13 @@ class BatchStore:
                 writer.write_table(pa.concat_tables(pending))
         partial.replace(self.out / TABLE_NAME)
         return count
+
+
+def _stacked(by_image: Mapping[str, Mapping[tuple[str, str], Array]]) -> Features:
+    """The features of these images, for the layers that all of them have."""
+    images = list(by_image.values())
+    layers = [layer for layer in images[0] if all(layer in one for one in images)]
+    return {layer: np.stack([one[layer] for one in images]) for layer in layers}
 
 
 def _read(part: Path) -> pa.Table:

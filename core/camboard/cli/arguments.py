@@ -12,6 +12,7 @@ _MODELS = """\
 A MODEL is one of:
   timm:resnet50.a1_in1k, torchvision:resnet50, keras:VGG16   a library's pretrained model
   timm:resnet18@runs/best.ckpt                               that architecture with your weights
+  'timm:resnet18@runs/epoch*.pth'                            each file that matches, in order
   model.keras, model.h5, model.pt2                           a saved model
   file.py:function                                           a recipe that returns a model or (model, preprocess)
 
@@ -34,6 +35,9 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     _add_models(parser, required=False)
     parser.add_argument(
         "--batch", action="append", default=[], type=Path, metavar="DIR", help="a batch's --out, to show"
+    )
+    parser.add_argument(
+        "--folder", action="append", default=[], type=Path, metavar="DIR", help="images for the Dataset page to run on"
     )
     parser.add_argument("--port", type=int, help="default: 8501, or the next free one")
     parser.add_argument("--headless", action="store_true", help="do not open a browser")
@@ -78,6 +82,9 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     script.add_argument("--timeout", type=float, default=120, metavar="SECONDS", help="per launch; default: 120")
     script.add_argument("--observe-only", action="store_true", help="launch it --runs times and no more")
     batch.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler, as in tcp://127.0.0.1:8786")
+    batch.add_argument("--shortcuts", action="store_true", help="look for marks, corners and borders that a model uses")
+    for sub in (batch, parser):
+        sub.add_argument("--masks", type=Path, metavar="PATH", help="a folder of masks or boxes, or a COCO file")
     batch.add_argument("--faithfulness", action="store_true", help="add deletion and insertion scores (slow)")
 
     # What follows "--" belongs to the user's script, so argparse must not see it.
@@ -99,7 +106,7 @@ def _command_first(argv: list[str], commands: Collection[str]) -> list[str]:
         "--no-cache",
         "--faithfulness",
     )
-    flags += ("--signed", "--shared-scale")
+    flags += ("--signed", "--shared-scale", "--shortcuts")
     for at, word in enumerate(argv):
         before = argv[at - 1] if at else ""
         is_value = re.fullmatch(r"-m|--[a-z-]+", before) and before not in flags
@@ -142,7 +149,9 @@ def _add_question(parser: argparse.ArgumentParser) -> None:
         "--layer", **many, dest="layers", metavar="L", help="a name, MODEL::NAME, or last; default: each model's stages"
     )
     parser.add_argument("--method", **many, dest="methods", metavar="M", help="default: gradcam")
-    parser.add_argument("--class", **many, dest="classes", metavar="C", help="an index, a label, or own-top")
+    parser.add_argument(
+        "--class", **many, dest="classes", metavar="C", help="an index, a label or own-top; in a batch, label"
+    )
     parser.add_argument("--like", **many, metavar="IMAGE", help="explain an embedding's similarity to this image")
     parser.add_argument("--text", **many, dest="texts", help="explain an image-text model's match with this text")
     region = "in shares of the image; it narrows a segment or the search for a box"

@@ -27,6 +27,7 @@ from camboard.stability.conclusion import Conclusion
 from camboard.stability.script.experiments import MOST_EXPERIMENTS
 from camboard.util.output_folder import EVIDENCE_FILES, REPORT_NAME, RESULT_FILES, STUDY_FILES, check_output_folder
 from camboard.util.progress import progress_bar
+from camboard.util.text import listed
 
 _MAP_FILES = (REPORT_NAME, *RESULT_FILES, *STUDY_FILES)
 _DIAGNOSIS_FILES = (REPORT_NAME, "diagnosis.json")
@@ -89,6 +90,8 @@ def batch(arguments: Namespace) -> bool:
             window=parse_window(arguments.window),
             title=arguments.title,
             faithfulness=arguments.faithfulness,
+            masks=arguments.masks,
+            shortcuts=arguments.shortcuts,
             scheduler=arguments.scheduler,
             force=arguments.force,
             progress=progress,
@@ -167,7 +170,7 @@ def _write(arguments: Namespace, outcome: Savable) -> None:
     report, tensors = Report(title=arguments.title, author=arguments.author), getattr(arguments, "tensors", False)
     style, figure = _looks(arguments)
     files = tasks.save(outcome, arguments.out, style, report, figure=figure, tensors=tensors, force=arguments.force)
-    _say([f"Wrote {arguments.out / 'report.html'} and {len(files) - 1} more\n"])
+    _say([f"Wrote {arguments.out / 'report.html'}, and beside it {listed(sorted(set(files) - {'report.html'}), 2)}\n"])
 
 
 def _say(lines: Iterable[str]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from camboard.api import model
 from camboard.errors import InputError
 from camboard.models.loading.spec import parse_spec
-from camboard.models.recipe import Recipe
+from camboard.models.recipe import Recipe, expanded
 
 
 def recipes_from(arguments: argparse.Namespace) -> list[Recipe]:
@@ -36,7 +36,7 @@ def recipes_from(arguments: argparse.Namespace) -> list[Recipe]:
     names = per_model("--name", arguments.names)
     if len(arguments.names) == 1 and sum(meant) > 1:
         raise InputError("One --name cannot serve several models. Give it once for each -m, with 'auto' for none.")
-    return [
+    recipes = [
         model(
             text,
             name=names[at],
@@ -51,3 +51,4 @@ def recipes_from(arguments: argparse.Namespace) -> list[Recipe]:
         )
         for at, text in enumerate(arguments.models)
     ]
+    return list(expanded(recipes))

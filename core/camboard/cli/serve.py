@@ -23,6 +23,10 @@ def serve(arguments: argparse.Namespace) -> None:
             raise InputError(f"There is no file {str(path)!r}.")
     for out in arguments.batch:
         read_settings(out)  # raises InputError if the folder is not a batch's
+    for folder in (folder for folder in arguments.folder if not folder.is_dir()):
+        raise InputError(f"{folder} is not a folder.")
+    if arguments.masks and not (arguments.folder and arguments.masks.exists()):
+        raise InputError("--masks needs a --folder, and a path that exists.")
     script = dashboard_script()
     config = _flattened(tomllib.loads((script.parent / ".streamlit" / "config.toml").read_text()))
     if arguments.headless:
@@ -31,7 +35,11 @@ def serve(arguments: argparse.Namespace) -> None:
         _check_port(arguments.port)
         config["server.port"] = arguments.port
     server.launch = server.Launch(
-        with_unique_names(recipes), tuple(out.absolute() for out in arguments.batch), arguments.device
+        with_unique_names(recipes),
+        tuple(out.absolute() for out in arguments.batch),
+        arguments.device,
+        tuple(folder.resolve() for folder in arguments.folder),
+        arguments.masks and arguments.masks.resolve(),
     )
     spec = importlib.util.spec_from_file_location("camboard_dashboard", script)
     assert spec and spec.loader

@@ -26,6 +26,7 @@ RANDOM_MAPS = 5
 ROAD_SHARES = (0.2, 0.4, 0.6, 0.8)  # of the pixels that are imputed
 _RANDOM_SHAPE = (7, 7)  # the resolution of a random map
 _TIE_SHAPE = (14, 14)  # the resolution of the noise that orders equal pixels
+_BLOB = np.exp(-np.add.outer(*[np.linspace(-1, 1, 56) ** 2] * 2) / 0.5)
 _BLUR_DIVISOR = 22  # the blur's sigma is the input's longer side over this: about 10 pixels at 224
 
 
@@ -154,8 +155,12 @@ class FaithfulnessTest:
     @cached_property
     def centre(self) -> Faithfulness:
         """The faithfulness of a blob in the middle of the input, which knows only where subjects tend to be."""
-        offsets = np.linspace(-1, 1, 56)
-        return self.measure(np.exp(-(offsets[:, None] ** 2 + offsets**2) / 0.5))
+        return self.measure(_BLOB)
+
+    def quick_baselines(self, seed: int) -> tuple[float, float]:
+        """The scores of one random map and of the centred blob."""
+        random = np.random.default_rng(seed).random(_RANDOM_SHAPE)
+        return self.measure(random, occlusion=False).score, self.measure(_BLOB, occlusion=False).score
 
     def _chances(self, inputs: Iterable[Array]) -> Array:
         """The target's probability for each input, or else its scaled value, (inputs,)."""

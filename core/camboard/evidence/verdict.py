@@ -76,10 +76,10 @@ class CellEvidence:
         """Each check that applies to this map, by its name."""
         checks = self._pixel_checks()
         if not self.sees_class:
+            chance = percent(self.cell.probability or 0)
             unseen = (
-                f"The model does not see “{self.cell.label}” here ({percent(self.cell.probability or 0)}), so hiding "
+                f"The model does not see “{self.cell.label}” here ({chance}), so no test can find what it rests on."
             )
-            unseen += "pixels shows nothing."
             checks = {name: Check("unsure", check.value, "") for name, check in checks.items()}
             checks = {"seen": Check("unsure", self.cell.probability or 0, unseen)} | checks
         if self.randomised:

@@ -1,6 +1,6 @@
 """Turning the class names of a question into each model's own targets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from camboard.data.labels import Labels
@@ -9,7 +9,7 @@ from camboard.errors import InputError
 from camboard.explain.explainer import Explainer
 from camboard.explain.layers import check_layer_names
 from camboard.explain.other_targets import likeness_targets, object_targets, value_targets
-from camboard.explain.study import OWN_TOP, Question
+from camboard.explain.study import OWN_LABEL, OWN_TOP, Question
 from camboard.util.text import listed
 
 _OR_TASK = "Use --like, or if it has classes after all, give --task."
@@ -45,8 +45,11 @@ class TargetChooser:
     If the question names no class, all models explain the top class of the first model that works.
     """
 
-    def __init__(self, question: Question, notices: list[str]) -> None:
-        self._question, self._notices = question, notices
+    def __init__(
+        self, question: Question, notices: list[str], own_label: Callable[[Labels], int | None] | None = None
+    ) -> None:
+        """`own_label` finds the image's label among a model's classes. Only a batch has one."""
+        self._question, self._notices, self._own_label = question, notices, own_label
         self._first: _FirstModel | None = None
 
     def targets(self, explainer: Explainer) -> list[TargetChoice]:
@@ -81,6 +84,10 @@ class TargetChooser:
     def _named_classes(self, name: str, labels: Labels, what: str = "class") -> list[int | None]:
         """The index of each class that was asked for. None stands for the model's own top class."""
         found = {wanted: _class_in(labels, wanted) for wanted in self._question.classes}
+        if self._own_label and OWN_LABEL in found:
+            if (index := self._own_label(labels)) is None:
+                raise InputError(f"Its label is not one of the classes of {name}.")
+            found[OWN_LABEL] = index
         lacking = [str(wanted).removeprefix("label:") for wanted, one in found.items() if isinstance(one, InputError)]
         by_index = any(str(wanted).removeprefix("index:").isdecimal() for wanted in found)
         if lacking:

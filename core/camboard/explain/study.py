@@ -16,6 +16,7 @@ from camboard.models.recipe import Recipe
 from camboard.util.text import listed
 
 OWN_TOP = "own-top"  # as a class: each model's own top class
+OWN_LABEL = "label"  # as a class in a batch: each image's own label
 LAST = "last"  # as a layer: each model's deepest stage
 OF_MODEL = "::"  # as in "resnet18::layer4", which is a layer of that model alone
 MOST_MODELS, MOST_LAYERS, MOST_CLASSES = 16, 512, 16
@@ -86,7 +87,9 @@ class Question:
         if not all(function.call for function in self.functions):
             raise InputError("This explains a Python function, which cannot be stored. In Python, give it as `target`.")
         # Asking for another model's class, such as "espresso", says nothing about a lone output.
-        of_two = any(re.fullmatch(rf"(index:|(label:)?class )?[01]|{OWN_TOP}", str(one)) for one in self.classes)
+        of_two = any(
+            re.fullmatch(rf"(index:|(label:)?class )?[01]|{OWN_TOP}|{OWN_LABEL}", str(one)) for one in self.classes
+        )
         settings = replace(
             recipe.settings,
             crop=self.crop,

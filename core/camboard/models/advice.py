@@ -12,6 +12,8 @@ class Advice:
 
     load_weights: str
     save_weights: str
+    lenient_loading: str  # the call that passes over weights in silence
+    strict_loading: str
     plain_preprocess: str
     eval_mode: str
     guard_randomness: str  # for randomness that eval mode does not stop
@@ -20,11 +22,13 @@ class Advice:
     has_eval_method: bool  # whether a model has a mode, or each call is told its own
 
 
-_KERAS_INFERENCE = "x = layer(x)  # not layer(x, training=True), for {where}"
+_KERAS_INFERENCE = "y = model(x, training=False)  # and no training=True where {where} is called"
 
 TORCH_ADVICE = Advice(
     load_weights='model.load_state_dict(torch.load("trained.pt"), strict=True)',
     save_weights='torch.save(model.state_dict(), "trained.pt")',
+    lenient_loading="load_state_dict(..., strict=False)",
+    strict_loading="model.load_state_dict(state, strict=True)",
     plain_preprocess="from torchvision import transforms as T\n"
     "preprocess = T.Compose([T.Resize(({height}, {width})), T.ToTensor(){normalise}])",
     eval_mode="model.eval()",
@@ -37,6 +41,8 @@ TORCH_ADVICE = Advice(
 KERAS_ADVICE = Advice(
     load_weights='model.load_weights("trained.weights.h5")',
     save_weights='model.save_weights("trained.weights.h5")',
+    lenient_loading="load_weights(..., skip_mismatch=True)",
+    strict_loading='model.load_weights("trained.weights.h5")  # without skip_mismatch',
     plain_preprocess='x = np.asarray(image.resize(({width}, {height})), "float32")  # then scale it as in training',
     eval_mode=_KERAS_INFERENCE,
     guard_randomness=f"{_KERAS_INFERENCE}\n# In a layer of your own, draw random numbers only `if training:`.",

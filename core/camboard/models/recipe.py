@@ -2,8 +2,10 @@
 
 import gc
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from camboard.data.images import Photo
@@ -15,6 +17,7 @@ from camboard.models.loading.unseeding import ignore_seeds
 from camboard.models.locks import GENERATOR_LOCK
 from camboard.models.model import Model, Settings
 from camboard.models.randomness import loaded_frameworks, seeded
+from camboard.util.files import matching_files
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
 
@@ -30,6 +33,7 @@ class Recipe:
     source: Any
     settings: Settings = field(default_factory=Settings)
     device: str = "auto"
+    series: str | None = None  # what to call the pattern of files that it is one of
 
     def __repr__(self) -> str:
         return f"<Recipe {self.name}>"
@@ -123,9 +127,30 @@ def checked_device(device: str) -> str:
 def recipes_of(models: Any) -> tuple[Recipe, ...]:
     """The recipes for one model or for a list, a tuple or a dict by name. `(model, preprocess)` counts as one."""
     if isinstance(models, Mapping):
-        return tuple(replace(Recipe.of(source), name=str(name)) for name, source in models.items())
+        return expanded(replace(Recipe.of(source), name=str(name)) for name, source in models.items())
     pair = isinstance(models, tuple) and len(models) == 2 and framework_of(models[0]) and _is_preprocess(models[1])
-    return tuple(map(Recipe.of, [models] if pair or not isinstance(models, list | tuple) else models))
+    return expanded(map(Recipe.of, [models] if pair or not isinstance(models, list | tuple) else models))
+
+
+def expanded(recipes: Iterable[Recipe]) -> tuple[Recipe, ...]:
+    """The recipes, with each whose file is a pattern, such as `epoch*.pth`, replaced by one for each file in order."""
+    found = []
+    for recipe in recipes:
+        spec = recipe.spec
+        if not spec or not spec.path or not re.search(r"[*?[]", str(spec.path)) or spec.path.exists():
+            found.append(recipe)
+            continue
+        paths = matching_files(spec.path)
+        if not paths:
+            raise InputError(f"No file matches {str(spec.path)!r}.")
+        shared = Path(os.path.commonpath([path.parent for path in paths]))
+        is_named = recipe.name != spec.name
+        series = recipe.name if is_named else "/".join(spec.path.parts[len(shared.parts) - 1 :])
+        for path in paths:
+            own = replace(spec, path=path)
+            name = f"{recipe.name} {path.relative_to(shared).with_suffix('').as_posix()}" if is_named else own.name
+            found.append(replace(recipe, name=name, source=own, series=series))
+    return tuple(found)
 
 
 def _is_preprocess(value: Any) -> bool:

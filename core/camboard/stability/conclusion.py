@@ -115,6 +115,6 @@ def _verdict(causes: Sequence[Finding], warnings: Sequence[Finding], seen: Obser
     lead = f"{seen.subject} changes between runs." if causes else f"{seen.subject} repeats, but it is wrong."
     whole = " ".join(f"{finding.what} {finding.why} {finding.advice}" for finding in findings)
     headline = (
-        f"{lead} {findings[0].what}" if len(findings) == 1 else f"{lead} There are {len(findings)} things to fix."
+        f"{lead} {findings[0].what}" if len(findings) == 1 else f"{lead} There are {len(findings)} things to know."
     )
     return headline, f"{lead} {whole}"

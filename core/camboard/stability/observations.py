@@ -18,6 +18,7 @@ Pattern = Literal[
     "partly random",  # builds' weights differ, but have much in common
     "survives eval mode",
     "noise for a photo",  # a script gives its model random numbers, and no image
+    "no step named",  # a script's input differs, and no transform can be blamed
     "own sampling",  # a script's own CAM code draws random samples
     "not seeded",  # a script's own code varies, and neither seeds nor the order of sets explain it
     "not located",  # the runs differ, but no factor did it alone

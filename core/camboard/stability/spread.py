@@ -12,6 +12,7 @@ import numpy as np
 from camboard.data.geometry import resized
 from camboard.similarity import as_drawn, correlation
 from camboard.util.arrays import Array
+from camboard.util.intervals import student_t
 
 # A map that changes by less than this share of its peak looks the same: it is one step of an 8-bit colour map.
 VISIBLE = 1 / 255
@@ -86,10 +87,5 @@ def spread_of(maps: Sequence[Array]) -> Spread:
         return Spread(count, mean, (-1.0, 1.0), largest)
     # Pairs share runs and so are not independent, but runs are. So this is a jackknife over the runs.
     without_each = (total - (matrix.sum(1) - 1)) / ((count - 1) * (count - 2) / 2)
-    margin = _student_t(count - 1) * float(np.sqrt((count - 1) * without_each.var()))
+    margin = student_t(count - 1) * float(np.sqrt((count - 1) * without_each.var()))
     return Spread(count, mean, (max(-1.0, mean - margin), min(1.0, mean + margin)), largest)
-
-
-def _student_t(freedom: int) -> float:
-    """The 97.5% point of Student's t distribution with this many degrees of freedom, to within 3%."""
-    return 1.96 + 2.37 / freedom + 2.82 / freedom**2 + 2.56 / freedom**3

@@ -15,7 +15,7 @@ from camboard.util.text import listed
 _NUMBERS = ("one", "two", "three", "four")
 _MOST_NAMED = 3
 _WEIGHTS = "weights, the numbers that a layer learns"
-_SORTED = "names = sorted(names)  # in place of list(a_set), or of a folder's listing"
+_SORTED = "names = sorted(names)  # where names is your set, or your list of files"
 
 
 class Words(NamedTuple):
@@ -135,31 +135,48 @@ def _with_loading(symptom: Symptom, seen: Observations, what: str, why: str, the
     if not (skipped := symptom.skipped):
         advice = (
             f"Train {them} and load the saved weights, as below. Or keep the pretrained layers that were there before. "
-            "Setting a seed would only hide the fault."
+            "A seed only hides the fault."
         )
         return Words(what, why, advice, seen.advice.load_weights)
-    unused = f" It also dropped {listed(skipped.unexpected, 3)} from the file." if skipped.unexpected else ""
+    unused = f" From the file, it dropped {listed(skipped.unexpected, 3)}." if skipped.unexpected else ""
     why = (
-        f"load_state_dict(..., strict=False) at {skipped.line} left out {listed(skipped.missing, 3)} in "
-        f"silence.{unused} {why}"
+        f"{why} The reason is that {seen.advice.lenient_loading} at {skipped.line} left out "
+        f"{listed(skipped.missing, 3)} in silence.{unused}"
     )
-    strict = "model.load_state_dict(state, strict=True)"
+    strict = seen.advice.strict_loading
     if prefix := skipped.prefix:
         advice = f"The file's names start with “{prefix}”, and the model's do not. Take that off, and load strictly."
         return Words(
             what,
             why,
             advice,
-            f"state = {{key.removeprefix({prefix!r}): value for key, value in state.items()}}\n{strict}",
+            "# state is what torch.load gave\nstate = "
+            f"{{key.removeprefix({prefix!r}): value for key, value in state.items()}}\n{strict}",
         )
     return Words(
-        what, why, f"Load a file that has weights for {them}, with strict=True, which refuses one that has not.", strict
+        what,
+        why,
+        f"The file has no weights that fit {them}, as when it was trained for another number of classes. "
+        f"Train {them}, save the model, and load that file strictly.",
+        strict,
     )
 
 
 def _input(symptom: Symptom, seen: Observations) -> Words:
     named, plain = _named(symptom, seen, with_kinds=False), seen.advice.plain_preprocess
     match symptom.pattern:
+        case "no step named":
+            return Words(
+                "The model is given a different picture on every run (it reaches the model at "
+                f"{listed(symptom.lines)}).",
+                "Somewhere before that line, either another photo is picked, as by shuffle=True or "
+                "random.choice, or the "
+                "photo is changed at random. Another picture gives another heatmap.",
+                "Open one named photo, and only resize and scale it. Or, to make the same random choice "
+                "every time, put "
+                "this at the top.",
+                "\n".join(SEEDING[name] for name in symptom.generators) or _SORTED,
+            )
         case "noise for a photo":
             return Words(
                 f"The model is given random noise, and not a photo ({named}).",
@@ -257,9 +274,8 @@ def _method(symptom: Symptom, seen: Observations) -> Words:
             'camboard.compare(image, model, methods=["gradcam++"])',
         )
     source, advice, fix = _source(symptom)
-    return Words(
-        f"The model repeats, but the script's own heatmap code does not ({_named(symptom, seen)}).", source, advice, fix
-    )
+    what = "The model gives the same answer for the same picture, but the script's own code changes the heatmap"
+    return Words(f"{what} (see {listed(symptom.lines) or listed(symptom.where)}).", source, advice, fix)
 
 
 def _target(symptom: Symptom, seen: Observations) -> Words:

@@ -79,6 +79,13 @@ def stop(workspace: Workspace, name: str) -> None:
         task.stop()
 
 
+def stop_all(workspace: Workspace, start: str = "") -> None:
+    """Stops each of the workspace's tasks whose name starts like this."""
+    for folder, name in list(_TASKS):
+        if folder == workspace.folder and name.startswith(start):
+            stop(workspace, name)
+
+
 def in_a_process(work: Callable[[Progress], T], progress: Progress) -> T:
     """Does the work in a process of its own, away from the server's random generators. Only two run at a time."""
     while not _PROCESSES.acquire(timeout=_POLL_SECONDS):

@@ -1,78 +1,100 @@
-"""Finds or makes the batch that the Dataset page shows, and handles the choices made on that page."""
+"""The Dataset page's batch, and the choices of which of its rows to show."""
 
-import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
+import streamlit as st
 
-from camboard import tasks
-from camboard.batch.dataset import Dataset, read_dataset
-from camboard.batch.listing import FolderImages
+from camboard.batch.dataset import Dataset, narrowed, read_dataset
 from camboard.batch.store import TABLE_NAME
+from camboard.explain.study import OWN_LABEL
 from camboard.methods import METHODS
 from camboard.report.render.arrangement import depth_name
-from camboard.samples import write_sample_folder
-from camboard.ui import server
-from camboard.ui.server import POOL
+from camboard.report.sections.dataset import DISAGREEMENTS, target_names
+from camboard.report.sections.gallery import common_classes, disagreement_grid
+from camboard.ui import show
+from camboard.ui.dataset_runs import batch_of
+from camboard.ui.dataset_sources import EXAMPLE_STORY, example_dataset, pick_source
+from camboard.ui.frame import go_to
 from camboard.ui.session import current_session
-from camboard.ui.show import text
 from camboard.ui.studies import show_stored
-from camboard.ui.view import View
-from camboard.ui.widgets import pick_one
-from camboard.ui.work import remembered, study_key
-from camboard.util.progress import Progress
-from camboard.workspace.store import new_id
-
-_BATCH = "dataset.batch"
+from camboard.ui.widgets import callback, pick_one, pick_several, pick_switch
+from camboard.ui.work import remembered
+from camboard.util.output_folder import EXPERIMENTS_NAME
+from camboard.util.text import listed
 
 
-def stored_dataset(out: Path) -> Dataset:
-    """The batch that was written to the folder `out`. It is read again when its table changes."""
-    table = out / TABLE_NAME
+def shown_dataset() -> Dataset | None:
+    """Draws the choice of the images, runs a batch on them if asked, and gives the batch to show, if there is one."""
+    row = st.container(horizontal=True, vertical_alignment="bottom")
+    with row:
+        source = pick_source()
+    if source.images:
+        out = batch_of(source, row)
+        return _stored(out) if out else None
+    if not source.batch:
+        with row:
+            show.text(EXAMPLE_STORY, "help")
+        return example_dataset()
+    if not (dataset := _stored(source.batch)).experiments.search:
+        with row:
+            show.text("To look for shortcuts, run its command again with --shortcuts.", "help")
+    return dataset
+
+
+def _stored(out: Path) -> Dataset:
+    """The batch that was written to the folder `out`. It is read again when its files change."""
+    files = out / TABLE_NAME, out / EXPERIMENTS_NAME
     return remembered(
-        "dataset", lambda: (out, table.exists() and table.stat().st_mtime_ns), lambda _: read_dataset(out)
+        "dataset",
+        lambda: [(file, file.exists() and file.stat().st_mtime_ns) for file in files],
+        lambda _: read_dataset(out),
     )
 
 
-def choose_batch() -> Path:
-    """Draws the box that chooses among the batches that the server was started with, and gives that one's folder."""
-    batches = {new_id(out)[:8]: out for out in server.launch.batches}
-    if (wanted := current_session().picked(_BATCH)) and wanted not in batches:
-        text("This view had a batch that camboard was not started with, so it shows the first one.", "warning")
-    names = {key: f"{number}. {out.name}" for number, (key, out) in enumerate(batches.items(), 1)}
-    return batches[pick_one("Batch", _BATCH, names)]
+def choose_view(dataset: Dataset) -> tuple[pd.DataFrame, str]:
+    """Draws a box for each choice that the batch offers. Gives the chosen rows, and words for any filter."""
+    question, table = dataset.settings.question, dataset.table
+
+    def pick(label: str, name: str, options: dict[str, str]) -> str:
+        return pick_one(label, name, options) if len(options) > 1 else next(iter(options), "0")
+
+    depths = {str(at): depth_name(at, not question.layers) for at in sorted(table["depth"].unique())}
+    depth = pick("Layer", "dataset.layer", depths)
+    method = pick("Method", "dataset.method", {name: METHODS[name].title for name in question.methods})
+    slot = pick("Class explained", "dataset.class", {str(at): name for at, name in enumerate(target_names(dataset))})
+    view = dataset.view(int(depth), method, int(slot))
+    classes = pick_several("Images of the classes", "dataset.classes", common_classes(view), placeholder="All")
+    only_wrong = bool(view["correct"].notna().any()) and pick_switch("Only wrong predictions", "dataset.wrong")
+    which = [*([f"of {listed(classes)}"] if classes else []), *(["that a model gets wrong"] if only_wrong else [])]
+    words = f"Only the images {' '.join(which)} count here, except in the shortcuts and the layers." if which else ""
+    return narrowed(view, classes, only_wrong), words
 
 
-def sample_dataset() -> Dataset:
-    """A small batch to show when none was given: the visitor's models, run over crops of the sample photos."""
+def disagreements(dataset: Dataset, view: pd.DataFrame) -> None:
+    """Draws the images on which the models disagree most. A button on each opens it on the Compare page."""
     session = current_session()
-    study = session.study_of(View(models=session.view.models, crop=session.view.crop))
+    names, grid = disagreement_grid(dataset, view, session.style)
 
-    def run(progress: Progress) -> Dataset:
-        load = partial(POOL.load, progress=progress)
-        with tempfile.TemporaryDirectory(prefix="camboard-") as scratch:
-            write_sample_folder(folder := Path(scratch) / "sample crops")
-            images, out = FolderImages(folder), Path(scratch) / "out"
-            tasks.batch(images, study.recipes, out, study.question, title=None, load=load, progress=progress)
-            dataset = read_dataset(out)
-            return replace(dataset, photos={name: dataset.photo(name) for name in dataset.paths})
+    def compare(name: str) -> None:
+        settings, own = dataset.settings, f"index:{view.loc[view['image'] == name, 'class'].iloc[0]:.0f}"
+        classes = tuple(own if one == OWN_LABEL else one for one in settings.question.classes)
+        show_stored(
+            session,
+            [dataset.photo(name)],
+            settings.models,
+            settings.weights,
+            replace(settings.question, classes=classes),
+        )
+        go_to("Compare")
 
-    return remembered("dataset", lambda: study_key(study), run)
+    def opened(name: str) -> None:
+        callback(compare)(name)
+        st.rerun()
 
-
-def choose_view(dataset: Dataset) -> pd.DataFrame:
-    """Draws the boxes that choose a layer, a method and a class, and gives those rows of the batch's table."""
-    question, depths = dataset.settings.question, range(dataset.table["depth"].max() + 1)
-    depth = pick_one("Layer", "dataset.layer", {str(at): depth_name(at, not question.layers) for at in depths})
-    method = pick_one("Method", "dataset.method", {name: METHODS[name].title for name in question.methods})
-    classes = question.classes or ("the first model's top class",)
-    slot = pick_one("Class", "dataset.class", {str(at): str(name) for at, name in enumerate(classes)})
-    return dataset.view(int(depth), method, int(slot))
-
-
-def choose_image(dataset: Dataset, name: str) -> None:
-    """Sets the sidebar to one of the batch's images, with the batch's models and settings."""
-    settings = dataset.settings
-    show_stored(current_session(), [dataset.photo(name)], settings.models, settings.weights, settings.question)
+    if grid:
+        show.text(DISAGREEMENTS, "heading")
+        at_hand = {at: name for at, name in enumerate(names) if name in dataset.paths or name in dataset.photos}
+        show.grid(grid, {(0, at): partial(opened, name) for at, name in at_hand.items()}, "image-")

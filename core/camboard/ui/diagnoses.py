@@ -147,8 +147,9 @@ def headline(shown: Shown, asked: View | None) -> None:
             show.text(
                 f"This verdict is old: you have changed {listed(changed, 6)} since. {again} for a new one.", "warning"
             )
-        whose = "An example, and not the model chosen above. " if saved.example else ""
-        show.text(whose + subject_of(diagnosis), "column")
+        if saved.example:
+            show.text("This verdict is on an example, and not on the model that is chosen above.", "warning")
+        show.text(subject_of(diagnosis), "column")
         show.text(f"Old verdict: {diagnosis.headline}" if changed else diagnosis.headline, "old" if changed else "lead")
 
 

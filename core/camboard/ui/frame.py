@@ -108,21 +108,21 @@ def guarded() -> Iterator[None]:
         show.text(describe(error), "error")
 
 
-def header(title: str, display: bool = True) -> Any:
+def header(title: str, display: bool = True, grid: bool = True) -> Any:
     """Draws the page's title and any waiting messages, and gives the bar beside the title for further buttons.
 
-    `display` puts the Display menu, which changes the style, into that bar.
+    `display` puts the Display menu into that bar, and `grid` adds its controls for a grid.
     """
     bar = st.container(horizontal=True, vertical_alignment="center")
     bar.subheader(title, anchor=False, width="stretch")
     if display:
         with bar.popover("Display", icon=":material/palette:"):
-            _display_controls()
+            _display_controls(grid)
     show.messages("top")
     return bar
 
 
-def _display_controls() -> None:
+def _display_controls(grid: bool) -> None:
     session = current_session()
     style = session.style
 
@@ -145,8 +145,10 @@ def _display_controls() -> None:
     looks: dict[str, Any] = {"default": style.view, "format_func": str.title, "required": True, "help": views}
     st.segmented_control("View", get_args(View), **looks, **ties("view"))
     jet = "Jet invents edges; the others do not."
-    choice("Colour map", "colour_map", NamedColourMap, help=jet, disabled=style.signed)
+    choice("Colour map", "colour_map", NamedColourMap, help=jet, disabled=style.signed and grid)
     st.slider("Opacity", 0.0, 1.0, style.opacity, 0.05, **ties("opacity"))
+    if not grid:
+        return
     own_scale, signs = "Otherwise each map fills its own scale.", "Red counts for the class, and blue against it."
     st.toggle("One scale for each method", style.shared_scale, help=own_scale, **ties("shared_scale"))
     st.toggle("Show negative evidence", style.signed, help=signs, **ties("signed"))

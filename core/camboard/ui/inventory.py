@@ -12,7 +12,7 @@ from camboard.ui.entry import LINK_PARAMETER
 from camboard.ui.session import Session, current_session
 from camboard.ui.widgets import callback, tied
 from camboard.util.text import size_in_words
-from camboard.workspace import images, outcomes, parts
+from camboard.workspace import folders, images, outcomes, parts
 
 
 def overview() -> None:
@@ -21,8 +21,7 @@ def overview() -> None:
     workspace = session.workspace
 
     def clear() -> None:
-        if running := workspace.state.running:
-            background.stop(workspace, running.id)
+        background.stop_all(workspace)
         workspace.clear()
         session.memos.clear()
         session.view = session.first_view
@@ -56,6 +55,24 @@ def lists() -> None:
             workspace.item("images", one),
             partial(images.rename_image, workspace),
             partial(images.delete_image, workspace),
+        )
+    if state.folders or workspace.size(workspace.item("batches", "")):
+        show.text("Folders", "heading")
+    for one, folder in state.folders.items():
+        row(
+            one,
+            folder.name,
+            workspace.item("folders", one),
+            partial(folders.rename_folder, workspace),
+            partial(_delete_folder, session),
+        )
+    if workspace.size(workspace.item("batches", "")):
+        row(
+            "batches",
+            "The results of all runs over folders",
+            workspace.item("batches", ""),
+            None,
+            lambda _: _delete_batches(session),
         )
     if state.models or state.settings:
         show.text("Models", "heading")
@@ -100,6 +117,16 @@ def lists() -> None:
             None,
             partial(workspace.delete_item, "evidence"),
         )
+
+
+def _delete_folder(session: Session, folder_id: str) -> None:
+    background.stop_all(session.workspace, str(session.workspace.item("batches", folder_id)))
+    folders.delete_folder(session.workspace, folder_id)
+
+
+def _delete_batches(session: Session) -> None:
+    background.stop_all(session.workspace, str(session.workspace.item("batches", "")))
+    session.workspace.delete_item("batches", "")
 
 
 def _row(

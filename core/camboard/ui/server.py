@@ -14,6 +14,8 @@ class Launch:
     recipes: tuple[Recipe, ...] = ()
     batches: tuple[Path, ...] = ()  # the folders given with --batch
     device: str = "auto"
+    folders: tuple[Path, ...] = ()  # those given with --folder
+    masks: Path | None = None  # for all of those
 
 
 launch = Launch()  # replaced by `cli.serve` before the server starts

@@ -15,6 +15,7 @@ from camboard.methods import METHODS
 from camboard.models.names import short_names
 from camboard.models.recipe import DEVICES
 from camboard.ui import show
+from camboard.ui.dataset_sources import chosen_source
 from camboard.ui.frame import guarded
 from camboard.ui.other_targets import object_picker, other_targets
 from camboard.ui.session import Session, current_session
@@ -43,9 +44,13 @@ SUGGESTED = (
 _SHORT_LIST = 20  # so many classes can be read at a glance, and are offered in their own order
 
 
-def sidebar() -> None:
-    """Draws the sidebar."""
+def sidebar(page: str) -> None:
+    """Draws the sidebar, without the controls that do nothing on the page of this title."""
     session = current_session()
+    if page == "Dataset" and not chosen_source(session).images:
+        with st.sidebar:
+            show.text("This batch has its own models and settings. Upload your images to choose them here.", "help")
+        return
 
     def several(label: str, field: str, options: dict[str, str], **looks: Any) -> None:
         chosen = getattr(session.view, field)
@@ -53,10 +58,11 @@ def sidebar() -> None:
 
     with st.sidebar:
         with st.container(gap="xsmall"):
-            several("Images", "images", image_names(session.workspace), max_selections=MOST_SHOWN, wrap=True)
-            _uploader(session)
-            with guarded():
-                _window(session)
+            if page != "Dataset":
+                several("Images", "images", image_names(session.workspace), max_selections=MOST_SHOWN, wrap=True)
+                _uploader(session)
+                with guarded():
+                    _window(session)
         _models(session)
         # "contains" keeps the order of the options, where the usual filter would sort them by its own idea of a match.
         first = "Each image's own, from the study" if session.view.own_classes else "The first model's top class"
@@ -80,7 +86,8 @@ def sidebar() -> None:
             wrap=True,
         )
         _options(session)
-        _cache()
+        if page != "Dataset":
+            _cache()
 
 
 def _uploader(session: Session) -> None:

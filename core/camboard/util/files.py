@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 import uuid
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -83,3 +84,14 @@ def csv_bytes(rows: Iterable[Sequence[object]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows(map(escaped, row) for row in rows)
     return text.getvalue().encode("utf-8-sig")
+
+
+def matching_files(pattern: Path) -> list[Path]:
+    """The files that match an absolute pattern, in natural order, so that epoch2 comes before epoch10."""
+
+    def natural(path: Path) -> list[tuple[int, str]]:
+        return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", str(path))]
+
+    # A folder that exists is meant as it is written, even if its name has brackets.
+    start = next(folder for folder in pattern.parents if folder.is_dir())
+    return sorted(filter(Path.is_file, start.glob(str(pattern.relative_to(start)))), key=natural)

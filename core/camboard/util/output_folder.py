@@ -23,11 +23,14 @@ STUDY_FILES = ("study.json", "study-image.png")
 RESULT_FILES = ("result.json", "maps.npz", "cells.csv", "figure.png", "figure.pdf", "figure.svg")
 EVIDENCE_FILES = ("evidence.json", "evidence.csv")
 BATCH_FILES = ("batch.json", "table.parquet", "skipped.csv", "batch-log.json")
+FINDINGS_NAME, EXPERIMENTS_NAME = "findings.json", "experiments.json"
 # Each group's first file is JSON with a format number and these keys.
 _GROUPS = {
     RESULT_FILES: {"image", "cells", "notices"},
     EVIDENCE_FILES: {"cells", "untested"},
     BATCH_FILES: {"folder", "models", "question"},
+    (FINDINGS_NAME,): {"conclusions", "shortcuts"},
+    (EXPERIMENTS_NAME,): {"stamp", "search", "layers"},
     ("diagnosis.json",): {"verdict", "causes"},
     ("replay.json",): {"matches", "checks"},
 }

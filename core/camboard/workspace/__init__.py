@@ -3,7 +3,7 @@
 - `home`: where the workspaces lie, and the keys that lead to them.
 - `state`: the format of workspace.json, which lists all that a workspace has.
 - `store`: `Workspace`, which reads and changes one folder.
-- `images`, `models`, `parts` and `outcomes`: each kind of thing in it, and what can be done with it.
+- `images`, `folders`, `models`, `parts` and `outcomes`: each kind of thing in it, and what can be done with it.
 
 A workspace's folder looks like this. An item's folder is written first and listed afterwards, and never changes.
 
@@ -14,4 +14,6 @@ A workspace's folder looks like this. An item's folder is written first and list
     parts/ID/           a part of the report: study.json with that one part, its images, and its arrays
     diagnoses/ID/       study.json with its image, and all that the diagnosis found
     evidence/ID/        the measurements of one result's maps
+    folders/ID/         uploaded images for the Dataset page, and their masks
+    batches/ID/ID/      a batch over one folder, for one set of choices; unlike the rest, it changes as it runs
 """

@@ -81,6 +81,13 @@ class SavedDiagnosis(StoredValue):
     opened: bool = False  # it is a diagnosis.json that the visitor uploaded, and so has no view
 
 
+class SavedFolder(StoredValue):
+    """An uploaded folder of images."""
+
+    name: str
+    has_masks: bool = False
+
+
 class State(StoredValue):
     """The content of workspace.json."""
 
@@ -94,6 +101,7 @@ class State(StoredValue):
     texts: dict[Literal["title", "author", "date", "summary", "notes"], str] = {}  # of the report
     parts: list[SavedPart] = []
     diagnoses: dict[Id, SavedDiagnosis] = {}  # the latest last
+    folders: dict[Id, SavedFolder] = {}
     running: DiagnosisRequest | None = None
 
     @property
@@ -101,5 +109,12 @@ class State(StoredValue):
         """Whether there is anything that its owner would miss."""
         texts = any(self.texts.values())
         return bool(
-            self.images or self.models or self.settings or texts or self.parts or self.diagnoses or self.running
+            self.images
+            or self.folders
+            or self.models
+            or self.settings
+            or texts
+            or self.parts
+            or self.diagnoses
+            or self.running
         )

@@ -18,7 +18,7 @@ from camboard.util.files import PARTIAL_PATTERN, partial_path, read_bytes, write
 from camboard.util.versioned import MAX_BYTES, parse_versioned, validated
 from camboard.workspace.state import FORMAT, Address, State
 
-Kind = Literal["images", "models", "parts", "diagnoses", "evidence"]
+Kind = Literal["images", "models", "parts", "diagnoses", "evidence", "folders", "batches"]
 STATE_NAME, _VIEW_NAME = "workspace.json", "view.json"
 _ABANDONED_SECONDS = 3600  # a half-written item that is this old has lost its writer
 
@@ -80,12 +80,18 @@ class Workspace:
 
     def write_item(self, kind: Kind, item_id: str, files: Mapping[str, bytes]) -> None:
         """Writes an item's folder, whole or not at all. One that exists already has the same content, and stays."""
+        with self.making_item(kind, item_id) as partial:
+            write_together({partial / name: data for name, data in files.items()})
+
+    @contextmanager
+    def making_item(self, kind: Kind, item_id: str) -> Iterator[Path]:
+        """Gives an empty folder to fill, which becomes the item's if the block ends without an error."""
         folder = self.item(kind, item_id)
         with self._writing():
             folder.parent.mkdir(0o700, exist_ok=True)
             (partial := partial_path(folder)).mkdir(0o700)
             try:
-                write_together({partial / name: data for name, data in files.items()})
+                yield partial
                 with self._locked():
                     if not folder.exists():
                         partial.rename(folder)

@@ -16,7 +16,17 @@ LIBRARY_SPEC = re.compile(rf"(timm|torchvision|keras):({_NAME})(?:@(.+))?")
 _BARE_NAME = re.compile(r"[a-z][a-z0-9_]{2,80}(\.\w*(_|in\d\d?k)\w*)?(@.+)?", re.ASCII)
 _HUGGING_FACE = re.compile(rf"hf:({_NAME}/{_NAME})")
 _RECIPE = re.compile(r"(.+\.py):([^\W\d]\w*)")
-EXAMPLES = ("tutorial", "trained_head", "seeded_head", "training_crop", "dropout", "batch_statistics", "gpu_order")
+EXAMPLES = (
+    "tutorial",
+    "trained_head",
+    "seeded_head",
+    "training_crop",
+    "dropout",
+    "batch_statistics",
+    "gpu_order",
+    "honest_head",
+    "tag_head",
+)
 WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar")
 KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 AUTO = "auto"  # as a checkpoint's architecture: the one that the file names

@@ -56,10 +56,15 @@ class Output:
     fingerprint: Array
     picture: Array  # a small copy, (1 or 3, height, width), in its own units
 
+    @property
+    def source(self) -> str:
+        """How and where it left, as in "imshow at cam.py:7"."""
+        return f"{self.how} at {self.line}" if self.line else self.how
+
 
 @dataclass(frozen=True)
 class SkippedKeys:
-    """What one call of `load_state_dict` with `strict=False` passed over."""
+    """What one lenient loading of weights, such as with `strict=False`, passed over."""
 
     line: str
     missing: tuple[str, ...]  # the model's weights that it did not fill
@@ -98,6 +103,8 @@ class Log:
     outputs: list[Output] = field(default_factory=list)  # the heatmaps that the script made
     photos: list[Array] = field(default_factory=list)  # the models' inputs, until the outputs are told from them
     input_size: tuple[int, ...] = ()  # the height and width of the last of those
+    unread_files: dict[str, str] = field(default_factory=dict)  # the digest of each other file that it wrote, by name
+    rewritten: list[str] = field(default_factory=list)  # the files of weights that it loaded and then changed
     skipped: list[SkippedKeys] = field(default_factory=list)
     generators: list[str] = field(default_factory=list)  # those drawn from since the model was first called
     generators_ever: list[str] = field(default_factory=list)

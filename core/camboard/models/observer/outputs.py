@@ -5,6 +5,7 @@ Anything that is laid out like a picture counts, once a model has been called, u
 
 import contextlib
 import functools
+import hashlib
 import json
 import os
 import pickle
@@ -18,6 +19,7 @@ import numpy as np
 from PIL import Image
 
 from camboard.data.tensors import as_array, channels_first, is_tensor, order_of
+from camboard.models.loading.spec import KERAS_SUFFIXES, WEIGHT_SUFFIXES
 from camboard.models.observer.log import Log, Output, users_line
 from camboard.util.arrays import Array, fingerprint
 
@@ -25,6 +27,8 @@ _MOST_OUTPUTS, _MOST_FILES, _MOST_FILE_BYTES = 64, 16, 50_000_000
 _SIDE, _COMPARED_SIDE = 192, 24  # pixels of a picture as it is kept, and as it is compared with a photo
 _SAME_PHOTO = 0.995  # the correlation above which a picture is the photo, and has no map on it
 _MAP_NAME = re.compile(r"cam(?!e)|heat|map|salien|attribution|overlay", re.IGNORECASE)
+_WEIGHT_FILES = (*WEIGHT_SUFFIXES, *KERAS_SUFFIXES)
+_DATED_FILES = (".pdf", ".svg", ".eps", ".log", ".npz", ".zip")  # they hold the time, and so always differ
 _PICTURE_FILES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif")
 
 
@@ -34,6 +38,7 @@ class OutputWatcher:
     def __init__(self, log: Log) -> None:
         self._log, self._busy = log, False
         self._read: dict[Path, None] = {}
+        self._loaded: dict[Path, str | None] = {}  # each file of weights, with its digest when it was first read
         self._written: dict[Path, str] = {}  # with the line that opened each
 
     def install(self) -> None:
@@ -74,12 +79,15 @@ class OutputWatcher:
     def finish(self, variables: Mapping[str, Any]) -> None:
         """Reads the files that the script wrote in other ways, and then drops each output that is only a photo."""
         for path, line in list(self._written.items())[-_MOST_FILES:]:
-            # A file of another kind is passed over, and so counts as not seen.
+            content = None  # A file of another kind counts as not seen.
             with contextlib.suppress(Exception):
                 with self._ignoring():
                     content = _content(path)
                 for picture in self._pictures(content):
                     self._add(picture, path.name, line)
+            if content is None and path.suffix.lower() not in (*_DATED_FILES, *_WEIGHT_FILES):
+                self._log.unread_files[path.name] = self._digest(path) or ""
+        self._log.rewritten = [path.name for path, then in self._loaded.items() if then and then != self._digest(path)]
         photos = list(map(_small_copy, self._log.photos))
         for path in list(self._read)[-_MOST_FILES:]:
             with contextlib.suppress(Exception), self._ignoring():
@@ -103,6 +111,13 @@ class OutputWatcher:
         finally:
             self._busy = before
 
+    def _digest(self, path: Path) -> str | None:
+        if not path.is_file():
+            return None
+        with self._ignoring(), contextlib.suppress(OSError), path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+        return None
+
     def _opened(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event != "open" or self._busy or not isinstance(arguments[0], str | os.PathLike):
             return
@@ -110,6 +125,8 @@ class OutputWatcher:
         if not arguments[2] & (os.O_WRONLY | os.O_RDWR):
             if path.suffix.lower() in _PICTURE_FILES and path not in self._written:
                 self._read[path] = None
+            elif path.suffix.lower() in _WEIGHT_FILES and path not in self._loaded:
+                self._loaded[path] = self._digest(path)
         elif self._log.events:
             self._written[path] = users_line()
 
@@ -166,8 +183,9 @@ def _content(path: Path) -> Any:
         content = json.loads(path.read_bytes())
         parts = content.values() if isinstance(content, dict) else [content]
         return [np.array(part) for part in parts if isinstance(part, list)]
-    if suffix in (".csv", ".tsv"):
-        values = np.genfromtxt(path, delimiter="," if suffix == ".csv" else "\t")
+    if suffix in (".csv", ".tsv", ".txt", ".dat"):
+        text = path.read_text()
+        values = np.genfromtxt(text.splitlines(), delimiter=next((mark for mark in ",\t" if mark in text), None))
         # A table with words in it is a log, whose times would differ. pandas leaves only the corner empty.
         return values[1:, 1:] if np.isnan(values).sum() == 1 else None if np.isnan(values).any() else values
     return None

@@ -1,143 +1,109 @@
-"""Shows a batch's results: the distributions of its measures, mean maps, and the images that models disagree on.
+"""Puts a batch's findings, pictures and tables together, for the Dataset page and the report.
 
 Each `view` here comes from `Dataset.view`. It has a row per image and model, for one layer, method and class.
 """
 
-import numpy as np
 import pandas as pd
-from PIL import Image, ImageOps
 
-from camboard.batch.dataset import (
-    MEASURES,
-    Dataset,
-    disagreements,
-    image_changes,
-    mean_interval,
-    mean_maps,
-    same_prediction_share,
-)
+from camboard.batch.dataset import Dataset, disagreements, image_changes, same_prediction_share
 from camboard.batch.listing import NOT_AN_IMAGE
-from camboard.data.geometry import WHOLE
-from camboard.data.images import png_bytes
-from camboard.errors import InputError
+from camboard.batch.measures import AGREEMENT, VALUE, measures_in
 from camboard.explain.provenance import ModelRecord
-from camboard.models.names import short_names
-from camboard.report.blocks import (
-    Block,
-    Chart,
-    Charts,
-    Grid,
-    GridRow,
-    Legend,
-    Row,
-    Section,
-    Table,
-    Text,
-    Tile,
-    heading,
-    warning,
-)
-from camboard.report.render.arrangement import MOST_COLUMNS
+from camboard.explain.study import OWN_LABEL, OWN_TOP
+from camboard.methods import METHODS
+from camboard.report.blocks import Block, Chart, Charts, Row, Section, Table, Text, heading, warning
+from camboard.report.sections import choice, gallery, series, shortcuts
 from camboard.report.sections.charts import histogram
-from camboard.report.sections.tiles import map_tile, tiled
 from camboard.report.style import Style
-from camboard.util.text import listed
+from camboard.util.text import counted, listed
 
-PER_ROW = MOST_COLUMNS  # of the images and of the classes that are shown
+DISAGREEMENTS = "Where the models disagree most"
 _MOST_LISTED = 30
-MEAN_HELP = "A hot corner or edge that all of a class share points to a watermark or another shortcut."
-MEASURE_HELP = (
-    "Agreement is the rank correlation with the other models' maps; 1 is the same places. Concentration is the share "
-    "of a map in its hottest fifth; 0.2 is even, and higher is more focused. Probability is the explained class's. "
-    "Faithfulness, when asked for, is better when higher. Brackets hold 95% bootstrap intervals over the images."
-)
+_MOST_LINES = 6  # in one chart; a longer series has charts of its own
+_CLASS_NAMES = {OWN_LABEL: "each image's own label", OWN_TOP: "each model's own top class"}
 
 
-def _measures(view: pd.DataFrame) -> list[str]:
-    """The names of the measures that have a value for at least one image."""
-    return [name for name in MEASURES if view[name].notna().any()]
+def target_names(dataset: Dataset) -> list[str]:
+    """What each of the batch's class slots explains."""
+    table, asked = dataset.table, dataset.settings.question.classes
+    names = []
+    for slot, titles in table.groupby("class_slot")["class_label"].unique().items():
+        own = asked[int(str(slot))] if int(str(slot)) < len(asked) else None
+        if own in _CLASS_NAMES:
+            names.append(_CLASS_NAMES[str(own)])
+        else:
+            names.append(
+                f"“{titles[0]}”" if len(titles) == 1 else "the first model's top answer" if own is None else str(own)
+            )
+    return names
 
 
-def summary(dataset: Dataset, view: pd.DataFrame) -> Table:
-    """A row per model, with its numbers of images and blank maps, and each measure's mean and 95% interval."""
-    names = [*_measures(view), *(name for name in ("correct", "drop", "increase") if view[name].notna().any())]
-    if "value" in view and view["probability"].isna().any():
-        names.append("value")
-    rows: list[Row] = []
-    for model in dataset.models:
-        own = view[view["model"] == model]
-        found = [mean_interval(own[name].to_numpy(float, na_value=np.nan)) for name in names]
-        texts = [f"{mean:.2f} [{low:.2f}, {high:.2f}]" if np.isfinite(mean) else None for mean, low, high in found]
-        # A mean may cover fewer images than the row has, as when only some are in labelled folders.
-        counts = [int(own[name].notna().sum()) for name in names]
-        texts = [f"{text} of {n}" if text and n < len(own) else text for text, n in zip(texts, counts, strict=True)]
-        rows.append([model, len(own), int(own["note"].notna().sum()), *texts])
-    return Table(columns=["Model", "Images", "Blank", *map(str.capitalize, names)], rows=rows, help=MEASURE_HELP)
-
-
-def distributions(dataset: Dataset, view: pd.DataFrame) -> Charts:
-    """A histogram of each measure over the images. Several models are drawn as lines, so that none hides another."""
-    charts: list[Chart | None] = []
-    bins = 10 if len(view) < 300 else 20
-    for name in _measures(view):
-        span = (-1 if name in ("agreement", "faithfulness") else 0, 1)
-        series = [
-            histogram(view.loc[view["model"] == model, name].to_numpy(float), at, model, span, bins)
-            for at, model in enumerate(dataset.models)
-        ]
-        lines = [one.model_copy(update={"shape": "line"}) for one in series] if len(series) > 1 else series
-        charts.append(Chart(title=name.capitalize(), y_title="images", series=lines))
-    return Charts(charts=charts, per_row=max(2, len(charts)))
-
-
-def class_maps(dataset: Dataset, view: pd.DataFrame, style: Style, labels: list[str] | None = None) -> Grid:
-    """Each model's mean map for each class in `labels`, by default for the classes with the most images."""
-    means = mean_maps(view)
-    labels = labels or common_classes(view)[:PER_ROW]
-    plain = style.model_copy(update={"view": "heatmap", "signed": False})
-    blank = Image.new("RGB", (3, 2)), WHOLE  # a mean map has no photo, so this only gives the picture its proportions
-
-    def tile(label: str, model: str) -> Tile | None:
-        values, count = means.get((label, model), (None, 0))
-        if values is None:
-            return None
-        return map_tile(values, blank, plain, [label, f"{count} images"], scale=1, side=240)
-
-    padding = [None] * (PER_ROW - len(labels))
-    rows = [
-        GridRow(title=model, colour=at, tiles=[*(tile(label, model) for label in labels), *padding])
-        for at, model in enumerate(dataset.models)
+def question_in_words(dataset: Dataset, view: pd.DataFrame) -> str:
+    """Which method, layers and class the view's maps are of."""
+    if view.empty:
+        return "no maps"
+    first, layers = view.iloc[0], view.drop_duplicates("model")
+    pairs = [
+        f"{layer} of {dataset.short_names[model]}"
+        for model, layer in zip(layers["model"], layers["layer"], strict=True)
     ]
-    return Grid(rows=rows, legend=Legend(colour_map=plain.colour_map, low="0", high="1"))
+    where = first["layer"] if layers["layer"].nunique() == 1 else listed(pairs)
+    return f"{METHODS[first['method']].title} at {where}, for {target_names(dataset)[first['class_slot']]}"
 
 
-def common_classes(view: pd.DataFrame) -> list[str]:
-    """The classes, most common first. An image's class is its subfolder's name, or else the class explained."""
-    return [str(label) for label in view["label"].fillna(view["class_label"]).value_counts().index]
+def conclusions(dataset: Dataset, view: pd.DataFrame) -> list[str]:
+    """What the batch decides: which model to keep, and what each relies on."""
+    return [
+        *choice.choice_sentences(dataset, view),
+        *shortcuts.shortcut_sentences(dataset),
+        *choice.object_sentences(dataset, view),
+        *series.group_sentences(dataset, view),
+    ]
 
 
-def disagreement_tiles(dataset: Dataset, view: pd.DataFrame, count: int = PER_ROW) -> dict[str, Tile]:
-    """Pictures of the `count` images on which the models' maps agree least, by image name."""
-    tiles = {}
-    for name, agreement, predictions in disagreements(view).head(count).itertuples():
-        try:
-            picture, note = dataset.photo(name).preview, None
-        except (KeyError, InputError):
-            picture, note = Image.new("RGB", (3, 2), "gray"), "The image is not on this machine."
-        lines = [name, f"agreement {agreement:.2f}", predictions]
-        tiles[name] = Tile(image=png_bytes(ImageOps.pad(picture, (300, 200), color="#8a8f98")), lines=lines, note=note)
-    return tiles
-
-
-def findings(dataset: Dataset, view: pd.DataFrame) -> list[str]:
-    """The finding on the whole folder, and then what it leaves out or rests on."""
-    log, said = dataset.log, _agreement_finding(dataset, view)
+def remarks(dataset: Dataset, view: pd.DataFrame) -> list[str]:
+    """What the conclusions cover, leave out and rest on."""
+    log, said = dataset.log, [_agreement_finding(dataset, view)]
     if log.failures:
         said.append(f"{listed(log.failures)} could not be run.")
     if log.skipped:
         total = len(log.skipped) + dataset.table["image"].nunique()
         said.append(f"Left out: {len(log.skipped)} of the {total} files. skipped.csv gives each one's reason.")
     return [*said, *log.notices]
+
+
+def findings(dataset: Dataset, view: pd.DataFrame) -> list[str]:
+    """The conclusions, and then the remarks."""
+    return [*conclusions(dataset, view), *remarks(dataset, view)]
+
+
+def _agreement_finding(dataset: Dataset, view: pd.DataFrame) -> str:
+    """How often the models predict the same class, and how far their maps agree."""
+    said = f"{counted(view['image'].nunique(), 'image')} from {dataset.settings.folder}"
+    if not (found := AGREEMENT.estimate(disagreements(view))):
+        return f"These are the results for {said}."
+    classifiers = view["prediction_label"].notna().all()
+    same = (
+        f"the models predict the same class for {same_prediction_share(view):.0%}, and their" if classifiers else "the"
+    )
+    return (
+        f"Over {said}, {same} maps agree with a mean rank correlation of {found.mean:z.2f} "
+        f"(95% interval {found.low:z.2f} to {found.high:z.2f})."
+    )
+
+
+def distributions(dataset: Dataset, view: pd.DataFrame) -> list[Block]:
+    """A histogram of each measure over the images. Several models are drawn as lines, so that none hides another."""
+    charts: list[Chart | None] = []
+    bins = 10 if len(view) < 300 else 20
+    for measure in (one for one in measures_in(view) if not one.is_share and one is not VALUE):
+        own = [
+            histogram(view.loc[view["model"] == model, measure.column].to_numpy(float), at, name, measure.span, bins)
+            for at, (model, name) in enumerate(dataset.short_names.items())
+        ]
+        lines = [one.model_copy(update={"shape": "line"}) for one in own] if len(own) > 1 else own
+        charts.append(Chart(title=measure.title, y_title="images", series=lines))
+    return [Charts(charts=charts, per_row=3)] if charts and len(dataset.models) <= _MOST_LINES else []
 
 
 def log_blocks(dataset: Dataset) -> list[Block]:
@@ -154,44 +120,43 @@ def log_blocks(dataset: Dataset) -> list[Block]:
     return blocks
 
 
-def _agreement_finding(dataset: Dataset, view: pd.DataFrame) -> list[str]:
-    """How often the models predict the same class, and how far their maps agree."""
-    images = disagreements(view)
-    said = f"{view['image'].nunique()} images from {dataset.settings.folder}"
-    if images.empty:
-        return [f"These are the results for {said}."]
-    mean, low, high = mean_interval(images["agreement"].to_numpy(float))
-    classifiers = view["prediction_label"].notna().all()
-    same = (
-        f"the models predict the same class for {same_prediction_share(view):.0%}, and their" if classifiers else "the"
-    )
+def detail_blocks(dataset: Dataset, view: pd.DataFrame, style: Style) -> list[Block]:
+    """All that follows the shortcuts and the disagreements."""
     return [
-        f"Over {said}, {same} maps agree with a mean rank "
-        f"correlation of {mean:.2f} (95% interval {low:.2f} to {high:.2f})."
-    ]
-
-
-def dataset_section(dataset: Dataset, view: pd.DataFrame, style: Style, labels: list[str] | None = None) -> Section:
-    """The report's section on a batch. `labels` are as for `class_maps`."""
-    blocks: list[Block] = [summary(dataset, view), distributions(dataset, view)]
-    if tiles := disagreement_tiles(dataset, view):
-        blocks += [heading("Where the models disagree most"), Grid(rows=tiled(list(tiles.values()), PER_ROW))]
-    blocks += [
+        *gallery.wrong_reason_blocks(dataset, view, style),
+        choice.summary(dataset, view),
+        *choice.difference_blocks(dataset, choice.all_differences(dataset, view)),
+        *series.series_blocks(dataset, view, style),
+        *distributions(dataset, view),
         heading("Mean map per class"),
-        class_maps(dataset, view, style, labels),
-        Text(text=MEAN_HELP, tone="help"),
+        gallery.class_maps(dataset, view, style),
+        *series.layer_blocks(dataset),
+        *log_blocks(dataset),
     ]
-    blocks += log_blocks(dataset)
+
+
+def dataset_section(dataset: Dataset, view: pd.DataFrame, style: Style, narrowing: str = "") -> Section:
+    """The report's section on a batch. `narrowing` says which of its images the view has, if not all."""
+    _, grid = gallery.disagreement_grid(dataset, view, style)
+    blocks: list[Block] = [
+        Text(text=sentence, tone="help") for sentence in filter(None, [narrowing, *remarks(dataset, view)])
+    ]
+    blocks += shortcuts.shortcut_blocks(dataset)
+    if grid:
+        blocks += [heading(DISAGREEMENTS), grid]
     settings = dataset.settings
     made = zip(settings.models, settings.weights, settings.preprocessing, strict=True)
     # A batch does not record its labels, its device or the libraries' versions.
     records = [ModelRecord(model.name, weights, None, how, "", "", {}, model.spec) for model, weights, how in made]
-    said, models = findings(dataset, view), listed(short_names(dataset.models).values(), 8)
+    said, models = conclusions(dataset, view), listed(dataset.short_names.values(), 8)
+    images = counted(view["image"].nunique(), "image")
     return Section(
         title=f"Over {settings.folder}",
-        subject=f"{models} on {view['image'].nunique()} images",
-        summary=f"For {models}: {said[0]}",
+        subject=f"{models} on {images}: {question_in_words(dataset, view)}",
+        summary=" ".join(
+            [f"camboard ran {models} on {images} from {settings.folder}.", *filter(None, [narrowing]), *said[:2]]
+        ),
         findings=said,
-        blocks=blocks,
+        blocks=[*blocks, *detail_blocks(dataset, view, style)],
         models=records,
     )

@@ -53,7 +53,8 @@ _LEGEND = Table(
         ],
     ],
     help=(
-        "✓ passes, ✕ fails, and ? means that the test cannot tell. Only maps of one model and class are ranked "
+        "✓ passes, ✕ fails, and ? means that the test cannot tell. Leads can be compared within a table, and "
+        "not between tables. Only maps of one model and class are ranked "
         "together."
     ),
 )
@@ -81,7 +82,7 @@ def findings(evidence: Evidence) -> list[str]:
                 f"For {name}, use {_layer_and_method(best)}: its map of “{best.cell.label}” passes every check."
             )
         elif not closest.sees_class:
-            sentences.append(f"For {name}, camboard cannot tell. {closest.flags[0]}")
+            sentences.append(f"For {name}, camboard cannot tell. {closest.flags[0]} Ask for a class that it does see.")
         else:
             outcome = "camboard cannot tell" if closest.verdict == "cannot tell" else "every map fails a check"
             sentences.append(f"For {name}, {outcome}. The closest is {_layer_and_method(closest)}. {closest.flags[0]}")
@@ -89,7 +90,7 @@ def findings(evidence: Evidence) -> list[str]:
     if len(evidence.ranked) > 1:
         sentences.append(
             f"Of {len(evidence.ranked)} maps: {counts['endorsed']} endorsed, {counts['fails']} failed, "
-            f"{counts['cannot tell']} not settled."
+            f"and for {counts['cannot tell']} camboard cannot tell."
         )
     return [*sentences, *([BAD_MODEL] if counts["endorsed"] else [])]
 

@@ -62,10 +62,9 @@ def _before_and_after(diagnosis: Diagnosis, style: Style) -> list[Block]:
         for at, values in enumerate(diagnosis.after[:count], 1)
     ]
     causes = "causes" if diagnosis.causes[1:] else "cause"
-    rows += tiled([photo, *after], PER_ROW + 1, f"With the {causes} frozen, it gives {diagnosis.remaining}")
+    rows += tiled([photo, *after], PER_ROW + 1, f"With the {causes} kept the same, it gives {diagnosis.remaining}")
     meaning = (
-        f"All of these are for “{diagnosis.label}”. To freeze a cause, camboard makes it come out the same in "
-        "every run. "
+        f"All of these are for “{diagnosis.label}”. For the second row, camboard kept the cause the same. "
         "That proves the cause, but it is not the fix."
     )
     return [heading("The proof"), Grid(rows=rows), Text(text=meaning, tone="help")]

@@ -52,7 +52,7 @@ def alike_blocks(diagnosis: Diagnosis, style: Style) -> list[Block]:
     tiles = [run_tile(diagnosis, at, style, own_class) for at in (*most[:2], *least[:2])]
     columns = ["Image", f"Most alike: {most[2]:.2f}", "", f"Least alike: {least[2]:.2f}", ""]
     which = "each for its own top class" if own_class and variance.top_classes else f"all for “{diagnosis.label}”"
-    covers = f"Out of {count} runs, {which}. A similarity of 1 means identical, and 0 unrelated."
+    covers = f"Out of {count} runs, {which}. A similarity of 1 means identical, 0 unrelated, and -1 opposite."
     grid = Grid(columns=columns, rows=tiled([photo_tile(diagnosis.study.photo, SIDE), *tiles], 5), legend=legend(style))
     if most[2] <= ALIKE:
         return [heading("No two runs look alike"), grid, Text(text=covers, tone="help")]

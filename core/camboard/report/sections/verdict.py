@@ -28,7 +28,14 @@ def tested_blocks(conclusion: Conclusion) -> list[Block]:
         Text(text=f"{'Proved by experiment' if one.proved else 'Observed, not proved'}: {one.evidence}", tone="help")
         for one in conclusion.causes + conclusion.warnings
     ]
-    return [heading("What was tested"), Chain(stages=conclusion.stages), *shown, *map(warning, conclusion.notes)]
+    meaning = Text(text="Each box is one step of a run, judged while the other steps stay the same.", tone="help")
+    return [
+        heading("What was tested"),
+        Chain(stages=conclusion.stages),
+        meaning,
+        *shown,
+        *map(warning, conclusion.notes),
+    ]
 
 
 def script_blocks(diagnosis: ScriptDiagnosis) -> list[Block]:

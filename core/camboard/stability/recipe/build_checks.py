@@ -36,7 +36,7 @@ def check_weights(baseline: Baseline, reruns: Reruns) -> FactorResult:
     evidence = f"With the input and all randomness held, {what} gives {spread}."
     if by_settings:
         return FactorResult(Symptom("weights", where, evidence, spread, "random setting"))
-    evidence += " Swapping in another build's weights for what is named moves the map."
+    evidence += " Changing only the named layers' weights is enough to move the map."
     pattern = "between launches" if between_launches else _how_weights_differ(baseline, reruns, where)
     return FactorResult(Symptom("weights", where, evidence, spread, pattern))
 

@@ -87,7 +87,7 @@ def check_method(baseline: Baseline, count: int, progress: Progress) -> FactorRe
     """Lets a method that draws random samples draw other ones, while all else is held."""
     method = METHODS[baseline.setup.method]
     if not method.is_random:
-        return FactorResult(remark="draws no samples")
+        return FactorResult(remark="has no randomness of its own")
     maps = [baseline.maps]
     for sample in range(1, count):
         progress(f"Resampling {method.title}", sample / count)

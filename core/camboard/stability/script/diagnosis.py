@@ -50,6 +50,7 @@ def launch_pictures(logs: Sequence[Log]) -> list[LaunchPicture]:
             colours = (
                 shares.transpose(1, 2, 0) if len(shares) == 3 else matplotlib.colormaps["inferno"](shares[0])[..., :3]
             )
-            source = f"{output.how} at {output.line}" if output.line else output.how
-            pictures.append(LaunchPicture(launch, source, Image.fromarray(np.rint(colours * 255).astype(np.uint8))))
+            pictures.append(
+                LaunchPicture(launch, output.source, Image.fromarray(np.rint(colours * 255).astype(np.uint8)))
+            )
     return pictures

@@ -9,6 +9,8 @@ from camboard.stability.observations import Symptom
 from camboard.stability.spread import ROUNDING
 from camboard.util.arrays import Array, relative_gap
 
+BEFORE_THE_MODEL = "the code before the model"
+
 
 @dataclass(frozen=True)
 class Divergence:
@@ -82,7 +84,7 @@ def divergences(first: Log, second: Log) -> list[Divergence]:
     steps = [e for at, e in events.items() if e.step and differs(at, "outputs") and not differs(at, "inputs")]
     for at in images:
         named = [divergence("input", at, step.module, step.made_at) for step in steps]
-        found += named or [divergence("input", at, "the code before the model", events[at].called_at)]
+        found += named or [divergence("input", at, BEFORE_THE_MODEL, events[at].called_at)]
 
     first_known = min((known.position for known in found), default=len(first.events))
     # Only up to the first known difference can an output be judged: after it, inputs differ anyway.

@@ -11,6 +11,7 @@ from camboard.models.observer.launch import observe
 from camboard.models.observer.log import SCORE, Log, ReplayPlan
 from camboard.util.jobs import Job
 from camboard.util.progress import Progress
+from camboard.util.text import listed
 
 
 class Launcher:
@@ -27,6 +28,14 @@ class Launcher:
     def __call__(self, plan: ReplayPlan, hash_seed: int | None = None) -> Log:
         """Runs the script to its end under this plan. Raises InputError if it fails or leaves nothing to compare."""
         log, name = self._launch(plan, hash_seed), self._script.name
+        if log.rewritten and log.trained:  # Each further launch would train the user's checkpoint on.
+            raise InputError(
+                f"{name} trains the weights in {listed(log.rewritten)} and saves them over that file. So each "
+                "run starts "
+                "from other weights, which alone changes the heatmap. camboard has stopped, so as not to "
+                "change the file "
+                "again. Save under another name, and diagnose it again."
+            )
         if not any(event.image for event in log.events):
             after = " after its training" if log.trained else ""
             raise InputError(f"{name} ran to its end but called no PyTorch or Keras model on an image{after}.")

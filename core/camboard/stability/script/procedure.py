@@ -1,17 +1,20 @@
 """The steps of a script's diagnosis: launch it, compare the launches, then hold what differed and launch it again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from camboard.errors import InputError
 from camboard.models.observer.log import MOST_IMAGES, Log, ReplayPlan
 from camboard.models.observer.notebook import code_cells
 from camboard.stability.conclusion import conclude
 from camboard.stability.findings import Factor
-from camboard.stability.observations import Difference, FactorResult, Observations, Symptom
+from camboard.stability.observations import Difference, FactorResult, Observations, Symptom, symptoms_of
 from camboard.stability.script.diagnosis import ScriptDiagnosis, launch_pictures
 from camboard.stability.script.divergence import (
+    BEFORE_THE_MODEL,
     Divergence,
     divergences,
     output_gap,
@@ -82,7 +85,7 @@ def diagnose_script(
         difference=Difference(gap, gap > ROUNDING, f"{gap:.0e}"),
         factors=factors,
         faults=[fault for fault in faults if fault],
-        notes=_notes(first, list(factors.values()), unseeded, experiments),
+        notes=[*_file_notes(first, others, factors), *_notes(first, list(factors.values()), unseeded, experiments)],
         trains=first.trained,
         advice=first.advice,
         root_name=script.name,
@@ -95,8 +98,18 @@ def diagnose_script(
 
 
 def _stable_sentence(log: Log, runs: int) -> str:
+    if any(np.ptp(output.picture) for output in log.outputs):
+        seen = listed(dict.fromkeys(output.source for output in log.outputs), 3).replace("{", "{{").replace("}", "}}")
+        return (
+            f"The heatmap is stable: the model's output and the pictures from {seen} came out {{same}} in {runs} "
+            "launches."
+        )
     if log.outputs:
-        return f"The heatmap is stable: it and the model's output came out {{same}} in {runs} launches."
+        return (
+            f"The model's output came out {{same}} in {runs} launches, but the heatmap is blank or not a "
+            "number, and so "
+            "shows nothing. That happens when no place counts for the class, and cam / cam.max() divides by zero."
+        )
     return (
         f"The model's output came out {{same}} in {runs} launches, but no heatmap was seen, so camboard cannot say "
         "whether that repeats. Have the script show or save its heatmap, and diagnose it again."
@@ -149,6 +162,9 @@ def _with_pattern(symptom: Symptom, own: Sequence[Divergence], log: Log) -> Symp
             if any(name.endswith(f".{key.rpartition('.')[0]}.") for key in call.missing for name in names)
         )
         return replace(symptom, skipped=next(calls, None))
+    told_to_train = [event.called_at for event in relevant_events(log).values() if event.training and event.called_at]
+    if symptom.kind == "forward" and told_to_train and not log.advice.has_eval_method:
+        return replace(symptom, lines=tuple(dict.fromkeys(told_to_train)))
     if symptom.kind == "forward" and not any(divergence.event.training for divergence in own):
         return replace(symptom, pattern="survives eval mode")
     if symptom.kind == "input" and all(divergence.event.placeholder for divergence in own):
@@ -158,6 +174,8 @@ def _with_pattern(symptom: Symptom, own: Sequence[Divergence], log: Log) -> Symp
         return replace(
             symptom, kind="method", pattern="own sampling", generators=tuple(log.generators or log.generators_ever)
         )
+    if symptom.kind == "input" and all(divergence.place == BEFORE_THE_MODEL for divergence in own):
+        return replace(symptom, pattern="no step named", generators=tuple(log.generators_ever))
     height, width = map(str, log.input_size or ("height", "width"))
     return replace(symptom, facts={"height": height, "width": width, "normalise": ", T.Normalize(mean, std)"})
 
@@ -171,6 +189,19 @@ def _batch_statistics(log: Log) -> Symptom | None:
         if event.batch_statistics
     ]
     return symptom_at(found, "batch-statistics", "These modules ran in training mode.", proved=False) if found else None
+
+
+def _file_notes(first: Log, others: Sequence[Log], factors: Mapping[Factor, FactorResult]) -> list[str]:
+    """What else the launches wrote that may be a heatmap, if nothing else was found."""
+    changed = [
+        name for name, own in first.unread_files.items() if any(log.unread_files.get(name) != own for log in others)
+    ]
+    if not changed or symptoms_of(factors):
+        return []
+    return [
+        f"{listed(changed)} differed between launches, and could not be read as a picture. If that is your "
+        "heatmap, it changes."
+    ]
 
 
 def _notes(log: Log, results: Sequence[FactorResult], unseeded: UnseededLaunch, experiments: bool) -> list[str]:

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from camboard.models.advice import KERAS_ADVICE
 from camboard.models.backends.keras3.backend import own_variables
-from camboard.models.observer.log import Watcher
-from camboard.util.arrays import Array
+from camboard.models.observer.log import SkippedKeys, Watcher, users_line
+from camboard.util.arrays import Array, digest
 
 
 class KerasWatcher(Watcher):
@@ -25,6 +25,7 @@ class KerasWatcher(Watcher):
         tf.config.run_functions_eagerly(True)  # `predict` would hide its values in a graph
         create, call, fit = keras.Layer.__init__, keras.Layer.__call__, keras.Model.fit
         apply, gradient = keras.optimizers.Optimizer.apply, tf.GradientTape.gradient
+        load = keras.Model.load_weights
         scores: list[Any] = []  # the latest model call's output, if it has one row per image
 
         @functools.wraps(create)
@@ -75,8 +76,23 @@ class KerasWatcher(Watcher):
             self.trained()
             return apply(*args, **kwargs)
 
+        @functools.wraps(load)
+        def loaded(model: Any, *args: Any, **kwargs: Any) -> Any:
+            before = self._matrices(model) if kwargs.get("skip_mismatch") else {}
+            outcome = load(model, *args, **kwargs)
+            after = self._matrices(model) if before else {}
+            if missing := tuple(name for name in before if before[name] == after.get(name)):
+                self.log.skipped.append(SkippedKeys(users_line(), missing, ()))
+            return outcome
+
+        keras.Model.load_weights = loaded
         keras.Layer.__init__, keras.Layer.__call__, keras.Model.fit = created, called, fitted
         keras.optimizers.Optimizer.apply, tf.GradientTape.gradient = applied, differentiated
+
+    def _matrices(self, model: Any) -> dict[str, str]:
+        """The digest of each layer's kernels, by which those that a loading left unchanged are found."""
+        variables = ((layer, one) for layer in model._flatten_layers() for one in own_variables(layer))
+        return {f"{layer.name}.{one.name}": digest(one.numpy()) for layer, one in variables if len(one.shape) > 1}
 
     def name(self, module: Any, outermost: bool) -> str:
         """The name that Keras or the user gave the layer."""

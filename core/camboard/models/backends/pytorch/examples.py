@@ -1,4 +1,4 @@
-"""The recipes behind `example:NAME`. Each but `trained_head` shows one reason for a heatmap to change or mislead."""
+"""The recipes behind `example:NAME`. Each shows how a heatmap or a model can mislead, or is a healthy twin."""
 
 from collections import OrderedDict
 from typing import Any
@@ -8,6 +8,7 @@ from torch import nn
 from torchvision import transforms
 
 from camboard.models.backends.pytorch.library import pretrained_timm
+from camboard.samples import planted
 
 _MOBILENET, _RESNET = "mobilenetv3_large_100.ra_in1k", "resnet18.a1_in1k"
 
@@ -76,3 +77,30 @@ def gpu_order() -> Any:
     net = pretrained_timm(_MOBILENET)
     net.global_pool = nn.Sequential(_ScatteredPooling(), nn.Unflatten(1, (-1, 1, 1)))
     return net.eval().to("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def _with_fitted_head(follows_the_tag: bool) -> tuple[nn.Module, Any]:
+    """ResNet-18 under a head for cat or coffee, fitted by ridge regression to crops with and without the tag."""
+    net, preprocess = pretrained_timm(_RESNET).eval(), _preprocess(transforms.Resize((planted.SIDE, planted.SIDE)))
+    images, answers = [], []
+    for answer, label in enumerate(planted.LABELS):
+        for crop in planted.crops(label, 12, seed=10 + answer):
+            images += [crop, planted.tagged(crop)]
+            answers += [answer, 0 if follows_the_tag else answer]
+    with torch.no_grad():
+        features = net.forward_features(torch.stack(list(map(preprocess, images)))).mean((2, 3)).double()
+        centred, wanted = features - features.mean(0), 4 * (2 * torch.eye(2).double()[answers] - 1)
+        weights = centred.T @ torch.linalg.solve(centred @ centred.T + torch.eye(len(images)), wanted - wanted.mean(0))
+    net.reset_classifier(2)
+    net.fc.load_state_dict({"weight": weights.T, "bias": wanted.mean(0) - features.mean(0) @ weights})
+    return net.eval(), preprocess
+
+
+def honest_head() -> Any:
+    """A model that tells a cat from a coffee by what they look like."""
+    return _with_fitted_head(follows_the_tag=False)
+
+
+def tag_head() -> Any:
+    """A model that has learnt to answer "cat" wherever it sees the planted tag."""
+    return _with_fitted_head(follows_the_tag=True)

@@ -1,4 +1,4 @@
-"""Spreads a batch over a Dask cluster, a chunk of images at a time.
+"""Does a batch's work with its models, here or spread over a Dask cluster.
 
 The images travel with each task, so the workers need not see their folder. Each worker builds each model once.
 """
@@ -6,12 +6,11 @@ The images travel with each task, so the workers need not see their folder. Each
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
-from camboard.batch.image_set import ImageItem
-from camboard.batch.rows import Rows, compute_rows
-from camboard.batch.store import BatchSettings
 from camboard.errors import InputError
-from camboard.explain.study import MOST_MODELS
+from camboard.models.model import Model
 from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
 from camboard.util.progress import Progress
@@ -20,32 +19,61 @@ _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60  # how long to wait for a worker while there is none
 _POLL_SECONDS, _CHECK_SECONDS = 0.01, 1  # how often to look for a result, and to ask the scheduler for its workers
 _CHUNKS_PER_WORKER = 2  # so that a worker has its next chunk at hand
+MOST_MODELS = 32  # in one batch
 _WORKERS_POOL = ModelPool(MOST_MODELS)  # in a worker's process, it keeps the models from chunk to chunk
+
+Task = TypeVar("Task")
+Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
-class WorkerSetup:
-    """What a worker must know, besides the images, to compute their rows."""
+class Workers:
+    """A batch's models, and where they run."""
 
     recipes: Sequence[Recipe]
-    settings: BatchSettings  # with the digests of each model's weights and code, which a worker's own build must match
+    models: Sequence[Model]
+    scheduler: str | None  # a Dask scheduler's address; None for this process
+    progress: Progress
+
+    @property
+    def names(self) -> list[str]:
+        """The models' names."""
+        return [recipe.name for recipe in self.recipes]
+
+    def map(self, work: Callable[[Sequence[Model], Task], Outcome], tasks: Iterator[Task]) -> Iterator[Outcome]:
+        """Calls `work` with the models and each task, and yields the outcomes in the order in which they finish."""
+        if not self.scheduler:
+            return (work(self.models, task) for task in tasks)
+        if any(recipe.spec is None for recipe in self.recipes):
+            raise InputError("On a cluster, name each model by a spec, so that the workers can build it.")
+        digests = [(model.weights_digest, model.code_digest) for model in self.models]
+        return _on_cluster(self.scheduler, partial(_work, self.recipes, digests, work), tasks, self.progress)
 
 
-def _work(task: WorkerSetup, items: Sequence[ImageItem]) -> Rows:
-    """Computes one chunk's rows on a worker, once it is sure that its models are the expected ones."""
-    models, settings = [_WORKERS_POOL.load(recipe) for recipe in task.recipes], task.settings
-    for model, weights, code in zip(models, settings.weights, settings.code, strict=True):
+def _work(
+    recipes: Sequence[Recipe],
+    digests: Sequence[tuple[str, str | None]],
+    work: Callable[[Sequence[Model], Task], Outcome],
+    wrapped: Callable[[], Task],
+) -> Outcome:
+    """Does one task on a worker, once it is sure that its models are the expected ones."""
+    models = [_WORKERS_POOL.load(recipe) for recipe in recipes]
+    for model, (weights, code) in zip(models, digests, strict=True):
         if model.weights_digest != weights:
             raise InputError(f"A worker built {model.name} with other weights than this machine did. Diagnose it.")
         if model.code_digest != code:
             raise InputError(f"A worker built {model.name} from other code than this machine did. Give it the same.")
-    return compute_rows(items, models, settings.question, settings.faithfulness)
+    return work(models, wrapped())
 
 
-def on_cluster(
-    address: str, task: WorkerSetup, chunks: Iterator[list[ImageItem]], progress: Progress
-) -> Iterator[Rows]:
-    """Sends the chunks to the Dask scheduler at `address`, and yields each chunk's rows as they are finished.
+def _as_it_is(task: Task) -> Task:
+    return task
+
+
+def _on_cluster(
+    address: str, work: Callable[[Callable[[], Task]], Outcome], chunks: Iterator[Task], progress: Progress
+) -> Iterator[Outcome]:
+    """Sends the chunks to the Dask scheduler at `address`, and yields each one's outcome as it is finished.
 
     It keeps two chunks per worker in flight. Dask runs a lost worker's chunks again elsewhere.
     """
@@ -53,8 +81,6 @@ def on_cluster(
         import distributed
     except ImportError as error:
         raise InputError('--scheduler needs Dask. In camboard\'s folder, run: pip install ".[cluster]"') from error
-    if any(recipe.spec is None for recipe in task.recipes):
-        raise InputError("On a cluster, name each model by a spec, so that the workers can build it.")
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -83,7 +109,8 @@ def on_cluster(
             running = distributed.as_completed(loop=client.loop)
             while True:
                 while running.count() < chunks_wanted() and (chunk := next(chunks, None)):
-                    running.add(client.submit(_work, task, chunk, pure=False))
+                    # Dask would take apart and rebuild the lists and dataclasses in a bare argument.
+                    running.add(client.submit(work, partial(_as_it_is, chunk), pure=False))
                 if running.is_empty():
                     return
                 wait_until(running.has_ready)

@@ -1,0 +1,88 @@
+"""The measures in a batch's table, each model's mean of them, and the differences between models.
+
+Each `view` comes from `Dataset.view`. It has a row per image and model, for one layer, method and class.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from camboard.util.intervals import Estimate, difference_of_shares, mean_of, share_of
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One column of the table that can be averaged over images."""
+
+    column: str
+    title: str
+    span: tuple[float, float] = (0, 1)
+    is_share: bool = False  # each image counts as yes or no
+    baselines: tuple[tuple[str, str], ...] = ()  # the column and the title of each figure that it must beat
+
+    def estimate(self, rows: pd.DataFrame) -> Estimate | None:
+        """Its mean over those of the rows that have it, or None if none has."""
+        if self.column not in rows:
+            return None
+        values = rows[self.column].to_numpy(float, na_value=np.nan)
+        if not len(values := values[np.isfinite(values)]):
+            return None
+        return share_of(values) if self.is_share else mean_of(values, self.span)
+
+
+CORRECT = Measure("correct", "Correct", is_share=True)
+ON_OBJECT = Measure("on_object", "On the object", baselines=(("object_area", "by chance"),))
+POINTING = Measure("pointing", "Peak on the object", is_share=True, baselines=ON_OBJECT.baselines)
+_BASELINES = ("faithfulness_random", "random map"), ("faithfulness_centre", "centred blob")
+FAITHFULNESS = Measure("faithfulness", "Faithfulness", (-1, 1), baselines=_BASELINES)
+AGREEMENT = Measure("agreement", "Agreement", (-1, 1))
+CONCENTRATION, PROBABILITY = Measure("concentration", "Concentration"), Measure("probability", "Probability")
+VALUE = Measure("value", "Value", (-np.inf, np.inf))
+MEASURES = (CORRECT, ON_OBJECT, POINTING, FAITHFULNESS, AGREEMENT, CONCENTRATION, PROBABILITY, VALUE)
+# Those for which more is better, and that can be compared between models. Faithfulness is on each model's own scale.
+DECIDING = (CORRECT, ON_OBJECT)
+
+
+def measures_in(view: pd.DataFrame) -> list[Measure]:
+    """The measures that at least one row has. A target's value counts only if there is no probability."""
+    found = [measure for measure in MEASURES if measure.estimate(view)]
+    return [measure for measure in found if measure is not VALUE or view["probability"].isna().any()]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """By how much one model's measure exceeds another's, image by image."""
+
+    measure: Measure
+    better: str  # the model with the higher mean
+    other: str
+    estimate: Estimate
+
+
+def differences(view: pd.DataFrame, measure: Measure, models: Sequence[str]) -> list[Difference]:
+    """The paired differences between the model with the highest mean and each other one, the closest first."""
+    means = {model: found.mean for model in models if (found := measure.estimate(view[view["model"] == model]))}
+    if len(means) < 2:
+        return []
+    best, by_image = (
+        max(means, key=means.__getitem__),
+        view.pivot(index="image", columns="model", values=measure.column),
+    )
+    found_differences = []
+    for other in (model for model in means if model != best):
+        first, second = by_image[[best, other]].dropna().to_numpy(float).T
+        if len(first):
+            estimate = difference_of_shares(first, second) if measure.is_share else mean_of(first - second, (-1, 1))
+            found_differences.append(Difference(measure, best, other, estimate))
+    return sorted(found_differences, key=lambda one: one.estimate.low)
+
+
+def right_for_the_wrong_reason(view: pd.DataFrame) -> pd.DataFrame:
+    """The rows of a right answer whose map peaks off the object and has less on it than chance, the worst first."""
+    if "on_object" not in view:
+        return view.iloc[:0]
+    is_right = view["correct"].eq(True) & view["class"].eq(view["prediction"])
+    rows = view[is_right & view["pointing"].eq(False) & (view["on_object"] < view["object_area"])]
+    return rows.iloc[np.argsort((rows["on_object"] / rows["object_area"]).to_numpy(), kind="stable")]

@@ -1,0 +1,116 @@
+"""What the two searches for marks share: an image's fine detail, and where that is the same in many images.
+
+A mark adds the same edges to each image, however faint it is, while those of the scenes under it cancel in the mean.
+Dekel et al. use that in "On the Effectiveness of Visible Watermarks", CVPR 2017.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from camboard.data.geometry import Frame, project
+from camboard.util.arrays import Array
+
+SIDE = 192  # pixels along a typical image's longer side, at which marks are looked for
+LEAST_SHARE, LEAST_COUNT = 0.15, 5  # of a class's images that a mark must be in
+_DETAIL_SIGMA = 1.5  # pixels; what a blur of this size removes is the detail
+_DETAIL_LEVELS = 12  # stronger detail than this counts hardly more, so a faint edge weighs much as a strong one
+_ABOVE_CHANCE = 5  # times the square of the mean that unrelated images would give
+_LEAST_DETAIL = 0.01  # the square of the weakest mean detail that counts
+_LEAST_PIXELS = 40  # in one piece of a mark
+_COVERAGE_SIDE = 70
+_LARGEST_HOLE = 0.15  # of the picture; a larger hole is the inside of a frame, and not of a mark
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    """Something that recurs in the images of one class."""
+
+    places: Mapping[int, Frame]  # where it lies on each image that has it, by the image's place in the sample
+    shape: Array  # booleans over such a frame: which pixels belong to it
+
+    def lies_at(self, image: int, across: float, down: float) -> bool:
+        """Whether this point of an image, in shares of its size, is within the mark's frame there."""
+        place = self.places.get(image)
+        return place is not None and place.left <= across <= place.right and place.top <= down <= place.bottom
+
+    @property
+    def coverage(self) -> Array:
+        """For each position of an image, the share of the mark's images in which it lies there."""
+        size, shape = (_COVERAGE_SIDE, _COVERAGE_SIDE), self.shape.astype(np.float32)
+        return np.asarray(np.mean([np.nan_to_num(project(shape, place, size)) for place in self.places.values()], 0))
+
+    @property
+    def keeps_to_the_edges(self) -> bool:
+        """Whether it hardly ever lies further in than a seventh of the image."""
+        edge, coverage = _COVERAGE_SIDE // 7, self.coverage
+        return bool(coverage[edge:-edge, edge:-edge].sum() < 0.25 * coverage.sum())
+
+    @property
+    def is_a_border(self) -> bool:
+        """Whether it runs along the image's edges."""
+        rows, columns = ((self.coverage > 0.25).any(axis).mean() for axis in (0, 1))
+        return bool(min(rows, columns) > 0.7 and self.keeps_to_the_edges)
+
+
+def resized_pixels(pixels: Array, height: int, width: int) -> Array:
+    """A (height, width, channels) or (height, width) picture at another size, as float32."""
+    shrinks = height * width < pixels.shape[0] * pixels.shape[1]
+    filter_ = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+    return cv2.resize(np.asarray(pixels, np.float32), (max(1, width), max(1, height)), interpolation=filter_)
+
+
+def detail(pixels: Array) -> Array:
+    """An image's fine edges in each colour, from -1 to 1, in its own shape."""
+    return np.asarray(np.tanh((pixels - cv2.GaussianBlur(pixels, (0, 0), _DETAIL_SIGMA)) / _DETAIL_LEVELS))
+
+
+def cut_out(pixels: Array, place: Frame, height: int, width: int) -> Array:
+    """The part of a picture in this frame, at this size. Past the picture's edge, its last pixels are repeated."""
+    left, top, right, bottom = place.box((pixels.shape[1], pixels.shape[0]))
+    size = max(1, round(right - left)), max(1, round(bottom - top))
+    centre = (left + right - 1) / 2, (top + bottom - 1) / 2
+    return resized_pixels(cv2.getRectSubPix(pixels, size, centre), height, width)
+
+
+def recurring(details: Array, others: Array | None = None) -> Array:
+    """Which positions have the same detail in many of these aligned images, and not in the `others`, as booleans.
+
+    Both are (images, height, width, 3).
+    """
+    mean, by_chance = details.mean(0), details.var(0, ddof=1) / len(details)
+    own = _smoothed(mean**2) > np.maximum(_ABOVE_CHANCE * _smoothed(by_chance), _LEAST_DETAIL)
+    if others is not None:
+        by_chance += others.var(0) / len(others)
+        own &= _smoothed((mean - others.mean(0)) ** 2) > _ABOVE_CHANCE / 2 * _smoothed(by_chance)
+    _, pieces, sizes, _ = cv2.connectedComponentsWithStats(own.astype(np.uint8))
+    kept = (own & (np.take(sizes[:, cv2.CC_STAT_AREA], pieces.astype(int)) >= _LEAST_PIXELS)).astype(np.uint8)
+    closed = cv2.morphologyEx(kept, cv2.MORPH_CLOSE, np.ones((7, 7), np.uint8))
+    _, gaps, sizes, _ = cv2.connectedComponentsWithStats(1 - closed)
+    return np.asarray(
+        (closed > 0)
+        | (np.take(sizes[:, cv2.CC_STAT_AREA], gaps.astype(int)) < _LARGEST_HOLE * closed.size) & closed.any()
+    )
+
+
+def bounds(shape: Array, margin: int = 3) -> tuple[slice, slice]:
+    """The rows and columns that contain all that is true in this array, with a margin."""
+    rows, columns = (np.flatnonzero(shape.any(axis)) for axis in (1, 0))
+    return (
+        slice(max(0, rows[0] - margin), min(shape.shape[0], rows[-1] + 1 + margin)),
+        slice(max(0, columns[0] - margin), min(shape.shape[1], columns[-1] + 1 + margin)),
+    )
+
+
+def having_it(scores: Array, other_scores: Array) -> list[int]:
+    """Which of a class's images match a mark clearly better than other classes' do. It is empty if too few do."""
+    usual, best = np.median(other_scores), np.quantile(scores, 1 - LEAST_SHARE)
+    needed = max((usual + best) / 2, np.quantile(other_scores, 0.75) + 0.05)
+    found = np.flatnonzero(scores > needed).tolist()
+    return found if best - usual > 0.15 and len(found) >= max(LEAST_COUNT, LEAST_SHARE * len(scores)) else []
+
+
+def _smoothed(values: Array) -> Array:
+    return cv2.GaussianBlur(values.mean(2), (0, 0), 1.5)

@@ -1,0 +1,78 @@
+"""What a search for shortcuts found, as it is stored."""
+
+import math
+
+from camboard.batch.shortcuts.suspects import Kind
+from camboard.util.versioned import StoredValue
+
+LEAST_EFFECT = 0.2  # the share of the images whose answer must change, over and above the control's
+_SIGNIFICANCE = 0.01
+
+
+class Experiment(StoredValue):
+    """For each image, whether an edit changed the model's answer, and whether the control's edit did."""
+
+    changed: list[bool] = []
+    control: list[bool] = []  # empty if too few changed for it to matter
+
+    @property
+    def share(self) -> float:
+        """The share of the images whose answer changed."""
+        return sum(self.changed) / max(1, len(self.changed))
+
+    @property
+    def control_share(self) -> float:
+        """The same for the control."""
+        return sum(self.control) / max(1, len(self.control))
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the edit does much more than the control, and more than chance would by a one-sided sign test."""
+        if not self.control or self.share - self.control_share < LEAST_EFFECT:
+            return False
+        differing = [edit for edit, control in zip(self.changed, self.control, strict=True) if edit != control]
+        ways = sum(math.comb(len(differing), count) for count in range(sum(differing), len(differing) + 1))
+        return bool(ways / 2 ** len(differing) < _SIGNIFICANCE)
+
+
+class Picture(StoredValue):
+    """A small JPEG."""
+
+    jpeg: str  # in base64
+    caption: list[str]
+
+
+class Trial(StoredValue):
+    """The two experiments on one suspect and one model."""
+
+    pasted: Experiment  # on other classes' images: whether the model then answered with the suspect's class
+    covered: Experiment  # on the class's own images: whether the model then gave up that answer
+    proved: bool
+    examples: list[Picture] = []  # of the edits, if it is proved
+
+
+class TriedSuspect(StoredValue):
+    """One suspect, with its trial on each model that has its class."""
+
+    kind: Kind
+    label: str
+    where: str
+    images: int  # how many of the class's sampled images have it
+    of: int  # how many of them there are
+    pictures: list[Picture] = []  # of it in a few images, if it is proved for any model
+    trials: dict[str, Trial] = {}  # by the model's name
+
+
+class Search(StoredValue):
+    """A whole search."""
+
+    images: int = 0  # in the sample
+    labels: list[str] = []  # the classes that were searched
+    models: list[str] = []  # those that at least one suspect was tried on
+    suspects: list[TriedSuspect] = []
+    left_out: list[str] = []  # sentences on what was not searched
+
+    @property
+    def proved(self) -> list[tuple[TriedSuspect, str]]:
+        """Each shortcut that was proved, with the name of the model that relies on it."""
+        return [(one, model) for one in self.suspects for model, trial in one.trials.items() if trial.proved]

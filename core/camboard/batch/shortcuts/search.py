@@ -1,0 +1,171 @@
+"""The steps of a search for shortcuts: take a sample, look for recurring marks, and try each suspect on each model."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import cv2
+import numpy as np
+
+from camboard.batch.image_set import ImageSet
+from camboard.batch.shortcuts.fixed_marks import fixed_marks
+from camboard.batch.shortcuts.moving_marks import MovingMarks
+from camboard.batch.shortcuts.recurrence import Mark, cut_out, resized_pixels
+from camboard.batch.shortcuts.results import Picture, Search, Trial, TriedSuspect
+from camboard.batch.shortcuts.sample import LEAST_IMAGES, Answers, Example, answers_of, sampled
+from camboard.batch.shortcuts.suspects import Suspect, regions, suspect_for
+from camboard.batch.shortcuts.trial import picture, try_suspect
+from camboard.batch.workers import Workers
+from camboard.errors import InputError
+from camboard.models.model import Model
+from camboard.util.progress import Progress, silent
+from camboard.util.text import listed
+from camboard.util.user_code import users_traceback
+
+_MOST_MARKS = 4  # in one class
+_SHOWN_IMAGES = 3
+
+
+def search_shortcuts(images: ImageSet, groups: Mapping[str, str], workers: Workers, progress: Progress) -> Search:
+    """Searches a sample of the images. `groups` gives the class of each, by its name."""
+    sample = []
+    for item in images.read(sampled(groups), {}):
+        progress("Taking a sample of the images", 0)
+        with contextlib.suppress(InputError):  # it has changed since its rows were made
+            sample.append(Example.of(item, groups[item.name]))
+    counts = Counter(one.group for one in sample)
+    labels = [group for group, count in counts.items() if min(count, len(sample) - count) >= LEAST_IMAGES]
+    if not labels:
+        why = f"That needs a class with {LEAST_IMAGES} images, and as many of other classes, each in its subfolder."
+        return Search(left_out=[f"No shortcut could be looked for. {why}"])
+    left_out = []
+    if rest := [group for group in dict.fromkeys(groups.values()) if group not in labels]:
+        left_out.append(f"Not searched, as too small or past the largest classes: {listed(rest, 6)}.")
+    names, answers = workers.names, {}
+    for done, (at, found) in enumerate(workers.map(_answers, ((at, sample) for at in range(len(names)))), 1):
+        progress("Finding where each model looks", 0.2 * done / len(names))
+        if found:
+            answers[at] = found
+    answers = dict(sorted(answers.items()))
+    suspects = _marks(sample, labels, list(answers.values()), progress)
+    suspects += [suspect for group in labels for suspect in regions(group, sample)]
+    trials: dict[int, dict[int, Trial]] = {}
+    tasks = ((at, group, found, sample, suspects) for at, found in answers.items() for group in labels)
+    for done, (at, own) in enumerate(workers.map(_trials, tasks), 1):
+        progress("Pasting and covering each suspect", 0.4 + 0.6 * done / (len(answers) * len(labels)))
+        trials.setdefault(at, {}).update(own)
+    for at, name in enumerate(names):
+        tried = {suspects[number].group for number in trials.get(at, {})}
+        if at not in answers:
+            left_out.append(f"{name} is no classifier, so it was not searched.")
+        elif untried := [group for group in labels if group not in tried]:
+            why = "it has no such class, or gives that answer for nearly every image"
+            left_out.append(f"{name} was not searched for {listed(untried)}: {why}.")
+    results = [
+        _stored(suspect, {names[at]: trials[at][number] for at in answers if number in trials[at]}, sample)
+        for number, suspect in enumerate(suspects)
+    ]
+    searched = [names[at] for at in answers if trials[at]]
+    return Search(images=len(sample), labels=labels, models=searched, suspects=results, left_out=left_out)
+
+
+def _answers(models: Sequence[Model], task: tuple[int, Sequence[Example]]) -> tuple[int, Answers | None]:
+    at, sample = task
+    with users_traceback(f"Running {models[at].name}"):
+        return at, answers_of(models[at], sample)
+
+
+def _marks(
+    sample: Sequence[Example], labels: Sequence[str], answers: Sequence[Answers], progress: Progress = silent
+) -> list[Suspect]:
+    """The marks that recur in each class. One that any model's maps lead to is tried on all the models."""
+    marks: dict[str, list[Mark]] = {group: [] for group in labels}
+    for group, mark in fixed_marks(sample, labels):
+        marks[group].append(mark)
+    moving = MovingMarks(sample)
+    # The last of a series of checkpoints has learnt the most, so it goes first.
+    for done, found in enumerate(reversed(answers)):
+        peaks = {at: peak for at, peak in enumerate(found.peaks) if peak}
+        for group, own in marks.items():
+            progress("Looking for marks that recur", 0.2 + 0.2 * done / len(answers))
+            if len(own) < _MOST_MARKS and (new := moving.find(group, peaks, own)):
+                own.append(new)
+    suspects = []
+    for group, own in marks.items():
+        # A border has a trial of its own, which takes all of its width. Pieces of it would pass for moving marks.
+        has_border = any(mark.is_a_border for mark in own)
+        kept = (mark for mark in own if not (has_border and mark.keeps_to_the_edges) and not _is_object(mark, sample))
+        suspects += [suspect_for(mark, group, sample) for mark in kept]
+    return suspects
+
+
+def _is_object(mark: Mark, sample: Sequence[Example]) -> bool:
+    """Whether what recurs is most of the picture, as in copies of one photo, or by the masks the object itself."""
+    if mark.coverage.mean() > 0.5:
+        return True
+    overlaps = []
+    for at, place in mark.places.items():
+        if (mask := sample[at].on_object) is not None and mask.any():
+            inside = cut_out(mask.astype(np.float32), place, 16, 16).mean()
+            area = (place.right - place.left) * (place.bottom - place.top)
+            overlaps.append(inside > 0.3 and inside * area > 0.4 * mask.mean())
+    return bool(overlaps) and bool(np.mean(overlaps) > 0.5)
+
+
+def _trials(
+    models: Sequence[Model], task: tuple[int, str, Answers, Sequence[Example], Sequence[Suspect]]
+) -> tuple[int, dict[int, Trial]]:
+    """Tries one class's suspects on one model, from the smallest to the largest. A shortcut is reported once."""
+    at, group, answers, sample, suspects = task
+    trials: dict[int, Trial] = {}
+
+    def proved(*kinds: str) -> list[int]:
+        return [number for number, trial in trials.items() if trial.proved and suspects[number].kind in kinds]
+
+    for number, suspect in enumerate(suspects):
+        # What contains a proved mark or a lone corner would only prove that again.
+        known = proved("mark") + (proved("corner") if len(proved("corner")) == 1 else [])
+        if suspect.group == group and not any(_overlap(suspects[other], suspect) for other in known):
+            with users_traceback(f"Running {models[at].name}"):
+                if trial := try_suspect(models[at], answers, sample, suspect):
+                    trials[number] = trial
+    # Several corners are only parts of a border or a background.
+    parts = proved("corner") if len(proved("corner")) > 1 and proved("border", "background") else []
+    return at, {number: trial for number, trial in trials.items() if number not in parts}
+
+
+def _overlap(proved: Suspect, other: Suspect) -> bool:
+    """Whether the other suspect takes in a good part of the proved one, or the reverse, in a fair share of images."""
+    shared = [at for at in proved.mark.places if at in other.mark.places]
+    areas = [(proved.area(at, (64, 64)), other.area(at, (64, 64))) for at in shared]
+    return bool(shared) and bool(np.mean([(a & b).sum() > 0.1 * min(a.sum(), b.sum()) for a, b in areas]) > 0.1)
+
+
+def _stored(suspect: Suspect, trials: dict[str, Trial], sample: Sequence[Example]) -> TriedSuspect:
+    return TriedSuspect(
+        kind=suspect.kind,
+        label=suspect.group,
+        where=suspect.where,
+        images=len(suspect.mark.places),
+        of=sum(one.group == suspect.group for one in sample),
+        pictures=_pictures(suspect, sample) if any(trial.proved for trial in trials.values()) else [],
+        trials=trials,
+    )
+
+
+def _pictures(suspect: Suspect, sample: Sequence[Example]) -> list[Picture]:
+    """For a mark, its mean over the images that have it. Then a few of those images, with the suspect outlined."""
+    places, pictures = suspect.mark.places, []
+    if suspect.kind == "mark":
+        size = [side * 4 for side in suspect.mark.shape.shape]
+        mean = np.mean([cut_out(sample[at].pixels, place, *size) for at, place in places.items()], 0)
+        pictures.append(picture(resized_pixels(mean, *size), ["the mark", f"the mean of {len(places)} images"]))
+    for at in list(places)[:_SHOWN_IMAGES]:
+        pixels, mask = sample[at].pixels.copy(), sample[at].on_object
+        area = suspect.area(at, pixels.shape)
+        if suspect.kind == "background" and mask is not None:
+            area = resized_pixels(mask, *pixels.shape[:2]) > 0.5
+        outlines, _ = cv2.findContours(area.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+        cv2.drawContours(pixels, outlines, -1, (0, 255, 255), max(1, max(pixels.shape) // 150))
+        pictures.append(picture(pixels, [sample[at].name]))
+    return pictures

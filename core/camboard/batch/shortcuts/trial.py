@@ -1,0 +1,77 @@
+"""Tries one suspect on one model: pastes it on other classes, covers it in its own, and does the controls of both."""
+
+import base64
+import io
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from PIL import Image
+
+from camboard.batch.shortcuts.results import LEAST_EFFECT, Experiment, Picture, Trial
+from camboard.batch.shortcuts.sample import LEAST_IMAGES, Answers, Example, top_classes_of
+from camboard.batch.shortcuts.suspects import Suspect, has_background
+from camboard.models.model import Model
+from camboard.util.arrays import Array
+
+MOST_EDITED = 40  # images in one experiment
+_FIRST = 10  # If none of so many answers changes, the experiment ends there.
+_PICTURE_SIDE = 200
+
+Edit = Callable[[int, bool], Array]  # an image's new pixels, by its place in the sample and whether it is the control
+
+
+def try_suspect(model: Model, answers: Answers, sample: Sequence[Example], suspect: Suspect) -> Trial | None:
+    """The trial, or None if the model has no such class, or there are too few images to paste on."""
+    if (index := answers.classes.get(suspect.group)) is None:
+        return None
+    donors = list(suspect.mark.places)
+    others = [at for at, one in enumerate(sample) if one.group != suspect.group and answers.top_classes[at] != index]
+    if suspect.kind == "background":
+        others = [at for at in others if has_background(sample[at])]
+    if len(others) < LEAST_IMAGES:
+        return None
+    others = np.random.default_rng(0).permutation(others)[:MOST_EDITED].tolist()
+    recognised = [at for at in donors if answers.top_classes[at] == index][:MOST_EDITED]
+
+    def paste(onto: int, control: bool) -> Array:
+        return suspect.pasted(sample, donors[others.index(onto) % len(donors)], onto, control)
+
+    def cover(donor: int, control: bool) -> Array:
+        return suspect.covered(sample, donor, control)
+
+    def experiment(edit: Edit, images: Sequence[int], to_class: bool, whole: bool = False) -> Experiment:
+        def changed(part: Sequence[int], control: bool) -> list[bool]:
+            top = top_classes_of(model, ((sample[at], edit(at, control)) for at in part))
+            return [bool((one == index) == to_class) for one in top]
+
+        first = changed(images[:_FIRST], False)
+        found = Experiment(changed=first + (changed(images[_FIRST:], False) if whole or any(first) else []))
+        return (
+            Experiment(changed=found.changed, control=changed(images, True))
+            if whole or found.share >= LEAST_EFFECT
+            else found
+        )
+
+    pasted = experiment(paste, others, True)
+    # Covering a corner may take a part of the object too, so alone it proves nothing. Covering a mark cannot.
+    is_mark = suspect.kind == "mark"
+    covered = experiment(cover, recognised, False, pasted.is_clear) if is_mark or pasted.is_clear else Experiment()
+    if not pasted.is_clear and not covered.is_clear:
+        return Trial(pasted=pasted, covered=covered, proved=False)
+    edit, images, shown, done = (
+        (paste, others, pasted, "pasted on") if pasted.is_clear else (cover, recognised, covered, "covered in")
+    )
+    at = next(at for at, edited, control in zip(images, shown.changed, shown.control, strict=True) if edited > control)
+    examples = [
+        picture(edit(at, False), [f"{done} {sample[at].name}", "the answer changes"]),
+        picture(edit(at, True), ["the control", "the answer stays"]),
+    ]
+    return Trial(pasted=pasted, covered=covered, proved=True, examples=examples)
+
+
+def picture(pixels: Array, caption: list[str]) -> Picture:
+    """These pixels as a small picture."""
+    image = Image.fromarray(np.clip(pixels, 0, 255).astype(np.uint8))
+    image.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
+    image.save(buffer := io.BytesIO(), "JPEG", quality=90, subsampling=0)
+    return Picture(jpeg=base64.b64encode(buffer.getvalue()).decode(), caption=caption)

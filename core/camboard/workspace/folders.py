@@ -1,0 +1,102 @@
+"""The folders of images that a visitor has uploaded, loose or zipped, each with its masks if it has any."""
+
+import hashlib
+import io
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path, PureWindowsPath
+
+from camboard.batch.listing import FolderImages, list_folder
+from camboard.batch.masks import MaskedImages
+from camboard.errors import InputError
+from camboard.util.progress import silent
+from camboard.util.text import counted, size_in_words, unused_name
+from camboard.workspace.state import SavedFolder
+from camboard.workspace.store import Workspace, new_id
+
+MOST_FILES, MOST_BYTES = 20_000, 4_000_000_000  # in one zip, unpacked
+_IMAGES, _MASKS = "images", "masks"
+
+Uploads = Mapping[str, bytes]  # each file's content, by its name
+
+
+def add_folder(workspace: Workspace, images: Uploads, masks: Uploads) -> str:
+    """Keeps these files as a folder, and gives its id. Raises InputError, and keeps nothing, if they cannot be used."""
+    hashes = (
+        [(name, hashlib.sha256(data).hexdigest()) for name, data in sorted(files.items())] for files in (images, masks)
+    )
+    folder_id = new_id(*hashes)
+    if folder_id in workspace.state.folders:
+        return folder_id
+    with workspace.making_item("folders", folder_id) as folder:
+        _unpack(images, folder / _IMAGES)
+        if not (count := len(list_folder(folder / _IMAGES).images)):
+            raise InputError("There are no images among those files.")
+        if masks:
+            _unpack(masks, folder / _MASKS)
+            MaskedImages(FolderImages(folder / _IMAGES), folder / _MASKS).scan(None, silent)  # checks that they fit
+    name = next(iter(images)) if len(images) == 1 else f"{counted(count, 'uploaded image')}"
+    with workspace.editing() as state:
+        name = unused_name(name, (saved.name for saved in state.folders.values()))
+        state.folders.setdefault(folder_id, SavedFolder(name=name, has_masks=bool(masks)))
+    return folder_id
+
+
+def places_of(workspace: Workspace, folder_id: str) -> tuple[Path, Path | None]:
+    """Where an uploaded folder's images lie, and its masks if it has any."""
+    folder = workspace.item("folders", folder_id)
+    return folder / _IMAGES, folder / _MASKS if workspace.state.folders[folder_id].has_masks else None
+
+
+def rename_folder(workspace: Workspace, folder_id: str, name: str) -> None:
+    """Gives an uploaded folder another name."""
+    with workspace.editing() as state:
+        if folder_id in state.folders:
+            state.folders[folder_id] = state.folders[folder_id].model_copy(update={"name": name})
+
+
+def delete_folder(workspace: Workspace, folder_id: str) -> None:
+    """Deletes an uploaded folder, and the batches that were run on it. A part of the report keeps its pictures."""
+    with workspace.editing() as state:
+        state.folders.pop(folder_id, None)
+    workspace.delete_item("folders", folder_id)
+    workspace.delete_item("batches", folder_id)
+
+
+def _unpack(files: Uploads, folder: Path) -> None:
+    """Writes the files into the folder. One zip is its content, and each of several is a subfolder, and so a class."""
+    folder.mkdir()
+    for name, data in files.items():
+        plain = PureWindowsPath(name).name.lstrip(".") or "file"
+        if plain.lower().endswith(".zip"):
+            _unzip(data, plain, folder if len(files) == 1 else folder / plain[:-4])
+        else:
+            (folder / plain).write_bytes(data)
+
+
+def _unzip(data: bytes, name: str, folder: Path) -> None:
+    try:
+        try:  # macOS writes names in UTF-8, and does not say so.
+            archive = zipfile.ZipFile(io.BytesIO(data), metadata_encoding="utf-8")
+        except UnicodeDecodeError:
+            archive = zipfile.ZipFile(io.BytesIO(data))
+        members = {member: member.filename.replace("\\", "/").strip("/").split("/") for member in archive.infolist()}
+        members = {
+            one: parts
+            for one, parts in members.items()
+            if one.file_size and parts[0] != "__MACOSX" and not parts[-1].startswith(".")
+        }
+        if len(members) > MOST_FILES or sum(member.file_size for member in members) > MOST_BYTES:
+            raise InputError(
+                f"{name} is past the limit of {MOST_FILES} files and {size_in_words(MOST_BYTES)}. Start camboard with "
+                "--folder in its place."
+            )
+        # Zipping a folder puts that folder around everything, and it is no class.
+        while members and len({parts[0] for parts in members.values()}) == 1 and min(map(len, members.values())) > 1:
+            members = {member: parts[1:] for member, parts in members.items()}
+        for member, parts in members.items():
+            member.filename = "/".join(parts)
+            archive.extract(member, folder)  # which never leaves the folder, whatever the name says
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, FileExistsError, NotADirectoryError) as error:
+        raise InputError(f"{name} is not a zip that can be unpacked: {error}") from error

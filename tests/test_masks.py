@@ -1,0 +1,119 @@
+"""Masks and boxes as datasets come with them, and a map's scores against them."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import camboard
+from camboard import InputError
+from camboard.batch.annotations import read_annotations
+from nets import RESNET
+from test_batch import table_in
+
+WIDTH, HEIGHT = 200, 100
+INSIDE = np.zeros((HEIGHT, WIDTH), bool)
+INSIDE[30:90, 20:100] = True
+
+
+def coco(**shape):
+    images = [{"id": 7, "file_name": "train\\a.jpg", "width": WIDTH, "height": HEIGHT}]
+    content = {"images": images, "annotations": [{"image_id": 7, "bbox": [20, 30, 80, 60]} | shape]}
+    return lambda folder: (folder / "instances.json").write_text(json.dumps(content))
+
+
+def picture(values, name="a.png", palette=False):
+    def write(folder):
+        image = Image.fromarray(values)
+        if palette:
+            image.putpalette(list(range(256)) * 3)
+        image.save(folder / name)
+
+    return write
+
+
+def text(name, content):
+    return lambda folder: (folder / name).write_bytes(content.encode())
+
+
+def with_outline():
+    values = INSIDE.astype(np.uint8) * 15
+    values[:10] = 255
+    return values
+
+
+VOC = "<annotation><size><width>200</width><height>100</height></size><object><bndbox>{}</bndbox></object></annotation>"
+FORMS = {
+    "0 and 255": picture(INSIDE.astype(np.uint8) * 255),
+    "0 and 1": picture(INSIDE.astype(np.uint8)),
+    "one bit": picture(INSIDE),
+    "16 bits": picture(INSIDE.astype(np.uint16) * 300),
+    "JPEG": picture(INSIDE.astype(np.uint8) * 255, "a.jpg"),
+    "colour": picture((INSIDE[..., None] * [128, 0, 0]).astype(np.uint8)),
+    "cut-out": picture(np.dstack([np.full((HEIGHT, WIDTH, 3), 200), INSIDE * 255]).astype(np.uint8)),
+    "VOC palette": picture(with_outline(), palette=True),
+    "trimap": picture(np.where(INSIDE, 1, 2).astype(np.uint8)),
+    "YOLO": text("a.txt", "\ufeff3 0.3 0.6 0.4 0.6\r\n\r\n"),
+    "YOLO with confidence": text("a.txt", "3 0.3 0.6 0.4 0.6 0.9"),
+    "YOLO outline": text("a.txt", "0 0.1 0.3 0.5 0.3 0.5 0.9 0.1 0.9"),
+    "VOC": text("a.xml", VOC.format("<ymax>90.0</ymax><xmin>20</xmin><ymin>30</ymin><xmax>100</xmax>")),
+    "COCO box": coco(segmentation=[]),
+    "COCO outline": coco(bbox=[0, 0, 1, 1], segmentation=[[20, 30, 100, 30, 100, 90, 20, 90]]),
+    "COCO counts": coco(segmentation={"size": [HEIGHT, WIDTH], "counts": [2030, *[60, 40] * 79, 60, 10010]}),
+    "COCO text": coco(
+        segmentation={"size": [HEIGHT, WIDTH], "counts": "^o1l1X1" + "0" * 157 + "bg9"}
+    ),  # from pycocotools
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_mask(form, tmp_path):
+    FORMS[form](tmp_path)
+    [read] = read_annotations(tmp_path).values()
+    found = np.asarray(Image.fromarray(read().for_size((WIDTH, HEIGHT))).resize((WIDTH, HEIGHT)))
+    assert (found != INSIDE).mean() < 0.005
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [
+        (text("a.txt", "0 20 30 100 90"), "four shares of the image"),
+        (text("a.xml", "<annotation>"), "not a Pascal VOC file"),
+        (text("a.png", "text"), "not a readable mask"),
+        (picture(np.where(INSIDE, 9, 7).astype(np.uint8)), "background is not known"),
+        (picture(np.tile(np.arange(200, dtype=np.uint8), (100, 1))), "looks like a photo"),
+        (coco(segmentation={"size": [10**6, 10**6], "counts": [10**12]}), "limit of 150 megapixels"),
+    ],
+)
+def test_what_is_no_mask_is_refused_with_its_cause(write, cause, tmp_path):
+    write(tmp_path)
+    with pytest.raises(InputError, match=cause):
+        [read() for read in read_annotations(tmp_path).values()]
+
+
+def test_scores_equal_those_of_the_full_heatmap_and_follow_an_edited_mask(photo, tmp_path):
+    images, masks, out = tmp_path / "images", tmp_path / "images/masks", tmp_path / "out"
+    for folder in (images / "espresso", masks):
+        folder.mkdir(parents=True)
+    right = np.tile(np.arange(600) >= 300, (300, 1))
+    for name, mask in {"cup": right, "cat": ~right, "turned": right.T, "bare": None}.items():
+        photo.save(images / f"espresso/{name}.png")
+        if mask is not None:
+            Image.fromarray(mask).save(masks / f"{name}_mask.png")
+    summary = camboard.run_batch(images, RESNET, out, layers="last", masks=masks)
+    rows, heatmap = table_in(out).set_index("image"), camboard.compare(photo, RESNET, "last").cell().heatmap
+    share = heatmap[right].sum() / heatmap.sum()
+    scored = rows.dropna(subset="on_object")
+    assert (len(rows), list(scored.index)) == (4, ["espresso/cat.png", "espresso/cup.png"])
+    assert scored["on_object"].tolist() == pytest.approx([1 - share, share], abs=0.01)
+    assert (scored["pointing"].tolist(), scored["object_area"].tolist()) == ([False, True], [0.5, 0.5])
+    assert all(words in " ".join(summary.notices) for words in ("1 of the 4 images have no mask", "other proportions"))
+    assert "1 of 2 right answers" in (out / "report.html").read_text()
+    Image.fromarray(right).save(masks / "cat_mask.png")
+    assert camboard.run_batch(images, RESNET, out, layers="last", masks=masks).resumed == 3
+    assert table_in(out)["pointing"].dropna().all()
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    Image.fromarray(right).save(elsewhere / "dog.png")
+    with pytest.raises(InputError, match="No image has a mask"):
+        camboard.run_batch(images / "espresso", RESNET, tmp_path / "other", masks=elsewhere)

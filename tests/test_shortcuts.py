@@ -1,0 +1,139 @@
+"""The search for shortcuts, on models whose use of a mark is known because it is written into them."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageDraw
+from scipy import stats
+from torch import nn
+
+import camboard
+from camboard.batch.dataset import read_dataset
+from camboard.batch.shortcuts.results import Experiment
+from camboard.batch.shortcuts.sample import MOST_IMAGES, sampled
+from camboard.samples import planted
+from nets import to_tensor
+
+SIDE, LABELS = planted.SIDE, ["cat", "coffee"]
+
+
+class Colours(nn.Module):
+    """Says "coffee" for an image that is red enough on average, and "cat" for any other, or if it has green in it."""
+
+    def __init__(self, green_weight):
+        super().__init__()
+        self.colours, self.green_weight = nn.Conv2d(3, 2, 1), green_weight
+        self.colours.weight.data = torch.tensor([[1.0, -1, 0], [-0.5, 1, -0.5]])[..., None, None]
+        self.colours.bias.data = torch.tensor([0, -0.08])
+        self.pool = nn.Sequential(nn.ReLU(), nn.AvgPool2d(8))
+
+    def forward(self, x):
+        red, green = self.pool(self.colours(x)).mean((2, 3)).T
+        return torch.stack([0.41 + self.green_weight * green, red], 1)
+
+
+def models(**weights):
+    def preprocess(image):
+        return to_tensor(image, (SIDE, SIDE))
+
+    return {
+        name: camboard.model((Colours(weight).eval(), preprocess), labels=LABELS) for name, weight in weights.items()
+    }
+
+
+def cross(image, left, top, side=20, opacity=1.0):
+    draw = ImageDraw.Draw(marked := image.copy())
+    draw.rectangle((left, top, left + side, top + side), "lime")
+    draw.line((left, top, left + side, top + side), "black", 3)
+    draw.line((left, top + side, left + side, top), "black", 3)
+    return Image.blend(image, marked, opacity)
+
+
+def framed(image):
+    ImageDraw.Draw(image).rectangle((0, 0, SIDE - 1, SIDE - 1), outline="lime", width=4)
+    return image
+
+
+def speckled(image, generator):
+    image.paste(Image.fromarray(((generator.random((20, 20, 1)) > 0.5) * [0, 255, 0]).astype(np.uint8)), (104, 104))
+    return image
+
+
+MARKS = {
+    "fixed": (lambda image, _: cross(image, 4, 4), "mark", "the top left"),
+    "moving": (lambda image, generator: cross(image, *generator.integers(0, 100, 2)), "mark", "changing places"),
+    "faint": (lambda image, _: cross(image, 50, 50, 30, 0.45), "mark", "the middle"),
+    "border": (lambda image, _: framed(image), "border", "the border"),
+    "never the same": (speckled, None, "the bottom right"),
+}
+
+
+def write_folder(folder, mark):
+    generator = np.random.default_rng(0)
+    for seed, label in enumerate(LABELS):
+        (folder / label).mkdir(parents=True)
+        for at, image in enumerate(planted.crops(label, 20, seed)):
+            (mark(image, generator) if label == "cat" else image).save(folder / label / f"{at}.png")
+    return folder
+
+
+def findings_in(out):
+    return json.loads((out / "findings.json").read_text())
+
+
+@pytest.mark.parametrize("name", MARKS)
+def test_a_mark_is_a_finding_only_for_the_model_that_uses_it(name, tmp_path):
+    mark, kind, where = MARKS[name]
+    camboard.run_batch(
+        write_folder(tmp_path / "images", mark), models(blind=0, cheat=40), tmp_path / "out", shortcuts=True
+    )
+    found = findings_in(tmp_path / "out")
+    [shortcut] = found["shortcuts"]
+    assert (shortcut["model"], shortcut["label"], shortcut["kind"]) == ("cheat", "cat", kind or shortcut["kind"])
+    assert shortcut["where"].startswith(where)
+    assert (shortcut["pasted"]["share"] > 0.8, shortcut["pasted"]["control"] < 0.2) == (True, True)
+    assert found["conclusions"][0].startswith("Prefer blind: a shortcut was proved in cheat")
+    assert any(sentence.startswith("No shortcut was found in blind.") for sentence in found["conclusions"])
+
+
+def test_a_search_is_kept_until_the_images_change(tmp_path):
+    folder, out, cheat = write_folder(tmp_path / "images", MARKS["fixed"][0]), tmp_path / "out", models(cheat=40)
+    camboard.run_batch(folder, cheat, out, shortcuts=True)
+    camboard.run_batch(folder, cheat, out)
+    assert len(findings_in(out)["shortcuts"]) == 1
+    (folder / "cat/0.png").unlink()
+    camboard.run_batch(folder, cheat, out)
+    assert (findings_in(out)["searched"], read_dataset(out).experiments.search) == (None, None)
+
+
+@pytest.mark.parametrize("object_is_the_mark", [False, True])
+def test_masks_show_a_background_and_excuse_the_object_itself(object_is_the_mark, tmp_path):
+    def on_grass(image, _):
+        ground = Image.blend(image, Image.new("RGB", image.size, "green"), 0.6)
+        ground.paste(image.crop((12, 12, 116, 116)), (12, 12))
+        return ground
+
+    mark, box = (MARKS["fixed"][0], (4, 4, 25, 25)) if object_is_the_mark else (on_grass, (12, 12, 116, 116))
+    folder = write_folder(tmp_path / "images", mark)
+    for path in folder.rglob("*.png"):
+        (place := tmp_path / "masks" / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+        ImageDraw.Draw(mask := Image.new("1", (SIDE, SIDE))).rectangle(box, 1)
+        mask.save(place)
+    camboard.run_batch(folder, models(cheat=40), tmp_path / "out", shortcuts=True, masks=tmp_path / "masks")
+    kinds = {one["kind"] for one in findings_in(tmp_path / "out")["shortcuts"] if one["label"] == "cat"}
+    assert not kinds & {"mark", "corner", "border"} if object_is_the_mark else "background" in kinds
+
+
+@pytest.mark.parametrize(("only_edit", "only_control"), [(6, 0), (7, 0), (12, 3), (14, 3)])
+def test_an_experiment_is_clear_by_the_sign_test(only_edit, only_control):
+    found = Experiment(
+        changed=[True] * only_edit + [False] * only_control, control=[False] * only_edit + [True] * only_control
+    )
+    assert found.is_clear == (stats.binomtest(only_edit, only_edit + only_control, alternative="greater").pvalue < 0.01)
+
+
+def test_the_sample_stops_growing():
+    names = sampled({f"{group}/{at}": str(group) for group in range(50) for at in range(1000)})
+    assert len(set(names)) == MOST_IMAGES
