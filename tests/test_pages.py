@@ -344,7 +344,7 @@ def test_dataset_page(launch, photo, tmp_path, monkeypatch):
 
 def test_the_dataset_pages_example_finds_its_planted_shortcut():
     shown = words(visit("dataset"))
-    assert "model B relies on a mark in the bottom right for “cat”" in shown
+    assert "model B relies on a mark at the bottom right for “cat”" in shown
     assert ("Prefer model A" in shown, "No shortcut was found in model A" in shown) == (True, True)
 
 

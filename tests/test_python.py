@@ -240,3 +240,8 @@ def test_the_snippets_for_pytorch_grad_cam_users_agree_with_it_and_are_no_longer
             for heatmap, reference in zip(names.pop("maps"), expected, strict=True):
                 assert_close((heatmap - heatmap.min()) / np.ptp(heatmap), reference, 2e-3)
     assert Path("ours.png").exists()
+
+
+def test_a_transform_without_to_tensor_is_told_so(photo):
+    with pytest.raises(camboard.InputError, match="End it with ToTensor"):
+        camboard.compare(photo, (tiny()[0], lambda image: image.resize((32, 32))))

@@ -11,7 +11,7 @@ from torch import nn
 
 import camboard
 from camboard.batch.dataset import read_dataset
-from camboard.batch.shortcuts.results import Experiment
+from camboard.batch.shortcuts.results import Experiment, Search, Trial, TriedSuspect
 from camboard.batch.shortcuts.sample import MOST_IMAGES, sampled
 from camboard.samples import planted
 from nets import to_tensor
@@ -61,11 +61,21 @@ def speckled(image, generator):
     return image
 
 
+def captioned(image, generator):
+    """A bar with no edge in common from image to image, since its height and its dashes change."""
+    height = generator.integers(10, 19)
+    dashes = generator.random((height, SIDE, 1)) > 0.75
+    below = np.asarray(image)[-height:]
+    image.paste(Image.fromarray(np.where(dashes, [0, 255, 0], below).astype(np.uint8)), (0, SIDE - height))
+    return image
+
+
 MARKS = {
     "fixed": (lambda image, _: cross(image, 4, 4), "mark", "the top left"),
     "moving": (lambda image, generator: cross(image, *generator.integers(0, 100, 2)), "mark", "changing places"),
     "faint": (lambda image, _: cross(image, 50, 50, 30, 0.45), "mark", "the middle"),
     "border": (lambda image, _: framed(image), "border", "the border"),
+    "caption": (captioned, None, "the bottom"),
     "never the same": (speckled, None, "the bottom right"),
 }
 
@@ -92,7 +102,7 @@ def test_a_mark_is_a_finding_only_for_the_model_that_uses_it(name, tmp_path):
     found = findings_in(tmp_path / "out")
     [shortcut] = found["shortcuts"]
     assert (shortcut["model"], shortcut["label"], shortcut["kind"]) == ("cheat", "cat", kind or shortcut["kind"])
-    assert shortcut["where"].startswith(where)
+    assert where in shortcut["where"]
     assert (shortcut["pasted"]["share"] > 0.8, shortcut["pasted"]["control"] < 0.2) == (True, True)
     assert found["conclusions"][0].startswith("Prefer blind: a shortcut was proved in cheat")
     assert any(sentence.startswith("No shortcut was found in blind.") for sentence in found["conclusions"])
@@ -137,3 +147,16 @@ def test_an_experiment_is_clear_by_the_sign_test(only_edit, only_control):
 def test_the_sample_stops_growing():
     names = sampled({f"{group}/{at}": str(group) for group in range(50) for at in range(1000)})
     assert len(set(names)) == MOST_IMAGES
+
+
+def test_a_near_miss_is_not_cleared():
+    def search(changed, control):
+        pasted = Experiment(changed=[at < changed for at in range(18)], control=[at < control for at in range(18)])
+        trials = {"m": Trial(pasted=pasted, covered=Experiment(), proved=pasted.is_clear)}
+        return Search(
+            models=["m"], suspects=[TriedSuspect(kind="mark", label="dog", where="", images=9, of=9, trials=trials)]
+        )
+
+    assert [
+        (len(one.proved), len(one.unsettled), one.cleared) for one in (search(16, 2), search(9, 5), search(5, 5))
+    ] == [(1, 0, []), (0, 1, []), (0, 0, ["m"])]

@@ -76,7 +76,8 @@ def _reading(name: str, what: str) -> Iterator[None]:
         ArithmeticError,
         RecursionError,
     ) as error:
-        raise InputError(f"{name} is not {what} ({type(error).__name__}: {error}).") from error
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{name} is not {what}: {cause}.") from error
 
 
 def _mask_image(path: Path) -> ObjectMask:
@@ -108,7 +109,7 @@ def _object_pixels(image: Image.Image, is_lossy: bool) -> Array:
     if 2 in levels and levels <= {1, 2, 3} and len(levels) > 1:  # the Oxford pets' trimap, in which 2 is the background
         return np.asarray(values != 2)
     if 0 not in levels and len(levels) > 1:
-        raise ValueError("no pixel is 0, so its background is not known")
+        raise ValueError("no pixel is 0, so its background is not known. Save it in gray, with a black background")
     is_outline = image.mode == "P" and len(levels) > 2  # Pascal VOC draws an uncertain outline as 255
     return np.asarray((values != 0) & (values != 255) if is_outline else values != 0)
 

@@ -65,6 +65,8 @@ class GivenPreprocess:
         if self.four_channels and image.mode != "RGBA":  # a test pattern
             image = Image.merge("RGBA", (*image.split(), image.convert("L")))
         output = self._returned(image)
+        if isinstance(output, Image.Image) and self._usual_order == "chw":
+            raise InputError("The preprocess gives a PIL image, and the model takes a tensor. End it with ToTensor().")
         if (parts := _parts(output)) is None:
             array, others = as_array(output), None
         else:

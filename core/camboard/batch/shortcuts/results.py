@@ -76,3 +76,23 @@ class Search(StoredValue):
     def proved(self) -> list[tuple[TriedSuspect, str]]:
         """Each shortcut that was proved, with the name of the model that relies on it."""
         return [(one, model) for one in self.suspects for model, trial in one.trials.items() if trial.proved]
+
+    @property
+    def unsettled(self) -> list[tuple[TriedSuspect, str]]:
+        """Each recurring mark that changed many of a model's answers, and more than its control, yet was not proved."""
+        cheats = {model for _, model in self.proved}
+        return [
+            (one, model)
+            for one in self.suspects
+            if one.kind == "mark"
+            for model, trial in one.trials.items()
+            if model not in cheats
+            and trial.pasted.control
+            and trial.pasted.share - trial.pasted.control_share >= LEAST_EFFECT / 2
+        ]
+
+    @property
+    def cleared(self) -> list[str]:
+        """The models that were searched, and for which nothing was proved or left unsettled."""
+        doubted = {model for _, model in (*self.proved, *self.unsettled)}
+        return [model for model in self.models if model not in doubted]

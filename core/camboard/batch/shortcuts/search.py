@@ -23,6 +23,7 @@ from camboard.util.text import listed
 from camboard.util.user_code import users_traceback
 
 _MOST_MARKS = 4  # in one class
+_MORE_ANSWERS = 0.15  # the further share that a region must change to be named in place of a part of it
 _SHOWN_IMAGES = 3
 
 
@@ -118,20 +119,27 @@ def _trials(
     """Tries one class's suspects on one model, from the smallest to the largest. A shortcut is reported once."""
     at, group, answers, sample, suspects = task
     trials: dict[int, Trial] = {}
-
-    def proved(*kinds: str) -> list[int]:
-        return [number for number, trial in trials.items() if trial.proved and suspects[number].kind in kinds]
-
     for number, suspect in enumerate(suspects):
-        # What contains a proved mark or a lone corner would only prove that again.
-        known = proved("mark") + (proved("corner") if len(proved("corner")) == 1 else [])
-        if suspect.group == group and not any(_overlap(suspects[other], suspect) for other in known):
-            with users_traceback(f"Running {models[at].name}"):
-                if trial := try_suspect(models[at], answers, sample, suspect):
-                    trials[number] = trial
-    # Several corners are only parts of a border or a background.
-    parts = proved("corner") if len(proved("corner")) > 1 and proved("border", "background") else []
-    return at, {number: trial for number, trial in trials.items() if number not in parts}
+        if suspect.group != group:
+            continue
+        within = [other for other, trial in trials.items() if trial.proved and _overlap(suspects[other], suspect)]
+        if any(suspects[other].kind == "mark" for other in within):  # it would only prove that mark again
+            continue
+        with users_traceback(f"Running {models[at].name}"):
+            trial = try_suspect(models[at], answers, sample, suspect)
+        if trial and (
+            not within
+            or (trial.proved and _explains_more(suspect, trial, [(suspects[other], trials[other]) for other in within]))
+        ):
+            trials = {other: own for other, own in trials.items() if other not in within} | {number: trial}
+    return at, trials
+
+
+def _explains_more(suspect: Suspect, trial: Trial, parts: Sequence[tuple[Suspect, Trial]]) -> bool:
+    """Whether a larger region is the shortcut, and the proved ones within it are only its parts."""
+    (part, its_trial), *more = parts
+    is_all_around = suspect.kind == "background" and part.kind == "border"
+    return bool(more) or is_all_around or trial.pasted.share > its_trial.pasted.share + _MORE_ANSWERS
 
 
 def _overlap(proved: Suspect, other: Suspect) -> bool:

@@ -18,7 +18,7 @@ from camboard.evidence.imputation import imputed
 from camboard.util.arrays import Array
 
 Kind = Literal["mark", "corner", "border", "background"]
-CORNER, BORDER = 0.22, 0.08  # their sizes, as shares of the image's sides
+CORNER, STRIP, BORDER = 0.22, 0.15, 0.08  # their sizes, as shares of the image's sides
 _FILL_SIDE = 40  # pixels at which a hole is filled in, which keeps the filling smooth and quick
 _SAME_PLACE = 0.08  # of the image's sides: how far a fixed mark's centre may scatter
 
@@ -131,7 +131,7 @@ def suspect_for(mark: Mark, group: str, sample: Sequence[Example]) -> Suspect:
 
 
 def regions(group: str, sample: Sequence[Example]) -> Iterator[Suspect]:
-    """The suspects that every class has: its images' corners and border, and with masks their background."""
+    """The suspects that every class has: its images' corners, edges and border, and with masks their background."""
     own, everywhere = [at for at, one in enumerate(sample) if one.group == group], np.ones((1, 1), bool)
     width = round(100 * BORDER)
     ring = np.pad(np.zeros((100 - 2 * width,) * 2, bool), width, constant_values=True)
@@ -140,6 +140,8 @@ def regions(group: str, sample: Sequence[Example]) -> Iterator[Suspect]:
         for top, row in ((0, "top"), (1 - CORNER, "bottom"))
         for left, column in ((0, "left"), (1 - CORNER, "right"))
     ]
+    parts.append(("border", "the strip along the top", Frame(0, 0, 1, STRIP), everywhere))
+    parts.append(("border", "the strip along the bottom", Frame(0, 1 - STRIP, 1, 1), everywhere))
     parts.append(("border", "the border", WHOLE, ring))
     for kind, where, place, shape in parts:
         donors = [at for at in own if not _holds_the_object(place, shape, sample[at].on_object)]

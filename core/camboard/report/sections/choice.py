@@ -20,6 +20,7 @@ from camboard.report.blocks import Block, Row, Table
 from camboard.util.intervals import Estimate
 from camboard.util.text import listed
 
+_LARGE_GAP = 0.15  # in accuracy
 _MEANINGS = {
     "correct": "Correct is the share of the images whose label is the model's top class.",
     "on_object": "On the object is the share of a map inside the mask; an even map would get the object's area.",
@@ -38,32 +39,53 @@ def choice_sentences(dataset: Dataset, view: pd.DataFrame) -> Iterator[str]:
     names, search = dataset.short_names, dataset.experiments.search
     cheats = [model for model in dataset.models if search and model in {model for _, model in search.proved}]
     # A model that only guesses has no shortcut either.
-    clean = [
-        m for m in (search.models if search else ()) if m not in cheats and _beats_a_guess(view[view["model"] == m])
-    ]
+    clean = [m for m in (search.cleared if search else ()) if _beats_a_guess(view[view["model"] == m])]
     candidates = clean if cheats and clean else dataset.models
     closest = [found[0] for measure in DECIDING if (found := differences(view, measure, candidates))]
     winners = list(dict.fromkeys(one.better for one in closest if one.estimate.low > 0))
     if cheats and clean:
         kept = winners if len(winners) == 1 else clean
-        yield f"Prefer {listed(names[m] for m in kept)}: a shortcut was proved in {listed(names[m] for m in cheats)}."
+        yield _against_cheats(dataset, view, kept, cheats)
+        closest = [one for one in closest if one.estimate.low > 0]
     elif len(winners) == 1 and winners[0] in cheats:
         yield (
             f"{names[winners[0]]} scores best here, but it relies on a shortcut, so these images cannot say which "
             "to keep."
         )
+    elif cheats and len(winners) != 1:
+        yield f"A shortcut was proved in {listed(names[m] for m in cheats)}, and no other model is shown to be better."
     elif len(winners) == 1:
         yield f"On these images, {names[winners[0]]} is the one to keep."
     elif winners:
         yield "No model is best in every way."
     elif closest:
-        who = "the models" if len(names) == 2 else f"{names[closest[0].better]} and {names[closest[0].other]}"
+        who = (
+            "the models"
+            if len(names) == 2
+            else f"the best model, {names[closest[0].better]}, and {names[closest[0].other]}"
+        )
         yield f"These images cannot tell {who} apart."
     else:
         yield (
             "These images cannot say which model is better. That needs subfolders named after their classes, or masks."
         )
     yield from (_difference_sentence(dataset, one) for one in closest)
+
+
+def _against_cheats(dataset: Dataset, view: pd.DataFrame, kept: Sequence[str], cheats: Sequence[str]) -> str:
+    """Prefers the models without a shortcut, unless they are so much less accurate that they may be the worse ones."""
+    ours, theirs = (listed(dataset.short_names[model] for model in side) for side in (kept, cheats))
+    own, other = (
+        max((found.mean for model in side if (found := CORRECT.estimate(view[view["model"] == model]))), default=0)
+        for side in (kept, cheats)
+    )
+    if own and other - own > _LARGE_GAP:
+        return (
+            f"A shortcut was proved in {theirs}, and none in {ours}. But that is right far less often "
+            f"({own:.0%} against "
+            f"{other:.0%}), so compare them on images without the shortcut before you choose."
+        )
+    return f"Prefer {ours}: a shortcut was proved in {theirs}."
 
 
 def _beats_a_guess(rows: pd.DataFrame) -> bool:
@@ -120,7 +142,8 @@ def _entry(measure: Measure, rows: pd.DataFrame) -> str | None:
 
 
 def _with_interval(found: Estimate) -> str:
-    return f"{found.mean:z.2f} [{found.low:z.2f}, {found.high:z.2f}]"
+    digits = 3 if 0 < found.low < 0.005 else 2  # an interval that leaves out zero must look it
+    return f"{found.mean:z.2f} [{found.low:z.{digits}f}, {found.high:z.2f}]"
 
 
 def all_differences(dataset: Dataset, view: pd.DataFrame) -> list[Difference]:

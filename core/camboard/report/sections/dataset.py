@@ -53,11 +53,13 @@ def question_in_words(dataset: Dataset, view: pd.DataFrame) -> str:
 
 def conclusions(dataset: Dataset, view: pd.DataFrame) -> list[str]:
     """What the batch decides: which model to keep, and what each relies on."""
+    which = list(choice.choice_sentences(dataset, view))
     return [
-        *choice.choice_sentences(dataset, view),
+        *which[:1],
         *shortcuts.shortcut_sentences(dataset),
-        *choice.object_sentences(dataset, view),
         *series.group_sentences(dataset, view),
+        *which[1:],
+        *choice.object_sentences(dataset, view),
     ]
 
 

@@ -27,8 +27,10 @@ def _proved(search: Search) -> list[tuple[TriedSuspect, dict[str, Trial]]]:
 
 
 def what_it_is(suspect: TriedSuspect) -> str:
-    """A suspect in a few words, as in "a mark in the top left"."""
-    return f"a mark in {suspect.where}" if suspect.kind == "mark" else suspect.where
+    """A suspect in a few words, as in "a mark at the top left"."""
+    if suspect.kind != "mark":
+        return suspect.where
+    return f"a mark {'in' if suspect.where == 'the middle' else 'at'} {suspect.where}"
 
 
 def shortcut_sentence(suspect: TriedSuspect, trials: Mapping[str, Trial], names: Mapping[str, str]) -> str:
@@ -61,12 +63,25 @@ def shortcut_sentences(dataset: Dataset) -> Iterator[str]:
             first = next((member for member in members if member in trials), members[0])
             if first != members[0]:
                 yield f"In {series}, that first shows in {names[first]}."
-    if clean := [model for model in search.models if model not in {model for _, model in search.proved}]:
-        places = ["the marks that recur in its images", "their corners", "their border"]
+    # Each model's largest doubt is enough.
+    doubts = {
+        model: one for one, model in sorted(search.unsettled, key=lambda pair: pair[0].trials[pair[1]].pasted.share)
+    }
+    for model, suspect in doubts.items():
+        pasted = suspect.trials[model].pasted
+        yield (
+            f"camboard cannot tell whether {names[model]} relies on {what_it_is(suspect)} for "
+            f"“{suspect.label}”. Pasting "
+            f"it changed {pasted.share:.0%} of {len(pasted.changed)} answers, but its control changed "
+            f"{pasted.control_share:.0%}, so that may be chance. More images may settle it."
+        )
+    if clean := search.cleared:
+        places = ["the marks that recur in its images", "their corners", "their edges"]
         places += ["their background"] if any(one.kind == "background" for one in search.suspects) else []
         yield (
             f"No shortcut was found in {listed(names[model] for model in clean)}. For each of {listed(search.labels)}, "
-            f"camboard tried {listed(places)}, on {search.images} images in all. Another kind of shortcut, such as a "
+            f"camboard tried {listed(places)}, on {search.images} images in all. A weak shortcut, or another "
+            "kind such as a "
             "tint, would not show."
         )
     yield from search.left_out
