@@ -56,7 +56,7 @@ def test_compare_four_models_and_pick_one(browser):
         click(page, "Stop")
         click(page, "Resume")
         expect(page.get_by_text(re.compile(r"For \S+, use")).first).to_be_visible()
-        expect(page.locator(".cb-table tr")).to_have_count(17)
+        expect(page.locator(".cb-thumbnail")).to_have_count(16)
 
         go_to(page, "Compare")
         click(page, "Display")

@@ -204,6 +204,8 @@ def _place_in_words(mark: Mark) -> str:
     centres = np.array([(one.left + one.right, one.top + one.bottom) for one in mark.places.values()]) / 2
     middle = np.median(centres, 0)
     if np.quantile(np.abs(centres - middle).max(1), 0.8) > _SAME_PLACE:
-        return "changing places"
+        low, high = np.quantile(centres[:, 1], [0.1, 0.9])
+        band = " along the bottom" if low > 1 - CORNER else " along the top" if high < CORNER else ""
+        return f"changing places{band}"
     across, down = np.clip(middle * 3, 0, 2).astype(int)
     return f"the {' '.join(filter(None, [('top', '', 'bottom')[down], ('left', '', 'right')[across]])) or 'middle'}"
