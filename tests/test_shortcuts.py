@@ -75,7 +75,7 @@ MARKS = {
     "moving": (lambda image, generator: cross(image, *generator.integers(0, 100, 2)), "mark", "changing places"),
     "faint": (lambda image, _: cross(image, 50, 50, 30, 0.45), "mark", "the middle"),
     "border": (lambda image, _: framed(image), "border", "the border"),
-    "caption": (captioned, None, "the bottom"),
+    "caption": (captioned, "border", "the strip along the bottom"),
     "never the same": (speckled, None, "the bottom right"),
 }
 

@@ -21,6 +21,8 @@ _ABOVE_CHANCE = 5  # times the square of the mean that unrelated images would gi
 _LEAST_DETAIL = 0.01  # the square of the weakest mean detail that counts
 _LEAST_PIXELS = 40  # in one piece of a mark
 _COVERAGE_SIDE = 70
+_SAME_PLACE = 0.08  # of the image's sides: how far a fixed mark's centre may scatter
+_BAND = 0.22  # of the image's height: what counts as its top or its bottom
 _LARGEST_HOLE = 0.15  # of the picture; a larger hole is the inside of a frame, and not of a mark
 
 
@@ -35,6 +37,23 @@ class Mark:
         """Whether this point of an image, in shares of its size, is within the mark's frame there."""
         place = self.places.get(image)
         return place is not None and place.left <= across <= place.right and place.top <= down <= place.bottom
+
+    @property
+    def centres(self) -> Array:
+        """Its centre in each of its images, across and down, as (images, 2)."""
+        return np.array([(one.left + one.right, one.top + one.bottom) for one in self.places.values()]) / 2
+
+    @property
+    def moves(self) -> bool:
+        """Whether its place differs from image to image."""
+        return bool(np.quantile(np.abs(self.centres - np.median(self.centres, 0)).max(1), 0.8) > _SAME_PLACE)
+
+    @property
+    def runs_along(self) -> str | None:
+        """The edge, "top" or "bottom", if it moves only along that one, as a piece of a caption does."""
+        low, high = np.quantile(self.centres[:, 1], [0.1, 0.9])
+        edge = "bottom" if low > 1 - _BAND else "top" if high < _BAND else None
+        return edge if self.moves else None
 
     @property
     def coverage(self) -> Array:

@@ -123,7 +123,9 @@ def _trials(
         if suspect.group != group:
             continue
         within = [other for other, trial in trials.items() if trial.proved and _overlap(suspects[other], suspect)]
-        if any(suspects[other].kind == "mark" for other in within):  # it would only prove that mark again
+        marks = [suspects[other].mark for other in within if suspects[other].kind == "mark"]
+        # It would only prove that mark again, unless the mark is itself a piece of a strip.
+        if any(not (mark.runs_along and suspect.kind == "border") for mark in marks):
             continue
         with users_traceback(f"Running {models[at].name}"):
             trial = try_suspect(models[at], answers, sample, suspect)

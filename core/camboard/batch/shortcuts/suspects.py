@@ -20,7 +20,6 @@ from camboard.util.arrays import Array
 Kind = Literal["mark", "corner", "border", "background"]
 CORNER, STRIP, BORDER = 0.22, 0.15, 0.08  # their sizes, as shares of the image's sides
 _FILL_SIDE = 40  # pixels at which a hole is filled in, which keeps the filling smooth and quick
-_SAME_PLACE = 0.08  # of the image's sides: how far a fixed mark's centre may scatter
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,11 +200,8 @@ def _on_background(example: Example, other: Example) -> Array:
 
 
 def _place_in_words(mark: Mark) -> str:
-    centres = np.array([(one.left + one.right, one.top + one.bottom) for one in mark.places.values()]) / 2
-    middle = np.median(centres, 0)
-    if np.quantile(np.abs(centres - middle).max(1), 0.8) > _SAME_PLACE:
-        low, high = np.quantile(centres[:, 1], [0.1, 0.9])
-        band = " along the bottom" if low > 1 - CORNER else " along the top" if high < CORNER else ""
-        return f"changing places{band}"
+    if mark.moves:
+        return f"changing places along the {mark.runs_along}" if mark.runs_along else "changing places"
+    middle = np.median(mark.centres, 0)
     across, down = np.clip(middle * 3, 0, 2).astype(int)
     return f"the {' '.join(filter(None, [('top', '', 'bottom')[down], ('left', '', 'right')[across]])) or 'middle'}"
