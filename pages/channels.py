@@ -34,7 +34,7 @@ with tab:
         left, right = st.columns([3, 2], gap="medium")
         with right:
             count = len(cell.activation)
-            strongest = widgets.pick_number(st.slider, "Switch off the strongest", "channels.strongest", 0, count, 0)
+            strongest = widgets.pick_number("Switch off the strongest", "channels.strongest", 0, count, 0)
             negative = widgets.pick_switch("Switch off those that count against", "channels.negative")
             show.blocks([carried := channels.carried(cell, list(names).index(cell.model))], "carried")
         with left:

@@ -86,16 +86,12 @@ def pick_several(label: str, name: str, options: Sequence[str], **looks: Any) ->
     return chosen
 
 
-def pick_number(
-    widget: Callable[..., object], label: str, name: str, low: int, high: int, default: int, **looks: Any
-) -> int:
-    """Draws `st.slider` or `st.number_input` for one of a page's own choices, and gives the number."""
+def pick_number(label: str, name: str, low: int, high: int, default: int) -> int:
+    """Draws a slider for one of a page's own choices, and gives the number."""
     session = current_session()
     picked = session.picked(name) or ""
     value = min(high, max(low, int(picked[:9]) if picked.isdecimal() else default))
-    widget(
-        label, low, high, value, **tied(name, value, lambda new: session.pick(name, [str(new)]), (low, high)), **looks
-    )
+    st.slider(label, low, high, value, **tied(name, value, lambda new: session.pick(name, [str(new)]), (low, high)))
     return value
 
 

@@ -18,7 +18,7 @@ from camboard.batch.shortcuts.trial import picture, try_suspect
 from camboard.batch.workers import Workers
 from camboard.errors import InputError
 from camboard.models.model import Model
-from camboard.util.progress import Progress, silent
+from camboard.util.progress import Progress
 from camboard.util.text import listed
 from camboard.util.user_code import users_traceback
 
@@ -77,7 +77,7 @@ def _answers(models: Sequence[Model], task: tuple[int, Sequence[Example]]) -> tu
 
 
 def _marks(
-    sample: Sequence[Example], labels: Sequence[str], answers: Sequence[Answers], progress: Progress = silent
+    sample: Sequence[Example], labels: Sequence[str], answers: Sequence[Answers], progress: Progress
 ) -> list[Suspect]:
     """The marks that recur in each class. One that any model's maps lead to is tried on all the models."""
     marks: dict[str, list[Mark]] = {group: [] for group in labels}
@@ -169,7 +169,7 @@ def _pictures(suspect: Suspect, sample: Sequence[Example]) -> list[Picture]:
     if suspect.kind == "mark":
         size = [side * 4 for side in suspect.mark.shape.shape]
         mean = np.mean([cut_out(sample[at].pixels, place, *size) for at, place in places.items()], 0)
-        pictures.append(picture(resized_pixels(mean, *size), ["the mark", f"the mean of {len(places)} images"]))
+        pictures.append(picture(mean, ["the mark", f"the mean of {len(places)} images"]))
     for at in list(places)[:_SHOWN_IMAGES]:
         pixels, mask = sample[at].pixels.copy(), sample[at].on_object
         area = suspect.area(at, pixels.shape)

@@ -37,7 +37,8 @@ def choice_sentences(dataset: Dataset, view: pd.DataFrame) -> Iterator[str]:
     if len(dataset.models) < 2:
         return
     names, search = dataset.short_names, dataset.experiments.search
-    cheats = [model for model in dataset.models if search and model in {model for _, model in search.proved}]
+    proved = {model for _, model in search.proved} if search else set()
+    cheats = [model for model in dataset.models if model in proved]
     # A model that only guesses has no shortcut either.
     clean = [m for m in (search.cleared if search else ()) if _beats_a_guess(view[view["model"] == m])]
     candidates = clean if cheats and clean else dataset.models
