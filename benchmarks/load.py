@@ -13,9 +13,9 @@ import psutil
 from measure import report
 from playwright.sync_api import expect
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from browsing import IDLE, choose, chromium, new_page, serving, settle, sources, tiles
+sys.path.insert(0, str(Path(__file__).parents[1]))
 from camboard.ui.session import STARTERS
+from tests.helpers.browsing import IDLE, choose, chromium, new_page, serving, settle, sources, tiles
 
 MODELS = [
     *STARTERS,

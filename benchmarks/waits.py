@@ -16,8 +16,8 @@ from playwright.sync_api import expect
 
 import camboard
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from browsing import chromium, new_page, serving, settle, tiles
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from tests.helpers.browsing import chromium, new_page, serving, settle, tiles
 
 MODELS = ["timm:resnet18.a1_in1k", "timm:mobilenetv3_large_100.ra_in1k"]
 PHOTO = Path(camboard.__file__).parent / "samples/chelsea.png"

@@ -1,19 +1,26 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks PyPI for its latest version
 
 import pytest
+
+pytest.register_assert_rewrite("tests.helpers")
+
+import numpy as np
 from hypothesis import settings
 
 from camboard.cli import main
 from camboard.models.backends.base import Backend
+from camboard.models.recipe import Recipe
 from camboard.samples import sample
+from camboard.ui import server
+from tests.helpers.batches import fill
+from tests.helpers.paths import recipe
+from tests.helpers.processes import environment_with_helpers
 
-pytest.register_assert_rewrite("nets")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -76,7 +83,7 @@ def spawn():
     started = []
 
     def start(*arguments):
-        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent), "OMP_NUM_THREADS": "1"}
+        environment = environment_with_helpers() | {"OMP_NUM_THREADS": "1"}
         started.append(subprocess.Popen([sys.executable, "-m", *map(str, arguments)], env=environment))
         return started[-1]
 
@@ -88,7 +95,43 @@ def spawn():
 
 @pytest.fixture(scope="module")
 def browser():
-    from browsing import chromium
+    from tests.helpers.browsing import chromium
 
     with chromium() as launched:
         yield launched
+
+
+@pytest.fixture
+def launch(monkeypatch):
+    def launched(*names, batches=()):
+        monkeypatch.setattr(server, "launch", server.Launch(tuple(Recipe.of(recipe(name)) for name in names), batches))
+
+    return launched
+
+
+@pytest.fixture(scope="module")
+def colour(photo):
+    pixels = np.array(photo.resize((80, 40)))
+    pixels[0, :2] = [[0] * 3, [255] * 3]  # so that the values' own range is the whole range
+    return pixels
+
+
+@pytest.fixture(scope="module")
+def gray(colour):
+    return colour[..., 1]
+
+
+@pytest.fixture
+def folder(photo, tmp_path):
+    """Four images, in a folder for each of two labels."""
+    return fill(tmp_path / "images", photo, 4)
+
+
+@pytest.fixture
+def photos(photo):
+    return [photo.rotate(70 * at) for at in range(5)]
+
+
+@pytest.fixture
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -11,7 +11,7 @@ from torch import nn
 import camboard
 from camboard.report.sections.comparison import comparison_section
 from camboard.report.style import Style
-from nets import SWIN, VIT, assert_close, settled, tiny, to_tensor
+from tests.helpers.nets import SWIN, VIT, assert_close, pretrained, settled, tiny, to_tensor
 
 CLASS = 1
 
@@ -50,7 +50,7 @@ def maps_of(photo, model, index=CLASS):
 
 
 def test_fused_attention_on_real_weights(photo):
-    model = timm.create_model(VIT.removeprefix("timm:"), pretrained=True).eval()
+    model = pretrained(VIT)
     assert model.blocks[0].attn.fused_attn
     rollout, ours, x = maps_of(photo, VIT, 285)
     matrices, outputs = by_hand(model, x)

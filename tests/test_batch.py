@@ -1,10 +1,6 @@
 import shutil
-import socket
-import time
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import camboard
@@ -14,13 +10,15 @@ from camboard.data.geometry import project
 from camboard.data.images import load_photo
 from camboard.data.targets import TopClass
 from camboard.similarity import agreement, as_drawn
-from nets import RESNET, assert_close, recipe, settled, tiny, to_tensor
-from recipes import Untidy
-from test_methods import MixesTheBatch
+from tests.helpers.batches import assert_same_tables, fill, table_in
+from tests.helpers.nets import RESNET, MixesTheBatch, assert_close, settled, tiny, to_tensor
+from tests.helpers.paths import FIXTURES, recipe
+from tests.helpers.processes import DASK_ON_LOOPBACK, start_scheduler, wait_until
+from tests.helpers.recipes import Untidy
 
 SLOW = """
 import os, time
-from nets import tiny, to_tensor
+from tests.helpers.nets import tiny, to_tensor
 
 def preprocess(image):
     time.sleep(0.004)
@@ -31,23 +29,6 @@ def load():
         print(os.getpid(), file=log)
     return tiny()[0], preprocess
 """
-
-
-def fill(folder, photo, count):
-    for at in range(count):
-        path = folder / ("Egyptian_cat", "espresso")[at % 2] / f"{at:03} 猫.png"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        photo.crop((300 * (at % 2), at, 300 * (at % 2) + 300 - at, 300)).resize((96, 96)).save(path)
-    return folder
-
-
-def table_in(out):
-    return pd.read_parquet(out / "table.parquet")
-
-
-def assert_same_tables(first, second):
-    pd.testing.assert_frame_equal(first.drop(columns="map"), second.drop(columns="map"), rtol=1e-4, atol=1e-5)
-    np.testing.assert_allclose(np.stack(first["map"].dropna()), np.stack(second["map"].dropna()), atol=1e-4)
 
 
 def test_rows_equal_one_image_at_a_time(photo, tmp_path, passes):
@@ -124,7 +105,7 @@ def test_a_failing_model_or_image_leaves_the_rest(cli, photo, tmp_path):
     folder = fill(tmp_path / "images", photo, 3)
     photo.resize((2, 2)).save(folder / "espresso/speck.png")
     (tmp_path / "r.py").write_text(
-        "from nets import *\n"
+        "from tests.helpers.nets import *\n"
         "def load(): return nn.Sequential(nn.AvgPool2d(4), tiny()[0]), lambda image: to_tensor(image, image.size)"
     )
     status, printed = cli(
@@ -156,7 +137,7 @@ def test_a_batch_in_which_every_image_fails_still_gives_its_summary(photo, tmp_p
 
 
 def test_a_format_1_batch_opens_whole():
-    dataset = read_dataset(Path(__file__).parent / "fixtures/batch-format-1")
+    dataset = read_dataset(FIXTURES / "batch-format-1")
     assert (len(dataset.table), dataset.models[0], dataset.view()["correct"].tolist()[:1]) == (16, RESNET, [True])
     assert len(mean_maps(dataset.view())) == 4
 
@@ -169,13 +150,6 @@ def job(photo, tmp_path_factory):
     folder = fill(home / "images", photo, 96)
     camboard.run_batch(folder, [f"{home}/slow.py:load"], home / "plain")
     return home, ["batch", folder, "-m", f"{home}/slow.py:load"], table_in(home / "plain")
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def parts_in(out):
@@ -201,15 +175,10 @@ def test_a_two_worker_cluster_gives_the_local_table_also_when_a_worker_is_killed
     import distributed
 
     home, command, expected = job
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    address, local = (
-        f"tcp://127.0.0.1:{port}",
-        ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
-    )
-    spawn("dask", "scheduler", "--port", port, *local)
+    address = start_scheduler(spawn)
     workers = [
-        spawn("dask", "worker", address, "--nthreads", 1, "--no-nanny", "--memory-limit", 0, *local) for _ in range(2)
+        spawn("dask", "worker", address, "--nthreads", 1, "--no-nanny", "--memory-limit", 0, *DASK_ON_LOOPBACK)
+        for _ in range(2)
     ]
     with distributed.Client(address, timeout=60) as client:
         client.wait_for_workers(2, timeout=60)

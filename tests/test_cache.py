@@ -21,8 +21,8 @@ from camboard.models.recipe import Recipe
 from camboard.util import cache as cache_module
 from camboard.util.arrays import digest
 from camboard.util.cache import TensorCache, default_cache
-from nets import RESNET, assert_close, gradcam_by_hand, recipe, tiny, to_tensor
-from test_oracles import pretrained
+from tests.helpers.nets import RESNET, assert_close, gradcam_by_hand, pretrained, tiny, to_tensor
+from tests.helpers.paths import recipe
 
 
 def restart():
@@ -69,7 +69,7 @@ def test_no_change_gives_a_stale_map(photo, tmp_path):
 
 
 def test_an_edited_forward_with_the_same_weights(photo, tmp_path):
-    source = "from nets import *\ndef load(): return Wrapped(lambda z, _: {} * z), to_tensor"
+    source = "from tests.helpers.nets import *\ndef load(): return Wrapped(lambda z, _: {} * z), to_tensor"
     expected = gradcam_by_hand(tiny()[0], to_tensor(photo), 1)
     live = tiny()[0]
     for factor in (1, 2):

@@ -13,12 +13,19 @@ from torch.utils.checkpoint import checkpoint
 
 import camboard
 from camboard import InputError
-from nets import MOBILENET, Tiny, Wrapped, assert_close, by_hand, gradcam_by_hand, settled, tiny, to_tensor
-from recipes import Step, Untidy
-
-
-def one_map(photo, model, layer="net.deep", classes=1, preprocess=to_tensor, **options):
-    return camboard.compare(photo, [(model, preprocess)], layer, classes=classes, **options).cell()
+from tests.helpers.explaining import one_map
+from tests.helpers.nets import (
+    MOBILENET,
+    Tiny,
+    Wrapped,
+    assert_close,
+    by_hand,
+    gradcam_by_hand,
+    settled,
+    tiny,
+    to_tensor,
+)
+from tests.helpers.recipes import Step, Untidy
 
 
 @pytest.fixture

@@ -22,24 +22,11 @@ from camboard.data.images import load_photo
 from camboard.data.preprocessing import Preprocessing
 from camboard.models.recipe import Recipe
 from camboard.report.sections.comparison import findings
-from nets import RESNET, SWIN, assert_close, tiny
-from test_loading import prefixed
-
-
-def lively(model, side=64):
-    """Untrained networks give nearly the same output for any input, unless their norms have seen some data."""
-    for module in model.modules():
-        if isinstance(module, nn.modules.batchnorm._BatchNorm):
-            module.momentum = None
-            module.reset_running_stats()
-    with torch.no_grad():
-        model.train()(torch.randn(4, 3, side, side))
-    return model.eval()
+from tests.helpers.nets import RESNET, SWIN, assert_close, lively, prefixed, tiny
 
 
 @pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def seeded_in_own_folder(in_own_folder):
     torch.manual_seed(0)
 
 

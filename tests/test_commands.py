@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 
 from camboard.cli.arguments import parse_arguments
-from nets import RESNET, assert_close, gradcam_by_hand, recipe, tiny, to_tensor
-
-
-def cells_in(folder):
-    return json.loads((folder / "result.json").read_text())["cells"]
+from tests.helpers.explaining import cells_in
+from tests.helpers.nets import RESNET, assert_close, gradcam_by_hand, tiny, to_tensor
+from tests.helpers.paths import recipe
 
 
 def test_compare_writes_raw_signed_maps(cli, photo, photo_file, tmp_path):
@@ -61,7 +59,7 @@ def test_bad_input_gets_one_message_and_writes_nothing(cli, photo_file, tmp_path
 
 
 def test_settings_given_once_spare_a_pretrained_neighbour(cli, photo_file, tmp_path):
-    (tmp_path / "r.py").write_text("from nets import tiny\ndef bare(): return tiny()[0]")
+    (tmp_path / "r.py").write_text("from tests.helpers.nets import tiny\ndef bare(): return tiny()[0]")
     (tmp_path / "labels.txt").write_text("a\nb\nc\nd\ne")
     options = ["--preprocess", "unit,size=32", "--labels", tmp_path / "labels.txt", "--out", tmp_path]
     assert cli("compare", photo_file, "-m", RESNET, "-m", f"{tmp_path}/r.py:bare", *options)[0] == 0

@@ -19,8 +19,9 @@ from camboard.report.sections import choice
 from camboard.report.sections.dataset import dataset_section, findings
 from camboard.report.style import Style
 from camboard.util.intervals import difference_of_shares, mean_of, share_of
-from nets import RESNET, recipe, tiny
-from test_batch import fill, table_in
+from tests.helpers.batches import fill, table_in
+from tests.helpers.nets import RESNET, tiny
+from tests.helpers.paths import FIXTURES, recipe
 
 
 @pytest.mark.parametrize("count", [3, 8, 200])
@@ -144,7 +145,7 @@ def test_each_image_explains_its_own_label(photo, tmp_path):
 
 
 def test_a_format_1_table_gets_its_findings():
-    old = read_dataset(__file__.replace("test_deciding.py", "fixtures/batch-format-1"))
+    old = read_dataset(str(FIXTURES / "batch-format-1"))
     assert "on_object" not in old.table
     assert dataset_section(old, old.view(), Style()).findings[0].startswith("These images cannot")
 

@@ -5,9 +5,7 @@ import io
 import imagecodecs
 import numpy as np
 import pandas as pd
-import pydicom
 import pytest
-import tifffile
 import torch
 from PIL import Image
 from pydicom import uid
@@ -17,50 +15,9 @@ import camboard
 from camboard import InputError
 from camboard.batch.dataset import read_dataset
 from camboard.data.images import decode_photo, load_photo
-from nets import recipe, tiny, to_tensor
-
-PATIENT = "Confidential^Patient"
-
-
-@pytest.fixture(scope="module")
-def colour(photo):
-    pixels = np.array(photo.resize((80, 40)))
-    pixels[0, :2] = [[0] * 3, [255] * 3]  # so that the values' own range is the whole range
-    return pixels
-
-
-@pytest.fixture(scope="module")
-def gray(colour):
-    return colour[..., 1]
-
-
-def deep(levels, top=4095, kind=np.uint16, low=0):
-    values = low + levels / 255 * (top - low)
-    return (values if np.dtype(kind).kind == "f" else np.rint(values)).astype(kind)
-
-
-def tiff(values, **options):
-    tifffile.imwrite(buffer := io.BytesIO(), values, **options)
-    return buffer.getvalue()
-
-
-def npy(values):
-    np.save(buffer := io.BytesIO(), values)
-    return buffer.getvalue()
-
-
-def dicom(values, kind="MONOCHROME2", encode=None, syntax=None, header=True, **tags):
-    file = pydicom.Dataset()
-    file.SOPClassUID, file.PatientName = uid.SecondaryCaptureImageStorage, PATIENT
-    file.set_pixel_data(values, kind, 8 * values.itemsize)
-    file.update(tags)
-    if encode:
-        file.PixelData = pydicom.encaps.encapsulate([encode(values)])
-        file["PixelData"].VR, file.file_meta.TransferSyntaxUID = "OB", syntax
-    if not header:
-        del file.file_meta
-    file.save_as(buffer := io.BytesIO(), enforce_file_format=header, **({} if header else {"implicit_vr": True}))
-    return buffer.getvalue()
+from tests.helpers.image_files import deep, dicom, npy, tiff
+from tests.helpers.nets import tiny, to_tensor
+from tests.helpers.paths import recipe
 
 
 def assert_pixels(data, twin):

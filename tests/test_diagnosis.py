@@ -1,13 +1,11 @@
 import json
 import random
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 import camboard
-import recipes
 from camboard import InputError
 from camboard.report.sections.variance import alike_blocks, variance_sentences
 from camboard.report.style import Style
@@ -15,7 +13,9 @@ from camboard.stability.recipe import reruns
 from camboard.stability.recipe.variance import effective_rank
 from camboard.stability.spread import spread_of
 from camboard.ui.gallery import GALLERY
-from nets import Wrapped, recipe, tiny, to_tensor
+from tests.helpers import recipes
+from tests.helpers.nets import Wrapped, tiny, to_tensor
+from tests.helpers.paths import TESTS, recipe
 
 
 @pytest.fixture
@@ -185,7 +185,7 @@ def test_the_command_and_its_replay(cli, photo_file, tmp_path, in_process):
     assert (status, written["format"], written["stable"], written["warnings"]) == (1, 1, False, [])
     assert [(cause["kind"], cause["where"]) for cause in written["causes"]] == [("weights", ["head"])]
     assert written["causes"][0]["fix"].splitlines()[0] in printed
-    assert str(Path(__file__).parent) not in (tmp_path / "a/report.html").read_text()
+    assert str(TESTS) not in (tmp_path / "a/report.html").read_text()
     assert cli("replay", tmp_path / "a/study.json", "-m", recipe("new_head"), "--out", tmp_path / "b")[0] == 0
     assert cli("replay", tmp_path / "a/study.json", "-m", recipe("healthy"), "--out", tmp_path / "c")[0] == 1
     assert cli("diagnose", photo_file, "-m", recipe("healthy"), "--runs", 2, "--out", tmp_path / "d")[0] == 0

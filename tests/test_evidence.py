@@ -19,8 +19,9 @@ from camboard.evidence.verdict import CellEvidence
 from camboard.explain.explainer import Explainer
 from camboard.report.sections.evidence import findings
 from camboard.samples import sample
-from nets import RESNET, recipe, settled, tiny, to_tensor
-from recipes import Step
+from tests.helpers.nets import RESNET, settled, tiny, to_tensor
+from tests.helpers.paths import recipe
+from tests.helpers.recipes import Step
 
 
 def test_faithfulness_against_a_plain_loop(photo):

@@ -19,7 +19,8 @@ from camboard.report.blocks import Chart, Charts, Matrix, Series
 from camboard.report.render import sheet
 from camboard.report.render.charts import plot_of
 from camboard.report.render.html import blocks_html
-from nets import recipe, tiny
+from tests.helpers.nets import tiny
+from tests.helpers.paths import recipe
 
 NAMES = ["ResNet-18", "mobilenetv3_large_100", "Ours (fine-tuned, $x^2$)"]
 

@@ -3,7 +3,6 @@
 import errno
 import json
 import shutil
-import socket
 from pathlib import Path
 
 import pytest
@@ -12,18 +11,15 @@ import camboard
 from camboard import InputError
 from camboard.batch import workers
 from camboard.batch.dataset import read_dataset
-from nets import recipe, tiny
-from test_batch import fill, table_in
+from tests.helpers.batches import fill, table_in
+from tests.helpers.nets import tiny
+from tests.helpers.paths import recipe
+from tests.helpers.processes import start_scheduler
 
 EDITABLE = """
-from nets import *
+from tests.helpers.nets import *
 def load(): return Wrapped(lambda z, _: {factor} * z), lambda image: to_tensor(image) + {shift}
 """
-
-
-@pytest.fixture
-def folder(photo, tmp_path):
-    return fill(tmp_path / "images", photo, 4)
 
 
 def images_in(out):
@@ -159,10 +155,6 @@ def test_a_full_disk_at_the_report_loses_no_rows(cli, folder, tmp_path, monkeypa
 def test_a_cluster_without_workers_ends_the_batch_with_its_reason(cli, folder, spawn, tmp_path, monkeypatch):
     monkeypatch.setattr(workers, "_WORKER_SECONDS", 1)
     monkeypatch.setattr(workers, "_CONNECT_SECONDS", 120)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    spawn("dask", "scheduler", "--port", port, *local)
-    options = ["-m", recipe("healthy"), "--scheduler", f"tcp://127.0.0.1:{port}", "--out", tmp_path / "out"]
+    options = ["-m", recipe("healthy"), "--scheduler", start_scheduler(spawn), "--out", tmp_path / "out"]
     status, printed = cli("batch", folder, *options)
     assert (status, "no worker" in printed) == (2, True)

@@ -17,7 +17,7 @@ from camboard.report.render.heatmap import draw, palette
 from camboard.report.sections.tiles import cell_tile
 from camboard.report.style import Style
 from camboard.similarity import agreement, concentration, overlap, rank_correlation
-from nets import tiny, to_tensor
+from tests.helpers.nets import tiny, to_tensor
 
 DOT = (20, 52)  # x, y
 

@@ -11,17 +11,12 @@ from PIL import Image, ImageCms
 
 from camboard import InputError
 from camboard.data.images import decode_photo, load_photo
+from tests.helpers.image_files import encoded
 
 
 @pytest.fixture(scope="module")
 def clean(photo):
     return photo.resize((96, 48))
-
-
-def saved(image, kind, **options):
-    buffer = io.BytesIO()
-    image.save(buffer, kind, **options)
-    return buffer.getvalue()
 
 
 def gap(data, twin):
@@ -36,7 +31,7 @@ LOSSY["HEIF"] = {"quality": 98, "chroma": 444}
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "BMP", "WEBP", *LOSSY])
 def test_formats(clean, kind):
-    assert gap(saved(clean, kind, **LOSSY.get(kind, {"lossless": True})), clean) <= 2 * (kind in LOSSY)
+    assert gap(encoded(clean, kind, **LOSSY.get(kind, {"lossless": True})), clean) <= 2 * (kind in LOSSY)
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "WEBP", *LOSSY])
@@ -45,13 +40,13 @@ def test_exif_rotation(clean, kind, orientation, stored):
     exif = Image.Exif()
     exif[0x0112] = orientation
     options = LOSSY.get(kind, {"lossless": True})
-    assert gap(saved(clean.transpose(Image.Transpose[stored]), kind, exif=exif.tobytes(), **options), clean) <= 2
+    assert gap(encoded(clean.transpose(Image.Transpose[stored]), kind, exif=exif.tobytes(), **options), clean) <= 2
 
 
 def test_a_pil_image_is_cleaned_too_and_not_changed(clean):
     exif = Image.Exif()
     exif[0x0112] = 6
-    opened = Image.open(io.BytesIO(saved(clean.transpose(Image.Transpose.ROTATE_90), "PNG", exif=exif)))
+    opened = Image.open(io.BytesIO(encoded(clean.transpose(Image.Transpose.ROTATE_90), "PNG", exif=exif)))
     photo = load_photo(opened)
     assert photo.digest == load_photo(clean).digest
     assert (opened.size, opened.getexif()[0x0112]) == ((48, 96), 6)
@@ -61,24 +56,24 @@ def test_a_pil_image_is_cleaned_too_and_not_changed(clean):
 @pytest.mark.parametrize(("mode", "kind"), [("CMYK", "TIFF"), ("P", "PNG"), ("P", "GIF"), ("L", "PNG"), ("1", "PNG")])
 def test_modes(clean, mode, kind):
     converted = clean.convert(mode)
-    assert gap(saved(converted, kind), clean if mode == "CMYK" else converted) == 0
+    assert gap(encoded(converted, kind), clean if mode == "CMYK" else converted) == 0
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
 def test_hidden_pixels_stay_hidden(mode):
     image = Image.new(mode, (4, 2), 0)
     options = {"transparency": 0} if mode == "P" else {}
-    assert gap(saved(image, "PNG", **options), Image.new("RGB", (4, 2), "white")) == 0
+    assert gap(encoded(image, "PNG", **options), Image.new("RGB", (4, 2), "white")) == 0
 
 
 def test_the_first_frame_is_taken_and_said_to_be(clean):
-    data = saved(clean, "TIFF", save_all=True, append_images=[clean.rotate(90)])
+    data = encoded(clean, "TIFF", save_all=True, append_images=[clean.rotate(90)])
     assert gap(data, clean) == 0
     assert decode_photo(data, "a.tif").changes == ("frame 1 of 2 taken",)
 
 
 def test_a_16_bit_ramp():
-    photo = decode_photo(saved(Image.fromarray(np.array([[0, 1000, 30000, 65535]], np.uint16)), "PNG"), "ramp.png")
+    photo = decode_photo(encoded(Image.fromarray(np.array([[0, 1000, 30000, 65535]], np.uint16)), "PNG"), "ramp.png")
     assert np.asarray(photo.image)[0, :, 0].tolist() == [0, 4, 117, 255]
     assert photo.changes == ("values 0 to 65535 windowed to 8 bits",)
 
@@ -106,11 +101,11 @@ def test_deep_pixels(clean, gray, suffix, kind, top):
 def test_floats_just_past_their_range_are_not_darkened(clean):
     values = np.asarray(clean.convert("L"), np.float32) / 255
     values[0, :2] = 1.02, -0.01
-    assert gap(saved(Image.fromarray(values), "TIFF"), clean.convert("L")) < 0.2
+    assert gap(encoded(Image.fromarray(values), "TIFF"), clean.convert("L")) < 0.2
 
 
 def test_signed_values_and_nan():
-    photo = decode_photo(saved(Image.fromarray(np.array([[-1000, 0, np.nan, 3000]], np.float32)), "TIFF"), "ct.tif")
+    photo = decode_photo(encoded(Image.fromarray(np.array([[-1000, 0, np.nan, 3000]], np.float32)), "TIFF"), "ct.tif")
     assert np.asarray(photo.image)[0, :, 0].tolist() == [0, 64, 0, 255]
     assert len(photo.changes) == 2
 
@@ -120,18 +115,18 @@ def test_a_colour_profile_is_applied(clean):
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = profile.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
     stored = Image.fromarray(np.asarray(clean)[..., ::-1])
-    assert gap(saved(stored, "PNG", icc_profile=swapped), clean) < 0.5
-    assert decode_photo(saved(clean, "PNG", icc_profile=profile), "a.png").digest == load_photo(clean).digest
+    assert gap(encoded(stored, "PNG", icc_profile=swapped), clean) < 0.5
+    assert decode_photo(encoded(clean, "PNG", icc_profile=profile), "a.png").digest == load_photo(clean).digest
 
 
 def test_any_file_name(clean, tmp_path):
-    (path := tmp_path / "猫 #1 (final).jpg").write_bytes(saved(clean, "PNG"))
+    (path := tmp_path / "猫 #1 (final).jpg").write_bytes(encoded(clean, "PNG"))
     assert (load_photo(path).name, load_photo(path).digest) == (path.name, load_photo(clean).digest)
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF"])
 def test_truncated_files(clean, kind):
-    data = saved(clean, kind)
+    data = encoded(clean, kind)
     with pytest.raises(InputError, match=r"cut\.img is (damaged or truncated|not a readable)"):
         decode_photo(data[: len(data) * 2 // 3], "cut.img")
 
@@ -144,7 +139,7 @@ def test_other_files(data, message):
 
 @pytest.mark.parametrize("side", [12_500, 60_000])
 def test_too_many_pixels_are_refused_from_the_header_alone(side):
-    data = bytearray(saved(Image.new("L", (1, 1)), "PNG"))
+    data = bytearray(encoded(Image.new("L", (1, 1)), "PNG"))
     data[16:24] = struct.pack(">II", side, side)
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     with pytest.raises(InputError, match="limit of 150 megapixels"):
@@ -152,4 +147,4 @@ def test_too_many_pixels_are_refused_from_the_header_alone(side):
 
 
 def test_a_108_megapixel_photo_opens():
-    assert decode_photo(saved(Image.new("L", (12_000, 9_000)), "JPEG"), "phone.jpg").preview.size == (896, 672)
+    assert decode_photo(encoded(Image.new("L", (12_000, 9_000)), "JPEG"), "phone.jpg").preview.size == (896, 672)

@@ -6,7 +6,6 @@ import captum.attr
 import cv2
 import numpy as np
 import pytest
-import timm
 import torch
 from torch import nn
 
@@ -15,7 +14,8 @@ from camboard.errors import InputError
 from camboard.methods import at_the_input
 from camboard.report.render.arrangement import arrange
 from camboard.report.style import Style
-from nets import RESNET, Wrapped, assert_close, recipe, settled, tiny, to_tensor
+from tests.helpers.nets import RESNET, Wrapped, assert_close, pretrained, settled, tiny, to_tensor
+from tests.helpers.paths import recipe
 
 CLASS = 1
 AT_THE_INPUT = ["integrated-gradients", "smoothgrad", "occlusion", "rise"]
@@ -41,7 +41,7 @@ def test_integrated_gradients_equal_captums(photo, score):
 
 
 def test_integrated_gradients_sum_to_the_change_on_real_weights(photo):
-    model = timm.create_model(RESNET.removeprefix("timm:"), pretrained=True).eval()
+    model = pretrained(RESNET)
     cell = camboard.compare(
         photo, [(model, lambda image: to_tensor(image, (96, 96)))], "last", "integrated-gradients"
     ).cell()

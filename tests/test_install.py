@@ -3,15 +3,14 @@
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from browsing import chromium, new_page, serving, tiles
+from tests.helpers.browsing import chromium, new_page, serving, tiles
+from tests.helpers.paths import ROOT
 
 pytestmark = pytest.mark.install
-ROOT = Path(__file__).parents[1]
 TOP_LEVEL = "import importlib.metadata as m; print(*{f.parts[0] for f in m.files('camboard')})"
 
 

@@ -4,16 +4,15 @@ import os
 import re
 import sys
 import zipfile
-from pathlib import Path
 
 import psutil
 import pytest
 from playwright.sync_api import expect
 
-from browsing import add_to_report, choose, click, go_to, new_page, serving, settle, sources, tiles
+from tests.helpers.browsing import add_to_report, choose, click, go_to, new_page, serving, settle, sources, tiles
+from tests.helpers.paths import ROOT
 
 pytestmark = pytest.mark.browser
-ROOT = Path(__file__).parents[1]
 MY_MODEL = """
 import timm
 from torch import nn

@@ -14,7 +14,7 @@ from camboard.data.geometry import Frame
 from camboard.data.preprocessing import PRESETS
 from camboard.models.backends.keras3.library import scaling_of
 from camboard.models.backends.keras3.wrapping import wrap_network
-from nets import assert_close
+from tests.helpers.nets import assert_close
 
 
 def parts(classes=4, activation="softmax"):

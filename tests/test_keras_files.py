@@ -21,16 +21,13 @@ from camboard.models.backends.keras3.keras2.layers import _CLASSES
 from camboard.models.backends.keras3.keras2.operations import _FUNCTIONS
 from camboard.models.backends.keras3.saved.hdf5 import _MODULE_OF
 from camboard.models.loading.spec import ModelSpec
-from nets import assert_close
+from tests.helpers.nets import assert_close
+from tests.helpers.paths import FIXTURES
 
-KERAS2 = Path(__file__).parent / "fixtures" / "keras2"
+pytestmark = pytest.mark.usefixtures("in_own_folder")
+KERAS2 = FIXTURES / "keras2"
 EXPECTED = dict(np.load(KERAS2 / "expected.npz"))
 PIXELS = EXPECTED["pixels"].astype("float32")
-
-
-@pytest.fixture(autouse=True)
-def in_own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def load(path):

@@ -8,7 +8,8 @@ from camboard import InputError
 from camboard.data.imagenet import imagenet_labels
 from camboard.data.label_files import parse_labels
 from camboard.data.labels import Labels
-from nets import RESNET, recipe, tiny
+from tests.helpers.nets import RESNET, tiny
+from tests.helpers.paths import recipe
 
 NAMES = ("cat", "café au lait", "dog")
 FILES = {

@@ -16,9 +16,21 @@ import torch
 from playwright.sync_api import expect
 
 import camboard
-from browsing import add_to_report, choose, click, download, go_to, new_page, serving, settle, sources, tiles
-from nets import RESNET, assert_close, recipe, tiny
-from test_batch import fill
+from tests.helpers.batches import fill
+from tests.helpers.browsing import (
+    add_to_report,
+    choose,
+    click,
+    download,
+    go_to,
+    new_page,
+    serving,
+    serving_recipe,
+    settle,
+    sources,
+    tiles,
+)
+from tests.helpers.nets import RESNET, assert_close, tiny
 
 pytestmark = pytest.mark.browser
 
@@ -38,7 +50,7 @@ def test_everything_survives_a_kill_and_a_lost_cookie(browser, photo, tmp_path):
         photo.rotate(25 * at + 5).save(tmp_path / f"p{at}.png")
     torch.save(timm.create_model("resnet10t", num_classes=2).state_dict(), tmp_path / "best.pt")
     (tmp_path / "names.txt").write_text("猫\ndog")
-    with serving("-m", recipe("new_head")) as (address, _):
+    with serving_recipe("new_head") as (address, _):
         page = new_page(browser, address)
         expect(tiles(page)).to_have_count(2)
         upload(page, *(tmp_path / f"p{at}.png" for at in range(5)))
@@ -68,7 +80,7 @@ def test_everything_survives_a_kill_and_a_lost_cookie(browser, photo, tmp_path):
         page.close()
 
     port = int(address.rpartition(":")[2])
-    with serving("-m", recipe("new_head"), port=port):
+    with serving_recipe("new_head", port=port):
         page = new_page(browser, address, storage_state=cookies)
         expect(tiles(page)).to_have_count(6)
         assert sources(page)[2:] == drawn
@@ -77,7 +89,7 @@ def test_everything_survives_a_kill_and_a_lost_cookie(browser, photo, tmp_path):
         verdict, view = page.locator(".cb-lead").inner_text(), page.url
         page.close()
 
-    with (tmp_path / "printed").open("w") as printed, serving("-m", recipe("new_head"), port=port, stdout=printed):
+    with (tmp_path / "printed").open("w") as printed, serving_recipe("new_head", port=port, stdout=printed):
         page = new_page(browser, view)
         expect(page.get_by_text("1 uploaded image that this workspace does not have")).to_be_visible()
         expect(page.get_by_text("1 model from a file that this workspace does not have")).to_be_visible()
@@ -103,12 +115,12 @@ def test_everything_survives_a_kill_and_a_lost_cookie(browser, photo, tmp_path):
 
 
 def test_a_tab_left_open_through_a_restart_keeps_the_next_thing_typed(browser):
-    with serving("-m", recipe("healthy")) as (address, _):
+    with serving_recipe("healthy") as (address, _):
         page = new_page(browser, f"{address}/report")
         expect(headings(page).first).to_be_visible()
         settle(page)
     with page.expect_event("load"), contextlib.ExitStack() as starting:
-        starting.enter_context(serving("-m", recipe("healthy"), port=int(address.rpartition(":")[2])))
+        starting.enter_context(serving_recipe("healthy", port=int(address.rpartition(":")[2])))
         running = starting.pop_all()
     with running:
         expect(headings(page).first).to_be_visible()
@@ -209,7 +221,7 @@ def test_two_tabs_and_double_clicks_and_what_the_files_hold(browser, cli, photo,
 
 
 def test_back_does_something_on_each_press(browser):
-    with serving("-m", recipe("healthy")) as (address, _):
+    with serving_recipe("healthy") as (address, _):
         page = new_page(browser, address)
         expect(tiles(page)).to_have_count(2)
         settle(page)

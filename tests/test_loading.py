@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import importlib
 import os
 import pathlib
 import sys
@@ -22,7 +23,8 @@ from camboard import InputError
 from camboard.models.loading.spec import parse_spec
 from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
-from nets import Tiny, assert_close, gradcam_by_hand, settled, tiny, to_tensor
+from tests.helpers.nets import Tiny, assert_close, gradcam_by_hand, prefixed, settled, tiny, to_tensor
+from tests.helpers.paths import recipe
 
 
 @pytest.fixture(scope="module")
@@ -34,10 +36,6 @@ def tuned():
 def cam_by_hand(model, cell):
     features = model.forward_features(torch.tensor(cell.input.tensor)[None])[0]
     return torch.einsum("c,chw->hw", model.fc.weight[cell.class_index], features).detach().numpy() / 49
-
-
-def prefixed(prefix, state):
-    return {prefix + key: value for key, value in state.items()}
 
 
 def training_checkpoint(state):
@@ -200,8 +198,9 @@ def project_with(folder, classes):
     (folder / "core").mkdir(parents=True, exist_ok=True)
     (folder / "core/__init__.py").touch()
     (folder / "core/config.py").write_text(f"CLASSES = {classes}")
-    recipe = "from core.config import CLASSES\nfrom nets import tiny\n\ndef load():\n    return tiny(classes=CLASSES)\n"
-    (folder / "net.py").exists() or (folder / "net.py").write_text(recipe)
+    source = "from core.config import CLASSES\nfrom tests.helpers.nets import tiny\n\n"
+    source += "def load():\n    return tiny(classes=CLASSES)\n"
+    (folder / "net.py").exists() or (folder / "net.py").write_text(source)
     return f"{folder}/net.py:load"
 
 
@@ -211,11 +210,11 @@ def test_recipes_import_their_own_neighbours(photo, tmp_path):
 
 
 def test_the_pool_is_bounded_and_sees_an_edited_neighbour(photo, tmp_path):
-    pool, recipe = ModelPool(2), Recipe.of(project_with(tmp_path / "a", 3))
-    first = pool.load(recipe)._loaded
-    assert pool.load(recipe)._loaded is first
+    pool, mine = ModelPool(2), Recipe.of(project_with(tmp_path / "a", 3))
+    first = pool.load(mine)._loaded
+    assert pool.load(mine)._loaded is first
     project_with(tmp_path / "a", 7)
-    assert pool.load(recipe)._loaded.backend.network.head.out_features == 7
+    assert pool.load(mine)._loaded.backend.network.head.out_features == 7
     for name in "bcd":
         pool.load(Recipe.of(project_with(tmp_path / name, 2)))
     assert len(pool) == 2
@@ -232,8 +231,8 @@ def test_the_pool_is_bounded_and_sees_an_edited_neighbour(photo, tmp_path):
         ("def lode(): pass", "no function 'load'. Did you mean 'lode'"),
         ("def load(): return 3", "must return a torch or Keras model"),
         ("import sys; sys.exit(4)", "SystemExit"),
-        ("from nets import Tiny\ndef load(): return Tiny()", "--preprocess"),
-        ("from nets import Tiny\ndef load(): return Tiny(), lambda image: 3", "must return one image"),
+        ("from tests.helpers.nets import Tiny\ndef load(): return Tiny()", "--preprocess"),
+        ("from tests.helpers.nets import Tiny\ndef load(): return Tiny(), lambda image: 3", "must return one image"),
     ],
 )
 def test_a_recipes_error_is_its_own(photo, tmp_path, source, message):
@@ -321,15 +320,18 @@ def test_any_text_parses_or_is_refused(text):
 
 def test_no_recipe_module_outlives_its_folder(tmp_path, photo):
     camboard.compare(photo, [project_with(tmp_path / "a", 3)])
-    camboard.compare(photo, [f"{pathlib.Path(__file__).with_name('recipes.py')}:healthy"])
+    camboard.compare(photo, [recipe("healthy")])
     assert "core.config" not in sys.modules
 
 
-def test_the_callers_own_modules_survive_a_recipe_beside_them(photo):
-    before = sys.modules["nets"]
+def test_the_callers_own_modules_survive_a_recipe_beside_them(photo, tmp_path, monkeypatch):
+    (tmp_path / "own_net.py").write_text("from tests.helpers.recipes import healthy, new_head")
+    (tmp_path / "r.py").write_text("from own_net import healthy, new_head")
+    monkeypatch.syspath_prepend(tmp_path)
+    before = importlib.import_module("own_net")
     for name in ("healthy", "new_head"):
-        camboard.compare(photo, [f"{pathlib.Path(__file__).with_name('recipes.py')}:{name}"])
-    assert sys.modules["nets"] is before
+        camboard.compare(photo, [f"{tmp_path}/r.py:{name}"])
+    assert sys.modules.pop("own_net") is before
 
 
 @pytest.mark.parametrize(
@@ -339,8 +341,9 @@ def test_the_pool_sees_new_weights_in_a_file_that_a_recipe_reads(photo, tmp_path
     from safetensors.torch import save_file
 
     (tmp_path / "mine.py").write_text(
-        "import torch\nfrom pathlib import Path\nfrom safetensors.torch import load_file\nfrom nets import tiny\n"
-        "HERE = Path(__file__).parent\ndef load():\n    model, preprocess = tiny()\n"
+        "import torch\nfrom pathlib import Path\nfrom safetensors.torch import load_file\n"
+        "from tests.helpers.nets import tiny\nHERE = Path(__file__).parent\n"
+        "def load():\n    model, preprocess = tiny()\n"
         f"    model.load_state_dict({reading})\n    return model, preprocess\n"
     )
     pool, mine, state, digests = ModelPool(), Recipe.of(f"{tmp_path}/mine.py:load"), tiny()[0].state_dict(), []

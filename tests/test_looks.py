@@ -5,8 +5,8 @@ import os
 import pytest
 from playwright.sync_api import expect
 
-from browsing import go_to, new_page, serving, settle, tiles
-from nets import MOBILENET
+from tests.helpers.browsing import go_to, new_page, serving, settle, tiles
+from tests.helpers.nets import MOBILENET
 
 pytestmark = pytest.mark.browser
 # Each visible text whose contrast with what lies behind it is below WCAG's 4.5, or that a chip cuts off.

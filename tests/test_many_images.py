@@ -16,14 +16,10 @@ from camboard.report.sections.tiles import cell_grids
 from camboard.report.style import Style
 from camboard.samples import sample
 from camboard.similarity import agreement
-from nets import MOBILENET, RESNET, VIT, assert_close, gradcam_by_hand, recipe, tiny, to_tensor
+from tests.helpers.nets import MOBILENET, RESNET, VIT, assert_close, gradcam_by_hand, tiny, to_tensor
+from tests.helpers.paths import recipe
 
 SAMPLES = ["sample:cat", "sample:coffee", "sample:rocket"]
-
-
-@pytest.fixture
-def photos(photo):
-    return [photo.rotate(70 * at) for at in range(5)]
 
 
 def test_each_image_explains_the_first_models_top_class_in_that_image():

@@ -9,8 +9,8 @@ from PIL import Image
 import camboard
 from camboard import InputError
 from camboard.batch.annotations import read_annotations
-from nets import RESNET
-from test_batch import table_in
+from tests.helpers.batches import table_in
+from tests.helpers.nets import RESNET
 
 WIDTH, HEIGHT = 200, 100
 INSIDE = np.zeros((HEIGHT, WIDTH), bool)

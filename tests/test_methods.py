@@ -14,8 +14,21 @@ from camboard.channels import channels_of
 from camboard.methods import METHODS, extra_passes, formulas
 from camboard.methods.method import weighted
 from camboard.models.backends.pytorch.backend import TorchBackend
-from nets import MOBILENET, RESNET, Tiny, Wrapped, assert_close, by_hand, gradcam_by_hand, settled, tiny, to_tensor
-from recipes import Untidy
+from tests.helpers.nets import (
+    MOBILENET,
+    RESNET,
+    MixesTheBatch,
+    Tiny,
+    Wrapped,
+    assert_close,
+    by_hand,
+    gradcam_by_hand,
+    pretrained,
+    settled,
+    tiny,
+    to_tensor,
+)
+from tests.helpers.recipes import Untidy
 
 CLASS = 1
 
@@ -114,12 +127,6 @@ def ablated_by_hand(model, layer, x, class_index):
     return mix([(whole - score(channel)) / abs(whole) for channel in range(seen[0].shape[1])], seen[0][0].numpy())
 
 
-class MixesTheBatch(Tiny):
-    def forward(self, x):
-        features = self.features(x)
-        return self.head(features / features.norm())
-
-
 class Stashes(Tiny):
     """Keeps a side result in an attribute, which a recorded output cannot stand in for."""
 
@@ -159,8 +166,6 @@ def test_ablationcam_keeps_its_sign_under_a_negative_logit(photo):
 
 @pytest.mark.parametrize("layer", ["layer4", "layer4.0.conv1", "layer3.0.downsample"])
 def test_ablation_runs_only_what_follows_on_a_real_resnet(photo, layer):
-    from test_oracles import pretrained
-
     model, rows = pretrained(RESNET), []
     model.layer2[0].conv1.register_forward_pre_hook(lambda _, args: rows.append(len(args[0])))
     cell = camboard.compare(photo, [camboard.model(model, preprocess="size=64")], layer, "ablationcam").cell()

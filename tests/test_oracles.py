@@ -9,7 +9,7 @@ import torch
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 
 import camboard
-from nets import MOBILENET, RESNET, SWIN, VIT, assert_close
+from tests.helpers.nets import CAT, ESPRESSO, MOBILENET, RESNET, SWIN, VIT, assert_close, pretrained
 
 ORACLES = {
     "gradcam": peer.GradCAM,
@@ -18,11 +18,6 @@ ORACLES = {
     "layercam": peer.LayerCAM,
     "gradcam-elementwise": peer.GradCAMElementWise,
 }
-CAT, ESPRESSO = 285, 967
-
-
-def pretrained(spec):
-    return timm.create_model(spec.removeprefix("timm:"), pretrained=True).eval()
 
 
 def peers_raw_map(kind, model, cell, **options):

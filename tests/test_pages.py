@@ -1,16 +1,13 @@
 """Every page through Streamlit's AppTest, on what it shows."""
 
-import html
 import io
 import re
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from streamlit.testing.v1 import AppTest
 
 import camboard
 from camboard.batch.dataset import disagreements, read_dataset
@@ -21,78 +18,12 @@ from camboard.ui import server
 from camboard.ui.view import STARTERS
 from camboard.workspace.folders import add_folder
 from camboard.workspace.parts import set_text
-from nets import RESNET, recipe, tiny
-from test_batch import fill
-from test_reports import FORMAT_1, NASTY
-
-ROOT = Path(__file__).parents[1]
-
-
-def script(path):
-    from pathlib import Path
-
-    import streamlit as st
-
-    from camboard.ui.frame import framed
-    from camboard.ui.sidebar import sidebar
-
-    page = Path(path) / f"{st.session_state['page']}.py"
-    with framed(page.stem, []):
-        sidebar(page.stem.title())
-        exec(compile(page.read_text(), str(page), "exec"), {})
-
-
-def visit(page, **query):
-    app = AppTest.from_function(script, args=(str(ROOT / "pages"),), default_timeout=240)
-    app.query_params.update(query)
-    return turn_to(app, page)
-
-
-def turn_to(app, page):
-    app.session_state["page"] = page
-    app.run()
-    assert not app.exception
-    return app
-
-
-def words(app, tone=""):
-    bodies = [element.proto.body for element in app.get("html") if "<style>" not in element.proto.body]
-    return html.unescape(re.sub(r"<[^>]+>", " ", " ".join(body for body in bodies if tone in body)))
-
-
-def pictures(app):
-    return [image.url for element in app.get("image") for image in element.proto.imgs]
-
-
-def button(app, label):
-    return next(button for button in app.button if button.label == label)
-
-
-def control(app, name):
-    """The widget of this name, whichever key it has just now."""
-    return app.get_by_key(app.session_state["session"].key(name))
-
-
-def pick(app, name, *values):
-    app.session_state["session"].pick(name, values)
-    return app.run()
-
-
-def cells(app):
-    return app.session_state["session"].memos["result"][1].cells
-
-
-def png(image):
-    image.save(buffer := io.BytesIO(), "PNG")
-    return buffer.getvalue()
-
-
-@pytest.fixture
-def launch(monkeypatch):
-    def launched(*names, batches=()):
-        monkeypatch.setattr(server, "launch", server.Launch(tuple(Recipe.of(recipe(name)) for name in names), batches))
-
-    return launched
+from tests.helpers.apptest import button, cells, control, pick, pictures, turn_to, visit, words
+from tests.helpers.batches import fill
+from tests.helpers.image_files import encoded
+from tests.helpers.nets import RESNET, tiny
+from tests.helpers.paths import FIXTURES, STUDY_FORMAT_1, recipe
+from tests.helpers.texts import NASTY
 
 
 def test_compare_opens_drawn_and_restyles_without_a_model(passes):
@@ -160,11 +91,11 @@ def test_an_upload_is_private_and_a_bad_one_loses_nothing(launch, photo):
     launch("healthy")
     app, other = visit("compare"), visit("compare")
     control(app, "upload").set_value(
-        (NASTY[0] + ".png", png(photo.convert("CMYK").convert("RGBA").rotate(30)), "image/png")
+        (NASTY[0] + ".png", encoded(photo.convert("CMYK").convert("RGBA").rotate(30), "PNG"), "image/png")
     ).run()
     drawn = pictures(app)
     assert "laid on white" in words(app)
-    control(app, "upload").set_value(("cut.png", png(photo)[:900], "image/png")).run()
+    control(app, "upload").set_value(("cut.png", encoded(photo, "PNG")[:900], "image/png")).run()
     assert "cut.png is damaged" in words(app, "cb-error")
     assert pictures(app) == drawn != pictures(other.run())
     assert len(control(other, "images").options) == len(control(app, "images").options) - 1
@@ -214,7 +145,7 @@ def test_stability(launch):
 
 
 def test_a_verdict_is_marked_as_old_by_each_thing_that_it_depends_on(monkeypatch, tmp_path):
-    (file := tmp_path / "mine.py").write_text("from nets import tiny\ndef build():\n    return tiny()\n")
+    (file := tmp_path / "mine.py").write_text("from tests.helpers.nets import tiny\ndef build():\n    return tiny()\n")
     monkeypatch.setattr(server, "launch", server.Launch((Recipe.of(f"{file}:build"), Recipe.of(recipe("healthy")))))
     app = pick(visit("stability"), "stability.runs", "4")
     assert "The map is stable" in words(button(app, "Diagnose").click().run(), "cb-lead")
@@ -232,7 +163,7 @@ def test_a_verdict_is_marked_as_old_by_each_thing_that_it_depends_on(monkeypatch
         assert words(app, "cb-lead") == ""
     session.view = view
     assert "is old" not in words(app.run())
-    file.write_text("from nets import tiny\ndef build():\n    return tiny()[0].train(), tiny()[1]\n")
+    file.write_text("from tests.helpers.nets import tiny\ndef build():\n    return tiny()[0].train(), tiny()[1]\n")
     assert "you have changed the model's file since" in words(app.run())
 
 
@@ -241,7 +172,7 @@ def test_a_scripts_diagnosis_is_opened_kept_and_added_to_the_report(launch):
     app = visit("stability")
     control(app, "diagnosis-file").set_value(("notes.json", b"{}", "application/json")).run()
     assert "notes.json is not a camboard diagnosis" in words(app)
-    data = (ROOT / "tests/fixtures/diagnosis-format-1.json").read_bytes()
+    data = (FIXTURES / "diagnosis-format-1.json").read_bytes()
     control(app, "diagnosis-file").set_value(("diagnosis.json", data, "application/json")).run()
     assert "mobilenet_tutorial.py:24" in words(app, "cb-lead")
     button(app, "Add").click().run()
@@ -287,7 +218,7 @@ def test_evidence_goes_into_the_report(launch):
 
 def test_a_study_reopens_as_it_was_left():
     app = visit("report", model=RESNET)
-    files = {path.name: path.read_bytes() for path in FORMAT_1.iterdir()}
+    files = {path.name: path.read_bytes() for path in STUDY_FORMAT_1.iterdir()}
     control(app, "study-files").set_value([("study.zip", zip_bytes(files), "application/zip")]).run()
     assert "4 of 4 checks came out the same. Not checked: part 1, “Where they look”" in words(app)
     assert "猫 or coffee?" in app.get("iframe")[0].proto.srcdoc
@@ -368,7 +299,7 @@ def test_the_dataset_page_runs_on_an_uploaded_zip(launch, photo, tmp_path):
 
 def test_a_run_over_a_folder_is_marked_as_old_and_kept_when_its_model_is_retrained(monkeypatch, photo, tmp_path):
     (file := tmp_path / "mine.py").write_text(
-        "import torch\nfrom nets import tiny\ndef build():\n    model, preprocess = tiny()\n"
+        "import torch\nfrom tests.helpers.nets import tiny\ndef build():\n    model, preprocess = tiny()\n"
         f"    model.load_state_dict(torch.load({str(tmp_path / 'w.pt')!r}))\n    return model.train(), preprocess\n"
     )
     torch.save(state := tiny()[0].state_dict(), tmp_path / "w.pt")
@@ -419,7 +350,7 @@ def test_visitors_who_share_the_pool_and_cache_get_the_maps_they_get_alone(photo
 def test_a_new_window_leaves_the_image_chosen_in_the_visitors_other_tabs(launch, photo):
     deep = Image.fromarray(np.asarray(photo.convert("L"), np.uint16) * 16)
     app = visit("compare", model=RESNET)
-    control(app, "upload").set_value(("scan.png", png(deep), "image/png")).run()
+    control(app, "upload").set_value(("scan.png", encoded(deep, "PNG"), "image/png")).run()
     keys = list(app.session_state["session"].workspace.state.images)
     next(field for field in app.text_input if field.label == "Window").set_value("0, 2000").run()
     assert cells(app)[0].input.photo.window == (0, 2000)

@@ -17,7 +17,6 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from PIL import Image
 
 from camboard import InputError
-from camboard.batch.annotations import read_annotations
 from camboard.data.geometry import Frame
 from camboard.data.images import decode_photo, png_bytes
 from camboard.data.label_files import parse_labels
@@ -35,58 +34,7 @@ from camboard.ui.view import View
 from camboard.workspace import folders, images, parts
 from camboard.workspace.models import Models
 from camboard.workspace.store import Workspace
-
-PIECES = [
-    "0",
-    "1",
-    "-1",
-    ".5",
-    "1e999",
-    "nan",
-    "٣",
-    ",",
-    "/",
-    "=",
-    " ",
-    "\n",
-    ":",
-    "[",
-    "]",
-    "{",
-    "}",
-    '"',
-    "'",
-    "-",
-    "\0",
-]
-PIECES += ["size", "mean", "std", "crop", "x", "mm", "names", "cat", "é", "&a", "*a", "\t", ";"]
-typed = st.lists(st.sampled_from(PIECES), max_size=12).map("".join) | st.text(max_size=20)
-plain = st.none() | st.booleans() | st.integers(-3, 10**12) | st.floats() | typed
-any_json = st.recursive(
-    plain, lambda inner: st.lists(inner, max_size=5) | st.dictionaries(typed, inner, max_size=3), max_leaves=8
-)
-
-
-@contextlib.contextmanager
-def saved(name, content):
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, name)).write_bytes(content.encode() if isinstance(content, str) else content)
-        yield path
-
-
-def mask_from(name, content):
-    with saved(name, content) as path:
-        return [read().values for read in read_annotations(path.parent).values()]
-
-
-def with_one_value_changed(data, content):
-    holder = content = json.loads(json.dumps(content))
-    while True:
-        key = data.draw(st.sampled_from(list(holder) if isinstance(holder, dict) else range(len(holder))))
-        if not isinstance(holder[key], dict | list) or data.draw(st.booleans()):
-            holder[key] = data.draw(any_json)
-            return json.dumps(content)
-        holder = holder[key]
+from tests.helpers.strategies import mask_from, saved, some_text, typed, with_one_value_changed
 
 
 @settings(max_examples=300)
@@ -216,19 +164,18 @@ def some(values, most=3):
     return st.lists(values, min_size=1, max_size=most, unique=True).map(tuple)
 
 
-words = st.text(min_size=1, max_size=8).filter(str.strip)
 views = st.builds(
     View,
     images=some(st.sampled_from(["sample:cat", "sample:rocket", "own:0123456789abcdef"])),
     window=st.none() | st.builds(Window, st.floats(-1e6, 0), st.floats(1e-3, 1e6)),
     methods=some(st.sampled_from(list(METHODS))),
-    layers=some(words),
-    classes=some(words.map("label:{}".format)),
+    layers=some(some_text),
+    classes=some(some_text.map("label:{}".format)),
     region=st.none() | st.builds(Frame, st.floats(0, 0.4), st.floats(0, 0.4), st.floats(0.5, 1), st.floats(0.5, 1)),
     crop=st.booleans(),
     seed=st.integers(0, 2**31),
     style=st.builds(Style, opacity=st.floats(0, 1), signed=st.booleans(), rows=st.sampled_from(["auto", "layer"])),
-    picks=st.dictionaries(st.sampled_from(["compare.tab", "figure.captions"]), some(words)),
+    picks=st.dictionaries(st.sampled_from(["compare.tab", "figure.captions"]), some(some_text)),
 )
 
 
@@ -277,7 +224,7 @@ class TwoTabs(RuleBasedStateMachine):
         self.ids.setdefault(text, self.open[tab].state.parts[-1].id)
         self.parts[text] = self.parts.get(text, ("new",))[0], False
 
-    @rule(tab=tabs, text=items, title=words, removed=st.booleans())
+    @rule(tab=tabs, text=items, title=some_text, removed=st.booleans())
     def edit_part(self, tab, text, title, removed):
         parts.edit_part(self.open[tab], self.ids.get(text, ""), title=title, removed=removed)
         if text in self.parts:

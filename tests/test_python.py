@@ -16,9 +16,8 @@ from torchvision import datasets, transforms
 import camboard
 from camboard import InputError
 from camboard.samples import sample
-from nets import RESNET, assert_close, embedder, gradcam_by_hand, tiny, to_tensor
-
-ROOT = Path(__file__).parents[1]
+from tests.helpers.nets import RESNET, assert_close, embedder, gradcam_by_hand, tiny, to_tensor
+from tests.helpers.paths import ROOT
 
 
 @pytest.fixture

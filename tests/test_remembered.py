@@ -18,7 +18,7 @@ from camboard.models.loading import remembered
 from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
 from camboard.report.formats.exports import evidence_json
-from nets import RESNET, assert_close, settled
+from tests.helpers.nets import RESNET, assert_close, settled
 
 
 @pytest.fixture(autouse=True)

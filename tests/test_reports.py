@@ -5,7 +5,6 @@ import json
 import re
 import shutil
 from html.parser import HTMLParser
-from pathlib import Path
 
 import pytest
 import timm
@@ -23,11 +22,10 @@ from camboard.report.render.html import report_html
 from camboard.report.sections.comparison import comparison_section, findings
 from camboard.report.style import Style
 from camboard.util.text import without_folders
-from nets import MOBILENET, RESNET, recipe, tiny
-from recipes import jittered
-
-FORMAT_1 = Path(__file__).parent / "fixtures/study-format-1"
-NASTY = ["<script>alert(1)</script>", "=cmd|' /C calc'!A0", "猫", "a_b_ **c** $x^$", '"><img src=x>']
+from tests.helpers.nets import MOBILENET, RESNET, tiny
+from tests.helpers.paths import STUDY_FORMAT_1, recipe
+from tests.helpers.recipes import jittered
+from tests.helpers.texts import NASTY
 
 
 class Page(HTMLParser):
@@ -73,7 +71,9 @@ def test_nothing_sent_holds_a_path_or_photo_metadata(cli, photo, tmp_path):
     exif = Image.Exif()
     exif[0x010F], exif[0x8825] = "SecretCamera", {2: (51.0, 30.0, 0.0)}
     photo.save(home / "holiday.jpg", exif=exif, comment="SecretComment")
-    (home / "r.py").write_text("from nets import tiny\ndef good(): return tiny()\ndef bad(): open(__file__ + 'x')")
+    (home / "r.py").write_text(
+        "from tests.helpers.nets import tiny\ndef good(): return tiny()\ndef bad(): open(__file__ + 'x')"
+    )
     models = [f"--model={home}/{name}" for name in ("r.py:good", "r.py:bad", "gone.keras")]
     assert cli("compare", home / "holiday.jpg", *models, "--tensors", "--out", tmp_path / "out")[0] == 1
     for path in (tmp_path / "out").iterdir():
@@ -124,13 +124,13 @@ def test_a_full_report_is_small_enough_to_mail_and_leads_with_its_findings():
 
 
 def test_a_format_1_study_opens_whole_and_replays():
-    stored = parse_study((FORMAT_1 / "study.json").read_bytes())
+    stored = parse_study((STUDY_FORMAT_1 / "study.json").read_bytes())
     added = {"id": True, "question": {"like", "texts", "region", "functions"}, "records": {"__all__": {"spec"}}}
     in_report = {"sections": {"__all__": {"models": {"__all__": {"spec"}}}}}
     kept = json.loads(stored.model_dump_json(exclude_unset=True, exclude={"studies": {0: added}, "report": in_report}))
     [study] = kept["studies"]
     study |= {"format": 1, "image": study.pop("images")[0], "report": kept["report"]}
-    assert study == json.loads((FORMAT_1 / "study.json").read_text())
+    assert study == json.loads((STUDY_FORMAT_1 / "study.json").read_text())
     assert {block.kind for section in stored.report.sections for block in section.blocks} == {
         "text",
         "grid",
@@ -140,7 +140,7 @@ def test_a_format_1_study_opens_whole_and_replays():
         "chain",
     }
     assert "猫" in report_html(stored.report)
-    replay = camboard.replay(FORMAT_1)
+    replay = camboard.replay(STUDY_FORMAT_1)
     assert (replay.matches, len(replay.checks)) == (True, 4)
 
 
@@ -180,8 +180,8 @@ def test_a_replay_says_what_differs(sent, tmp_path):
 
 
 def edited(tmp_path, change):
-    shutil.copytree(FORMAT_1, tmp_path / "study")
-    content = json.loads((FORMAT_1 / "study.json").read_text())
+    shutil.copytree(STUDY_FORMAT_1, tmp_path / "study")
+    content = json.loads((STUDY_FORMAT_1 / "study.json").read_text())
     change(content)
     (tmp_path / "study/study.json").write_text(json.dumps(content))
     return tmp_path / "study/study.json"
@@ -214,7 +214,7 @@ def test_a_bad_study_is_refused(tmp_path, change, message):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_study_saved_by_a_windows_editor(encoding):
-    text = (FORMAT_1 / "study.json").read_text()
+    text = (STUDY_FORMAT_1 / "study.json").read_text()
     assert parse_study(text.replace("\n", "\r\n").encode(encoding)) == parse_study(text.encode())
 
 
@@ -225,7 +225,7 @@ values = st.recursive(
 
 @given(st.data())
 def test_a_study_with_any_one_value_changed_opens_or_is_refused(data):
-    content = place = json.loads((FORMAT_1 / "study.json").read_text())
+    content = place = json.loads((STUDY_FORMAT_1 / "study.json").read_text())
     while True:
         key = data.draw(st.sampled_from(list(place) if isinstance(place, dict) else range(len(place))))
         if not (isinstance(place[key], dict | list) and place[key]) or data.draw(st.integers(0, 5)) == 0:

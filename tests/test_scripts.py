@@ -1,6 +1,5 @@
 import json
 import textwrap
-from pathlib import Path
 
 import nbformat
 import numpy as np
@@ -12,14 +11,15 @@ from camboard import InputError
 from camboard.report.formats.diagnosis_file import parse_diagnosis
 from camboard.report.formats.exports import json_bytes
 from camboard.report.sections.verdict import script_section
-from test_batch import wait_until
+from tests.helpers.paths import FIXTURES, ROOT
+from tests.helpers.processes import wait_until
 
-TUTORIAL = Path(__file__).parents[1] / "examples/mobilenet_tutorial.py"
+TUTORIAL = ROOT / "examples/mobilenet_tutorial.py"
 START = """\
 import sys, torch
 from torch import nn
 from PIL import Image
-from nets import Tiny, settled, to_tensor
+from tests.helpers.nets import Tiny, settled, to_tensor
 model, image = settled(Tiny()), Image.open(sys.argv[1])
 """
 
@@ -294,7 +294,7 @@ def test_a_keras_script_that_loads_its_files_repeats(diagnose, tmp_path):
 
 
 def test_a_released_diagnosis_opens_and_does_not_vouch_for_the_map():
-    path = Path(__file__).parent / "fixtures/diagnosis-format-1.json"
+    path = FIXTURES / "diagnosis-format-1.json"
     conclusion = parse_diagnosis(path.read_bytes())
     assert [(cause.kind, cause.proved) for cause in conclusion.causes] == [("weights", True)]
     assert "no record that the script's own heatmap was compared" in conclusion.notes[-1]

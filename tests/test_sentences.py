@@ -12,7 +12,8 @@ from camboard.report.sections import agreement, channels
 from camboard.report.style import Style
 from camboard.similarity import on_photo
 from camboard.ui.view import STARTERS
-from nets import RESNET, recipe
+from tests.helpers.nets import RESNET
+from tests.helpers.paths import recipe
 
 
 def test_the_models_that_agree_most_and_least_are_named_with_their_method(photo):

@@ -14,7 +14,7 @@ from camboard.batch.dataset import read_dataset
 from camboard.batch.shortcuts.results import Experiment, Search, Trial, TriedSuspect
 from camboard.batch.shortcuts.sample import MOST_IMAGES, sampled
 from camboard.samples import planted
-from nets import to_tensor
+from tests.helpers.nets import to_tensor
 
 SIDE, LABELS = planted.SIDE, ["cat", "coffee"]
 

@@ -9,8 +9,8 @@ from torch.nn import functional
 
 import camboard
 from camboard import InputError
-from nets import Tiny, Wrapped, assert_close, by_hand, gradcam_by_hand, settled, tiny, to_tensor
-from recipes import Step
+from tests.helpers.nets import Tiny, Wrapped, assert_close, by_hand, gradcam_by_hand, settled, tiny, to_tensor
+from tests.helpers.recipes import Step
 
 
 class Net(nn.Module):

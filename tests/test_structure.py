@@ -7,11 +7,9 @@ import re
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import camboard
-
-ROOT = Path(__file__).parents[1]
+from tests.helpers.paths import ROOT
 
 
 def imports_of(path):

@@ -21,56 +21,27 @@ from camboard.data.geometry import Frame
 from camboard.data.prediction import Prediction
 from camboard.data.targets import FoundObject
 from camboard.report.sections.comparison import findings
-from nets import RESNET, Detector, Tiny, Wrapped, assert_close, embedder, settled, tiny, to_tensor
-from test_checkpoints import lively
-
-
-def by_autograd(model, layer, x, score):
-    """Grad-CAM of `score(output)` at a module, by a plain hook."""
-    kept = []
-
-    def keep(_, __, output):
-        kept.append(output.clone())
-        return kept[-1].clone()
-
-    with model.get_submodule(layer).register_forward_hook(keep):
-        value = score(model(torch.as_tensor(np.array(x))[None].requires_grad_()))
-    [gradient] = torch.autograd.grad(value, kept[0])
-    return (gradient.mean((2, 3), keepdim=True) * kept[0]).sum(1)[0].detach().numpy(), value.item()
-
-
-def check(cell, model, score):
-    expected, value = by_autograd(model, cell.layer, cell.input.tensor, score)
-    assert_close(cell.map, expected, 1e-3)
-    assert cell.value == pytest.approx(value, rel=1e-3, abs=1e-5)
-
-
-def explain(photo, model, **options):
-    settings = {key: options.pop(key) for key in ("task", "output", "labels") if key in options}
-    return camboard.compare(photo, [camboard.model((model, to_tensor), **settings)], **options)
-
-
-def regressor(offset=58):
-    return Wrapped(lambda z, _: z + offset, classes=1)
-
-
-def segmenter(classes=3, *end):
-    layers = (
-        nn.Conv2d(3, 6, 3, 2, 1),
-        nn.ReLU(),
-        nn.Conv2d(6, 8, 3, 1, 1),
-        nn.ReLU(),
-        nn.Conv2d(8, classes, 1, bias=False),
-    )
-    model = settled(nn.Sequential(*layers, nn.Upsample(scale_factor=2), *end))
-    model[4].weight.data -= model[4].weight.data.mean(1, keepdim=True)
-    return model
+from tests.helpers.explaining import assert_equals_autograd, explain
+from tests.helpers.nets import (
+    RESNET,
+    Detector,
+    Tiny,
+    Wrapped,
+    assert_close,
+    embedder,
+    lively,
+    regressor,
+    segmenter,
+    settled,
+    tiny,
+    to_tensor,
+)
 
 
 @pytest.mark.parametrize("offset", [58, -30])
 def test_a_lone_output_is_a_value_and_keeps_its_sign(photo, offset):
     result = explain(photo, model := regressor(offset))
-    check(cell := result.cell(), model, lambda out: out[0, 0])
+    assert_equals_autograd(cell := result.cell(), model, lambda out: out[0, 0])
     assert (cell.class_index, cell.probability) == (None, None)
     assert findings(result)[0] == f"Wrapped gives value {cell.value:.4g}."
 
@@ -89,7 +60,7 @@ def test_a_regression_keeps_its_sigmoid_and_shows_each_value(photo):
     model = Wrapped(lambda z, _: z.sigmoid(), classes=2)
     cells = explain(photo, model, task="regression", labels=["x", "y"], layers="net.deep").cells
     for at, cell in enumerate(cells):
-        check(cell, model, lambda out, at=at: out[0, at])
+        assert_equals_autograd(cell, model, lambda out, at=at: out[0, at])
     assert [cell.label for cell in cells] == ["x", "y"]
 
 
@@ -97,11 +68,11 @@ def test_a_mean_of_sigmoids_is_not_squashed_again(photo):
     model = Wrapped(lambda z, _: ((z - 4).sigmoid() + (z - 3).sigmoid()) / 2, classes=1)
     cell = explain(photo, model).cell()
     assert (cell.class_index, cell.probability) == (0, pytest.approx(1 - model(to_tensor(photo)[None]).item()))
-    check(cell, model, lambda out: -out.logit()[0, 0])
+    assert_equals_autograd(cell, model, lambda out: -out.logit()[0, 0])
 
 
 def test_a_stretched_sigmoid_is_a_value_however_small(photo):
-    check(
+    assert_equals_autograd(
         explain(photo, model := Wrapped(lambda z, _: 100 * (z - 9).sigmoid(), classes=1)).cell(),
         model,
         lambda out: out[0, 0],
@@ -134,7 +105,7 @@ def test_of_two_pictures_the_one_that_changes_with_the_photo_is_explained(photo)
     cell = camboard.compare(
         photo, [(settled(Siamese()), lambda image: (torch.ones(3, 64, 64), to_tensor(image)))]
     ).cell()
-    check(cell, tiny()[0], lambda out: out[0].max())
+    assert_equals_autograd(cell, tiny()[0], lambda out: out[0].max())
 
 
 def test_a_confidence_is_no_logit(photo):
@@ -147,7 +118,7 @@ def test_of_several_outputs_none_is_picked_in_silence(photo):
     model.coarse = settled(nn.Linear(5, 2))
     with pytest.raises(InputError, match=r"0 \(1, 5\) and 1 \(1, 2\).*--output"):
         explain(photo, model)
-    check(explain(photo, model, output=1, classes=0).cell(), model, lambda out: out[1][0, 0])
+    assert_equals_autograd(explain(photo, model, output=1, classes=0).cell(), model, lambda out: out[1][0, 0])
     assert "'z' is explained, and not 'f'" in explain(photo, Wrapped(lambda z, f: {"f": f, "z": z})).notices[0]
 
 
@@ -158,7 +129,7 @@ def test_an_embedding_has_no_classes_and_is_explained_by_likeness(photo):
             explain(photo, model, **options)
     fixed = model(to_tensor(reference)[None]).detach().flatten()
     cell = explain(photo, model, like=reference).cell()
-    check(cell, model, lambda out: torch.cosine_similarity(out.flatten(), fixed, 0))
+    assert_equals_autograd(cell, model, lambda out: torch.cosine_similarity(out.flatten(), fixed, 0))
     assert "cannot rise" in explain(photo, model, like=photo).cell().note
 
 
@@ -199,13 +170,13 @@ def test_a_segment_is_the_mean_logit_over_its_pixels(photo, region, end):
     mask = (predicted == index) & (torch.arange(32) < (16 if region else 32))
     cell = explain(photo, segmenter(3, *end), classes=index, region=region).cell()
     assert (cell.layer, 0 < mask.sum() < 1024) == ("3", True)
-    check(cell, plain, lambda out: out[0, index][mask].mean())
+    assert_equals_autograd(cell, plain, lambda out: out[0, index][mask].mean())
     assert np.array_equal(cell.marks.area, mask)
 
 
 def test_a_map_of_one_value_is_a_regression(photo):
     cell = explain(photo, model := segmenter(1), region=(0.5, 0, 1, 1)).cell()
-    check(cell, model, lambda out: out[..., 16:].mean())
+    assert_equals_autograd(cell, model, lambda out: out[..., 16:].mean())
 
 
 def test_a_u_net_from_segmentation_models_pytorch(photo):
@@ -213,7 +184,7 @@ def test_a_u_net_from_segmentation_models_pytorch(photo):
     model = lively(segmentation_models_pytorch.Unet("resnet18", encoder_weights=None))
     cell = explain(photo, model).cell()
     assert (cell.class_index, cell.layer.startswith("decoder")) == (1, True)
-    check(cell, model, lambda out: out[out > 0].mean())
+    assert_equals_autograd(cell, model, lambda out: out[out > 0].mean())
 
 
 def test_a_torchvision_segmenter_from_a_checkpoint(photo, tmp_path):
@@ -223,7 +194,9 @@ def test_a_torchvision_segmenter_from_a_checkpoint(photo, tmp_path):
     torch.save(model.state_dict(), tmp_path / "w.pt")
     cell = camboard.compare(photo, [camboard.model(f"torchvision:{name}@{tmp_path}/w.pt", preprocess="size=64")]).cell()
     assert cell.input.tensor.shape == (3, 53, 107)
-    check(cell, model, lambda out: out["out"][0, cell.class_index][out["out"][0].argmax(0) == cell.class_index].mean())
+    assert_equals_autograd(
+        cell, model, lambda out: out["out"][0, cell.class_index][out["out"][0].argmax(0) == cell.class_index].mean()
+    )
 
 
 def test_a_torchvision_detector_from_a_checkpoint(photo, tmp_path):
@@ -235,7 +208,7 @@ def test_a_torchvision_detector_from_a_checkpoint(photo, tmp_path):
     torch.save(model.state_dict(), tmp_path / "w.pt")
     result = camboard.compare(photo, [f"torchvision:{name}@{tmp_path}/w.pt"])
     assert all(cell.layer.startswith("backbone.body") and cell.gradient.any() for cell in result.cells)
-    check(result.cell(), model, lambda out: out[0]["scores"][0].logit())
+    assert_equals_autograd(result.cell(), model, lambda out: out[0]["scores"][0].logit())
 
 
 @pytest.mark.parametrize(
@@ -243,7 +216,7 @@ def test_a_torchvision_detector_from_a_checkpoint(photo, tmp_path):
 )
 def test_a_box_is_the_best_of_its_class_in_the_region(photo, options, box):
     cell = explain(photo, model := settled(Detector()), **options).cell()
-    check(cell, model, lambda out: out[0]["scores"][box].logit())
+    assert_equals_autograd(cell, model, lambda out: out[0]["scores"][box].logit())
     assert cell.marks.frame.box((32, 32)) == pytest.approx(model(to_tensor(photo)[None])[0]["boxes"][box].tolist())
 
 
@@ -265,7 +238,9 @@ def test_the_box_is_drawn_and_a_missing_one_is_said_to_be(photo):
     ],
 )
 def test_a_function_of_the_output(photo, build, function):
-    check(explain(photo, model := build(), target=function).cell(), model, lambda out: function(out[0]).sum())
+    assert_equals_autograd(
+        explain(photo, model := build(), target=function).cell(), model, lambda out: function(out[0]).sum()
+    )
 
 
 def test_a_function_is_never_served_from_the_cache_and_must_have_a_gradient(photo):
@@ -315,7 +290,7 @@ def test_an_albumentations_pipeline(photo):
     pipeline = albumentations.Compose([albumentations.Resize(32, 32), albumentations.Normalize()])
     cell = camboard.compare(photo, [camboard.model(model := tiny()[0], preprocess=pipeline)], classes=1).cell()
     assert np.array_equal(cell.input.tensor, pipeline(image=np.asarray(photo))["image"].transpose(2, 0, 1))
-    check(cell, model, lambda out: out[0, 1])
+    assert_equals_autograd(cell, model, lambda out: out[0, 1])
 
 
 @pytest.mark.parametrize("preprocess", ["unit,size=32", torchvision.transforms.ToTensor()])
@@ -340,7 +315,7 @@ def test_gradients_that_forward_turns_off_are_kept_on(photo, mode):
             return self.head(features.clone())
 
     for cell in explain(photo, settled(LinearProbe()), classes=1, layers=["inner", "deep"]).cells:
-        check(cell, tiny()[0], lambda out: out[0, 1])
+        assert_equals_autograd(cell, tiny()[0], lambda out: out[0, 1])
 
 
 def test_a_conv1d_gives_a_strip_along_time(photo):
@@ -439,7 +414,9 @@ def test_a_study_from_before_tasks_replays_as_it_was_made(photo, tmp_path):
 
 
 def test_the_command_takes_the_targets(cli, photo_file, tmp_path):
-    (tmp_path / "r.py").write_text("from nets import *\ndef load(): return Wrapped(lambda z, f: (z, f)), to_tensor")
+    (tmp_path / "r.py").write_text(
+        "from tests.helpers.nets import *\ndef load(): return Wrapped(lambda z, f: (z, f)), to_tensor"
+    )
     options = ["-m", f"{tmp_path}/r.py:load", "--output", 1, "--task", "embedding", "--like", "sample:cat"]
     status, printed = cli("compare", photo_file, *options, "--out", tmp_path / "out")
     assert (status, "“like cat.png” similarity 0." in printed or "similarity 1" in printed) == (0, True)

@@ -9,7 +9,7 @@ from torch import nn
 import camboard
 from camboard.methods import at_the_input
 from camboard.models.backends.keras3.compiled import CompiledPass
-from nets import assert_close, settled, to_tensor
+from tests.helpers.nets import assert_close, settled, to_tensor
 
 
 @pytest.fixture

@@ -20,13 +20,13 @@ from camboard import InputError
 from camboard.evidence import redraw
 from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
-from nets import RESNET, VIT, Wrapped, assert_close, gradcam_by_hand, tiny, to_tensor
+from tests.helpers.nets import RESNET, VIT, Wrapped, assert_close, gradcam_by_hand, tiny, to_tensor
 
 PATIENCE = 120
 SLOW_RECIPE = """
 import torch
 from gate import wait_here
-from recipes import new_head
+from tests.helpers.recipes import new_head
 
 def load():
     torch.manual_seed(3)
@@ -81,7 +81,9 @@ def test_a_slow_recipe_holds_up_nobody_and_keeps_its_seed(photo, gate, tmp_path)
 
 
 def test_a_recipe_whose_neighbour_is_slow_to_import_holds_up_nobody(photo, gate, tmp_path):
-    (tmp_path / "slow_net.py").write_text("import gate, nets\ngate.wait_here()\nmodel = nets.tiny()")
+    (tmp_path / "slow_net.py").write_text(
+        "import gate\nfrom tests.helpers import nets\ngate.wait_here()\nmodel = nets.tiny()"
+    )
     (tmp_path / "slow.py").write_text("from slow_net import model\ndef load(): return model")
     with gate.parked(Recipe.of(f"{tmp_path}/slow.py:load").build) as (meanwhile, slow):
         assert meanwhile(lambda: drawn(photo, RESNET)).model == RESNET
@@ -89,7 +91,7 @@ def test_a_recipe_whose_neighbour_is_slow_to_import_holds_up_nobody(photo, gate,
 
 
 def test_a_recipe_sees_what_it_adds_to_builtins(tmp_path):
-    lines = ["import nets", "from unittest import mock", "def load():"]
+    lines = ["from tests.helpers import nets", "from unittest import mock", "def load():"]
     lines += ["    with mock.patch('builtins.made', nets.tiny, create=True): return made()"]
     (tmp_path / "patched.py").write_text("\n".join(lines))
     assert Recipe.of(f"{tmp_path}/patched.py:load").build().weights_digest == Recipe.of(tiny).build().weights_digest

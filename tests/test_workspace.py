@@ -8,7 +8,6 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,11 +31,12 @@ from camboard.workspace.folders import places_of
 from camboard.workspace.models import Models
 from camboard.workspace.state import DiagnosisRequest, SavedSettings
 from camboard.workspace.store import Workspace
-from nets import RESNET, assert_close, embedder, recipe, tiny, to_tensor
-from recipes import jittered
-from test_pages import button, cells, control, launch, pick, pictures, png, turn_to, visit, words  # noqa: F401
-
-FIXTURES = Path(__file__).parent / "fixtures"
+from tests.helpers.apptest import button, cells, control, pick, pictures, reopened, turn_to, visit, words
+from tests.helpers.image_files import encoded
+from tests.helpers.nets import RESNET, assert_close, embedder, tiny, to_tensor
+from tests.helpers.paths import FIXTURES, recipe
+from tests.helpers.recipes import jittered
+from tests.helpers.workspaces import shown_parts
 
 
 @pytest.fixture
@@ -46,10 +46,6 @@ def workspace():
 
 def part_of(result):
     return Part.of(comparison_section(result, Style()), result, Style())
-
-
-def shown_parts(workspace):
-    return [parts.read_part(workspace, saved) for saved in workspace.state.parts if not saved.removed]
 
 
 def sent(workspace):
@@ -260,17 +256,9 @@ def test_a_report_reads_as_a_document(photo):
     assert "Part 1:" not in report_html(Report(summary="Mine.", sections=[comparison_section(first, Style())] * 2))
 
 
-def reopened(app, page, monkeypatch, **changes):
-    """Another tab of the same browser, at the same address."""
-    monkeypatch.setattr(
-        "camboard.ui.session.own_workspace", lambda: Workspace(app.session_state["session"].workspace.folder)
-    )
-    return visit(page, **dict(app.query_params) | changes)
-
-
 def test_a_link_carries_the_whole_view_or_says_what_it_could_not(photo, monkeypatch):
     app = visit("channels", model=RESNET, layer=[f"{RESNET}::layer3", "last"], **{"class": "label:espresso"})
-    control(app, "upload").set_value(("mine.png", png(photo.rotate(5)), "image/png")).run()
+    control(app, "upload").set_value(("mine.png", encoded(photo.rotate(5), "PNG"), "image/png")).run()
     app.session_state["session"].models.set_settings(RESNET, SavedSettings(preprocess="size=160"))
     control(app.run(), "channels.map").select_index(0).run()
     assert "0 off" in words(pick(app, "channels.tab", "Switch channels off"))
@@ -309,17 +297,17 @@ def test_an_example_and_an_opened_study_leave_a_models_settings(tmp_path):
     assert (cells(turn_to(app, "compare"))[0].label, models.settings(RESNET)) == ("285", mine)
 
 
-def test_evidence_is_not_measured_again_in_a_new_tab(launch, monkeypatch):  # noqa: F811
+def test_evidence_is_not_measured_again_in_a_new_tab(launch, monkeypatch):
     launch("healthy")
     app = visit("evidence")
     monkeypatch.setattr("camboard.tasks.assess", None)
     assert words(reopened(app, "evidence", monkeypatch)) == words(app)
 
 
-def test_the_workspace_page_shows_the_size_and_renames_and_deletes(launch, photo):  # noqa: F811
+def test_the_workspace_page_shows_the_size_and_renames_and_deletes(launch, photo):
     launch("healthy")
     app = visit("compare")
-    control(app, "upload").set_value(("mine.png", png(photo.rotate(5)), "image/png")).run()
+    control(app, "upload").set_value(("mine.png", encoded(photo.rotate(5), "PNG"), "image/png")).run()
     workspace = app.session_state["session"].workspace
     [image] = workspace.state.images
     assert f"take {workspace.size() / 1000:.0f} kB" in words(turn_to(app, "workspace"))

@@ -11,7 +11,7 @@ from PIL import ImageOps
 from torch import nn
 from torch.nn import functional
 
-from nets import Detector, Tiny, Wrapped, embedder, settled, tiny, to_tensor
+from tests.helpers.nets import Detector, Tiny, Wrapped, embedder, settled, tiny, to_tensor
 
 EXPECTED = {
     "healthy": {},

@@ -3,13 +3,15 @@
 import contextlib
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import time
 import urllib.request
 
 from playwright.sync_api import expect, sync_playwright
+
+from tests.helpers.paths import recipe
+from tests.helpers.processes import environment_with_helpers, free_port
 
 expect.set_options(timeout=180_000)
 IDLE = '[data-testid="stApp"][data-test-script-state="notRunning"]'
@@ -18,8 +20,7 @@ IDLE = '[data-testid="stApp"][data-test-script-state="notRunning"]'
 @contextlib.contextmanager
 def serving(*arguments, command=(sys.executable, "-m", "camboard", "--headless", "--port"), port=0, **options):
     """Gives the address and the process, which is killed afterwards. A `port` of 0 is any free one."""
-    with socket.create_server(("127.0.0.1", port)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port(port)
     process = subprocess.Popen(list(map(str, [*command, port, *arguments])), **{"stdout": subprocess.DEVNULL} | options)
     address, deadline = f"http://127.0.0.1:{port}", time.monotonic() + 120
     try:
@@ -34,6 +35,11 @@ def serving(*arguments, command=(sys.executable, "-m", "camboard", "--headless",
     finally:
         process.kill()
         process.wait()
+
+
+def serving_recipe(name, **options):
+    """Serves one of the functions in recipes.py."""
+    return serving("-m", recipe(name), env=environment_with_helpers(), **options)
 
 
 @contextlib.contextmanager

@@ -1,17 +1,12 @@
 """Small models, and plain ways of computing what camboard should give for them."""
 
-from pathlib import Path
-
 import numpy as np
 import torch
 from torch import nn
 
 RESNET, MOBILENET = "timm:resnet18.a1_in1k", "timm:mobilenetv3_large_100.ra_in1k"
 VIT, SWIN = "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k", "timm:swin_tiny_patch4_window7_224.ms_in1k"
-
-
-def recipe(name):
-    return f"{Path(__file__).with_name('recipes.py')}:{name}"
+CAT, ESPRESSO = 285, 967  # their classes in ImageNet
 
 
 def settled(model):
@@ -100,3 +95,47 @@ class Detector(Tiny):
         boxes = torch.tensor([[0.0, 0, 12, 32], [20, 8, 32, 24], [10, 10, 22, 22]])
         scores = (self.head(self.features(x))[:, :3] / 10 + torch.tensor([3.0, 2, 1])).sigmoid()
         return [{"boxes": boxes, "labels": torch.tensor([1, 1, 2]), "scores": row} for row in scores]
+
+
+class MixesTheBatch(Tiny):
+    def forward(self, x):
+        features = self.features(x)
+        return self.head(features / features.norm())
+
+
+def pretrained(spec):
+    import timm  # only here, since it would slow every script and process that needs a Tiny
+
+    return timm.create_model(spec.removeprefix("timm:"), pretrained=True).eval()
+
+
+def prefixed(prefix, state):
+    return {prefix + key: value for key, value in state.items()}
+
+
+def lively(model, side=64):
+    """Untrained networks give nearly the same output for any input, unless their norms have seen some data."""
+    for module in model.modules():
+        if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            module.momentum = None
+            module.reset_running_stats()
+    with torch.no_grad():
+        model.train()(torch.randn(4, 3, side, side))
+    return model.eval()
+
+
+def regressor(offset=58):
+    return Wrapped(lambda z, _: z + offset, classes=1)
+
+
+def segmenter(classes=3, *end):
+    layers = (
+        nn.Conv2d(3, 6, 3, 2, 1),
+        nn.ReLU(),
+        nn.Conv2d(6, 8, 3, 1, 1),
+        nn.ReLU(),
+        nn.Conv2d(8, classes, 1, bias=False),
+    )
+    model = settled(nn.Sequential(*layers, nn.Upsample(scale_factor=2), *end))
+    model[4].weight.data -= model[4].weight.data.mean(1, keepdim=True)
+    return model
