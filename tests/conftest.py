@@ -1,3 +1,5 @@
+"""Fixtures that tests in several folders use."""
+
 import os
 import subprocess
 import sys
@@ -14,11 +16,8 @@ from hypothesis import settings
 
 from camboard.cli import main
 from camboard.models.backends.base import Backend
-from camboard.models.recipe import Recipe
 from camboard.samples import sample
-from camboard.ui import server
 from tests.helpers.batches import fill
-from tests.helpers.paths import recipe
 from tests.helpers.processes import environment_with_helpers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -91,22 +90,6 @@ def spawn():
     for process in started:
         process.kill()
         process.wait()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from tests.helpers.browsing import chromium
-
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def launch(monkeypatch):
-    def launched(*names, batches=()):
-        monkeypatch.setattr(server, "launch", server.Launch(tuple(Recipe.of(recipe(name)) for name in names), batches))
-
-    return launched
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,183 @@
+"""What a batch concludes: which model to keep, how groups differ and which layers match."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+import torch
+from PIL import Image
+from scipy import stats
+
+import camboard
+from camboard import InputError
+from camboard.batch.dataset import read_dataset
+from camboard.batch.groups import group_difference
+from camboard.batch.layer_similarity import layer_similarities
+from camboard.report.sections import choice
+from camboard.report.sections.dataset import dataset_section, findings
+from camboard.report.style import Style
+from camboard.util.intervals import difference_of_shares, mean_of, share_of
+from tests.helpers.batches import fill, table_in
+from tests.helpers.nets import RESNET, tiny
+from tests.helpers.paths import FIXTURES, recipe
+
+
+@pytest.mark.parametrize("count", [3, 8, 200])
+def test_intervals_equal_scipys(count):
+    values = np.random.default_rng(count).standard_normal(count)
+    mean, share = mean_of(values), share_of(values > -1)
+    expected = stats.ttest_1samp(values, 0).confidence_interval()
+    assert mean.high - mean.low == pytest.approx(expected.high - expected.low, rel=0.04)
+    wilson = stats.binomtest(int((values > -1).sum()), count).proportion_ci(method="wilson")
+    assert (share.low, share.high) == pytest.approx(wilson, abs=1e-3)
+
+
+def test_the_interval_of_a_paired_difference_covers_the_truth():
+    generator, covered = np.random.default_rng(0), []
+    for _ in range(500):
+        hardness = generator.random(30)
+        found = difference_of_shares(hardness < 0.9, hardness + generator.normal(0, 0.1, 30) < 0.7)
+        covered.append(found.low <= 0.2 <= found.high)
+    assert 0.93 <= np.mean(covered) <= 0.99
+
+
+@pytest.fixture(scope="module")
+def dataset(photo, tmp_path_factory):
+    home = tmp_path_factory.mktemp("deciding")
+    fill(home / "images", photo, 12)
+    photo.save(home / "images/loose.png")
+    camboard.run_batch(home / "images", {"a": RESNET, "b": "timm:mobilenetv3_large_100.ra_in1k"}, home / "out")
+    return read_dataset(home / "out")
+
+
+@pytest.mark.parametrize(("wrong", "said"), [(9, "On these images, a is the one"), (2, "These images cannot tell")])
+def test_a_model_is_chosen_only_by_a_clear_difference(dataset, wrong, said):
+    view = dataset.view().copy()
+    labelled = view[view["label"].notna()]
+    view.loc[labelled.index, "correct"] = True
+    view.loc[labelled.index[labelled["model"] == "b"][:wrong], "correct"] = False
+    assert next(choice.choice_sentences(dataset, view)).startswith(said)
+    assert choice.summary(dataset, view).rows[0][3] == "1.00 [0.76, 1.00]; only 12 of 13 images could be scored"
+
+
+def test_one_statistic_has_one_interval(dataset):
+    table = choice.summary(dataset, dataset.view())
+    [entry] = {row[table.columns.index("Agreement")] for row in table.rows}
+    mean, low, high = entry.translate(str.maketrans("", "", "[],")).split()
+    assert f"correlation of {mean} (95% interval {low} to {high})" in " ".join(findings(dataset, dataset.view()))
+
+
+def unbiased_cka(first, second):
+    def hsic(a, b):
+        count, (k, m) = len(a), (x @ x.T - np.diag((x * x).sum(1)) for x in (a, b))
+        return (k * m).sum() + k.sum() * m.sum() / (count - 1) / (count - 2) - 2 * (k @ m).sum() / (count - 2)
+
+    return hsic(first, second) / np.sqrt(hsic(first, first) * hsic(second, second))
+
+
+def test_cka_equals_the_formula_on_all_images_at_once(dataset):
+    result = camboard.compare(list(dataset.paths.values()), {"a": RESNET, "b": dataset.settings.models[1].spec})
+    [found] = dataset.experiments.layers
+
+    def features(model, layer):
+        own = (cell for cell in result.cells if (cell.model, cell.layer) == (model, layer))
+        return np.array([cell.activation.mean((1, 2)) for cell in own], np.float64)
+
+    expected = [
+        [unbiased_cka(features("a", row), features("b", column)) for column in found.columns] for row in found.rows
+    ]
+    assert (found.images, np.shape(expected)) == (13, (4, 4))
+    np.testing.assert_allclose(found.values, expected, atol=2e-3)
+
+
+def test_cka_of_unrelated_wide_layers_is_near_zero_and_ignores_a_rotation():
+    ours, theirs = np.random.default_rng(0).standard_normal((2, 40, 300)) + 5
+    layers = {
+        ("a", "x"): ours,
+        ("b", "turned"): ours @ stats.ortho_group.rvs(300, random_state=0),
+        ("b", "other"): theirs,
+    }
+    [found] = layer_similarities(
+        lambda: ({key: x[at : at + 7] for key, x in layers.items()} for at in range(0, 40, 7)), "ab"
+    )
+    assert found.values[0] == pytest.approx([1, 0], abs=0.1)
+
+
+@pytest.mark.parametrize(("apart", "is_found"), [(1, True), (0, False)])
+def test_two_groups_differ_only_if_by_more_than_their_seeds(apart, is_found):
+    generator = np.random.default_rng(0)
+    shared, of_group = generator.random((6, 196)), generator.random((2, 6, 196))
+    rows = [
+        {"image": image, "model": f"{group}{seed}", "class_label": "x"}
+        | {"map": shared[image] + apart * of_group[group, image] + generator.random(196)}
+        for image, group, seed in np.ndindex(6, 2, 4)
+    ]
+    found = group_difference(pd.DataFrame(rows), {group: [group + seed for seed in "0123"] for group in "01"})
+    assert (found.splits, found.chance <= 0.05) == (35, is_found)
+    assert (found.within, found.between) == pytest.approx(((1 + apart) / (2 + apart), 1 / (2 + apart)), abs=0.04)
+
+
+def test_a_pattern_is_a_series_in_natural_order(cli, photo, tmp_path):
+    (runs := tmp_path / "runs [old]").mkdir()
+    for epoch in (10, 2, 1):
+        torch.save(timm.create_model("resnet10t", num_classes=2).state_dict(), runs / f"epoch{epoch}.pth")
+    command = ["batch", fill(tmp_path / "images", photo, 2), "--preprocess", "unit,size=64", "--out", tmp_path / "out"]
+    assert "No file matches" in cli(*command, "-m", f"timm:resnet10t@{runs}/step*.pth")[1]
+    assert cli(*command, "-m", f"timm:resnet10t@{runs}/epoch*.pth")[0] == 0
+    series = json.loads((tmp_path / "out/findings.json").read_text())["series"]
+    assert series == {"runs [old]/epoch*.pth": [f"timm:resnet10t@epoch{epoch}.pth" for epoch in (1, 2, 10)]}
+    assert "Over the 3 models of" in (tmp_path / "out/report.html").read_text()
+
+
+def test_each_image_explains_its_own_label(photo, tmp_path):
+    folder = fill(tmp_path / "images", photo, 4)
+    photo.save(folder / "loose.png")
+    summary = camboard.run_batch(folder, RESNET, tmp_path / "out", layers="last", classes="label")
+    assert set(zip(*(table_in(tmp_path / "out")[name] for name in ("label", "class")), strict=True)) == {
+        ("Egyptian_cat", 285),
+        ("espresso", 967),
+    }
+    assert list(summary.skipped) == ["loose.png"]
+    with pytest.raises(InputError, match="No image's label is a class of recipes"):
+        camboard.run_batch(folder, recipe("healthy"), tmp_path / "other", classes="label")
+
+
+def test_a_format_1_table_gets_its_findings():
+    old = read_dataset(str(FIXTURES / "batch-format-1"))
+    assert "on_object" not in old.table
+    assert dataset_section(old, old.view(), Style()).findings[0].startswith("These images cannot")
+
+
+def test_the_order_of_the_models_does_not_decide(photo, tmp_path):
+    first, second = tiny(), tiny()
+    images, masks = tmp_path / "images", tmp_path / "masks"
+    for folder in (images, masks):
+        folder.mkdir()
+    for at in range(12):
+        photo.point(lambda value, at=at: value * (at + 3) // 14).save(images / f"{at}.png")
+        Image.fromarray(np.tile(np.arange(600) >= 300, (300, 1))).save(masks / f"{at}.png")
+    # The second gives another answer for the darker half of the images.
+    logits = torch.cat([first[0](first[1](Image.open(path))[None]) for path in images.iterdir()]).detach()
+    top, runner_up = logits[0].topk(2).indices
+    second[0].head.bias.data[runner_up] += (logits[:, top] - logits[:, runner_up]).quantile(0.5)
+    second[0].inner.weight.data *= 1.001
+    found = []
+    for order in ({"a": first, "b": second}, {"b": second, "a": first}):
+        camboard.run_batch(images, order, tmp_path / "out", layers="last", masks=masks, force=True)
+        batch = read_dataset(tmp_path / "out")
+        [on_object, _] = choice.all_differences(batch, batch.view())
+        found.append((on_object.better, on_object.estimate.count, pytest.approx(on_object.estimate.mean, abs=1e-6)))
+    assert found[0] == found[1]
+    assert 2 < found[0][1] < 10
+
+
+def test_a_model_without_class_names_is_asked_for_them_and_not_said_to_disagree(photo, tmp_path):
+    for label in "ab":
+        (tmp_path / "images" / label).mkdir(parents=True)
+        photo.rotate(ord(label)).save(tmp_path / f"images/{label}/1.png")
+    models = {"named": camboard.model(tiny(), labels=list("abcde")), "bare": tiny()}
+    said = " ".join(camboard.run_batch(tmp_path / "images", models, tmp_path / "out", methods="eigencam").findings)
+    assert "the classes of bare have no names" in said
+    assert ("maps agree" in said, "predict the same class" in said) == (True, False)

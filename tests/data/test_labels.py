@@ -1,0 +1,188 @@
+"""Label files as people save them, and finding a class by its name or index."""
+
+import json
+
+import pandas as pd
+import pytest
+
+import camboard
+from camboard import InputError
+from camboard.data.imagenet import imagenet_labels
+from camboard.data.label_files import parse_labels
+from camboard.data.labels import Labels
+from tests.helpers.nets import RESNET, tiny
+from tests.helpers.paths import recipe
+
+NAMES = ("cat", "café au lait", "dog")
+FILES = {
+    "plain.txt": "cat\ncafé au lait\ndog\n",
+    "spaced.txt": "\n cat \r\n\r\ncafé\u00a0au lait\r\ndog\t\r\n\r\n",
+    "numbered.txt": "0 cat\n1 café au lait\n2 dog",
+    "from one.txt": "1. cat\n2. café au lait\n3. dog",
+    "python.txt": "{0: 'cat',\n 1: 'café au lait',\n 2: 'dog'}",
+    "wordnet.txt": "n02123045 cat\nn07920052 café au lait\nn02084071 dog",
+    "one line.txt": "cat, café au lait, dog",
+    "tabs.txt": "id\tname\n2\tdog\n0\tcat\n1\tcafé au lait",
+    "column.csv": "label\ncat\ncafé au lait\ndog",
+    "shuffled.csv": "name,index\ndog,2\ncat,0\ncafé au lait,1",
+    "excel.csv": 'sep=;\nMy classes;\n;\nID;Class name\n0;"cat"\n1;café au lait\n2;dog\n;\n',
+    "pandas.csv": ",0\n0,cat\n1,café au lait\n2,dog",
+    "counts.csv": "class,images\ncat,120\ncafé au lait,7\ndog,80",
+    "other language.csv": "Nummer;Klasse\n0;cat\n1;café au lait\n2;dog",
+    "label is the index.csv": "label,name\n1,café au lait\n0,cat\n2,dog",
+    "name first.txt": "dog,2\ncat,0\ncafé au lait,1",
+    "quoted.txt": '# pets\n"dog","2",\n"cat","0",\n"café au lait","1",\n,,',
+    "class n.txt": "Class 2: dog\nClass 0: cat\nClass 1: café au lait",
+    "brackets.txt": "dog (2)\ncat (0)\ncafé au lait (1)",
+    "arrows.txt": "dog -> 2\ncat -> 0\ncafé au lait -> 1",
+    "bullets.txt": "- cat\n- café au lait\n- dog",
+    "items.txt": "'cat',\n'café au lait',\n'dog'",
+    "dict items.txt": '2: "dog",\n0: "cat",\n1: "café au lait",',
+    "keys.txt": "dict_keys(['cat', 'café au lait', 'dog'])",
+    "small counts.csv": "class,count\ncat,3\ncafé au lait,1\ndog,2",
+    "name and colon.txt": "dog: 2\ncat: 0\ncafé au lait: 1",
+    "dashes.txt": "0 - cat\n1 - café au lait\n2 - dog",
+    "printed list.txt": "['cat', 'café au lait', 'dog']",
+    "printed dict.txt": "{'cat': 0, 'dog': 2, 'café au lait': 1}",
+    "assigned.py": 'classes = ("cat",\n    "café au lait", "dog")',
+    "yolo.yaml": "path: ../pets  # root\nnc: 3\nnames:\n  0: cat\n  1: café au lait\n  2: dog",
+    "yolo as text.txt": "train: images/train\nnames: [cat, café au lait, dog]",
+    "list.json": json.dumps(NAMES),
+    "by index.json": json.dumps({"2": "dog", "0": "cat", "1": "café au lait"}),
+    "by name.json": json.dumps({"dog": 2, "cat": 0, "café au lait": 1}),
+    "keras.json": json.dumps({str(at): [f"n0{at}", name] for at, name in enumerate(NAMES)}),
+    "config.json": json.dumps({"depth": 3, "id2label": dict(enumerate(NAMES))}),
+    "records.json": json.dumps([{"id": at, "name": name} for at, name in enumerate(NAMES)][::-1]),
+}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", FILES)
+def test_files_as_people_save_them(name, encoding):
+    assert parse_labels(FILES[name].encode(encoding), name) == NAMES
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("猫", "狗"),
+        ("榜戴藩绰", "café au lait", "big dog"),
+        ("tench, Tinca tinca", "goldfish, Carassius auratus"),
+        ("3", "1", "2"),
+        ("10 euro", "20 euro"),
+        ("1 finger", "2 fingers", "3 fingers"),
+        ("label", "logo"),
+    ],
+)
+def test_a_text_file_keeps_names_as_they_are(names):
+    assert parse_labels("\n".join(names).encode(), "labels.txt") == names
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.txt", "", "no names"),
+        ("a.txt", "0 cat\n2 dog\n3 fox", "no gap"),
+        ("a.txt", "1. ant\n10. jay\n2. bee", "sorted as text"),
+        ("a.yaml", "train: images\nnc: 3", "not a class index"),
+        ("a.txt", "['cat', 'dog'", "line 1"),
+        ("a.csv", "0,cat\n2,dog", "no gap"),
+        ("a.csv", "0,cat\n0,dog", "no gap or repeat"),
+        ("a.csv", "index,name", "no names"),
+        ("a.csv", "index,name\n0,\n1,", "no names"),
+        ("a.csv", "0,cat\n1,", "class 1 has no name"),
+        ("a.csv", "0,cat,Katze\n1,dog,Hund", "several columns"),
+        ("a.json", '{"0": "cat", "0": "dog"}', "twice"),
+        ("a.json", '["cat", null]', "null is not a class name"),
+        ("a.json", '["cat"', "line 1"),
+        ("a.txt", "PK\x03\x04\0\0\0", "not a text"),
+    ],
+)
+def test_unclear_files_are_refused(name, text, message):
+    with pytest.raises(InputError, match=message):
+        parse_labels(text.encode(), name)
+
+
+def test_yaml_keeps_names_that_look_like_other_values():
+    assert parse_labels(b"names: [no, yes, 007, null]", "data.yaml") == ("no", "yes", "007", "null")
+
+
+def test_the_first_names_are_shown_as_read(cli, photo_file, tmp_path):
+    (labels := tmp_path / "labels.txt").write_text("b,1\na,0\nc,2\nd,3\ne,4")
+    printed = cli("compare", photo_file, "-m", recipe("healthy"), "--labels", labels, "--out", tmp_path / "out")[1]
+    assert all("0: a, 1: b, 2: c" in text for text in (printed, (tmp_path / "out/report.html").read_text()))
+
+
+def test_imagenets_two_cranes_stay_apart(photo):
+    bird, machine = "n02012849", "n03126707"
+    subset = camboard.model(tiny(classes=2), labels=[bird, machine])
+    for wanted, expected in ((machine, [517, 1]), (bird, [134, 0])):
+        result = camboard.compare(photo, [RESNET, subset], classes=wanted)
+        assert [result.cell(model).class_index for model in result.runs] == expected
+    only_machines = camboard.model(tiny(classes=2), labels=[machine, "n03124170"])
+    only_machines.source[0].head.bias.data[0] = 99
+    assert camboard.compare(photo, [only_machines, RESNET]).cell(RESNET).class_index == 517
+
+
+def test_synset_ids_as_folder_names(photo, tmp_path):
+    for synset in ("n07920052", "n02124075"):  # espresso, and Egyptian cat
+        (tmp_path / "images" / synset).mkdir(parents=True)
+        photo.save(tmp_path / "images" / synset / "a.png")
+    table = pd.read_parquet(camboard.run_batch(tmp_path / "images", [RESNET], tmp_path / "out", layers="layer4").table)
+    assert dict(zip(table["label"], table["correct"], strict=True)) == {"n07920052": True, "n02124075": False}
+
+
+def test_a_class_by_name_synonym_or_index():
+    labels = imagenet_labels()
+    assert [labels.index(wanted) for wanted in ("tabby", "Tabby_Cat", "281", 281, "egyptian cat")] == [281] * 4 + [285]
+    for wanted, message in (
+        ("crane", "134.*517"),
+        ("expresso", "Did you mean 'espresso'"),
+        (1000, "0 to 999"),
+        (-1, "0 to"),
+    ):
+        with pytest.raises(InputError, match=message):
+            labels.index(wanted)
+
+
+def test_numbers_as_labels():
+    labels = Labels(("1", "10", "2"), "given")
+    assert [labels.index(wanted) for wanted in (2, "10", "label:2", "index:1")] == [2, 1, 2, 1]
+    with pytest.raises(InputError, match="index:1 or label:1"):
+        labels.index("1")
+
+
+def test_the_default_class_follows_the_first_model_by_label(photo):
+    first = camboard.model(tiny(), labels=list("abcde"))
+    reordered = camboard.model(tiny(), labels=list("bcdea"))
+    result = camboard.compare(photo, [first, reordered, RESNET])
+    ours, theirs, other = (result.cell(model) for model in result.runs)
+    assert (theirs.label, theirs.class_index) == (ours.label, (ours.class_index - 1) % 5)
+    assert other.label == "espresso"
+    assert ["its own top class" in notice for notice in result.notices] == [True]
+
+
+def test_an_index_across_label_sets_is_said_to_mean_two_things(photo):
+    assert "two things" in camboard.compare(photo, [RESNET, tiny()], classes=3).notices[0]
+    assert "by index alone" in camboard.compare(photo, [tiny(), tiny()]).notices[0]
+
+
+def test_a_class_that_only_some_models_have(photo):
+    result = camboard.compare(photo, [RESNET, camboard.model(tiny(classes=2), labels=["well", "sick"])], classes="sick")
+    assert [result.cell(model).label for model in result.runs] == ["espresso", "sick"]
+    assert result.notices == [f"{RESNET} has no class sick, so it explains its own top class instead."]
+
+
+def test_each_models_own_top_class(photo):
+    models = [RESNET, "timm:efficientnet_b0.ra_in1k"]
+    shared, own = (camboard.compare(photo, models, classes=classes) for classes in (None, "own-top"))
+    assert [shared.cell(model).label for model in models] == ["espresso", "espresso"]
+    assert [own.cell(model).label for model in models] == ["espresso", "Egyptian cat"]
+
+
+def test_the_label_count_must_fit(photo):
+    with pytest.raises(InputError, match="2 labels, but Tiny has 5 classes"):
+        camboard.compare(photo, [camboard.model(tiny(), labels=["a", "b"])])
+    assert (
+        camboard.compare(photo, [camboard.model(tiny(classes=1), labels=["ill"])], classes=0).cell().label == "not ill"
+    )
