@@ -1,11 +1,6 @@
 """The Python interface with what people have in a notebook: tensors, modules, datasets and colour maps."""
 
-import re
-from pathlib import Path
-
 import matplotlib
-import nbclient
-import nbformat
 import numpy as np
 import pytest
 import torch
@@ -17,7 +12,6 @@ import camboard
 from camboard import InputError
 from camboard.samples import sample
 from tests.helpers.nets import RESNET, assert_close, embedder, gradcam_by_hand, tiny, to_tensor
-from tests.helpers.paths import ROOT
 
 
 @pytest.fixture
@@ -208,37 +202,6 @@ def test_a_shuffled_loader_keeps_each_label_with_its_image(batch, tmp_path):
     assert table["value"].tolist() == pytest.approx(model(inputs)[:, 1].tolist(), abs=1e-5)
     pair = camboard.run_batch((inputs, torch.arange(4)), model, tmp_path / "pair", layers="last").to_dataframe()
     assert pair["label"].tolist() == table["label"].tolist()
-
-
-def test_the_example_notebook_runs_in_a_kernel(tmp_path):
-    notebook = nbformat.read(ROOT / "examples/notebook.ipynb", 4)
-    nbclient.NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    shown = [output["data"] for output in outputs if output["output_type"] == "execute_result"]
-    assert [data.get("text/html", "").count("<img") for data in shown[:3]] == [9, 0, 6]
-    assert "image/png" in shown[3]
-    assert "model.eval()" in shown[4]["text/html"]
-    assert any("% |" in output.get("text", "") for output in outputs)  # a progress bar
-    assert (tmp_path / "maps.pdf").exists()
-
-
-def test_the_snippets_for_pytorch_grad_cam_users_agree_with_it_and_are_no_longer(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    sample("cat").image.save("cat.jpg")
-    sample("coffee").image.save("cup.jpg")
-    start, *snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs/from-pytorch-grad-cam.md").read_text(), re.S)
-    exec(start, names := {})
-    assert len(snippets) == 12
-    for theirs, ours in zip(snippets[::2], snippets[1::2], strict=True):
-        assert len(ours) <= len(theirs)
-        assert len([*filter(None, ours.splitlines())]) <= len([*filter(None, theirs.splitlines())])
-        exec(theirs, names)
-        expected = names.pop("maps")
-        exec(ours, names)
-        if "maps" in names:
-            for heatmap, reference in zip(names.pop("maps"), expected, strict=True):
-                assert_close((heatmap - heatmap.min()) / np.ptp(heatmap), reference, 2e-3)
-    assert Path("ours.png").exists()
 
 
 def test_a_transform_without_to_tensor_is_told_so(photo):

@@ -1,46 +1,20 @@
 """What a batch concludes: which model to keep, how groups differ and which layers match."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
-import timm
 import torch
 from PIL import Image
 from scipy import stats
 
 import camboard
-from camboard import InputError
 from camboard.batch.dataset import read_dataset
 from camboard.batch.groups import group_difference
 from camboard.batch.layer_similarity import layer_similarities
 from camboard.report.sections import choice
-from camboard.report.sections.dataset import dataset_section, findings
-from camboard.report.style import Style
-from camboard.util.intervals import difference_of_shares, mean_of, share_of
-from tests.helpers.batches import fill, table_in
+from camboard.report.sections.dataset import findings
+from tests.helpers.batches import fill
 from tests.helpers.nets import RESNET, tiny
-from tests.helpers.paths import FIXTURES, recipe
-
-
-@pytest.mark.parametrize("count", [3, 8, 200])
-def test_intervals_equal_scipys(count):
-    values = np.random.default_rng(count).standard_normal(count)
-    mean, share = mean_of(values), share_of(values > -1)
-    expected = stats.ttest_1samp(values, 0).confidence_interval()
-    assert mean.high - mean.low == pytest.approx(expected.high - expected.low, rel=0.04)
-    wilson = stats.binomtest(int((values > -1).sum()), count).proportion_ci(method="wilson")
-    assert (share.low, share.high) == pytest.approx(wilson, abs=1e-3)
-
-
-def test_the_interval_of_a_paired_difference_covers_the_truth():
-    generator, covered = np.random.default_rng(0), []
-    for _ in range(500):
-        hardness = generator.random(30)
-        found = difference_of_shares(hardness < 0.9, hardness + generator.normal(0, 0.1, 30) < 0.7)
-        covered.append(found.low <= 0.2 <= found.high)
-    assert 0.93 <= np.mean(covered) <= 0.99
 
 
 @pytest.fixture(scope="module")
@@ -117,37 +91,6 @@ def test_two_groups_differ_only_if_by_more_than_their_seeds(apart, is_found):
     found = group_difference(pd.DataFrame(rows), {group: [group + seed for seed in "0123"] for group in "01"})
     assert (found.splits, found.chance <= 0.05) == (35, is_found)
     assert (found.within, found.between) == pytest.approx(((1 + apart) / (2 + apart), 1 / (2 + apart)), abs=0.04)
-
-
-def test_a_pattern_is_a_series_in_natural_order(cli, photo, tmp_path):
-    (runs := tmp_path / "runs [old]").mkdir()
-    for epoch in (10, 2, 1):
-        torch.save(timm.create_model("resnet10t", num_classes=2).state_dict(), runs / f"epoch{epoch}.pth")
-    command = ["batch", fill(tmp_path / "images", photo, 2), "--preprocess", "unit,size=64", "--out", tmp_path / "out"]
-    assert "No file matches" in cli(*command, "-m", f"timm:resnet10t@{runs}/step*.pth")[1]
-    assert cli(*command, "-m", f"timm:resnet10t@{runs}/epoch*.pth")[0] == 0
-    series = json.loads((tmp_path / "out/findings.json").read_text())["series"]
-    assert series == {"runs [old]/epoch*.pth": [f"timm:resnet10t@epoch{epoch}.pth" for epoch in (1, 2, 10)]}
-    assert "Over the 3 models of" in (tmp_path / "out/report.html").read_text()
-
-
-def test_each_image_explains_its_own_label(photo, tmp_path):
-    folder = fill(tmp_path / "images", photo, 4)
-    photo.save(folder / "loose.png")
-    summary = camboard.run_batch(folder, RESNET, tmp_path / "out", layers="last", classes="label")
-    assert set(zip(*(table_in(tmp_path / "out")[name] for name in ("label", "class")), strict=True)) == {
-        ("Egyptian_cat", 285),
-        ("espresso", 967),
-    }
-    assert list(summary.skipped) == ["loose.png"]
-    with pytest.raises(InputError, match="No image's label is a class of recipes"):
-        camboard.run_batch(folder, recipe("healthy"), tmp_path / "other", classes="label")
-
-
-def test_a_format_1_table_gets_its_findings():
-    old = read_dataset(str(FIXTURES / "batch-format-1"))
-    assert "on_object" not in old.table
-    assert dataset_section(old, old.view(), Style()).findings[0].startswith("These images cannot")
 
 
 def test_the_order_of_the_models_does_not_decide(photo, tmp_path):

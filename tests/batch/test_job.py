@@ -1,36 +1,17 @@
 """A batch's rows, labels and report, also when a model or an image fails."""
 
-import shutil
-
 import numpy as np
+import pandas as pd
 import pytest
 
 import camboard
 from camboard import InputError
 from camboard.batch.dataset import disagreements, mean_maps, read_dataset
 from camboard.data.geometry import project
-from camboard.data.images import load_photo
-from camboard.data.targets import TopClass
 from camboard.similarity import agreement, as_drawn
-from tests.helpers.batches import assert_same_tables, fill, table_in
-from tests.helpers.nets import RESNET, MixesTheBatch, assert_close, settled, tiny, to_tensor
-from tests.helpers.paths import FIXTURES, recipe
-from tests.helpers.processes import DASK_ON_LOOPBACK, start_scheduler, wait_until
-from tests.helpers.recipes import Untidy
-
-SLOW = """
-import os, time
-from tests.helpers.nets import tiny, to_tensor
-
-def preprocess(image):
-    time.sleep(0.004)
-    return to_tensor(image)
-
-def load():
-    with open(os.path.join(os.path.dirname(__file__), "builds"), "a") as log:
-        print(os.getpid(), file=log)
-    return tiny()[0], preprocess
-"""
+from tests.helpers.batches import fill, table_in
+from tests.helpers.nets import RESNET, assert_close, tiny, to_tensor
+from tests.helpers.paths import recipe
 
 
 def test_rows_equal_one_image_at_a_time(photo, tmp_path, passes):
@@ -58,49 +39,6 @@ def test_rows_equal_one_image_at_a_time(photo, tmp_path, passes):
     mean, count = mean_maps(view)["espresso", RESNET]
     assert (count, mean.ravel()) == (2, pytest.approx(np.mean(own["map"].tolist(), 0)))
     assert disagreements(view).index[0] == view.sort_values("agreement")["image"].iloc[0]
-
-
-@pytest.mark.parametrize("build", [MixesTheBatch, lambda: Untidy(MixesTheBatch())])
-def test_models_that_cannot_take_a_batch_go_one_at_a_time(photo, build):
-    model = camboard.model((settled(build()), to_tensor)).build()
-    batch = np.stack([model.prepare(load_photo(photo.rotate(angle))).tensor for angle in (0, 40, 80, 120)])
-    layer = model.structure(batch[0]).layers[-1]
-    for input_tensor, capture in zip(batch, model.capture_batch(batch, [layer], [TopClass()] * 4), strict=True):
-        assert np.array_equal(
-            capture.gradients[layer.name], model.capture(input_tensor, [layer], [TopClass()])[0].gradients[layer.name]
-        )
-
-
-def test_unreadable_images_are_listed_and_changed_ones_done_again(cli, photo, tmp_path):
-    folder = fill(tmp_path / "images", photo, 4)
-    (folder / "espresso/=cut.jpg").write_bytes(b"\xff\xd8\xff")
-    (folder / "espresso/._shadow.jpg").write_bytes(b"x")
-    (folder / "notes.txt").write_text("no image")
-    command = ["batch", folder, "-m", recipe("healthy"), "--faithfulness", "--out", tmp_path / "out"]
-    status, printed = cli(*command)
-    assert (status, table_in(tmp_path / "out")["image"].nunique(), printed.count("Skipped")) == (0, 4, 1)
-    assert "espresso/=cut.jpg" in (tmp_path / "out/skipped.csv").read_text()
-    best = camboard.assess(folder / "espresso/001 猫.png", [recipe("healthy")]).ranked[0]
-    row = table_in(tmp_path / "out").set_index(["image", "layer"]).loc["espresso/001 猫.png", best.cell.layer]
-    assert row["faithfulness"] == pytest.approx(best.faithfulness.score, abs=1e-4)
-    photo.save(folder / "espresso/001 猫.png")
-    (folder / "espresso/003 猫.png").unlink()
-    assert "(2 done earlier)" in cli(*command)[1]
-    cli(*command[:-1], tmp_path / "fresh")
-    assert_same_tables(table_in(tmp_path / "out"), table_in(tmp_path / "fresh"))
-
-
-def test_other_settings_on_the_same_folder_are_refused(photo, tmp_path):
-    folder, out = fill(tmp_path / "images", photo, 2), tmp_path / "out"
-    camboard.run_batch(folder, [recipe("new_head")], out)
-    before = (out / "table.parquet").read_bytes()
-    for options, changed in (({}, r"\(weights\)"), ({"methods": "layercam"}, "methods")):
-        with pytest.raises(InputError, match=f"other settings.*{changed}"):
-            camboard.run_batch(folder, [recipe("new_head")], out, **options)
-    assert (out / "table.parquet").read_bytes() == before
-    assert camboard.run_batch(folder, [recipe("healthy")], out, force=True).resumed == 0
-    with pytest.raises(InputError, match="Diagnose it first"):
-        camboard.run_batch(folder, [recipe("functional_dropout")], tmp_path / "other")
 
 
 def test_a_failing_model_or_image_leaves_the_rest(cli, photo, tmp_path):
@@ -138,65 +76,22 @@ def test_a_batch_in_which_every_image_fails_still_gives_its_summary(photo, tmp_p
     assert (summary.rows, len(summary.skipped)) == (0, 2)
 
 
-def test_a_format_1_batch_opens_whole():
-    dataset = read_dataset(FIXTURES / "batch-format-1")
-    assert (len(dataset.table), dataset.models[0], dataset.view()["correct"].tolist()[:1]) == (16, RESNET, [True])
-    assert len(mean_maps(dataset.view())) == 4
+def test_each_image_explains_its_own_label(photo, tmp_path):
+    folder = fill(tmp_path / "images", photo, 4)
+    photo.save(folder / "loose.png")
+    summary = camboard.run_batch(folder, RESNET, tmp_path / "out", layers="last", classes="label")
+    assert set(zip(*(table_in(tmp_path / "out")[name] for name in ("label", "class")), strict=True)) == {
+        ("Egyptian_cat", 285),
+        ("espresso", 967),
+    }
+    assert list(summary.skipped) == ["loose.png"]
+    with pytest.raises(InputError, match="No image's label is a class of recipes"):
+        camboard.run_batch(folder, recipe("healthy"), tmp_path / "other", classes="label")
 
 
-@pytest.fixture(scope="module")
-def job(photo, tmp_path_factory):
-    """A folder, a slow recipe that logs its builds, and the table of an undisturbed local run."""
-    home = tmp_path_factory.mktemp("job")
-    (home / "slow.py").write_text(SLOW)
-    folder = fill(home / "images", photo, 96)
-    camboard.run_batch(folder, [f"{home}/slow.py:load"], home / "plain")
-    return home, ["batch", folder, "-m", f"{home}/slow.py:load"], table_in(home / "plain")
-
-
-def parts_in(out):
-    return list((out / ".parts").glob("*.part"))
-
-
-def test_after_a_kill_the_same_command_resumes(cli, job, spawn, tmp_path):
-    _, command, expected = job
-    process = spawn("camboard", *command, "--out", tmp_path)
-    wait_until(lambda: len(parts_in(tmp_path)) >= 3)
-    assert "Another batch" in cli(*command, "--out", tmp_path)[1]
-    process.kill()
-    process.wait()
-    assert not (tmp_path / "table.parquet").exists()
-    damaged, doubled, *_ = parts_in(tmp_path)
-    damaged.write_bytes(damaged.read_bytes()[:-20])
-    shutil.copy(doubled, doubled.with_name("twin.part"))
-    assert "done earlier" in cli(*command, "--out", tmp_path)[1]
-    assert_same_tables(table_in(tmp_path), expected)
-
-
-def test_a_two_worker_cluster_gives_the_local_table_also_when_a_worker_is_killed(cli, job, spawn, tmp_path):
-    import distributed
-
-    home, command, expected = job
-    address = start_scheduler(spawn)
-    workers = [
-        spawn("dask", "worker", address, "--nthreads", 1, "--no-nanny", "--memory-limit", 0, *DASK_ON_LOOPBACK)
-        for _ in range(2)
-    ]
-    with distributed.Client(address, timeout=60) as client:
-        client.wait_for_workers(2, timeout=60)
-    (home / "builds").unlink()
-    assert cli(*command, "--scheduler", address, "--out", tmp_path / "whole")[0] == 0
-    assert_same_tables(table_in(tmp_path / "whole"), expected)
-    process = spawn("camboard", *command, "--scheduler", address, "--out", tmp_path / "killed")
-    wait_until(lambda: len(parts_in(tmp_path / "killed")) >= 2)
-    workers[0].kill()
-    assert len(parts_in(tmp_path / "killed")) < 12
-    assert process.wait(120) == 0
-    assert_same_tables(table_in(tmp_path / "killed"), expected)
-    here, there = (tmp_path / "here", []), (tmp_path / "there", ["--scheduler", address])
-    for out, more in (here, there):
-        assert cli(*command, "--shortcuts", "--out", out, *more)[0] == 0
-    assert read_dataset(there[0]).experiments.search == read_dataset(here[0]).experiments.search
-    assert read_dataset(there[0]).experiments.search.images == 80
-    builds = (home / "builds").read_text().split()
-    assert [builds.count(str(worker.pid)) for worker in workers] == [1, 1]
+def test_synset_ids_as_folder_names(photo, tmp_path):
+    for synset in ("n07920052", "n02124075"):  # espresso, and Egyptian cat
+        (tmp_path / "images" / synset).mkdir(parents=True)
+        photo.save(tmp_path / "images" / synset / "a.png")
+    table = pd.read_parquet(camboard.run_batch(tmp_path / "images", [RESNET], tmp_path / "out", layers="layer4").table)
+    assert dict(zip(table["label"], table["correct"], strict=True)) == {"n07920052": True, "n02124075": False}

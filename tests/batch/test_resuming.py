@@ -1,64 +1,19 @@
 """What a batch may resume from, and what makes it refuse or do an image again."""
 
 import errno
-import json
-import shutil
-from pathlib import Path
 
 import pytest
 
 import camboard
 from camboard import InputError
-from camboard.batch import workers
-from camboard.batch.dataset import read_dataset
-from tests.helpers.batches import fill, table_in
+from tests.helpers.batches import assert_same_tables, fill, table_in
 from tests.helpers.nets import tiny
 from tests.helpers.paths import recipe
-from tests.helpers.processes import start_scheduler
 
 EDITABLE = """
 from tests.helpers.nets import *
 def load(): return Wrapped(lambda z, _: {factor} * z), lambda image: to_tensor(image) + {shift}
 """
-
-
-def images_in(out):
-    return set(table_in(out)["image"])
-
-
-def test_every_file_is_in_the_table_or_listed_with_its_reason(cli, folder, photo, tmp_path):
-    (folder / "linked").symlink_to(fill(tmp_path / "elsewhere", photo, 1) / "Egyptian_cat")
-    (folder / "espresso/loop").symlink_to(folder)
-    (folder / "espresso/gone.png").symlink_to(tmp_path / "nothing")
-    photo.save(folder / "espresso/download.jpg_large", "JPEG")
-    (folder / "espresso/notes.txt").write_text("no image")
-    cli("batch", folder, "-m", recipe("healthy"), "-m", "timm:nothing", "--out", tmp_path / "out")
-    assert {"linked/000 猫.png", "espresso/download.jpg_large"} < images_in(tmp_path / "out")
-    left_out = ["espresso/gone.png", "espresso/loop", "espresso/notes.txt"]
-    assert list(read_dataset(tmp_path / "out").log.skipped) == left_out
-    report = (tmp_path / "out/report.html").read_text()
-    assert all(text in report for text in [*left_out, "timm:nothing could not be run", "3 of the 9 files"])
-
-
-@pytest.mark.parametrize("out", [".", "espresso", "espresso/results"])
-def test_the_output_may_lie_among_the_images(cli, folder, monkeypatch, out):
-    monkeypatch.chdir(folder)
-    expected = {path.as_posix() for path in Path().rglob("*.png")}
-    cli("compare", "espresso/001 猫.png", "-m", recipe("healthy"), "--out", "Egyptian_cat")
-    assert Path("Egyptian_cat/figure.png").exists()
-    for _ in range(2):
-        status, printed = cli("batch", ".", "-m", recipe("healthy"), "--out", out)
-        assert (status, images_in(Path(out)), read_dataset(out).log.skipped) == (0, expected, {})
-    assert "(4 done earlier)" in printed
-
-
-def test_a_batch_opens_without_its_photos(folder, tmp_path):
-    camboard.run_batch(folder, [tiny()], tmp_path / "out")
-    for label in folder.iterdir():
-        shutil.rmtree(label)
-    assert read_dataset(tmp_path / "out").table["image"].nunique() == 4
-    folder.rmdir()
-    assert read_dataset(tmp_path / "out").table["image"].nunique() == 4
 
 
 @pytest.mark.parametrize("edit", [{"factor": 2}, {"shift": 0.5}])
@@ -93,53 +48,6 @@ def test_another_folder_of_the_same_name_is_refused_and_a_moved_one_is_not(folde
     assert camboard.run_batch(folder.rename(tmp_path / "moved"), [tiny()], out).resumed == 4
 
 
-@pytest.mark.parametrize("name", ["report.html", "figure.png", "result.json", "cells.csv"])
-def test_a_users_file_with_one_of_camboards_names_is_never_replaced(cli, photo_file, tmp_path, passes, name):
-    (tmp_path / name).write_text("{}")
-    status, printed = cli("compare", photo_file, "-m", recipe("healthy"), "--out", tmp_path, "--force")
-    assert (status, name in printed, (tmp_path / name).read_text(), passes) == (2, True, "{}", [])
-
-
-def test_force_removes_all_of_camboards_earlier_files_and_no_others(cli, folder, photo_file, tmp_path):
-    (out := tmp_path / "out").mkdir()
-    theirs = {"evidence.csv", "tensors.npz", "diagnosis.json", ".thesis.partial"}
-    for name in theirs:
-        (out / name).write_text("{}")
-    for at, command in enumerate([["compare", photo_file], ["batch", folder], ["compare", photo_file]]):
-        cli(*command, "-m", recipe("healthy"), "--out", clean := tmp_path / str(at))
-        assert cli(*command, "-m", recipe("healthy"), "--out", out, "--force")[0] == 0
-        assert {path.name for path in out.iterdir()} == theirs | {path.name for path in clean.iterdir()}
-
-
-@pytest.mark.parametrize("command", ["compare", "evidence", "diagnose", "batch"])
-def test_an_output_that_cannot_be_written_is_refused_before_the_work(cli, folder, photo_file, passes, command):
-    target = folder if command == "batch" else photo_file
-    status, printed = cli(command, target, "-m", recipe("healthy"), "--out", photo_file / "inside")
-    assert (status, "is not a folder" in printed, passes) == (2, True, [])
-
-
-@pytest.mark.parametrize("name", ["Secret, Ann", "Secret's runs", "Secret: 2024", 'the "Secret" one'])
-def test_no_folder_name_leaks_when_a_model_fails(cli, folder, photo_file, tmp_path, name):
-    (home := tmp_path / name / "Secret too").mkdir(parents=True)
-    (home / "r.py").write_text("def load(): open(__file__ + '.weights')")
-    models = ["-m", recipe("healthy"), "-m", f"{home}/r.py:load", "-m", f"timm:resnet18@{home}/none.pt"]
-    for command, target in (("compare", photo_file), ("batch", folder)):
-        assert cli(command, target, *models, "--out", out := tmp_path / command)[0] == 1
-        assert "r.py.weights" in (out / "report.html").read_text()
-        assert [path.name for path in out.iterdir() if path.is_file() and b"Secret" in path.read_bytes()] == []
-
-
-def test_a_study_with_more_maps_than_fit_still_replays(photo, tmp_path, monkeypatch):
-    monkeypatch.setattr("camboard.report.formats.stored_maps._ROOM_FOR_MAPS", 2000)
-    model = tiny()
-    camboard.save(camboard.compare(photo, [model], methods=["gradcam", "guided-gradcam"]), tmp_path)
-    maps = json.loads((tmp_path / "study.json").read_text())["studies"][0]["maps"]
-    assert sum(len(one["values"]) for one in maps) < 2500
-    assert camboard.replay(tmp_path, [model]).matches
-    model[0].head.weight.data = model[0].head.weight.data.flip(1)
-    assert not camboard.replay(tmp_path, [model]).matches
-
-
 def test_a_full_disk_at_the_report_loses_no_rows(cli, folder, tmp_path, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -152,9 +60,33 @@ def test_a_full_disk_at_the_report_loses_no_rows(cli, folder, tmp_path, monkeypa
     assert "(4 done earlier)" in cli(*command)[1]
 
 
-def test_a_cluster_without_workers_ends_the_batch_with_its_reason(cli, folder, spawn, tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "_WORKER_SECONDS", 1)
-    monkeypatch.setattr(workers, "_CONNECT_SECONDS", 120)
-    options = ["-m", recipe("healthy"), "--scheduler", start_scheduler(spawn), "--out", tmp_path / "out"]
-    status, printed = cli("batch", folder, *options)
-    assert (status, "no worker" in printed) == (2, True)
+def test_unreadable_images_are_listed_and_changed_ones_done_again(cli, photo, tmp_path):
+    folder = fill(tmp_path / "images", photo, 4)
+    (folder / "espresso/=cut.jpg").write_bytes(b"\xff\xd8\xff")
+    (folder / "espresso/._shadow.jpg").write_bytes(b"x")
+    (folder / "notes.txt").write_text("no image")
+    command = ["batch", folder, "-m", recipe("healthy"), "--faithfulness", "--out", tmp_path / "out"]
+    status, printed = cli(*command)
+    assert (status, table_in(tmp_path / "out")["image"].nunique(), printed.count("Skipped")) == (0, 4, 1)
+    assert "espresso/=cut.jpg" in (tmp_path / "out/skipped.csv").read_text()
+    best = camboard.assess(folder / "espresso/001 猫.png", [recipe("healthy")]).ranked[0]
+    row = table_in(tmp_path / "out").set_index(["image", "layer"]).loc["espresso/001 猫.png", best.cell.layer]
+    assert row["faithfulness"] == pytest.approx(best.faithfulness.score, abs=1e-4)
+    photo.save(folder / "espresso/001 猫.png")
+    (folder / "espresso/003 猫.png").unlink()
+    assert "(2 done earlier)" in cli(*command)[1]
+    cli(*command[:-1], tmp_path / "fresh")
+    assert_same_tables(table_in(tmp_path / "out"), table_in(tmp_path / "fresh"))
+
+
+def test_other_settings_on_the_same_folder_are_refused(photo, tmp_path):
+    folder, out = fill(tmp_path / "images", photo, 2), tmp_path / "out"
+    camboard.run_batch(folder, [recipe("new_head")], out)
+    before = (out / "table.parquet").read_bytes()
+    for options, changed in (({}, r"\(weights\)"), ({"methods": "layercam"}, "methods")):
+        with pytest.raises(InputError, match=f"other settings.*{changed}"):
+            camboard.run_batch(folder, [recipe("new_head")], out, **options)
+    assert (out / "table.parquet").read_bytes() == before
+    assert camboard.run_batch(folder, [recipe("healthy")], out, force=True).resumed == 0
+    with pytest.raises(InputError, match="Diagnose it first"):
+        camboard.run_batch(folder, [recipe("functional_dropout")], tmp_path / "other")

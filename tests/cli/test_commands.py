@@ -1,13 +1,18 @@
 """What the commands take, write and print, and their exit status."""
 
+import html
 import json
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import timm
+import torch
 
+import camboard
 from camboard.cli.arguments import parse_arguments
+from tests.helpers.batches import fill
 from tests.helpers.explaining import cells_in
 from tests.helpers.nets import RESNET, assert_close, gradcam_by_hand, tiny, to_tensor
 from tests.helpers.paths import recipe
@@ -79,44 +84,6 @@ def test_options_may_stand_before_the_command(options):
     assert before == parse_arguments(["compare", *options, "-m", "compare", *rest])
 
 
-def test_earlier_work_is_overwritten_only_when_asked(cli, photo_file, tmp_path):
-    command = ["compare", photo_file, "-m", recipe("healthy"), "--out", tmp_path / "out"]
-    cli(*command, "--class", "0")
-    status, printed = cli(*command, "--class", "1")
-    assert (status, cells_in(tmp_path / "out")[0]["class"], "--force" in printed) == (2, 0, True)
-    assert (cli(*command, "--class", "1", "--force")[0], cells_in(tmp_path / "out")[0]["class"]) == (0, 1)
-    assert cli(*command[:-1], photo_file)[0] == 2
-
-
-def test_overwriting_leaves_nothing_of_the_old_result_to_mislead(cli, photo_file, tmp_path):
-    options = [photo_file, "-m", recipe("healthy"), "--layer", "deep", "--out"]
-    cli("compare", *options, tmp_path / "clean")
-    cli("evidence", *options, tmp_path / "used", "--tensors")
-    cli("replay", tmp_path / "used", "-m", recipe("healthy"), "--out", tmp_path / "used", "--force")
-    assert (tmp_path / "used/replay.json").exists()
-    cli("evidence", *options, tmp_path / "used", "--tensors", "--force")
-    (tmp_path / "used/notes.txt").write_text("mine")
-    cli("compare", *options, tmp_path / "used", "--force")
-    clean, used = ({path.name for path in (tmp_path / name).iterdir()} for name in ("clean", "used"))
-    assert used == clean | {"notes.txt"}
-
-
-def test_a_full_disk_leaves_earlier_work_whole(cli, photo_file, tmp_path, monkeypatch):
-    command = ["compare", photo_file, "-m", recipe("healthy"), "--out", tmp_path / "out", "--force"]
-    cli(*command)
-    before, calls = {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}, []
-
-    def filling(descriptor):
-        calls.append(descriptor)
-        if len(calls) > 3:
-            raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr("os.fsync", filling)
-    status, printed = cli(*command, "--class", "3")
-    assert (status, "No space left" in printed) == (2, True)
-    assert {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
-
-
 def imported_by(arguments):
     code = f"import sys\nfrom camboard.cli import main\ntry: main({arguments!r})\nfinally: print(*sys.modules)"
     return set(subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split())
@@ -126,3 +93,69 @@ def test_frameworks_are_imported_only_when_needed(tmp_path):
     assert not imported_by(["--help"]) & {"torch", "tensorflow", "numpy", "streamlit"}
     loaded = imported_by(["compare", "sample:cat", "-m", RESNET, "--out", str(tmp_path)])
     assert loaded & {"torch", "tensorflow", "keras", "streamlit"} == {"torch"}
+
+
+def test_a_pattern_is_a_series_in_natural_order(cli, photo, tmp_path):
+    (runs := tmp_path / "runs [old]").mkdir()
+    for epoch in (10, 2, 1):
+        torch.save(timm.create_model("resnet10t", num_classes=2).state_dict(), runs / f"epoch{epoch}.pth")
+    command = ["batch", fill(tmp_path / "images", photo, 2), "--preprocess", "unit,size=64", "--out", tmp_path / "out"]
+    assert "No file matches" in cli(*command, "-m", f"timm:resnet10t@{runs}/step*.pth")[1]
+    assert cli(*command, "-m", f"timm:resnet10t@{runs}/epoch*.pth")[0] == 0
+    series = json.loads((tmp_path / "out/findings.json").read_text())["series"]
+    assert series == {"runs [old]/epoch*.pth": [f"timm:resnet10t@epoch{epoch}.pth" for epoch in (1, 2, 10)]}
+    assert "Over the 3 models of" in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.parametrize("window", ["5", "9,1", "a,b", "0,inf"])
+def test_a_bad_window_is_refused(cli, photo_file, tmp_path, window):
+    status, printed = cli("compare", photo_file, "-m", recipe("healthy"), "--window", window, "--out", tmp_path / "o")
+    assert (status, "two numbers" in printed) == (2, True)
+
+
+def test_evidence_writes_and_prints_what_python_gives(cli, photo_file, tmp_path):
+    status, printed = cli("evidence", photo_file, "-m", recipe("healthy"), "--out", tmp_path / "out")
+    expected = camboard.assess(photo_file, [recipe("healthy")]).ranked[0]
+    first = json.loads((tmp_path / "out/evidence.json").read_text())["cells"][0]
+    assert (status, first["faithfulness"]["score"]) == (0, expected.faithfulness.score)
+    assert "For recipes.py:healthy, " in printed
+    assert expected.sentence in html.unescape((tmp_path / "out/report.html").read_text())
+
+
+def test_the_first_names_are_shown_as_read(cli, photo_file, tmp_path):
+    (labels := tmp_path / "labels.txt").write_text("b,1\na,0\nc,2\nd,3\ne,4")
+    printed = cli("compare", photo_file, "-m", recipe("healthy"), "--labels", labels, "--out", tmp_path / "out")[1]
+    assert all("0: a, 1: b, 2: c" in text for text in (printed, (tmp_path / "out/report.html").read_text()))
+
+
+def test_the_command_writes_and_replays_several_images(cli, photos, tmp_path):
+    files = [tmp_path / name for name in ("cats/1.png", "dogs/1.png", "dogs/2.png")]
+    for file, photo in zip(files, photos, strict=False):
+        file.parent.mkdir(exist_ok=True)
+        photo.save(file)
+    arguments = ["-m", recipe("healthy"), "--name", "mine", "--layer", "last", "--class", "2", "--tensors"]
+    assert cli("compare", *files, *arguments, "--out", tmp_path / "out")[0] == 0
+    cells = json.loads((tmp_path / "out/result.json").read_text())["cells"]
+    assert [(cell["image"], cell["model"]) for cell in cells] == [
+        (n, "mine") for n in ("cats/1.png", "dogs/1.png", "2.png")
+    ]
+    maps, tensors = np.load(tmp_path / "out/maps.npz"), np.load(tmp_path / "out/tensors.npz")
+    for cell, photo in zip(cells, photos, strict=False):
+        assert_close(maps[cell["map"]], gradcam_by_hand(tiny()[0], to_tensor(photo), 2))
+        weights = tensors[cell["gradient"]].mean((1, 2), keepdims=True)
+        assert_close((weights * tensors[cell["activation"]]).sum(0), maps[cell["map"]])
+    status, printed = cli("replay", tmp_path / "out", "-m", recipe("healthy"), "--out", tmp_path / "again")
+    assert (status, printed.count("identical")) == (0, 3)
+    assert cli("compare", files[0], *arguments, "--out", tmp_path / "out", "--force")[0] == 0
+    assert [path.name for path in (tmp_path / "out").glob("study-*")] == ["study-image.png"]
+
+
+def test_the_command_takes_the_targets(cli, photo_file, tmp_path):
+    (tmp_path / "r.py").write_text(
+        "from tests.helpers.nets import *\ndef load(): return Wrapped(lambda z, f: (z, f)), to_tensor"
+    )
+    options = ["-m", f"{tmp_path}/r.py:load", "--output", 1, "--task", "embedding", "--like", "sample:cat"]
+    status, printed = cli("compare", photo_file, *options, "--out", tmp_path / "out")
+    assert (status, "“like cat.png” similarity 0." in printed or "similarity 1" in printed) == (0, True)
+    assert cli("replay", tmp_path / "out", *options[:2], "--out", tmp_path / "again")[0] == 0
+    assert "A region is" in cli("compare", photo_file, *options, "--region", "0,0,200,100", "--out", tmp_path / "o")[1]

@@ -2,16 +2,14 @@
 
 import json
 
-import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-import camboard
 from camboard import InputError
 from camboard.data.imagenet import imagenet_labels
 from camboard.data.label_files import parse_labels
 from camboard.data.labels import Labels
-from tests.helpers.nets import RESNET, tiny
-from tests.helpers.paths import recipe
 
 NAMES = ("cat", "café au lait", "dog")
 FILES = {
@@ -107,31 +105,6 @@ def test_yaml_keeps_names_that_look_like_other_values():
     assert parse_labels(b"names: [no, yes, 007, null]", "data.yaml") == ("no", "yes", "007", "null")
 
 
-def test_the_first_names_are_shown_as_read(cli, photo_file, tmp_path):
-    (labels := tmp_path / "labels.txt").write_text("b,1\na,0\nc,2\nd,3\ne,4")
-    printed = cli("compare", photo_file, "-m", recipe("healthy"), "--labels", labels, "--out", tmp_path / "out")[1]
-    assert all("0: a, 1: b, 2: c" in text for text in (printed, (tmp_path / "out/report.html").read_text()))
-
-
-def test_imagenets_two_cranes_stay_apart(photo):
-    bird, machine = "n02012849", "n03126707"
-    subset = camboard.model(tiny(classes=2), labels=[bird, machine])
-    for wanted, expected in ((machine, [517, 1]), (bird, [134, 0])):
-        result = camboard.compare(photo, [RESNET, subset], classes=wanted)
-        assert [result.cell(model).class_index for model in result.runs] == expected
-    only_machines = camboard.model(tiny(classes=2), labels=[machine, "n03124170"])
-    only_machines.source[0].head.bias.data[0] = 99
-    assert camboard.compare(photo, [only_machines, RESNET]).cell(RESNET).class_index == 517
-
-
-def test_synset_ids_as_folder_names(photo, tmp_path):
-    for synset in ("n07920052", "n02124075"):  # espresso, and Egyptian cat
-        (tmp_path / "images" / synset).mkdir(parents=True)
-        photo.save(tmp_path / "images" / synset / "a.png")
-    table = pd.read_parquet(camboard.run_batch(tmp_path / "images", [RESNET], tmp_path / "out", layers="layer4").table)
-    assert dict(zip(table["label"], table["correct"], strict=True)) == {"n07920052": True, "n02124075": False}
-
-
 def test_a_class_by_name_synonym_or_index():
     labels = imagenet_labels()
     assert [labels.index(wanted) for wanted in ("tabby", "Tabby_Cat", "281", 281, "egyptian cat")] == [281] * 4 + [285]
@@ -152,37 +125,18 @@ def test_numbers_as_labels():
         labels.index("1")
 
 
-def test_the_default_class_follows_the_first_model_by_label(photo):
-    first = camboard.model(tiny(), labels=list("abcde"))
-    reordered = camboard.model(tiny(), labels=list("bcdea"))
-    result = camboard.compare(photo, [first, reordered, RESNET])
-    ours, theirs, other = (result.cell(model) for model in result.runs)
-    assert (theirs.label, theirs.class_index) == (ours.label, (ours.class_index - 1) % 5)
-    assert other.label == "espresso"
-    assert ["its own top class" in notice for notice in result.notices] == [True]
-
-
-def test_an_index_across_label_sets_is_said_to_mean_two_things(photo):
-    assert "two things" in camboard.compare(photo, [RESNET, tiny()], classes=3).notices[0]
-    assert "by index alone" in camboard.compare(photo, [tiny(), tiny()]).notices[0]
-
-
-def test_a_class_that_only_some_models_have(photo):
-    result = camboard.compare(photo, [RESNET, camboard.model(tiny(classes=2), labels=["well", "sick"])], classes="sick")
-    assert [result.cell(model).label for model in result.runs] == ["espresso", "sick"]
-    assert result.notices == [f"{RESNET} has no class sick, so it explains its own top class instead."]
-
-
-def test_each_models_own_top_class(photo):
-    models = [RESNET, "timm:efficientnet_b0.ra_in1k"]
-    shared, own = (camboard.compare(photo, models, classes=classes) for classes in (None, "own-top"))
-    assert [shared.cell(model).label for model in models] == ["espresso", "espresso"]
-    assert [own.cell(model).label for model in models] == ["espresso", "Egyptian cat"]
-
-
-def test_the_label_count_must_fit(photo):
-    with pytest.raises(InputError, match="2 labels, but Tiny has 5 classes"):
-        camboard.compare(photo, [camboard.model(tiny(), labels=["a", "b"])])
-    assert (
-        camboard.compare(photo, [camboard.model(tiny(classes=1), labels=["ill"])], classes=0).cell().label == "not ill"
+@given(
+    st.lists(
+        st.from_regex(r"[a-zé]{2,6}( [a-z]{3})?", fullmatch=True).map("c{}".format), min_size=3, max_size=6, unique=True
     )
+)
+def test_labels_come_back_in_order_from_every_form(names):
+    forms = {
+        "a.txt": "\r\n".join(names),
+        "b.txt": repr(dict(enumerate(names))),
+        "a.json": json.dumps({name: at for at, name in reversed(list(enumerate(names)))}),
+        "a.yaml": "names:\n" + "".join(f"  {at}: {name}\n" for at, name in enumerate(names)),
+        "a.csv": "index,name\n" + "".join(f"{at},{name}\n" for at, name in enumerate(names)),
+    }
+    for file, text in forms.items():
+        assert parse_labels(text.encode("utf-8-sig"), file) == tuple(names)

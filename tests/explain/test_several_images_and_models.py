@@ -1,7 +1,5 @@
 """Several images in one comparison, and the names of its models and layers."""
 
-import json
-
 import numpy as np
 import pytest
 import timm
@@ -10,14 +8,10 @@ from PIL import Image
 
 import camboard
 from camboard import InputError
-from camboard.report.render.arrangement import arrange, shared_scales
 from camboard.report.sections.comparison import findings
-from camboard.report.sections.tiles import cell_grids
-from camboard.report.style import Style
 from camboard.samples import sample
 from camboard.similarity import agreement
-from tests.helpers.nets import MOBILENET, RESNET, VIT, assert_close, gradcam_by_hand, tiny, to_tensor
-from tests.helpers.paths import recipe
+from tests.helpers.nets import MOBILENET, RESNET, VIT, assert_close, tiny
 
 SAMPLES = ["sample:cat", "sample:coffee", "sample:rocket"]
 
@@ -43,28 +37,6 @@ def test_images_share_a_pass_and_cached_ones_need_none(passes):
     passes.clear()
     camboard.compare([*more, *SAMPLES], RESNET, "last")
     assert passes == []
-
-
-def test_the_command_writes_and_replays_several_images(cli, photos, tmp_path):
-    files = [tmp_path / name for name in ("cats/1.png", "dogs/1.png", "dogs/2.png")]
-    for file, photo in zip(files, photos, strict=False):
-        file.parent.mkdir(exist_ok=True)
-        photo.save(file)
-    arguments = ["-m", recipe("healthy"), "--name", "mine", "--layer", "last", "--class", "2", "--tensors"]
-    assert cli("compare", *files, *arguments, "--out", tmp_path / "out")[0] == 0
-    cells = json.loads((tmp_path / "out/result.json").read_text())["cells"]
-    assert [(cell["image"], cell["model"]) for cell in cells] == [
-        (n, "mine") for n in ("cats/1.png", "dogs/1.png", "2.png")
-    ]
-    maps, tensors = np.load(tmp_path / "out/maps.npz"), np.load(tmp_path / "out/tensors.npz")
-    for cell, photo in zip(cells, photos, strict=False):
-        assert_close(maps[cell["map"]], gradcam_by_hand(tiny()[0], to_tensor(photo), 2))
-        weights = tensors[cell["gradient"]].mean((1, 2), keepdims=True)
-        assert_close((weights * tensors[cell["activation"]]).sum(0), maps[cell["map"]])
-    status, printed = cli("replay", tmp_path / "out", "-m", recipe("healthy"), "--out", tmp_path / "again")
-    assert (status, printed.count("identical")) == (0, 3)
-    assert cli("compare", files[0], *arguments, "--out", tmp_path / "out", "--force")[0] == 0
-    assert [path.name for path in (tmp_path / "out").glob("study-*")] == ["study-image.png"]
 
 
 def test_deep_images_in_one_comparison_share_a_window(photo):
@@ -94,27 +66,6 @@ def test_a_layer_belongs_to_its_model(photo):
     assert f"at the end of stage 4 of 4 in {MOBILENET} and within stage 3 of 4 in {VIT}" in notice
     with pytest.raises(InputError, match="names no model here"):
         camboard.compare(photo, [tiny()], "other::deep")
-
-
-def test_the_grid_shows_each_photo_and_names_every_model(photos):
-    result = camboard.compare(photos[:2], {f"m{at}": tiny() for at in range(7)}, "last")
-    grids = cell_grids(result.cells, Style(), result.short_names)
-    assert [grid.columns for grid in grids] == [["Image", "m0", "m1", "m2", "m3"], ["Image", "m4", "m5", "m6"]]
-    assert [[row.tiles[0].lines for row in grid.rows] for grid in grids] == [[["image 1"], ["image 2"]]] * 2
-    for rows in ("auto", "image", "model", "class"):
-        for columns in ("auto", "image", "model", "layer"):
-            panels = arrange(result.cells, Style(rows=rows, columns=columns), result.short_names)
-            placed = [cell for panel in panels for row in panel.rows for cell in row.cells]
-            assert sorted(map(id, placed)) == sorted(map(id, result.cells))
-
-
-def test_a_scale_is_shared_within_a_method(photos):
-    result = camboard.compare(photos[:2], tiny(), "last", ["gradcam", "eigencam"], classes=1)
-    peaks = {
-        method: max(cell.peak for cell in result.cells if cell.method == method) for method in ("gradcam", "eigencam")
-    }
-    assert shared_scales(result.cells, Style(shared_scale=True)) == peaks
-    assert peaks["eigencam"] > 10 * peaks["gradcam"]
 
 
 def test_too_many_images_are_refused_before_any_is_read():

@@ -4,7 +4,6 @@ import cv2
 import numpy as np
 import pytest
 import pytorch_grad_cam as peer
-import timm
 import torch
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 
@@ -51,27 +50,6 @@ def test_transformers_need_no_reshape_function(spec, layer, reshape, photo):
     assert_close(cell.map, peers_raw_map(peer.GradCAM, pretrained(spec), cell, reshape_transform=reshape))
 
 
-def test_input_equals_timms_own_transform(photo):
-    model = pretrained(RESNET)
-    config = timm.data.resolve_model_data_config(model) | {"crop_pct": 1.0, "crop_mode": "squash"}
-    cell = camboard.compare(photo, [model]).cell()
-    assert_close(cell.input.tensor, timm.data.create_transform(**config)(photo).numpy(), 1e-5)
-
-
-def test_keras_and_pytorch_vgg16_agree(photo):
-    specs = ["keras:VGG16@timm:vgg16.tv_in1k", "timm:vgg16.tv_in1k"]
-    for score in ("logit", "probability"):
-        result = (
-            camboard.compare(photo, specs, score=score)
-            if score == "logit"
-            else camboard.compare(photo, specs, ["block5_conv3", "features.29"], score=score)
-        )
-        ours, theirs = ([cell for cell in result.cells if cell.model == spec] for spec in specs)
-        assert (ours[-1].layer, theirs[-1].layer) == ("block5_conv3", "features.29")
-        assert_close(ours[0].capture.prediction.logits, theirs[0].capture.prediction.logits)
-        assert_close(ours[-1].map, theirs[-1].map)
-
-
 @pytest.mark.parametrize("spec", [RESNET, MOBILENET, "timm:efficientnet_b0.ra_in1k"])
 def test_each_class_lights_its_own_half(spec, photo):
     result = camboard.compare(photo, [spec], classes=["Egyptian cat", "espresso"])
@@ -88,49 +66,6 @@ def test_three_methods_equal_the_original_cam_and_the_user_is_told(photo):
     for cell in result.cells:
         assert_close(cell.map, original / 49)
     assert "are equal" in result.notices[0]
-
-
-def test_every_resnet_layer_passes_finite_differences(photo):
-    """In-place ReLUs and `out += identity` follow many of these 89 layers."""
-    model = pretrained(RESNET).double()
-    small = camboard.model(model, preprocess="size=64")
-    names = [layer.name for layer in next(iter(camboard.compare(photo, [small]).runs.values())).structure.layers]
-    cells = camboard.compare(photo, [small], [name for name in names if "(" not in name]).cells
-    assert len(cells) == 89
-    x, generator = torch.tensor(cells[0].input.tensor)[None].double(), np.random.default_rng(0)
-
-    def score(cell, offset):
-        hook = model.get_submodule(cell.layer).register_forward_hook(lambda _, __, out: out + torch.tensor(offset))
-        with hook, torch.no_grad():
-            return model(x)[0, cell.class_index].item()
-
-    for cell in cells:
-        direction = cell.activation * generator.standard_normal(cell.activation.shape)
-        slope = (score(cell, 1e-7 * direction) - score(cell, -1e-7 * direction)) / 2e-7
-        assert slope != 0
-        assert np.sum(cell.gradient * direction) == pytest.approx(slope, rel=1e-3), cell.layer
-
-
-def test_torchvisions_loader_with_timms_weights(photo, monkeypatch):
-    import torchvision
-
-    weights = pretrained(RESNET).state_dict()
-    monkeypatch.setattr(torchvision.models._api, "load_state_dict_from_url", lambda *_, **__: weights)
-    result = camboard.compare(photo, ["torchvision:resnet18", camboard.model(RESNET, preprocess="bilinear")])
-    ours, theirs = (result.cell(model) for model in result.runs)
-    assert (ours.label, ours.layer) == ("espresso", "layer4")
-    assert_close(ours.map, theirs.map)
-
-
-def test_hugging_face_classifier_brings_its_own_preprocessing_and_labels(photo):
-    from transformers import AutoModelForImageClassification
-
-    model = AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
-    cell = camboard.compare(photo, [model], classes="espresso").cell()
-    features = model.resnet(torch.tensor(cell.input.tensor)[None]).last_hidden_state[0]
-    original = torch.einsum("c,chw->hw", model.classifier[1].weight[ESPRESSO], features).detach().numpy()
-    assert_close(cell.map, original / 49)
-    assert "ImageNet mean" in str(cell.input.preprocess)
 
 
 def test_eigengradcam_and_refinecam_equal_grad_cams(photo):

@@ -10,7 +10,6 @@ from hypothesis.extra.numpy import arrays
 from torch import nn
 
 import camboard
-from camboard.channels import channels_of
 from camboard.methods import METHODS, extra_passes, formulas
 from camboard.methods.method import weighted
 from camboard.models.backends.pytorch.backend import TorchBackend
@@ -233,32 +232,12 @@ def test_batches_do_not_grow_with_the_channels(photo, passes, method):
     assert max(passes) * 1500 * 16 * 16 * 4 <= 40_000_000
 
 
-def test_channels_add_up_to_the_map(photo):
-    for cell in camboard.compare(
-        photo, [tiny()], "inner", [name for name, one in METHODS.items() if not (one.reads or one.inside)]
-    ).cells:
-        channels = channels_of(cell)
-        assert_close(channels.without(()), cell.map)
-        assert channels.has_weights == (cell.method not in ("hirescam", "layercam", "gradcam-elementwise"))
-
-
 def test_methods_without_gradients_need_no_backward_pass(photo):
     methods = ["eigencam", "scorecam", "ablationcam"]
     quick, plain = (camboard.compare(photo, [tiny()], methods=methods, cache=cache).cells for cache in (False, True))
     for ours, theirs in zip(quick, plain, strict=True):
         assert (ours.gradient, ours.class_index) == (None, theirs.class_index)
         assert_close(ours.map, theirs.map)
-
-
-def test_channel_counts(photo, x):
-    model = tiny()[0]
-    model.deep[0].bias.data = torch.tensor([-99.0] * 2 + [5.0] * 8)
-    model.head.weight.data[CLASS] = torch.tensor([1, 1, 100, 0.1, 0.1, 0.1, 0.1, -1, -1, -1])
-    cell = cam(photo, "gradcam", "deep", model)
-    channels = channels_of(cell)
-    assert (channels.dead.sum(), channels.negative.sum(), channels.carriers, channels.strongest[0]) == (2, 3, 1, 2)
-    model.head.weight.data[CLASS, 2] = 0
-    assert_close(channels.without([2]), gradcam_by_hand(model, x, CLASS))
 
 
 tensors = arrays(np.float32, (3, 2, 4), elements=st.integers(-64, 64).map(lambda n: n / 8))

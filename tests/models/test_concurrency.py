@@ -20,7 +20,9 @@ from camboard import InputError
 from camboard.evidence import redraw
 from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
+from camboard.ui.view import STARTERS
 from tests.helpers.nets import RESNET, VIT, Wrapped, assert_close, gradcam_by_hand, tiny, to_tensor
+from tests.helpers.paths import recipe
 
 PATIENCE = 120
 SLOW_RECIPE = """
@@ -150,3 +152,26 @@ def test_loading_a_checkpoint_draws_nothing_from_the_global_generators(tmp_path,
     Recipe.of(f"{library}:{name}@{tmp_path}/w.pt").build()
     assert torch.equal(torch.get_rng_state(), before[0])
     assert np.array_equal(np.random.get_state()[1], before[1])
+
+
+def test_visitors_who_share_the_pool_and_cache_get_the_maps_they_get_alone(photo):
+    from camboard.data.images import load_photo
+    from camboard.explain.comparison import run_study
+    from camboard.explain.study import Question, Study
+    from camboard.util.cache import default_cache
+
+    specs = [*STARTERS, recipe("seeded_head")]
+    studies = [
+        Study(
+            (load_photo(photo.rotate(20 * at)),),
+            (Recipe.of(specs[at % 4]), Recipe.of(specs[at // 4])),
+            Question(classes=(at % 5,)),
+        )
+        for at in range(8)
+    ]
+    pool = ModelPool(3)
+    with ThreadPoolExecutor(8) as visitors:
+        together = list(visitors.map(lambda study: run_study(study, default_cache(), pool.load), studies))
+    for study, result in zip(studies, together, strict=True):
+        for ours, alone in zip(result.cells, run_study(study, None).cells, strict=True):
+            assert np.array_equal(ours.map, alone.map)

@@ -1,12 +1,8 @@
 """A study file opens or is refused, and its replay says what differs."""
 
 import base64
-import csv
-import io
 import json
-import re
 import shutil
-from html.parser import HTMLParser
 
 import pytest
 import timm
@@ -17,112 +13,12 @@ from PIL import Image
 
 import camboard
 from camboard import InputError
-from camboard.report.blocks import Report
+from camboard.report.formats.bundle import read_bundle
 from camboard.report.formats.study_file import StudyFile, parse_study
-from camboard.report.render.arrangement import arrange
 from camboard.report.render.html import report_html
-from camboard.report.sections.comparison import comparison_section, findings
-from camboard.report.style import Style
-from camboard.util.text import without_folders
-from tests.helpers.nets import MOBILENET, RESNET, tiny
-from tests.helpers.paths import STUDY_FORMAT_1, recipe
-from tests.helpers.recipes import jittered
-from tests.helpers.texts import NASTY
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.addresses, self.text = set(), [], []
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.addresses += [value for name, value in attributes if name.endswith(("src", "href"))]
-
-    def handle_data(self, data):
-        self.text.append(data)
-
-
-def test_users_text_stays_text(photo, tmp_path):
-    models = [camboard.model(tiny(), labels=NASTY, name=name) for name in (NASTY[0], NASTY[3])]
-    camboard.save(camboard.compare(photo, models, classes=range(5)), tmp_path, title=NASTY[4], notes=NASTY[0])
-    page = Page((tmp_path / "report.html").read_text())
-    assert "script" not in page.tags
-    assert all(address.startswith(("data:", "#")) for address in page.addresses)
-    assert all(words in "".join(page.text) for words in NASTY)
-    rows = list(csv.DictReader(io.StringIO((tmp_path / "cells.csv").read_text("utf-8-sig"))))
-    assert {row["label"] for row in rows} == {"'" * words.startswith("=") + words for words in NASTY}
-    assert (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")
-
-
-def test_agreement_is_stated_with_the_class_that_was_explained(photo):
-    """Models that predict different things still agree on where one class is."""
-    models = [tiny(), tiny()]
-    for at, (model, _) in enumerate(models):
-        model.head.bias.data[at] = 50
-        model.head.weight.data.abs_()
-    shared, own = (camboard.compare(photo, models, classes=wanted) for wanted in (None, "own-top"))
-    assert findings(shared)[1].startswith("By Grad-CAM for “class 0”, the models look at much the same places")
-    assert findings(own)[1].startswith("By Grad-CAM for different classes,")
-
-
-def test_nothing_sent_holds_a_path_or_photo_metadata(cli, photo, tmp_path):
-    home = tmp_path / "secret folder"
-    home.mkdir()
-    exif = Image.Exif()
-    exif[0x010F], exif[0x8825] = "SecretCamera", {2: (51.0, 30.0, 0.0)}
-    photo.save(home / "holiday.jpg", exif=exif, comment="SecretComment")
-    (home / "r.py").write_text(
-        "from tests.helpers.nets import tiny\ndef good(): return tiny()\ndef bad(): open(__file__ + 'x')"
-    )
-    models = [f"--model={home}/{name}" for name in ("r.py:good", "r.py:bad", "gone.keras")]
-    assert cli("compare", home / "holiday.jpg", *models, "--tensors", "--out", tmp_path / "out")[0] == 1
-    for path in (tmp_path / "out").iterdir():
-        assert not re.search(rb"(?i)secret|pytest-of", path.read_bytes()), path.name
-    copy = Image.open(tmp_path / "out/study-image.png")
-    assert (dict(copy.getexif()), copy.tobytes()) == ({}, Image.open(home / "holiday.jpg").tobytes())
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        (r"No such file: 'C:\\Users\\Ann Lee\\w.pt'", "No such file: 'w.pt'"),
-        ("open(~/runs/a/w.pt) and ../b/x.py", "open(w.pt) and x.py"),
-        ("mean 0.5/0.5, base/conv, 1 / 2, R/G/B", "mean 0.5/0.5, base/conv, 1 / 2, R/G/B"),
-    ],
-)
-def test_paths_are_cut_to_base_names(text, expected):
-    assert without_folders(text) == expected
-
-
-def test_grid_columns_align_from_the_deepest(photo):
-    result = camboard.compare(photo, [RESNET, tiny()], methods=["gradcam", "layercam"])
-    [panel] = arrange([cell for cell in result.cells if cell.method == "gradcam"], Style(), result.short_names)
-    assert [cell and cell.layer for cell in panel.rows[1].cells] == [None, None, "relu(inner)", "deep"]
-    [turned] = arrange(result.cells, Style(rows="layer", columns="method"), result.short_names)
-    assert [column.text for column in turned.columns] == ["Grad-CAM", "LayerCAM"]
-    assert sorted(id(cell) for row in turned.rows for cell in row.cells) == sorted(map(id, result.cells))
-
-
-def test_a_full_report_is_small_enough_to_mail_and_leads_with_its_findings():
-    from camboard.report.sections.channels import channels_section
-    from camboard.report.sections.stability import diagnosis_section
-    from camboard.samples import sample
-
-    photo = sample("coffee").image.resize((1500, 1500))
-    result = camboard.compare(photo, [RESNET, MOBILENET, "timm:efficientnet_b0.ra_in1k", "example:dropout"])
-    diagnosis = camboard.diagnose(photo, (tiny()[0], jittered))
-    sections = [
-        comparison_section(result, Style()),
-        channels_section(result, result.cell()),
-        diagnosis_section(diagnosis, Style()),
-    ]
-    html = report_html(Report(sections=sections))
-    assert len(result.cells) == 16
-    assert len(html.encode()) < 5_000_000
-    assert html.index(diagnosis.headline) < html.index("<img") < html.index("<svg") < html.index("Provenance")
-    assert html.index(result.runs[RESNET].record.weights) > html.index("Provenance")
+from tests.helpers.explaining import explain
+from tests.helpers.nets import regressor, tiny, to_tensor
+from tests.helpers.paths import FIXTURES, STUDY_FORMAT_1, recipe
 
 
 def test_a_format_1_study_opens_whole_and_replays():
@@ -245,3 +141,44 @@ def test_a_live_models_study_is_replayed_with_the_model(photo, tmp_path):
     camboard.save(camboard.compare(photo, [tiny()]), tmp_path)
     assert camboard.replay(tmp_path, [tiny()]).matches
     assert camboard.replay(tmp_path, [recipe("new_head")]).differences == ["Tiny: the weights differ."]
+
+
+def test_a_study_with_more_maps_than_fit_still_replays(photo, tmp_path, monkeypatch):
+    monkeypatch.setattr("camboard.report.formats.stored_maps._ROOM_FOR_MAPS", 2000)
+    model = tiny()
+    camboard.save(camboard.compare(photo, [model], methods=["gradcam", "guided-gradcam"]), tmp_path)
+    maps = json.loads((tmp_path / "study.json").read_text())["studies"][0]["maps"]
+    assert sum(len(one["values"]) for one in maps) < 2500
+    assert camboard.replay(tmp_path, [model]).matches
+    model[0].head.weight.data = model[0].head.weight.data.flip(1)
+    assert not camboard.replay(tmp_path, [model]).matches
+
+
+def test_a_study_from_before_tasks_replays_as_it_was_made(photo, tmp_path):
+    camboard.save(explain(photo, model := regressor(-30), task="classification"), tmp_path)
+    stored = json.loads((tmp_path / "study.json").read_text())
+    del stored["studies"][0]["models"][0]["task"]
+    (tmp_path / "study.json").write_text(json.dumps(stored))
+    assert camboard.replay(tmp_path, [(model, to_tensor)]).matches
+
+
+def test_a_format_2_study_opens_whole_and_replays():
+    stored = read_bundle(FIXTURES / "study-format-2").content
+    assert json.loads(stored.model_dump_json(exclude_unset=True)) == json.loads(
+        (FIXTURES / "study-format-2/study.json").read_text()
+    )
+    replay = camboard.replay(FIXTURES / "study-format-2", [recipe("healthy")])
+    assert (replay.matches, len(replay.checks), replay.unchecked) == (True, 4, {})
+
+
+def test_checkpoints_are_matched_by_their_weights(photo, tmp_path):
+    for run in "ab":
+        (tmp_path / run).mkdir()
+        torch.save(timm.create_model("resnet10t", num_classes=2).state_dict(), tmp_path / run / "best.pt")
+    specs = [f"timm:resnet10t@{tmp_path}/{run}/best.pt" for run in "ab"]
+    camboard.save(camboard.compare(photo, specs), tmp_path / "out")
+    for old, new in (("a", "c"), ("b", "a"), ("c", "b")):
+        (tmp_path / old).rename(tmp_path / new)
+    for order in (specs, specs[::-1]):
+        again = camboard.replay(tmp_path / "out", order)
+        assert (again.matches, len(again.checks), again.differences) == (True, 8, [])

@@ -7,12 +7,12 @@ import pytest
 from scipy import stats
 
 import camboard
-from camboard.channels import channels_of
 from camboard.report.sections import agreement, channels
+from camboard.report.sections.comparison import findings
 from camboard.report.style import Style
 from camboard.similarity import on_photo
 from camboard.ui.view import STARTERS
-from tests.helpers.nets import RESNET
+from tests.helpers.nets import RESNET, tiny
 from tests.helpers.paths import recipe
 
 
@@ -38,13 +38,6 @@ def test_difference_opens_on_maps_that_differ_in_one_thing(photo, models):
         assert sum(getattr(first, name) != getattr(second, name) for name in ("model", "layer", "method", "label")) == 1
 
 
-def test_on_signed_activations_a_supporter_never_counts_against(photo):
-    cell = camboard.compare(photo, "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k", "last").cell()
-    added = (cell.channel_weights[:, None, None] * cell.activation)[:, cell.map > 0].sum(1)
-    assert ((cell.channel_weights < 0) & (added > 0)).any()
-    assert channels_of(cell).negative.tolist() == (added < 0).tolist()
-
-
 def test_guided_gradcam_is_split_under_the_name_of_the_gradcam_inside_it(photo):
     result = camboard.compare(photo, RESNET, "last", methods=["guided-gradcam", "gradcam"])
     guided, plain = result.cells
@@ -57,3 +50,14 @@ def test_the_channels_of_a_blank_map_are_not_ranked(photo):
     cells = camboard.compare(photo, RESNET, "last", classes=list(range(0, 800, 100))).cells
     blank = next(cell for cell in cells if cell.note)
     assert (channels.gallery(blank, Style()), channels.sentence(blank).startswith("This map is blank")) == ([], True)
+
+
+def test_agreement_is_stated_with_the_class_that_was_explained(photo):
+    """Models that predict different things still agree on where one class is."""
+    models = [tiny(), tiny()]
+    for at, (model, _) in enumerate(models):
+        model.head.bias.data[at] = 50
+        model.head.weight.data.abs_()
+    shared, own = (camboard.compare(photo, models, classes=wanted) for wanted in (None, "own-top"))
+    assert findings(shared)[1].startswith("By Grad-CAM for “class 0”, the models look at much the same places")
+    assert findings(own)[1].startswith("By Grad-CAM for different classes,")

@@ -12,8 +12,6 @@ from camboard import InputError
 from camboard.report.sections.variance import alike_blocks, variance_sentences
 from camboard.report.style import Style
 from camboard.stability.recipe import reruns
-from camboard.stability.recipe.variance import effective_rank
-from camboard.stability.spread import spread_of
 from camboard.ui.gallery import GALLERY
 from tests.helpers import recipes
 from tests.helpers.nets import Wrapped, tiny, to_tensor
@@ -164,21 +162,6 @@ def test_blank_maps_do_not_pass_for_stable(photo):
 def test_run_limits(photo, runs):
     with pytest.raises(InputError, match="2 to 256"):
         camboard.diagnose(photo, tiny(), runs)
-
-
-def test_the_interval_covers_the_true_mean():
-    def maps(seed):
-        generator = np.random.default_rng(seed)
-        return [10 + np.arange(16.0).reshape(4, 4) / 5 + generator.standard_normal((4, 4)) for _ in range(12)]
-
-    trials = [spread_of(maps(seed)) for seed in range(200)]
-    truth = np.mean([trial.mean_r for trial in trials])
-    assert 0.88 <= np.mean([trial.interval[0] <= truth <= trial.interval[1] for trial in trials]) <= 0.99
-
-
-def test_effective_rank_counts_equal_directions():
-    waves = np.cos(np.pi * np.arange(1, 4)[:, None] * (np.arange(16) + 0.5) / 16)
-    assert effective_rank(np.tile(waves, (5, 1)).reshape(15, 4, 4)) == pytest.approx(3)
 
 
 def test_the_command_and_its_replay(cli, photo_file, tmp_path, in_process):

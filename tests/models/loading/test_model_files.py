@@ -2,29 +2,19 @@
 
 import argparse
 import collections
-import importlib
 import os
 import pathlib
-import sys
-import urllib.error
 
 import numpy as np
 import pytest
 import safetensors.torch
 import timm
 import torch
-import torchvision
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 
 import camboard
 from camboard import InputError
-from camboard.models.loading.spec import parse_spec
-from camboard.models.pool import ModelPool
-from camboard.models.recipe import Recipe
 from tests.helpers.nets import Tiny, assert_close, gradcam_by_hand, prefixed, settled, tiny, to_tensor
-from tests.helpers.paths import recipe
 
 
 @pytest.fixture(scope="module")
@@ -192,166 +182,3 @@ def test_a_model_exported_in_training_mode_is_refused(photo, tmp_path):
     torch.export.save(torch.export.export(settled(Tiny()).train(), (torch.zeros(1, 3, 32, 32),)), tmp_path / "m.pt2")
     with pytest.raises(InputError, match="training mode"):
         camboard.compare(photo, [camboard.model(tmp_path / "m.pt2", preprocess="unit")])
-
-
-def project_with(folder, classes):
-    (folder / "core").mkdir(parents=True, exist_ok=True)
-    (folder / "core/__init__.py").touch()
-    (folder / "core/config.py").write_text(f"CLASSES = {classes}")
-    source = "from core.config import CLASSES\nfrom tests.helpers.nets import tiny\n\n"
-    source += "def load():\n    return tiny(classes=CLASSES)\n"
-    (folder / "net.py").exists() or (folder / "net.py").write_text(source)
-    return f"{folder}/net.py:load"
-
-
-def test_recipes_import_their_own_neighbours(photo, tmp_path):
-    result = camboard.compare(photo, [project_with(tmp_path / "a", 3), project_with(tmp_path / "b", 4)])
-    assert [len(run.labels) for run in result.runs.values()] == [3, 4]
-
-
-def test_the_pool_is_bounded_and_sees_an_edited_neighbour(photo, tmp_path):
-    pool, mine = ModelPool(2), Recipe.of(project_with(tmp_path / "a", 3))
-    first = pool.load(mine)._loaded
-    assert pool.load(mine)._loaded is first
-    project_with(tmp_path / "a", 7)
-    assert pool.load(mine)._loaded.backend.network.head.out_features == 7
-    for name in "bcd":
-        pool.load(Recipe.of(project_with(tmp_path / name, 2)))
-    assert len(pool) == 2
-
-
-@pytest.mark.parametrize(
-    ("source", "message"),
-    [
-        (
-            "def load():\n    return helper()\ndef helper():\n    return {}['key']",
-            r"(?s)line 2, in load.*line 4, in helper.*KeyError",
-        ),
-        ("def load(:", "SyntaxError"),
-        ("def lode(): pass", "no function 'load'. Did you mean 'lode'"),
-        ("def load(): return 3", "must return a torch or Keras model"),
-        ("import sys; sys.exit(4)", "SystemExit"),
-        ("from tests.helpers.nets import Tiny\ndef load(): return Tiny()", "--preprocess"),
-        ("from tests.helpers.nets import Tiny\ndef load(): return Tiny(), lambda image: 3", "must return one image"),
-    ],
-)
-def test_a_recipes_error_is_its_own(photo, tmp_path, source, message):
-    (tmp_path / "r.py").write_text(source)
-    with pytest.raises(InputError, match=message) as error:
-        camboard.compare(photo, [f"{tmp_path}/r.py:load"])
-    assert "recipe_file" not in str(error.value)
-
-
-def test_a_failed_download_says_what_to_do(photo, monkeypatch):
-    def offline(*_, **__):
-        raise OSError("Name or service not known")
-
-    monkeypatch.setattr(torchvision.models._api, "load_state_dict_from_url", offline)
-    monkeypatch.setattr("camboard.models.backends.pytorch.library.hf_hub_download", offline)
-    for spec in ("torchvision:alexnet", "timm:resnet101.a1_in1k"):
-        with pytest.raises(InputError, match=f"download the weights of {spec}.*not known.*Check the connection"):
-            camboard.compare(photo, [spec])
-
-
-@pytest.mark.parametrize(("status", "advice"), [(403, "gated"), (404, "no such model")])
-def test_a_refused_download_does_not_blame_the_connection(photo, monkeypatch, status, advice):
-    def refuse(url, *_, **__):
-        raise urllib.error.HTTPError(url, status, "refused", None, None)
-
-    monkeypatch.setattr(torchvision.models._api, "load_state_dict_from_url", refuse)
-    with pytest.raises(InputError, match=advice):
-        camboard.compare(photo, ["torchvision:alexnet"])
-
-
-def test_a_downloaded_model_needs_no_network(photo, monkeypatch):
-    timm.create_model("resnet18.a1_in1k", pretrained=True)
-    attempts = []
-    monkeypatch.setattr("socket.socket.connect", lambda *arguments: attempts.append(arguments) or 1 / 0)
-    monkeypatch.setattr("socket.socket.send", lambda *arguments: attempts.append(arguments) or 1 / 0)
-    assert camboard.compare(photo, ["timm:resnet18.a1_in1k"]).cell().label == "espresso"
-    assert attempts == []
-
-
-@pytest.mark.parametrize(
-    "text", ["timm:local-dir:/etc", "timm:hf-hub:a/b", "timm:../x", "keras:VGG16@w.h5", "example:os"]
-)
-def test_a_name_cannot_point_elsewhere(text):
-    with pytest.raises(InputError):
-        parse_spec(text)
-
-
-@pytest.mark.parametrize("name", ["keras:imagenet_utils", "torchvision:get_model"])
-def test_only_registered_models_are_built(photo, name):
-    with pytest.raises(InputError, match="has no"):
-        camboard.compare(photo, [name])
-
-
-pieces = [
-    "timm:",
-    "keras:",
-    "example:",
-    "VGG16",
-    "resnet18",
-    "@",
-    "/",
-    "..",
-    "\\",
-    "a b",
-    ".py",
-    ":",
-    "f",
-    ".pt2",
-    ".h5",
-    "\0",
-]
-
-
-@given(st.one_of(st.text(), st.lists(st.sampled_from(pieces), max_size=7).map("".join)))
-def test_any_text_parses_or_is_refused(text):
-    try:
-        spec = parse_spec(text)
-    except InputError:
-        return
-    assert parse_spec(str(spec)) == spec
-    assert spec.local or spec.kind in ("library", "ported", "example")
-    assert "/" not in spec.name
-    assert "\\" not in spec.name
-
-
-def test_no_recipe_module_outlives_its_folder(tmp_path, photo):
-    camboard.compare(photo, [project_with(tmp_path / "a", 3)])
-    camboard.compare(photo, [recipe("healthy")])
-    assert "core.config" not in sys.modules
-
-
-def test_the_callers_own_modules_survive_a_recipe_beside_them(photo, tmp_path, monkeypatch):
-    (tmp_path / "own_net.py").write_text("from tests.helpers.recipes import healthy, new_head")
-    (tmp_path / "r.py").write_text("from own_net import healthy, new_head")
-    monkeypatch.syspath_prepend(tmp_path)
-    before = importlib.import_module("own_net")
-    for name in ("healthy", "new_head"):
-        camboard.compare(photo, [f"{tmp_path}/r.py:{name}"])
-    assert sys.modules.pop("own_net") is before
-
-
-@pytest.mark.parametrize(
-    "reading", ["torch.load(Path(__file__).with_suffix('.pt'))", "load_file(HERE / 'w.safetensors')"]
-)
-def test_the_pool_sees_new_weights_in_a_file_that_a_recipe_reads(photo, tmp_path, reading):
-    from safetensors.torch import save_file
-
-    (tmp_path / "mine.py").write_text(
-        "import torch\nfrom pathlib import Path\nfrom safetensors.torch import load_file\n"
-        "from tests.helpers.nets import tiny\nHERE = Path(__file__).parent\n"
-        "def load():\n    model, preprocess = tiny()\n"
-        f"    model.load_state_dict({reading})\n    return model, preprocess\n"
-    )
-    pool, mine, state, digests = ModelPool(), Recipe.of(f"{tmp_path}/mine.py:load"), tiny()[0].state_dict(), []
-    for _ in range(2):
-        state["head.bias"] += 1
-        torch.save(state, tmp_path / "mine.pt")
-        save_file(state, tmp_path / "w.safetensors")
-        first = pool.load(mine)
-        assert pool.load(mine).inspector.shares_network_with(first.inspector)
-        digests.append(first.weights_digest)
-    assert digests[0] != digests[1]

@@ -1,15 +1,19 @@
 """Batches that take a framework's quickest way must give what single plain passes give, or not take it."""
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers
 from torch import nn
 
 import camboard
+from camboard.data.images import load_photo
+from camboard.data.targets import TopClass
 from camboard.methods import at_the_input
 from camboard.models.backends.keras3.compiled import CompiledPass
-from tests.helpers.nets import assert_close, settled, to_tensor
+from tests.helpers.nets import MixesTheBatch, assert_close, settled, to_tensor
+from tests.helpers.recipes import Untidy
 
 
 @pytest.fixture
@@ -105,3 +109,14 @@ def test_a_torch_model_that_views_its_features_still_gets_batches(photos, passes
 
     assert_together_as_apart(photos, (settled(Viewing()), to_tensor))
     assert 4 in passes
+
+
+@pytest.mark.parametrize("build", [MixesTheBatch, lambda: Untidy(MixesTheBatch())])
+def test_models_that_cannot_take_a_batch_go_one_at_a_time(photo, build):
+    model = camboard.model((settled(build()), to_tensor)).build()
+    batch = np.stack([model.prepare(load_photo(photo.rotate(angle))).tensor for angle in (0, 40, 80, 120)])
+    layer = model.structure(batch[0]).layers[-1]
+    for input_tensor, capture in zip(batch, model.capture_batch(batch, [layer], [TopClass()] * 4), strict=True):
+        assert np.array_equal(
+            capture.gradients[layer.name], model.capture(input_tensor, [layer], [TopClass()])[0].gradients[layer.name]
+        )

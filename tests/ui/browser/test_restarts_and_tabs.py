@@ -19,7 +19,6 @@ import camboard
 from tests.helpers.batches import fill
 from tests.helpers.browsing import (
     add_to_report,
-    choose,
     click,
     download,
     go_to,
@@ -30,7 +29,7 @@ from tests.helpers.browsing import (
     sources,
     tiles,
 )
-from tests.helpers.nets import RESNET, assert_close, tiny
+from tests.helpers.nets import RESNET, assert_close
 
 pytestmark = pytest.mark.browser
 
@@ -218,48 +217,3 @@ def test_two_tabs_and_double_clicks_and_what_the_files_hold(browser, cli, photo,
             assert all(name in row for row in list(csv.reader(io.StringIO(tables.read(table).decode("utf-8-sig"))))[1:])
     status, printed = cli("replay", tmp_path / "study.zip", "--out", tmp_path / "again")
     assert (status, printed.count("part 1: "), printed.count("part 2: ")) == (0, 2, 2)
-
-
-def test_back_does_something_on_each_press(browser):
-    with serving_recipe("healthy") as (address, _):
-        page = new_page(browser, address)
-        expect(tiles(page)).to_have_count(2)
-        settle(page)
-        choose(page, "Methods", "LayerCAM")
-        page.get_by_role("tab", name="Difference").click()
-        expect(page.get_by_text("A − B")).to_be_visible()
-        go_to(page, "Channels")
-        page.go_back()
-        expect(page.get_by_text("A − B")).to_be_visible()
-        page.go_back()
-        expect(page.get_by_text("Top classes")).to_be_visible()
-        expect(tiles(page)).to_have_count(4)
-        page.go_back()
-        expect(tiles(page)).to_have_count(2)
-        settle(page)
-        page.go_forward()
-        expect(tiles(page)).to_have_count(4)
-        page.go_back()
-        expect(tiles(page)).to_have_count(2)
-        page.go_back()
-        assert page.url == "about:blank"
-
-
-def test_a_report_prints_on_a4_within_its_margins_and_strands_no_heading(browser, photo, tmp_path):
-    models = {f"a_model_with_rather_a_long_name_{at}": tiny() for at in range(9)}
-    camboard.save(camboard.assess(photo, models, classes=1), tmp_path, author="A. Author")
-    page = new_page(browser, (tmp_path / "report.html").as_uri(), viewport={"width": 688, "height": 1000})
-    page.emulate_media(media="print")  # 688 pixels are A4's width less the margins
-    edges = page.locator("td, img, svg").evaluate_all("all => all.map(one => one.getBoundingClientRect().right)")
-    assert max(edges) <= 688
-    titles = set(page.locator("h2, .subject, .cb-heading, section > .cb-title").all_inner_texts())
-    sheets = pypdf.PdfReader(io.BytesIO(page.pdf(prefer_css_page_size=True))).pages
-    assert len(sheets) > 4
-    assert not titles.intersection(map(last_line, sheets))
-
-
-def last_line(sheet):
-    """The lowest words on a printed page, above its number."""
-    lines = []
-    sheet.extract_text(visitor_text=lambda text, cm, tm, *_: lines.append((cm[5] + cm[3] * tm[5], text.strip())))
-    return sorted(line for line in lines if line[1])[1][1]

@@ -1,0 +1,56 @@
+"""Which layers lie over the image, and how their tokens and axes are placed on it."""
+
+import pytest
+import timm
+import torch
+from torch import nn
+
+import camboard
+from camboard import InputError
+from tests.helpers.explaining import one_map
+from tests.helpers.nets import MOBILENET, assert_close, settled, to_tensor
+from tests.helpers.recipes import Step
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "size", "skip"),
+    [
+        ("vit_tiny_patch16_224", {"reg_tokens": 4}, (32, 32), 5),  # 1 + 4 + 4 tokens is a square
+        ("deit_tiny_distilled_patch16_224", {}, (48, 48), 2),
+        ("vit_tiny_patch16_224", {}, (32, 128), 1),  # 16 patches that are not 4 × 4
+        ("vit_tiny_patch16_224", {"class_token": False, "global_pool": "avg"}, (64, 32), 0),
+    ],
+)
+def test_tokens_are_placed_by_experiment(photo, name, options, size, skip):
+    torch.manual_seed(0)
+    model = timm.create_model(name, img_size=size, depth=2, num_classes=3, **options).eval()
+    cell = camboard.compare(photo, [model]).cell()
+    seen = []
+    with model.blocks[1].norm1.register_forward_hook(lambda _, __, out: seen.append(out)):
+        score = model(torch.tensor(cell.input.tensor)[None])[0, cell.class_index]
+    assert cell.layer == "blocks.1.norm1"
+    for ours, tokens in ((cell.activation, seen[0]), (cell.gradient, torch.autograd.grad(score, seen[0])[0])):
+        assert_close(ours, tokens[0, skip:].T.reshape(-1, size[0] // 16, size[1] // 16).detach().numpy())
+
+
+def test_a_cube_may_be_channels_last(photo):
+    last = Step(lambda x: x.permute(0, 2, 3, 1))
+    model = settled(
+        nn.Sequential(nn.Conv2d(3, 16, 2, 2), last, nn.GELU(), Step(lambda x: x.mean((1, 2))), nn.Linear(16, 2))
+    )
+    conv, permuted = camboard.compare(photo, [(model, to_tensor)], ["0", "1"]).cells
+    assert_close(permuted.activation, conv.activation)
+
+
+def test_shuffled_tokens_are_not_offered(photo):
+    order = torch.randperm(64, generator=torch.Generator().manual_seed(0))
+    steps = [Step(lambda x: x.flatten(2).transpose(1, 2)), Step(lambda x: x[:, order]), Step(lambda x: x.mean(1))]
+    model = settled(nn.Sequential(nn.Conv2d(3, 5, 4, 4), *steps, nn.Linear(5, 2)))
+    assert one_map(photo, model, "1").map.shape == (8, 8)
+    with pytest.raises(InputError, match="not laid out over the image"):
+        one_map(photo, model, "2")
+
+
+def test_layers_after_pooling_are_not_offered(photo):
+    with pytest.raises(InputError, match=r"not laid out over the image.*blocks\.6"):
+        camboard.compare(photo, [MOBILENET], "conv_head")

@@ -1,0 +1,80 @@
+"""The Dataset page through Streamlit's AppTest."""
+
+import pytest
+import torch
+
+import camboard
+from camboard.batch.dataset import disagreements, read_dataset
+from camboard.models.recipe import Recipe
+from camboard.report.formats.exports import zip_bytes
+from camboard.ui import server
+from camboard.workspace.folders import add_folder
+from tests.helpers.apptest import button, cells, control, pick, turn_to, visit, words
+from tests.helpers.batches import fill
+from tests.helpers.nets import RESNET, tiny
+from tests.helpers.paths import recipe
+
+
+def test_dataset_page(launch, photo, tmp_path, monkeypatch):
+    models = [recipe("healthy"), RESNET]
+    camboard.run_batch(fill(tmp_path / "images", photo, 8), models, tmp_path / "out")
+    launch("healthy", batches=(tmp_path / "out",))
+    app = visit("dataset")
+    assert "Over 8 images from images" in words(app)
+    assert (
+        "Grad-CAM at deep of recipes.py:healthy and layer4 of resnet18" in words(app),
+        app.sidebar.multiselect.len,
+    ) == (True, 0)
+    worst = disagreements(read_dataset(tmp_path / "out").view()).index
+    photo.save(tmp_path / "images" / worst[1])
+    assert words(app.run()).count("This photo has changed since") == 1
+    assert "Over 4 images" in words(pick(app, "dataset.classes", "espresso"))
+    monkeypatch.setattr("camboard.ui.datasets.go_to", lambda title: None)
+    pick(app, "dataset.classes").button("open-image-0-0").click().run()
+    assert cells(turn_to(app, "compare"))[0].input.photo.name == worst[0].rsplit("/", 1)[1]
+    assert list(app.session_state["session"].names.values()) == ["recipes.py:healthy", RESNET]
+
+
+def test_the_dataset_pages_example_finds_its_planted_shortcut():
+    shown = words(visit("dataset"))
+    assert "model B relies on a mark at the bottom right for “cat”" in shown
+    assert ("Prefer model A" in shown, "No shortcut was found in model A" in shown) == (True, True)
+
+
+def test_the_dataset_page_runs_on_an_uploaded_zip(launch, photo, tmp_path):
+    launch("healthy")
+    folder = fill(tmp_path / "pets", photo, 4)
+    files = {f"pets/{path.relative_to(folder)}": path.read_bytes() for path in folder.rglob("*.png")}
+    app = visit("compare")
+    workspace = app.session_state["session"].workspace
+    for bad, cause in ((b"PK", "not a zip"), (zip_bytes({"a.txt": b"x"}), "no images")):
+        with pytest.raises(camboard.InputError, match=cause):
+            add_folder(workspace, {"bad.zip": bad}, {})
+    add_folder(workspace, {"pets.zip": zip_bytes(files | {"__MACOSX/pets/._a.png": b"x"})}, {})
+    assert (len(workspace.state.folders), "click Run" in words(turn_to(app, "dataset"))) == (1, True)
+    shown = words(button(app, "Run").click().run())
+    assert ("4 images from pets.zip" in shown, "Egyptian_cat" in shown, "pets/" in shown) == (True, True, False)
+    assert "click Run" in words(control(app, "methods").set_value(["layercam"]).run())
+    assert words(control(app, "methods").set_value(["gradcam"]).run()) == shown
+    assert "No shortcut could be looked for" in words(button(app, "Look for shortcuts").click().run())
+
+
+def test_a_run_over_a_folder_is_marked_as_old_and_kept_when_its_model_is_retrained(monkeypatch, photo, tmp_path):
+    (file := tmp_path / "mine.py").write_text(
+        "import torch\nfrom tests.helpers.nets import tiny\ndef build():\n    model, preprocess = tiny()\n"
+        f"    model.load_state_dict(torch.load({str(tmp_path / 'w.pt')!r}))\n    return model.train(), preprocess\n"
+    )
+    torch.save(state := tiny()[0].state_dict(), tmp_path / "w.pt")
+    folders = (fill(tmp_path / "pets", photo, 4),)
+    monkeypatch.setattr(server, "launch", server.Launch((Recipe.of(f"{file}:build"),), folders=folders))
+    app = visit("compare")
+    assert "returns its model in training mode" in words(app)
+    before = words(button(turn_to(app, "dataset"), "Run").click().run(), "cb-table")
+    assert "are old" not in words(app)
+    torch.save(state | {"head.bias": torch.arange(5.0) * 3}, tmp_path / "w.pt")
+    assert "These results are old: the weights of mine.py:build" in words(app.run())
+    assert words(button(app, "Run again").click().run(), "cb-table") != before
+    assert "are old" not in words(app)
+    batches = app.session_state["session"].workspace.item("batches", "").glob("*/*/findings.json")
+    earlier = min(batches, key=lambda file: file.stat().st_mtime).parent.name
+    assert words(pick(app, "dataset.run", earlier), "cb-table") == before

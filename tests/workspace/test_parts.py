@@ -1,0 +1,74 @@
+"""The parts of a workspace's report: stored, sent, opened and replayed."""
+
+import io
+
+import numpy as np
+
+import camboard
+from camboard.report.blocks import Section
+from camboard.report.formats.bundle import uploaded_bundle
+from camboard.report.formats.exports import zip_bytes
+from camboard.report.formats.parts import Part, array_files, study_files
+from camboard.report.render.heatmap import picture
+from camboard.report.sections.comparison import comparison_section
+from camboard.report.style import Style
+from camboard.workspace import home, parts
+from tests.helpers.nets import RESNET, assert_close, embedder, tiny, to_tensor
+from tests.helpers.paths import recipe
+from tests.helpers.workspaces import shown_parts
+
+
+def part_of(result):
+    return Part.of(comparison_section(result, Style()), result, Style())
+
+
+def sent(workspace):
+    shown = shown_parts(workspace)
+    return zip_bytes(study_files(shown, parts.report_of(workspace, shown)))
+
+
+def test_a_stored_part_draws_the_same_pictures_without_its_model(workspace, photo):
+    flipped = tiny()[0], lambda image: to_tensor(image).flip(2)
+    results = [
+        camboard.compare([photo, photo.rotate(40)], [recipe("detector"), flipped]),
+        camboard.compare(photo, RESNET, "last", crop=True),
+    ]
+    for result in results:
+        parts.add_part(workspace, part_of(result))
+    for part, result in zip(shown_parts(workspace), results, strict=True):
+        for stored, cell in zip(part.drawable()[0], result.cells, strict=True):
+            assert picture(stored, Style()) == picture(cell, Style())
+    parts.add_part(workspace, part_of(camboard.compare(photo, (embedder(), to_tensor), like="sample:cat")))
+    assert shown_parts(workspace)[2].drawable()[0][0].marks.inset.size == (160, 106)
+
+
+def test_opening_a_study_keeps_the_visitors_texts_and_edits(workspace, photo):
+    result = camboard.compare(photo, tiny())
+    assert [parts.add_part(workspace, part_of(result), "Sent") for _ in range(2)] == [(1, True), (1, False)]
+    for key in ("title", "notes"):
+        parts.set_text(workspace, key, f"old {key}")
+    study = uploaded_bundle({"study.zip": sent(workspace)})
+    parts.edit_part(workspace, workspace.state.parts[0].id, title="Edited", notes="since")
+    parts.set_text(workspace, "title", "new title")
+    assert parts.add_bundle(workspace, study) == (0, 1)
+    assert [(part.title, part.notes) for part in workspace.state.parts] == [("Edited", "since")]
+    assert workspace.state.texts["title"] == "new title"
+
+    colleague = home.workspace_at(home.new_key())
+    assert (parts.add_bundle(colleague, study), colleague.state.texts["title"]) == ((1, 0), "old title")
+    assert_close(
+        np.load(io.BytesIO(array_files(shown_parts(colleague))["1-sent/maps.npz"]))["map1"], result.cells[1].map
+    )
+
+
+def test_a_replay_checks_every_part_and_names_those_that_it_cannot(workspace, photo, tmp_path, cli):
+    parts.add_part(workspace, part_of(camboard.compare(photo, RESNET, "last")), "Library")
+    parts.add_part(workspace, part_of(camboard.compare(photo.rotate(9), recipe("healthy"))), "Own")
+    parts.add_part(workspace, Part.of(Section(title="Folder", findings=["The maps agree."])))
+    (tmp_path / "study.zip").write_bytes(sent(workspace))
+    status, printed = cli("replay", tmp_path / "study.zip", "--out", tmp_path / "a")
+    assert (status, "Not checked: part 2, “Own”; part 3, “Folder”" in printed) == (1, True)
+    whole = camboard.replay(tmp_path / "study.zip", recipe("healthy"))
+    assert (whole.matches, len(whole.checks), list(whole.unchecked)) == (True, 3, ["part 3, “Folder”"])
+    other = camboard.replay(tmp_path / "study.zip", recipe("new_head"))
+    assert {check.what[:6] for check in other.checks if not check.matches} == {"part 2"}
