@@ -34,7 +34,8 @@ def test_the_dashboards_shell_needs_no_framework():
 
 def test_the_server_is_private_by_default():
     config = tomllib.loads((ROOT / ".streamlit/config.toml").read_text())
-    assert (config["server"]["address"], config["browser"]["gatherUsageStats"]) == ("127.0.0.1", False)
+    assert config["server"]["address"] == "127.0.0.1"
+    assert config["browser"]["gatherUsageStats"] is False
     assert set(config["server"]["allowedHosts"]) == {"127.0.0.1", "localhost"}
 
 

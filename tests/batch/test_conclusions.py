@@ -89,7 +89,8 @@ def test_two_groups_differ_only_if_by_more_than_their_seeds(apart, is_found):
         for image, group, seed in np.ndindex(6, 2, 4)
     ]
     found = group_difference(pd.DataFrame(rows), {group: [group + seed for seed in "0123"] for group in "01"})
-    assert (found.splits, found.chance <= 0.05) == (35, is_found)
+    assert found.splits == 35
+    assert (found.chance <= 0.05) == is_found
     assert (found.within, found.between) == pytest.approx(((1 + apart) / (2 + apart), 1 / (2 + apart)), abs=0.04)
 
 
@@ -123,4 +124,5 @@ def test_a_model_without_class_names_is_asked_for_them_and_not_said_to_disagree(
     models = {"named": camboard.model(tiny(), labels=list("abcde")), "bare": tiny()}
     said = " ".join(camboard.run_batch(tmp_path / "images", models, tmp_path / "out", methods="eigencam").findings)
     assert "the classes of bare have no names" in said
-    assert ("maps agree" in said, "predict the same class" in said) == (True, False)
+    assert "maps agree" in said
+    assert "predict the same class" not in said

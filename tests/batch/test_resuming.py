@@ -56,7 +56,8 @@ def test_a_full_disk_at_the_report_loses_no_rows(cli, folder, tmp_path, monkeypa
     with monkeypatch.context() as patch:
         patch.setattr("camboard.tasks.write_atomically", full)
         status, printed = cli(*command)
-    assert (status, "No space left" in printed) == (2, True)
+    assert status == 2
+    assert "No space left" in printed
     assert "(4 done earlier)" in cli(*command)[1]
 
 

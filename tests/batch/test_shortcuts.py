@@ -101,9 +101,12 @@ def test_a_mark_is_a_finding_only_for_the_model_that_uses_it(name, tmp_path):
     )
     found = findings_in(tmp_path / "out")
     [shortcut] = found["shortcuts"]
-    assert (shortcut["model"], shortcut["label"], shortcut["kind"]) == ("cheat", "cat", kind or shortcut["kind"])
+    assert shortcut["model"] == "cheat"
+    assert shortcut["label"] == "cat"
+    assert shortcut["kind"] == (kind or shortcut["kind"])
     assert where in shortcut["where"]
-    assert (shortcut["pasted"]["share"] > 0.8, shortcut["pasted"]["control"] < 0.2) == (True, True)
+    assert shortcut["pasted"]["share"] > 0.8
+    assert shortcut["pasted"]["control"] < 0.2
     assert found["conclusions"][0].startswith("Prefer blind: a shortcut was proved in cheat")
     assert any(sentence.startswith("No shortcut was found in blind.") for sentence in found["conclusions"])
 

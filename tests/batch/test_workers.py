@@ -89,4 +89,5 @@ def test_a_cluster_without_workers_ends_the_batch_with_its_reason(cli, folder, s
     monkeypatch.setattr(workers, "_CONNECT_SECONDS", 120)
     options = ["-m", recipe("healthy"), "--scheduler", start_scheduler(spawn), "--out", tmp_path / "out"]
     status, printed = cli("batch", folder, *options)
-    assert (status, "no worker" in printed) == (2, True)
+    assert status == 2
+    assert "no worker" in printed

@@ -110,7 +110,8 @@ def test_a_pattern_is_a_series_in_natural_order(cli, photo, tmp_path):
 @pytest.mark.parametrize("window", ["5", "9,1", "a,b", "0,inf"])
 def test_a_bad_window_is_refused(cli, photo_file, tmp_path, window):
     status, printed = cli("compare", photo_file, "-m", recipe("healthy"), "--window", window, "--out", tmp_path / "o")
-    assert (status, "two numbers" in printed) == (2, True)
+    assert status == 2
+    assert "two numbers" in printed
 
 
 def test_evidence_writes_and_prints_what_python_gives(cli, photo_file, tmp_path):
@@ -156,6 +157,7 @@ def test_the_command_takes_the_targets(cli, photo_file, tmp_path):
     )
     options = ["-m", f"{tmp_path}/r.py:load", "--output", 1, "--task", "embedding", "--like", "sample:cat"]
     status, printed = cli("compare", photo_file, *options, "--out", tmp_path / "out")
-    assert (status, "“like cat.png” similarity 0." in printed or "similarity 1" in printed) == (0, True)
+    assert status == 0
+    assert "“like cat.png” similarity 0." in printed or "similarity 1" in printed
     assert cli("replay", tmp_path / "out", *options[:2], "--out", tmp_path / "again")[0] == 0
     assert "A region is" in cli("compare", photo_file, *options, "--region", "0,0,200,100", "--out", tmp_path / "o")[1]

@@ -10,7 +10,9 @@ def test_earlier_work_is_overwritten_only_when_asked(cli, photo_file, tmp_path):
     command = ["compare", photo_file, "-m", recipe("healthy"), "--out", tmp_path / "out"]
     cli(*command, "--class", "0")
     status, printed = cli(*command, "--class", "1")
-    assert (status, cells_in(tmp_path / "out")[0]["class"], "--force" in printed) == (2, 0, True)
+    assert status == 2
+    assert cells_in(tmp_path / "out")[0]["class"] == 0
+    assert "--force" in printed
     assert (cli(*command, "--class", "1", "--force")[0], cells_in(tmp_path / "out")[0]["class"]) == (0, 1)
     assert cli(*command[:-1], photo_file)[0] == 2
 
@@ -40,7 +42,8 @@ def test_a_full_disk_leaves_earlier_work_whole(cli, photo_file, tmp_path, monkey
 
     monkeypatch.setattr("os.fsync", filling)
     status, printed = cli(*command, "--class", "3")
-    assert (status, "No space left" in printed) == (2, True)
+    assert status == 2
+    assert "No space left" in printed
     assert {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
 
 
@@ -48,7 +51,10 @@ def test_a_full_disk_leaves_earlier_work_whole(cli, photo_file, tmp_path, monkey
 def test_a_users_file_with_one_of_camboards_names_is_never_replaced(cli, photo_file, tmp_path, passes, name):
     (tmp_path / name).write_text("{}")
     status, printed = cli("compare", photo_file, "-m", recipe("healthy"), "--out", tmp_path, "--force")
-    assert (status, name in printed, (tmp_path / name).read_text(), passes) == (2, True, "{}", [])
+    assert status == 2
+    assert name in printed
+    assert (tmp_path / name).read_text() == "{}"
+    assert passes == []
 
 
 def test_force_removes_all_of_camboards_earlier_files_and_no_others(cli, folder, photo_file, tmp_path):
@@ -66,4 +72,6 @@ def test_force_removes_all_of_camboards_earlier_files_and_no_others(cli, folder,
 def test_an_output_that_cannot_be_written_is_refused_before_the_work(cli, folder, photo_file, passes, command):
     target = folder if command == "batch" else photo_file
     status, printed = cli(command, target, "-m", recipe("healthy"), "--out", photo_file / "inside")
-    assert (status, "is not a folder" in printed, passes) == (2, True, [])
+    assert status == 2
+    assert "is not a folder" in printed
+    assert passes == []

@@ -64,7 +64,8 @@ def test_only_a_real_lead_is_endorsed(photo, score, random, luck, centre, road, 
     found = CellEvidence(
         cell, scoring(score), scoring(random), scoring(centre), luck, road, {"head": 0}, 0, {"flip": 1}
     )
-    assert (found.verdict, not found.flags) == (verdict, verdict == "endorsed")
+    assert found.verdict == verdict
+    assert (not found.flags) == (verdict == "endorsed")
 
 
 @pytest.mark.parametrize("crop", [False, True])

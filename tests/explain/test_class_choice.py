@@ -25,7 +25,8 @@ def test_the_default_class_follows_the_first_model_by_label(photo):
     ours, theirs, other = (result.cell(model) for model in result.runs)
     assert (theirs.label, theirs.class_index) == (ours.label, (ours.class_index - 1) % 5)
     assert other.label == "espresso"
-    assert ["its own top class" in notice for notice in result.notices] == [True]
+    [notice] = result.notices
+    assert "its own top class" in notice
 
 
 def test_an_index_across_label_sets_is_said_to_mean_two_things(photo):

@@ -65,7 +65,8 @@ def test_a_segment_is_the_mean_logit_over_its_pixels(photo, region, end):
     index = int(predicted[:, :16].flatten().mode().values)
     mask = (predicted == index) & (torch.arange(32) < (16 if region else 32))
     cell = explain(photo, segmenter(3, *end), classes=index, region=region).cell()
-    assert (cell.layer, 0 < mask.sum() < 1024) == ("3", True)
+    assert cell.layer == "3"
+    assert 0 < mask.sum() < 1024
     assert_equals_autograd(cell, plain, lambda out: out[0, index][mask].mean())
     assert np.array_equal(cell.marks.area, mask)
 
@@ -79,7 +80,8 @@ def test_a_u_net_from_segmentation_models_pytorch(photo):
     torch.manual_seed(0)
     model = lively(segmentation_models_pytorch.Unet("resnet18", encoder_weights=None))
     cell = explain(photo, model).cell()
-    assert (cell.class_index, cell.layer.startswith("decoder")) == (1, True)
+    assert cell.class_index == 1
+    assert cell.layer.startswith("decoder")
     assert_equals_autograd(cell, model, lambda out: out[out > 0].mean())
 
 
@@ -120,7 +122,8 @@ def test_the_box_is_drawn_and_a_missing_one_is_said_to_be(photo):
     found, missing = explain(photo, settled(Detector()), classes=[2, 3], layers="deep").cells
     rows, columns = np.nonzero(np.asarray(camboard.picture(found, 320)).min(2) == 255)
     assert [columns.min(), rows.min(), columns.max(), rows.max()] == pytest.approx([100, 50, 220, 110], abs=2)
-    assert ("no such box" in missing.note, missing.map.any()) == (True, False)
+    assert "no such box" in missing.note
+    assert not missing.map.any()
 
 
 @pytest.mark.parametrize(

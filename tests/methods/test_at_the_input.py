@@ -127,7 +127,9 @@ def test_each_finds_the_only_place_that_the_model_reads(method):
 
     values = camboard.compare(torch.ones(3, 28, 42), [Corner()], methods=method, classes=1).cell().map
     row, column = np.unravel_index(values.argmax(), values.shape)
-    assert (values.shape, 4 <= row < 12, 28 <= column < 36) == ((28, 42), True, True)
+    assert values.shape == (28, 42)
+    assert 4 <= row < 12
+    assert 28 <= column < 36
 
 
 def test_a_model_that_mixes_a_batch_gets_its_inputs_one_by_one(photo):

@@ -51,7 +51,8 @@ def test_the_returned_figure_saves_truetype_and_leaves_matplotlib_alone(photos, 
         camboard.figure(camboard.compare(photos, tiny(), "last"), width="127mm").savefig(tmp_path / "own.pdf")
         assert dict(matplotlib.rcParams) == before
     fonts, page = fonts_of(tmp_path / "own.pdf")
-    assert ("/FontFile2" in fonts[0], float(page.mediabox.width)) == (True, pytest.approx(360))
+    assert "/FontFile2" in fonts[0]
+    assert float(page.mediabox.width) == pytest.approx(360)
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,8 @@ def test_a_format_1_study_opens_whole_and_replays():
     }
     assert "猫" in report_html(stored.report)
     replay = camboard.replay(STUDY_FORMAT_1)
-    assert (replay.matches, len(replay.checks)) == (True, 4)
+    assert replay.matches
+    assert len(replay.checks) == 4
 
 
 @pytest.fixture
@@ -64,17 +65,24 @@ def test_a_replay_says_what_differs(sent, tmp_path):
     status, printed = sent()
     assert (status, printed.count("identical")) == (0, 4)
     status, printed = sent("--preprocess", "symmetric,size=64")
-    assert (status, "preprocessing differs" in printed, "weights" in printed) == (1, True, False)
+    assert status == 1
+    assert "preprocessing differs" in printed
+    assert "weights" not in printed
     state = torch.load(tmp_path / "best.pt")
     torch.save(state | {"fc.weight": -state["fc.weight"]}, tmp_path / "best.pt")
     status, printed = sent()
-    assert (status, printed.count("DIFFERS"), "weights differ" in printed, "image" in printed) == (1, 4, True, False)
+    assert status == 1
+    assert printed.count("DIFFERS") == 4
+    assert "weights differ" in printed
+    assert "image" not in printed
     torch.save(state, tmp_path / "best.pt")
     Image.open(tmp_path / "sent/study-image.png").rotate(5).save(tmp_path / "sent/study-image.png")
     study = tmp_path / "sent/study.json"
     study.write_text(study.read_text().replace(f'"timm": "{timm.__version__}"', '"timm": "0.1"'))
     status, printed = sent()
-    assert (status, "image differs" in printed, "timm 0.1 →" in printed) == (1, True, True)
+    assert status == 1
+    assert "image differs" in printed
+    assert "timm 0.1 →" in printed
 
 
 def edited(tmp_path, change):
@@ -90,7 +98,9 @@ def test_a_study_never_runs_a_file_by_itself(cli, tmp_path, monkeypatch):
     (tmp_path / "evil.py").write_text("open('ran', 'w')")
     study = edited(tmp_path, lambda content: content["models"][0].update(spec=f"{tmp_path}/evil.py:load"))
     status, printed = cli("replay", study, "--out", "out")
-    assert (status, "with -m" in printed, (tmp_path / "ran").exists()) == (2, True, False)
+    assert status == 2
+    assert "with -m" in printed
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.parametrize(
@@ -168,7 +178,9 @@ def test_a_format_2_study_opens_whole_and_replays():
         (FIXTURES / "study-format-2/study.json").read_text()
     )
     replay = camboard.replay(FIXTURES / "study-format-2", [recipe("healthy")])
-    assert (replay.matches, len(replay.checks), replay.unchecked) == (True, 4, {})
+    assert replay.matches
+    assert len(replay.checks) == 4
+    assert replay.unchecked == {}
 
 
 def test_checkpoints_are_matched_by_their_weights(photo, tmp_path):
@@ -181,4 +193,6 @@ def test_checkpoints_are_matched_by_their_weights(photo, tmp_path):
         (tmp_path / old).rename(tmp_path / new)
     for order in (specs, specs[::-1]):
         again = camboard.replay(tmp_path / "out", order)
-        assert (again.matches, len(again.checks), again.differences) == (True, 8, [])
+        assert again.matches
+        assert len(again.checks) == 8
+        assert again.differences == []

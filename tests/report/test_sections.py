@@ -42,14 +42,17 @@ def test_guided_gradcam_is_split_under_the_name_of_the_gradcam_inside_it(photo):
     result = camboard.compare(photo, RESNET, "last", methods=["guided-gradcam", "gradcam"])
     guided, plain = result.cells
     split = channels.split_cell(result, guided)
-    assert (split.method, split.window, np.allclose(split.map, plain.map, atol=1e-5)) == ("gradcam", plain.window, True)
+    assert split.method == "gradcam"
+    assert split.window == plain.window
+    assert np.allclose(split.map, plain.map, atol=1e-5)
     assert "the Grad-CAM map inside it" in channels.sentence(guided)
 
 
 def test_the_channels_of_a_blank_map_are_not_ranked(photo):
     cells = camboard.compare(photo, RESNET, "last", classes=list(range(0, 800, 100))).cells
     blank = next(cell for cell in cells if cell.note)
-    assert (channels.gallery(blank, Style()), channels.sentence(blank).startswith("This map is blank")) == ([], True)
+    assert channels.gallery(blank, Style()) == []
+    assert channels.sentence(blank).startswith("This map is blank")
 
 
 def test_agreement_is_stated_with_the_class_that_was_explained(photo):

@@ -81,7 +81,8 @@ def test_the_tutorial_is_explained_from_measurements(photo, in_process):
     maps = [np.maximum(run.natural.own_map, 0).ravel() for run in variance.runs]
     pairs = np.corrcoef(maps)[np.triu_indices(10, 1)]
     assert grid.columns[1::2] == [f"Most alike: {pairs.max():.2f}", f"Least alike: {pairs.min():.2f}"]
-    assert (title.text, f"only about {variance.effective_rank:.0f}" in why.text) == ("Why some look alike", True)
+    assert title.text == "Why some look alike"
+    assert f"only about {variance.effective_rank:.0f}" in why.text
     assert camboard.diagnose(photo, "example:trained_head", 3).variance.fixed_class.largest == 0
 
 
@@ -93,7 +94,8 @@ def test_rounding_is_reported_as_harmless_with_its_size(photo, in_process):
 
 def test_a_flip_of_the_top_class_is_measured_both_ways(photo, in_process):
     variance = camboard.diagnose(photo, recipe("new_bias_only"), 8).variance
-    assert (variance.fixed_class.visible, variance.own_class.visible) == (False, True)
+    assert not variance.fixed_class.visible
+    assert variance.own_class.visible
 
 
 def test_it_repeats_and_leaves_the_generators_alone(photo, in_process):
@@ -128,7 +130,8 @@ def test_a_live_models_weights_are_said_to_be_untested(photo):
 def test_a_recipe_that_builds_nothing_is_said_not_to(photo, in_process):
     existing = recipes.new_head()
     diagnosis = camboard.diagnose(photo, lambda: existing, 3)
-    assert (diagnosis.stages[0].status, "not tested" in diagnosis.verdict) == ("untested", True)
+    assert diagnosis.stages[0].status == "untested"
+    assert "not tested" in diagnosis.verdict
 
 
 def test_a_notebooks_recipe_reaches_fresh_processes(photo):
@@ -149,7 +152,8 @@ def test_a_stateful_pass_is_noted_and_undone(photo):
 
 def test_the_fix_depends_on_whether_eval_mode_helps(photo, in_process):
     [added_later] = camboard.diagnose(photo, "example:dropout", 3).causes
-    assert ("added or switched on after model.eval()" in added_later.advice, "again" in added_later.fix) == (True, True)
+    assert "added or switched on after model.eval()" in added_later.advice
+    assert "again" in added_later.fix
     assert "training=self.training" in camboard.diagnose(photo, recipe("functional_dropout"), 3).causes[0].fix
 
 
@@ -167,7 +171,10 @@ def test_run_limits(photo, runs):
 def test_the_command_and_its_replay(cli, photo_file, tmp_path, in_process):
     status, printed = cli("diagnose", photo_file, "-m", recipe("new_head"), "--runs", 4, "--out", tmp_path / "a")
     written = json.loads((tmp_path / "a/diagnosis.json").read_text())
-    assert (status, written["format"], written["stable"], written["warnings"]) == (1, 1, False, [])
+    assert status == 1
+    assert written["format"] == 1
+    assert written["stable"] is False
+    assert written["warnings"] == []
     assert [(cause["kind"], cause["where"]) for cause in written["causes"]] == [("weights", ["head"])]
     assert written["causes"][0]["fix"].splitlines()[0] in printed
     assert str(TESTS) not in (tmp_path / "a/report.html").read_text()

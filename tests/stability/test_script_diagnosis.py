@@ -138,7 +138,8 @@ def test_weights_that_differ_to_no_effect_are_called_harmless_as_in_a_recipe(dia
         model.deep.append(nn.PReLU(init=torch.rand(()).item()))  # after a ReLU, its slope is never used
         model(to_tensor(image)[None])
     """)
-    assert (conclusion.stable, conclusion.stages[0].status) == (True, "harmless")
+    assert conclusion.stable
+    assert conclusion.stages[0].status == "harmless"
 
 
 def test_a_keras_script(diagnose):
@@ -223,7 +224,8 @@ logits = model(to_tensor(image)[None])
 
 def test_a_map_that_was_not_seen_is_not_called_stable(diagnose):
     conclusion = diagnose("model(to_tensor(image)[None])", experiments=False)
-    assert ("stable" in conclusion.verdict, "no heatmap was seen" in conclusion.verdict) == (False, True)
+    assert "stable" not in conclusion.verdict
+    assert "no heatmap was seen" in conclusion.verdict
     assert [check.status for check in conclusion.stages[-2:]] == ["untested", "untested"]
 
 
@@ -247,7 +249,9 @@ def test_a_map_that_varies_after_the_model_is_found_and_the_printed_seed_cures_i
 def test_a_class_from_a_set_is_the_cause_target(diagnose):
     body = CAM + 'names = list({"cat", "dog", "fox"})\ntorch.autograd.grad(logits[0, names.index("cat")], kept[0])'
     [cause] = diagnose(body, runs=3).causes
-    assert (cause.kind, cause.lines, cause.proved) == ("target", ("script.py:10", "script.py:11"), True)
+    assert cause.kind == "target"
+    assert cause.lines == ("script.py:10", "script.py:11")
+    assert cause.proved
 
 
 def test_keys_that_strict_false_dropped_are_named_and_the_printed_fix_cures_it(diagnose):
@@ -298,7 +302,9 @@ def test_a_keras_script_that_loads_its_files_repeats(diagnose, tmp_path):
 def test_a_released_diagnosis_opens_and_does_not_vouch_for_the_map():
     path = FIXTURES / "diagnosis-format-1.json"
     conclusion = parse_diagnosis(path.read_bytes())
-    assert [(cause.kind, cause.proved) for cause in conclusion.causes] == [("weights", True)]
+    [cause] = conclusion.causes
+    assert cause.kind == "weights"
+    assert cause.proved
     assert "no record that the script's own heatmap was compared" in conclusion.notes[-1]
     with pytest.raises(InputError, match="not a usable diagnosis: name"):
         parse_diagnosis(b'{"format": 1}')
@@ -307,7 +313,8 @@ def test_a_released_diagnosis_opens_and_does_not_vouch_for_the_map():
 def test_a_photo_that_is_picked_at_random_is_not_blamed_on_a_crop(diagnose):
     body = "import random\nimage = image.rotate(random.uniform(0, 360))\n" + CAM + "print(kept[0][0].sum(0))"
     [cause] = diagnose(body, experiments=False).causes
-    assert (cause.kind, "another photo is picked" in cause.why) == ("input", True)
+    assert cause.kind == "input"
+    assert "another photo is picked" in cause.why
     assert diagnose(f"{cause.fix}\n{body}", experiments=False).verdict.startswith("The heatmap is stable")
 
 
@@ -316,7 +323,8 @@ def test_a_blank_map_is_not_called_stable_and_an_unread_file_that_differs_is_nam
         CAM + f"print(kept[0][0, 0] * float('nan'))\nopen({str(tmp_path / 'm.raw')!r}, 'wb').write(np.random.bytes(9))"
     )
     conclusion = diagnose(body, experiments=False)
-    assert ("stable" in conclusion.verdict, "blank or not a number" in conclusion.verdict) == (False, True)
+    assert "stable" not in conclusion.verdict
+    assert "blank or not a number" in conclusion.verdict
     assert conclusion.notes[0].startswith("m.raw differed between launches")
 
 

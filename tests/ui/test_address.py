@@ -43,7 +43,8 @@ def test_a_link_cannot_name_a_path(launch, tmp_path, query):
     app = visit("compare", **{key: value.replace("RECIPE", f"{tmp_path}/evil.py:load") for key, value in query.items()})
     assert "were not used" in words(app, "cb-error")
     assert {cell.model for cell in cells(app)} == {"recipes.py:healthy"}
-    assert ("evil" in str(app.query_params), (tmp_path / "ran").exists()) == (False, False)
+    assert "evil" not in str(app.query_params)
+    assert not (tmp_path / "ran").exists()
 
 
 def some(values, most=3):

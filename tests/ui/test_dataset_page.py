@@ -21,10 +21,8 @@ def test_dataset_page(launch, photo, tmp_path, monkeypatch):
     launch("healthy", batches=(tmp_path / "out",))
     app = visit("dataset")
     assert "Over 8 images from images" in words(app)
-    assert (
-        "Grad-CAM at deep of recipes.py:healthy and layer4 of resnet18" in words(app),
-        app.sidebar.multiselect.len,
-    ) == (True, 0)
+    assert "Grad-CAM at deep of recipes.py:healthy and layer4 of resnet18" in words(app)
+    assert app.sidebar.multiselect.len == 0
     worst = disagreements(read_dataset(tmp_path / "out").view()).index
     photo.save(tmp_path / "images" / worst[1])
     assert words(app.run()).count("This photo has changed since") == 1
@@ -38,7 +36,8 @@ def test_dataset_page(launch, photo, tmp_path, monkeypatch):
 def test_the_dataset_pages_example_finds_its_planted_shortcut():
     shown = words(visit("dataset"))
     assert "model B relies on a mark at the bottom right for “cat”" in shown
-    assert ("Prefer model A" in shown, "No shortcut was found in model A" in shown) == (True, True)
+    assert "Prefer model A" in shown
+    assert "No shortcut was found in model A" in shown
 
 
 def test_the_dataset_page_runs_on_an_uploaded_zip(launch, photo, tmp_path):
@@ -51,9 +50,12 @@ def test_the_dataset_page_runs_on_an_uploaded_zip(launch, photo, tmp_path):
         with pytest.raises(camboard.InputError, match=cause):
             add_folder(workspace, {"bad.zip": bad}, {})
     add_folder(workspace, {"pets.zip": zip_bytes(files | {"__MACOSX/pets/._a.png": b"x"})}, {})
-    assert (len(workspace.state.folders), "click Run" in words(turn_to(app, "dataset"))) == (1, True)
+    assert len(workspace.state.folders) == 1
+    assert "click Run" in words(turn_to(app, "dataset"))
     shown = words(button(app, "Run").click().run())
-    assert ("4 images from pets.zip" in shown, "Egyptian_cat" in shown, "pets/" in shown) == (True, True, False)
+    assert "4 images from pets.zip" in shown
+    assert "Egyptian_cat" in shown
+    assert "pets/" not in shown
     assert "click Run" in words(control(app, "methods").set_value(["layercam"]).run())
     assert words(control(app, "methods").set_value(["gradcam"]).run()) == shown
     assert "No shortcut could be looked for" in words(button(app, "Look for shortcuts").click().run())

@@ -14,4 +14,5 @@ def test_the_workspace_page_shows_the_size_and_renames_and_deletes(launch, photo
     control(app, f"name-{image}").set_value("renamed").run()
     assert cells(turn_to(app, "compare"))[0].image == "renamed"
     turn_to(app, "workspace").button(f"confirm-{image}").click().run()
-    assert (workspace.state.images, workspace.size() < 2000) == ({}, True)
+    assert workspace.state.images == {}
+    assert workspace.size() < 2000

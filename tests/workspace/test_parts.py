@@ -44,7 +44,10 @@ def test_a_stored_part_draws_the_same_pictures_without_its_model(workspace, phot
 
 def test_opening_a_study_keeps_the_visitors_texts_and_edits(workspace, photo):
     result = camboard.compare(photo, tiny())
-    assert [parts.add_part(workspace, part_of(result), "Sent") for _ in range(2)] == [(1, True), (1, False)]
+    (first, is_new), (second, is_new_again) = (parts.add_part(workspace, part_of(result), "Sent") for _ in range(2))
+    assert first == second == 1
+    assert is_new
+    assert not is_new_again
     for key in ("title", "notes"):
         parts.set_text(workspace, key, f"old {key}")
     study = uploaded_bundle({"study.zip": sent(workspace)})
@@ -67,8 +70,11 @@ def test_a_replay_checks_every_part_and_names_those_that_it_cannot(workspace, ph
     parts.add_part(workspace, Part.of(Section(title="Folder", findings=["The maps agree."])))
     (tmp_path / "study.zip").write_bytes(sent(workspace))
     status, printed = cli("replay", tmp_path / "study.zip", "--out", tmp_path / "a")
-    assert (status, "Not checked: part 2, “Own”; part 3, “Folder”" in printed) == (1, True)
+    assert status == 1
+    assert "Not checked: part 2, “Own”; part 3, “Folder”" in printed
     whole = camboard.replay(tmp_path / "study.zip", recipe("healthy"))
-    assert (whole.matches, len(whole.checks), list(whole.unchecked)) == (True, 3, ["part 3, “Folder”"])
+    assert whole.matches
+    assert len(whole.checks) == 3
+    assert list(whole.unchecked) == ["part 3, “Folder”"]
     other = camboard.replay(tmp_path / "study.zip", recipe("new_head"))
     assert {check.what[:6] for check in other.checks if not check.matches} == {"part 2"}

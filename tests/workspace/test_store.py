@@ -125,7 +125,8 @@ def test_a_model_that_fails_leaves_nothing_and_a_deleted_one_frees_its_room(work
     )
     models.rename(second, "tuned")
     models.delete(first)
-    assert (models.own, 10_000 < workspace.size() < 12_000) == ({second: "tuned"}, True)
+    assert models.own == {second: "tuned"}
+    assert 10_000 < workspace.size() < 12_000
 
 
 def test_deleting_one_of_two_namesakes_does_not_rename_the_other(workspace, photo):

@@ -243,7 +243,8 @@ def test_tf32_is_off_during_a_pass_and_back_on_afterwards(photo):
     torch.set_float32_matmul_precision("high")
     try:
         one_map(photo, Wrapped(lambda z, _: seen.add(settings()) or z))
-        assert (seen, settings()) == ({(False, False)}, (True, True))
+        assert seen == {(False, False)}
+        assert settings() == (True, True)
     finally:
         torch.set_float32_matmul_precision("highest")
 
@@ -272,7 +273,8 @@ def test_the_graph_starts_at_the_first_chosen_layer(photo):
     model, tracked = tiny()[0], []
     model.stem.register_forward_hook(lambda _, __, out: tracked.append(out.requires_grad))
     one_map(photo, model, "deep")
-    assert (tracked[0], tracked[-1]) == (True, False)
+    assert tracked[0] is True
+    assert tracked[-1] is False
 
 
 @pytest.mark.parametrize("kept", [torch.Tensor.detach, torch.Tensor.clone])

@@ -66,7 +66,8 @@ def test_compare_four_models_and_pick_one(browser):
         page.get_by_role("tab", name="Agreement").click()
         settle(page)
         expect(tiles(page)).to_have_count(6)
-        assert ("class=label" in page.url, "signed" in page.url) == (True, False)
+        assert "class=label" in page.url
+        assert "signed" not in page.url
 
         go_to(page, "Dataset")
         page.locator(".st-key-open-image-0-0").get_by_role("button").locator("visible=true").click()

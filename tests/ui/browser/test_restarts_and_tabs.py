@@ -206,7 +206,8 @@ def test_two_tabs_and_double_clicks_and_what_the_files_hold(browser, cli, photo,
         page.get_by_role("tab", name="Figure for a paper").click()
         figure = pypdf.PdfReader(download(page, "PDF", tmp_path / "figure.pdf")).pages[0].extract_text()
 
-    assert ("a.png" in figure, "rocket" in figure) == (True, False)
+    assert "a.png" in figure
+    assert "rocket" not in figure
     for folder, name in (("1-on-a-png", "a.png"), ("2-on-c-png", "c.png")):
         cell = json.loads(arrays.read(f"{folder}/result.json"))["cells"][1]
         assert cell["image"] == name

@@ -174,7 +174,8 @@ def test_raw_pixels_go_only_to_a_model_that_is_seen_to_scale_them(photo, start, 
 def test_an_unbuilt_model_is_not_built_to_learn_its_scaling():
     model = keras.Sequential([layers.Rescaling(1 / 255), layers.Conv2D(4, 3), layers.GlobalAveragePooling2D()])
     assert wrap_network(model, None, "cpu").preprocess.std == (1 / 255,)
-    assert not model.built and not model.weights
+    assert not model.built
+    assert not model.weights
 
 
 @pytest.mark.parametrize(
