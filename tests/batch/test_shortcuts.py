@@ -76,7 +76,7 @@ MARKS = {
     "faint": (lambda image, _: cross(image, 50, 50, 30, 0.45), "mark", "the middle"),
     "border": (lambda image, _: framed(image), "border", "the border"),
     "caption": (captioned, "border", "the strip along the bottom"),
-    "never the same": (speckled, None, "the bottom right"),
+    "never the same": (speckled, "mark", "the bottom right"),  # its dots change, but its square outline recurs
 }
 
 
@@ -103,7 +103,7 @@ def test_a_mark_is_a_finding_only_for_the_model_that_uses_it(name, tmp_path):
     [shortcut] = found["shortcuts"]
     assert shortcut["model"] == "cheat"
     assert shortcut["label"] == "cat"
-    assert shortcut["kind"] == (kind or shortcut["kind"])
+    assert shortcut["kind"] == kind
     assert where in shortcut["where"]
     assert shortcut["pasted"]["share"] > 0.8
     assert shortcut["pasted"]["control"] < 0.2

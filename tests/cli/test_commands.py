@@ -12,6 +12,7 @@ import torch
 
 import camboard
 from camboard.cli.arguments import parse_arguments
+from camboard.samples import sample
 from tests.helpers.batches import fill
 from tests.helpers.explaining import cells_in
 from tests.helpers.nets import RESNET, assert_close, gradcam_by_hand, tiny, to_tensor
@@ -151,13 +152,17 @@ def test_the_command_writes_and_replays_several_images(cli, photos, tmp_path):
     assert [path.name for path in (tmp_path / "out").glob("study-*")] == ["study-image.png"]
 
 
-def test_the_command_takes_the_targets(cli, photo_file, tmp_path):
+def test_the_command_takes_the_targets(cli, photo, photo_file, tmp_path):
     (tmp_path / "r.py").write_text(
         "from tests.helpers.nets import *\ndef load(): return Wrapped(lambda z, f: (z, f)), to_tensor"
     )
     options = ["-m", f"{tmp_path}/r.py:load", "--output", 1, "--task", "embedding", "--like", "sample:cat"]
     status, printed = cli("compare", photo_file, *options, "--out", tmp_path / "out")
     assert status == 0
-    assert "“like cat.png” similarity 0." in printed or "similarity 1" in printed
+    features = tiny()[0].features(torch.stack([to_tensor(photo), to_tensor(sample("cat").image)]))
+    expected = torch.cosine_similarity(*features, dim=0).item()
+    assert expected < 1 - 1e-4  # or the photo's likeness to itself would pass
+    assert cells_in(tmp_path / "out")[-1]["value"] == pytest.approx(expected, abs=1e-5)
+    assert f"“like cat.png” similarity {expected:.3g}" in printed
     assert cli("replay", tmp_path / "out", *options[:2], "--out", tmp_path / "again")[0] == 0
     assert "A region is" in cli("compare", photo_file, *options, "--region", "0,0,200,100", "--out", tmp_path / "o")[1]
