@@ -18,7 +18,7 @@ def test_channels_add_up_to_the_map(photo):
         assert channels.has_weights == (cell.method not in ("hirescam", "layercam", "gradcam-elementwise"))
 
 
-def test_channel_counts(photo):
+def test_dead_negative_and_carrying_channels_are_counted(photo):
     model = tiny()[0]
     model.deep[0].bias.data = torch.tensor([-99.0] * 2 + [5.0] * 8)
     model.head.weight.data[1] = torch.tensor([1, 1, 100, 0.1, 0.1, 0.1, 0.1, -1, -1, -1])

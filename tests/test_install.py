@@ -19,7 +19,7 @@ def run(*command, cwd):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_package(source, tmp_path):
+def test_an_installed_package_compares_and_serves(source, tmp_path):
     target = f"git+{ROOT.as_uri()}"
     if source == "wheel":
         run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT, cwd=tmp_path)

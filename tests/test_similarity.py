@@ -7,7 +7,7 @@ from scipy import stats
 from camboard.similarity import concentration, overlap, rank_correlation
 
 
-def test_similarity_measures():
+def test_rank_correlation_overlap_and_concentration_give_known_values():
     first, second = np.maximum(np.random.default_rng(0).standard_normal((2, 10, 10)), 0)
     assert rank_correlation(first, second) == pytest.approx(stats.spearmanr(first.ravel(), second.ravel())[0])
     assert np.isnan(rank_correlation(first, np.zeros_like(first)))

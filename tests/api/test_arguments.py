@@ -110,7 +110,7 @@ def test_the_heatmap_has_the_images_size_and_is_zero_outside_a_crop(photo):
 @pytest.mark.parametrize(
     "colours", ["turbo", matplotlib.colors.LinearSegmentedColormap.from_list("", ["navy", "gold"])]
 )
-def test_any_matplotlib_colour_map(photo, colours, tmp_path):
+def test_any_matplotlib_colour_map_is_drawn_and_replayed(photo, colours, tmp_path):
     result = camboard.compare(photo, tiny(), "last", classes=1)
     drawn = np.asarray(camboard.picture(result.cell(), view="matrix", colour_map=colours), int).reshape(-1, 3)
     hottest = np.array(matplotlib.colormaps.get_cmap(colours)(1.0)[:3]) * 255

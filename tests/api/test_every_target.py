@@ -18,7 +18,7 @@ EVERY_KIND = {
 
 
 @pytest.mark.parametrize("kind", EVERY_KIND)
-def test_evidence_diagnoses_batches_reports_and_replays(photo, tmp_path, kind):
+def test_each_kind_of_target_is_assessed_diagnosed_batched_and_replayed(photo, tmp_path, kind):
     build, options = EVERY_KIND[kind]
     model = build(), to_tensor
     evidence = camboard.assess(photo, [model], methods=["gradcam", "hirescam", "finercam"], **options)

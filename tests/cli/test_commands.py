@@ -130,7 +130,7 @@ def test_the_first_names_are_shown_as_read(cli, photo_file, tmp_path):
     assert all("0: a, 1: b, 2: c" in text for text in (printed, (tmp_path / "out/report.html").read_text()))
 
 
-def test_the_command_writes_and_replays_several_images(cli, photos, tmp_path):
+def test_compare_writes_and_replays_several_images(cli, photos, tmp_path):
     files = [tmp_path / name for name in ("cats/1.png", "dogs/1.png", "dogs/2.png")]
     for file, photo in zip(files, photos, strict=False):
         file.parent.mkdir(exist_ok=True)
@@ -152,7 +152,7 @@ def test_the_command_writes_and_replays_several_images(cli, photos, tmp_path):
     assert [path.name for path in (tmp_path / "out").glob("study-*")] == ["study-image.png"]
 
 
-def test_the_command_takes_the_targets(cli, photo, photo_file, tmp_path):
+def test_compare_takes_an_output_a_task_and_a_reference(cli, photo, photo_file, tmp_path):
     (tmp_path / "r.py").write_text(
         "from tests.helpers.nets import *\ndef load(): return Wrapped(lambda z, f: (z, f)), to_tensor"
     )

@@ -30,13 +30,13 @@ LOSSY["HEIF"] = {"quality": 98, "chroma": 444}
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "BMP", "WEBP", *LOSSY])
-def test_formats(clean, kind):
+def test_each_format_gives_the_same_pixels(clean, kind):
     assert gap(encoded(clean, kind, **LOSSY.get(kind, {"lossless": True})), clean) <= 2 * (kind in LOSSY)
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "WEBP", *LOSSY])
 @pytest.mark.parametrize(("orientation", "stored"), [(6, "ROTATE_90"), (3, "ROTATE_180"), (2, "FLIP_LEFT_RIGHT")])
-def test_exif_rotation(clean, kind, orientation, stored):
+def test_a_photo_is_turned_upright_by_its_exif(clean, kind, orientation, stored):
     exif = Image.Exif()
     exif[0x0112] = orientation
     options = LOSSY.get(kind, {"lossless": True})
@@ -54,7 +54,7 @@ def test_a_pil_image_is_cleaned_too_and_not_changed(clean):
 
 
 @pytest.mark.parametrize(("mode", "kind"), [("CMYK", "TIFF"), ("P", "PNG"), ("P", "GIF"), ("L", "PNG"), ("1", "PNG")])
-def test_modes(clean, mode, kind):
+def test_each_colour_mode_becomes_rgb(clean, mode, kind):
     converted = clean.convert(mode)
     assert gap(encoded(converted, kind), clean if mode == "CMYK" else converted) == 0
 
@@ -72,7 +72,7 @@ def test_the_first_frame_is_taken_and_said_to_be(clean):
     assert decode_photo(data, "a.tif").changes == ("frame 1 of 2 taken",)
 
 
-def test_a_16_bit_ramp():
+def test_a_16_bit_ramp_is_windowed_to_8_bits():
     photo = decode_photo(encoded(Image.fromarray(np.array([[0, 1000, 30000, 65535]], np.uint16)), "PNG"), "ramp.png")
     assert np.asarray(photo.image)[0, :, 0].tolist() == [0, 4, 117, 255]
     assert photo.changes == ("values 0 to 65535 windowed to 8 bits",)
@@ -91,7 +91,7 @@ def test_a_16_bit_ramp():
         (".tif", np.float64, 1),
     ],
 )
-def test_deep_pixels(clean, gray, suffix, kind, top):
+def test_deep_pixels_give_their_8_bit_twin(clean, gray, suffix, kind, top):
     twin = clean.convert("L") if gray else clean
     values = (np.asarray(twin) if gray else np.asarray(twin)[..., ::-1]) / 255 * top
     values = np.rint(values) if kind is np.uint16 else values
@@ -104,7 +104,7 @@ def test_floats_just_past_their_range_are_not_darkened(clean):
     assert gap(encoded(Image.fromarray(values), "TIFF"), clean.convert("L")) < 0.2
 
 
-def test_signed_values_and_nan():
+def test_signed_values_are_windowed_and_nan_is_black():
     photo = decode_photo(encoded(Image.fromarray(np.array([[-1000, 0, np.nan, 3000]], np.float32)), "TIFF"), "ct.tif")
     assert np.asarray(photo.image)[0, :, 0].tolist() == [0, 64, 0, 255]
     assert len(photo.changes) == 2
@@ -119,20 +119,20 @@ def test_a_colour_profile_is_applied(clean):
     assert decode_photo(encoded(clean, "PNG", icc_profile=profile), "a.png").digest == load_photo(clean).digest
 
 
-def test_any_file_name(clean, tmp_path):
+def test_a_file_is_read_whatever_its_name(clean, tmp_path):
     (path := tmp_path / "猫 #1 (final).jpg").write_bytes(encoded(clean, "PNG"))
     assert (load_photo(path).name, load_photo(path).digest) == (path.name, load_photo(clean).digest)
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF"])
-def test_truncated_files(clean, kind):
+def test_a_truncated_file_is_refused(clean, kind):
     data = encoded(clean, kind)
     with pytest.raises(InputError, match=r"cut\.img is (damaged or truncated|not a readable)"):
         decode_photo(data[: len(data) * 2 // 3], "cut.img")
 
 
 @pytest.mark.parametrize(("data", "message"), [(b"", "is empty"), (b"<html>404</html>", "not a readable")])
-def test_other_files(data, message):
+def test_an_empty_file_or_a_web_page_is_refused(data, message):
     with pytest.raises(InputError, match=message):
         decode_photo(data, "photo.jpg")
 

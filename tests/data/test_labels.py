@@ -56,7 +56,7 @@ FILES = {
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("name", FILES)
-def test_files_as_people_save_them(name, encoding):
+def test_every_form_and_encoding_gives_the_same_names(name, encoding):
     assert parse_labels(FILES[name].encode(encoding), name) == NAMES
 
 
@@ -118,7 +118,7 @@ def test_a_class_by_name_synonym_or_index():
             labels.index(wanted)
 
 
-def test_numbers_as_labels():
+def test_a_number_that_is_both_a_label_and_an_index_is_asked_about():
     labels = Labels(("1", "10", "2"), "given")
     assert [labels.index(wanted) for wanted in (2, "10", "label:2", "index:1")] == [2, 1, 2, 1]
     with pytest.raises(InputError, match="index:1 or label:1"):

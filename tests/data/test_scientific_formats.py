@@ -62,12 +62,12 @@ GRAY_FILES = {
 
 
 @pytest.mark.parametrize("name", COLOUR_FILES)
-def test_colour_files(colour, name):
+def test_each_colour_file_gives_its_twins_pixels(colour, name):
     assert_pixels(COLOUR_FILES[name](colour), colour)
 
 
 @pytest.mark.parametrize("name", GRAY_FILES)
-def test_gray_files(gray, name):
+def test_each_gray_file_gives_its_twins_pixels(gray, name):
     assert_pixels(GRAY_FILES[name](gray), gray)
 
 

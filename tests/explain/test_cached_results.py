@@ -62,7 +62,7 @@ def test_no_change_gives_a_stale_map(photo, tmp_path):
     check()
 
 
-def test_an_edited_forward_with_the_same_weights(photo, tmp_path):
+def test_an_edited_forward_with_the_same_weights_gives_a_new_map(photo, tmp_path):
     source = "from tests.helpers.nets import *\ndef load(): return Wrapped(lambda z, _: {} * z), to_tensor"
     expected = gradcam_by_hand(tiny()[0], to_tensor(photo), 1)
     live = tiny()[0]
@@ -82,7 +82,7 @@ def test_a_call_under_autocast_is_exact_and_leaves_the_cache_so(photo):
     assert inside == maps(camboard.compare(photo, [RESNET], "layer3", cache=False))
 
 
-def test_a_live_model_whose_stride_was_changed(photo):
+def test_a_live_model_whose_stride_was_changed_gives_a_new_map(photo):
     model = tiny()
     assert camboard.compare(photo, [model], classes=1).cell().map.shape == (8, 8)
     model[0].stem[0].stride = (1, 1)

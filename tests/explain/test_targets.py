@@ -136,7 +136,7 @@ def test_the_box_is_drawn_and_a_missing_one_is_said_to_be(photo):
         (lambda: settled(Detector()), model_targets.FasterRCNNBoxScoreTarget([2], np.array([[10.0, 10, 22, 22]]))),
     ],
 )
-def test_a_function_of_the_output(photo, build, function):
+def test_a_function_of_the_output_equals_autograd(photo, build, function):
     assert_equals_autograd(
         explain(photo, model := build(), target=function).cell(), model, lambda out: function(out[0]).sum()
     )

@@ -46,7 +46,7 @@ def x(photo):
 
 
 @pytest.mark.parametrize("layer", ["inner", "deep"])
-def test_gradcam_plus_plus(photo, x, layer):
+def test_gradcam_plus_plus_equals_its_formula(photo, x, layer):
     activation, gradient = (array.astype(float) for array in by_hand(tiny()[0], x, CLASS)[layer])
     weights = [
         sum(g**2 / (2 * g**2 + np.maximum(a, 0).sum() * g**3) * g for g in channel.ravel() if g > 0)
@@ -55,7 +55,7 @@ def test_gradcam_plus_plus(photo, x, layer):
     assert_close(cam(photo, "gradcam++", layer).map, mix(weights, activation))
 
 
-def test_smooth_gradcam_plus_plus(photo, x):
+def test_smooth_gradcam_plus_plus_equals_its_formula(photo, x):
     model, generator = tiny()[0], np.random.default_rng(4)
     noises = [generator.standard_normal(x.shape) * 0.1 * float(x.max() - x.min()) for _ in range(8)]
     samples = np.array([by_hand(model, x + torch.tensor(n).float(), CLASS)["inner"][1] for n in noises], float)
@@ -72,7 +72,7 @@ def test_smoothing_without_noise_is_gradcam_plus_plus(photo, monkeypatch):
     assert_close(cam(photo, "smoothgradcam++").map, cam(photo, "gradcam++").map)
 
 
-def test_finercam(photo, x):
+def test_finercam_subtracts_the_three_nearest_classes(photo, x):
     model = tiny()[0]
     logits = model(x[None])[0].tolist()
     rivals = sorted(set(range(5)) - {CLASS}, key=lambda c: abs(logits[c] - logits[CLASS]))[:3]
@@ -91,7 +91,7 @@ def test_eigencam_is_the_first_singular_vector_with_a_fixed_sign(shape):
 
 @pytest.mark.parametrize("wrap", [lambda net: Wrapped(lambda z, _: z), Untidy])
 @pytest.mark.parametrize("layer", ["inner", "deep"])
-def test_scorecam(photo, x, wrap, layer):
+def test_scorecam_weights_each_channel_by_the_score_of_its_mask(photo, x, wrap, layer):
     model = wrap(tiny()[0])
     model.net.deep[0].bias.data[:2] = -99  # dead channels
     activation, scores = by_hand(model.net, x, CLASS)[layer][0], []
@@ -148,7 +148,7 @@ class Stashes(Tiny):
         (lambda: Untidy(Tiny()), "net.inner"),
     ],
 )
-def test_ablationcam(photo, x, build, layer):
+def test_ablationcam_equals_zeroing_each_channel_in_turn(photo, x, build, layer):
     model = settled(build())
     assert_close(cam(photo, "ablationcam", layer, model).map, ablated_by_hand(model, layer, x, CLASS), 1e-3)
 
@@ -183,7 +183,7 @@ def test_without_a_cache_one_whole_pass_serves_ablation_for_every_class(photo, x
         assert_close(cell.map, ablated_by_hand(model, "deep", x, cell.class_index), 1e-3)
 
 
-def test_guided_gradcam(photo, x):
+def test_guided_gradcam_is_guided_backpropagation_times_gradcam(photo, x):
     class Guided(torch.autograd.Function):
         @staticmethod
         def forward(context, values):

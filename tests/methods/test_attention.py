@@ -49,7 +49,7 @@ def maps_of(photo, model, index=CLASS):
     return cells[0].map, cells[1].map, torch.tensor(cells[0].input.tensor)[None]
 
 
-def test_fused_attention_on_real_weights(photo):
+def test_fused_attention_on_real_weights_equals_attention_by_hand(photo):
     model = pretrained(VIT)
     assert model.blocks[0].attn.fused_attn
     rollout, ours, x = maps_of(photo, VIT, 285)
@@ -83,7 +83,7 @@ def test_rollout_starts_from_the_tokens_that_the_head_reads(photo, options, read
     assert_close(rollout, product[read].mean(0)[-24:].reshape(4, 6))
 
 
-def test_a_head_that_pools_by_attention(photo):
+def test_both_maps_follow_a_head_that_pools_by_attention(photo):
     model = small_vit(global_pool="map", class_token=False)
     rollout, ours, x = maps_of(photo, (model, wide))
     (matrices, outputs), pool = by_hand(model, x), model.attn_pool
@@ -100,7 +100,7 @@ def test_a_head_that_pools_by_attention(photo):
     assert_close(ours, legrad(scores, pooling, 0, (4, 6)), 1e-3)
 
 
-def test_a_hugging_face_transformer(photo):
+def test_both_maps_follow_a_hugging_face_transformers_own_attention(photo):
     sizes = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 16}
     config = transformers.ViTConfig(image_size=32, patch_size=8, num_labels=3, **sizes)
     model = settled(transformers.ViTForImageClassification(config))
@@ -112,7 +112,7 @@ def test_a_hugging_face_transformer(photo):
     assert_close(ours, legrad(scores, output.attentions, 1, (4, 4)), 1e-3)
 
 
-def test_torchs_own_transformer_with_the_batch_second(photo):
+def test_rollout_reads_torchs_own_transformer_with_the_batch_second(photo):
     class Plain(nn.Module):
         def __init__(self):
             super().__init__()
@@ -131,7 +131,7 @@ def test_torchs_own_transformer_with_the_batch_second(photo):
     assert_close(rollout, rolled_out(matrices).mean(0).reshape(4, 4))
 
 
-def test_a_keras_transformer(photo):
+def test_both_maps_follow_a_keras_transformers_own_attention(photo):
     import tensorflow as tf
 
     keras.utils.set_random_seed(0)

@@ -61,7 +61,7 @@ def test_a_random_other_input_is_the_preprocessings_fault(photo):
     assert [cause.kind for cause in camboard.diagnose(photo, model, runs=4).causes] == ["input"]
 
 
-def test_an_albumentations_pipeline(photo):
+def test_an_albumentations_pipeline_serves_as_preprocessing(photo):
     pipeline = albumentations.Compose([albumentations.Resize(32, 32), albumentations.Normalize()])
     cell = camboard.compare(photo, [camboard.model(model := tiny()[0], preprocess=pipeline)], classes=1).cell()
     assert np.array_equal(cell.input.tensor, pipeline(image=np.asarray(photo))["image"].transpose(2, 0, 1))

@@ -77,7 +77,7 @@ def test_hidden_geometry_is_drawn_on_the_input_and_left_out_of_agreement(photo, 
     assert "model's input" in cell_tile(hidden, Style()).note
 
 
-def test_views():
+def test_each_view_gives_its_own_colours():
     grey = Image.new("RGB", (2, 1), (100, 100, 100)), WHOLE
     values = np.array([[-4.0, 2.0]])
 

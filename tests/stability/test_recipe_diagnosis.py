@@ -41,14 +41,14 @@ def check(diagnosis, expected):
 
 
 @pytest.mark.parametrize(("name", "expected"), (recipes.EXPECTED | recipes.EXPECTED_KERAS).items())
-def test_planted_faults(photo, in_process, name, expected):
+def test_each_planted_fault_is_found_where_it_is(photo, in_process, name, expected):
     diagnosis = camboard.diagnose(photo, recipe(name), 6)
     check(diagnosis, expected)
     assert diagnosis.stable or not diagnosis.remaining.visible
 
 
 @pytest.mark.parametrize(("name", "expected"), recipes.EXPECTED_BETWEEN_LAUNCHES.items())
-def test_what_differs_only_between_processes(photo, name, expected):
+def test_what_differs_only_between_processes_is_found(photo, name, expected):
     diagnosis = camboard.diagnose(photo, recipe(name), 6)
     check(diagnosis, expected)
     assert "each time that Python is started" in diagnosis.causes[0].what
@@ -63,7 +63,7 @@ def test_fresh_processes_add_no_false_cause(photo, name):
 
 
 @pytest.mark.parametrize("example", GALLERY, ids=lambda example: example.kind)
-def test_gallery_on_real_weights(photo, in_process, example):
+def test_each_example_of_the_gallery_shows_its_own_fault(photo, in_process, example):
     diagnosis = camboard.diagnose(photo, example.model, 4, method=example.method, layer=example.layers)
     repeats_here = example.kind == "kernels" and not torch.cuda.is_available()
     assert list(found(diagnosis)) == ([] if repeats_here else [example.kind])
@@ -98,7 +98,7 @@ def test_a_flip_of_the_top_class_is_measured_both_ways(photo, in_process):
     assert variance.own_class.visible
 
 
-def test_it_repeats_and_leaves_the_generators_alone(photo, in_process):
+def test_a_diagnosis_repeats_and_leaves_the_generators_alone(photo, in_process):
     def states():
         return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
 
@@ -163,12 +163,12 @@ def test_blank_maps_do_not_pass_for_stable(photo):
 
 
 @pytest.mark.parametrize("runs", [1, 257])
-def test_run_limits(photo, runs):
+def test_too_few_or_too_many_runs_are_refused(photo, runs):
     with pytest.raises(InputError, match="2 to 256"):
         camboard.diagnose(photo, tiny(), runs)
 
 
-def test_the_command_and_its_replay(cli, photo_file, tmp_path, in_process):
+def test_the_diagnose_command_writes_its_causes_and_replays(cli, photo_file, tmp_path, in_process):
     status, printed = cli("diagnose", photo_file, "-m", recipe("new_head"), "--runs", 4, "--out", tmp_path / "a")
     written = json.loads((tmp_path / "a/diagnosis.json").read_text())
     assert status == 1

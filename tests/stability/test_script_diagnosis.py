@@ -94,7 +94,7 @@ def test_observing_alone_proves_nothing(diagnose):
     assert warning[:2] == ("batch-statistics", ("stem.1",))
 
 
-def test_a_seeded_head(diagnose):
+def test_a_seeded_head_is_found_to_be_untrained(diagnose):
     body = "torch.manual_seed(0)\nmodel.head = nn.Linear(10, 5)\nmodel.forward(to_tensor(image)[None])"
     assert found(diagnose(body)) == [("untrained", ("head",), ("script.py:7",), True)]
 
@@ -142,7 +142,7 @@ def test_weights_that_differ_to_no_effect_are_called_harmless_as_in_a_recipe(dia
     assert conclusion.stages[0].status == "harmless"
 
 
-def test_a_keras_script(diagnose):
+def test_a_keras_scripts_new_head_is_traced_to_its_line(diagnose):
     body = """\
         import sys, numpy as np
         from PIL import Image
@@ -169,7 +169,7 @@ def test_a_keras_script(diagnose):
         ("import os; os._exit(3)", "status 3", 60),
     ],
 )
-def test_a_script_that_cannot_be_diagnosed(diagnose, body, message, timeout):
+def test_a_script_that_cannot_be_diagnosed_is_refused_with_the_reason(diagnose, body, message, timeout):
     with pytest.raises(InputError, match=message):
         diagnose(body, start="", timeout=timeout)
 

@@ -6,7 +6,7 @@ from tests.helpers.apptest import control, pick, pictures, turn_to, visit, words
 from tests.helpers.nets import RESNET
 
 
-def test_channels(passes):
+def test_the_channels_page_switches_channels_off_without_a_model(passes):
     app = visit("channels", model=RESNET)
     assert "of 512 channels carry 90%" in words(app)
     assert (len(pictures(app)), len(app.get("plotly_chart"))) == (7, 5)

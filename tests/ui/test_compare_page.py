@@ -35,7 +35,7 @@ def test_one_failing_model_leaves_the_others_standing():
     assert "timm:resnet81 failed" in words(app, "cb-warning")
 
 
-def test_agreement_difference_and_an_opened_cell(launch):
+def test_the_tabs_and_an_opened_cell_show_their_figures(launch):
     launch("healthy", "random_scale")
     app = visit("compare", **{"class": "0"})
     assert "rank correlation 1.00 · overlap 1.00" in words(pick(app, "compare.tab", "Difference"))

@@ -15,7 +15,7 @@ from tests.helpers.nets import RESNET, tiny
 from tests.helpers.paths import recipe
 
 
-def test_dataset_page(launch, photo, tmp_path, monkeypatch):
+def test_the_dataset_page_filters_a_finished_batch_and_opens_an_image(launch, photo, tmp_path, monkeypatch):
     models = [recipe("healthy"), RESNET]
     camboard.run_batch(fill(tmp_path / "images", photo, 8), models, tmp_path / "out")
     launch("healthy", batches=(tmp_path / "out",))

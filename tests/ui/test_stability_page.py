@@ -6,7 +6,7 @@ from tests.helpers.apptest import button, control, pick, turn_to, visit, words
 from tests.helpers.paths import FIXTURES, recipe
 
 
-def test_stability(launch):
+def test_the_stability_page_diagnoses_a_model_and_keeps_the_verdict(launch):
     launch("new_head")
     app = visit("stability")
     assert button(app, "MobileNetV3 tutorial")

@@ -28,7 +28,7 @@ def entry_for(number):
 
 
 @given(st.lists(st.tuples(st.sampled_from(["put", "get", "restart"]), st.integers(0, 9)), max_size=40))
-def test_it_gives_what_was_put_or_nothing_and_keeps_its_bounds(steps):
+def test_the_cache_gives_what_was_put_or_nothing_and_keeps_its_bounds(steps):
     with tempfile.TemporaryDirectory() as folder:
         cache, last = TensorCache(Path(folder), 4000, 6000), None
         for action, number in steps:

@@ -60,7 +60,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("name", FORMS)
-def test_checkpoint_forms(photo, tmp_path, tuned, name):
+def test_each_form_of_checkpoint_gives_the_live_models_map(photo, tmp_path, tuned, name):
     save = safetensors.torch.save_file if name.endswith("safetensors") else torch.save
     save(FORMS[name](tuned.state_dict()), tmp_path / name)
     result = camboard.compare(photo, [f"timm:resnet18@{tmp_path / name}"])
@@ -161,14 +161,14 @@ def test_torchscript_is_refused(photo, tmp_path):
 
 @pytest.mark.parametrize("name", ["w.pt", "w.safetensors", "w.pt2"])
 @pytest.mark.parametrize("content", [b"", b"PK\x03\x04 cut short", b"<html>"])
-def test_broken_files(photo, tmp_path, name, content):
+def test_a_broken_file_is_said_to_be_damaged(photo, tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=f"{name} is damaged"):
         camboard.compare(photo, [f"{'timm:resnet18@' * (name != 'w.pt2')}{tmp_path / name}"])
 
 
 @pytest.mark.parametrize("examples", [1, 2])
-def test_an_exported_model(photo, tmp_path, examples):
+def test_an_exported_model_asks_for_its_preprocessing_and_gives_the_right_map(photo, tmp_path, examples):
     model = nn.Sequential(tiny()[0], nn.Softmax(1)).eval()
     torch.export.save(torch.export.export(model, (torch.zeros(examples, 3, 32, 32),)), path := tmp_path / "m.pt2")
     with pytest.raises(InputError, match="--preprocess"):

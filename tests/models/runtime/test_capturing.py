@@ -32,7 +32,7 @@ def expected(photo):
 
 
 @pytest.mark.parametrize("frozen", [False, True])
-def test_in_place_operations_and_frozen_weights(photo, frozen):
+def test_in_place_operations_and_frozen_weights_spoil_no_capture(photo, frozen):
     model, wanted = tiny()[0].requires_grad_(not frozen), by_hand(tiny()[0], to_tensor(photo), 1)
     for cell in camboard.compare(photo, [(model, to_tensor)], ["inner", "deep"], classes=1).cells:
         assert_close(cell.activation, wanted[cell.layer][0])
@@ -46,7 +46,7 @@ def test_callers_grad_mode_does_not_matter(photo, expected, context):
         assert_close(one_map(photo, model, "deep").map, expected)
 
 
-def test_frozen_model_with_its_own_tensor_hook(photo, expected):
+def test_a_frozen_model_with_its_own_tensor_hook_gives_the_right_map(photo, expected):
     assert_close(one_map(photo, Untidy(tiny()[0]).requires_grad_(False)).map, expected)
 
 
@@ -117,7 +117,7 @@ def test_saturated_softmax_does_not_blank_the_map(photo):
 
 
 @pytest.mark.parametrize("squash", [partial(torch.softmax, dim=1), torch.sigmoid])
-def test_probability_score(photo, squash):
+def test_the_probability_as_the_score_gives_its_own_gradient(photo, squash):
     model = Wrapped(lambda z, _: squash(z))
     deep = torch.tensor(by_hand(model.net, to_tensor(photo), 1)["deep"][0], requires_grad=True)
     chance = squash(model.net.head(deep.mean((1, 2))[None]))[0, 1]
@@ -126,7 +126,7 @@ def test_probability_score(photo, squash):
     assert cell.probability == pytest.approx(chance.item())
 
 
-def test_multi_label_logits(photo):
+def test_multi_label_logits_become_probabilities_by_a_sigmoid(photo):
     model = tiny()[0]
     cell = camboard.compare(photo, [camboard.model((model, to_tensor), multi_label=True)], classes=2).cell()
     assert cell.probability == pytest.approx(model(to_tensor(photo)[None]).sigmoid()[0, 2].item())
@@ -151,7 +151,7 @@ def test_wrappers_are_seen_through(photo, expected, wrap):
     assert_close(one_map(photo, wrap(tiny()[0]), "deep").map, expected)
 
 
-def test_one_channel_and_non_square(photo):
+def test_a_gray_input_that_is_not_square_gives_the_right_map(photo):
     model = settled(Tiny(channels=1))
     cell = camboard.compare(photo, [camboard.model(model, preprocess="unit,size=24x40")], classes=1).cell()
     gray = torch.tensor(np.asarray(photo.resize((40, 24), 2).convert("L")) / 255).float()[None]

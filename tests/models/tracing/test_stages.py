@@ -77,7 +77,7 @@ def test_a_decoder_that_the_score_ignores_is_no_stage(photo):
     assert names(compare(photo, model)) == ["a", "b"]
 
 
-def test_a_list_of_feature_maps(photo):
+def test_the_stages_end_at_the_feature_map_that_the_head_reads(photo):
     trunk = timm.create_model("resnet10t", features_only=True)
     model = Net(lambda m, x: pooled(m, m.trunk(x)[-2]), trunk=trunk, head=nn.Linear(256, 3))
     assert names(compare(photo, model))[-2:] == ["trunk.layer2", "trunk.layer3"]
@@ -128,7 +128,7 @@ def test_a_fixed_filter_before_the_first_kernel_is_no_obstacle(photo):
     assert_close(cell.activation, by_hand(model[1], edges(to_tensor(photo)[None])[0], 1)["deep"][0])
 
 
-def test_tokens_first(photo):
+def test_tokens_are_placed_when_the_batch_comes_second(photo):
     def forward(m, x):
         tokens = m.patches(x).flatten(2).permute(2, 0, 1)
         return m.head(m.blocks(torch.cat([torch.zeros_like(tokens[:1]), tokens]))[0])
@@ -146,7 +146,7 @@ def test_tokens_first(photo):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_small_hugging_face_swin(photo, seed):
+def test_a_hugging_face_swin_gives_a_map_for_each_stage(photo, seed):
     from transformers import SwinConfig, SwinForImageClassification
 
     torch.manual_seed(seed)

@@ -150,7 +150,7 @@ def test_a_run_over_an_uploaded_zip_goes_on_through_a_reload_and_resumes_after_a
         expect(page.get_by_text("These are the results for 240 images from pets.zip.")).to_be_visible()
 
 
-def test_two_tabs_and_double_clicks_and_what_the_files_hold(browser, cli, photo, tmp_path):
+def test_two_tabs_and_double_clicks_give_one_report_whose_files_hold_its_parts(browser, cli, photo, tmp_path):
     photos = {name: photo.rotate(angle) for name, angle in (("a.png", 10), ("b.png", 80), ("c.png", 150))}
     for name, image in photos.items():
         image.save(tmp_path / name)

@@ -54,7 +54,7 @@ def nested(first, second, dense):
 
 @pytest.mark.parametrize("saved_as", [None, "model.keras", "model.h5"])
 @pytest.mark.parametrize(("build", "layer"), [(sequential, "a"), (nested, "base/a")])
-def test_layouts_and_files(photo, tmp_path, build, layer, saved_as):
+def test_flat_and_nested_models_give_the_right_map_live_or_from_a_file(photo, tmp_path, build, layer, saved_as):
     made = parts()
     model = build(*made)
     if saved_as:
@@ -75,7 +75,7 @@ def test_a_saturated_head_is_bypassed(photo, activation, end):
     assert_close(camboard.compare(photo, [model], "a", classes=0).cell().map, by_hand(*made, pixels_of(photo), 0))
 
 
-def test_a_single_sigmoid(photo):
+def test_a_single_sigmoid_gives_two_opposite_classes(photo):
     made = parts(1, "sigmoid")
     model = sequential(*made)
     negative, positive = camboard.compare(photo, [model], "a", classes=[0, 1]).cells
@@ -84,7 +84,7 @@ def test_a_single_sigmoid(photo):
     assert positive.probability == pytest.approx(float(model(pixels_of(photo)[None])[0, 0]))
 
 
-def test_a_subclassed_model(photo):
+def test_a_subclassed_model_gives_the_right_map(photo):
     first, second, dense = made = parts(activation=None)
 
     class Net(keras.Model):
@@ -204,7 +204,7 @@ def test_applications_bring_their_scaling(name, preset):
     assert scaling_of(getattr(keras.applications, name)) == PRESETS[preset]
 
 
-def test_an_application_by_name(photo, tmp_path, monkeypatch):
+def test_an_application_by_name_gets_its_own_input_and_last_layer(photo, tmp_path, monkeypatch):
     original = keras.applications.MobileNet(weights=None)
     original.save_weights(tmp_path / "net.weights.h5")
     monkeypatch.setattr("keras.src.utils.file_utils.get_file", lambda *_, **__: str(tmp_path / "net.weights.h5"))
@@ -248,7 +248,7 @@ def test_a_file_cannot_name_a_function_or_another_file(photo, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["model.keras", "model.h5"])
-def test_a_truncated_file(photo, tmp_path, name):
+def test_a_truncated_file_is_said_to_be_damaged(photo, tmp_path, name):
     sequential(*parts()).save(path := tmp_path / name)
     path.write_bytes(path.read_bytes()[:3000])
     with pytest.raises(InputError, match="damaged, truncated"):

@@ -59,7 +59,7 @@ HEADS = {
 
 
 @pytest.mark.parametrize("name", HEADS)
-def test_the_heads_that_tutorials_make(photo, name):
+def test_the_heads_that_tutorials_make_are_rebuilt_or_asked_about(photo, name):
     head, answer = HEADS[name]
     torch.save((model := resnet(head())).state_dict(), "w.pt")
     if answer:
@@ -168,18 +168,18 @@ def test_googlenet_is_asked_about(photo, transform_input):
     loaded_logits(photo, "torchvision:googlenet@w.pt", model, transform_input=transform_input)
 
 
-def test_mnasnet(photo):
+def test_mnasnet_loads_from_safetensors(photo):
     safetensors.torch.save_file((model := lively(torchvision.models.mnasnet0_5())).state_dict(), "w.safetensors")
     loaded_logits(photo, "torchvision:mnasnet0_5@w.safetensors", model)
 
 
-def test_swins_own_file_from_the_hub(photo):
+def test_swin_loads_from_its_own_file_on_the_hub(photo):
     name = SWIN.removeprefix("timm:")
     shutil.copy(hf_hub_download(f"timm/{name}", "model.safetensors"), "w.safetensors")
     loaded_logits(photo, f"{SWIN}@w.safetensors", timm.create_model(name, pretrained=True).eval())
 
 
-def test_densenets_old_key_names(photo):
+def test_densenet_loads_under_its_old_key_names(photo):
     model = lively(torchvision.models.densenet121(num_classes=3))
     old = {re.sub(r"(layer\d+\.(?:norm|conv))([12])", r"\1.\2", key): one for key, one in model.state_dict().items()}
     assert "features.denseblock1.denselayer1.norm.1.weight" in old
