@@ -5,9 +5,9 @@ import streamlit as st
 from camboard.report.blocks import Block
 from camboard.report.sections import channels, comparison
 from camboard.ui import show, widgets
-from camboard.ui.frame import Part, add_to_report, header
+from camboard.ui.channels.switches import ticked_channels
 from camboard.ui.session import current_session
-from camboard.ui.switches import ticked_channels
+from camboard.ui.shell.frame import Part, add_to_report, header
 from camboard.ui.work import current_result, pick_cell, pick_image
 
 bar = header("Which channels make the map")

@@ -6,11 +6,11 @@ import streamlit as st
 
 from camboard.report.sections import agreement, comparison, predictions
 from camboard.ui import show, widgets
-from camboard.ui.cell_grid import draw_cells
-from camboard.ui.diagnoses import diagnose_button
-from camboard.ui.frame import Part, add_to_report, header
-from camboard.ui.presets import PRESETS
+from camboard.ui.compare.cell_grid import draw_cells
+from camboard.ui.compare.presets import PRESETS
 from camboard.ui.session import current_session
+from camboard.ui.shell.frame import Part, add_to_report, header
+from camboard.ui.stability.diagnoses import diagnose_button
 from camboard.ui.work import current_result, pick_cell, pick_image
 
 bar, session = header("Where each model looks"), current_session()
@@ -30,7 +30,7 @@ with status:
     for name in predictions.flat_predictions(result):
         diagnose_button(name)
     if result.failures:
-        st.button("Try again", on_click=session.memos.clear, icon=":material/refresh:")
+        st.button("Try again", on_click=session.answers.clear, icon=":material/refresh:")
 
 title, tab = widgets.tabs("compare.tab", ["Predictions", "Agreement", "Difference"])
 with tab:

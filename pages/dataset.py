@@ -4,16 +4,18 @@ import streamlit as st
 
 from camboard.report.sections import dataset as sections
 from camboard.report.sections import shortcuts
-from camboard.ui import dataset_sources, datasets, show
-from camboard.ui.frame import Part, add_to_report, header
+from camboard.ui import show
+from camboard.ui.dataset.shown import choose_view, disagreements, shown_dataset
+from camboard.ui.dataset.sources import upload_menu
 from camboard.ui.session import current_session
+from camboard.ui.shell.frame import Part, add_to_report, header
 
 bar = header("Over a whole folder", grid=False)
-dataset_sources.upload_menu(bar)
+upload_menu(bar)
 
-if dataset := datasets.shown_dataset():
+if dataset := shown_dataset():
     with bar.popover("Filter", icon=":material/filter_list:"):
-        view, narrowing = datasets.choose_view(dataset)
+        view, narrowing = choose_view(dataset)
     style = current_session().style
     if narrowing:
         show.text(narrowing, "warning")
@@ -27,7 +29,7 @@ if dataset := datasets.shown_dataset():
                 show.text(sentence, "plain" if at else "lead")
             show.text(" ".join(sections.remarks(dataset, view)), "help")
         show.blocks(shortcuts.shortcut_blocks(dataset), "shortcuts")
-        datasets.disagreements(dataset, view)
+        disagreements(dataset, view)
         show.blocks(sections.detail_blocks(dataset, view, style), "details")
         shown = dataset
         add_to_report(bar, lambda: Part.of(sections.dataset_section(shown, view, style, narrowing)), "Over the folder")

@@ -5,9 +5,10 @@ import streamlit as st
 from camboard.report.blocks import Grid
 from camboard.report.sections import comparison, evidence
 from camboard.ui import show, widgets
-from camboard.ui.frame import Part, add_to_report, header
+from camboard.ui.evidence.running import current_evidence
 from camboard.ui.session import current_session
-from camboard.ui.work import current_evidence, current_result, pick_cell, pick_image
+from camboard.ui.shell.frame import Part, add_to_report, header
+from camboard.ui.work import current_result, pick_cell, pick_image
 
 bar = header("Which map deserves belief")
 result, style = current_result().of_image(pick_image().name), current_session().style

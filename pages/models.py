@@ -3,9 +3,10 @@
 import streamlit as st
 
 from camboard.report.sections import model as sections
-from camboard.ui import model_forms, show, widgets
-from camboard.ui.frame import Part, add_to_report, guarded, header
+from camboard.ui import show, widgets
+from camboard.ui.models import forms
 from camboard.ui.session import current_session
+from camboard.ui.shell.frame import Part, add_to_report, guarded, header
 from camboard.ui.work import trial_result
 
 bar = header("Your models")
@@ -13,12 +14,12 @@ session = current_session()
 
 left, right = st.columns([5, 3], gap="large")
 with right:
-    model_forms.add_form()
+    forms.add_form()
 
 with left, guarded():
     if names := session.names | session.models.own:
-        model = widgets.pick_one("Model", model_forms.INSPECTED, names)
-        model_forms.settings_form(model)
+        model = widgets.pick_one("Model", forms.INSPECTED, names)
+        forms.settings_form(model)
         result, style = trial_result(model), session.style
         show.blocks(sections.trial(result, style), "trial")
         show.sortable(sections.layer_table(result), "layer-table")

@@ -3,11 +3,12 @@
 import streamlit as st
 
 from camboard.report.sections import stability, variance, verdict
-from camboard.ui import diagnoses, show
-from camboard.ui.diagnosis_choices import learn_layers
-from camboard.ui.frame import Part, add_to_report, header
-from camboard.ui.gallery import GALLERY
+from camboard.ui import show
 from camboard.ui.session import current_session
+from camboard.ui.shell.frame import Part, add_to_report, header
+from camboard.ui.stability import diagnoses
+from camboard.ui.stability.choices import learn_layers
+from camboard.ui.stability.gallery import GALLERY
 
 bar = header("Why does the heatmap change?")
 session = current_session()

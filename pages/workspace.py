@@ -1,7 +1,7 @@
 """The Workspace page: all that is kept for this visitor, to rename and to delete."""
 
-from camboard.ui import inventory
-from camboard.ui.frame import header
+from camboard.ui.shell.frame import header
+from camboard.ui.workspace import inventory
 
 header("Your workspace", display=False)
 inventory.overview()

@@ -16,6 +16,7 @@ from hypothesis import settings
 
 from camboard.cli import main
 from camboard.models.backends.base import Backend
+from camboard.options import name_options_by
 from camboard.samples import sample
 from tests.helpers.batches import fill
 from tests.helpers.processes import environment_with_helpers
@@ -30,6 +31,12 @@ def cache_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("CAMBOARD_CACHE", str(folder))
     monkeypatch.setenv("CAMBOARD_HOME", str(folder.with_name("home")))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def options_by_their_flags():
+    """A page that an earlier test drew in this process has named the options by its controls."""
+    name_options_by({})
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,9 @@
 """The one kind of error that users see, and how any other failure is put into words for them."""
 
+import logging
+
+# For failures that users need not act on. At the level INFO it says why a fast path was not taken.
+LOG = logging.getLogger("camboard")
 _MESSAGE_LENGTH = 600  # characters that are kept of another library's message
 
 

@@ -22,10 +22,12 @@ from camboard.models.loading.entries import matched_recipes
 from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
 from camboard.report.blocks import Report
-from camboard.report.formats.bundle import Bundle, Outcome
-from camboard.report.formats.exports import Savable, files_of, json_bytes, sections_of
-from camboard.report.formats.folder import write_folder
-from camboard.report.formats.replay import Replay, compared, replay_section
+from camboard.report.formats.bundle import Bundle
+from camboard.report.formats.contents import Outcome, Savable, contents_of
+from camboard.report.formats.data_files import json_bytes
+from camboard.report.formats.folder import files_of, write_folder
+from camboard.report.formats.replay import Replay, replay_section
+from camboard.report.formats.replay_checks import compared
 from camboard.report.render.figure_options import FigureOptions
 from camboard.report.render.html import report_html
 from camboard.report.style import Style
@@ -73,7 +75,7 @@ def try_model(photo: Photo, recipe: Recipe, crop: bool = False, load: Load = Rec
 def traced(study: Study, load: Load) -> Explainer:
     """The study's first model on its first image, from which its layers and labels can be read. No map is made."""
     with users_traceback(f"Running {study.recipes[0].name}"):
-        return traced_explainer(load(study.question.applied_to(study.recipes[0])), study.photo, default_cache())
+        return traced_explainer(load(study.recipes[0]).serving(study.question.needs), study.photo, default_cache())
 
 
 def assess(
@@ -216,7 +218,7 @@ def save(
 def save_replay(again: Replay, folder: Path, *, title: str = "", force: bool = False) -> None:
     """Writes replay.json, a report of the checks and of all that was run again, and the first study's data."""
     sections = [replay_section(again)]
-    sections += [section for rerun in again.reruns for section in sections_of(rerun.outcome, rerun.stored.style)]
+    sections += [part for rerun in again.reruns for part in contents_of(rerun.outcome).sections(rerun.stored.style)]
     report = Report(title=title or again.stored.report.title, notes=again.stored.report.notes, sections=sections)
     files = files_of(again.outcome, again.reruns[0].stored.style, report, FigureOptions())
     write_folder(folder, files | {"replay.json": json_bytes(again.as_json())}, force)

@@ -2,6 +2,8 @@
 
 import shutil
 
+import pandas as pd
+
 import camboard
 from camboard.batch.dataset import mean_maps, read_dataset
 from camboard.report.sections.dataset import dataset_section
@@ -18,7 +20,10 @@ def test_a_format_1_batch_opens_whole():
 
 def test_a_format_1_table_gets_its_findings():
     old = read_dataset(str(FIXTURES / "batch-format-1"))
-    assert "on_object" not in old.table
+    stored = pd.read_parquet(FIXTURES / "batch-format-1/table.parquet")
+    pd.testing.assert_frame_equal(old.table[stored.columns], stored)
+    assert "on_object" not in stored
+    assert old.table["on_object"].isna().all()
     assert dataset_section(old, old.view(), Style()).findings[0].startswith("These images cannot")
 
 

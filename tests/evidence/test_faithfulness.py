@@ -19,7 +19,8 @@ def test_faithfulness_against_a_plain_loop(photo):
     model, size = tiny()[0], (28, 28)
     built = camboard.model((model, lambda image: to_tensor(image, size))).build()
     values = np.random.default_rng(0).random(size, np.float32)
-    found = FaithfulnessTest(Explainer(built, built.prepare(load_photo(photo))), ClassTarget(2)).measure(values)
+    test = FaithfulnessTest(Explainer(built, built.prepare(load_photo(photo))), ClassTarget(2))
+    found = test.measure(values)
 
     def chance(input_tensor):
         return model(torch.tensor(input_tensor)[None]).softmax(1)[0, 2].item()
@@ -44,7 +45,7 @@ def test_faithfulness_against_a_plain_loop(photo):
         hidden, square = x.copy(), np.s_[:, 4 * row : 4 * row + 4, 4 * column : 4 * column + 4]
         hidden[square] = grey[square]
         costs.append(chance(x) - chance(hidden))
-    assert found.occlusion == pytest.approx(
+    assert test.occlusion(values) == pytest.approx(
         stats.spearmanr(costs, values.reshape(7, 4, 7, 4).mean((1, 3)).ravel())[0], abs=0.01
     )
 

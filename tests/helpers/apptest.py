@@ -14,8 +14,8 @@ def script(path):
 
     import streamlit as st
 
-    from camboard.ui.frame import framed
-    from camboard.ui.sidebar import sidebar
+    from camboard.ui.shell.frame import framed
+    from camboard.ui.shell.sidebar import sidebar
 
     page = Path(path) / f"{st.session_state['page']}.py"
     with framed(page.stem, []):
@@ -60,7 +60,7 @@ def pick(app, name, *values):
 
 
 def cells(app):
-    return app.session_state["session"].memos["result"][1].cells
+    return app.session_state["session"].answers["result"][1].cells
 
 
 def reopened(app, page, monkeypatch, **changes):

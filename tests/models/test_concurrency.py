@@ -101,15 +101,15 @@ def test_a_recipe_sees_what_it_adds_to_builtins(tmp_path):
 
 def test_evidence_holds_up_nobody_and_never_lends_them_its_shuffled_weights(photo, gate, monkeypatch):
     model = tiny()
-    cells = redraw.Explainer.cells
+    cells = redraw.cells_of
 
-    def parked_while_shuffled(self, *arguments):
-        for cell in cells(self, *arguments):
-            if self.model._passes.interventions:
+    def parked_while_shuffled(explainer, *arguments):
+        for cell in cells(explainer, *arguments):
+            if explainer.model._passes.interventions:
                 gate.wait_here()
             yield cell
 
-    monkeypatch.setattr(redraw.Explainer, "cells", parked_while_shuffled)
+    monkeypatch.setattr(redraw, "cells_of", parked_while_shuffled)
     with gate.parked(lambda: camboard.assess(photo, [model])) as (meanwhile, _):
         assert_close(meanwhile(lambda: drawn(photo, model)).map, gradcam_by_hand(model[0], to_tensor(photo), 1))
 

@@ -27,6 +27,9 @@ def test_a_format_1_study_opens_whole_and_replays():
     in_report = {"sections": {"__all__": {"models": {"__all__": {"spec"}}}}}
     kept = json.loads(stored.model_dump_json(exclude_unset=True, exclude={"studies": {0: added}, "report": in_report}))
     [study] = kept["studies"]
+    for model in study["models"]:  # what that format left unsaid
+        assert model.pop("task") == "classification"
+        assert model.pop("transform_input") is True
     study |= {"format": 1, "image": study.pop("images")[0], "report": kept["report"]}
     assert study == json.loads((STUDY_FORMAT_1 / "study.json").read_text())
     assert {block.kind for section in stored.report.sections for block in section.blocks} == {
@@ -166,9 +169,9 @@ def test_a_study_with_more_maps_than_fit_still_replays(photo, tmp_path, monkeypa
 
 def test_a_study_from_before_tasks_replays_as_it_was_made(photo, tmp_path):
     camboard.save(explain(photo, model := regressor(-30), task="classification"), tmp_path)
-    stored = json.loads((tmp_path / "study.json").read_text())
-    del stored["studies"][0]["models"][0]["task"]
-    (tmp_path / "study.json").write_text(json.dumps(stored))
+    [study] = json.loads((tmp_path / "study.json").read_text())["studies"]
+    del study["models"][0]["task"]
+    (tmp_path / "study.json").write_text(json.dumps(study | {"format": 1, "image": study["images"][0]}))
     assert camboard.replay(tmp_path, [(model, to_tensor)]).matches
 
 

@@ -12,7 +12,7 @@ from camboard import InputError
 from camboard.report.sections.variance import alike_blocks, variance_sentences
 from camboard.report.style import Style
 from camboard.stability.recipe import reruns
-from camboard.ui.gallery import GALLERY
+from camboard.ui.stability.gallery import GALLERY
 from tests.helpers import recipes
 from tests.helpers.nets import Wrapped, tiny, to_tensor
 from tests.helpers.paths import TESTS, recipe

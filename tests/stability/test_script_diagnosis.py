@@ -10,8 +10,8 @@ import pytest
 
 import camboard
 from camboard import InputError
+from camboard.report.formats.data_files import json_bytes
 from camboard.report.formats.diagnosis_file import parse_diagnosis
-from camboard.report.formats.exports import json_bytes
 from camboard.report.sections.verdict import script_section
 from tests.helpers.paths import FIXTURES, ROOT
 from tests.helpers.processes import wait_until

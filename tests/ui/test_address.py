@@ -12,7 +12,7 @@ from camboard.data.geometry import Frame
 from camboard.data.windowing import Window
 from camboard.methods import METHODS
 from camboard.report.style import Style
-from camboard.ui.address import address_of, view_at
+from camboard.ui.shell.address import address_of, view_at
 from camboard.ui.view import View
 from camboard.workspace.models import Models
 from camboard.workspace.state import SavedSettings

@@ -6,7 +6,7 @@ import torch
 import camboard
 from camboard.batch.dataset import disagreements, read_dataset
 from camboard.models.recipe import Recipe
-from camboard.report.formats.exports import zip_bytes
+from camboard.report.formats.data_files import zip_bytes
 from camboard.ui import server
 from camboard.workspace.folders import add_folder
 from tests.helpers.apptest import button, cells, control, pick, turn_to, visit, words
@@ -27,7 +27,7 @@ def test_the_dataset_page_filters_a_finished_batch_and_opens_an_image(launch, ph
     photo.save(tmp_path / "images" / worst[1])
     assert words(app.run()).count("This photo has changed since") == 1
     assert "Over 4 images" in words(pick(app, "dataset.classes", "espresso"))
-    monkeypatch.setattr("camboard.ui.datasets.go_to", lambda title: None)
+    monkeypatch.setattr("camboard.ui.dataset.shown.go_to", lambda title: None)
     pick(app, "dataset.classes").button("open-image-0-0").click().run()
     assert cells(turn_to(app, "compare"))[0].input.photo.name == worst[0].rsplit("/", 1)[1]
     assert list(app.session_state["session"].names.values()) == ["recipes.py:healthy", RESNET]

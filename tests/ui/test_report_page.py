@@ -1,7 +1,7 @@
 """The Report page through Streamlit's AppTest."""
 
 import camboard
-from camboard.report.formats.exports import zip_bytes
+from camboard.report.formats.data_files import zip_bytes
 from camboard.workspace.parts import set_text
 from camboard.workspace.state import SavedSettings
 from tests.helpers.apptest import button, cells, control, turn_to, visit, words

@@ -12,7 +12,7 @@ def test_intervals_equal_scipys(count):
     values = np.random.default_rng(count).standard_normal(count)
     mean, share = mean_of(values), share_of(values > -1)
     expected = stats.ttest_1samp(values, 0).confidence_interval()
-    assert mean.high - mean.low == pytest.approx(expected.high - expected.low, rel=0.04)
+    assert mean.high - mean.low == pytest.approx(expected.high - expected.low, rel=1e-9)
     wilson = stats.binomtest(int((values > -1).sum()), count).proportion_ci(method="wilson")
     assert (share.low, share.high) == pytest.approx(wilson, abs=1e-3)
 

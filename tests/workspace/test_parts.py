@@ -7,7 +7,7 @@ import numpy as np
 import camboard
 from camboard.report.blocks import Section
 from camboard.report.formats.bundle import uploaded_bundle
-from camboard.report.formats.exports import zip_bytes
+from camboard.report.formats.data_files import zip_bytes
 from camboard.report.formats.parts import Part, array_files, study_files
 from camboard.report.render.heatmap import picture
 from camboard.report.sections.comparison import comparison_section

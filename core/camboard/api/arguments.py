@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from camboard.data.windowing import parse_window
 from camboard.errors import InputError
 from camboard.explain.asked import OutputFunction, Reference, parse_region
 from camboard.explain.photos import photos_from, single_photo
-from camboard.explain.study import OF_MODEL, Question, Study
+from camboard.explain.study import LayerName, Question, Study
 from camboard.models.names import with_unique_names
 from camboard.models.recipe import Recipe, is_module, recipes_of
 from camboard.util.text import numbered_apart
@@ -28,44 +28,44 @@ Layers = Any
 Classes = Any
 
 
-def study_of(images: Images, models: Any, *, one_image: bool = False, **asked: Any) -> Study:
-    """The study for these arguments of `compare`. `asked` are those of `question_of`."""
-    window, recipes = parse_window(asked["window"]), with_unique_names(recipes_of(models))
+class Asked(NamedTuple):
+    """The arguments that `compare`, `assess`, `diagnose` and `run_batch` share. `compare` explains them."""
+
+    layers: Layers
+    methods: Names
+    classes: Classes
+    score: Score
+    crop: bool
+    seed: int
+    window: tuple[float, float] | None
+    like: Images
+    text: Names | None
+    region: tuple[float, float, float, float] | None
+    target: Function | Iterable[Function] | None
+
+
+def study_of(images: Images, models: Any, asked: Asked, one_image: bool = False) -> Study:
+    """The study for these arguments."""
+    window, recipes = parse_window(asked.window), with_unique_names(recipes_of(models))
     photos = (single_photo(images, window),) if one_image else photos_from(images, window)
-    by_image = _classes_by_image(asked["classes"], len(photos))
-    if by_image:
-        asked["classes"] = None
-    return Study(photos, recipes, question_of(recipes, **asked), by_image)
+    by_image = _classes_by_image(asked.classes, len(photos))
+    return Study(photos, recipes, question_of(recipes, asked._replace(classes=None) if by_image else asked), by_image)
 
 
-def question_of(
-    recipes: Sequence[Recipe],
-    *,
-    layers: Layers,
-    methods: Names,
-    classes: Classes,
-    score: Score,
-    crop: bool,
-    seed: int,
-    window: tuple[float, float] | None,
-    like: Images,
-    text: Names | None,
-    region: tuple[float, float, float, float] | None,
-    target: Function | Iterable[Function] | None,
-) -> Question:
-    """The question for these arguments of `compare`. The `recipes` must have unique names."""
-    no_references = like is None or (isinstance(like, list | tuple) and not like)
+def question_of(recipes: Sequence[Recipe], asked: Asked) -> Question:
+    """The question for these arguments. The `recipes` must have unique names."""
+    no_references = asked.like is None or (isinstance(asked.like, list | tuple) and not asked.like)
     return Question(
-        tuple(name for layer in as_tuple(layers) for name in _layer_names(layer, recipes)),
-        names_of(methods, "methods"),
-        tuple(one for given in as_tuple(classes) for one in _classes_in(given)),
-        score,
-        bool(crop),
-        int(number(seed, "seed", Integral)),
-        like=() if no_references else tuple(map(Reference.of, photos_from(like, parse_window(window)))),
-        texts=names_of(text, "text"),
-        region=parse_region(region),
-        functions=functions_of(target),
+        tuple(name for layer in as_tuple(asked.layers) for name in _layer_names(layer, recipes)),
+        names_of(asked.methods, "methods"),
+        tuple(one for given in as_tuple(asked.classes) for one in _classes_in(given)),
+        asked.score,
+        bool(asked.crop),
+        int(number(asked.seed, "seed", Integral)),
+        like=() if no_references else tuple(map(Reference.of, photos_from(asked.like, parse_window(asked.window)))),
+        texts=names_of(asked.text, "text"),
+        region=parse_region(asked.region),
+        functions=functions_of(asked.target),
     )
 
 
@@ -120,7 +120,7 @@ def _layer_names(layer: Any, recipes: Sequence[Recipe]) -> list[str]:
         return [str(layer)]
     if not is_module(layer):
         raise InputError(f"A layer is a name, a torch module or a Keras layer, not {_described(layer)}.")
-    names = [f"{recipe.name}{OF_MODEL}{name}" for recipe in recipes if (name := recipe.name_of(layer))]
+    names = [str(LayerName(recipe.name, name)) for recipe in recipes if (name := recipe.name_of(layer))]
     if not names:
         raise InputError(
             f"The {type(layer).__name__} in `layers` is no part of the models that were given. "

@@ -15,8 +15,8 @@ from camboard.data.label_files import parse_labels, read_labels
 from camboard.data.prediction import TaskName
 from camboard.data.preprocessing import parse_preprocess
 from camboard.errors import InputError
-from camboard.models.model import Settings
 from camboard.models.recipe import Recipe, checked_device
+from camboard.models.settings import Settings
 
 
 def model(
@@ -68,10 +68,10 @@ def model(
     elif labels is not None and not isinstance(labels, Iterable):
         raise InputError(f"`labels` takes a file, a list or a dict of class names, not a {type(labels).__name__}.")
     names = None if labels is None else tuple(map(str, labels))
-    settings = Settings(
-        words,
-        names,
-        multi_label,
+    settings = Settings.checked(
+        preprocess=words,
+        labels=names,
+        multi_label=bool(multi_label),
         head_activation=head_activation and text_of(head_activation, "head_activation"),
         transform_input=transform_input,
         task=task,

@@ -9,6 +9,7 @@ import numpy as np
 
 from camboard import tasks
 from camboard.api.arguments import (
+    Asked,
     Classes,
     Function,
     Images,
@@ -99,21 +100,8 @@ def compare(
         >>> [(cell.image, cell.label, cell.heatmap.shape) for cell in result.cells]
         [('cat.png', 'Egyptian cat', (300, 451)), ('coffee.png', 'espresso', (400, 600))]
     """
-    study = study_of(
-        image,
-        models,
-        layers=layers,
-        methods=methods,
-        classes=classes,
-        score=score,
-        crop=crop,
-        seed=seed,
-        window=window,
-        like=like,
-        text=text,
-        region=region,
-        target=target,
-    )
+    asked = Asked(layers, methods, classes, score, crop, seed, window, like, text, region, target)
+    study = study_of(image, models, asked)
     with progress_bar() as progress:
         return tasks.compare(study, cache=cache, progress=progress)
 
@@ -152,22 +140,8 @@ def assess(
         >>> best.cell.label, best.flags
         ('espresso', [])
     """
-    study = study_of(
-        image,
-        models,
-        one_image=True,
-        layers=layers,
-        methods=methods,
-        classes=classes,
-        score=score,
-        crop=crop,
-        seed=seed,
-        window=window,
-        like=like,
-        text=text,
-        region=region,
-        target=target,
-    )
+    asked = Asked(layers, methods, classes, score, crop, seed, window, like, text, region, target)
+    study = study_of(image, models, asked, one_image=True)
     with progress_bar() as progress:
         return tasks.assess(study, cache=cache, progress=progress)
 
@@ -215,22 +189,8 @@ def diagnose(
         >>> [(cause.kind, cause.where, cause.fix) for cause in diagnosis.causes]
         [('forward', ('fc.0',), 'model.eval()  # again, after fc.0 is added')]
     """
-    study = study_of(
-        image,
-        [recipe],
-        one_image=True,
-        layers=layer,
-        methods=method,
-        classes=class_,
-        score=score,
-        crop=crop,
-        seed=seed,
-        window=window,
-        like=like,
-        text=text,
-        region=region,
-        target=target,
-    )
+    asked = Asked(layer, method, class_, score, crop, seed, window, like, text, region, target)
+    study = study_of(image, [recipe], asked, one_image=True)
     with progress_bar() as progress:
         return tasks.diagnose(study, number(runs, "runs", Integral), progress)
 
@@ -332,20 +292,8 @@ def run_batch(
     recipes = with_unique_names(recipes_of(models))
     if is_tensor(classes) and np.prod(classes.shape) > 1:
         raise InputError("In a batch, each class is explained in every image. Give `classes` as a list.")
-    question = question_of(
-        recipes,
-        layers=layers,
-        methods=methods,
-        classes=classes,
-        score=score,
-        crop=crop,
-        seed=seed,
-        window=window,
-        like=like,
-        text=text,
-        region=region,
-        target=target,
-    )
+    asked = Asked(layers, methods, classes, score, crop, seed, window, like, text, region, target)
+    question = question_of(recipes, asked)
     with progress_bar() as progress:
         return tasks.batch(
             FolderImages(path_of(folder, "folder")) if is_folder else DatasetImages(folder),

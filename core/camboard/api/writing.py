@@ -13,7 +13,7 @@ from camboard.errors import InputError
 from camboard.explain.cell import Cell
 from camboard.explain.result import Result
 from camboard.report.blocks import Report
-from camboard.report.formats.exports import Savable
+from camboard.report.formats.contents import Savable
 from camboard.report.formats.replay import Replay
 from camboard.report.render import heatmap
 from camboard.report.render.figure_options import KINDS, FigureOptions

@@ -8,23 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from camboard.batch.image_set import ImageSet
 from camboard.batch.listing import list_folder
-from camboard.batch.rows import MAP_SIDE, file_hash
-from camboard.batch.store import (
-    TABLE_NAME,
-    BatchLog,
-    BatchSettings,
-    BatchStore,
-    Experiments,
-    read_experiments,
-    read_log,
-    read_settings,
-)
+from camboard.batch.rows import file_hash
+from camboard.batch.schema import MAP_SIDE, BatchLog, BatchSettings, Experiments
+from camboard.batch.store import BatchStore, read_experiments, read_log, read_settings, read_table
 from camboard.data.images import MAX_BYTES, Photo, load_photo
-from camboard.errors import InputError
 from camboard.models.names import short_names
 from camboard.util.arrays import Array
 from camboard.util.files import read_bytes
@@ -59,12 +49,8 @@ class Dataset:
 
     def has_changed(self, name: str) -> bool:
         """Whether an image's file is no longer the one that its rows were made of, as far as that is known."""
-        stored = self.table.loc[self.table["image"] == name, "file_hash"].dropna() if "file_hash" in self.table else []
-        return (
-            name in self.paths
-            and len(stored) > 0
-            and file_hash(read_bytes(self.paths[name], MAX_BYTES)) not in list(stored)
-        )
+        stored = list(self.table.loc[self.table["image"] == name, "file_hash"].dropna())
+        return bool(stored) and name in self.paths and file_hash(read_bytes(self.paths[name], MAX_BYTES)) not in stored
 
     def photo(self, name: str) -> Photo:
         """One of the batch's images, under the window that the batch gave it. Raises KeyError if it is not at hand."""
@@ -79,9 +65,9 @@ class Dataset:
 
     @property
     def leading_method(self) -> str:
-        """The first of the methods that gave the most models a map. Rollout, for one, gives none for a CNN."""
-        drawn = self.table[self.table["note"].isna()].groupby("method")["model"].nunique()
-        return max(self.settings.question.methods, key=lambda name: drawn.get(name, 0))
+        """The method that the summary is about. See `Question.leading_method`."""
+        drawn = self.table.loc[self.table["note"].isna(), ["method", "model"]].drop_duplicates()
+        return self.settings.question.leading_method(drawn.itertuples(index=False))
 
     def view(self, depth: int = 0, method: str | None = None, class_slot: int = 0) -> pd.DataFrame:
         """The table's rows for one depth, method and class, which leaves one row per image and model.
@@ -98,7 +84,7 @@ def on_equal_terms(dataset: Dataset, view: pd.DataFrame) -> pd.DataFrame:
     By default all models explain the first one's top class. Where another gives another answer, its map is of a class
     that it does not see. Only images on which all agree are then the same in any order of the models.
     """
-    if dataset.settings.question.classes or "on_object" not in view:
+    if dataset.settings.question.classes:
         return view
     follows_another = view["prediction"].notna() & view["class"].ne(view["prediction"])
     unequal = follows_another.groupby(view["image"]).transform("any")
@@ -108,11 +94,7 @@ def on_equal_terms(dataset: Dataset, view: pd.DataFrame) -> pd.DataFrame:
 def read_dataset(out: str | os.PathLike[str]) -> Dataset:
     """Reads the batch that was written to the folder `out`. Raises InputError if it has no finished table."""
     out = Path(out)
-    settings, images = read_settings(out), BatchStore(out).images
-    try:
-        table = pd.read_parquet(out / TABLE_NAME)
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{out.name} holds no finished table. Run its batch command again to finish it.") from error
+    settings, images, table = read_settings(out), BatchStore(out).images, read_table(out).to_pandas()
     return Dataset(settings, table, list_folder(images).images if images else {}, read_log(out), read_experiments(out))
 
 
@@ -172,6 +154,4 @@ def same_prediction_share(view: pd.DataFrame) -> float | None:
 
 def image_changes(table: pd.DataFrame) -> Counter[str]:
     """Each thing that was done to images on reading, with the number of images that it was done to."""
-    if "changes" not in table:
-        return Counter()
     return Counter(change for said in table.drop_duplicates("image")["changes"].dropna() for change in said.split("; "))

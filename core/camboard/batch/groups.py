@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from camboard.batch.rows import MAP_SIDE
+from camboard.batch.schema import MAP_SIDE
 from camboard.util.arrays import Array
 
 _MOST_SPLITS = 2000

@@ -11,20 +11,12 @@ import pandas as pd
 from camboard.batch.image_set import ImageItem, ImageSet, Scan
 from camboard.batch.layer_similarity import layer_similarities
 from camboard.batch.listing import NOT_AN_IMAGE
+from camboard.batch.queries import features, image_classes
 from camboard.batch.resuming import check_resumable
 from camboard.batch.rows import Rows, compute_rows
+from camboard.batch.schema import BatchLog, BatchSettings, Experiments
 from camboard.batch.shortcuts.search import search_shortcuts
-from camboard.batch.store import (
-    SETTINGS_NAME,
-    TABLE_NAME,
-    BatchLog,
-    BatchSettings,
-    BatchStore,
-    Experiments,
-    check_batch_folder,
-    read_experiments,
-    read_log,
-)
+from camboard.batch.store import SETTINGS_NAME, TABLE_NAME, BatchStore, check_batch_folder, read_experiments, read_log
 from camboard.batch.workers import MOST_MODELS, Workers
 from camboard.data.images import Photo
 from camboard.data.windowing import Window
@@ -38,6 +30,7 @@ from camboard.models.loading.entries import ModelEntry
 from camboard.models.model import Model
 from camboard.models.names import with_unique_names
 from camboard.models.recipe import Recipe
+from camboard.options import option
 from camboard.util.arrays import digest
 from camboard.util.output_folder import FINDINGS_NAME, REPORT_NAME
 from camboard.util.progress import Progress, silent
@@ -47,7 +40,7 @@ from camboard.util.user_code import users_traceback
 # A chunk is computed and stored as one. It ends at this many images, or once its files exceed this many bytes.
 CHUNK_IMAGES = 8
 CHUNK_BYTES = 20_000_000
-_SEVERAL_WINDOWS = "Some images are on another scale, and keep their own window. --window sets one for all."
+_SEVERAL_WINDOWS = "Some images are on another scale, and keep their own window. Set one for all with {}."
 
 
 @dataclass(frozen=True, repr=False)
@@ -140,7 +133,7 @@ def run_batch(
                 check_resumable(store, settings, images.folder, resumed, scan.stamps, computed_again)
             notices = dict.fromkeys(read_log(out).row_notices if resumed else ())  # a set that keeps its order
             if len(set(scan.windows.values())) > 1:
-                notices[_SEVERAL_WINDOWS] = None
+                notices[_SEVERAL_WINDOWS.format(option("window"))] = None
             (out / FINDINGS_NAME).unlink(missing_ok=True)  # if this run is cut short, they would be of the last one
             store.begin(settings, images.folder)
             chunks = _chunks(images.read([name for name in scan.stamps if name not in resumed], skipped))
@@ -184,11 +177,11 @@ def _run_experiments(
     """Compares the models' layers, and searches for shortcuts if asked. What still holds of an earlier run is kept."""
     stamp, found = digest(settings.model_dump_json(), list(scan.stamps.items())), read_experiments(store.out)
     if found.stamp != stamp:
-        read = partial(store.features, store.finished(scan.stamps))
+        read = partial(features, store.finished(scan.stamps))
         found = Experiments(stamp=stamp, layers=layer_similarities(read, workers.names) if workers.names[1:] else [])
         store.write_experiments(found)
     if shortcuts and not found.search:
-        search = search_shortcuts(images, store.groups(), workers, progress)
+        search = search_shortcuts(images, image_classes(store.out), workers, progress)
         store.write_experiments(found.model_copy(update={"search": search}))
 
 
@@ -203,7 +196,7 @@ def _check_labels(images: ImageSet, scan: Scan, explainers: Iterable[Explainer])
     labels = f"The labels are {listed(filter(None, seen))}" if any(seen) else "The images lie in no subfolders"
     raise InputError(
         f"No image's label is a class of {unknown[0].model.name}. {labels}, and its classes are "
-        f"{unknown[0].labels.summary}. Name the subfolders after the classes, or give --labels."
+        f"{unknown[0].labels.summary}. Name the subfolders after the classes, or give {option('labels')}."
     )
 
 
@@ -226,10 +219,10 @@ def _try_out(
     Mistakes must show before anything is stored. A model whose runs vary fails too, since its rows would mean nothing.
     """
     explainers = {}
-    for recipe in map(question.applied_to, recipes):
+    for recipe in recipes:
         try:
             with users_traceback(f"Running {recipe.name}"):
-                explainer = traced_explainer(load(recipe), photo)
+                explainer = traced_explainer(load(recipe).serving(question.needs), photo)
                 if explainer.task == "embedding":
                     TargetChooser(question, []).targets(explainer)  # it fails if there is nothing to be like
                 if not explainer.repeats():

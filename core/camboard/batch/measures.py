@@ -24,8 +24,6 @@ class Measure:
 
     def estimate(self, rows: pd.DataFrame) -> Estimate | None:
         """Its mean over those of the rows that have it, or None if none has."""
-        if self.column not in rows:
-            return None
         values = rows[self.column].to_numpy(float, na_value=np.nan)
         if not len(values := values[np.isfinite(values)]):
             return None
@@ -81,8 +79,6 @@ def differences(view: pd.DataFrame, measure: Measure, models: Sequence[str]) -> 
 
 def right_for_the_wrong_reason(view: pd.DataFrame) -> pd.DataFrame:
     """The rows of a right answer whose map peaks off the object and has less on it than chance, the worst first."""
-    if "on_object" not in view:
-        return view.iloc[:0]
     is_right = view["correct"].eq(True) & view["class"].eq(view["prediction"])
     rows = view[is_right & view["pointing"].eq(False) & (view["on_object"] < view["object_area"])]
     return rows.iloc[np.argsort((rows["on_object"] / rows["object_area"]).to_numpy(), kind="stable")]

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from camboard.batch.queries import table_images
 from camboard.batch.rows import Rows
-from camboard.batch.store import BatchSettings, BatchStore, read_settings
+from camboard.batch.schema import BatchSettings
+from camboard.batch.store import BatchStore, read_part, read_settings
 from camboard.errors import InputError
+from camboard.options import option
 from camboard.util.text import listed
 
 _TOLERANCE = 2e-3  # above the rounding of other hardware and other batch sizes
@@ -31,7 +34,7 @@ def check_resumable(
 
     `finished` is what `BatchStore.finished` gives, and `compute` makes the rows of the named images anew.
     """
-    earlier, in_table = read_settings(store.out), store.table_images()
+    earlier, in_table = read_settings(store.out, settings), table_images(store.out)
     # A folder that was moved or copied is still the same one. A folder that was replaced is not.
     same_place = store.images is not None and folder is not None and store.images.resolve() == folder.resolve()
     if in_table and not (in_table & images.keys() if same_place else in_table <= finished.keys()):
@@ -42,7 +45,7 @@ def check_resumable(
         # Weights and settings do not show an edited function, so one chunk is made again and compared.
         part = next(iter(finished.values()))
         names = [name for name, its_part in finished.items() if its_part == part]
-        stored = [row for row in store.rows_of(part) if row["image"] in names]
+        stored = [row for row in read_part(part).to_pylist() if row["image"] in names]
         fresh = [row for rows in compute(names).by_image.values() for row in rows]
         if len(stored) != len(fresh) or not all(map(_same_row, stored, fresh)):
             raise _refusal(store, "whose models gave other answers, so their code or preprocessing has changed")
@@ -50,11 +53,7 @@ def check_resumable(
 
 def _changed_settings(earlier: BatchSettings, settings: BatchSettings) -> list[str]:
     then, now = (vars(found) | vars(found.question) for found in (earlier, settings))
-    ignored = {"question", "folder", "series"}
-    if not earlier.code:  # it has no stamps that could match, so all its rows are made again
-        ignored |= {"code", "preprocessing"}
-        then["models"], now["models"] = ([(one.name, one.spec) for one in found["models"]] for found in (then, now))
-    return [name for name in now if name not in ignored and now[name] != then[name]]
+    return [name for name in now if name not in ("question", "folder", "series") and now[name] != then[name]]
 
 
 def _same_row(stored: Mapping[str, Any], fresh: Mapping[str, Any]) -> bool:
@@ -70,4 +69,5 @@ def _same_row(stored: Mapping[str, Any], fresh: Mapping[str, Any]) -> bool:
 
 
 def _refusal(store: BatchStore, difference: str) -> InputError:
-    return AnotherBatch(f"{store.out} holds a batch {difference}. Choose another folder, or start afresh with --force.")
+    advice = f"Choose another folder, or start afresh with {option('force')}."
+    return AnotherBatch(f"{store.out} holds a batch {difference}. {advice}")

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from camboard.batch.image_set import ImageItem
 from camboard.batch.masks import scores_against
+from camboard.batch.schema import MAP_SIDE
 from camboard.data.geometry import project
 from camboard.data.targets import Target
 from camboard.errors import InputError
@@ -28,29 +28,6 @@ from camboard.util.user_code import users_traceback
 
 _OTHER_SHAPE = (
     "Some masks have other proportions than their images, and are not used. Were the images turned or cropped?"
-)
-MAP_SIDE = 14  # each map is stored at this height and width, as it is drawn on the photo
-# The table's columns. docs/folders.md says what each one means.
-SCHEMA = pa.schema(
-    [
-        *((name, pa.string()) for name in ("image", "label", "model", "layer", "method")),
-        *((name, pa.int32()) for name in ("depth", "class_slot", "class")),
-        ("class_label", pa.string()),
-        ("probability", pa.float64()),
-        ("prediction", pa.int32()),
-        ("prediction_label", pa.string()),
-        ("prediction_probability", pa.float64()),
-        ("correct", pa.bool_()),
-        *((name, pa.float64()) for name in ("agreement", "concentration", "peak")),
-        *((name, pa.float64()) for name in ("faithfulness", "deletion", "insertion", "drop", "increase")),
-        ("note", pa.string()),
-        ("map", pa.list_(pa.float32())),
-        ("changes", pa.string()),
-        ("value", pa.float64()),
-        *((name, pa.float64()) for name in ("faithfulness_random", "faithfulness_centre", "on_object", "object_area")),
-        ("pointing", pa.bool_()),
-        ("file_hash", pa.string()),
-    ]
 )
 
 
@@ -151,7 +128,7 @@ def _image_rows(
                 random, centre = test.quick_baselines(int(digest(item.name)[:8], 16))
                 tests[cell.model, cell.target] = test, {"faithfulness_random": random, "faithfulness_centre": centre}
             test, baselines = tests[cell.model, cell.target]
-            measured = test.measure(cell.map, cell.window, occlusion=False)
+            measured = test.measure(cell.map, cell.window)
             row |= baselines | {
                 "faithfulness": measured.score,
                 "deletion": measured.deletion_area,

@@ -6,26 +6,20 @@ Each finished chunk is a file of its own, called a part, so a killed process los
 import itertools
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import filelock
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
-from camboard.batch.layer_similarity import Features, LayerSimilarity
-from camboard.batch.rows import SCHEMA
-from camboard.batch.shortcuts.results import Search
-from camboard.data.windowing import Window
+from camboard.batch.schema import FORMAT, PART_SCHEMA, SCHEMA, BatchLog, BatchSettings, Experiments
 from camboard.errors import InputError
-from camboard.explain.study import Question
-from camboard.models.loading.entries import ModelEntry
-from camboard.util.arrays import Array
+from camboard.migrations import Content, batch_from_0_1
 from camboard.util.files import PARTIAL_PATTERN, csv_bytes, partial_path, read_bytes, write_atomically
 from camboard.util.output_folder import (
     BATCH_FILES,
@@ -39,47 +33,9 @@ from camboard.util.output_folder import (
 )
 from camboard.util.versioned import MAX_BYTES, StoredValue, parse_versioned
 
-FORMAT = 1
 SETTINGS_NAME, TABLE_NAME, SKIPPED_NAME, LOG_NAME = BATCH_FILES
-_PART_SCHEMA = SCHEMA.append(pa.field("stamp", pa.string())).append(pa.field("features", pa.list_(pa.float32())))
 T = TypeVar("T", bound=StoredValue)
-_FEATURE_IMAGES = 128
 _GROUP_ROWS = 4096  # rows that are gathered in memory before they are written to the table
-
-
-class BatchSettings(StoredValue):
-    """What a batch's rows were made from, stored as batch.json. A batch resumes only if all of it is the same."""
-
-    format: Literal[1] = 1
-    folder: str  # the base name of the images' folder
-    models: list[ModelEntry]
-    weights: list[str]  # the digest of each model's weights
-    preprocessing: list[str]  # each model's, in words
-    question: Question
-    faithfulness: bool  # whether deletion and insertion are measured too
-    window: Window | None = None  # the one that the user gave
-    code: list[str | None] = []  # the digest of each model's code, where that is known
-    series: dict[str, list[str]] = {}  # the names of the models that each pattern stood for, in order
-
-
-class BatchLog(StoredValue):
-    """What a batch left out, and what its reader must know. It is stored as batch-log.json."""
-
-    format: Literal[1] = 1
-    failures: dict[str, str] = {}  # the models that were left out, and why
-    skipped: dict[str, str] = {}  # the files that were left out, and why
-    notices: list[str] = []
-    row_notices: list[str] = []  # those that came with the rows, which a resumed run would not see again
-    window: Window | None = None  # the one that the images with more than 8 bits share
-
-
-class Experiments(StoredValue):
-    """What was measured over the whole batch, and is not in its table. It is stored as experiments.json."""
-
-    format: Literal[1] = 1
-    stamp: str = ""  # of the images, the masks and the settings, so that a search is not done twice
-    search: Search | None = None
-    layers: list[LayerSimilarity] = []
 
 
 def read_experiments(out: Path) -> Experiments:
@@ -87,14 +43,26 @@ def read_experiments(out: Path) -> Experiments:
     return _read_json(out / EXPERIMENTS_NAME, Experiments) if (out / EXPERIMENTS_NAME).exists() else Experiments()
 
 
-def read_settings(out: Path) -> BatchSettings:
-    """Reads the settings of the batch in the folder `out`. Raises InputError if they are missing or damaged."""
-    return _read_json(out / SETTINGS_NAME, BatchSettings)
+def read_settings(out: Path, successor: BatchSettings | None = None) -> BatchSettings:
+    """Reads the settings of the batch in the folder `out`. Raises InputError if they are missing or damaged.
+
+    `successor` has the settings of the batch that is to resume it, if one is.
+    """
+    theirs = successor.model_dump() if successor else None
+    return _read_json(out / SETTINGS_NAME, BatchSettings, lambda content: batch_from_0_1(content, theirs))
 
 
 def read_log(out: Path) -> BatchLog:
     """Reads the log of the batch in the folder `out`. It is empty for a batch that has none."""
     return _read_json(out / LOG_NAME, BatchLog) if (out / LOG_NAME).exists() else BatchLog()
+
+
+def read_table(out: Path) -> pa.Table:
+    """Reads the table of the finished batch in the folder `out`. A column that an earlier release lacked is null."""
+    try:
+        return pq.read_table(out / TABLE_NAME, schema=SCHEMA)
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{out.name} holds no finished table. Run its batch command again to finish it.") from error
 
 
 def check_batch_folder(out: Path, force: bool) -> set[str]:
@@ -103,9 +71,9 @@ def check_batch_folder(out: Path, force: bool) -> set[str]:
     return check_output_folder(out, force, names, may_keep=names if SETTINGS_NAME in own_files(out) else [PARTS_NAME])
 
 
-def _read_json(path: Path, kind: type[T]) -> T:
+def _read_json(path: Path, kind: type[T], migrated: Callable[[Content], Content] = dict) -> T:
     try:
-        return kind.model_validate(parse_versioned(read_bytes(path, MAX_BYTES), path.name, "batch", FORMAT))
+        return kind.model_validate(migrated(parse_versioned(read_bytes(path, MAX_BYTES), path.name, "batch", FORMAT)))
     except ValidationError as error:
         raise InputError(f"{path.name} is damaged: {error.errors()[0]['msg']}.") from error
 
@@ -149,39 +117,6 @@ class BatchStore:
         """Writes experiments.json."""
         write_atomically(self.out / EXPERIMENTS_NAME, experiments.model_dump_json().encode())
 
-    def groups(self) -> dict[str, str]:
-        """The class of each image in the table: its label, or if they have no two labels, the first prediction."""
-        table = pq.read_table(self.out / TABLE_NAME, columns=["image", "label", "prediction_label"]).to_pandas()
-        column = "label" if table["label"].nunique() > 1 else "prediction_label"
-        return dict(table.dropna(subset=column).drop_duplicates("image")[["image", column]].to_numpy().tolist())
-
-    def features(self, finished: Mapping[str, Path]) -> Iterator[Features]:
-        """The mean of each channel in each model and layer, for some of the `finished` images at a time."""
-        by_image: dict[str, dict[tuple[str, str], Array]] = {}
-        for part in dict.fromkeys(finished.values()):
-            table = _read(part).select(["image", "model", "layer", "features"]).drop_null()
-            names = zip(*(table[column].to_pylist() for column in ("image", "model", "layer")), strict=True)
-            for (image, model, layer), values in zip(names, table["features"].to_numpy(), strict=True):
-                if finished.get(image) == part:
-                    by_image.setdefault(image, {})[model, layer] = values
-            if len(by_image) >= _FEATURE_IMAGES:
-                yield _stacked(by_image)
-                by_image = {}
-        if by_image:
-            yield _stacked(by_image)
-
-    def table_images(self) -> set[str]:
-        """The names of the images in the table of an earlier run, if that finished."""
-        try:
-            return set(pq.read_table(self.out / TABLE_NAME, columns=["image"])["image"].to_pylist())
-        except (OSError, pa.ArrowException):
-            return set()
-
-    def rows_of(self, part: Path) -> list[dict[str, Any]]:
-        """The rows in one of the parts that `finished` gives."""
-        rows: list[dict[str, Any]] = _read(part).to_pylist()
-        return rows
-
     @property
     def images(self) -> Path | None:
         """The folder that the images came from, if it is on this machine."""
@@ -192,7 +127,7 @@ class BatchStore:
     def add(self, rows: list[dict[str, Any]]) -> None:
         """Stores one chunk's rows as a new part. Each row has the `stamp` of its image's file."""
         sink = pa.BufferOutputStream()
-        pq.write_table(pa.Table.from_pylist(rows, _PART_SCHEMA), sink, write_page_checksum=True)
+        pq.write_table(pa.Table.from_pylist(rows, PART_SCHEMA), sink, write_page_checksum=True)
         write_atomically(self._parts / f"{uuid.uuid4().hex}.part", sink.getvalue().to_pybytes())
 
     def finished(self, stamps: Mapping[str, str]) -> dict[str, Path]:
@@ -203,10 +138,10 @@ class BatchStore:
         found: dict[str, Path] = {}
         for part in sorted(self._parts.glob("*.part")):
             try:
-                table = _read(part)
+                table = read_part(part)
             except (OSError, pa.ArrowException):  # a damaged part's images are computed again
                 continue
-            if table.column_names != _PART_SCHEMA.names:
+            if table.column_names != PART_SCHEMA.names:
                 continue
             pairs = zip(table["image"].to_pylist(), table["stamp"].to_pylist(), strict=True)
             found |= {name: part for name, stamp in pairs if stamps.get(name) == stamp}
@@ -219,7 +154,7 @@ class BatchStore:
         names = [name for name in stamps if name in parts]
         with pq.ParquetWriter(partial, SCHEMA) as writer:
             for part, run in itertools.groupby(names, parts.__getitem__):
-                table = _read(part)
+                table = read_part(part)
                 pending.append(table.filter(pc.field("image").isin(list(run))).select(SCHEMA.names))
                 count += len(pending[-1])
                 if sum(map(len, pending)) >= _GROUP_ROWS:
@@ -231,12 +166,6 @@ class BatchStore:
         return count
 
 
-def _stacked(by_image: Mapping[str, Mapping[tuple[str, str], Array]]) -> Features:
-    """The features of these images, for the layers that all of them have."""
-    images = list(by_image.values())
-    layers = [layer for layer in images[0] if all(layer in one for one in images)]
-    return {layer: np.stack([one[layer] for one in images]) for layer in layers}
-
-
-def _read(part: Path) -> pa.Table:
+def read_part(part: Path) -> pa.Table:
+    """The rows of one part. Raises an OSError or an ArrowException if it is damaged."""
     return pq.ParquetFile(part, page_checksum_verification=True).read(use_threads=False)

@@ -13,6 +13,7 @@ from camboard.errors import InputError
 from camboard.models.model import Model
 from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
+from camboard.models.settings import Needs
 from camboard.util.progress import Progress
 
 _CONNECT_SECONDS = 10
@@ -47,17 +48,20 @@ class Workers:
         if any(recipe.spec is None for recipe in self.recipes):
             raise InputError("On a cluster, name each model by a spec, so that the workers can build it.")
         digests = [(model.weights_digest, model.code_digest) for model in self.models]
-        return _on_cluster(self.scheduler, partial(_work, self.recipes, digests, work), tasks, self.progress)
+        return _on_cluster(
+            self.scheduler, partial(_work, self.recipes, self.models[0].needs, digests, work), tasks, self.progress
+        )
 
 
 def _work(
     recipes: Sequence[Recipe],
+    needs: Needs,
     digests: Sequence[tuple[str, str | None]],
     work: Callable[[Sequence[Model], Task], Outcome],
     wrapped: Callable[[], Task],
 ) -> Outcome:
     """Does one task on a worker, once it is sure that its models are the expected ones."""
-    models = [_WORKERS_POOL.load(recipe) for recipe in recipes]
+    models = [_WORKERS_POOL.load(recipe).serving(needs) for recipe in recipes]
     for model, (weights, code) in zip(models, digests, strict=True):
         if model.weights_digest != weights:
             raise InputError(f"A worker built {model.name} with other weights than this machine did. Diagnose it.")
@@ -80,7 +84,7 @@ def _on_cluster(
     try:
         import distributed
     except ImportError as error:
-        raise InputError('--scheduler needs Dask. In camboard\'s folder, run: pip install ".[cluster]"') from error
+        raise InputError('A scheduler needs Dask. In camboard\'s folder, run: pip install ".[cluster]"') from error
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

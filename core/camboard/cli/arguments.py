@@ -125,7 +125,7 @@ def _add_models(parser: argparse.ArgumentParser, required: bool) -> None:
     """Adds the options that say which models to run, and how."""
     many: dict[str, Any] = {"action": "append", "default": []}
     parser.add_argument("-m", "--model", **many, dest="models", metavar="MODEL", required=required, help="repeatable")
-    parser.add_argument("--name", **many, dest="names", help=f"what to call a model. {_PER_MODEL}")
+    parser.add_argument("--name", **many, help=f"what to call a model. {_PER_MODEL}")
     scalings = "imagenet, unit, symmetric, raw or caffe, with any of size=N, mean=R/G/B, std=R/G/B, gray, bgr"
     parser.add_argument("--preprocess", **many, metavar="P", help=f"{scalings}. {_PER_MODEL}")
     parser.add_argument(

@@ -17,7 +17,7 @@ from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
 from camboard.report.blocks import Report
 from camboard.report.formats.bundle import read_bundle
-from camboard.report.formats.exports import Savable
+from camboard.report.formats.contents import Savable
 from camboard.report.render.figure_options import FigureOptions
 from camboard.report.sections.comparison import findings as comparison_findings
 from camboard.report.sections.comparison import own_labels

@@ -7,6 +7,7 @@ from camboard.api import model
 from camboard.errors import InputError
 from camboard.models.loading.spec import parse_spec
 from camboard.models.recipe import Recipe, expanded
+from camboard.models.settings import Settings
 
 
 def recipes_from(arguments: argparse.Namespace) -> list[Recipe]:
@@ -19,34 +20,25 @@ def recipes_from(arguments: argparse.Namespace) -> list[Recipe]:
     # A pretrained model knows its own preprocessing and labels, and must not get those meant for a neighbour.
     meant = own if any(own) else [True] * len(own)
 
-    def per_model(option: str, values: list[str]) -> list[str | None]:
+    def per_model(name: str) -> list[Any]:
+        values = getattr(arguments, name)
         if len(values) == 1 and meant:
             values = [values[0] if is_meant else "auto" for is_meant in meant]
         if values and len(values) != len(meant):
-            raise InputError(
-                f"Give {option} once, or once for each -m: there are {len(values)} for {len(meant)} models."
-            )
+            flag = "--" + name.replace("_", "-")
+            raise InputError(f"Give {flag} once, or once for each -m: there are {len(values)} for {len(meant)} models.")
         return [None if value == "auto" else value for value in values or ["auto"] * len(meant)]
 
-    scalings, labels = per_model("--preprocess", arguments.preprocess), per_model("--labels", arguments.labels)
-    activations = per_model("--head-activation", arguments.head_activation)
-    transforms = per_model("--transform-input", arguments.transform_input)
-    tasks: list[Any] = per_model("--task", arguments.task)
-    outputs = per_model("--output", arguments.output)
-    names = per_model("--name", arguments.names)
-    if len(arguments.names) == 1 and sum(meant) > 1:
+    # Each setting has an option of its name, which is a list if it can be given once for each model.
+    names = [name for name in (*Settings.model_fields, "name") if isinstance(getattr(arguments, name, None), list)]
+    given = {name: per_model(name) for name in names}
+    if len(arguments.name) == 1 and sum(meant) > 1:
         raise InputError("One --name cannot serve several models. Give it once for each -m, with 'auto' for none.")
     recipes = [
         model(
             text,
-            name=names[at],
-            preprocess=scalings[at],
-            labels=labels[at],
+            **{name: values[at] for name, values in given.items()},
             multi_label=arguments.multi_label and meant[at],
-            head_activation=activations[at],
-            transform_input=None if transforms[at] is None else transforms[at] == "yes",
-            task=tasks[at],
-            output=outputs[at],
             device=arguments.device,
         )
         for at, text in enumerate(arguments.models)

@@ -53,10 +53,10 @@ _EDGE_TOLERANCE = 0.01  # a fitted edge this close to the photo's own edge is ta
 
 
 def resized(values: Array, height: int, width: int) -> Array:
-    """A map resized smoothly to (height, width), as float32. Each value sits at the centre of its position."""
+    """A map or a picture resized smoothly to (height, width), as float32. Values sit at their pixels' centres."""
     shrinks = height < values.shape[0] and width < values.shape[1]
     filter_ = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
-    return cv2.resize(np.ascontiguousarray(values, np.float32), (width, height), interpolation=filter_)
+    return cv2.resize(np.ascontiguousarray(values, np.float32), (max(1, width), max(1, height)), interpolation=filter_)
 
 
 def covered(frame: Frame, shape: tuple[int, ...]) -> Array:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from camboard.errors import InputError
+from camboard.options import option
 from camboard.util.lazy import cached_property
 from camboard.util.text import listed, suggestion
 
@@ -68,7 +69,8 @@ class Labels:
         exact = [index for index, known in enumerate(self.names) if known == name]
         found = exact or self._by_title.get(_folded(name)) or self._by_synonym.get(_folded(name))
         if not found:
-            hint = suggestion(name, self._by_synonym) if self.source else " This model has no labels; give --labels."
+            unnamed = f" This model has no labels; give {option('labels')}."
+            hint = suggestion(name, self._by_synonym) if self.source else unnamed
             raise InputError(f"No class is called {name!r}.{hint}")
         if len(found) > 1:
             choices = listed(f"{index} ({self.names[index]})" for index in found)

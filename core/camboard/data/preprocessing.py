@@ -9,6 +9,7 @@ from PIL import Image
 
 from camboard.data.geometry import WHOLE, Frame
 from camboard.errors import InputError
+from camboard.options import option
 from camboard.util.arrays import Array
 
 MAX_SIDE = 2048
@@ -111,7 +112,8 @@ class Preprocessing:
         example = ",".join({"size": f"size={size}", "scaling": preset}[one] for one in self.assumed)
         return [
             f"For {model_name}, camboard assumed {' and '.join(parts[one] for one in self.assumed)}. If it was trained "
-            f"otherwise, its prediction and maps may be wrong. Confirm or correct it, as in --preprocess {example}."
+            f"otherwise, its prediction and maps may be wrong. "
+            f"Confirm or correct it, as in {option('preprocess', example)}."
         ]
 
     def overridden(self, text: str | None) -> "Preprocessing":
@@ -134,7 +136,7 @@ class Preprocessing:
             choices = "; ".join(f"{name} ({meaning})" for name, meaning in PRESET_MEANINGS.items())
             raise InputError(
                 "This model does not say how its input is scaled, and a guess would give a wrong map. "
-                f"Give --preprocess with one of: {choices}. A model that scales 0 to 255 inside takes raw. "
+                f"Give {option('preprocess')} with one of: {choices}. A model that scales 0 to 255 inside takes raw. "
                 "In Python or a recipe, pass (model, preprocess), which a model for more than 8 bits needs."
             )
         if result.channels in (3, 4) and not {len(result.mean), len(result.std)} <= {1, result.channels}:

@@ -6,17 +6,15 @@ normalised can change its colours and nothing else.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from camboard.data.input_values import Order, channels_first
 from camboard.data.preprocessing import MAX_SIDE, PRESET_MEANINGS, PRESETS
 from camboard.errors import InputError
 from camboard.util.arrays import Array, frozen
-
-# The order of an image's axes: channels first, channels last, or a gray image without a channel axis.
-Order = Literal["chw", "hwc", "hw"]
 
 _MOST_SIDE = 4 * MAX_SIDE
 _OVERSHOOT = 0.1  # resampling and noise take values this far past black and white
@@ -41,15 +39,8 @@ def is_tensor(value: Any) -> bool:
 def order_of(shape: Sequence[int]) -> Order:
     """The axis order of one image of this shape. Its channels are at the shorter end."""
     if len(shape) == 2:
-        return "hw"
-    return "hwc" if shape[2] < shape[0] else "chw"
-
-
-def channels_first(array: Array, order: Order) -> Array:
-    """A view of one image, which is in this order, as (channels, height, width)."""
-    if order == "hw":
-        return array[None]
-    return array.transpose(2, 0, 1) if order == "hwc" else array
+        return "no channels"
+    return "channels last" if shape[2] < shape[0] else "channels first"
 
 
 @dataclass(frozen=True, eq=False)

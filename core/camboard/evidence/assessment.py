@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from camboard.data.preprocessing import Preprocessing
 from camboard.errors import InputError
 from camboard.evidence.faithfulness import FaithfulnessTest
 from camboard.evidence.redraw import Redraw
@@ -95,12 +94,12 @@ def gather_evidence(
     not repeat, is listed as untested, and so is a blank map.
     """
     evidence, study = Evidence(result), result.study
-    recipes = {recipe.name: study.question.applied_to(recipe) for recipe in study.recipes}
+    recipes = {recipe.name: recipe for recipe in study.recipes}
     groups = [list(cells) for _, cells in groupby(result.cells, lambda cell: (cell.model, cell.class_slot))]
     tested: list[list[CellEvidence]] = []
     for at, cells in enumerate(groups):
         model_name = cells[0].model
-        explainer = Explainer(load(recipes[model_name]), cells[0].input, cache)
+        explainer = Explainer(load(recipes[model_name]).serving(study.question.needs), cells[0].input, cache)
         try:
             with users_traceback(f"Running {model_name}"):
                 if result.runs[model_name].record.weights not in (None, explainer.model.weights_digest):
@@ -138,14 +137,14 @@ def _assess(
     randomised, other_class, sensitive = _redrawn(explainer, cells, seed, report)
     report("a random map and a centred blob", 0.3)
     test = FaithfulnessTest(explainer, cells[0].target)
-    baselines = test.baselines(occlusion=False)
+    random, centre, _ = baselines = test.baselines()
     # The deepest maps are the likeliest to be used. No verdict rests on occlusion, so that comes last.
     found: dict[int, CellEvidence] = {}
     for at in sorted(tested, key=lambda at: cells[at].depth):
         report("deleting and inserting pixels", 0.55 + 0.35 * len(found) / len(tested))
         found[at] = CellEvidence(
             cells[at],
-            test.measure(cells[at].map, cells[at].window, occlusion=False),
+            test.measure(cells[at].map, cells[at].window),
             *baselines,
             test.road(cells[at].map, cells[at].window),
             {step: values[at] for step, values in randomised.items()},
@@ -155,11 +154,12 @@ def _assess(
         if on_verdict:
             on_verdict(found[at])
     report("hiding each square", 0.9)
-    random, centre, _ = test.baselines()
-    return [
-        replace(found[at], faithfulness=test.measure(cells[at].map, cells[at].window), random=random, centre=centre)
-        for at in tested
-    ]
+    of_random, of_centre = test.baseline_occlusions()
+    random, centre = replace(random, occlusion=of_random), replace(centre, occlusion=of_centre)
+    for at, one in found.items():
+        measured = replace(one.faithfulness, occlusion=test.occlusion(one.cell.map, one.cell.window))
+        found[at] = replace(one, faithfulness=measured, random=random, centre=centre)
+    return [found[at] for at in tested]
 
 
 def _redrawn(explainer: Explainer, cells: list[Cell], seed: int, report: Callable[..., None]) -> _Redrawn:
@@ -175,9 +175,9 @@ def _redrawn(explainer: Explainer, cells: list[Cell], seed: int, report: Callabl
         return {"json": np.frombuffer(json.dumps(found).encode(), np.uint8)}
 
     # The small changes are made to the photo, so its preprocess counts too, and a user's own has no key.
-    preprocess = explainer.input.preprocess
+    preprocess = explainer.input.preprocess.key
     asked = tuple((cell.layer, cell.method) for cell in cells), cells[0].target.key, seed
     name = "redrawn", *asked, explainer.input.photo.key, preprocess
-    entry = explainer.kept(name, run) if isinstance(preprocess, Preprocessing) else run()
+    entry = explainer.known.result(name, run) if preprocess else run()
     randomised, other_class, sensitive = json.loads(entry["json"].tobytes())
     return randomised, other_class, sensitive

@@ -27,6 +27,7 @@ OCCLUSION_SIDE = 7  # squares along each side of the input
 RANDOM_MAPS = 5
 ROAD_SHARES = (0.2, 0.4, 0.6, 0.8)  # of the pixels that are imputed
 _RANDOM_SHAPE = (7, 7)  # the resolution of a random map
+_RANDOM = np.random.default_rng(1).random((RANDOM_MAPS, *_RANDOM_SHAPE))
 _TIE_SHAPE = (14, 14)  # the resolution of the noise that orders equal pixels
 _BLOB = np.exp(-np.add.outer(*[np.linspace(-1, 1, 56) ** 2] * 2) / 0.5)
 _BLUR_DIVISOR = 22  # the blur's sigma is the input's longer side over this: about 10 pixels at 224
@@ -84,10 +85,10 @@ class FaithfulnessTest:
         self._span: float = 1 if has_probability else np.ptp(ends) or 1
         self._whole, self._all_grey, self._all_blurred = (ends - self._low) / self._span
 
-    def measure(self, values: Array, window: Frame = WHOLE, occlusion: bool = True) -> Faithfulness:
+    def measure(self, values: Array, window: Frame = WHOLE) -> Faithfulness:
         """Measures one raw map, of any height and width, that covers this window of the input.
 
-        Without `occlusion`, that test's passes are saved and its figure is NaN.
+        Its `occlusion` is left as NaN, since that takes more passes. The method of that name gives it.
         """
         input_tensor = self._input_tensor
         shown, rank = self._ranked(values, window)
@@ -101,14 +102,17 @@ class FaithfulnessTest:
 
         chances = self._chances(digest("curves", values, window), inputs())
         deleted, inserted, weighted = chances[0:-1:2], chances[1:-1:2], chances[-1]
-        by_square = resized(shown, OCCLUSION_SIDE, OCCLUSION_SIDE)
         return Faithfulness(
             deletion=np.array([self._whole, *deleted, self._all_grey]),
             insertion=np.array([self._all_blurred, *inserted, self._whole]),
             drop=float(max(0, self._whole - weighted) / (self._whole or 1)),
             increase=1.0 if weighted > self._whole else 0.0,
-            occlusion=rank_correlation(by_square, self.occlusion) if occlusion else np.nan,
+            occlusion=np.nan,
         )
+
+    def occlusion(self, values: Array, window: Frame = WHOLE) -> float:
+        """A raw map's rank correlation with what hiding each square of the input costs the target."""
+        return rank_correlation(resized(self._shown(values, window), OCCLUSION_SIDE, OCCLUSION_SIDE), self._costs)
 
     def road(self, values: Array, window: Frame = WHOLE) -> float:
         """ROAD: by how much more the probability falls when the map's hottest pixels are imputed than its coldest.
@@ -123,39 +127,47 @@ class FaithfulnessTest:
         )
         return float(chances[len(hottest) :].mean() - chances[: len(hottest)].mean())
 
+    def _shown(self, values: Array, window: Frame) -> Array:
+        """A map as it is drawn on the input."""
+        return np.nan_to_num(
+            project(as_drawn(values), window, (self._input_tensor.shape[2], self._input_tensor.shape[1]))
+        )
+
     def _ranked(self, values: Array, window: Frame) -> tuple[Array, Array]:
         """A map as it is drawn on the input, and each pixel's rank in it, where 0 is the hottest."""
-        height, width = self._input_tensor.shape[1:]
-        shown = np.nan_to_num(project(as_drawn(values), window, (width, height)))
+        shown = self._shown(values, window)
         # Among equal pixels, reading order would favour the top of the image. Smooth noise favours no place.
-        ties = resized(np.random.default_rng(0).random(_TIE_SHAPE), height, width)
+        ties = resized(np.random.default_rng(0).random(_TIE_SHAPE), *shown.shape)
         return shown, np.lexsort((ties.ravel(), -shown.ravel())).argsort().reshape(shown.shape)
 
     @cached_property
-    def occlusion(self) -> Array:
+    def _costs(self) -> Array:
         """How far the class's probability falls when each square is greyed out, (OCCLUSION_SIDE, OCCLUSION_SIDE)."""
         rows, columns = (np.arange(side) * OCCLUSION_SIDE // side for side in self._input_tensor.shape[1:])
         squares = rows[:, None] * OCCLUSION_SIDE + columns
         hidden = (np.where(squares == square, self._grey, self._input_tensor) for square in range(OCCLUSION_SIDE**2))
         return (self._whole - self._chances("squares", hidden)).reshape(OCCLUSION_SIDE, OCCLUSION_SIDE)
 
-    def baselines(self, occlusion: bool = True) -> tuple[Faithfulness, Faithfulness, float]:
+    def baselines(self) -> tuple[Faithfulness, Faithfulness, float]:
         """What a useful map must beat: the mean of several random maps, a centred blob, and the random ones' scatter.
 
         The random maps are coarse, as real maps are. Changing scattered single pixels acts as an attack on the model,
         so pixel noise would be no fair comparison. The blob knows only where subjects tend to be. The scatter is the
         standard deviation of their scores, and shows how large a lead can come by luck.
         """
-        generator = np.random.default_rng(1)
-        drawn = [self.measure(generator.random(_RANDOM_SHAPE), occlusion=occlusion) for _ in range(RANDOM_MAPS)]
+        drawn = list(map(self.measure, _RANDOM))
         means = [np.mean([getattr(one, name) for one in drawn], 0) for name in vars(drawn[0])]
         random = Faithfulness(means[0], means[1], *map(float, means[2:]))
-        return random, self.measure(_BLOB, occlusion=occlusion), statistics.stdev(one.score for one in drawn)
+        return random, self.measure(_BLOB), statistics.stdev(one.score for one in drawn)
+
+    def baseline_occlusions(self) -> tuple[float, float]:
+        """The `occlusion` of the random maps, on average, and of the centred blob."""
+        return float(np.mean(list(map(self.occlusion, _RANDOM)))), self.occlusion(_BLOB)
 
     def quick_baselines(self, seed: int) -> tuple[float, float]:
         """The scores of one random map and of the centred blob."""
         random = np.random.default_rng(seed).random(_RANDOM_SHAPE)
-        return self.measure(random, occlusion=False).score, self.measure(_BLOB, occlusion=False).score
+        return self.measure(random).score, self.measure(_BLOB).score
 
     def _chances(self, name: str, inputs: Iterable[Array]) -> Array:
         """The target's probability for each input, or else its scaled value, (inputs,)."""
@@ -163,14 +175,16 @@ class FaithfulnessTest:
 
     def _measured(self, name: str, inputs: Iterable[Array]) -> Array:
         """`name` identifies the inputs, which are made and run only if the answer is not known."""
-        explainer, kind = self._explainer, self._explainer.input.tensor.dtype
+        explainer, own = self._explainer, self._explainer.input.values
 
         def run() -> Entry:
             size = explainer.model.batch_size(explainer.structure.layers)
-            predictions = explainer.model.predict_many((input_tensor.astype(kind) for input_tensor in inputs), size)
+            predictions = explainer.model.predict_many(
+                (own.with_tensor(one.astype(own.tensor.dtype)) for one in inputs), size
+            )
             pairs = ((self._target.probability(one), one) for one in predictions)
             return {
                 "values": np.array([self._target.value(one) if chance is None else chance for chance, one in pairs])
             }
 
-        return explainer.kept(("faithfulness", self._target.key, name), run)["values"]
+        return explainer.known.result(("faithfulness", self._target.key, name), run)["values"]

@@ -8,7 +8,8 @@ import numpy as np
 from camboard.data.targets import Target
 from camboard.explain.cell import Cell
 from camboard.explain.explainer import Explainer
-from camboard.models.inputs import ModelInput
+from camboard.explain.method_cells import cells_of
+from camboard.models.inputs.model_input import ModelInput
 from camboard.models.interventions import OtherWeights, Weights
 from camboard.similarity import correlation
 from camboard.util.arrays import Array
@@ -36,7 +37,7 @@ class Redraw:
         methods = list(dict.fromkeys(cell.method for cell in self.cells))
         model = self.explainer.model.under(OtherWeights(weights)) if weights else self.explainer.model
         explainer = Explainer(model, model_input or self.explainer.input)
-        return list(explainer.cells(layers, methods, [target or self.cells[0].target], self.seed, self.progress))
+        return list(cells_of(explainer, layers, methods, [target or self.cells[0].target], self.seed, self.progress))
 
 
 def likeness(first: Array, second: Array) -> float:

@@ -25,7 +25,7 @@ def randomisation(explainer: Explainer, cells: Sequence[Cell], redraw: Redraw) -
     inspector = explainer.model.inspector
     weights, generator = inspector.weights(), np.random.default_rng(0)
     shuffled: dict[tuple[str, str], Array] = {}
-    for name, modules in reversed(inspector.modules_by_stage(explainer.input.tensor).items()):
+    for name, modules in reversed(inspector.modules_by_stage(explainer.input.values).items()):
         # A shuffle keeps the scale of each layer's weights, so the signal neither dies nor explodes.
         matrices = {key: array for key, array in weights.items() if key[0] in modules and array.ndim > 1}
         if matrices:

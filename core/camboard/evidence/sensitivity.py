@@ -43,7 +43,8 @@ def sensitivity(explainer: Explainer, cells: Sequence[Cell], redraw: Redraw) -> 
 
 
 def _has_other_pictures(explainer: Explainer) -> bool:
-    others = explainer.input.others.values.items() if explainer.input.others else ()
+    given = explainer.input.values.others
+    others = given.values.items() if given else ()
     return any(getattr(value, "ndim", 0) > 2 for key, value in others if key != "pixel_mask")
 
 

@@ -11,7 +11,7 @@ from pydantic import Field
 from camboard.data.geometry import Frame
 from camboard.data.images import Photo, decode_photo, decode_tensor, png_bytes
 from camboard.errors import InputError
-from camboard.models.given_preprocess import callable_name
+from camboard.models.inputs.given import callable_name
 from camboard.util.arrays import npy_bytes
 
 

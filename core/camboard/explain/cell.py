@@ -12,7 +12,7 @@ from camboard.data.images import Photo
 from camboard.data.targets import ClassTarget, Marks, Target
 from camboard.errors import InputError
 from camboard.methods import METHODS
-from camboard.models.inputs import ModelInput
+from camboard.models.inputs.model_input import ModelInput
 from camboard.util.arrays import Array
 from camboard.util.display import ShowsItself
 from camboard.util.text import percent

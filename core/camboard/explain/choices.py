@@ -8,11 +8,10 @@ from camboard.data.targets import ClassTarget, FunctionTarget, TargetChoice, Top
 from camboard.errors import InputError
 from camboard.explain.explainer import Explainer
 from camboard.explain.layers import check_layer_names
-from camboard.explain.other_targets import likeness_targets, object_targets, value_targets
+from camboard.explain.other_targets import likeness_targets, no_classes, object_targets, value_targets
 from camboard.explain.study import OWN_LABEL, OWN_TOP, Question
+from camboard.options import option
 from camboard.util.text import listed
-
-_OR_TASK = "Use --like, or if it has classes after all, give --task."
 
 
 def check_names(question: Question, explainers: Sequence[Explainer]) -> None:
@@ -21,7 +20,7 @@ def check_names(question: Question, explainers: Sequence[Explainer]) -> None:
     for wanted in question.classes:
         found = [_class_in(explainer.labels, wanted) for explainer in explainers if explainer.task != "embedding"]
         if not found:
-            raise InputError(f"{explainers[0].model.name} gives an embedding, which has no classes. {_OR_TASK}")
+            raise no_classes(explainers[0])
         if isinstance(found[0], InputError) and all(isinstance(one, InputError) for one in found):
             raise found[0]
     if question.texts and not any(explainer.model.reads_text for explainer in explainers):
@@ -107,7 +106,8 @@ class TargetChooser:
         self._notices.append(f"{name} does not share the classes of {first.name}, so it explains its own top class.")
         if len(labels) == len(first.labels) and not (labels.source and first.labels.source):
             unnamed = first.name if labels.source else name
-            self._notices.append(f"If {unnamed} has the same classes as the others, give their names with --labels.")
+            advice = f"give their names with {option('labels')}"
+            self._notices.append(f"If {unnamed} has the same classes as the others, {advice}.")
         return None
 
 

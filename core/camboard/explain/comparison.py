@@ -89,7 +89,7 @@ def _explainers(result: Result, cache: TensorCache | None, load: Load) -> Iterat
     study = result.study
     for recipe in study.recipes:
         with _noting_failure(result, recipe.name):
-            explainer = traced_explainer(load(study.questions[0].applied_to(recipe)), study.photos[0], cache)
+            explainer = traced_explainer(load(recipe).serving(study.questions[0].needs), study.photos[0], cache)
         if recipe.name not in result.failures:
             yield explainer
 

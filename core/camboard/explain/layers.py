@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from camboard.data.targets import TargetChoice
 from camboard.errors import InputError
 from camboard.explain.explainer import Explainer
-from camboard.explain.study import LAST, OF_MODEL, Question
+from camboard.explain.study import LAST, LayerName, Question, with_owners
+from camboard.models.tracing.stages import MOST_STAGES
 from camboard.models.tracing.structure import ModelStructure
 from camboard.util.text import listed, suggestion
 
@@ -24,18 +25,29 @@ def chosen_layers(question: Question, explainer: Explainer) -> list[str]:
 
 
 def layers_to_show(question: Question, explainer: Explainer, targets: Sequence[TargetChoice]) -> Sequence[str]:
-    """The `chosen_layers`. A box or a function may use only a part of the model, so its default ones end with that."""
+    """As `chosen_layers`, but for a box or a function the default layers are only those that it depends on."""
     structure, names = explainer.structure, question.layers_of(explainer.model.name)
     named, wants_last = structure.matching(names), _wants_last(names, structure)
     if not _may_stop_short(explainer) or (named and not wants_last):
         return chosen_layers(question, explainer)
-    reached = explainer.reached(structure.stages, targets)
+    reached = _stages_in_use(explainer, targets)
     return structure.matching([*named, reached[-1]]) if wants_last else reached
+
+
+def _stages_in_use(explainer: Explainer, targets: Sequence[TargetChoice]) -> Sequence[str]:
+    """The model's last few stages, without the deep ones that some target does not use.
+
+    A detector finds a small box at a shallow stage, so the deeper ones get no gradient and their maps would be blank.
+    """
+    stages = explainer.structure.stages
+    captures = [capture for capture in explainer.captures(stages, targets) if not capture.target.missing]
+    used = [at for at, name in enumerate(stages) if all(capture.gradients[name].any() for capture in captures)]
+    return (stages[: used[-1] + 1] if used else stages)[-MOST_STAGES:]
 
 
 def check_layer_names(question: Question, explainers: Sequence[Explainer]) -> None:
     """Raises InputError for a layer name that none of the models has that it is meant for."""
-    for owner, _, name in (layer.rpartition(OF_MODEL) for layer in question.layers):
+    for owner, name in map(LayerName.parse, question.layers):
         structures = [explainer.structure for explainer in explainers if owner in ("", explainer.model.name)]
         if name == LAST or not structures or any(structure.matching([name]) for structure in structures):
             continue
@@ -53,13 +65,13 @@ def layer_notices(question: Question, structures: Mapping[str, ModelStructure]) 
         names = question.layers_of(model)
         if question.layers and LAST not in names and not structure.matching(names):
             yield f"{model} has none of the chosen layers, so it shows its stages."
-    for name in (layer for layer in question.layers if OF_MODEL not in layer):
+    for name in with_owners(question.layers, {}):
         depths = {model: _depth(one, found[-1]) for model, one in structures.items() if (found := one.matching([name]))}
         if len(set(depths.values())) > 1:
             places = listed((f"{depth} in {model}" for model, depth in depths.items()), len(depths))
             yield (
                 f"The layers called {name} share only their name. They are {places}. "
-                f"To compare like with like, choose “{LAST}”, or each model's own layer as MODEL{OF_MODEL}LAYER."
+                f"To compare like with like, choose “{LAST}”, or each model's own layer as MODEL::LAYER."
             )
 
 

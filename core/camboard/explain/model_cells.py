@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from camboard.data.images import Photo
+from camboard.data.input_values import batches_of
 from camboard.data.targets import TargetChoice
 from camboard.explain.cell import Cell
 from camboard.explain.choices import TargetChooser
 from camboard.explain.explainer import Explainer
 from camboard.explain.layers import chosen_layers, layers_to_show
+from camboard.explain.method_cells import cells_of
 from camboard.explain.study import Question
 from camboard.models.model import Model
+from camboard.options import option
 from camboard.util.cache import TensorCache
 from camboard.util.progress import Progress, part_of, silent
 from camboard.util.text import listed
@@ -41,41 +42,41 @@ def explain_images(
         step = part_of(progress, at / count, (at + 1) / count)
         step(f"{explainer.model.name}: image {at + 1} of {count}" if count > 1 else explainer.model.name, 0)
         # Other inputs belong to one image each, so such images cannot share a pass.
-        if at not in captured and count > 1 and not explainer.input.others:
+        if at not in captured and count > 1 and not explainer.input.values.others:
             alike = [
                 other
                 for other in range(at, count)
                 if other not in captured
-                and (explainers[other].input.tensor.shape, len(targets[other]))
-                == (explainer.input.tensor.shape, len(targets[at]))
+                and (explainers[other].input.values.form, len(targets[other]))
+                == (explainer.input.values.form, len(targets[at]))
             ]
             members = alike[: explainer.model.batch_size(explainer.structure.layers, backward=True)]
             _capture_together({explainers[member]: targets[member] for member in members}, question)
             captured.update(members)
         layers = layers_to_show(question, explainer, targets[at])
-        for cell in explainer.cells(layers, question.methods, targets[at], question.seed, step):
+        for cell in cells_of(explainer, layers, question.methods, targets[at], question.seed, step):
             yield at, cell
         choosers[at].model_worked(explainer)
 
 
 def _capture_together(targets: dict[Explainer, list[TargetChoice]], question: Question) -> None:
-    """Hands each explainer the captures that it lacks, from one batch. Their inputs must have one shape."""
+    """Hands each explainer the captures that it lacks, from one batch. Their inputs must have one form."""
     first = next(iter(targets))
     names = chosen_layers(question, first)
     if members := [explainer for explainer, own in targets.items() if explainer.missing(names, own)]:
-        batch = np.stack([explainer.input.tensor for explainer in members])
+        [batch] = batches_of((explainer.input.values for explainer in members), len(members))
         layers = [first.structure[name] for name in names]
         for one_each in zip(*(targets[explainer] for explainer in members), strict=True):
             for explainer, capture in zip(members, first.model.capture_batch(batch, layers, one_each), strict=True):
-                explainer.remember(capture)
+                explainer.known.keep_capture(capture)
 
 
 def output_notices(explainer: Explainer) -> Iterator[str]:
     """Sentences on whatever camboard decided about how to read the model's output."""
     name, form, task = explainer.model.name, explainer.structure.output, explainer.task
     if form.passed_over:
-        others = listed(map(repr, form.passed_over))
-        yield f"Of the outputs of {name}, {form.name!r} is explained, and not {others}. --output chooses another."
+        others, advice = listed(map(repr, form.passed_over)), f"{option('output')} chooses another."
+        yield f"Of the outputs of {name}, {form.name!r} is explained, and not {others}. {advice}"
     if form.activation in ("shares", "chances"):
         score = "log-probability" if form.activation == "shares" else "log-odds"
         yield f"{name} returns probabilities with no logits behind them, so the score is the {score}."
@@ -84,8 +85,11 @@ def output_notices(explainer: Explainer) -> Iterator[str]:
     if explainer.labels.source or explainer.model.task_is_stated or form.activation != "none":
         return
     if task == "regression" and form.kind == "map":
-        yield f"The output of {name} is taken for a map of values. If it is a mask's logits, give --task segmentation."
+        advice = f"If it is a mask's logits, give {option('task', 'segmentation')}."
+        yield f"The output of {name} is taken for a map of values. {advice}"
     elif task == "classification" and form.width in _EMBEDDING_WIDTHS:
-        yield f"The {form.width} outputs of {name} are taken for classes. If they are an embedding, give --like."
+        advice = f"If they are an embedding, give {option('like')}."
+        yield f"The {form.width} outputs of {name} are taken for classes. {advice}"
     elif task == "classification" and form.width > 1 and explainer.prediction.logits.min() > _NO_LOGITS:
-        yield f"The outputs of {name} are taken for classes, but are all large. For values, give --task regression."
+        advice = f"For values, give {option('task', 'regression')}."
+        yield f"The outputs of {name} are taken for classes, but are all large. {advice}"

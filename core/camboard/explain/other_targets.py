@@ -8,6 +8,7 @@ from camboard.errors import InputError
 from camboard.explain.asked import Reference
 from camboard.explain.explainer import Explainer
 from camboard.explain.study import MOST_CLASSES, Question
+from camboard.options import option
 
 
 def likeness_targets(explainer: Explainer, question: Question) -> list[TargetChoice]:
@@ -17,19 +18,24 @@ def likeness_targets(explainer: Explainer, question: Question) -> list[TargetCho
         embedded = explainer.model.embed_text(text)
         targets.append(SimilarityTarget(text, tuple(embedded.vector.tolist()), embedded.gain, embedded.offset))
     if not targets:
-        text = ", or a text with --text" if explainer.model.reads_text else ""
-        raise InputError(
-            f"{explainer.model.name} gives an embedding, which has no classes. "
-            f"Give a reference image with --like{text}. If it has classes after all, give --task."
-        )
+        raise no_classes(explainer)
     return targets
+
+
+def no_classes(explainer: Explainer) -> InputError:
+    """The error for an embedding that is asked for a class, or for nothing at all."""
+    text = f", or a text with {option('text')}" if explainer.model.reads_text else ""
+    return InputError(
+        f"{explainer.model.name} gives an embedding, which has no classes. Give a reference image with "
+        f"{option('like')}{text}. If it has classes after all, give {option('task')}."
+    )
 
 
 def value_targets(explainer: Explainer, question: Question, indices: Sequence[int | None]) -> list[TargetChoice]:
     """A target for each of these values of a regression, or for all of its values if none is named."""
     chosen = [index for index in indices if index is not None] or list(range(len(explainer.labels)))
     if len(chosen) > MOST_CLASSES:
-        raise InputError(f"{explainer.model.name} gives {len(chosen)} values. Choose some with --class.")
+        raise InputError(f"{explainer.model.name} gives {len(chosen)} values. Choose some with {option('class')}.")
     region = _on_input(explainer, question.region) if explainer.structure.output.kind == "map" else None
     return [ValueTarget(index, region) for index in chosen]
 
@@ -45,7 +51,7 @@ def _like(explainer: Explainer, reference: Reference) -> SimilarityTarget:
     key = reference, own.window
     if key not in model.references:
         photo = reference.photo
-        seen = model.under().prepare(own.with_pixels(photo.image) if own.raw and not photo.tensor else photo)
+        seen = model.prepare(own.with_pixels(photo.image) if own.raw and not photo.tensor else photo)
         embedding = tuple(explainer.of_another(seen).prediction.vector.tolist())
         model.references[key] = SimilarityTarget(f"like {reference.name}", embedding, reference=photo.preview)
     return model.references[key]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from camboard.data.labels import Labels
-from camboard.models.inputs import ModelInput
+from camboard.models.inputs.model_input import ModelInput
 from camboard.models.model import Model
 from camboard.models.recipe import Recipe
 

@@ -14,7 +14,7 @@ from camboard.errors import InputError
 from camboard.explain.cell import Cell
 from camboard.explain.provenance import ModelRecord
 from camboard.explain.study import LAST, Study
-from camboard.models.inputs import ModelInput
+from camboard.models.inputs.model_input import ModelInput
 from camboard.models.names import short_names
 from camboard.models.tracing.structure import ModelStructure
 from camboard.util.arrays import Array, digest

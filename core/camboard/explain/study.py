@@ -1,8 +1,9 @@
 """What the user asked: images, models, layers, methods and classes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from camboard.data.geometry import Frame
 from camboard.data.images import Photo
@@ -13,13 +14,35 @@ from camboard.explain.photos import MOST_IMAGES, TOO_MANY_IMAGES, with_unique_ph
 from camboard.methods import find_method
 from camboard.models.names import short_names, with_unique_names
 from camboard.models.recipe import Recipe
+from camboard.models.settings import Needs
 from camboard.util.text import listed
 
 OWN_TOP = "own-top"  # as a class: each model's own top class
 OWN_LABEL = "label"  # as a class in a batch: each image's own label
 LAST = "last"  # as a layer: each model's deepest stage
-OF_MODEL = "::"  # as in "resnet18::layer4", which is a layer of that model alone
 MOST_MODELS, MOST_LAYERS, MOST_CLASSES = 16, 512, 16
+
+
+class LayerName(NamedTuple):
+    """A layer as a question names it. "layer4" is meant for every model, and "resnet18::layer4" for its owner alone."""
+
+    owner: str  # empty if it has none
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> "LayerName":
+        """Reads a layer as the user typed it. `str` gives that text again."""
+        owner, _, name = text.rpartition("::")
+        return cls(owner, name)
+
+    def __str__(self) -> str:
+        return f"{self.owner}::{self.name}" if self.owner else self.name
+
+
+def with_owners(layers: Iterable[str], owners: Mapping[str, str]) -> tuple[str, ...]:
+    """The layers, with each owner replaced as `owners` says. A layer of an owner that is not in there is left out."""
+    known = {"": "", **owners}
+    return tuple(str(LayerName(known[owner], name)) for owner, name in map(LayerName.parse, layers) if owner in known)
 
 
 @dataclass(frozen=True)
@@ -29,7 +52,7 @@ class Question:
     Making one checks it, which may raise InputError, and drops any repeated name.
     """
 
-    layers: tuple[str, ...] = ()  # names, perhaps with OF_MODEL, or LAST; empty: each model's stages
+    layers: tuple[str, ...] = ()  # the text of each `LayerName`, or LAST; empty: each model's stages
     methods: tuple[str, ...] = ("gradcam",)
     classes: tuple[int | str, ...] = ()  # indices or labels; empty: the first model's top class
     score: Score = "logit"  # whether a class's logit or its probability is explained
@@ -67,37 +90,34 @@ class Question:
 
     def layers_of(self, model: str) -> list[str]:
         """The layer names that are meant for the model of this full name: its own, and those without an owner."""
-        parts = (layer.rpartition(OF_MODEL) for layer in self.layers)
-        return [name for owner, _, name in parts if owner in ("", model)]
+        return list(with_owners(self.layers, {model: ""}))
+
+    def leading_method(self, drawn: Iterable[tuple[str, str]]) -> str:
+        """The first of the methods that gave the most models a map. Rollout, for one, gives none for a CNN.
+
+        `drawn` has the method and the model of each map that is not blank.
+        """
+        return max(self.methods, key=[method for method, _ in set(drawn)].count)
 
     def for_models(self, models: Sequence[str]) -> "Question":
-        """The question with each layer's owner under its full name, one of `models`. A short name will do before."""
+        """The question with each layer's owner under its full name, one of `models`. The user may give a short one."""
         full = {short: name for name, short in short_names(models).items()} | {name: name for name in models}
-
-        def completed(layer: str) -> str:
-            owner, _, name = layer.rpartition(OF_MODEL)
-            if owner and owner not in full:
+        for layer in self.layers:
+            if LayerName.parse(layer).owner not in ("", *full):
                 raise InputError(f"The layer {layer!r} names no model here. They are {listed(models, MOST_MODELS)}.")
-            return f"{full[owner]}{OF_MODEL}{name}" if owner else layer
+        return replace(self, layers=with_owners(self.layers, full))
 
-        return replace(self, layers=tuple(map(completed, self.layers)))
-
-    def applied_to(self, recipe: Recipe) -> Recipe:
-        """The recipe with this question's crop and functions, and with what it implies about the model's task."""
+    @property
+    def needs(self) -> Needs:
+        """The crop and the functions, and what the question implies about a model's task."""
         if not all(function.call for function in self.functions):
             raise InputError("This explains a Python function, which cannot be stored. In Python, give it as `target`.")
         # Asking for another model's class, such as "espresso", says nothing about a lone output.
         of_two = any(
             re.fullmatch(rf"(index:|(label:)?class )?[01]|{OWN_TOP}|{OWN_LABEL}", str(one)) for one in self.classes
         )
-        settings = replace(
-            recipe.settings,
-            crop=self.crop,
-            wants_classes=of_two or self.score == "probability",
-            wants_likeness=bool(self.like and not self.classes),
-            functions=tuple(function.call for function in self.functions if function.call),
-        )
-        return replace(recipe, settings=settings)
+        functions = tuple(function.call for function in self.functions if function.call)
+        return Needs(self.crop, of_two or self.score == "probability", bool(self.like and not self.classes), functions)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ There are two kinds, and each is added in its own way.
 
        def dimmed_gradcam(context: MethodContext) -> Attribution:
            dimmed = cast_like_input(context.input_tensor, context.input_tensor / 2)
-           [capture] = context.model.capture(dimmed, [context.layer], [context.target])
+           [capture] = context.model.capture(context.values.with_tensor(dimmed), [context.layer], [context.target])
            return weighted(capture.gradients[context.layer.name].mean((1, 2)), context.activation)
 
    In a long loop, use `context.reporting`, which is also what lets the user stop it. If the method does not apply to
@@ -37,7 +37,7 @@ There are two kinds, and each is added in its own way.
    and `attention.py` do, and then runs once per model.
 
 For either kind, leave the map signed and unscaled, since the final ReLU and the scaling belong to drawing. Then test it
-in tests/test_methods.py against values that are worked out independently, and give it a row in docs/methods.md. The
+in tests/methods/ against values that are worked out independently, and give it a row in docs/methods.md. The
 dashboard, the commands and `camboard.compare` offer it with no further change.
 """
 

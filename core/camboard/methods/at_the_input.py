@@ -34,14 +34,15 @@ def integrated_gradients(context: MethodContext) -> Attribution:
     Sundararajan et al., "Axiomatic Attribution for Deep Networks", 2017, arXiv:1703.01365.
     """
     image, model, target = context.input_tensor, context.model, context.target
-    change = target.value(context.capture.prediction) - target.value(model.predict(np.zeros_like(image)))
+    zeros = context.values.with_tensor(np.zeros_like(image))
+    change = target.value(context.capture.prediction) - target.value(model.predict(zeros))
     if not np.isfinite(change):
         return Attribution(np.full(image.shape[1:], np.nan, np.float32))
     # The score rises most steeply near zero, so the steps are even in t, where a = t² and da = 2t dt. The trapezoid
     # rule then gives t = 0 no weight, and each doubling adds only the points between those that are known.
     total, steps, points = np.zeros(image.shape), FIRST_STEPS, np.arange(1, FIRST_STEPS + 1) / FIRST_STEPS
     while True:
-        gradients = model.input_gradients(image, (image * t**2 for t in points), target)
+        gradients = model.input_gradients(context.values, (image * t**2 for t in points), target)
         task = f"Integrated Gradients, {steps} steps"
         for t, gradient in zip(points, context.reporting(task, gradients, len(points)), strict=True):
             total += gradient * (1 if t == 1 else 2 * t)
@@ -70,7 +71,7 @@ def smoothgrad(context: MethodContext) -> Attribution:
     image, generator = context.input_tensor, np.random.default_rng(context.seed)
     deviation = SMOOTHGRAD_NOISE * float(np.ptp(image))
     noisy = (image + deviation * generator.standard_normal(image.shape, np.float32) for _ in range(SMOOTHGRAD_SAMPLES))
-    gradients = context.model.input_gradients(image, noisy, context.target)
+    gradients = context.model.input_gradients(context.values, noisy, context.target)
     total = sum(context.reporting("SmoothGrad", gradients, SMOOTHGRAD_SAMPLES))
     return Attribution((np.abs(total).sum(0) / SMOOTHGRAD_SAMPLES).astype(np.float32))
 
@@ -88,7 +89,7 @@ def occlusion(context: MethodContext) -> Attribution:
     covered = (rows[:, None, :, None] * columns[:, None, :]).reshape(-1, rows.shape[1], columns.shape[1])
     # The last mask hides nothing, and gives the score by the same arithmetic as the rest.
     masks = Masks(np.concatenate([1 - covered, np.ones_like(covered[:1])]), down, across.T)
-    predictions = context.model.predict_masked(context.input_tensor, masks)
+    predictions = context.model.predict_masked(context.values, masks)
     scores = context.target_values("Occlusion", predictions, len(masks.coarse))
     by_square = np.einsum("w,wrc->rc", scores[-1] - scores[:-1], covered) / covered.sum(0)
     return Attribution((down @ by_square @ across.T).astype(np.float32))
@@ -114,7 +115,7 @@ def rise(context: MethodContext) -> Attribution:
     """
     image = context.input_tensor
     stacks = list(rise_masks(context.seed, *image.shape[1:]))
-    predictions = itertools.chain.from_iterable(context.model.predict_masked(image, masks) for masks in stacks)
+    predictions = itertools.chain.from_iterable(context.model.predict_masked(context.values, masks) for masks in stacks)
     scores = context.target_values("RISE", predictions, RISE_MASKS)
     excess = (scores - scores.mean()).reshape(len(stacks), -1)
     total = sum(

@@ -18,7 +18,7 @@ def rollout(context: MethodContext) -> Attribution:
 
     Abnar and Zuidema, "Quantifying Attention Flow in Transformers", 2020, arXiv:2005.00928.
     """
-    attention = context.model.attention(context.input_tensor)
+    attention = context.model.attention(context.values)
     flow = attention.read
     for matrix in reversed(attention.blocks):
         flow = (np.einsum("q,qt->t", flow, matrix) + flow) / 2
@@ -36,7 +36,7 @@ def legrad(context: MethodContext) -> Attribution:
     Bousselham et al., "LeGrad: An Explainability Method for Vision Transformers via Feature Formation Sensitivity",
     2024, arXiv:2404.03214.
     """
-    attention = context.model.attention(context.input_tensor)
+    attention = context.model.attention(context.values)
     gradients = context.reporting("LeGrad", attention.early_exit_gradients(context.target), len(attention.blocks))
     values = attention.on_patches(np.mean([np.maximum(one, 0).mean((0, 1)) for one in gradients], 0))
     return Attribution(values - values.min())

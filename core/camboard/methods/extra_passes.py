@@ -43,7 +43,7 @@ def smooth_gradcam_plus_plus(context: MethodContext) -> Attribution:
         context.progress("Smooth Grad-CAM++", sample / SMOOTH_SAMPLES)
         noise = generator.standard_normal(context.input_tensor.shape) * SMOOTH_NOISE * input_range
         noisy = cast_like_input(context.input_tensor, context.input_tensor + noise)
-        capture = context.model.capture(noisy, [context.layer], [context.target])[0]
+        capture = context.model.capture(context.values.with_tensor(noisy), [context.layer], [context.target])[0]
         gradient = capture.gradients[context.layer.name].astype(np.float64)
         moments += np.stack([gradient, gradient**2, gradient**3]) / SMOOTH_SAMPLES
     denominator = 2 * moments[1] + moments[2] * np.maximum(context.activation, 0).sum((1, 2), keepdims=True)
@@ -90,7 +90,7 @@ def scorecam(context: MethodContext) -> Attribution:
     constant = np.ptp(context.activation, axis=(1, 2)) == 0
     distinct = np.flatnonzero(~constant).tolist() + np.flatnonzero(constant)[:1].tolist()
     masks = Masks.over(context.activation[distinct], context.layer.window, *context.input_tensor.shape[1:]).stretched()
-    predictions = context.model.predict_masked(context.input_tensor, masks)
+    predictions = context.model.predict_masked(context.values, masks)
     found = context.target_values("Score-CAM", predictions, len(distinct))
     scores = np.full(len(constant), found[-1])  # if any channel is constant, the last mask is the empty one
     scores[distinct] = found
@@ -137,7 +137,7 @@ def guided_gradcam(context: MethodContext) -> Attribution:
     Convolutional Net", 2014, arXiv:1412.6806.
     """
     coarse = weighted(gradcam(context.activation, context.gradient), context.activation)
-    guided = context.model.guided_gradient(context.input_tensor, context.target).sum(0)
+    guided = context.model.guided_gradient(context.values, context.target).sum(0)
     fine = guided * context.enlarged(np.maximum(coarse.map, 0))
     return Attribution(fine.astype(np.float32), coarse.channel_weights)
 

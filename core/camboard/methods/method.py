@@ -9,6 +9,7 @@ import numpy as np
 
 from camboard.data.capture import Capture
 from camboard.data.geometry import WHOLE, project
+from camboard.data.input_values import InputValues
 from camboard.data.prediction import Prediction
 from camboard.data.targets import Target
 from camboard.models.model import Model
@@ -41,7 +42,7 @@ class MethodContext:
     """All that a method may use to make one map: that of one layer, for one target, of one input."""
 
     model: Model
-    input_tensor: Array  # the preprocessed image, (channels, height, width)
+    values: InputValues  # all that the model is given
     structure: ModelStructure
     layer: Layer  # a method of the whole model is given the deepest of the study's layers
     capture: Capture  # from the pass that all methods share
@@ -49,6 +50,11 @@ class MethodContext:
     partial_pass: PartialPass  # runs what follows the layer on edited copies of its output
     seed: int  # for methods that draw random numbers
     progress: Progress
+
+    @property
+    def input_tensor(self) -> Array:
+        """The preprocessed image, (channels, height, width). `values.with_tensor` makes an input of an edited copy."""
+        return self.values.tensor
 
     @property
     def target(self) -> Target:

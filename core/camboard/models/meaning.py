@@ -7,6 +7,7 @@ from camboard.data.labels import Labels
 from camboard.data.prediction import Task, TaskName
 from camboard.errors import InputError
 from camboard.models.backends.wiring import OutputForm
+from camboard.options import option
 
 _LEAST_EMBEDDING = 32  # a narrower output that ends in an activation is a classifier with one ReLU too many
 _IMAGENET_CLASSES = 1000
@@ -31,8 +32,8 @@ class Meaning:
     given_labels: tuple[str, ...] | None = None
     own_labels: Labels | None = None
     has_head: bool = False  # its library says that it ends in a classifier or a regression head
-    wants_classes: bool = False  # the question asks for a class that a single logit could have
-    wants_likeness: bool = False  # the question asks only for likeness to a reference image
+    wants_classes: bool = False  # this and the next are from the question's `Needs`
+    wants_likeness: bool = False
 
     def task(self, form: OutputForm) -> Task:
         """What an output of this form means. Raises InputError if nothing tells, or if what was said cannot be so."""
@@ -52,8 +53,8 @@ class Meaning:
         if form.kind == "tokens":
             if form.has_head:
                 raise InputError(
-                    f"{self.model} returns a sequence of vectors. Give --task embedding if their mean is an embedding, "
-                    "or in Python a `target` function that makes one number of them."
+                    f"{self.model} returns a sequence of vectors. Give {option('task', 'embedding')} if their mean is "
+                    "an embedding, or in Python a `target` function that makes one number of them."
                 )
             return "embedding"
         with_classes: Task = "classification" if form.kind == "vector" else "segmentation"

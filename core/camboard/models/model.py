@@ -2,112 +2,102 @@
 
 import copy
 import uuid
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from camboard.data.capture import Capture
 from camboard.data.images import Photo
+from camboard.data.input_values import InputBatch, InputValues
 from camboard.data.labels import Labels
 from camboard.data.masks import Masks
-from camboard.data.prediction import TASK_NAMES, Prediction, Task, TaskName
+from camboard.data.prediction import Prediction, Task
 from camboard.data.preprocessing import Preprocessing, takes_file_values
 from camboard.data.targets import SimilarityTarget, Target, TargetChoice
-from camboard.data.tensors import GivenTensor, Order
 from camboard.errors import InputError
 from camboard.models.advice import Advice
-from camboard.models.backends.wiring import Readout, Wiring
-from camboard.models.given_preprocess import GivenPreprocess
-from camboard.models.inputs import ModelInput, NoPreprocess, make_input, wrong_shape
+from camboard.models.backends.wiring import Readout
+from camboard.models.inputs.built_in import NoPreprocess, StandardPreprocess
+from camboard.models.inputs.given import GivenPreprocess
+from camboard.models.inputs.model_input import ModelInput, Preprocess
 from camboard.models.interventions import Intervention
-from camboard.models.loading.loaded import LoadedModel, TextEmbedding, UserPreprocess
-from camboard.models.loading.spec import check_head_activation
-from camboard.models.locks import GENERATOR_LOCK
+from camboard.models.loading.loaded import LoadedModel, TextEmbedding
 from camboard.models.meaning import Meaning
 from camboard.models.runtime import capturing, input_gradients, predicting
 from camboard.models.runtime.attention import Attention
 from camboard.models.runtime.inspection import Inspector
 from camboard.models.runtime.passes import Passes
 from camboard.models.runtime.resume import PartialPass
+from camboard.models.settings import Needs, Settings
 from camboard.models.tracing.structure import Layer, ModelStructure
 from camboard.models.tracing.trace import SAME_OUTPUT
-from camboard.util.arrays import Array, digest, frozen, relative_gap
+from camboard.util.arrays import Array, digest, relative_gap
 from camboard.util.cache import Entry, TensorCache
 from camboard.util.lazy import cached_property
 
 _STRUCTURE_JSON = TypeAdapter(ModelStructure)
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What the user says about a model. It overrides what the model's library or file says."""
-
-    preprocess: str | None = None  # as given to --preprocess
-    labels: tuple[str, ...] | None = None
-    multi_label: bool = False
-    crop: bool = False
-    head_activation: str | None = None  # between the Linear layers of a checkpoint's head
-    transform_input: bool | None = None  # whether a torchvision GoogLeNet or Inception was built with it
-    task: TaskName | None = None
-    output: str | None = None  # the key or position of one of several outputs
-    transform: UserPreprocess | None = None  # a preprocess that was given in Python, in place of the model's own
-    # The rest comes from the question. `Meaning` explains the first two.
-    wants_classes: bool = False
-    wants_likeness: bool = False
-    functions: tuple[Callable[[Any], Any], ...] = ()
-
-    def __post_init__(self) -> None:
-        check_head_activation(self.head_activation)
-        if self.task not in (None, *TASK_NAMES):
-            raise InputError(f"The task is one of {', '.join(TASK_NAMES)}, not {self.task!r}.")
+_NO_NEEDS = Needs()
+_SHAPES = {
+    "channels first": "({}, height, width)",
+    "channels last": "(height, width, {})",
+    "no channels": "(height, width)",
+}
 
 
 class Model:
     """A built model with the user's settings. `Recipe.build` and `ModelPool.load` make one.
 
-    Every `input_tensor` is one preprocessed image as (channels, height, width), whichever axis order the model itself
-    takes. The model runs in eval mode unless it was built as given, and it is always left as it was found.
+    Each pass is given the `values` of an input that `prepare` has made, and keeps nothing of them. The model runs in
+    eval mode unless it was built as given, and it is always left as it was found.
     """
 
-    def __init__(self, name: str, loaded: LoadedModel, settings: Settings, as_given: bool = False) -> None:
-        self.name = name
-        self._settings = settings
+    def __init__(
+        self, name: str, loaded: LoadedModel, settings: Settings, needs: Needs = _NO_NEEDS, as_given: bool = False
+    ) -> None:
+        self.name, self.needs = name, needs
+        self._settings, own = settings, loaded.description
         # What a library says is about its main output, and not about another that the user picks.
-        is_main = settings.output in (None, loaded.output)
-        said = settings.task or (loaded.task if is_main else None)
+        is_main = settings.output in (None, own.output)
+        said = settings.task or (own.task if is_main else None)
         self._meaning = Meaning(
             name,
             said,
             multi_label=settings.multi_label or said == "multi-label",
             given_labels=settings.labels,
-            own_labels=loaded.labels,
-            has_head=loaded.has_head and is_main,
-            wants_classes=settings.wants_classes,
-            wants_likeness=settings.wants_likeness,
+            own_labels=own.labels,
+            has_head=own.has_head and is_main,
+            wants_classes=needs.classes,
+            wants_likeness=needs.likeness,
         )
-        output = settings.output if settings.functions else settings.output or loaded.output
-        self._readout = Readout(output, said in ("regression", "embedding"), settings.functions)
-        self._loaded, self._passes = loaded, Passes(loaded, self._meaning, self._readout, as_given)
+        output = settings.output if needs.functions else settings.output or own.output
+        self._readout = Readout(output, said in ("regression", "embedding"), needs.functions)
+        self._loaded, self._description, self._passes = (
+            loaded,
+            own,
+            Passes(loaded, self._meaning, self._readout, as_given),
+        )
         self.references: dict[Hashable, SimilarityTarget] = {}  # embedded once, however many images are compared
-        self._function_key = uuid.uuid4().hex if settings.functions else None
+        self._function_key = uuid.uuid4().hex if needs.functions else None
 
     def __repr__(self) -> str:
         return f"<Model {self.name}>"
 
+    def serving(self, needs: Needs) -> "Model":
+        """The same build and settings, for a question with these needs."""
+        return Model(self.name, self._loaded, self._settings, needs, self._passes.as_given)
+
     # What the model is.
 
     @cached_property
-    def preprocess(self) -> Preprocessing | GivenPreprocess:
+    def preprocess(self) -> Preprocess:
         """How a photo becomes the model's input. Raises InputError if that is not known, which a tensor never asks."""
-        settings, loaded = self._settings, self._loaded
-        if isinstance(own := settings.transform or loaded.preprocess, Preprocessing):
-            chosen = own.overridden(settings.preprocess)
-            return replace(chosen, crop=chosen.crop or settings.crop)
-        order: Order = "chw" if loaded.backend.channels_at == "first" else "hwc"
-        return GivenPreprocess(own, takes_file_values(settings.preprocess), order)
+        words, own = self._settings.preprocess, self._description
+        if isinstance(function := self._settings.transform or own.preprocess, Preprocessing):
+            steps = function.overridden(words)
+            return StandardPreprocess(replace(steps, crop=steps.crop or self.needs.crop), own.order)
+        return GivenPreprocess(function, own.channels, self._loaded.backend.usual_order, takes_file_values(words))
 
     @property
     def device(self) -> str:
@@ -137,7 +127,7 @@ class Model:
     @property
     def code_digest(self) -> str | None:
         """Identifies the model's architecture, or the user's code in its recipe, its `forward` and its preprocess."""
-        return self._loaded.architecture or self._loaded.code
+        return self._description.architecture or self._description.code
 
     def task(self, structure: ModelStructure) -> Task:
         """What the model's output means. Raises InputError if that cannot be told."""
@@ -155,45 +145,46 @@ class Model:
     @property
     def reads_text(self) -> bool:
         """Whether it is an image-text model."""
-        return self._loaded.embed_text is not None
+        return self._description.embed_text is not None
 
     def embed_text(self, text: str) -> TextEmbedding:
         """A text in the space of the image's embedding. The model must be one that `reads_text`."""
-        assert self._loaded.embed_text
-        return self._loaded.embed_text(text)
+        assert self._description.embed_text
+        return self._description.embed_text(text)
 
-    def structure(self, input_tensor: Array, cache: TensorCache | None = None) -> ModelStructure:
-        """The model's layers and stages for inputs of this shape. With a cache, a later process need not trace it."""
+    def structure(self, values: InputValues, cache: TensorCache | None = None) -> ModelStructure:
+        """The model's layers and stages for inputs of this form. With a cache, a later process need not trace it."""
 
         def traced() -> Entry:
-            return {"json": np.frombuffer(_STRUCTURE_JSON.dump_json(self._passes.structure(input_tensor)), np.uint8)}
+            return {"json": np.frombuffer(_STRUCTURE_JSON.dump_json(self._passes.structure(values)), np.uint8)}
 
         known = self._passes.facts.structures
-        if input_tensor.shape not in known and cache and self.cacheable_on_disk:
-            key = self.cache_key("structure", input_tensor.shape)
+        self._passes.make_lazy_weights(values)  # they are part of the key
+        if values.form not in known and cache and self.cacheable_on_disk:
+            key = self.cache_key("structure", values.form)
             entry = cache.get(key) or cache.put(key, traced())
-            known[input_tensor.shape] = _STRUCTURE_JSON.validate_json(entry["json"].tobytes())
-        return self._passes.structure(input_tensor)
+            known[values.form] = _STRUCTURE_JSON.validate_json(entry["json"].tobytes())
+        return self._passes.structure(values)
 
     # Whether its results may be used again.
 
     @property
     def cacheable_on_disk(self) -> bool:
         """Whether results stay good in later processes. They do not if the model's code is the user's, to be edited."""
-        return self._loaded.architecture is not None and not self._readout.functions
+        return self._description.architecture is not None and not self._readout.functions
 
     def cache_key(self, *parts: object) -> str:
         """A cache key for `parts` that no model shares unless it computes the same."""
         assert not self._passes.interventions, "the results of an experiment must never be cached"
         meaning = replace(self._meaning, model="", given_labels=None, own_labels=None)
         reading = self._readout_key, self._function_key, meaning, bool(self._meaning.given_labels)
-        return digest(self._loaded.identity, *reading, *parts)
+        return digest(self._loaded.identity, self.device, *reading, *parts)
 
-    def varies(self, input_tensor: Array) -> bool:
+    def varies(self, values: InputValues) -> bool:
         """Whether two passes on one input differ. Only a model with code of the user's is tried, once per build."""
         if self.known_to_vary is None:
             self._passes.varies[self._readout_key] = not self.cacheable_on_disk and (
-                relative_gap(self.predict(input_tensor).logits, self.predict(input_tensor).logits) > SAME_OUTPUT
+                relative_gap(self.predict(values).logits, self.predict(values).logits) > SAME_OUTPUT
             )
         return bool(self.known_to_vary)
 
@@ -209,20 +200,14 @@ class Model:
     # Running it.
 
     def prepare(self, photo: Photo) -> ModelInput:
-        """Preprocesses a photo. A model with lazy modules makes their weights on the first call."""
+        """Preprocesses a photo. That changes nothing in the model, so inputs may be prepared and used in any order."""
+        preprocess = self._no_preprocess if photo.tensor else self.preprocess
+        if photo.refusal and self._description.channels != 4:
+            raise InputError(photo.refusal)
+        made = replace(preprocess.prepare(photo), model_caveats=self._description.caveats)
         if photo.tensor:
-            model_input = self._as_it_stands(photo, photo.tensor)
-        else:
-            model_input = make_input(self.preprocess, photo, self._loaded.channels, self._loaded.caveats)
-        if isinstance(model_input.preprocess, GivenPreprocess):
-            self._loaded.backend.order = model_input.preprocess.order
-        self._passes.others = model_input.others
-        if self._loaded.lazy:
-            backend = self._loaded.backend
-            with GENERATOR_LOCK, backend.wired(Wiring(None, model_input.others)):  # the new weights are random
-                backend.materialise(model_input.tensor[None])
-            self._loaded.lazy = False
-        return model_input
+            self._check_tensor(made.values, photo.name, photo.tensor.array.shape)
+        return made
 
     @cached_property
     def _no_preprocess(self) -> NoPreprocess:
@@ -230,82 +215,72 @@ class Model:
             own = self.preprocess
         except InputError:  # its scaling is not known, which a tensor does not need
             own = None
-        return NoPreprocess.instead_of(own, self.name)
+        return NoPreprocess(own, self._description.order, self.name)
 
-    def _as_it_stands(self, photo: Photo, given: GivenTensor) -> ModelInput:
-        """A user's tensor as the input. If its channels are unexpected, a pass shows whether the model takes it."""
-        backend = self._loaded.backend
-        if self._settings.crop:
-            raise InputError(f"{photo.name} is a tensor, which is used as it stands. Crop it yourself.")
-        model_input = ModelInput(
-            photo, frozen(np.ascontiguousarray(given.values)), self._no_preprocess, self._loaded.caveats
-        )
-        usual, channels = backend.order, self._loaded.channels
-        order = given.order if len(given.values) > 1 else usual  # one channel is the same in every order
-        if (order, len(given.values)) != (usual, channels):
-            backend.order = order
-            try:
-                self.predict(model_input.tensor)
-            except InputError:
-                raise
-            except Exception as error:
-                backend.order = usual
-                raise wrong_shape(photo.name, given, self.name, channels, usual) from error
-        return model_input
+    def _check_tensor(self, values: InputValues, name: str, shape: tuple[int, ...]) -> None:
+        """Raises InputError for a user's tensor that the model cannot take. If it is unexpected, a pass shows that."""
+        order, channels = self._description.order, self._description.channels
+        if self.needs.crop:
+            raise InputError(f"{name} is a tensor, which is used as it stands. Crop it yourself.")
+        if (values.order, len(values.tensor)) == (order, channels) or values.form in self._passes.facts.structures:
+            return
+        try:
+            self.predict(values)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"{name} has the shape {shape}, and {self.name} takes {_SHAPES[order].format(channels)}. Floats are "
+                "given to the model as they stand, so give a photo as uint8. A batch has four axes, or is a list."
+            ) from error
 
-    def given(self, model_input: ModelInput) -> "Model":
-        """The model with this input's other inputs held, if it has any. By default they are the latest `prepare`'s."""
-        if model_input.others is None:
-            return self
-        bound = self.under()
-        bound._passes.others = model_input.others
-        return bound
-
-    def capture(self, input_tensor: Array, layers: Sequence[Layer], targets: Sequence[TargetChoice]) -> list[Capture]:
+    def capture(self, values: InputValues, layers: Sequence[Layer], targets: Sequence[TargetChoice]) -> list[Capture]:
         """A capture for each target. It costs one forward pass, and a backward pass per target."""
-        return capturing.capture(self._passes, input_tensor, layers, targets)
+        return capturing.capture(self._passes, values, layers, targets)
 
     def capture_activations(
         self,
-        input_tensor: Array,
+        values: InputValues,
         layers: Sequence[Layer],
         targets: Sequence[TargetChoice],
         partial_pass: PartialPass | None = None,
     ) -> list[Capture]:
         """As `capture`, but with no backward pass and so no gradients. `partial_pass` records the same pass."""
-        return capturing.capture_activations(self._passes, input_tensor, layers, targets, partial_pass)
+        return capturing.capture_activations(self._passes, values, layers, targets, partial_pass)
 
-    def capture_batch(self, batch: Array, layers: Sequence[Layer], targets: Sequence[TargetChoice]) -> list[Capture]:
-        """A capture for each image of a (images, channels, height, width) batch, each for its own target."""
+    def capture_batch(
+        self, batch: InputBatch, layers: Sequence[Layer], targets: Sequence[TargetChoice]
+    ) -> list[Capture]:
+        """A capture for each image of a batch, each for its own target."""
         return capturing.capture_batch(self._passes, batch, layers, targets)
 
-    def guided_gradient(self, input_tensor: Array, target: Target) -> Array:
+    def guided_gradient(self, values: InputValues, target: Target) -> Array:
         """The guided gradient at the input, in the input's shape. Raises InputError unless it is a ReLU network."""
-        return input_gradients.guided_gradient(self._passes, input_tensor, target)
+        return input_gradients.guided_gradient(self._passes, values, target)
 
-    def input_gradients(self, input_tensor: Array, changed: Iterable[Array], target: Target) -> Iterator[Array]:
-        """The target's gradient at each of these changed copies of the input, in the input's shape."""
-        return input_gradients.input_gradients(self._passes, input_tensor, changed, target)
+    def input_gradients(self, values: InputValues, changed: Iterable[Array], target: Target) -> Iterator[Array]:
+        """The target's gradient at each of these edits of the input's tensor, in the input's shape."""
+        return input_gradients.input_gradients(self._passes, values, changed, target)
 
-    def attention(self, input_tensor: Array) -> Attention:
+    def attention(self, values: InputValues) -> Attention:
         """The attention matrices for this input. Raises InputError unless it is a plain vision transformer."""
-        return Attention(self._passes, input_tensor)
+        return Attention(self._passes, values)
 
-    def predict(self, input_tensor: Array) -> Prediction:
+    def predict(self, values: InputValues) -> Prediction:
         """The model's output for one input."""
-        return predicting.predict(self._passes, input_tensor)
+        return predicting.predict(self._passes, values)
 
-    def predict_many(self, inputs: Iterable[Array], size: int) -> Iterator[Prediction]:
+    def predict_many(self, inputs: Iterable[InputValues], size: int) -> Iterator[Prediction]:
         """The output for each input, computed `size` at a time. `batch_size` gives a good size."""
         return predicting.predict_many(self._passes, inputs, size)
 
-    def predict_masked(self, input_tensor: Array, masks: Masks) -> Iterator[Prediction]:
+    def predict_masked(self, values: InputValues, masks: Masks) -> Iterator[Prediction]:
         """The output for the input multiplied by each mask."""
-        return predicting.predict_masked(self._passes, input_tensor, masks)
+        return predicting.predict_masked(self._passes, values, masks)
 
-    def partial_pass(self, input_tensor: Array, layer: Layer) -> PartialPass:
+    def partial_pass(self, values: InputValues, layer: Layer) -> PartialPass:
         """A way to edit this layer's output and run only what follows it. Nothing runs until it is used."""
-        return PartialPass(self._passes, input_tensor, layer)
+        return PartialPass(self._passes, values, layer)
 
     def batch_size(self, layers: Sequence[Layer], backward: bool = False) -> int:
         """How many images to send through these layers at once, so that memory stays bounded."""

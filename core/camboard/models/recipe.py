@@ -10,14 +10,15 @@ from typing import Any
 
 from camboard.data.images import Photo
 from camboard.errors import InputError
-from camboard.models.given_preprocess import callable_name
+from camboard.models.inputs.given import callable_name
 from camboard.models.loading.remembered import recall
 from camboard.models.loading.sources import framework_of, is_live, load, load_deployed, module_name, network_name
 from camboard.models.loading.spec import ModelSpec, parse_spec
 from camboard.models.loading.unseeding import ignore_seeds
 from camboard.models.locks import GENERATOR_LOCK
-from camboard.models.model import Model, Settings
+from camboard.models.model import Model
 from camboard.models.randomness import loaded_frameworks, seeded
+from camboard.models.settings import Needs, Settings
 from camboard.util.cache import default_cache
 from camboard.util.files import matching_files
 
@@ -67,8 +68,7 @@ class Recipe:
         """The source together with those settings that decide how it is built."""
         if self.spec is None or self.spec.kind != "checkpoint":
             return self.source
-        settings = self.settings
-        return replace(self.spec, head_activation=settings.head_activation, transform_input=settings.transform_input)
+        return replace(self.spec, answers=self.settings.for_building)
 
     @property
     def live(self) -> bool:
@@ -88,7 +88,7 @@ class Recipe:
         return Model(self.name, recall(self.full_source, self.name, self.device, default_cache()), self.settings)
 
     def build_as_given(
-        self, seed: int, photo: Photo, like: Model | None = None, module_names: Sequence[str] = ()
+        self, seed: int, photo: Photo, needs: Needs, like: Model | None = None, module_names: Sequence[str] = ()
     ) -> Model:
         """Builds the model for a diagnosis: from seeded generators, and left in the mode that the recipe gave it.
 
@@ -102,19 +102,20 @@ class Recipe:
         with seeded(seed):
             loaded = load(self.full_source, self.name, self.device, as_given=True)
             if loaded.lazy:
-                Model(self.name, loaded, self.settings).prepare(photo)
+                model = Model(self.name, loaded, self.settings, needs)
+                model._passes.make_lazy_weights(model.prepare(photo).values)
         if loaded_frameworks() != frameworks:  # the seed did not reach a framework that the recipe imported
-            return self.build_as_given(seed, photo, like, module_names)
+            return self.build_as_given(seed, photo, needs, like, module_names)
         names = like.inspector.module_names if like else list(module_names)
         loaded.backend.rename_modules(names)
         if like and list(loaded.backend.modules) == names:
-            loaded = replace(loaded, facts=like._loaded.facts)
-        return Model(self.name, loaded, self.settings, as_given=True)
+            loaded.facts = like._loaded.facts
+        return Model(self.name, loaded, self.settings, needs, as_given=True)
 
     def build_ignoring_seeds(self, seed: int, photo: Photo, like: Model) -> tuple[Model, bool]:
         """As `build_as_given`, but the seeds that the recipe sets have no effect. Also says whether it trained."""
         with GENERATOR_LOCK, ignore_seeds(seed) as was_trained:
-            model = self.build_as_given(seed, photo, like)
+            model = self.build_as_given(seed, photo, like.needs, like)
         return model, was_trained(model._loaded.backend.network)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from camboard.models.advice import SEEDING
+from camboard.options import option
 from camboard.stability.findings import Kind
 from camboard.stability.observations import Observations, Symptom
 from camboard.util.text import listed
@@ -309,7 +310,11 @@ def _source(symptom: Symptom) -> tuple[str, str, str]:
             "Look for the clock, or for a file that an earlier launch has changed.",
             "# Use nothing that differs between launches, such as time.time() or the script's own earlier output.",
         )
-    return "Its source was not looked for.", "Diagnose it again with the experiments on.", "# Leave out --observe-only."
+    return (
+        "Its source was not looked for.",
+        "Diagnose it again with the experiments on.",
+        f"# Leave out {option('observe-only')}.",
+    )
 
 
 def _not_located(symptom: Symptom, seen: Observations) -> Words:
@@ -317,7 +322,7 @@ def _not_located(symptom: Symptom, seen: Observations) -> Words:
         f"The runs of {listed(symptom.where)} differ, but no single cause was found.",
         "It may strike only now and then.",
         "Diagnose it again with more runs.",
-        f"# Diagnose again with --runs {seen.runs_to_suggest}",
+        f"# Diagnose again with {option('runs', str(seen.runs_to_suggest))}",
     )
 
 

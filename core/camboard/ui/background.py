@@ -3,9 +3,12 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from camboard.options import name_options_by
+from camboard.ui.server import CONTROLS
 from camboard.util.jobs import Job
 from camboard.util.progress import Progress
 from camboard.workspace.store import Workspace
@@ -92,7 +95,7 @@ def in_a_process(work: Callable[[Progress], T], progress: Progress) -> T:
     while not _PROCESSES.acquire(timeout=_POLL_SECONDS):
         progress("Waiting for other visitors' diagnoses", 0)
     try:
-        job = Job(work)
+        job = Job(partial(_in_the_dashboards_words, work))
         try:
             while not job.wait(_POLL_SECONDS):
                 progress(*job.progress())
@@ -101,3 +104,8 @@ def in_a_process(work: Callable[[Progress], T], progress: Progress) -> T:
             job.stop()
     finally:
         _PROCESSES.release()
+
+
+def _in_the_dashboards_words(work: Callable[[Progress], T], progress: Progress) -> T:
+    name_options_by(CONTROLS)
+    return work(progress)

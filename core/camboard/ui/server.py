@@ -1,4 +1,4 @@
-"""What all visitors of one server share: the arguments that it was started with, and the built models."""
+"""What all visitors of one server share: the arguments that it was started with, the built models and some words."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,3 +20,18 @@ class Launch:
 
 launch = Launch()  # replaced by `cli.serve` before the server starts
 POOL = ModelPool(remembers=True)
+_IF_ASKED = "on the Models page, under “If camboard asks about the checkpoint”"
+# What messages call each option here: the control that does the same as the command's flag.
+CONTROLS = {
+    "preprocess": "“Preprocessing” on the Models page",
+    "labels": "“Labels” on the Models page",
+    "task": "“What its output is” on the Models page",
+    "output": "“Which output” on the Models page",
+    "head-activation": f"“Activation between the head's Linear layers” {_IF_ASKED}",
+    "transform-input": f"“Built with transform_input?” {_IF_ASKED}",
+    "like": "“Like the image” in the sidebar",
+    "text": "“Matching the text” in the sidebar",
+    "class": "“Classes” in the sidebar",
+    "window": "“Window” in the sidebar",
+    "device": "“Device” in the sidebar",
+}

@@ -4,6 +4,7 @@ import functools
 import threading
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,12 +15,12 @@ from camboard.data.labels import Labels
 from camboard.errors import InputError
 from camboard.explain.asked import Reference
 from camboard.explain.photos import under_one_window, with_unique_photo_names
-from camboard.explain.study import OF_MODEL, Question, Study
+from camboard.explain.study import Question, Study, with_owners
 from camboard.models.names import with_unique_names
 from camboard.models.recipe import Recipe
 from camboard.report.style import Style
 from camboard.ui import server
-from camboard.ui.entry import own_workspace
+from camboard.ui.shell.entry import own_workspace
 from camboard.ui.view import STARTERS, View
 from camboard.workspace.images import photo_of
 from camboard.workspace.models import Models, launched_by_id
@@ -42,13 +43,18 @@ class Session:
     layers: dict[str, list[str]] = field(default_factory=dict)
     # What each detector or segmenter found, by the ids of the model and the images. See `other_targets.Found`.
     found: dict[tuple[str, tuple[str, ...]], dict[str, Any]] = field(default_factory=dict)
-    memos: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # by name: what was asked, and the answer
+    # By name: what was asked, and the answer. It is only a cache, so it may be emptied at any time.
+    answers: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    study_files: dict[str, bytes] = field(default_factory=dict)  # uploaded, and waiting for the rest of their study
+    evidence_task: str = ""  # the name of the tests that this tab started last
+    removed_parts: set[str] = field(default_factory=set)  # the ids of those that this tab took out of the report
     stopped: dict[str, Any] = field(default_factory=dict)  # by name: what was asked when the visitor clicked Stop
     # From callbacks, which cannot draw: the place to show it at, the text, and its tone.
     messages: list[tuple[str, str, str]] = field(default_factory=list)
     revisions: Counter[str] = field(default_factory=Counter)  # see `key`
     shown: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # each widget's value and options, as last drawn
-    idle: threading.Event = field(default_factory=threading.Event)  # clear while a page's script runs
+    changing: AbstractContextManager[bool] = field(default_factory=threading.RLock)  # held by a callback
+    download_clicked: threading.Event = field(default_factory=threading.Event)  # see `report.files.downloads`
 
     @property
     def workspace(self) -> Workspace:
@@ -126,13 +132,8 @@ class Session:
         photos, recipes = self._photos(view), self._recipes(view)
         if not recipes:
             raise InputError("Choose a model in the sidebar.")
-        layers = [
-            f"{recipes[owner].name}{OF_MODEL}{name}" if owner else name
-            for owner, _, name in (layer.rpartition(OF_MODEL) for layer in view.layers)
-            if owner in ("", *recipes)
-        ]
         question = Question(
-            tuple(layers),
+            with_owners(view.layers, {model: recipe.name for model, recipe in recipes.items()}),
             view.methods or Question().methods,
             view.classes,
             view.score,
@@ -152,10 +153,10 @@ class Session:
             raise InputError("Choose an image in the sidebar.")
         own = tuple(photo_of(self.workspace, image) for image in view.images)
         # Windowing and renaming make new photos, whose digests would be taken again on every click.
-        asked, photos = self.memos.get("photos", (None, ()))
+        asked, photos = self.answers.get("photos", (None, ()))
         if asked != (own, view.window):
             windowed = [photo.with_window(view.window) for photo in own] if view.window else under_one_window(own)
-            self.memos["photos"] = (own, view.window), (photos := with_unique_photo_names(windowed))
+            self.answers["photos"] = (own, view.window), (photos := with_unique_photo_names(windowed))
         return dict(zip(view.images, photos, strict=True))
 
 

@@ -12,42 +12,14 @@ from camboard.report.render.interactive import chart_figure, matrix_figure
 from camboard.ui.session import current_session
 
 PLOT_CONFIG = {"displayModeBar": False}
-_CONTROLS = {
-    "preprocess": "“Preprocessing” on the Models page",
-    "labels": "“Labels” on the Models page",
-    "task": "“What its output is” on the Models page",
-    "output": "“Which output” on the Models page",
-    "head-activation": "“Activation between the head's Linear layers” on the Models page",
-    "transform-input": "“Built with transform_input?” on the Models page",
-    "like": "“Like the image” in the sidebar",
-    "text": "“Matching the text” in the sidebar",
-    "class": "“Classes” in the sidebar",
-    "window": "“Window” in the sidebar",
-    "device": "“Device” in the sidebar",
-}
-# An option, and the value that follows it, if the next word is not one of the sentence's own.
-_OPTION = re.compile(rf"--({'|'.join(_CONTROLS)})\b(?: (?!with |which |chooses )([\w=,-]*\w))?")
 
 
 def text(words: str, tone: str = "plain") -> None:
     """Draws plain text in one of the tones of parts.css. A recipe at its end is set as code, to be copied."""
     message, marker, code = words.partition("\n\n# recipe.py")
-    st.html(fragment("text", in_page_words(message), tone))
+    st.html(fragment("text", message, tone))
     if marker:
         st.code(marker.strip() + code)
-
-
-def in_page_words(message: str) -> str:
-    """A message with each of the command's options replaced by the control that does the same on a page.
-
-    >>> in_page_words("If it has classes after all, give --task regression.")
-    'If it has classes after all, give “regression” under “What its output is” on the Models page.'
-    """
-
-    def control(match: re.Match[str]) -> str:
-        return f"“{match[2]}” under {_CONTROLS[match[1]]}" if match[2] else _CONTROLS[match[1]]
-
-    return _OPTION.sub(control, message)
 
 
 def messages(place: str) -> None:

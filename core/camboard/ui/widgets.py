@@ -18,7 +18,8 @@ def callback(action: Callable[..., object], place: str = "top") -> Callable[...,
 
     def run(*arguments: Any) -> None:
         try:
-            action(*arguments)
+            with session.changing:
+                action(*arguments)
         except InputError as error:
             session.say(str(error), place)
 

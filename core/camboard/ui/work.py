@@ -1,6 +1,5 @@
 """Gives pages their results. Long work shows its progress, can be stopped, and is not done twice."""
 
-import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,23 +10,18 @@ import streamlit as st
 
 from camboard import tasks
 from camboard.data.images import Photo
-from camboard.errors import InputError
-from camboard.evidence.assessment import Evidence
-from camboard.evidence.verdict import CellEvidence
 from camboard.explain.cell import Cell
 from camboard.explain.result import Result
 from camboard.explain.study import Question, Study
 from camboard.methods import METHODS
 from camboard.report.sections.agreement import short_titles
-from camboard.ui import background
-from camboard.ui.other_targets import found_objects
 from camboard.ui.server import POOL
 from camboard.ui.session import SHOWN_IMAGE, current_session
+from camboard.ui.shell.other_targets import found_objects
 from camboard.ui.show import literal, text
 from camboard.ui.widgets import pick_one
 from camboard.util.arrays import digest
 from camboard.util.progress import Progress
-from camboard.workspace.outcomes import evidence_id, keep_evidence, read_evidence
 
 T = TypeVar("T")
 _PROGRESS_SECONDS = 0.2  # the least time between two updates of a progress bar
@@ -61,7 +55,7 @@ def progress_bar(name: str, on_stop: Callable[[], None]) -> Iterator[Progress]:
         place.empty()
 
 
-def remembered(
+def answer_to(
     name: str, asked: Callable[[], object], work: Callable[[Progress], T], on_stop: Callable[[], None] | None = None
 ) -> T:
     """The answer of `work`, which is run only if `asked()` has changed since the last answer under this `name`.
@@ -70,9 +64,9 @@ def remembered(
     building a model shows which files it reads. If the visitor has stopped this work, the page ends here.
     """
     session = current_session()
-    if name in session.memos and session.memos[name][0] == asked():
+    if name in session.answers and session.answers[name][0] == asked():
         st.empty()  # in the progress bar's place, so that what follows keeps its position
-        answer: T = session.memos[name][1]
+        answer: T = session.answers[name][1]
         return answer
     if session.stopped.get(name) == asked():
         text("Stopped. Change a choice in the sidebar, or go on from where it was.", "help")
@@ -86,7 +80,7 @@ def remembered(
 
     with progress_bar(name, stop) as progress:
         answer = work(progress)
-    session.memos[name] = asked(), answer
+    session.answers[name] = asked(), answer
     return answer
 
 
@@ -114,7 +108,7 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
 
         return tasks.compare(study, load=partial(POOL.load, progress=progress), progress=progress, on_cell=on_cell)
 
-    result = remembered("result", lambda: study_key(study), run)
+    result = answer_to("result", lambda: study_key(study), run)
     runs = {model: result.runs[name] for model, name in session.names.items() if name in result.runs}
     layers = {model: [layer.name for layer in found.structure.layers] for model, found in runs.items()}
     labels = {model: found.labels for model, found in runs.items()}
@@ -128,58 +122,11 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
     return result
 
 
-def current_evidence(result: Result, meanwhile: Callable[[Sequence[CellEvidence]], None]) -> Evidence:
-    """The evidence for the cells of one image. The tests go on through a reload, and their outcome is kept.
-
-    While they run, `meanwhile` draws the verdicts that are known.
-    """
-    session = current_session()
-    workspace, name = session.workspace, digest(evidence_id(result), *(cell.map for cell in result.cells))
-
-    def on_verdict(found: CellEvidence) -> None:
-        if task := background.existing(workspace, name):
-            task.so_far.append(found)
-
-    def tested(progress: Progress) -> Evidence:
-        task, drawn = background.started(workspace, name, test), 0
-
-        def follow(step: str, done: float) -> None:
-            nonlocal drawn
-            progress(step, done)
-            if len(so_far := list(task.so_far)) > drawn:
-                drawn = len(so_far)
-                meanwhile(so_far)
-
-        return task.result(follow)
-
-    def test(progress: Progress) -> Evidence:
-        try:
-            evidence = tasks.assess(result.study, load=POOL.load, progress=progress, made=result, on_verdict=on_verdict)
-            if evidence.ranked:
-                with contextlib.suppress(InputError):  # a full disk must not hide the outcome
-                    keep_evidence(workspace, evidence)
-            return evidence
-        finally:
-            background.forget(workspace, name)
-
-    def kept_or_tested(progress: Progress) -> Evidence:
-        earlier, _ = session.memos.get("evidence-task", (name, None))
-        session.memos["evidence-task"] = name, None
-        if earlier != name:  # The visitor has moved on from those maps.
-            background.stop(workspace, earlier)
-        try:
-            return read_evidence(workspace, result) or tested(progress)
-        except background.Stopped as error:
-            raise InputError("The tests were stopped in another tab. Reload this page to start them again.") from error
-
-    return remembered("evidence", lambda: name, kept_or_tested, partial(background.stop, workspace, name))
-
-
 def trial_result(model: str) -> Result:
     """The result of one of the visitor's models on their image, at its stages and its top class."""
     session = current_session()
     study = Study((session.photos[session.shown_image],), (session.recipe(model),), Question(crop=session.view.crop))
-    return remembered(
+    return answer_to(
         "trial",
         lambda: study_key(study),
         lambda progress: tasks.try_model(

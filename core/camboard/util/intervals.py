@@ -25,8 +25,10 @@ class Estimate:
 
 
 def student_t(freedom: int) -> float:
-    """The 97.5% point of Student's t distribution with two or more degrees of freedom, to within 3%."""
-    return _Z + 2.37 / freedom + 2.82 / freedom**2 + 2.56 / freedom**3
+    """The 97.5% point of Student's t distribution with so many degrees of freedom."""
+    from scipy.special import stdtrit  # only here, since most commands need no interval and would wait for the import
+
+    return float(stdtrit(freedom, 0.975))
 
 
 def mean_of(values: Array, span: tuple[float, float] = (-np.inf, np.inf)) -> Estimate:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from camboard.errors import InputError
+from camboard.options import option
 from camboard.util.files import read_bytes
 from camboard.util.text import listed
 from camboard.util.versioned import MAX_BYTES
@@ -80,7 +81,8 @@ def check_output_folder(folder: Path, force: bool, names: Iterable[str], may_kee
         )
     if (earlier := own.difference(may_keep)) and not force:
         raise InputError(
-            f"{folder} already holds {listed(sorted(earlier))}. Choose another folder, or overwrite with --force."
+            f"{folder} already holds {listed(sorted(earlier))}. "
+            f"Choose another folder, or overwrite with {option('force')}."
         )
     return own
 

@@ -2,6 +2,7 @@
 
 - `home`: where the workspaces lie, and the keys that lead to them.
 - `state`: the format of workspace.json, which lists all that a workspace has.
+- `ids`: the ids that are made of a model's settings, which must be the same in every release.
 - `store`: `Workspace`, which reads and changes one folder.
 - `images`, `folders`, `models`, `parts` and `outcomes`: each kind of thing in it, and what can be done with it.
 

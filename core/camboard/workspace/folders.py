@@ -10,6 +10,7 @@ from pathlib import Path, PureWindowsPath
 from camboard.batch.listing import FolderImages, list_folder
 from camboard.batch.masks import MaskedImages
 from camboard.errors import InputError
+from camboard.options import option
 from camboard.util.progress import silent
 from camboard.util.text import counted, size_in_words, unused_name
 from camboard.workspace.state import SavedFolder
@@ -85,7 +86,7 @@ def _unzip(data: bytes, name: str, folder: Path) -> None:
         if len(members) > MOST_FILES or sum(member.file_size for member in members) > MOST_BYTES:
             raise InputError(
                 f"{name} is past the limit of {MOST_FILES} files and {size_in_words(MOST_BYTES)}. Start camboard with "
-                "--folder in its place."
+                f"{option('folder')} in its place."
             )
         # Zipping a folder puts that folder around everything, and it is no class.
         while members and len({parts[0] for parts in members.values()}) == 1 and min(map(len, members.values())) > 1:

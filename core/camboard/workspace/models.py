@@ -11,9 +11,10 @@ from pathlib import PureWindowsPath
 
 from camboard.errors import InputError
 from camboard.models.loading.spec import parse_spec, uploaded_spec
-from camboard.models.model import Settings
 from camboard.models.recipe import Recipe
+from camboard.models.settings import Settings
 from camboard.util.text import numbered_apart, unused_name
+from camboard.workspace.ids import model_id_of
 from camboard.workspace.images import OWN
 from camboard.workspace.state import SavedModel, SavedSettings, State
 from camboard.workspace.store import Workspace, new_id
@@ -23,12 +24,9 @@ def launched_by_id(recipes: Sequence[Recipe]) -> dict[str, Recipe]:
     """The models that the command line named. Each gets the same id whenever it is named in the same way."""
 
     def id_of(recipe: Recipe) -> str:
-        is_plain = (
-            recipe.spec and not recipe.spec.local and (recipe.name, recipe.settings) == (recipe.spec.name, Settings())
-        )
-        return (
-            recipe.name if is_plain else OWN + new_id(str(recipe.spec), recipe.name, SavedSettings.of(recipe.settings))
-        )
+        spec, settings = recipe.spec, SavedSettings.of(recipe.settings)
+        is_plain = spec and not spec.local and (recipe.name, recipe.settings) == (spec.name, Settings())
+        return recipe.name if is_plain else OWN + model_id_of(str(spec), recipe.name, settings=settings)
 
     return {id_of(recipe): recipe for recipe in recipes}
 
@@ -105,10 +103,10 @@ class Models:
         So a study or a batch is shown as it was made, and the visitor's own settings stay.
         """
         own = self.recipe(model_id).settings
-        # Stored files state these two where the visitor need not, and mean the same.
+        # A study may state these two answers where the visitor's model needs neither.
         task = None if (own.task, settings.task) == (None, "classification") else settings.task
         transform_input = None if own.transform_input is None and settings.transform_input else settings.transform_input
-        if replace(settings, task=task, transform_input=transform_input) == own:
+        if settings.model_copy(update={"task": task, "transform_input": transform_input}) == own:
             return model_id
         saved = self.workspace.state.models.get(model_id) or SavedModel(name=name, source=model_id)
         return self._add(saved.model_copy(update={"name": name}), SavedSettings.of(settings, "a study"))
@@ -144,7 +142,7 @@ class Models:
         return Recipe.of(model_id)
 
     def _add(self, saved: SavedModel, settings: SavedSettings) -> str:
-        model_id = OWN + new_id(saved, settings)
+        model_id = OWN + model_id_of(saved, settings=settings)
         with self.workspace.editing() as state:
             # The same again is no new model, unless the visitor has changed its settings since.
             while state.settings.get(model_id, settings) != settings:

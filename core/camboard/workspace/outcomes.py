@@ -13,7 +13,7 @@ from camboard.models.recipe import Recipe
 from camboard.report.blocks import Report
 from camboard.report.formats.bundle import Bundle, bundle_of, read_bundle
 from camboard.report.formats.diagnosis_file import DIAGNOSIS_NAME, parse_diagnosis
-from camboard.report.formats.replay import TOLERANCE
+from camboard.report.formats.replay_checks import TOLERANCE
 from camboard.report.style import Style
 from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.stability.script.diagnosis import ScriptDiagnosis

@@ -4,8 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import StringConstraints
 
-from camboard.data.prediction import TaskName
-from camboard.models.model import Settings
+from camboard.models.settings import Settings
 from camboard.report.formats.study_image import ImageEntry
 from camboard.util.versioned import StoredValue
 
@@ -30,28 +29,15 @@ class SavedModel(StoredValue):
     file: Annotated[str, StringConstraints(pattern=r"^[\w .()+-]*$")] = ""
 
 
-class SavedSettings(StoredValue):
-    """What the visitor has said about one model. `Settings` explains the fields."""
+class SavedSettings(Settings):
+    """What the visitor has said about one model."""
 
-    preprocess: str | None = None
-    labels: tuple[str, ...] | None = None
     labels_file: str = ""  # where the labels came from, for the visitor
-    multi_label: bool = False
-    head_activation: str | None = None
-    transform_input: bool | None = None
-    task: TaskName | None = None
-    output: str | None = None
 
     @classmethod
     def of(cls, settings: Settings, labels_file: str = "") -> "SavedSettings":
         """The stored form of these settings."""
-        fields = {name: getattr(settings, name) for name in cls.model_fields if name != "labels_file"}
-        return cls(**fields, labels_file=labels_file if settings.labels else "")
-
-    @property
-    def settings(self) -> Settings:
-        """The settings for a recipe."""
-        return Settings(**self.model_dump(exclude={"labels_file"}))
+        return cls(**settings.model_dump(), labels_file=labels_file if settings.labels else "")
 
 
 class SavedPart(StoredValue):

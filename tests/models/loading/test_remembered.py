@@ -17,7 +17,7 @@ from camboard.explain.study import Question, Study
 from camboard.models.loading import remembered
 from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
-from camboard.report.formats.exports import evidence_json
+from camboard.report.formats.data_files import evidence_json
 from tests.helpers.nets import RESNET, assert_close, settled
 
 

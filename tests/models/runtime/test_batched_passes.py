@@ -9,6 +9,7 @@ from torch import nn
 
 import camboard
 from camboard.data.images import load_photo
+from camboard.data.input_values import batches_of
 from camboard.data.targets import TopClass
 from camboard.methods import at_the_input
 from camboard.models.backends.keras3.compiled import CompiledPass
@@ -114,9 +115,9 @@ def test_a_torch_model_that_views_its_features_still_gets_batches(photos, passes
 @pytest.mark.parametrize("build", [MixesTheBatch, lambda: Untidy(MixesTheBatch())])
 def test_models_that_cannot_take_a_batch_go_one_at_a_time(photo, build):
     model = camboard.model((settled(build()), to_tensor)).build()
-    batch = np.stack([model.prepare(load_photo(photo.rotate(angle))).tensor for angle in (0, 40, 80, 120)])
-    layer = model.structure(batch[0]).layers[-1]
-    for input_tensor, capture in zip(batch, model.capture_batch(batch, [layer], [TopClass()] * 4), strict=True):
+    [batch] = batches_of((model.prepare(load_photo(photo.rotate(angle))).values for angle in (0, 40, 80, 120)), 4)
+    layer = model.structure(batch.rows[0]).layers[-1]
+    for values, capture in zip(batch.rows, model.capture_batch(batch, [layer], [TopClass()] * 4), strict=True):
         assert np.array_equal(
-            capture.gradients[layer.name], model.capture(input_tensor, [layer], [TopClass()])[0].gradients[layer.name]
+            capture.gradients[layer.name], model.capture(values, [layer], [TopClass()])[0].gradients[layer.name]
         )

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from camboard.batch.shortcuts.recurrence import SIDE, Mark, bounds, detail, having_it, recurring, resized_pixels
+from camboard.batch.shortcuts.recurrence import SIDE, Mark, bounds, detail, having_it, recurring
 from camboard.batch.shortcuts.sample import Example
-from camboard.data.geometry import Frame
+from camboard.data.geometry import Frame, resized
 from camboard.util.arrays import Array
 
 
 def fixed_marks(sample: Sequence[Example], groups: Sequence[str]) -> Iterator[tuple[str, Mark]]:
     """Yields each of these classes that has such a mark, with the mark."""
-    details = np.stack([detail(resized_pixels(one.pixels, SIDE, SIDE)) for one in sample])
+    details = np.stack([detail(resized(one.pixels, SIDE, SIDE)) for one in sample])
     for group in groups:
         is_own = np.array([one.group == group for one in sample])
         own, others = details[is_own], details[~is_own]

@@ -18,10 +18,9 @@ from camboard.batch.shortcuts.recurrence import (
     detail,
     having_it,
     recurring,
-    resized_pixels,
 )
 from camboard.batch.shortcuts.sample import LEAST_IMAGES, Example
-from camboard.data.geometry import Frame
+from camboard.data.geometry import Frame, resized
 from camboard.util.arrays import Array
 
 _PATCH, _STRIDE = 16, 8  # pixels; of the patches that a search starts from
@@ -45,7 +44,7 @@ class MovingMarks:
         for one in sample:
             scale = np.clip(SIDE * one.full_side / typical, SIDE / 2, SIDE * 2) / max(one.photo.image.size)
             height, width = (max(_WINDOW, round(side * scale)) for side in one.pixels.shape[:2])
-            self._details.append(detail(resized_pixels(one.pixels, height, width)))
+            self._details.append(detail(resized(one.pixels, height, width)))
 
     def find(self, group: str, peaks: Peaks, known: Sequence[Mark]) -> Mark | None:
         """The mark that recurs near these peaks in the class's images, unless it is one of the `known`."""
@@ -121,7 +120,7 @@ class MovingMarks:
         padded = np.pad(self._details[at], ((margin, margin), (margin, margin), (0, 0)))
         energy, (height, width), best = cv2.integral((padded**2).sum(2)), self._details[at].shape[:2], (0.0, Frame())
         for scale in _SCALES:
-            scaled = resized_pixels(template, *(round(side * scale) for side in template.shape[:2]))
+            scaled = resized(template, *(round(side * scale) for side in template.shape[:2]))
             rows, columns = scaled.shape[:2]
             if rows > padded.shape[0] or columns > padded.shape[1]:
                 continue

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from camboard.data.geometry import Frame, project
+from camboard.data.geometry import Frame, project, resized
 from camboard.util.arrays import Array
 
 SIDE = 192  # pixels along a typical image's longer side, at which marks are looked for
@@ -74,13 +74,6 @@ class Mark:
         return bool(min(rows, columns) > 0.7 and self.keeps_to_the_edges)
 
 
-def resized_pixels(pixels: Array, height: int, width: int) -> Array:
-    """A (height, width, channels) or (height, width) picture at another size, as float32."""
-    shrinks = height * width < pixels.shape[0] * pixels.shape[1]
-    filter_ = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
-    return cv2.resize(np.asarray(pixels, np.float32), (max(1, width), max(1, height)), interpolation=filter_)
-
-
 def detail(pixels: Array) -> Array:
     """An image's fine edges in each colour, from -1 to 1, in its own shape."""
     return np.asarray(np.tanh((pixels - cv2.GaussianBlur(pixels, (0, 0), _DETAIL_SIGMA)) / _DETAIL_LEVELS))
@@ -91,7 +84,7 @@ def cut_out(pixels: Array, place: Frame, height: int, width: int) -> Array:
     left, top, right, bottom = place.box((pixels.shape[1], pixels.shape[0]))
     size = max(1, round(right - left)), max(1, round(bottom - top))
     centre = (left + right - 1) / 2, (top + bottom - 1) / 2
-    return resized_pixels(cv2.getRectSubPix(pixels, size, centre), height, width)
+    return resized(cv2.getRectSubPix(pixels, size, centre), height, width)
 
 
 def recurring(details: Array, others: Array | None = None) -> Array:

@@ -1,7 +1,5 @@
 """What a search for shortcuts found, as it is stored."""
 
-import math
-
 from camboard.batch.shortcuts.suspects import Kind
 from camboard.util.versioned import StoredValue
 
@@ -31,8 +29,9 @@ class Experiment(StoredValue):
         if not self.control or self.share - self.control_share < LEAST_EFFECT:
             return False
         differing = [edit for edit, control in zip(self.changed, self.control, strict=True) if edit != control]
-        ways = sum(math.comb(len(differing), count) for count in range(sum(differing), len(differing) + 1))
-        return bool(ways / 2 ** len(differing) < _SIGNIFICANCE)
+        from scipy.special import bdtrc  # the chance of more successes than its first argument
+
+        return bool(bdtrc(sum(differing) - 1, len(differing), 0.5) < _SIGNIFICANCE)
 
 
 class Picture(StoredValue):

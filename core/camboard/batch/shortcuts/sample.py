@@ -97,9 +97,10 @@ def top_classes_of(model: Model, edited: Iterable[tuple[Example, Array]]) -> Arr
         model.prepare(one.photo.with_pixels(Image.fromarray(np.clip(np.rint(pixels), 0, 255).astype(np.uint8))))
         for one, pixels in edited
     ]
-    if len({one.tensor.shape for one in inputs}) > 1 or any(one.others for one in inputs):
-        return np.array([model.given(one).predict(one.tensor).top_class for one in inputs])
-    return np.array([one.top_class for one in model.predict_many((one.tensor for one in inputs), _BATCH)])
+    values = [one.values for one in inputs]
+    share_passes = len({(one.form, one.others) for one in values}) == 1  # each new form would cost a batch's check
+    found = model.predict_many(values, _BATCH) if share_passes else map(model.predict, values)
+    return np.array([one.top_class for one in found])
 
 
 def _peak(values: Array) -> tuple[float, float]:

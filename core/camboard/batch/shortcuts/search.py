@@ -10,12 +10,13 @@ import numpy as np
 from camboard.batch.image_set import ImageSet
 from camboard.batch.shortcuts.fixed_marks import fixed_marks
 from camboard.batch.shortcuts.moving_marks import MovingMarks
-from camboard.batch.shortcuts.recurrence import Mark, cut_out, resized_pixels
+from camboard.batch.shortcuts.recurrence import Mark, cut_out
 from camboard.batch.shortcuts.results import Picture, Search, Trial, TriedSuspect
 from camboard.batch.shortcuts.sample import LEAST_IMAGES, Answers, Example, answers_of, sampled
 from camboard.batch.shortcuts.suspects import Suspect, regions, suspect_for
 from camboard.batch.shortcuts.trial import picture, try_suspect
 from camboard.batch.workers import Workers
+from camboard.data.geometry import resized
 from camboard.errors import InputError
 from camboard.models.model import Model
 from camboard.util.progress import Progress
@@ -174,7 +175,7 @@ def _pictures(suspect: Suspect, sample: Sequence[Example]) -> list[Picture]:
         pixels, mask = sample[at].pixels.copy(), sample[at].on_object
         area = suspect.area(at, pixels.shape)
         if suspect.kind == "background" and mask is not None:
-            area = resized_pixels(mask, *pixels.shape[:2]) > 0.5
+            area = resized(mask, *pixels.shape[:2]) > 0.5
         outlines, _ = cv2.findContours(area.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
         cv2.drawContours(pixels, outlines, -1, (0, 255, 255), max(1, max(pixels.shape) // 150))
         pictures.append(picture(pixels, [sample[at].name]))

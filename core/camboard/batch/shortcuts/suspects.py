@@ -11,9 +11,9 @@ from typing import Literal
 import cv2
 import numpy as np
 
-from camboard.batch.shortcuts.recurrence import Mark, cut_out, resized_pixels
+from camboard.batch.shortcuts.recurrence import Mark, cut_out
 from camboard.batch.shortcuts.sample import LEAST_IMAGES, Example
-from camboard.data.geometry import WHOLE, Frame, project
+from camboard.data.geometry import WHOLE, Frame, project, resized
 from camboard.evidence.imputation import imputed
 from camboard.util.arrays import Array
 
@@ -53,7 +53,7 @@ class Patch(Suspect):
     def pasted(self, sample: Sequence[Example], donor: int, onto: int, control: bool) -> Array:
         """See `Suspect`."""
         pixels = sample[onto].pixels
-        source = resized_pixels(sample[donor].pixels, *pixels.shape[:2])
+        source = resized(sample[donor].pixels, *pixels.shape[:2])
         area = self.area(donor, pixels.shape)
         if control:  # Parts of a border would come along, so it is covered first.
             source = _moved(filled(source, area), onto)
@@ -80,7 +80,7 @@ class Overlay(Suspect):
         added, scene = (self._in_colour(values, donor, pixels.shape) for values in (self.added, self.scene))
         change = added - self._laid(self.opacity, donor, pixels.shape)[..., None] * (pixels - scene)
         if control:
-            source = _moved(resized_pixels(sample[donor].pixels, *pixels.shape[:2]) - added, onto)
+            source = _moved(resized(sample[donor].pixels, *pixels.shape[:2]) - added, onto)
             texture = (source - cv2.GaussianBlur(source, (0, 0), 4)) * self.area(donor, pixels.shape)[..., None]
             change = texture * np.linalg.norm(change) / max(1.0, float(np.linalg.norm(texture)))
         return np.asarray(pixels + change)
@@ -118,7 +118,7 @@ def suspect_for(mark: Mark, group: str, sample: Sequence[Example]) -> Suspect:
     left, top, right, bottom = place.box(sample[first].photo.image.size)
     size = max(4, round(bottom - top)), max(4, round(right - left))
     aligned = np.stack([cut_out(sample[at].pixels, place, *size) for at, place in mark.places.items()])
-    shape = resized_pixels(mark.shape, *size) > 0.5
+    shape = resized(mark.shape, *size) > 0.5
     mean, deviation = aligned.mean(0), aligned.std(0).mean(2)
     usual = filled(deviation[..., None].repeat(3, 2), shape)[..., 0]
     opacity = np.clip(1 - deviation / np.maximum(usual, 1), 0, 1) * shape
@@ -166,12 +166,12 @@ def has_background(example: Example) -> bool:
 def filled(pixels: Array, hidden: Array) -> Array:
     """The pixels with the hidden ones filled in smoothly from those around them."""
     size = [min(side, _FILL_SIDE) for side in hidden.shape]
-    seen = resized_pixels(~hidden, *size)
+    seen = resized(~hidden, *size)
     if seen.max() < 0.1:
         return np.full_like(pixels, pixels.mean())
-    small = resized_pixels(pixels * ~hidden[..., None], *size) / np.maximum(seen, 1e-3)[..., None]
+    small = resized(pixels * ~hidden[..., None], *size) / np.maximum(seen, 1e-3)[..., None]
     smooth = imputed(small.transpose(2, 0, 1), seen < 0.1, noise=0).transpose(1, 2, 0)
-    return np.where(hidden[..., None], resized_pixels(smooth, *hidden.shape), pixels)
+    return np.where(hidden[..., None], resized(smooth, *hidden.shape), pixels)
 
 
 def _moved(values: Array, seed: int) -> Array:
@@ -195,8 +195,8 @@ def _on_background(example: Example, other: Example) -> Array:
     assert example.on_object is not None
     assert other.on_object is not None
     size = example.pixels.shape[:2]
-    behind = filled(resized_pixels(other.pixels, *size), resized_pixels(other.on_object, *size) > 0)
-    return np.where(resized_pixels(example.on_object, *size)[..., None] > 0.5, example.pixels, behind)
+    behind = filled(resized(other.pixels, *size), resized(other.on_object, *size) > 0)
+    return np.where(resized(example.on_object, *size)[..., None] > 0.5, example.pixels, behind)
 
 
 def _place_in_words(mark: Mark) -> str:

@@ -15,8 +15,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from camboard.data.input_values import InputBatch, InputValues, Order
 from camboard.data.masks import Masks
-from camboard.data.tensors import Order
 from camboard.models.advice import Advice
 from camboard.models.backends.graph import INPUT, CallSite, Graph, Node, Resolution
 from camboard.models.backends.wiring import OutputForm, Wiring
@@ -55,7 +55,7 @@ Differentiated = tuple[Pass, dict[CallSite, Array], dict[CallSite, Array | None]
 
 
 class Backend(ABC):
-    """Runs one framework's network. Batches are (batch, channels, height, width), whatever order the network takes.
+    """Runs one framework's network. It keeps nothing of an input from one pass to the next.
 
     A "tensor" here is the framework's own, and an `Array` is NumPy's. `modules` has the network's modules (in Keras,
     its layers) by name, and `aliases` has the other names that some of them go by.
@@ -70,8 +70,8 @@ class Backend(ABC):
     freezes = False  # whether `frozen` does anything
     has_reference_cycles = False  # whether a model that is no longer used lingers until the garbage collector runs
 
-    def __init__(self, network: Any, modules: dict[str, Any], aliases: dict[str, list[str]], order: Order) -> None:
-        self.network, self.modules, self.aliases, self.order = network, modules, aliases, order
+    def __init__(self, network: Any, modules: dict[str, Any], aliases: dict[str, list[str]]) -> None:
+        self.network, self.modules, self.aliases = network, modules, aliases
         self.stateful: dict[str, None] = {}  # modules, BatchNorm aside, whose buffers a pass has changed
         self._inputs: list[Any] | None = None  # a list only inside `input_in_graph`
         # For each `intercept` that is in force, a wrapper for each of the `operations` that it asked for.
@@ -81,6 +81,11 @@ class Backend(ABC):
     @abstractmethod
     def device(self) -> str:
         """Where the network runs, as in "cpu" or "cuda"."""
+
+    @property
+    def usual_order(self) -> Order:
+        """The axis order that the framework's convolutions normally take."""
+        return "channels first" if self.channels_at == "first" else "channels last"
 
     @property
     def output_names(self) -> Sequence[str]:
@@ -109,15 +114,15 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def run(self, batch: Array, gradients: bool = True) -> Pass:
+    def run(self, batch: InputBatch, gradients: bool = True) -> Pass:
         """Inside `running`: runs one forward pass. Without `gradients` it is cheaper, but has no graph."""
 
-    def run_masked(self, input_tensor: Array, masks: Masks) -> Pass:
-        """Runs one (channels, height, width) input multiplied by each of the masks, as a batch without gradients."""
-        return self.run(masks.applied(input_tensor), gradients=False)
+    def run_masked(self, values: InputValues, masks: Masks) -> Pass:
+        """Runs one input multiplied by each of the masks, as a batch without gradients."""
+        return self.run(values.batch(masks.applied(values.tensor)), gradients=False)
 
     def run_watching(
-        self, batch: Array, sites: Sequence[CallSite], handles: bool = True
+        self, batch: InputBatch, sites: Sequence[CallSite], handles: bool = True
     ) -> tuple[dict[CallSite, Array], dict[CallSite, Any], Pass]:
         """Runs the model. Gives a copy of the output at each site, a handle on its gradient if asked, and the pass."""
         outputs: dict[CallSite, Array] = {}
@@ -137,7 +142,7 @@ class Backend(ABC):
         with self.intercept(handler, {module for module, _ in sites}):
             return outputs, watched, self.run(batch)
 
-    def run_and_differentiate(self, batch: Array, sites: Sequence[CallSite], weigh: Weigh) -> Differentiated:
+    def run_and_differentiate(self, batch: InputBatch, sites: Sequence[CallSite], weigh: Weigh) -> Differentiated:
         """One forward and one backward pass. `sites` may be `[INPUT]`, which gets a gradient and no output."""
         if INPUT in sites:
             with self.input_in_graph() as inputs:
@@ -147,7 +152,7 @@ class Backend(ABC):
         return run, outputs, dict(zip(handles, run.vjp(weigh(run), list(handles.values())), strict=True))
 
     @abstractmethod
-    def run_tuned(self, batch: Array, sites: Sequence[CallSite], weigh: Weigh) -> Differentiated:
+    def run_tuned(self, batch: InputBatch, sites: Sequence[CallSite], weigh: Weigh) -> Differentiated:
         """As `run_and_differentiate`, in the framework's quickest way. Not every model allows that, so check it first.
 
         A backend that `compiles` also takes no sites, and then runs no backward pass.
@@ -205,7 +210,7 @@ class Backend(ABC):
         """Inside `running`: uses these weights in place of the model's own, where the key and the shape match."""
 
     @abstractmethod
-    def training_batch_norms(self, batch: Array) -> list[str]:
+    def training_batch_norms(self, batch: InputBatch) -> list[str]:
         """The BatchNorm modules that, as given, normalise with the batch's own statistics."""
 
     @abstractmethod
@@ -221,7 +226,7 @@ class Backend(ABC):
     def lazy(self) -> bool:
         """Whether some weights will be made only by the first pass."""
 
-    def materialise(self, batch: Array) -> None:
+    def materialise(self, batch: InputBatch) -> None:
         """Runs one pass, so that lazy modules make their weights."""
         with self.running(as_given=False):
             self.run(batch)
@@ -281,10 +286,6 @@ class Backend(ABC):
     def rename_modules(self, names: list[str]) -> None:
         """Names the modules as another build of the same recipe does."""
         return
-
-    def arranged(self, batch: Array) -> Array:
-        """The batch in the axis order that the model takes."""
-        return {"chw": batch, "hwc": batch.transpose(0, 2, 3, 1), "hw": batch[:, 0]}[self.order]
 
     def with_main_tensor(self, value: Any, change: Callable[[Any], Any]) -> Any:
         """A module's output with its main tensor, which is the first, changed."""

@@ -1,6 +1,6 @@
-"""How a network is connected for a pass: what it is given besides the image, and which of its outputs is read."""
+"""Which of a network's outputs a pass reads, and how."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -31,25 +31,10 @@ class Readout:
     functions: tuple[Callable[[Any], Any], ...] = ()  # each makes a number of one image's output
 
 
-@dataclass(frozen=True, eq=False)
-class OtherInputs:
-    """What a preprocess returned besides the image. It is held as it is, whatever is done to the image."""
-
-    values: Mapping[Hashable, Any]  # by key, or by position in a tuple; None stands in the image's place
-    image_at: Hashable
-    batched: bool  # the arrays among them have a batch axis already
-
-    def around(self, image: Any, convert: Callable[[Any], Any]) -> tuple[Any, ...] | dict[Any, Any]:
-        """The tuple or dict that the preprocess returned, with this image in it and `convert` applied to the rest."""
-        filled = {key: image if key == self.image_at else convert(value) for key, value in self.values.items()}
-        return tuple(filled.values()) if isinstance(self.image_at, int) else filled
-
-
 @dataclass(frozen=True)
 class Wiring:
     """All that a backend must know to run a pass for one `Model`, which may share it with others."""
 
     readout: Readout | None = field(default_factory=Readout)  # None if the output is of no interest
-    others: OtherInputs | None = None
     form: OutputForm | None = None  # what an earlier pass found; a pass without a graph could not find it again
     forced: bool = False  # gradients stay on, even where the model's own code turns them off

@@ -3,44 +3,29 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from camboard.data.prediction import TaskName
 from camboard.errors import InputError
 from camboard.models.loading.spec import parse_spec
-from camboard.models.model import Model, Settings
+from camboard.models.model import Model
 from camboard.models.names import with_unique_names
 from camboard.models.recipe import Recipe
+from camboard.models.settings import Settings
 from camboard.util.versioned import StoredValue
 
 
-class ModelEntry(StoredValue):
-    """A model as a stored file describes it: its name, its spec and the user's settings."""
+class _Named(StoredValue):
+    """The fields that come first in an entry. A batch's stamp is made of its JSON, so their order must stay."""
 
     name: str
     spec: str | None  # with a base name for its path; None for a model given in Python
-    preprocess: str | None = None
-    labels: tuple[str, ...] | None = None
-    multi_label: bool = False
-    head_activation: str | None = None
-    # A file without this field was made when every GoogLeNet and Inception checkpoint got it, and replays so.
-    transform_input: bool | None = True
-    task: TaskName | None = "classification"  # likewise: every output was then read as classes
-    output: str | None = None
+
+
+class ModelEntry(Settings, _Named):
+    """A model as a stored file describes it: its name, its spec and the user's settings."""
 
     @classmethod
     def of(cls, recipe: Recipe) -> "ModelEntry":
         """The entry that describes this recipe."""
-        settings, spec = recipe.settings, recipe.spec.name if recipe.spec else None
-        return cls(
-            name=recipe.name,
-            spec=spec,
-            preprocess=settings.preprocess,
-            labels=settings.labels,
-            multi_label=settings.multi_label,
-            head_activation=settings.head_activation,
-            transform_input=settings.transform_input,
-            task=settings.task,
-            output=settings.output,
-        )
+        return cls(name=recipe.name, spec=recipe.spec.name if recipe.spec else None, **recipe.settings.model_dump())
 
     @property
     def registered(self) -> bool:
@@ -53,18 +38,8 @@ class ModelEntry(StoredValue):
 
     def applied_to(self, recipe: Recipe) -> Recipe:
         """The recipe under this entry's name, with this entry's settings wherever it has none of its own."""
-        own = recipe.settings
-        settings = Settings(
-            preprocess=own.preprocess or self.preprocess,
-            labels=own.labels or self.labels,
-            multi_label=self.multi_label,
-            head_activation=own.head_activation or self.head_activation,
-            transform_input=self.transform_input if own.transform_input is None else own.transform_input,
-            task=own.task or self.task,
-            output=own.output or self.output,
-            transform=own.transform,
-        )
-        return replace(recipe, name=self.name, settings=settings)
+        own = {name: value for name, value in recipe.settings if value != Settings.model_fields[name].default}
+        return replace(recipe, name=self.name, settings=self.settings.model_copy(update=own))
 
 
 def matched_recipes(

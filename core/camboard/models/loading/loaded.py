@@ -2,12 +2,13 @@
 
 import uuid
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
+from camboard.data.input_values import Order
 from camboard.data.labels import Labels
 from camboard.data.prediction import TaskName
 from camboard.data.preprocessing import Preprocessing
@@ -23,10 +24,10 @@ UserPreprocess = Callable[[Image.Image], Any]
 
 @dataclass
 class KnownFacts:
-    """What it has cost passes to learn about one output of a model. Builds with the same structure can share it."""
+    """What passes have shown about one output of a model. Builds with the same structure can share it."""
 
-    structures: dict[tuple[int, ...], ModelStructure] = field(default_factory=dict)  # by the input's shape
-    shortcuts: dict[Hashable, bool] = field(default_factory=dict)  # whether each gives the plain path's answer
+    structures: dict[Hashable, ModelStructure] = field(default_factory=dict)  # by the input's form
+    fast_paths: dict[Hashable, bool] = field(default_factory=dict)  # whether each gives the plain path's answer
 
 
 @dataclass(frozen=True)
@@ -38,30 +39,45 @@ class TextEmbedding:
     offset: float
 
 
-@dataclass
-class LoadedModel:
-    """A model behind its backend, with the preprocessing and labels that came with it. `Model` adds the settings."""
+@dataclass(frozen=True)
+class Description:
+    """What a model's library or file says about it. Nothing here needs the model to be built."""
 
-    backend: Backend
     preprocess: Preprocessing | UserPreprocess
+    channels: int = 3  # of its input, as far as its first layer shows
+    order: Order = "channels first"  # of its input, unless a user's preprocess or tensor has another
     labels: Labels | None = None
     task: TaskName | None = None  # what its library or configuration says that the output means
     has_head: bool = False  # whether they say that it ends in a classifier or a regression head
     output: str | None = None  # which of its outputs they say is the main one
     embed_text: Callable[[str], TextEmbedding] | None = None  # only for an image-text model
-    channels: int = 3  # of its input, as far as its first layer shows
     # Set when a library's code or a file fixes what the model computes from its weights. A user's `forward` can
     # be edited, so without it captures are good only while this build lives.
     architecture: str | None = None
     code: str | None = None  # a digest of the user's own code; for a recipe file, all of it and of its neighbours
     caveats: tuple[str, ...] = ()  # what its loader had to assume, as sentences for the user
     files: tuple[Path, ...] = ()  # all that it was made from, if that is known, so that it can be remembered
-    facts: dict[Readout, KnownFacts] = field(default_factory=dict)
-    varies: dict[Readout, bool] = field(default_factory=dict)  # whether two passes differ, once that has been tried
-    lazy: bool = field(init=False)  # whether some weights are still to be made by the first pass
 
-    def __post_init__(self) -> None:
-        self.lazy = self.backend.lazy
+
+class LoadedModel:
+    """A model behind its backend, with its description. Users may share it, and `Model` adds each one's settings."""
+
+    def __init__(self, description: Description, backend: Backend | None) -> None:
+        self.description, self._backend = description, backend
+        self.facts: dict[Readout, KnownFacts] = {}
+        self.varies: dict[Readout, bool] = {}  # whether two passes differ, once that has been tried
+        self.lazy = bool(backend and backend.lazy)  # whether some weights are still to be made by the first pass
+
+    def describe(self, **fields: Any) -> "LoadedModel":
+        """Adds what a loader knows to the description, and returns this model."""
+        self.description = replace(self.description, **fields)
+        return self
+
+    @property
+    def backend(self) -> Backend:
+        """What runs the model. Only a `RememberedModel` starts without one."""
+        assert self._backend
+        return self._backend
 
     @property
     def device(self) -> str:
@@ -80,7 +96,7 @@ class LoadedModel:
 
     @cached_property
     def identity(self) -> str:
-        """The model's part of every cache key. It is equal only for models that compute the same thing."""
-        if self.architecture is None:
+        """With the device, the model's part of every cache key. It is equal only for models that compute the same."""
+        if self.description.architecture is None:
             return uuid.uuid4().hex
-        return digest(self.architecture, self.weights_digest, self.versions, code_digest(), self.device)
+        return digest(self.description.architecture, self.weights_digest, self.versions, code_digest())

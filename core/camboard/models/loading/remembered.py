@@ -11,19 +11,16 @@ import os
 import platform
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
 
-from camboard.data.labels import Labels
-from camboard.data.prediction import TaskName
-from camboard.data.preprocessing import Preprocessing
 from camboard.errors import InputError
 from camboard.models.backends.base import Backend
-from camboard.models.loading.loaded import LoadedModel
+from camboard.models.loading.loaded import Description, LoadedModel
 from camboard.models.loading.sources import load_deployed
 from camboard.models.loading.spec import ModelSpec
 from camboard.models.locks import recipe_ran_since
@@ -40,59 +37,43 @@ _ENVIRONMENT = (
 
 
 @dataclass(frozen=True)
-class _Description:
-    """All that is asked of a `LoadedModel` whose answers are in the cache."""
+class _Memory:
+    """What the cache keeps of a built model."""
 
-    preprocess: Preprocessing
-    labels: Labels | None
-    task: TaskName | None
-    has_head: bool
-    output: str | None
-    channels: int
-    architecture: str
-    caveats: tuple[str, ...]
+    description: Description
     weights_digest: str
     device: str
     libraries: tuple[str, ...]
+    versions: dict[str, str]
     files: dict[Path, str | None]  # the SHA-256 of each; None for one that must not exist
 
-    @classmethod
-    def of(cls, loaded: LoadedModel) -> "_Description":
-        own: dict[str, Any] = {
-            "libraries": loaded.backend.libraries,
-            "files": {path.absolute(): content_digest(path) for path in loaded.files},
-        }
-        return cls(**{one.name: getattr(loaded, one.name) for one in fields(cls) if one.name not in own}, **own)
 
-
-_JSON = TypeAdapter(tuple[_Description, dict[str, str]])  # with the libraries' versions
+_JSON = TypeAdapter(_Memory)
 
 
 class RememberedModel(LoadedModel):
-    """A model that is known from its description. It is built when its `backend` is first asked for."""
+    """A model that is known from the cache. It is built when its `backend` is first asked for."""
 
-    def __init__(self, name: str, description: _Description, build: Callable[[], LoadedModel]) -> None:
-        self._name, self._description, self._build = name, description, build
+    def __init__(self, name: str, memory: _Memory, build: Callable[[], LoadedModel]) -> None:
+        super().__init__(memory.description, None)
+        self._name, self._memory, self._build = name, memory, build
         self._built: LoadedModel | None = None
         self._lock = threading.Lock()
-        vars(self).update(vars(description), files=tuple(description.files), facts={}, varies={}, lazy=False)
+        self.weights_digest = memory.weights_digest
 
     @property
     def outdated(self) -> bool:
         """Whether the real model has turned out to be another than was described, as when a file was just replaced."""
-        built = self._built
-        return built is not None and (built.architecture, built.weights_digest) != (
-            self.architecture,
-            self.weights_digest,
+        then, now = self._memory, self._built or self._memory
+        return (
+            now.weights_digest != then.weights_digest or now.description.architecture != then.description.architecture
         )
 
     @property
-    def backend(self) -> Backend:  # type: ignore[override]
+    def backend(self) -> Backend:
         """The real model's backend. Raises InputError if that is `outdated`, so that no result mixes two models."""
         with self._lock:
-            if self._built is None:
-                self._built = self._build()
-                vars(self).pop("identity", None)  # it may have found another device
+            self._built = self._built or self._build()
         if self.outdated:
             raise InputError(f"The files of {self._name} changed while it was in use. Try again.")
         return self._built.backend
@@ -100,12 +81,12 @@ class RememberedModel(LoadedModel):
     @property
     def device(self) -> str:
         """Where the model runs, or else where it ran when it was described."""
-        return (self._built or self._description).device
+        return (self._built or self._memory).device
 
     @property
     def versions(self) -> dict[str, str]:
-        """The versions of camboard and of the libraries that run this model."""
-        return versions_of(self._description.libraries)
+        """The versions that it was described with, which `recall` has found to be the installed ones."""
+        return self._memory.versions
 
 
 def recall(source: Any, name: str, device: str, cache: TensorCache) -> LoadedModel:
@@ -119,15 +100,19 @@ def recall(source: Any, name: str, device: str, cache: TensorCache) -> LoadedMod
     def build() -> LoadedModel:
         before = spec.path and file_stamp(spec.path)
         loaded = load_deployed(source, name, device)
-        if loaded.files and loaded.architecture and isinstance(loaded.preprocess, Preprocessing) and not loaded.lazy:
-            stored = _JSON.dump_json((_Description.of(loaded), loaded.versions))
+        own = loaded.description
+        if own.files and own.architecture and not loaded.lazy:
+            files = {path.absolute(): content_digest(path) for path in own.files}
+            memory = _Memory(
+                own, loaded.weights_digest, loaded.device, loaded.backend.libraries, loaded.versions, files
+            )
             if before == (spec.path and file_stamp(spec.path)) and not recipe_ran_since(0):
-                cache.put(key, {"json": np.frombuffer(stored, np.uint8)})
+                cache.put(key, {"json": np.frombuffer(_JSON.dump_json(memory), np.uint8)})
         return loaded
 
     if entry := cache.get(key):
-        description, versions = _JSON.validate_json(entry["json"].tobytes())
-        same_files = all(content_digest(path) == then for path, then in description.files.items())
-        if same_files and versions == versions_of(description.libraries):
-            return RememberedModel(name, description, build)
+        memory = _JSON.validate_json(entry["json"].tobytes())
+        same_files = all(content_digest(path) == then for path, then in memory.files.items())
+        if same_files and memory.versions == versions_of(memory.libraries):
+            return RememberedModel(name, memory, build)
     return build()

@@ -7,7 +7,6 @@ import functools
 import importlib
 import sys
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
@@ -57,11 +56,11 @@ def load(source: Any, name: str, device: str, as_given: bool = False) -> LoadedM
     if source.kind == "recipe" and source.path:
         with recipe_running(), _fresh_layer_names():
             made = call_recipe_file(source.path, source.member)
-        return replace(_wrapped(made, recipe_device), code=latest_code_digest(source.path))
+        return _wrapped(made, recipe_device).describe(code=latest_code_digest(source.path))
     if source.path and not source.path.is_file():
         raise InputError(f"There is no file {str(source.path)!r}.")
     loaded: LoadedModel = _loader(source).load(source, device)
-    return replace(loaded, files=(source.path, *loaded.files)) if source.path else loaded
+    return loaded.describe(files=(source.path, *loaded.description.files)) if source.path else loaded
 
 
 def is_live(source: Any) -> bool:
@@ -103,8 +102,7 @@ def _wrapped(made: Any, device: str | None) -> LoadedModel:
     loaded: LoadedModel = wrapping.wrap_network(network, preprocess, device)
     kinds = dict.fromkeys(map(type, (network, *loaded.backend.modules.values())))
     functions = [*(getattr(kind, loaded.backend.entry, None) for kind in kinds), preprocess]
-    loaded.code = users_code_digest([*functions, *getattr(preprocess, "transforms", ())])
-    return loaded
+    return loaded.describe(code=users_code_digest([*functions, *getattr(preprocess, "transforms", ())]))
 
 
 def _loader(spec: ModelSpec) -> ModuleType:

@@ -1,11 +1,12 @@
 """Parses specs, the text that users type to name a model. Parsing touches no file and imports no framework."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Literal
 
 from camboard.errors import InputError
+from camboard.models.settings import Settings
 
 Kind = Literal["library", "checkpoint", "ported", "keras-file", "exported", "recipe", "example"]
 
@@ -30,7 +31,6 @@ EXAMPLES = (
 WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar")
 KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 AUTO = "auto"  # as a checkpoint's architecture: the one that the file names
-HEAD_ACTIVATIONS = ("relu", "gelu", "silu", "hardswish", "leaky-relu", "elu", "mish", "tanh", "sigmoid", "none")
 MAX_MODEL_BYTES = 4_000_000_000
 
 
@@ -52,9 +52,7 @@ class ModelSpec:
     architecture: str = ""  # the model's name in that library
     path: Path | None = None
     member: str = ""  # a recipe's function, an example's name, or the timm model whose weights are ported
-    # The user's answers on what a checkpoint cannot show. They come from `Settings`, and are no part of the text.
-    head_activation: str | None = None
-    transform_input: bool | None = None
+    answers: Settings = field(default_factory=Settings)  # on what a checkpoint cannot show; no part of the text
 
     @property
     def local(self) -> bool:
@@ -150,12 +148,6 @@ def uploaded_spec(path: Path, architecture: str) -> ModelSpec:
     if named.kind != "library" or named.library in ("keras", "hf"):
         raise InputError("Weights need their architecture, as in timm:resnet18 or torchvision:resnet50.")
     return ModelSpec("checkpoint", named.library, named.architecture, path)
-
-
-def check_head_activation(answer: str | None) -> None:
-    """Raises InputError unless this is one of `HEAD_ACTIVATIONS`, perhaps with -before-norm or -after-norm."""
-    if answer is not None and re.sub("-(before|after)-norm$", "", answer) not in HEAD_ACTIVATIONS:
-        raise InputError(f"The head's activation is one of {', '.join(HEAD_ACTIVATIONS)}, not {answer[:40]!r}.")
 
 
 def recipe_hint(loading: str, library: str = "torch") -> str:

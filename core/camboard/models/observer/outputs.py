@@ -5,7 +5,6 @@ Anything that is laid out like a picture counts, once a model has been called, u
 
 import contextlib
 import functools
-import hashlib
 import json
 import os
 import pickle
@@ -22,6 +21,7 @@ from camboard.data.tensors import as_array, channels_first, is_tensor, order_of
 from camboard.models.loading.spec import KERAS_SUFFIXES, WEIGHT_SUFFIXES
 from camboard.models.observer.log import Log, Output, users_line
 from camboard.util.arrays import Array, fingerprint
+from camboard.util.files import content_digest
 
 _MOST_OUTPUTS, _MOST_FILES, _MOST_FILE_BYTES = 64, 16, 50_000_000
 _SIDE, _COMPARED_SIDE = 192, 24  # pixels of a picture as it is kept, and as it is compared with a photo
@@ -112,11 +112,8 @@ class OutputWatcher:
             self._busy = before
 
     def _digest(self, path: Path) -> str | None:
-        if not path.is_file():
-            return None
-        with self._ignoring(), contextlib.suppress(OSError), path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-        return None
+        with self._ignoring():
+            return content_digest(path) if path.is_file() else None
 
     def _opened(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event != "open" or self._busy or not isinstance(arguments[0], str | os.PathLike):

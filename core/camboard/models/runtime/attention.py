@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from camboard.data.input_values import InputValues
 from camboard.data.targets import Target
 from camboard.errors import InputError
 from camboard.models.backends.base import Handler, Pass
@@ -44,13 +45,13 @@ class Attention:
     head takes from each token of the last block, (tokens,), and sums to 1.
     """
 
-    def __init__(self, passes: Passes, input_tensor: Array) -> None:
-        self._passes, self._backend, self._input = passes, passes.backend, input_tensor
+    def __init__(self, passes: Passes, inputs: InputValues) -> None:
+        self._passes, self._backend, self._input = passes, passes.backend, inputs
         self.blocks: list[Array] = []
         self.read: Array = np.empty(0)
         self._ends: list[CallSite] = []  # the call that ends each block
         self._pooled = False  # whether one more attention pools the tokens, as in SigLIP
-        passes.run_frozen(input_tensor, self._find)
+        passes.run_frozen(inputs, self._find)
         self._layout = self._token_layout(len(self.read))
 
     def on_patches(self, values: Array) -> Array:
@@ -85,7 +86,7 @@ class Attention:
         """Runs a pass, and gives the attention matrices that lead to its logits, in order."""
         backend = self._backend
         with backend.input_in_graph(), backend.unfused_attention(), backend.intercept(handler, set(names)):
-            run = backend.run(self._input[None])
+            run = backend.run(self._input.batch())
         flow, matrices = DataFlow(run.graph, run.source, run.end), []
         for node, place in flow.order.items():
             if (found := run.graph.softmax(node)) and found[0].ndim > 2:

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import numpy as np
 
 from camboard.data.capture import Capture
+from camboard.data.input_values import InputBatch, InputValues
 from camboard.data.targets import Target, TargetChoice, ValueTarget
 from camboard.models.backends.base import Pass
 from camboard.models.backends.graph import CallSite
@@ -16,12 +17,12 @@ from camboard.util.arrays import Array, frozen, relative_gap
 
 
 def capture(
-    passes: Passes, input_tensor: Array, layers: Sequence[Layer], targets: Sequence[TargetChoice]
+    passes: Passes, values: InputValues, layers: Sequence[Layer], targets: Sequence[TargetChoice]
 ) -> list[Capture]:
     """A capture for each target, from one forward pass and a backward pass per target."""
 
     def work() -> list[Capture]:
-        outputs, handles, run = passes.backend.run_watching(input_tensor[None], [layer.site for layer in layers])
+        outputs, handles, run = passes.backend.run_watching(values.batch(), [layer.site for layer in layers])
         [prediction] = passes.predictions(run)
         activations = _row(_feature_maps(passes, layers, outputs, 1), 0)
         resolved, done = [target.resolved(prediction) for target in targets], {}
@@ -31,12 +32,12 @@ def capture(
             done[target] = Capture(prediction, target, activations, _row(gradients, 0))
         return [done[target] for target in resolved]
 
-    return passes.run_frozen(input_tensor, work)
+    return passes.run_frozen(values, work)
 
 
 def capture_activations(
     passes: Passes,
-    input_tensor: Array,
+    values: InputValues,
     layers: Sequence[Layer],
     targets: Sequence[TargetChoice],
     partial_pass: PartialPass | None,
@@ -45,26 +46,26 @@ def capture_activations(
 
     def work() -> tuple[dict[CallSite, Array], object, Pass]:
         with partial_pass.recording() if partial_pass else nullcontext():
-            return passes.backend.run_watching(input_tensor[None], [layer.site for layer in layers], handles=False)
+            return passes.backend.run_watching(values.batch(), [layer.site for layer in layers], handles=False)
 
-    outputs, _, run = passes.run_frozen(input_tensor, work)
+    outputs, _, run = passes.run_frozen(values, work)
     [prediction] = passes.predictions(run)
     activations = _row(_feature_maps(passes, layers, outputs, 1), 0)
     return [Capture(prediction, target.resolved(prediction), activations, {}) for target in targets]
 
 
 def capture_batch(
-    passes: Passes, batch: Array, layers: Sequence[Layer], targets: Sequence[TargetChoice]
+    passes: Passes, batch: InputBatch, layers: Sequence[Layer], targets: Sequence[TargetChoice]
 ) -> list[Capture]:
     """A capture for each image and its own target. The images go one at a time if the model cannot take a batch."""
 
-    def together(rows: Array, wanted: Sequence[TargetChoice], tuned: bool) -> list[Capture]:
+    def together(rows: InputBatch, wanted: Sequence[TargetChoice], tuned: bool) -> list[Capture]:
         def resolved(run: Pass) -> list[Target]:
             return [target.resolved(found) for target, found in zip(wanted, passes.predictions(run), strict=True)]
 
         differentiate = passes.backend.run_tuned if tuned else passes.backend.run_and_differentiate
         run, outputs, found = passes.run_frozen(
-            rows[0], lambda: differentiate(rows, sites, lambda run: passes.output_gradient(run, resolved(run)))
+            first, lambda: differentiate(rows, sites, lambda run: passes.output_gradient(run, resolved(run)))
         )
         activations, gradients = (_feature_maps(passes, layers, own, len(rows)) for own in (outputs, found))
         return [
@@ -73,15 +74,17 @@ def capture_batch(
         ]
 
     def gap(tuned: bool) -> float:
-        last = ValueTarget(max(0, passes.structure(batch[0]).output.width - 1))
-        trial, wanted = trial_batch(batch[0]), [ValueTarget(0), ValueTarget(0), last]
-        ours, [plain] = together(trial, wanted, tuned)[-1], capture(passes, trial[-1], layers, [last])
+        last = ValueTarget(max(0, passes.structure(first).output.width - 1))
+        trial, wanted = first.batch(trial_batch(first.tensor)), [ValueTarget(0), ValueTarget(0), last]
+        ours, [plain] = together(trial, wanted, tuned)[-1], capture(passes, trial.rows[-1], layers, [last])
         return max(relative_gap(x, y) for x, y in zip(_summary(ours), _summary(plain), strict=True))
 
-    sites, key = [layer.site for layer in layers], ("capture", batch.shape[1:], tuple(layers))
-    tuned = passes.can_be_tuned(key, lambda: gap(True))
-    if not tuned and (len(batch) == 1 or not passes.shortcut_works(key, lambda: gap(False))):
-        return [capture(passes, row, layers, [target])[0] for row, target in zip(batch, targets, strict=True)]
+    sites, first = [layer.site for layer in layers], batch.rows[0]
+    tuned = passes.can_be_tuned("captures", first, lambda: gap(True), tuple(layers))
+    if not tuned and (
+        len(batch) == 1 or not passes.fast_path_works("captures", first, lambda: gap(False), tuple(layers))
+    ):
+        return [capture(passes, row, layers, [target])[0] for row, target in zip(batch.rows, targets, strict=True)]
     return list(passes.in_batches(len(batch), len(batch), lambda part: together(batch[part], targets[part], tuned)))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from camboard.data.input_values import InputValues
 from camboard.models.backends.base import Weights
 from camboard.models.backends.graph import CallSite
 from camboard.models.interventions import ReplayedNoise, ReplayedOutputs
@@ -31,10 +32,7 @@ class Recording:
 
 
 class Inspector:
-    """Observes a model without changing it. Passes run under the interventions of the model that it came from.
-
-    Every `input_tensor` is one image as (channels, height, width).
-    """
+    """Observes a model without changing it. Passes run under the interventions of the model that it came from."""
 
     def __init__(self, passes: Passes) -> None:
         self._passes, self._backend = passes, passes.backend
@@ -77,28 +75,28 @@ class Inspector:
         """The model's own weights and buffers, whatever the interventions. Do not write to them: some are views."""
         return self._backend.weights()
 
-    def training_batch_norms(self, input_tensor: Array) -> list[str]:
+    def training_batch_norms(self, values: InputValues) -> list[str]:
         """The BatchNorm modules that, as given, normalise with the statistics of the batch."""
         with self._backend.wired(self._passes.wiring):
-            return self._backend.training_batch_norms(input_tensor[None])
+            return self._backend.training_batch_norms(values.batch())
 
-    def draws_random_numbers(self, input_tensor: Array) -> bool:
+    def draws_random_numbers(self, values: InputValues) -> bool:
         """Whether a pass draws from one of the global generators, even if that has no effect on its output."""
         with self._passes.running():
             before = generator_states()
-            self._backend.run(input_tensor[None])
+            self._backend.run(values.batch())
             return generator_states() != before
 
-    def reaching_the_output(self, input_tensor: Array, sites: Sequence[CallSite]) -> list[CallSite]:
+    def reaching_the_output(self, values: InputValues, sites: Sequence[CallSite]) -> list[CallSite]:
         """These calls, without those that the logits do not depend on, such as the dropout of an auxiliary head."""
         with self._passes.running():
-            _, handles, run = self._backend.run_watching(input_tensor[None], [site for site in sites if site != ROOT])
+            _, handles, run = self._backend.run_watching(values.batch(), [site for site in sites if site != ROOT])
             direction = np.random.default_rng(0).standard_normal(run.logits.shape)
             gradients = run.vjp(direction, list(handles.values())) if handles else []
         unused = {site for site, gradient in zip(handles, gradients, strict=True) if gradient is None}
         return [site for site in sites if site not in unused]
 
-    def fingerprints(self, input_tensor: Array, modules: Sequence[str] | None = None) -> Fingerprints:
+    def fingerprints(self, values: InputValues, modules: Sequence[str] | None = None) -> Fingerprints:
         """A few numbers for the input and output of each module call, small enough to send between processes."""
         backend = self._backend
         found: Fingerprints = {}
@@ -113,16 +111,16 @@ class Inspector:
             return output
 
         with self._passes.running(), backend.intercept(handler, modules):
-            backend.run(input_tensor[None])
+            backend.run(values.batch())
         return found
 
-    def modules_by_stage(self, input_tensor: Array) -> dict[str, set[str]]:
+    def modules_by_stage(self, values: InputValues) -> dict[str, set[str]]:
         """The modules that make up each stage, from shallow to deep, and then those of the "head"."""
-        structure, modules = self._passes.structure(input_tensor), self.module_names
+        structure, modules = self._passes.structure(values), self.module_names
         ends = {structure[stage].site: stage for stage in structure.stages}
         groups: dict[str, set[str]] = {}
         pending: set[str] = set()
-        for site in self.fingerprints(input_tensor, [*modules, *(module for module, _ in ends)]):
+        for site in self.fingerprints(values, [*modules, *(module for module, _ in ends)]):
             pending.add(site[0])
             if site in ends:
                 groups[ends[site]], pending = pending, set()
@@ -133,7 +131,7 @@ class Inspector:
             next((group for group in groups.values() if parent in group), next(iter(groups.values()))).add(name)
         return groups
 
-    def record(self, input_tensor: Array) -> Recording:
+    def record(self, values: InputValues) -> Recording:
         """Runs a pass, and keeps a copy of all that goes into and comes out of each module."""
         backend, recording = self._backend, Recording()
         copies: dict[Hashable, tuple[Any, Array]] = {}  # each with its tensor, whose id must not be used again
@@ -151,10 +149,10 @@ class Inspector:
             return output
 
         with self._passes.running(), backend.intercept(handler):
-            recording.outputs[ROOT] = [backend.run(input_tensor[None]).logits]
+            recording.outputs[ROOT] = [backend.run(values.batch()).logits]
         return recording
 
-    def differences_from(self, recording: Recording, input_tensor: Array) -> dict[CallSite, float]:
+    def differences_from(self, recording: Recording, values: InputValues) -> dict[CallSite, float]:
         """Runs a pass, and gives the calls that differ from the recording by themselves, each with its relative gap.
 
         A value that differs is replaced by the recorded one at once. So what follows is judged on the recorded input,
@@ -185,15 +183,15 @@ class Inspector:
             return corrected(output, recording.outputs.get(site, []), open_calls.pop())
 
         with self._passes.running(), backend.intercept(handler):
-            logits = backend.run(input_tensor[None]).logits
+            logits = backend.run(values.batch()).logits
         gap = relative_gap(logits, recording.outputs[ROOT][0])
         if gap and not found:
             found[ROOT] = gap
         return found
 
-    def noise_replay(self, input_tensor: Array) -> ReplayedNoise:
+    def noise_replay(self, values: InputValues) -> ReplayedNoise:
         """Finds the masks and noise that differ between passes, and gives an intervention that replays the first's."""
-        return ReplayedNoise(self._backend.varying_noise(lambda: predict(self._passes, input_tensor)))
+        return ReplayedNoise(self._backend.varying_noise(lambda: predict(self._passes, values)))
 
     @staticmethod
     def output_replay(recording: Recording, sites: Collection[CallSite]) -> ReplayedOutputs:

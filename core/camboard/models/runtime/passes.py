@@ -1,16 +1,18 @@
-"""The conditions under which a model's passes run: its mode, the interventions, checked shortcuts and batch sizes."""
+"""The conditions under which a model's passes run: its mode, the interventions, checked fast paths and batch sizes."""
 
 import copy
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 import numpy as np
 
+from camboard.data.input_values import InputValues
 from camboard.data.prediction import Prediction
 from camboard.data.targets import Target
+from camboard.errors import LOG
 from camboard.models.backends.base import Backend, Pass
-from camboard.models.backends.wiring import OtherInputs, Readout, Wiring
+from camboard.models.backends.wiring import Readout, Wiring
 from camboard.models.interventions import Intervention
 from camboard.models.loading.loaded import KnownFacts, LoadedModel
 from camboard.models.locks import GENERATOR_LOCK
@@ -21,7 +23,7 @@ from camboard.util.arrays import Array, frozen
 
 T = TypeVar("T")
 _BACKWARD_COST = 3  # a batch is this many times smaller for a backward pass, which keeps every activation
-_SAME = 1e-3  # rounding differs between batch sizes; a broken shortcut is far further off
+_SAME = 1e-3  # rounding differs between batch sizes; a broken fast path is far further off
 _BATCH_BYTES = {"cpu": 40_000_000, "gpu": 600_000_000}  # of a batch's largest activation
 
 
@@ -34,7 +36,6 @@ class Passes:
     def __init__(self, loaded: LoadedModel, meaning: Meaning, readout: Readout, as_given: bool) -> None:
         self.loaded = loaded
         self.meaning, self.readout, self.as_given = meaning, readout, as_given
-        self.others: OtherInputs | None = None
         # A user's function may have been edited, or may depend on variables, so nothing is kept about it.
         self.facts = KnownFacts() if readout.functions else loaded.facts.setdefault(readout, KnownFacts())
         self.varies = {} if readout.functions else loaded.varies
@@ -56,9 +57,7 @@ class Passes:
     def wiring(self) -> Wiring:
         """How the backend is to be connected, with what tracing has found out so far."""
         traced = next(iter(list(self.facts.structures.values())), None)
-        if traced is None:
-            return Wiring(self.readout, self.others)
-        return Wiring(self.readout, self.others, traced.output, traced.forces_gradients)
+        return Wiring(self.readout, traced.output, traced.forces_gradients) if traced else Wiring(self.readout)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -74,24 +73,33 @@ class Passes:
                 stack.enter_context(intervention.applied(backend))
             yield
 
-    def run_frozen(self, input_tensor: Array, work: Callable[[], T]) -> T:
+    def run_frozen(self, values: InputValues, work: Callable[[], T]) -> T:
         """Does `work` inside `running`, with the weights frozen if the model allows it, which makes it quicker."""
-        if not self.as_given and self.structure(input_tensor).runs_frozen:
-            # Tracing tried only the forward pass. Gradient checkpointing, for one, breaks in the backward pass.
-            with suppress(Exception), self.running(), self.backend.frozen():
-                return work()
+        if not self.as_given and self.structure(values).runs_frozen:
+            try:
+                with self.running(), self.backend.frozen():
+                    return work()
+            except Exception:  # Tracing tried only the forward pass. Gradient checkpointing breaks in the backward one.
+                LOG.info("%s failed with frozen weights, so it runs without.", self.meaning.model, exc_info=True)
         with self.running():
             return work()
 
-    def structure(self, input_tensor: Array) -> ModelStructure:
-        """The model's layers for inputs of this shape. The model is traced the first time."""
-        known = self.facts.structures
-        if input_tensor.shape not in known:
+    def make_lazy_weights(self, values: InputValues) -> None:
+        """Runs a first pass if the model has lazy modules, which make their weights then."""
+        if self.loaded.lazy:
+            with GENERATOR_LOCK:  # the new weights are random
+                self.backend.materialise(values.batch())
+            self.loaded.lazy = False
+
+    def structure(self, values: InputValues) -> ModelStructure:
+        """The model's layers for inputs of this form. The model is traced the first time."""
+        if (structure := self.facts.structures.get(values.form)) is None:
+            self.make_lazy_weights(values)
             with self.backend.wired(self.wiring):
-                known[input_tensor.shape] = trace_model(self.backend, input_tensor)
-            if known[input_tensor.shape].runs_frozen and not self.as_given:  # Tracing has seen two passes agree.
+                structure = self.facts.structures[values.form] = trace_model(self.backend, values)
+            if structure.runs_frozen and not self.as_given:  # Tracing has seen two passes agree.
                 self.varies.setdefault(self.readout, False)
-        return known[input_tensor.shape]
+        return structure
 
     def predictions(self, run: Pass) -> list[Prediction]:
         """One prediction for each image of a pass."""
@@ -109,20 +117,26 @@ class Passes:
         # The two classes of a binary model, with logits -z and z, both come from its one output.
         return gradient if gradient.shape == run.logits.shape else gradient[:, 1:] - gradient[:, :1]
 
-    def shortcut_works(self, shortcut: Hashable, gap: Callable[[], float]) -> bool:
-        """Whether a shortcut gives the plain path's answer. `gap` measures the difference, once per model."""
-        known, key = self.facts.shortcuts, (shortcut, self.as_given)
+    def fast_path_works(self, name: str, values: InputValues, gap: Callable[[], float], detail: Hashable = ()) -> bool:
+        """Whether a fast path gives the plain path's answer. If it does not, the log says why.
+
+        `gap` measures the difference. It is called once for each name, form of input and `detail`, such as a layer.
+        """
+        known, key, model = self.facts.fast_paths, (name, values.form, detail, self.as_given), self.meaning.model
         if key not in known:
             try:
-                known[key] = gap() < _SAME
+                known[key] = (found := gap()) < _SAME
+                if not known[key]:
+                    LOG.info("%s does not take the fast path %r, which is off by %.2g.", model, name, found)
             except Exception:  # whatever breaks, the plain path will either work or say why not
                 known[key] = False
+                LOG.info("%s does not take the fast path %r, which fails.", model, name, exc_info=True)
         return known[key]
 
-    def can_be_tuned(self, shortcut: Hashable, gap: Callable[[], float]) -> bool:
+    def can_be_tuned(self, name: str, values: InputValues, gap: Callable[[], float], detail: Hashable = ()) -> bool:
         """Whether `Backend.run_tuned` may be used. A compiled graph would not see what changes from pass to pass."""
-        changes = self.as_given or self.interventions or self.others or self.readout.functions
-        return not (self.backend.compiles and changes) and self.shortcut_works(("tuned", shortcut), gap)
+        changes = self.as_given or self.interventions or values.others or self.readout.functions
+        return not (self.backend.compiles and changes) and self.fast_path_works(f"tuned {name}", values, gap, detail)
 
     def batch_size(self, layers: Sequence[Layer], backward: bool = False) -> int:
         """How many images to send through these layers at once, so that memory stays bounded."""
@@ -150,8 +164,3 @@ def trial_batch(example: Array) -> Array:
     """Three clearly different rows made from one, whose last shows it if a model mixes the rows of a batch."""
     noise = np.random.default_rng(0).random(example.shape, np.float32) * (float(example.std()) or 1.0)
     return np.stack([example, np.flip(example) * 0.5, example * 0.25 + noise]).astype(example.dtype)
-
-
-def stacked_logits(predictions: Sequence[Prediction]) -> Array:
-    """The logits of several predictions as one array, (predictions, classes)."""
-    return np.stack([prediction.logits for prediction in predictions])

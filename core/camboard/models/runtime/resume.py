@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from camboard.data.input_values import InputValues
 from camboard.data.prediction import Prediction
 from camboard.models.backends.base import Backend
 from camboard.models.backends.graph import CallSite
-from camboard.models.runtime.passes import Passes, stacked_logits, trial_batch
+from camboard.models.runtime.passes import Passes, trial_batch
 from camboard.models.tracing.structure import Layer
 from camboard.util.arrays import Array, relative_gap
 
@@ -17,9 +18,9 @@ from camboard.util.arrays import Array, relative_gap
 class PartialPass:
     """One input, run up to one layer, so that the rest of the model can be run on edited outputs of that layer."""
 
-    def __init__(self, passes: Passes, input_tensor: Array, layer: Layer) -> None:
+    def __init__(self, passes: Passes, values: InputValues, layer: Layer) -> None:
         self.layer = layer
-        self._passes, self._input, self._site = passes, input_tensor, layer.site
+        self._passes, self._input, self._site = passes, values, layer.site
         self._recorded: dict[CallSite, Any] = {}  # the outputs of the outermost calls up to the layer's, in order
 
     @property
@@ -40,11 +41,10 @@ class PartialPass:
 
         def resuming_works(copy: bool) -> bool:
             def gap() -> float:
-                return relative_gap(
-                    stacked_logits(self._resumed(trial.copy(), copy)), stacked_logits(self._whole(trial))
-                )
+                ours, plain = self._resumed(trial.copy(), copy), self._whole(trial)
+                return relative_gap(*(np.stack([one.logits for one in found]) for found in (ours, plain)))
 
-            return passes.shortcut_works(("resume", self._input.shape, self.layer.name, copy), gap)
+            return passes.fast_path_works("resuming on copies" if copy else "resuming", self._input, gap, self._site)
 
         def predict_batch(part: slice) -> list[Prediction]:
             outputs = original.repeat(part.stop - part.start, 0)
@@ -77,7 +77,7 @@ class PartialPass:
 
     def _record(self) -> None:
         with self.recording():
-            self._backend.run(self._input[None])
+            self._backend.run(self._input.batch())
 
     def _whole(self, outputs: Array) -> list[Prediction]:
         """The plain path: the whole model runs once for each of the layer's outputs, (batch, *the layer's shape)."""
@@ -93,10 +93,10 @@ class PartialPass:
             return backend.with_main_tensor(result, lambda tensor: backend.watch(backend.like(output, tensor))[0])
 
         with self._passes.running(), backend.intercept(handler, [self._site[0]]):
-            return self._passes.predictions(backend.run(self._input[None]))[0]
+            return self._passes.predictions(backend.run(self._input.batch()))[0]
 
     def _resumed(self, outputs: Array, copy: bool) -> list[Prediction]:
-        """The shortcut: only what follows the layer runs, on all of its outputs at once.
+        """The fast path: only what follows the layer runs, on all of its outputs at once.
 
         Without `copy` each recorded tensor is only viewed as a batch, which fails if the model writes into it.
         """
@@ -115,5 +115,4 @@ class PartialPass:
             )
 
         with self._passes.running(), backend.intercept(handler, {module for module, _ in waiting}):
-            batch = np.broadcast_to(self._input, (count, *self._input.shape))
-            return self._passes.predictions(backend.run(batch, gradients=False))
+            return self._passes.predictions(backend.run(self._input.repeated(count), gradients=False))

@@ -1,9 +1,9 @@
 """Tells how values flowed through one pass, from the framework's graph of operations.
 
-The order of the calls does not show what feeds what. The last call of a block may be its shortcut, and an auxiliary
-head never reaches the logits at all. The graph does show it: each value is a node, whose parents are the values that it
-was computed from. A node that every path from the input to the logits goes through is called a cut. All that the model
-knows about the image passes there, which makes it a good place for a heatmap.
+The order of the calls does not show what feeds what. The last call of a block may be its skip connection, and an
+auxiliary head never reaches the logits at all. The graph does show it: each value is a node, whose parents are the
+values that it was computed from. A node that every path from the input to the logits goes through is called a cut. All
+that the model knows about the image passes there, which makes it a good place for a heatmap.
 """
 
 from collections.abc import Collection

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 
 from camboard.data.geometry import WHOLE, Frame, recover_frame
-from camboard.data.tensors import channels_first
+from camboard.data.input_values import InputValues, channels_first
 from camboard.models.backends.base import Backend
 from camboard.models.backends.graph import CallSite
 from camboard.models.tracing.layout import UPRIGHT, Orientation, upright
@@ -36,8 +36,9 @@ class _Arrived(BaseException):
     """Ends a pass early, and carries the tensor that arrived. It is no `Exception`, which Keras would wrap."""
 
 
-def find_placement(backend: Backend, input_tensor: Array, first_layer: CallSite) -> Placement | None:
+def find_placement(backend: Backend, values: InputValues, first_layer: CallSite) -> Placement | None:
     """How the image lies when it reaches the call `first_layer`, or None if test patterns cannot tell."""
+    input_tensor = values.tensor
     height, width = input_tensor.shape[1:]
 
     def stop(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -51,13 +52,13 @@ def find_placement(backend: Backend, input_tensor: Array, first_layer: CallSite)
         gray = np.broadcast_to(np.frombuffer(pixels, np.uint8).reshape(height, width), input_tensor.shape)
         value_range = float(np.ptp(input_tensor)) or 1.0
         scaled = input_tensor.min() + gray * value_range / 255
-        batch = scaled.astype(input_tensor.dtype)[None]
+        batch = values.batch(scaled.astype(input_tensor.dtype)[None])
         try:
             with backend.running(as_given=False), backend.intercept(stop, [first_layer[0]]):
                 backend.run(batch)
         except _Arrived as arrived:
             if arrived.args[0].ndim == 3:
-                return channels_first(arrived.args[0], "chw" if backend.channels_at == "first" else "hwc")
+                return channels_first(arrived.args[0], backend.usual_order)
         return gray  # the layer takes tokens, whose places `layout.py` finds by its own experiment
 
     flat = Image.new("RGB", (width, height), "gray")

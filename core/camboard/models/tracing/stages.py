@@ -103,8 +103,8 @@ def _all_calls(units: list[Call]) -> list[Call]:
 def _stage_end(stage: list[Call], flow: DataFlow) -> Call:
     """The unit that ends a stage: the last one that every path goes through.
 
-    The very last unit will not always do, since it may be a gate, a shortcut or a side branch. A function's output
-    serves only where it joins paths. After a plain `F.relu`, the module before it has the better name.
+    The very last unit will not always do, since it may be a gate, a skip connection or a side branch. A function's
+    output serves only where it joins paths. After a plain `F.relu`, the module before it has the better name.
     """
     at = max((at for at, unit in enumerate(stage) if flow.is_cut(unit.node)), default=len(stage) - 1)
     return stage[at - 1] if at and stage[at].operation and flow.is_cut(stage[at - 1].node) else stage[at]

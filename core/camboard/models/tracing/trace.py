@@ -13,7 +13,8 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
-from camboard.errors import InputError
+from camboard.data.input_values import InputValues
+from camboard.errors import LOG, InputError
 from camboard.models.backends.base import Backend, Pass
 from camboard.models.backends.graph import CallSite
 from camboard.models.backends.wiring import Wiring
@@ -30,23 +31,23 @@ from camboard.util.arrays import Array, relative_gap
 SAME_OUTPUT = 1e-5  # two passes whose logits are closer than this, relatively, count as giving the same
 
 
-def trace_model(backend: Backend, input_tensor: Array) -> ModelStructure:
-    """Finds the model's layers and stages for inputs shaped like `input_tensor`, (channels, height, width).
+def trace_model(backend: Backend, values: InputValues) -> ModelStructure:
+    """Finds the model's layers and stages for inputs of the same form as `values`.
 
     The model runs in eval mode, under the backend's present wiring. Raises InputError if no layer's output can be laid
     over the image.
     """
     try:
-        root, traced, wiring = _trace_with_gradients(backend, input_tensor)
+        root, traced, wiring = _trace_with_gradients(backend, values)
         with backend.wired(replace(wiring, form=traced.form)):
-            return _structure(backend, input_tensor, root, traced)
+            return _structure(backend, values, root, traced)
     except Exception as error:
         if any(backend.kind(module).lower() == "conv3d" for module in backend.modules.values()):
             raise volume_model_refusal() from error
         raise
 
 
-def _trace_with_gradients(backend: Backend, input_tensor: Array) -> tuple[Call, Pass, Wiring]:
+def _trace_with_gradients(backend: Backend, values: InputValues) -> tuple[Call, Pass, Wiring]:
     """Traces one pass. If the model's own `no_grad` cuts the output off from the input, gradients are kept on.
 
     A `no_grad` around only a part is left as it is, since the model was trained with the gradients that it gives.
@@ -54,42 +55,44 @@ def _trace_with_gradients(backend: Backend, input_tensor: Array) -> tuple[Call, 
     wiring = replace(backend.wiring, form=None, forced=False)
     with backend.wired(wiring):
         try:
-            root, traced = _trace(backend, input_tensor, input_in_graph=True)
+            root, traced = _trace(backend, values, input_in_graph=True)
         except RuntimeError:  # such as a `forward` that hands its input to NumPy, or has an inference_mode
             root, traced = None, None
     if traced is None or not DataFlow(traced.graph, traced.source, traced.end).order:
         with suppress(RuntimeError), backend.wired(replace(wiring, forced=True)):
-            forced_root, forced = _trace(backend, input_tensor, input_in_graph=True)
+            forced_root, forced = _trace(backend, values, input_in_graph=True)
             if DataFlow(forced.graph, forced.source, forced.end).order:
                 return forced_root, forced, backend.wiring
     if root is None or traced is None:
         with backend.wired(wiring):
-            root, traced = _trace(backend, input_tensor, input_in_graph=False)
+            root, traced = _trace(backend, values, input_in_graph=False)
     return root, traced, wiring
 
 
-def _structure(backend: Backend, input_tensor: Array, root: Call, traced: Pass) -> ModelStructure:
+def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) -> ModelStructure:
     flow = DataFlow(traced.graph, traced.source, traced.end)
     _keep_needed_operations(root, flow, {call.value for call in root.descendants() if not call.operation})
     calls = root.descendants()
     names = call_names(calls)
     sites = {name: site for site, name in names.items()}
 
-    frozen = backend.freezes and _repeats(backend, input_tensor, traced.logits, frozen=True)
-    is_random = functools.cache(lambda: not frozen and not _repeats(backend, input_tensor, traced.logits))
+    frozen = backend.freezes and _repeats(backend, values, traced.logits, frozen=True)
+    is_random = functools.cache(lambda: not frozen and not _repeats(backend, values, traced.logits))
 
     def observe(changed: Array, wanted: Sequence[str]) -> dict[str, Array]:
         # A random model needs a seed to show what the change alone does. Others need not wait for the generators.
         seed, no_graph = seeded(0) if is_random() else nullcontext(), backend.frozen() if frozen else nullcontext()
         with seed, backend.running(as_given=False), no_graph:
-            outputs, _, _ = backend.run_watching(changed[None], [sites[name] for name in wanted], handles=False)
+            outputs, _, _ = backend.run_watching(
+                values.batch(changed[None]), [sites[name] for name in wanted], handles=False
+            )
         return {names[site]: output for site, output in outputs.items()}
 
-    placements, unplaced = _placements(backend, input_tensor, calls, flow)
+    placements, unplaced = _placements(backend, values, calls, flow)
     shapes = {names[call.site]: call.shape for call in calls if call.shape and placements[call.site]}
     # An attention matrix can have a feature map's shape by chance, and so can what an unknown warp has made.
     distrusted = {names[call.site] for call in (*inside_attention(root), *unplaced)}
-    layouts = find_layouts(shapes, distrusted, traced.resolutions, backend.channels_at, input_tensor, observe)
+    layouts = find_layouts(shapes, distrusted, traced.resolutions, backend.channels_at, values.tensor, observe)
     layers = [
         _layer(call, name, layouts[name], placement, backend.aliases)
         for call in calls
@@ -102,12 +105,13 @@ def _structure(backend: Backend, input_tensor: Array, root: Call, traced: Pass) 
     return ModelStructure(tuple(layers), stages, parallel, flat, traced.form, backend.wiring.forced, frozen)
 
 
-def _repeats(backend: Backend, input_tensor: Array, logits: Array, frozen: bool = False) -> bool:
+def _repeats(backend: Backend, values: InputValues, logits: Array, frozen: bool = False) -> bool:
     """Whether another pass, with the weights frozen if asked, gives these logits again."""
     try:
         with backend.running(as_given=False), backend.frozen() if frozen else nullcontext():
-            return relative_gap(backend.run(input_tensor[None]).logits, logits) < SAME_OUTPUT
+            return relative_gap(backend.run(values.batch()).logits, logits) < SAME_OUTPUT
     except Exception:  # such as a `forward` that puts a hook on a tensor
+        LOG.info("A second pass failed while the model was traced.", exc_info=True)
         return False
 
 
@@ -116,7 +120,7 @@ def _layer(call: Call, name: str, layout: Layout, placement: Placement, aliases:
     return Layer(name, call.site, call.kind, layout, placement.window, alias_names(call, name, aliases))
 
 
-def _trace(backend: Backend, input_tensor: Array, input_in_graph: bool) -> tuple[Call, Pass]:
+def _trace(backend: Backend, values: InputValues, input_in_graph: bool) -> tuple[Call, Pass]:
     """Runs one pass with every module and known function intercepted, and gives the root of its calls and the pass."""
     tree = CallTree()
     numbers: dict[Hashable, int] = {}
@@ -144,7 +148,7 @@ def _trace(backend: Backend, input_tensor: Array, input_in_graph: bool) -> tuple
         backend.input_in_graph() if input_in_graph else nullcontext(),
         backend.intercept(handler, [*backend.modules, *backend.operations]),
     ):
-        return tree.root, backend.run(input_tensor[None])
+        return tree.root, backend.run(values.batch())
 
 
 def _keep_needed_operations(call: Call, flow: DataFlow, module_values: set[int]) -> None:
@@ -168,7 +172,7 @@ def _keep_needed_operations(call: Call, flow: DataFlow, module_values: set[int])
 
 
 def _placements(
-    backend: Backend, input_tensor: Array, calls: list[Call], flow: DataFlow
+    backend: Backend, values: InputValues, calls: list[Call], flow: DataFlow
 ) -> tuple[dict[CallSite, Placement | None], list[Call]]:
     """The placement of each call, and a list of the calls whose placement could only be assumed.
 
@@ -183,7 +187,7 @@ def _placements(
     source = next(iter(flow.order), object())  # the input's node, or without a graph something that equals no node
     # A layer that takes the input itself needs no test patterns.
     found = {
-        layer.node: Placement() if layer.taken == source else find_placement(backend, input_tensor, layer.site)
+        layer.node: Placement() if layer.taken == source else find_placement(backend, values, layer.site)
         for layer in first_layers
     }
     placements: dict[CallSite, Placement | None] = {}

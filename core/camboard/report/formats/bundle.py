@@ -6,25 +6,20 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import Any
 
 from camboard.data import images
 from camboard.data.images import Photo
 from camboard.errors import InputError
-from camboard.evidence.assessment import Evidence
-from camboard.explain.result import Result
 from camboard.models.loading.entries import ModelEntry
 from camboard.report.blocks import Report
+from camboard.report.formats.contents import Savable, contents_of
 from camboard.report.formats.stored_maps import map_entries
-from camboard.report.formats.study_file import STUDY_NAME, DiagnosisEntry, StoredStudy, StudyFile, parse_study
+from camboard.report.formats.study_file import STUDY_NAME, StoredStudy, StudyFile, parse_study
 from camboard.report.formats.study_image import ImageEntry, read_image, stored_image
 from camboard.report.style import Style
-from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.util.arrays import digest
 from camboard.util.files import check_size, read_bytes
 from camboard.util.versioned import MAX_BYTES
-
-Outcome = Result | Evidence | Diagnosis  # what comes of a study
 
 
 class FileMissing(InputError):
@@ -63,28 +58,24 @@ class _Images:
         return entry
 
 
-def bundle_of(outcomes: Sequence[Outcome], style: Style, report: Report) -> Bundle:
-    """A bundle with a study for each outcome, in order."""
+def bundle_of(outcomes: Sequence[Savable], style: Style, report: Report) -> Bundle:
+    """A bundle with the study of each outcome that has one, in order."""
     studies, kept = [], _Images()
-    for outcome in outcomes:
-        found: dict[str, Any]
-        if isinstance(outcome, Diagnosis):
-            study, channels = outcome.study, outcome.input_channels
-            found = {"task": "diagnose", "records": [outcome.record], "diagnosis": diagnosis_entry(outcome)}
-        else:
-            result = outcome if isinstance(outcome, Result) else outcome.result
-            study, channels = result.study, max(len(run.input.tensor) for run in result.model_runs)
-            found = {"records": result.records, "maps": map_entries(result)}
-            if isinstance(outcome, Evidence):
-                found |= {"task": "evidence", "endorsed": endorsed(outcome)}
+    for contents in map(contents_of, outcomes):
+        if (study := contents.study) is None:
+            continue
         stored = StoredStudy(
             id="",
-            images=[kept.add(*stored_image(photo, with_fourth=channels == 4)) for photo in study.photos],
+            images=[kept.add(*stored_image(photo, contents.input_channels == 4)) for photo in study.photos],
             models=list(map(ModelEntry.of, study.recipes)),
             question=study.question,
             classes_by_image=study.classes_by_image,
             style=style,
-            **found,
+            task=contents.task,
+            records=list(contents.records),
+            maps=map_entries(contents.result) if contents.result else [],
+            endorsed=contents.endorsed,
+            diagnosis=contents.diagnosis,
         )
         studies.append(stored.model_copy(update={"id": digest(stored.model_dump_json())[:16]}))
     return Bundle(StudyFile(studies=studies, report=report), kept.files.__getitem__)
@@ -98,17 +89,6 @@ def merged(bundles: Sequence[Bundle], report: Report) -> Bundle:
             entries = [kept.add(image, list(map(bundle.read, image.files))) for image in study.images]
             studies[study.id] = study.model_copy(update={"images": entries})
     return Bundle(StudyFile(studies=list(studies.values()), report=report), kept.files.__getitem__)
-
-
-def diagnosis_entry(diagnosis: Diagnosis) -> DiagnosisEntry:
-    """What study.json keeps of a diagnosis: the number of runs, and the kind and place of each finding."""
-    found = [f"{finding.kind}: {', '.join(finding.where)}" for finding in diagnosis.causes + diagnosis.warnings]
-    return DiagnosisEntry(runs=len(diagnosis.variance.runs), findings=found)
-
-
-def endorsed(evidence: Evidence) -> list[str]:
-    """What study.json keeps of the evidence besides its maps: the titles of those that passed every check."""
-    return sorted(found.cell.title for found in evidence.ranked if not found.flags)
 
 
 def read_bundle(path: Path) -> Bundle:

@@ -6,7 +6,7 @@ from typing import Any
 from camboard.batch.dataset import Dataset
 from camboard.batch.measures import measures_in
 from camboard.batch.shortcuts.results import Experiment, Search
-from camboard.report.formats.exports import json_bytes
+from camboard.report.formats.data_files import json_bytes
 from camboard.report.sections.choice import all_differences
 from camboard.report.sections.dataset import findings, question_in_words
 from camboard.report.sections.series import group_differences
@@ -23,7 +23,7 @@ def findings_json(dataset: Dataset) -> bytes:
         rows, found = view[view["model"] == model], {}
         for measure in measures_in(rows):
             estimate = measure.estimate(rows)
-            baselines = {column: float(rows[column].mean()) for column, _ in measure.baselines if column in rows}
+            baselines = {column: float(rows[column].mean()) for column, _ in measure.baselines}
             found[measure.column] = (asdict(estimate) if estimate else {}) | baselines
         return found
 

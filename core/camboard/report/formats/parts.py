@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from functools import cache
 
 from camboard.errors import InputError
-from camboard.evidence.assessment import Evidence
-from camboard.explain.result import Result
 from camboard.models.names import short_names
 from camboard.report.blocks import Report, Section, Table
-from camboard.report.formats.bundle import Bundle, Outcome, bundle_of, merged
-from camboard.report.formats.exports import Files, data_files, evidence_json, table_csv
+from camboard.report.formats.bundle import Bundle, bundle_of, merged
+from camboard.report.formats.contents import Outcome, contents_of
+from camboard.report.formats.data_files import Files, data_files, table_csv
 from camboard.report.formats.stored_maps import StoredCell, stored_cells
 from camboard.report.formats.study_file import StoredStudy, StudyFile
 from camboard.report.render.drawable import ModelNames
@@ -35,10 +34,9 @@ class Part:
     data: Callable[[], Files] = dict  # some of DATA_FILES; none if it came with an opened study
 
     @classmethod
-    def of(cls, section: Section, outcome: Result | Evidence | None = None, style: Style | None = None) -> "Part":
+    def of(cls, section: Section, outcome: Outcome | None = None, style: Style | None = None) -> "Part":
         """The part that shows this outcome in this style. Without an outcome it has no study."""
-        outcomes: list[Outcome] = [outcome] if outcome else []
-        bundle = cache(lambda: bundle_of(outcomes, style or Style(), Report()))
+        bundle = cache(lambda: bundle_of([outcome] if outcome else [], style or Style(), Report()))
         return cls(section, bundle, lambda: _data_of(outcome) if outcome else {})
 
     @property
@@ -71,7 +69,7 @@ def parts_of(bundle: Bundle) -> list[Part]:
 
     def part(section: Section) -> Part:
         studies = [study for study in bundle.content.studies if study.id in section.studies]
-        # A part from format 1 has no id, and is known by what it shows.
+        # A part that never lay in a workspace has no id, and is known by what it shows.
         content = section.model_dump_json(include={"findings", "blocks", "facts"})
         own_id = section.id if re.fullmatch("[0-9a-f]{16}", section.id) else digest(content)[:16]
         return Part(section.model_copy(update={"id": own_id}), lambda: Bundle(StudyFile(studies=studies), bundle.read))
@@ -112,15 +110,15 @@ def _merged(parts: Sequence[Part], report: Report) -> Bundle:
     return merged([part.bundle() for part in parts], report.model_copy(update={"sections": sections}))
 
 
-def _data_of(outcome: Result | Evidence) -> Files:
-    result = outcome if isinstance(outcome, Result) else outcome.result
+def _data_of(outcome: Outcome) -> Files:
+    contents = contents_of(outcome)
+    if (result := contents.result) is None:
+        return {}
     # Methods share their tensors, and there is an activation and a gradient for each.
     sizes = {(c.input, c.layer, c.class_slot): c.activation.nbytes for c in result.cells if c.has_layer}
-    size = 2 * sum(sizes.values())
-    files = data_files(result, tensors=size <= _MOST_TENSOR_BYTES) | {
-        "predictions.csv": table_csv(prediction_table(result))
-    }
-    return files | ({"evidence.json": evidence_json(outcome)} if isinstance(outcome, Evidence) else {})
+    files = data_files(result, tensors=2 * sum(sizes.values()) <= _MOST_TENSOR_BYTES) | contents.own_files()
+    files["predictions.csv"] = table_csv(prediction_table(result))
+    return {name: files[name] for name in files if name in DATA_FILES}
 
 
 def _stored_data(part: Part) -> Files:

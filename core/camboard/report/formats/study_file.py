@@ -3,7 +3,7 @@
 One file holds a report and any number of studies, since each part of a report has its own images, models and settings.
 """
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
@@ -11,6 +11,7 @@ from camboard.explain.photos import MOST_IMAGES
 from camboard.explain.provenance import ModelRecord
 from camboard.explain.study import MOST_MODELS, Question
 from camboard.methods import find_method
+from camboard.migrations import study_from_format_1
 from camboard.models.loading.entries import ModelEntry
 from camboard.report.blocks import Report
 from camboard.report.formats.stored_maps import MapEntry
@@ -20,6 +21,7 @@ from camboard.util.versioned import StoredValue, parse_versioned, validated
 
 FORMAT = 2
 STUDY_NAME = "study.json"
+StudyTask = Literal["compare", "evidence", "diagnose"]
 
 
 class DiagnosisEntry(StoredValue):
@@ -33,7 +35,7 @@ class StoredStudy(StoredValue):
     """One study, with what came of it."""
 
     id: str  # by which the report's parts refer to it
-    task: Literal["compare", "evidence", "diagnose"] = "compare"
+    task: StudyTask = "compare"
     images: Annotated[list[ImageEntry], Field(min_length=1, max_length=MOST_IMAGES)]
     models: Annotated[list[ModelEntry], Field(min_length=1, max_length=MOST_MODELS)]
     question: Question = Question()
@@ -71,10 +73,4 @@ class StudyFile(StoredValue):
 def parse_study(data: bytes, name: str = STUDY_NAME) -> StudyFile:
     """Reads the bytes of a study.json. Raises InputError with the file's `name` and the first thing wrong in it."""
     content = parse_versioned(data, name, "study", FORMAT)
-    return validated(StudyFile, _from_format_1(content) if content["format"] == 1 else content, name, "study")
-
-
-def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 is one study of one image. The parts of its report do not say what they were made from."""
-    study = content | {"id": "main", "images": [content.get("image")]}
-    return {"studies": [study], "report": content.get("report") or {}}
+    return validated(StudyFile, study_from_format_1(content) if content["format"] == 1 else content, name, "study")

@@ -25,9 +25,9 @@ OVERLAP_HELP = "Overlap of the hottest fifths (intersection over union): 1 is th
 
 
 def leading_method(result: Result) -> Method:
-    """The method that the sentences on agreement are about: the first of those that gave the most models a map."""
+    """The method that the sentences on agreement are about. See `Question.leading_method`."""
     drawn = {(cell.method, cell.model) for cell in result.cells if cell.depth == 0 and not cell.note}
-    return METHODS[max(result.study.question.methods, key=lambda name: sum(name == method for method, _ in drawn))]
+    return METHODS[result.study.question.leading_method(drawn)]
 
 
 def deepest_maps(result: Result) -> str:

@@ -16,6 +16,7 @@ from camboard.batch.measures import (
     differences,
     measures_in,
 )
+from camboard.options import option
 from camboard.report.blocks import Block, Row, Table
 from camboard.util.intervals import Estimate
 from camboard.util.text import listed
@@ -68,7 +69,7 @@ def choice_sentences(dataset: Dataset, view: pd.DataFrame) -> Iterator[str]:
         yield (
             f"These images cannot say which model is better, since the classes of "
             f"{listed(names[model] for model in unnamed)} have no names to match the subfolders. "
-            "Give them with --labels."
+            f"Give them with {option('labels')}."
         )
     else:
         yield (
@@ -144,7 +145,7 @@ def _entry(measure: Measure, rows: pd.DataFrame) -> str | None:
     if not (found := measure.estimate(rows)):
         return None
     fewer = f"; only {found.count} of {len(rows)} images could be scored" if found.count < len(rows) else ""
-    known = [(column, title) for column, title in measure.baselines if column in rows and rows[column].notna().any()]
+    known = [(column, title) for column, title in measure.baselines if rows[column].notna().any()]
     return _with_interval(found) + "".join(f"; {title} {rows[column].mean():z.2f}" for column, title in known) + fewer
 
 

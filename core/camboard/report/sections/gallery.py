@@ -8,7 +8,7 @@ from PIL import Image
 
 from camboard.batch.dataset import Dataset, classes_of, disagreements, mean_maps
 from camboard.batch.measures import right_for_the_wrong_reason
-from camboard.batch.rows import MAP_SIDE
+from camboard.batch.schema import MAP_SIDE
 from camboard.data.geometry import WHOLE
 from camboard.data.images import png_bytes, scaled_size
 from camboard.errors import InputError

@@ -9,7 +9,7 @@ import pandas as pd
 from camboard.batch.dataset import Dataset
 from camboard.batch.groups import GroupDifference, group_difference, member_maps, similarities
 from camboard.batch.measures import measures_in
-from camboard.batch.rows import MAP_SIDE
+from camboard.batch.schema import MAP_SIDE
 from camboard.report.blocks import Block, Chart, Charts, Grid, GridRow, Row, Series, Table, Text, heading
 from camboard.report.sections.gallery import PER_ROW, stored_map_tile, stored_photo
 from camboard.report.sections.shortcuts import what_it_is

@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from camboard.data.input_values import InputValues
 from camboard.data.labels import Labels
 from camboard.errors import InputError
 from camboard.explain.cell import Cell
 from camboard.explain.choices import TargetChooser, check_names
 from camboard.explain.explainer import Explainer
 from camboard.explain.layers import layers_to_show
+from camboard.explain.method_cells import cells_of
 from camboard.explain.study import Study
-from camboard.models.given_preprocess import InputValues
-from camboard.models.inputs import ModelInput
+from camboard.models.inputs.model_input import ModelInput
 from camboard.models.interventions import Intervention, OtherWeights, Weights
 from camboard.models.model import Model
 from camboard.models.tracing.structure import ModelStructure
+from camboard.options import option
 from camboard.stability.recipe.setup import RunMaps, RunSetup
 from camboard.stability.recipe.weights import WeightDigests, weight_digests
 from camboard.stability.spread import ROUNDING, VISIBLE
@@ -72,6 +74,10 @@ class Baseline:
         model_input = self.input if input_values is None else self.input.with_values(input_values)
         return self.setup.maps(model, model_input, sample)
 
+    def is_other_input(self, values: InputValues) -> bool:
+        """Whether another run of the preprocess gave anything else than the first."""
+        return (values.form, values.digest) != (self.input.values.form, self.input.digest)
+
     def differs(self, maps: RunMaps, other: RunMaps | None = None) -> bool:
         """Whether the maps differ visibly from the first run's, or from `other`, and by more than the noise floor."""
         return maps.distance(other or self.maps) > max(VISIBLE, 2 * self.noise_floor)
@@ -80,8 +86,7 @@ class Baseline:
 def first_run(study: Study) -> Baseline:
     """Builds and runs the study's one model. That settles the layer and the class that all later runs use."""
     question = study.question
-    recipe = question.applied_to(study.recipes[0])
-    setup = RunSetup(recipe, study.photo, question.methods[0], question.score, question.seed)
+    setup = RunSetup(study.recipes[0], study.photo, question.needs, question.methods[0], question.score, question.seed)
     model = setup.build(0)
     digests, model_input = weight_digests(model), setup.prepare(model, 0)
     explainer = Explainer(model.under(*setup.first_pass()), model_input)
@@ -89,10 +94,11 @@ def first_run(study: Study) -> Baseline:
     targets = TargetChooser(question, []).targets(explainer)
     if len(targets) > 1:
         raise InputError(
-            f"A diagnosis takes one target, and {model.name} gives {len(targets)} values. Choose one with --class."
+            f"A diagnosis takes one target, and {model.name} gives {len(targets)} values. "
+            f"Choose one with {option('class')}."
         )
     layer = layers_to_show(question, explainer, targets)[-1]
-    cell = next(explainer.cells([layer], [setup.method], targets, setup.seed_of("method", 0)))
+    cell = next(cells_of(explainer, [layer], [setup.method], targets, setup.seed_of("method", 0)))
     setup = replace(setup, layer=layer, target=cell.target)
     maps = setup.maps(explainer.model, model_input)
     return Baseline(setup, model, model_input, explainer.structure, explainer.labels, digests, cell, maps)
@@ -103,16 +109,16 @@ def with_pass_held(baseline: Baseline) -> Baseline:
 
     A seed is tried first, then a replay of the noise that enters the pass, then a replay of the modules' outputs.
     """
-    input_tensor = baseline.input.tensor
+    values = baseline.input.values
     baseline = _with_replays(baseline)
     if baseline.noise_floor < ROUNDING:
         return baseline
-    baseline = _with_replays(baseline, baseline.model.under(*baseline.held_pass).inspector.noise_replay(input_tensor))
+    baseline = _with_replays(baseline, baseline.model.under(*baseline.held_pass).inspector.noise_replay(values))
     if baseline.noise_floor < ROUNDING:
         return baseline
     inspector = baseline.model.under(*baseline.held_pass).inspector
-    recording = inspector.record(input_tensor)
-    passes = [inspector.differences_from(recording, input_tensor) for _ in range(REPEATS)]
+    recording = inspector.record(values)
+    passes = [inspector.differences_from(recording, values) for _ in range(REPEATS)]
     varying = {site for gaps in passes for site, gap in gaps.items() if gap > ROUNDING}
     return _with_replays(baseline, inspector.output_replay(recording, varying))
 

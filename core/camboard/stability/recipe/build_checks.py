@@ -144,7 +144,7 @@ def _difference_beyond_weights(baseline: Baseline, snapshot: RunSnapshot) -> str
     if theirs is None or not baseline.differs(theirs, baseline.rerun(weights=snapshot.weights)):
         return None
     inspector = baseline.model.under(OtherWeights(snapshot.weights), *baseline.held_pass).inspector
-    for (module, call), (our_input, our_output) in inspector.fingerprints(baseline.input.tensor).items():
+    for (module, call), (our_input, our_output) in inspector.fingerprints(baseline.input.values).items():
         their_input, their_output = snapshot.fingerprints.get((module, call), (np.empty(0), np.empty(0)))
         if relative_gap(our_output, their_output) > ROUNDING:
             if relative_gap(our_input, their_input) <= ROUNDING:

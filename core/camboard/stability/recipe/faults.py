@@ -44,7 +44,7 @@ def check_untrained(baseline: Baseline, varying: Collection[str]) -> UnseededBui
 
 def check_batch_statistics(baseline: Baseline) -> Symptom | None:
     """Looks for BatchNorm modules in training mode whose stored statistics would give another map."""
-    training = baseline.model.inspector.training_batch_norms(baseline.input.tensor)
+    training = baseline.model.inspector.training_batch_norms(baseline.input.values)
     if not training:
         return None
     deployed = baseline.rerun(interventions=[StoredStatistics(training), *baseline.held_pass])

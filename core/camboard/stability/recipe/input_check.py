@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from camboard.models.given_preprocess import GivenPreprocess, InputValues, callable_name
+from camboard.data.input_values import InputValues
+from camboard.models.inputs.given import GivenPreprocess, callable_name
 from camboard.stability.observations import FactorResult, Pattern, Symptom
 from camboard.stability.recipe.baseline import Baseline
 from camboard.stability.recipe.reruns import Run
@@ -55,6 +56,6 @@ def _rare_inputs(baseline: Baseline, first_run: int) -> list[InputValues]:
     found: list[InputValues] = []
     for run in range(first_run, first_run + TRIES):
         values = baseline.setup.prepare(baseline.model, run).values
-        if len(found) < _ENOUGH_RARE_INPUTS and baseline.input.differs_from(values):
+        if len(found) < _ENOUGH_RARE_INPUTS and baseline.is_other_input(values):
             found.append(values)
     return found

@@ -51,7 +51,7 @@ def check_forward(baseline: Baseline, repeated: RepeatedPasses) -> FactorResult:
         return FactorResult(spread=spread)  # nothing but rounding, which `check_kernels` reports
     sites = sites or list(gaps)
     inspector = baseline.model.under(baseline.setup.forward_seed(0)).inspector
-    sites = inspector.reaching_the_output(baseline.input.tensor, sites) or sites or [ROOT]
+    sites = inspector.reaching_the_output(baseline.input.values, sites) or sites or [ROOT]
     where = tuple(dict.fromkeys(module or baseline.root_name for module, _ in sites))
     evidence = f"With one build and one input, repeating the pass gives {spread}."
     if baseline.replays:
@@ -106,13 +106,13 @@ def _pass_of(baseline: Baseline, run: int) -> tuple[Intervention, ...]:
 
 def _rare_passes(baseline: Baseline, first_run: int, progress: Progress) -> list[int]:
     """A few runs whose seeds change the output. A pass that draws random numbers to no effect gets many cheap tries."""
-    held, input_tensor = baseline.model.under(*baseline.held_pass), baseline.input.tensor
-    if not held.inspector.draws_random_numbers(input_tensor):
+    held, values = baseline.model.under(*baseline.held_pass), baseline.input.values
+    if not held.inspector.draws_random_numbers(values):
         return []
-    logits, found = held.predict(input_tensor).logits, []
+    logits, found = held.predict(values).logits, []
     for run in range(first_run, first_run + _RARE_TRIES):
         progress("Looking for rare randomness", 1)
-        if relative_gap(baseline.model.under(*_pass_of(baseline, run)).predict(input_tensor).logits, logits) > ROUNDING:
+        if relative_gap(baseline.model.under(*_pass_of(baseline, run)).predict(values).logits, logits) > ROUNDING:
             found.append(run)
         if len(found) == _ENOUGH_RARE_PASSES:
             break
@@ -121,12 +121,12 @@ def _rare_passes(baseline: Baseline, first_run: int, progress: Progress) -> list
 
 def _varying_calls(baseline: Baseline, runs: list[int]) -> dict[CallSite, float]:
     """Each call's largest gap to the first pass. Many passes are needed, as stochastic depth drops a block rarely."""
-    input_tensor = baseline.input.tensor
-    recording = baseline.model.under(*_pass_of(baseline, 0)).inspector.record(input_tensor)
+    values = baseline.input.values
+    recording = baseline.model.under(*_pass_of(baseline, 0)).inspector.record(values)
     gaps: dict[CallSite, float] = {}
     for run in runs:
         inspector = baseline.model.under(*_pass_of(baseline, run)).inspector
-        for site, gap in inspector.differences_from(recording, input_tensor).items():
+        for site, gap in inspector.differences_from(recording, values).items():
             gaps[site] = max(gap, gaps.get(site, 0))
     return {site: gaps[site] for site in recording.outputs if site in gaps}
 

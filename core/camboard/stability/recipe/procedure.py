@@ -116,7 +116,7 @@ def _diagnose(study: Study, count: int, progress: Progress) -> Diagnosis:
 
 def _weighted_modules(baseline: Baseline) -> list[str]:
     """The modules that have weights, in the order in which they run."""
-    calls = baseline.model.under(*baseline.held_pass).inspector.fingerprints(baseline.input.tensor)
+    calls = baseline.model.under(*baseline.held_pass).inspector.fingerprints(baseline.input.values)
     with_weights = {module for module, _ in baseline.weight_digests}
     return list(dict.fromkeys(module for module, _ in calls if module in with_weights))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from camboard.models.given_preprocess import InputValues
+from camboard.data.input_values import InputValues
 from camboard.models.interventions import DeterministicKernels, Intervention, Weights
 from camboard.models.model import Model
 from camboard.stability.findings import Factor

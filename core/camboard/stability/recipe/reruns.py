@@ -8,9 +8,9 @@ from functools import partial
 
 from PIL import Image
 
+from camboard.data.input_values import InputValues
 from camboard.errors import InputError
 from camboard.methods import METHODS
-from camboard.models.given_preprocess import InputValues
 from camboard.models.interventions import Weights
 from camboard.models.runtime.inspection import Fingerprints
 from camboard.stability.recipe.baseline import Baseline
@@ -104,13 +104,13 @@ def _run_here(
     run = replace(run, build_alone=alone, same_network=model.inspector.shares_network_with(baseline.model.inspector))
     if not snapshot_wanted or not baseline.differs(alone):
         return run, None
-    fingerprints = model.given(baseline.input).under(*baseline.held_pass).inspector.fingerprints(baseline.input.tensor)
+    fingerprints = model.under(*baseline.held_pass).inspector.fingerprints(baseline.input.values)
     return run, RunSnapshot(run, own_input.values, weights, fingerprints)
 
 
 def _with_input_alone(baseline: Baseline, run: Run, values: InputValues) -> Run:
     """If the run's input differs from the first run's, adds the maps that the first build gives for it."""
-    if not baseline.input.differs_from(values):
+    if not baseline.is_other_input(values):
         return run
     picture = baseline.input.with_values(values).picture if run.number < PICTURED_RUNS else None
     return replace(run, input_alone=baseline.rerun(input_values=values), picture=picture)
@@ -159,6 +159,4 @@ def _run_in_fresh_process(
     run = Run(number, natural, places(weights), setup.maps(held_model, held_input), fresh_process=True)
     if model.device != "cpu":
         run = replace(run, free_kernels=setup.maps(model.under(setup.forward_seed(0)), held_input))
-    return RunSnapshot(
-        run, own_input.values, weights, held_model.given(held_input).inspector.fingerprints(held_input.tensor)
-    )
+    return RunSnapshot(run, own_input.values, weights, held_model.inspector.fingerprints(first_input))

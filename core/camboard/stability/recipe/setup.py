@@ -9,12 +9,14 @@ from camboard.channels import channels_of
 from camboard.data.images import Photo
 from camboard.data.targets import ClassTarget, Score, TargetChoice, TopClass
 from camboard.explain.explainer import Explainer
+from camboard.explain.method_cells import cells_of
 from camboard.methods import METHODS
-from camboard.models.inputs import ModelInput
+from camboard.models.inputs.model_input import ModelInput
 from camboard.models.interventions import DeterministicKernels, Intervention, Seed
 from camboard.models.model import Model
 from camboard.models.randomness import seeded
 from camboard.models.recipe import Recipe
+from camboard.models.settings import Needs
 from camboard.stability.spread import Spread, change, spread_of
 from camboard.util.arrays import Array, digest
 
@@ -53,6 +55,7 @@ class RunSetup:
 
     recipe: Recipe
     photo: Photo
+    needs: Needs
     method: str
     score: Score
     seed: int
@@ -65,13 +68,12 @@ class RunSetup:
 
     def build(self, run: int, like: Model | None = None, module_names: Sequence[str] = ()) -> Model:
         """This run's build of the model. `Recipe.build_as_given` explains the other arguments."""
-        return self.recipe.build_as_given(self.seed_of("weights", run), self.photo, like, module_names)
+        return self.recipe.build_as_given(self.seed_of("weights", run), self.photo, self.needs, like, module_names)
 
     def prepare(self, model: Model, run: int) -> ModelInput:
         """This run's preprocessing of the photo."""
         with seeded(self.seed_of("input", run)):
-            # Only the first run leaves its other inputs with the model, so that experiments on it hold those.
-            return (model.under() if run else model).prepare(self.photo)
+            return model.prepare(self.photo)
 
     def forward_seed(self, run: int) -> Seed:
         """The randomness of this run's forward pass."""
@@ -92,12 +94,12 @@ class RunSetup:
         layers = explainer.structure.matching([self.layer, *(explainer.structure.stages if all_stages else ())])
         # Everything comes from this one pass, since another might give something else.
         targets = list(dict.fromkeys(capture.target for capture in explainer.captures(layers, [self.target, top])))
-        cells = list(explainer.cells([self.layer], [self.method], targets, self.seed_of("method", sample)))
+        cells = list(cells_of(explainer, [self.layer], [self.method], targets, self.seed_of("method", sample)))
         # A method that runs the model again would make the other layers cost more than the whole diagnosis.
         quick_method = self.method if METHODS[self.method].formula else "gradcam"
-        by_layer = explainer.cells(layers, [quick_method], targets[:1]) if all_stages else []
+        by_layer = cells_of(explainer, layers, [quick_method], targets[:1]) if all_stages else []
         # A method of the whole model has no channels. The layer's show all the same whether the features change.
-        of_layer = cells[0] if cells[0].has_layer else next(explainer.cells([self.layer], ["gradcam"], targets[:1]))
+        of_layer = cells[0] if cells[0].has_layer else next(cells_of(explainer, [self.layer], ["gradcam"], targets[:1]))
         return RunMaps(
             map=cells[0].map,
             own_map=cells[-1].map,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from camboard.models.given_preprocess import callable_name
+from camboard.models.inputs.given import callable_name
 from camboard.models.randomness import seeded
 from camboard.util.arrays import digest
 

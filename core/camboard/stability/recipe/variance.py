@@ -18,7 +18,7 @@ class Variance:
     runs: list[Run]
     effective_rank: float  # of the first run's feature maps
     channels: int  # how many the layer has in the first run
-    mixes_channels: bool = True  # whether the method's map is a mix of that layer's channels, as Grad-CAM's is
+    mixes_channels: bool  # whether the method's map is a mix of that layer's channels, as Grad-CAM's is
 
     def __repr__(self) -> str:
         return f"<Variance: {self.fixed_class}>"

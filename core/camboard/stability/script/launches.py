@@ -9,6 +9,7 @@ import numpy as np
 from camboard.errors import InputError
 from camboard.models.observer.launch import observe
 from camboard.models.observer.log import SCORE, Log, ReplayPlan
+from camboard.options import option
 from camboard.util.jobs import Job
 from camboard.util.progress import Progress
 from camboard.util.text import listed
@@ -58,7 +59,7 @@ class Launcher:
                 if time.monotonic() > deadline:
                     raise InputError(
                         f"{script.name} was still running after {self._timeout:g} seconds, and was stopped. "
-                        "If it is only slow, raise --timeout."
+                        f"If it is only slow, raise {option('timeout')}."
                     )
             return job.result()
         finally:

@@ -173,7 +173,7 @@ def test_raw_pixels_go_only_to_a_model_that_is_seen_to_scale_them(photo, start, 
 
 def test_an_unbuilt_model_is_not_built_to_learn_its_scaling():
     model = keras.Sequential([layers.Rescaling(1 / 255), layers.Conv2D(4, 3), layers.GlobalAveragePooling2D()])
-    assert wrap_network(model, None, "cpu").preprocess.std == (1 / 255,)
+    assert wrap_network(model, None, "cpu").description.preprocess.std == (1 / 255,)
     assert not model.built
     assert not model.weights
 
@@ -183,7 +183,7 @@ def test_an_unbuilt_model_is_not_built_to_learn_its_scaling():
     [((32, 48, 3), (32, 48), ()), ((None, None, 3), (224, 224), ("size",)), ((32, None, 3), (32, 224), ("size",))],
 )
 def test_a_size_that_the_model_leaves_open_is_marked_as_assumed(shape, size, assumed):
-    preprocess = wrap_network(scaled_by(lambda x: x / 255, shape), None, "cpu").preprocess
+    preprocess = wrap_network(scaled_by(lambda x: x / 255, shape), None, "cpu").description.preprocess
     assert (preprocess.size, preprocess.assumed) == (size, assumed)
 
 

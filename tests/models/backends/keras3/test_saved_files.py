@@ -325,7 +325,7 @@ def test_a_global_dtype_policy_changes_the_key_of_an_application(global_policy, 
     monkeypatch.setattr(keras.applications, "MobileNet", MobileNet)
 
     def key():
-        return library.load(ModelSpec("library", "keras", "MobileNet"), "cpu").architecture
+        return library.load(ModelSpec("library", "keras", "MobileNet"), "cpu").description.architecture
 
     before = key()
     assert key() == before
@@ -334,16 +334,16 @@ def test_a_global_dtype_policy_changes_the_key_of_an_application(global_policy, 
 
 
 def test_a_global_dtype_policy_changes_the_key_of_a_file(global_policy):
-    before = load(KERAS2 / "vgg_style.h5").architecture
-    assert load(KERAS2 / "vgg_style.h5").architecture == before
+    before = load(KERAS2 / "vgg_style.h5").description.architecture
+    assert load(KERAS2 / "vgg_style.h5").description.architecture == before
     global_policy("mixed_bfloat16")
     loaded = load(KERAS2 / "vgg_style.h5")
-    assert loaded.architecture not in (before, None)
+    assert loaded.description.architecture not in (before, None)
     assert_close(logits(loaded.backend.network), EXPECTED["vgg_style/logits"])
 
 
 def test_a_class_of_the_user_in_the_place_of_one_of_keras_turns_the_disk_cache_off():
     small().save("model.h5")
-    assert load("model.h5").architecture
+    assert load("model.h5").description.architecture
     with keras.saving.custom_object_scope({"Dense": type("Dense", (layers.Dense,), {})}):
-        assert load("model.h5").architecture is None
+        assert load("model.h5").description.architecture is None

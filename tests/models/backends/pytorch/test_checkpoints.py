@@ -32,7 +32,7 @@ def loaded_logits(photo, spec, live, **options):
     model = camboard.model(spec, **options).build()
     given = model.prepare(load_photo(photo))
     with torch.no_grad():
-        assert_close(model.predict(given.tensor).logits, live(torch.tensor(given.tensor)[None])[0].numpy(), 1e-3)
+        assert_close(model.predict(given.values).logits, live(torch.tensor(given.tensor)[None])[0].numpy(), 1e-3)
     return given
 
 

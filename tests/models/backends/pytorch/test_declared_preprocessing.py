@@ -17,7 +17,7 @@ def test_a_live_torchvision_model_gets_its_own_size_and_mean(photo, name):
     options = {"init_weights": False} if name == "inception_v3" else {}
     given = Recipe.of(torchvision.models.get_model(name, num_classes=2, **options)).build().prepare(load_photo(photo))
     usual = torchvision.models.get_model_weights(name).DEFAULT.transforms()
-    assert (given.tensor.shape[1], given.preprocess.mean) == (usual.crop_size[0], tuple(usual.mean))
+    assert (given.tensor.shape[1], given.preprocess.steps.mean) == (usual.crop_size[0], tuple(usual.mean))
 
 
 @pytest.mark.parametrize(

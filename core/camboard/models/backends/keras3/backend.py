@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from camboard.data.tensors import Order
+from camboard.data.input_values import InputBatch, OtherInputs
 from camboard.errors import InputError
 from camboard.models.advice import KERAS_ADVICE
 from camboard.models.backends.base import Backend, Differentiated, Pass, Weigh, Weights
@@ -17,7 +17,6 @@ from camboard.models.backends.graph import CallSite, Node
 from camboard.models.backends.keras3.compiled import CompiledPass
 from camboard.models.backends.keras3.operations import OperationLog, is_float
 from camboard.models.backends.outputs.reading import read_output
-from camboard.models.backends.wiring import OtherInputs
 from camboard.models.locks import PASS_LOCK
 from camboard.util.arrays import Array
 from camboard.util.text import listed
@@ -38,8 +37,8 @@ class KerasBackend(Backend):
     channels_at = "last"
     libraries = ("keras", "tensorflow")
 
-    def __init__(self, network: keras.Model, order: Order, device: str) -> None:
-        super().__init__(network, {}, {}, order)
+    def __init__(self, network: keras.Model, device: str) -> None:
+        super().__init__(network, {}, {})
         self._name_layers(dict(_named_layers(network, "", set())))
         self._device = device
         self._tape: Any = None
@@ -70,7 +69,7 @@ class KerasBackend(Backend):
         """Whether Keras has yet to build the network, which it does on the first call."""
         return not self.network.built
 
-    def materialise(self, batch: Array) -> None:
+    def materialise(self, batch: InputBatch) -> None:
         """Builds the network with one pass, and names its layers again, since building may add some."""
         super().materialise(batch)
         self._name_layers(dict(_named_layers(self.network, "", set())))
@@ -96,19 +95,19 @@ class KerasBackend(Backend):
                 tf.config.experimental.enable_tensor_float_32_execution(False)
             yield
 
-    def run(self, batch: Array, gradients: bool = True) -> Pass:
+    def run(self, batch: InputBatch, gradients: bool = True) -> Pass:
         """Runs one forward pass under a gradient tape, which records only what follows a watched tensor."""
-        log = OperationLog(self.order == "chw", linked=gradients)
+        log = OperationLog(batch.order == "channels first", linked=gradients)
         tape = self._tape = tf.GradientTape(persistent=True, watch_accessed_variables=False)
         with tape:
-            tensor = tf.convert_to_tensor(np.ascontiguousarray(self.arranged(batch)))
+            tensor = tf.convert_to_tensor(np.ascontiguousarray(batch.arranged))
             if self._inputs is not None and is_float(tensor):
                 tensor, handle = self.watch(tensor)
                 self._inputs.append(handle)
             try:
                 with log.listening():  # a target function's operations belong to the graph too
-                    output = self.call_network(tensor)
-                    read = read_output(output, list(log.activation_calls), self, log, len(batch), batch.shape[2:])
+                    output = self.call_network(tensor, batch.others)
+                    read = read_output(output, list(log.activation_calls), self, log, len(batch), batch.size)
             finally:
                 self._tape = None
 
@@ -120,21 +119,21 @@ class KerasBackend(Backend):
         end = id(read.tensors[0]) if read.tensors else None
         return Pass(read.logits, read.form, read.boxes, log.resolutions, log, id(tensor), end, vjp)
 
-    def run_tuned(self, batch: Array, sites: Sequence[CallSite], weigh: Weigh) -> Differentiated:
+    def run_tuned(self, batch: InputBatch, sites: Sequence[CallSite], weigh: Weigh) -> Differentiated:
         """Runs a compiled graph. The latest few are kept, each for one shape of input and one set of sites."""
-        key = batch.shape[1:], batch.dtype, self.order, tuple(sites)
-        self._compiled[key] = self._compiled.pop(key) if key in self._compiled else CompiledPass(self, batch[0], sites)
+        key = batch.tensors.shape[1:], batch.tensors.dtype, batch.order, tuple(sites)
+        self._compiled[key] = self._compiled.pop(key) if key in self._compiled else CompiledPass(self, batch, sites)
         if len(self._compiled) > _MOST_COMPILED:
             del self._compiled[next(iter(self._compiled))]
         return self._compiled[key](batch, weigh)
 
-    def call_network(self, tensor: Any) -> Any:
+    def call_network(self, tensor: Any, others: OtherInputs | None = None) -> Any:
         """Calls the network, and forces `training=False` on the layers that are to run in eval mode."""
 
         def inference(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return call(*args, **{**kwargs, "training": False})
 
-        inputs = _inputs(self.network, tensor, self.wiring.others)
+        inputs = _inputs(self.network, tensor, others)
         with_mode = [
             name for name in self._in_eval_mode if getattr(self.modules[name], "_call_has_training_arg", False)
         ]
@@ -223,7 +222,7 @@ class KerasBackend(Backend):
         self._in_eval_mode = list(dict.fromkeys([*self._in_eval_mode, *names]))
         yield  # `running` sets this list anew for each pass
 
-    def training_batch_norms(self, batch: Array) -> list[str]:
+    def training_batch_norms(self, batch: InputBatch) -> list[str]:
         """Runs a pass to see which trainable BatchNorm layers get `training=True`. In Keras each call has a mode."""
         training: dict[str, None] = {}
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 
+from camboard.data.input_values import InputBatch
 from camboard.models.backends.base import Differentiated, Pass, Weigh
 from camboard.models.backends.graph import INPUT, CallSite
 from camboard.models.backends.keras3.operations import OperationLog, is_float
 from camboard.models.backends.outputs.choosing import ActivationCall
 from camboard.models.backends.outputs.reading import Reading, read_output
-from camboard.util.arrays import Array
 
 if TYPE_CHECKING:
     from camboard.models.backends.keras3.backend import KerasBackend
@@ -25,14 +25,14 @@ class CompiledPass:
     the target, and so the start of the backward pass, may depend on the prediction.
     """
 
-    def __init__(self, backend: "KerasBackend", example: Array, sites: Sequence[CallSite]) -> None:
-        self._backend, self._sites = backend, list(sites)
+    def __init__(self, backend: "KerasBackend", example: InputBatch, sites: Sequence[CallSite]) -> None:
+        self._backend, self._sites, self._order = backend, list(sites), example.order
         self._seeds_for: Callable[[Sequence[Any]], list[Any]] = list
-        one = backend.arranged(example[None])
+        one = example.arranged
         function = tf.function(self._trace, autograph=False)
         self._graph = function.get_concrete_function(tf.TensorSpec((None, *one.shape[1:]), one.dtype))
 
-    def __call__(self, batch: Array, weigh: Weigh) -> Differentiated:
+    def __call__(self, batch: InputBatch, weigh: Weigh) -> Differentiated:
         """Runs the graph, inside the backend's `running`."""
         backend, context = self._backend, contextvars.copy_context()
 
@@ -44,7 +44,7 @@ class CompiledPass:
         # TensorFlow calls back on a thread of its own, which does not have this one's wiring.
         self._seeds_for = lambda ends: context.run(seeds_for, ends)
         try:
-            ends, outputs, gradients = self._graph(tf.convert_to_tensor(np.ascontiguousarray(backend.arranged(batch))))
+            ends, outputs, gradients = self._graph(tf.convert_to_tensor(np.ascontiguousarray(batch.arranged)))
         finally:
             self._seeds_for = list
         return (
@@ -56,7 +56,8 @@ class CompiledPass:
     def _trace(self, images: Any) -> tuple[list[Any], list[Any], list[Any]]:
         """Builds the graph. Its `ends` are the model's outputs, and what came before and after each softmax."""
         backend, watched = self._backend, {INPUT: images}
-        log, tape = OperationLog(backend.order == "chw", linked=False), tf.GradientTape(watch_accessed_variables=False)
+        log = OperationLog(self._order == "channels first", linked=False)
+        tape = tf.GradientTape(watch_accessed_variables=False)
 
         def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             def keep(tensor: Any) -> Any:
@@ -90,11 +91,11 @@ class CompiledPass:
         gradients = tape.gradient([end for end, _ in starts], sources, [seed for _, seed in starts])
         return ends, sources, [None if g is None else tf.convert_to_tensor(g) for g in gradients]
 
-    def _read(self, ends: Sequence[Any], batch: Array) -> tuple[Pass, Reading]:
+    def _read(self, ends: Sequence[Any], batch: InputBatch) -> tuple[Pass, Reading]:
         count = len(ends) - 2 * len(self._kinds)
         output = tf.nest.pack_sequence_as(self._structure, ends[:count])
         calls = list(map(ActivationCall, self._kinds, ends[count::2], ends[count + 1 :: 2]))
         no_graph = OperationLog(False, linked=False)
-        read = read_output(output, calls, self._backend, no_graph, len(batch), batch.shape[2:])
+        read = read_output(output, calls, self._backend, no_graph, len(batch), batch.size)
         run = Pass(read.logits, read.form, read.boxes, set(), no_graph, None, None, lambda _, at: [None] * len(at))
         return run, read

@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import replace
 
 import keras
 from keras.src.saving import saving_lib
@@ -36,7 +35,7 @@ def load(spec: ModelSpec, device: str) -> LoadedModel:
             problem = f"{written}could not be loaded by Keras 3 ({_reason(error)})"
             raise refusals.needs_rebuilding(saved, problem) from error
     architecture = architecture_key(json.dumps(saved.config))
-    return replace(wrap_network(model, None, device), architecture=architecture, files=(settings_file(),))
+    return wrap_network(model, None, device).describe(architecture=architecture, files=(settings_file(),))
 
 
 def _check_holds_model(saved: SavedFile) -> None:

@@ -50,9 +50,10 @@ def load(spec: ModelSpec, device: str) -> LoadedModel:
             with downloading(spec.name, "storage.googleapis.com", instead):
                 network = application(weights="imagenet")
             loaded = wrap_network(network, None, device)
-            assert isinstance(loaded.preprocess, Preprocessing)
-            loaded.preprocess = replace(loaded.preprocess, **scaling_of(application), source="from Keras' application")
-    return replace(loaded, labels=imagenet_labels(), architecture=architecture_key(f"keras:{spec.architecture}"))
+            own = loaded.description.preprocess
+            assert isinstance(own, Preprocessing)
+            loaded.describe(preprocess=replace(own, **scaling_of(application), source="from Keras' application"))
+    return loaded.describe(labels=imagenet_labels(), architecture=architecture_key(f"keras:{spec.architecture}"))
 
 
 def scaling_of(application: Any) -> dict[str, Any]:
@@ -83,6 +84,7 @@ def _ported(model: keras.Model, spec: ModelSpec, device: str) -> LoadedModel:
         raise InputError(f"The weights of timm:{spec.member} do not fit keras:{spec.architecture}.")
     for weight, array in zip(model.weights, arrays, strict=True):
         weight.assign(array.reshape(weight.shape))
-    return replace(
-        wrap_network(model, None, device), preprocess=timm_model.preprocess, files=(*timm_model.files, settings_file())
+    theirs = timm_model.description
+    return wrap_network(model, None, device).describe(
+        preprocess=theirs.preprocess, files=(*theirs.files, settings_file())
     )

@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from camboard.data.input_values import InputBatch, Order
 from camboard.models.backends.base import Backend
 from camboard.models.backends.graph import CallSite
 from camboard.util.arrays import Array
@@ -35,7 +36,7 @@ class _Way:
     arrived: Array | None = None
 
 
-def takes_raw_pixels(backend: Backend, shape: tuple[int, int, int]) -> bool:
+def takes_raw_pixels(backend: Backend, shape: tuple[int, int, int], order: Order) -> bool:
     """Whether the model scales pixels down to a network's range. `shape` is its input's (channels, height, width).
 
     The ramp must be scaled in proportion somewhere, and must still be small when it arrives. A small range alone shows
@@ -45,7 +46,7 @@ def takes_raw_pixels(backend: Backend, shape: tuple[int, int, int]) -> bool:
     if not all(layer.built for layer in layers):  # a pass would make its weights
         return _declares_scaling(layers)
     try:
-        ways = [_follow(backend, np.full((1, *shape), level, np.float32)) for level in _RAMP]
+        ways = [_follow(backend, InputBatch(np.full((1, *shape), level, np.float32), order)) for level in _RAMP]
     except Exception:  # the model may need another size, which the user has yet to give
         return _declares_scaling(layers)
     sites = [site for site in ways[0].values if all(site in way.values for way in ways)]
@@ -56,7 +57,7 @@ def takes_raw_pixels(backend: Backend, shape: tuple[int, int, int]) -> bool:
     return any(_is_scaled_ramp([way.values[site] for way in ways], most) for site in sites)
 
 
-def _follow(backend: Backend, batch: Array) -> _Way:
+def _follow(backend: Backend, batch: InputBatch) -> _Way:
     """Runs the model as far as its first weight matrix."""
     way = _Way()
 

@@ -7,13 +7,14 @@ from dataclasses import replace
 import keras
 import tensorflow as tf
 
+from camboard.data.input_values import Order
 from camboard.data.preprocessing import PRESETS, Preprocessing
-from camboard.data.tensors import Order
 from camboard.errors import InputError
 from camboard.models.backends.keras3.backend import KerasBackend
 from camboard.models.backends.keras3.scaling import takes_raw_pixels
-from camboard.models.loading.loaded import LoadedModel, UserPreprocess
+from camboard.models.loading.loaded import Description, LoadedModel, UserPreprocess
 from camboard.models.tracing.structure import volume_model_refusal
+from camboard.options import option
 
 _USUAL_SIDE = 224  # taken where the network leaves a side open
 
@@ -32,14 +33,14 @@ def wrap_network(network: keras.Model, preprocess: UserPreprocess | None, device
     if keras.backend.backend() != "tensorflow":
         raise InputError(f"Keras runs on {keras.backend.backend()} here. Set KERAS_BACKEND=tensorflow.")
     order, (height, width), channels = _input_form(network, has_preprocess=preprocess is not None)
-    backend = KerasBackend(network, order, resolve_device(device))
+    backend = KerasBackend(network, resolve_device(device))
     if preprocess is not None:
-        return LoadedModel(backend, preprocess, channels=channels)
+        return LoadedModel(Description(preprocess, channels, order), backend)
     size = (height or _USUAL_SIDE, width or _USUAL_SIDE)
     found = Preprocessing(size, channels=channels, assumed=() if height and width else ("size",))
-    if takes_raw_pixels(backend, (channels, *size)):
+    if takes_raw_pixels(backend, (channels, *size), order):
         found = replace(found, **PRESETS["raw"], source="the model rescales its input itself")
-    return LoadedModel(backend, found, channels=channels)
+    return LoadedModel(Description(found, channels, order), backend)
 
 
 def resolve_device(choice: str | None) -> str:
@@ -47,7 +48,7 @@ def resolve_device(choice: str | None) -> str:
     has_gpu = bool(tf.config.list_physical_devices("GPU"))
     its_kind = "mps" if sys.platform == "darwin" else "cuda"  # TensorFlow calls both a GPU
     if choice not in (None, "auto", "cpu") and not (has_gpu and choice == its_kind):
-        raise InputError(f"TensorFlow finds no {choice} device here. Use --device cpu.")
+        raise InputError(f"TensorFlow finds no {choice} device here. Use {option('device', 'cpu')}.")
     return "gpu" if has_gpu and choice != "cpu" else "cpu"
 
 
@@ -71,7 +72,7 @@ def _input_form(network: keras.Model, has_preprocess: bool) -> tuple[Order, tupl
             "all as a tuple or a dict."
         )
     if len(sides) == 2:
-        return "hw", (sides[0], sides[1]), 1
+        return "no channels", (sides[0], sides[1]), 1
     if sides[0] in (1, 3) and sides[2] not in (1, 3):
-        return "chw", (sides[1], sides[2]), sides[0]
-    return "hwc", (sides[0], sides[1]), sides[2] or 3
+        return "channels first", (sides[1], sides[2]), sides[0]
+    return "channels last", (sides[0], sides[1]), sides[2] or 3

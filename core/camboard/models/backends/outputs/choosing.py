@@ -15,6 +15,7 @@ from camboard.errors import InputError
 from camboard.models.backends.base import Backend
 from camboard.models.backends.graph import Graph
 from camboard.models.backends.wiring import OutputActivation
+from camboard.options import option
 from camboard.util.arrays import Array
 from camboard.util.text import listed
 
@@ -89,8 +90,8 @@ def choose(
         chosen = vectors or headed
     if len(chosen) != 1:
         raise InputError(
-            f"The model returns {len(tensors)} outputs: {described(tensors)}. Choose the one to explain with --output, "
-            "or on the Models page."
+            f"The model returns {len(tensors)} outputs: {described(tensors)}. "
+            f"Choose the one to explain with {option('output')}."
         )
     return chosen[0], tuple(name for name in distinct if behind[name] is not behind[chosen[0]])
 

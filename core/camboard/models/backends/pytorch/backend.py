@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils import _pytree
 
+from camboard.data.input_values import InputBatch, InputValues
 from camboard.data.masks import Masks
 from camboard.models.advice import TORCH_ADVICE
 from camboard.models.backends.base import Backend, Differentiated, Pass, Weigh, Weights
@@ -52,7 +53,7 @@ class TorchBackend(Backend):
         aliases = {first: others for first, *others in names.values() if others}
         # TorchScript parts run as one piece that calls no Python.
         modules = {first: module for module, (first, *_) in names.items() if not _is_scripted(module)}
-        super().__init__(network, modules, aliases, "chw")
+        super().__init__(network, modules, aliases)
         self._frozen = self._tuned = False
 
     @property
@@ -112,15 +113,14 @@ class TorchBackend(Backend):
                     if not norm:
                         self.stateful[name] = None
 
-    def run(self, batch: Array | torch.Tensor, gradients: bool = True) -> Pass:
-        """Runs one forward pass. `batch` may also be a tensor that is ready for the network."""
+    def run(self, batch: InputBatch, gradients: bool = True, ready: torch.Tensor | None = None) -> Pass:
+        """Runs one forward pass. `ready` takes the place of the batch's tensors, and is on the device already."""
         with torch.set_grad_enabled(gradients):
-            tensor = batch if isinstance(batch, torch.Tensor) else self._as_input(batch, gradients)
+            tensor = self._as_input(batch, gradients) if ready is None else ready
             source, graph = tensor.grad_fn, AutogradGraph()
             with OperationLog(self._operation_routes, gradients and self.wiring.forced) as log:
-                output = call_network(self.network, tensor, self.wiring.others)
-            size = tuple(tensor.shape[1:3] if self.order == "hwc" else tensor.shape[-2:])
-            read = read_output(output, log.activation_calls, self, graph, len(batch), size)
+                output = call_network(self.network, tensor, batch.others)
+            read = read_output(output, log.activation_calls, self, graph, len(batch), batch.size)
 
         def vjp(weights: Array, handles: Sequence[Handle]) -> list[Array | None]:
             starts = [pair for pair in zip(read.tensors, read.pull_back(weights), strict=True) if pair[0].requires_grad]
@@ -135,7 +135,7 @@ class TorchBackend(Backend):
         end = read.tensors[0].grad_fn if read.tensors else None
         return Pass(read.logits, read.form, read.boxes, log.resolutions, graph, source, end, vjp)
 
-    def run_tuned(self, batch: Array, sites: Sequence[CallSite], weigh: Weigh) -> Differentiated:
+    def run_tuned(self, batch: InputBatch, sites: Sequence[CallSite], weigh: Weigh) -> Differentiated:
         """Keeps the channels last in memory, which convolutions are quicker on and `Tensor.view` may refuse."""
         self._tuned = True
         try:
@@ -143,29 +143,31 @@ class TorchBackend(Backend):
         finally:
             self._tuned = False
 
-    def run_masked(self, input_tensor: Array, masks: Masks) -> Pass:
+    def run_masked(self, values: InputValues, masks: Masks) -> Pass:
         """Masks the input on the device. Sending a GPU the masked inputs would take far longer than its pass."""
-        if self.order != "chw" or input_tensor.dtype.kind != "f":
-            return super().run_masked(input_tensor, masks)
+        if values.order != "channels first" or values.tensor.dtype.kind != "f":
+            return super().run_masked(values, masks)
         weight = self._first_weight()
         image, coarse, down, across = (
             torch.tensor(array, dtype=torch.float32, device=weight.device)
-            for array in (input_tensor, masks.coarse, masks.down, masks.across)
+            for array in (values.tensor, masks.coarse, masks.down, masks.across)
         )
-        batch = (image * (down @ coarse @ across)[:, None]).to(weight.dtype)
-        return self.run(batch.contiguous(memory_format=torch.channels_last), gradients=False)
+        masked = (
+            (image * (down @ coarse @ across)[:, None]).to(weight.dtype).contiguous(memory_format=torch.channels_last)
+        )
+        return self.run(values.repeated(len(masked)), gradients=False, ready=masked)
 
-    def _as_input(self, batch: Array, gradients: bool) -> torch.Tensor:
+    def _as_input(self, batch: InputBatch, gradients: bool) -> torch.Tensor:
         """The batch as a tensor in the network's axis order, on its device and, if it is floats, in its type."""
         weight = self._first_weight()
-        broadcast = len(batch) > 1 and batch.strides[0] == 0
+        broadcast = len(batch) > 1 and batch.tensors.strides[0] == 0
         # A model may write into its input. On its way to a GPU the batch is copied anyway.
-        copy = None if weight.device.type != "cpu" and batch.flags.writeable else True
-        tensor = torch.from_numpy(np.array(self.arranged(batch[:1] if broadcast else batch), order="C", copy=copy))
+        copy = None if weight.device.type != "cpu" and batch.tensors.flags.writeable else True
+        tensor = torch.from_numpy(np.array((batch[:1] if broadcast else batch).arranged, order="C", copy=copy))
         tensor = tensor.to(weight.device, weight.dtype if tensor.is_floating_point() else None)
         if broadcast:
             return tensor.expand(len(batch), *tensor.shape[1:])
-        if (self._tuned or not gradients) and tensor.ndim == 4 and self.order == "chw":
+        if (self._tuned or not gradients) and tensor.ndim == 4 and batch.order == "channels first":
             tensor = tensor.contiguous(memory_format=torch.channels_last)
         # A frozen model's own `register_hook` needs a graph too.
         needs_graph = self._inputs is not None or not (weight.requires_grad or self._frozen)
@@ -292,7 +294,7 @@ class TorchBackend(Backend):
         _set_modes({self.modules[name]: False for name in names})
         yield  # `running` puts the modes back
 
-    def training_batch_norms(self, batch: Array) -> list[str]:
+    def training_batch_norms(self, batch: InputBatch) -> list[str]:
         """The BatchNorm modules that have stored statistics but are in training mode. No pass is needed."""
         return [
             name

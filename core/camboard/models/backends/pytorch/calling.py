@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from camboard.models.backends.wiring import OtherInputs
+from camboard.data.input_values import OtherInputs
 
 
 def call_network(network: nn.Module, images: torch.Tensor, others: OtherInputs | None) -> Any:
@@ -36,10 +36,10 @@ def call_network(network: nn.Module, images: torch.Tensor, others: OtherInputs |
 
 
 def _for_batch(value: Any, images: torch.Tensor, batched: bool) -> Any:
-    """A copy of an array or tensor on the images' device, with a row for each. Anything else is left as it is."""
-    if not isinstance(value, np.ndarray | np.number | torch.Tensor):
+    """An array as a tensor on the images' device, with a row for each. Anything else is left as it is."""
+    if not isinstance(value, np.ndarray):
         return value
-    tensor = torch.as_tensor(value).detach()
+    tensor = torch.tensor(value)
     as_images = tensor.is_floating_point() and images.is_floating_point()
     tensor = (tensor if batched else tensor[None]).to(images.device, images.dtype if as_images else None)
     return (tensor.expand(len(images), *tensor.shape[1:]) if tensor.shape[:1] == (1,) else tensor).clone()

@@ -1,7 +1,6 @@
 """Loads a `.pt2` file, which `torch.export` writes. Loading one can run code, so it is trusted like a recipe."""
 
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -41,7 +40,7 @@ def load(spec: ModelSpec, device: str) -> LoadedModel:
     assumed = () if all(isinstance(side, int) for side in inputs[0].meta["val"].shape[2:]) else ("size",)
     preprocess = Preprocessing((shape[2], shape[3]), channels=shape[1], assumed=assumed)
     code = [str(node.format_node()) for node in program.graph.nodes]
-    return replace(wrap_network(model, None, device), preprocess=preprocess, architecture=digest(code))
+    return wrap_network(model, None, device).describe(preprocess=preprocess, architecture=digest(code))
 
 
 def _trains(node: Any) -> bool:

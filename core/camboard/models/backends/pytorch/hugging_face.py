@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +59,7 @@ def load(spec: ModelSpec, device: str) -> LoadedModel:
     elif missing:
         raise InputError(f"{spec.name} has no weights for {listed(missing)}, so its maps would be random.")
     architecture = digest(spec.name, folder.name, transformers.__version__)
-    return replace(wrap_network(network.eval(), None, device), architecture=architecture)
+    return wrap_network(network.eval(), None, device).describe(architecture=architecture)
 
 
 @contextmanager

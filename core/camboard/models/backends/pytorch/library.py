@@ -71,12 +71,12 @@ def load(spec: ModelSpec, device: str) -> LoadedModel:
             network = torchvision.models.get_model(spec.architecture, weights=_default_weights(spec))
             preprocess = torchvision_preprocessing(network, spec.architecture)
     loaded = wrap_network(network.eval(), preprocess, device)
-    if loaded.task in ("detection", "segmentation"):
+    if loaded.description.task in ("detection", "segmentation"):
         labels: Labels | None = Labels(tuple(_default_weights(spec).meta["categories"]), "from torchvision's weights")
     else:
         labels = _pretrained_labels(network)
     architecture = f"{spec.library}:{spec.architecture}"
-    return replace(loaded, labels=labels, has_head=True, architecture=architecture, files=_weight_files(spec))
+    return loaded.describe(labels=labels, has_head=True, architecture=architecture, files=_weight_files(spec))
 
 
 def _weight_files(spec: ModelSpec) -> tuple[Path, ...]:

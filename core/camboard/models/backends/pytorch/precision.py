@@ -12,6 +12,7 @@ from torch.backends import cuda
 
 from camboard.errors import InputError
 from camboard.models.locks import recipe_ran_since
+from camboard.options import option
 
 cudnn: Any = torch.backends.cudnn  # its switches are made at run time
 mkldnn: Any = torch.backends.mkldnn
@@ -25,7 +26,7 @@ def resolve_device(choice: str) -> str:
     if choice == "auto":
         return next(device for device, there in present.items() if there)
     if not present.get(choice):
-        raise InputError(f"PyTorch finds no {choice} device here. Use --device cpu.")
+        raise InputError(f"PyTorch finds no {choice} device here. Use {option('device', 'cpu')}.")
     return choice
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from camboard.data.input_values import InputBatch
 from camboard.data.preprocessing import Preprocessing
 from camboard.errors import InputError
 from camboard.models.backends.pytorch.backend import TorchBackend
@@ -15,7 +16,7 @@ from camboard.models.backends.pytorch.declared_task import DeclaredTask, declare
 from camboard.models.backends.pytorch.image_text import ImageTower, is_image_text, text_embedder
 from camboard.models.backends.pytorch.precision import resolve_device
 from camboard.models.backends.wiring import Readout
-from camboard.models.loading.loaded import KnownFacts, LoadedModel, UserPreprocess
+from camboard.models.loading.loaded import Description, KnownFacts, LoadedModel, UserPreprocess
 from camboard.models.loading.spec import recipe_hint
 
 # What was learnt about a live model outlasts one call, for as long as its modules, code and settings stay the same.
@@ -37,16 +38,16 @@ def wrap_network(network: nn.Module, preprocess: UserPreprocess | None, device: 
     if is_image_text(whole):
         network, declared = ImageTower(whole), DeclaredTask("embedding")
         embed_text = text_embedder(whole, getattr(preprocess, "tokenizer", None))
-    loaded = LoadedModel(
-        TorchBackend(network),
+    description = Description(
         preprocess or own_preprocessing(whole),
-        own_labels(whole) or declared.labels,
+        input_channels(network),
+        labels=own_labels(whole) or declared.labels,
         task=declared.task,
         has_head=declared.has_head,
         output=declared.output,
         embed_text=embed_text,
-        channels=input_channels(network),
     )
+    loaded = LoadedModel(description, TorchBackend(network))
     if device is not None:
         _move(loaded, whole, device)
     signature = [(name, _settings_of(module)) for name, module in [("", network), *loaded.backend.modules.items()]]
@@ -76,10 +77,11 @@ def _move(loaded: LoadedModel, network: nn.Module, choice: str) -> None:
     device = resolve_device(choice)
     network.to(device)
     if choice == "auto" and device != "cpu":
-        size = loaded.preprocess.size if isinstance(loaded.preprocess, Preprocessing) else (224, 224)
+        own = loaded.description.preprocess
+        size = own.size if isinstance(own, Preprocessing) else (224, 224)
         try:
             with loaded.backend.running(as_given=False):
-                loaded.backend.run(np.zeros((1, input_channels(network), *size), np.float32))
+                loaded.backend.run(InputBatch(np.zeros((1, input_channels(network), *size), np.float32)))
         except Exception as error:
             if "device" in str(error):  # a `forward` that makes tensors on the CPU works only there
                 network.to("cpu")

@@ -15,6 +15,7 @@ from camboard.errors import InputError
 from camboard.models.backends.pytorch.checkpoints.reading import Checkpoint
 from camboard.models.backends.pytorch.checkpoints.stated import Stated
 from camboard.models.loading.spec import ModelSpec
+from camboard.options import option
 
 State = Mapping[str, torch.Tensor]
 
@@ -92,8 +93,8 @@ class TorchvisionArchitecture(Architecture):
             if transform_input is None:
                 raise InputError(
                     f"torchvision's {name} rescales its input inside if it was built with transform_input, and "
-                    f"{checkpoint.path.name} cannot show whether it was. Give --transform-input yes if you fine-tuned "
-                    "the pretrained model, or no if you built it without weights."
+                    f"{checkpoint.path.name} cannot show whether it was. Give {option('transform-input', 'yes')} if "
+                    "you fine-tuned the pretrained model, or no if you built it without weights."
                 )
             self.options = {"aux_logits": False, "init_weights": False, "transform_input": transform_input}
             self.optional_parts = ("AuxLogits", "aux1", "aux2")
@@ -118,7 +119,7 @@ def architecture_for(name: str, spec: ModelSpec, checkpoint: Checkpoint, stated:
     """The architecture of this name in the spec's library. What the user says overrides what the file says."""
     if spec.library == "timm":
         return TimmArchitecture(name, checkpoint, stated)
-    transform_input = stated.transform_input if spec.transform_input is None else spec.transform_input
+    transform_input = stated.transform_input if spec.answers.transform_input is None else spec.answers.transform_input
     return TorchvisionArchitecture(name, checkpoint, transform_input)
 
 

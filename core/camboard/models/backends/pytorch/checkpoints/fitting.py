@@ -59,8 +59,8 @@ def load_weights(architecture: Architecture, checkpoint: Checkpoint, spec: Model
             located, network = renamed, architecture.build(classes, channels).eval()
     if _fits(_shapes(network), located.inside) and not _rival_layers(located, network, outputs):
         _load(network, located.inside)
-        for place in _head_places(network, outputs) if spec.head_activation else ():
-            set_activations(network.get_submodule(place), spec.head_activation or "")
+        for place in _head_places(network, outputs) if spec.answers.head_activation else ():
+            set_activations(network.get_submodule(place), spec.answers.head_activation or "")
         return Fitted(network, classes)
     if fitted := _with_other_head(network, located, outputs, spec):
         return fitted
@@ -133,7 +133,7 @@ def _with_other_head(network: nn.Module, located: Located, outputs: list[str], s
         _load(network, trunk)
         if located.in_sequential and not _runs_as_a_sequence(network, place):
             return None
-        network.set_submodule(place, build_head(layers, spec.head_activation, spec.path.name).eval())
+        network.set_submodule(place, build_head(layers, spec.answers.head_activation, spec.path.name).eval())
         pooling = [] if in_place else ["it gets the features pooled as the architecture's own head does"]
         assumed = listed([*pooling, *assumptions(layers)])
         caveat = f"For the head of {spec.name}, camboard assumed that {assumed}. If not, load the model in a recipe."

@@ -13,6 +13,7 @@ from torch import nn
 
 from camboard.errors import InputError
 from camboard.models.backends.pytorch.checkpoints.reading import SavedTensor
+from camboard.options import option
 from camboard.util.text import listed
 
 _ACTIVATIONS: dict[str, type[nn.Module]] = {
@@ -77,13 +78,12 @@ def build_head(layers: list[HeadLayer], answer: str | None, file_name: str) -> n
         if places and not answer:
             raise InputError(
                 f"{found} Weights cannot show which activation lies between {layers[start].name} and "
-                f"{layers[end].name}. Give --head-activation with one of {', '.join(_ACTIVATIONS)}. "
-                "On the Models page, open “If camboard asks about the checkpoint”."
+                f"{layers[end].name}. Give {option('head-activation')} with one of {', '.join(_ACTIVATIONS)}."
             )
         if len(places) > 1 and answer in _ACTIVATIONS and answer != "none":
             raise InputError(
                 f"{found} Weights cannot show on which side of {layers[start + 1].name} the activation lies. "
-                f"Give --head-activation {answer}-before-norm or {answer}-after-norm."
+                f"Give {option('head-activation', f'{answer}-before-norm')} or {answer}-after-norm."
             )
         after.update(places[:1] if before_norm else places[-1:])
     head = nn.Sequential()

@@ -49,9 +49,8 @@ def load_checkpoint(spec: ModelSpec, device: str, registered: Collection[str]) -
     )
     names = next((names for names in stated.label_lists if len(names) == max(2, fitted.classes)), None)
     loaded = wrap_network(network, _preprocessing(usual, stated, architecture), device)
-    return replace(
-        loaded,
-        labels=labels_from(names, "from the checkpoint") if names else loaded.labels,
+    return loaded.describe(
+        labels=labels_from(names, "from the checkpoint") if names else loaded.description.labels,
         has_head=True,
         # The printed network shows the head, the pooling and the activations, none of which the weights do.
         architecture=digest(spec.library, architecture.name, architecture.options, repr(network)),

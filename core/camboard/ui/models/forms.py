@@ -11,8 +11,8 @@ from camboard.data.prediction import TASK_NAMES
 from camboard.data.preprocessing import PRESET_MEANINGS
 from camboard.errors import InputError
 from camboard.explain.study import MOST_MODELS
-from camboard.models.loading.spec import HEAD_ACTIVATIONS
 from camboard.models.recipe import Recipe
+from camboard.models.settings import HEAD_ACTIVATIONS
 from camboard.samples import sample
 from camboard.ui import show
 from camboard.ui.server import POOL
@@ -107,7 +107,7 @@ def _settings_from_fields(key: str, now: SavedSettings) -> SavedSettings:
     """The settings in the widgets of `_settings_fields`. The labels stay as in `now` unless a file was uploaded."""
     state = st.session_state
     file, preprocess = state[f"{key}-labels"], state[f"{key}-preprocess"]
-    return SavedSettings(
+    return SavedSettings.checked(
         preprocess=None if preprocess == "auto" else preprocess,
         labels=parse_labels(file.getvalue(), file.name) if file else now.labels,
         labels_file=file.name if file else now.labels_file,
@@ -155,4 +155,4 @@ def _keep(session: Session, model: str, settings: SavedSettings) -> None:
 def _rebuild(session: Session, model: str) -> None:
     """Forgets the built model and this tab's results, so that the page builds it again."""
     POOL.forget(session.recipe(model))
-    session.memos.clear()
+    session.answers.clear()

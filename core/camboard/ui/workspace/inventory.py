@@ -1,18 +1,22 @@
 """The Workspace page's lists of all that is kept, each thing with its size, its name, and a way to delete it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
 from camboard.ui import background, show
-from camboard.ui.address import at_hand
-from camboard.ui.entry import LINK_PARAMETER
 from camboard.ui.session import Session, current_session
+from camboard.ui.shell.address import at_hand
+from camboard.ui.shell.entry import LINK_PARAMETER
 from camboard.ui.widgets import callback, tied
 from camboard.util.text import size_in_words
 from camboard.workspace import folders, images, outcomes, parts
+from camboard.workspace.store import Kind
+
+_Rename = Callable[[str, str], None] | None  # takes an id and the new name
 
 
 def overview() -> None:
@@ -23,7 +27,8 @@ def overview() -> None:
     def clear() -> None:
         background.stop_all(workspace)
         workspace.clear()
-        session.memos.clear()
+        session.answers.clear()
+        session.study_files = {}
         session.view = session.first_view
 
     show.text(
@@ -45,78 +50,41 @@ def lists() -> None:
     """Draws a row for each thing in the workspace, by kind."""
     session = current_session()
     workspace, state, models = session.workspace, session.workspace.state, session.models
-    row = partial(_row, session)
-    if state.images:
-        show.text("Images", "heading")
-    for one, image in state.images.items():
-        row(
-            one,
-            image.name,
-            workspace.item("images", one),
-            partial(images.rename_image, workspace),
-            partial(images.delete_image, workspace),
-        )
-    if state.folders or workspace.size(workspace.item("batches", "")):
-        show.text("Folders", "heading")
-    for one, folder in state.folders.items():
-        row(
-            one,
-            folder.name,
-            workspace.item("folders", one),
-            partial(workspace.rename, "folders"),
-            partial(_delete_folder, session),
-        )
-    if workspace.size(workspace.item("batches", "")):
-        row(
-            "batches",
-            "The results of all runs over folders",
-            workspace.item("batches", ""),
-            None,
-            lambda _: _delete_batches(session),
-        )
+
+    def rows(heading: str, kind: Kind, names: dict[str, str], rename: _Rename, delete: Callable[[str], None]) -> None:
+        if names:
+            show.text(heading, "heading")
+        for one, name in names.items():
+            _row(session, one, name, workspace.item(kind, one), rename, delete)
+
+    def names_in(items: Mapping[str, Any]) -> dict[str, str]:
+        return {one: saved.name for one, saved in items.items()}
+
+    rename, delete = partial(images.rename_image, workspace), partial(images.delete_image, workspace)
+    rows("Images", "images", names_in(state.images), rename, delete)
+    rename, delete = partial(workspace.rename, "folders"), partial(_delete_folder, session)
+    rows("Folders", "folders", names_in(state.folders), rename, delete)
+    if workspace.size(runs := workspace.item("batches", "")):
+        if not state.folders:
+            show.text("Folders", "heading")
+        _row(session, "batches", "The results of all runs over folders", runs, None, lambda _: _delete_batches(session))
     if state.models or state.settings:
         show.text("Models", "heading")
     for one, model in state.models.items():
-        row(
-            one,
-            model.name,
-            workspace.item("models", model.folder) if model.folder else None,
-            models.rename,
-            models.delete,
-        )
+        folder = workspace.item("models", model.folder) if model.folder else None
+        _row(session, one, model.name, folder, models.rename, models.delete)
     for one in (one for one in state.settings if one not in state.models):
         name = models.recipe(one).name if models.has(one) else "a model that camboard was started with before"
-        row(one, f"Your settings for {name}", None, None, models.delete)
-    if state.diagnoses:
-        show.text("Diagnoses", "heading")
-    for one, diagnosis in state.diagnoses.items():
-        row(
-            one,
-            diagnosis.name,
-            workspace.item("diagnoses", one),
-            partial(workspace.rename, "diagnoses"),
-            partial(outcomes.delete_diagnosis, workspace),
-        )
+        _row(session, one, f"Your settings for {name}", None, None, models.delete)
+    rename, delete = partial(workspace.rename, "diagnoses"), partial(outcomes.delete_diagnosis, workspace)
+    rows("Diagnoses", "diagnoses", names_in(state.diagnoses), rename, delete)
+    delete = partial(parts.delete_part, workspace)
     for heading, removed in (("Parts of the report", False), ("Parts that you removed", True)):
-        if listed := [part for part in state.parts if part.removed == removed]:
-            show.text(heading, "heading")
-        for part in listed:
-            row(
-                part.id,
-                part.title,
-                workspace.item("parts", part.id),
-                lambda one, title: parts.edit_part(workspace, one, title=title),
-                partial(parts.delete_part, workspace),
-            )
+        titles = {part.id: part.title for part in state.parts if part.removed == removed}
+        rows(heading, "parts", titles, lambda one, title: parts.edit_part(workspace, one, title=title), delete)
     if workspace.size(workspace.item("evidence", "")):
-        show.text("Evidence", "heading")
-        row(
-            "",
-            "The measurements of all maps that you tested",
-            workspace.item("evidence", ""),
-            None,
-            partial(workspace.delete_item, "evidence"),
-        )
+        everything = {"": "The measurements of all maps that you tested"}
+        rows("Evidence", "evidence", everything, None, partial(workspace.delete_item, "evidence"))
 
 
 def _delete_folder(session: Session, folder_id: str) -> None:
@@ -130,12 +98,7 @@ def _delete_batches(session: Session) -> None:
 
 
 def _row(
-    session: Session,
-    item: str,
-    name: str,
-    folder: Path | None,
-    rename: Callable[[str, str], None] | None,
-    delete: Callable[[str], None],
+    session: Session, item: str, name: str, folder: Path | None, rename: _Rename, delete: Callable[[str], None]
 ) -> None:
     """One thing in the workspace. `rename` and `delete` are called with `item`, its id."""
     with st.container(horizontal=True, vertical_alignment="center"):

@@ -7,9 +7,9 @@ import streamlit as st
 
 from camboard.report.blocks import Report
 from camboard.ui import show
-from camboard.ui.frame import go_to
+from camboard.ui.report.studies import show_study
 from camboard.ui.session import Session, current_session
-from camboard.ui.studies import show_study
+from camboard.ui.shell.frame import go_to
 from camboard.ui.widgets import callback, tied
 from camboard.workspace import parts
 from camboard.workspace.state import SavedPart
@@ -26,13 +26,12 @@ def edit(report: Report) -> None:
     if not shown:
         show.text("Until you use “Add to report” on a page, the report is the current comparison.", "help")
     # A part that this tab removed keeps its place, so that the second half of a double click meets no other's button.
-    _, lately = session.memos.setdefault("removed", (None, set()))
     for part in saved:
         if not part.removed:
-            _card(session, part, shown, lately)
-        elif part.id in lately:
+            _card(session, part, shown)
+        elif part.id in session.removed_parts:
             _removed_card(session, part)
-    if earlier := [part for part in saved if part.removed and part.id not in lately]:
+    if earlier := [part for part in saved if part.removed and part.id not in session.removed_parts]:
         with st.expander("Removed parts"):
             for part in earlier:
                 _removed_card(session, part)
@@ -77,11 +76,11 @@ def _with_theirs(session: Session, field: str, shown: str, stored: str, typed: s
     return typed
 
 
-def _card(session: Session, part: SavedPart, shown: list[SavedPart], lately: set[str]) -> None:
+def _card(session: Session, part: SavedPart, shown: list[SavedPart]) -> None:
     workspace, at = session.workspace, shown.index(part)
 
     def remove() -> None:
-        lately.add(part.id)
+        session.removed_parts.add(part.id)
         parts.edit_part(workspace, part.id, removed=True)
 
     def store(field: str, text: str) -> None:

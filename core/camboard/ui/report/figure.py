@@ -15,7 +15,7 @@ from camboard.report.style import AxisChoice
 from camboard.ui.session import current_session
 from camboard.ui.show import text
 from camboard.ui.widgets import pick_one, pick_several
-from camboard.ui.work import remembered
+from camboard.ui.work import answer_to
 
 _PREVIEW_DPI = 170
 
@@ -47,7 +47,7 @@ def figure_panel(parts: Sequence[Part]) -> None:
         return figure, _file(figure, "png")
 
     with right.container(key="figure"):
-        figure, png = remembered("figure", lambda: (part.studies[0].id, axes, options), draw)
+        figure, png = answer_to("figure", lambda: (part.studies[0].id, axes, options), draw)
         inches = figure.width, figure.height
         text(f"{inches[0]:.1f} × {inches[1]:.1f} inches, shown larger than it prints", "help")
         st.image(png, width=round(inches[0] * _PREVIEW_DPI), output_format="PNG", alt="The figure")

@@ -10,16 +10,16 @@ import streamlit as st
 from camboard import tasks
 from camboard.data.images import Photo
 from camboard.errors import InputError
-from camboard.explain.study import OF_MODEL, Question
+from camboard.explain.study import Question, with_owners
 from camboard.models.loading.entries import ModelEntry, matched_recipes
-from camboard.models.model import Settings
 from camboard.models.recipe import Recipe
+from camboard.models.settings import Settings
 from camboard.report.formats.bundle import Bundle, FileMissing, uploaded_bundle
 from camboard.report.formats.study_file import StoredStudy
 from camboard.ui import background, show
-from camboard.ui.frame import guarded
 from camboard.ui.server import POOL
 from camboard.ui.session import Session, current_session
+from camboard.ui.shell.frame import guarded
 from camboard.ui.view import MOST_SHOWN
 from camboard.ui.work import progress_bar
 from camboard.util.progress import Progress
@@ -37,7 +37,7 @@ def study_menu(bar: st.delta_generator.DeltaGenerator) -> None:
 
     def uploaded() -> None:
         files = {file.name: file.getvalue() for file in st.session_state[key]}
-        _, waiting = session.memos.pop("study-files", (None, {}))
+        waiting, session.study_files = session.study_files, {}
         session.renew("study-files")
         if any(name.lower().endswith((".zip", ".json")) for name in files):
             waiting = {name: data for name, data in waiting.items() if not name.lower().endswith((".zip", ".json"))}
@@ -46,7 +46,7 @@ def study_menu(bar: st.delta_generator.DeltaGenerator) -> None:
             session.renew("study-menu")
         except InputError as error:
             if isinstance(error, FileMissing):  # The rest may come in a second go.
-                session.memos["study-files"] = None, waiting | files
+                session.study_files = waiting | files
             session.say(str(error), "study")
 
     with bar.popover("Open a study", icon=":material/folder_open:", key=session.key("study-menu")):
@@ -103,12 +103,11 @@ def show_stored(
         )
     if len(photos) > MOST_SHOWN:
         session.say(f"The sidebar has the first {MOST_SHOWN} of its {len(photos)} images.", tone="warning")
-    owned = (layer.rpartition(OF_MODEL) for layer in question.layers)
     session.change(
         images=tuple(dict.fromkeys(add_photo(session.workspace, photo) for photo in photos[:MOST_SHOWN])),
         window=None,
         models=tuple(dict.fromkeys(ids.values())),
-        layers=tuple(ids[owner] + mark + name if owner else name for owner, mark, name in owned if owner in ("", *ids)),
+        layers=with_owners(question.layers, ids),
         classes=tuple(f"index:{one}" if isinstance(one, int) else one for one in question.classes),
         like=tuple(dict.fromkeys(add_photo(session.workspace, reference.photo) for reference in question.like)),
         **{name: getattr(question, name) for name in ("methods", "texts", "region", "score", "crop", "seed")},

@@ -11,12 +11,12 @@ from camboard.errors import InputError
 from camboard.explain.study import LAST
 from camboard.methods import METHODS
 from camboard.stability.recipe.diagnosis import Diagnosis
-from camboard.ui.address import address_of
 from camboard.ui.server import POOL
 from camboard.ui.session import Session, current_session
+from camboard.ui.shell.address import address_of
 from camboard.ui.view import View
 from camboard.ui.widgets import pick_one
-from camboard.ui.work import remembered, study_key
+from camboard.ui.work import answer_to, study_key
 from camboard.util.progress import Progress
 from camboard.workspace.state import SavedDiagnosis
 
@@ -109,4 +109,4 @@ def _built(session: Session, asked: View) -> _Built | None:
         model, layers = explainer.model, [layer.name for layer in explainer.structure.layers]
         return _Built(layers, model.code_digest, model.weights_digest)
 
-    return remembered("model to diagnose", lambda: study_key(study), build)
+    return answer_to("model to diagnose", lambda: study_key(study), build)

@@ -15,13 +15,13 @@ from camboard.report.render.arrangement import depth_name
 from camboard.report.sections.dataset import DISAGREEMENTS, target_names
 from camboard.report.sections.gallery import common_classes, disagreement_grid
 from camboard.ui import show
-from camboard.ui.dataset_runs import batch_of
-from camboard.ui.dataset_sources import EXAMPLE_STORY, example_dataset, pick_source
-from camboard.ui.frame import go_to
+from camboard.ui.dataset.runs import batch_of
+from camboard.ui.dataset.sources import EXAMPLE_STORY, example_dataset, pick_source
+from camboard.ui.report.studies import show_stored
 from camboard.ui.session import current_session
-from camboard.ui.studies import show_stored
+from camboard.ui.shell.frame import go_to
 from camboard.ui.widgets import callback, pick_one, pick_several, pick_switch
-from camboard.ui.work import remembered
+from camboard.ui.work import answer_to
 from camboard.util.output_folder import EXPERIMENTS_NAME
 from camboard.util.text import listed
 
@@ -47,7 +47,7 @@ def shown_dataset() -> Dataset | None:
 def _stored(out: Path) -> Dataset:
     """The batch that was written to the folder `out`. It is read again when its files change."""
     files = out / TABLE_NAME, out / EXPERIMENTS_NAME
-    return remembered(
+    return answer_to(
         "dataset",
         lambda: [(file, file.exists() and file.stat().st_mtime_ns) for file in files],
         lambda _: read_dataset(out),

@@ -12,12 +12,13 @@ from pydantic import ValidationError
 from camboard.data.windowing import parse_window
 from camboard.errors import InputError
 from camboard.explain.asked import parse_region
-from camboard.explain.study import OF_MODEL, Question
+from camboard.explain.study import Question, with_owners
 from camboard.models.loading.spec import parse_spec
 from camboard.report.style import Style
 from camboard.samples import PREFIX, SAMPLES
 from camboard.ui.view import View
 from camboard.util.text import counted
+from camboard.workspace.ids import settings_id
 from camboard.workspace.images import OWN, image_names
 from camboard.workspace.models import Models
 from camboard.workspace.state import Address
@@ -108,7 +109,7 @@ def at_hand(view: View, models: Models) -> tuple[View, list[str]]:
         )
     if not lost:
         return view, []
-    layers = tuple(layer for layer in view.layers if layer.rpartition(OF_MODEL)[0] in ("", *kept["models"]))
+    layers = with_owners(view.layers, {model: model for model in kept["models"]})
     own_classes = view.own_classes if kept["images"] == view.images else ()
     return view.model_copy(update=kept | {"layers": layers, "own_classes": own_classes}), lost
 
@@ -122,7 +123,7 @@ def _image_id(value: str) -> str:
 def _settings_stamp(models: Models, model: str) -> str | None:
     """Stands for a model and the visitor's settings for it; None if they have set none."""
     saved = models.workspace.state.settings.get(model)
-    return f"{new_id(model)[:4]}-{new_id(saved.settings)[:6]}" if saved else None
+    return f"{new_id(model)[:4]}-{settings_id(saved.settings)[:6]}" if saved else None
 
 
 def _other_settings(address: Address, view: View, models: Models) -> list[str]:

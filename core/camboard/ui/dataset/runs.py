@@ -20,16 +20,17 @@ from camboard.errors import InputError
 from camboard.explain.study import OWN_LABEL, Study
 from camboard.models.names import short_names
 from camboard.ui import background, show
-from camboard.ui.dataset_sources import Source
-from camboard.ui.frame import guarded
+from camboard.ui.dataset.sources import Source
 from camboard.ui.server import POOL
 from camboard.ui.session import Session, current_session
+from camboard.ui.shell.frame import guarded
 from camboard.ui.view import FIRST_IMAGE
 from camboard.ui.widgets import callback, pick_one, pick_switch
-from camboard.ui.work import progress_bar, remembered, study_key
+from camboard.ui.work import answer_to, progress_bar, study_key
 from camboard.util.output_folder import FINDINGS_NAME
 from camboard.util.progress import Progress
 from camboard.util.text import listed
+from camboard.workspace.ids import run_id
 from camboard.workspace.store import new_id
 
 
@@ -42,11 +43,7 @@ def batch_of(source: Source, row: st.delta_generator.DeltaGenerator) -> Path | N
         session.view.model_copy(update={"images": (FIRST_IMAGE,), "window": None, "own_classes": ()})
     )
     study = replace(study, question=replace(study.question, classes=(OWN_LABEL,))) if own_label else study
-    models = [
-        (one.name, one.spec, one.settings, one.device, _stamp(one.spec.path if one.spec else None))
-        for one in study.recipes
-    ]
-    out = session.workspace.item("batches", source.id) / new_id(models, study.question)
+    out = session.workspace.item("batches", source.id) / run_id(study.recipes, study.question)
     if earlier := _pick_earlier_run(out, row):
         show.text("This is an earlier run. Its models' files or its choices are not those of the sidebar.", "warning")
         return earlier
@@ -98,11 +95,7 @@ def _retrained(study: Study, out: Path) -> list[str]:
                     changed.append(recipe.name)
         return changed
 
-    return remembered("retrained", lambda: (study_key(study), then), check)
-
-
-def _stamp(file: Path | None) -> int | None:
-    return file.stat().st_mtime_ns if file and file.exists() else None
+    return answer_to("retrained", lambda: (study_key(study), then), check)
 
 
 def _wait(session: Session, out: Path) -> None:

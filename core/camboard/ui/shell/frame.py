@@ -1,6 +1,5 @@
 """What surrounds every page: its styles, its address, its header, and the handling of errors."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -9,14 +8,16 @@ from typing import Any, get_args
 
 import streamlit as st
 
-from camboard.errors import InputError, describe
+from camboard.errors import LOG, InputError, describe
+from camboard.options import name_options_by
 from camboard.report.formats.parts import Part
 from camboard.report.render.html import fragment
 from camboard.report.style import AxisChoice, NamedColourMap, View
 from camboard.ui import show
-from camboard.ui.address import address_of, at_hand, view_at
-from camboard.ui.entry import LINK_PARAMETER, NEW
+from camboard.ui.server import CONTROLS
 from camboard.ui.session import Session, current_session
+from camboard.ui.shell.address import address_of, at_hand, view_at
+from camboard.ui.shell.entry import LINK_PARAMETER, NEW
 from camboard.ui.widgets import callback, tied
 from camboard.workspace.parts import add_part
 from camboard.workspace.state import Address
@@ -34,6 +35,7 @@ _LAUNCHED = "launched"  # in the stored view: the models that the server was sta
 @contextmanager
 def framed(title: str, pages: Sequence[Any]) -> Iterator[None]:
     """Sets up the page that is drawn inside the `with`, and shows any failure in it as a message."""
+    name_options_by(CONTROLS)
     st.set_page_config(f"{title} · camboard", _ICON, "wide", initial_sidebar_state=_SIDEBAR_WIDTH)
     st.logo(_LOGO)
     st.html(_STYLES)
@@ -46,15 +48,11 @@ def framed(title: str, pages: Sequence[Any]) -> Iterator[None]:
         show.text(f"Your workspace cannot be opened, and is left as it is. {error}", "error")
         st.html(f'<a href="?{LINK_PARAMETER}={NEW}">Start another workspace</a>')
         st.stop()
-    session.idle.clear()
-    try:
-        _follow_address(session)
-        if leaving := st.session_state.pop("leaving-for", None):
-            st.switch_page(st.session_state["pages"][leaving])
-        with guarded():
-            yield
-    finally:
-        session.idle.set()
+    _follow_address(session)
+    if leaving := st.session_state.pop("leaving-for", None):
+        st.switch_page(st.session_state["pages"][leaving])
+    with guarded():
+        yield
     # Messages are cleared only at the end, since a run that starts over has not shown them.
     session.messages.clear()
 
@@ -104,7 +102,7 @@ def guarded() -> Iterator[None]:
         yield
     except Exception as error:
         if not isinstance(error, InputError):
-            logging.getLogger("camboard").exception("A page failed")
+            LOG.exception("A page failed")
         show.text(describe(error), "error")
 
 

@@ -13,14 +13,14 @@ from camboard.batch.dataset import Dataset, read_dataset
 from camboard.batch.listing import FolderImages
 from camboard.errors import InputError
 from camboard.explain.study import OWN_LABEL, Question
-from camboard.models.model import Settings
 from camboard.models.recipe import Recipe
+from camboard.models.settings import Settings
 from camboard.samples.planted import LABELS, write_planted_folder
 from camboard.ui import server, show
 from camboard.ui.server import POOL
 from camboard.ui.session import Session, current_session
 from camboard.ui.widgets import callback, pick_one
-from camboard.ui.work import remembered
+from camboard.ui.work import answer_to
 from camboard.util.progress import Progress
 from camboard.workspace.folders import add_folder, places_of
 from camboard.workspace.store import new_id
@@ -117,4 +117,4 @@ def example_dataset() -> Dataset:
             _example[:] = [replace(dataset, photos={name: dataset.photo(name) for name in dataset.paths}, paths={})]
         return _example[0]
 
-    return _example[0] if _example else remembered("dataset", lambda: _EXAMPLE, run)
+    return _example[0] if _example else answer_to("dataset", lambda: _EXAMPLE, run)

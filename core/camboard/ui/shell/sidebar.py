@@ -10,16 +10,16 @@ from camboard.data.images import MAX_BYTES
 from camboard.data.targets import SCORES
 from camboard.data.windowing import parse_window
 from camboard.errors import InputError
-from camboard.explain.study import LAST, MOST_CLASSES, MOST_MODELS, OF_MODEL, OWN_TOP
+from camboard.explain.study import LAST, MOST_CLASSES, MOST_MODELS, OWN_TOP, LayerName
 from camboard.methods import METHODS, Purpose
 from camboard.models.names import short_names
 from camboard.models.recipe import DEVICES
 from camboard.report.style import colour_of
 from camboard.ui import show
-from camboard.ui.dataset_sources import chosen_source
-from camboard.ui.frame import guarded
-from camboard.ui.other_targets import object_picker, other_targets
+from camboard.ui.dataset.sources import chosen_source
 from camboard.ui.session import Session, current_session
+from camboard.ui.shell.frame import guarded
+from camboard.ui.shell.other_targets import object_picker, other_targets
 from camboard.ui.view import MOST_SHOWN, STARTERS
 from camboard.ui.widgets import choose_several, tied
 from camboard.util.cache import default_cache
@@ -201,10 +201,9 @@ def _layer_options(session: Session, chosen: bool = True) -> dict[str, str]:
         return f"{layer} · {short[names[model]]}" if model in names else layer
 
     for model in names:
-        options |= {f"{model}{OF_MODEL}{layer}": caption(model, layer) for layer in session.layers.get(model, [])}
+        options |= {str(LayerName(model, layer)): caption(model, layer) for layer in session.layers.get(model, [])}
     for value in session.view.layers if chosen else ():
-        model, _, layer = value.rpartition(OF_MODEL)
-        options.setdefault(value, caption(model, layer))
+        options.setdefault(value, caption(*LayerName.parse(value)))
     return options
 
 
@@ -262,7 +261,7 @@ def _cache() -> None:
 
     def clear() -> None:
         default_cache().clear()
-        current_session().memos.pop("result", None)
+        current_session().answers.pop("result", None)
 
     box = st.expander("Cache", key="cache-open", on_change="rerun")
     with box:

@@ -1,4 +1,4 @@
-"""Turns results into the bytes of the files that a command writes or a page offers. Nothing here touches the disk."""
+"""Turns results into the bytes of JSON, CSV, NumPy and zip files. Nothing here touches the disk."""
 
 import io
 import json
@@ -9,25 +9,13 @@ import numpy as np
 
 from camboard.evidence.assessment import Evidence
 from camboard.explain.result import Result
-from camboard.report.blocks import Report, Section, Table
-from camboard.report.formats.bundle import bundle_of
-from camboard.report.formats.diagnosis_file import DIAGNOSIS_NAME
-from camboard.report.render.figure_options import FigureOptions
-from camboard.report.render.html import report_html
-from camboard.report.sections.channels import channels_section, with_channels
-from camboard.report.sections.comparison import cell_table, comparison_section
-from camboard.report.sections.evidence import evidence_section, evidence_table
-from camboard.report.sections.stability import diagnosis_section
-from camboard.report.sections.verdict import script_section
-from camboard.report.style import Style
-from camboard.stability.recipe.diagnosis import Diagnosis
-from camboard.stability.script.diagnosis import ScriptDiagnosis
+from camboard.report.blocks import Table
+from camboard.report.sections.comparison import cell_table
 from camboard.util.arrays import npz_bytes
 from camboard.util.files import csv_bytes
-from camboard.util.text import listed, without_folders
+from camboard.util.text import without_folders
 
 RESULT_FORMAT = 1
-Savable = Result | Evidence | Diagnosis | ScriptDiagnosis
 Files = dict[str, bytes]  # each file's content, by its name
 
 
@@ -123,38 +111,3 @@ def evidence_json(evidence: Evidence) -> bytes:
     ]
     untested = {what: without_folders(why) for what, why in evidence.untested.items()}
     return json_bytes({"format": RESULT_FORMAT, "cells": cells, "untested": untested})
-
-
-def sections_of(outcome: Savable, style: Style) -> list[Section]:
-    """The parts of the report that a command writes for this outcome."""
-    if isinstance(outcome, Diagnosis | ScriptDiagnosis):
-        return [diagnosis_section(outcome, style) if isinstance(outcome, Diagnosis) else script_section(outcome)]
-    result = outcome if isinstance(outcome, Result) else outcome.result
-    tested = [evidence_section(outcome, style)] if isinstance(outcome, Evidence) else []
-    layered = with_channels(result)
-    channels = [channels_section(layered, layered.cell())] if layered.cells else []
-    return [comparison_section(result, style), *tested, *channels]
-
-
-def files_of(outcome: Savable, style: Style, report: Report, figure: FigureOptions, tensors: bool = False) -> Files:
-    """All the files that a command writes for this outcome. If `report` has no parts, it gets the outcome's own."""
-    # These take a third of a second to import, which the dashboard's launch need not pay.
-    from camboard.report.render.figure_files import figure_files
-    from camboard.report.render.paper import paper_sheet
-
-    if isinstance(outcome, Diagnosis | ScriptDiagnosis):
-        subject, files = outcome.name, {DIAGNOSIS_NAME: json_bytes(outcome.as_json())}
-    else:
-        result = outcome if isinstance(outcome, Result) else outcome.result
-        subject, files = listed(result.images, 3), data_files(result, tensors)
-        drawn = figure_files(paper_sheet(result.cells, result.short_names, style, figure))
-        files |= {f"figure.{kind}": data for kind, data in drawn.items()}
-    if isinstance(outcome, Evidence):
-        files |= {"evidence.json": evidence_json(outcome), "evidence.csv": table_csv(evidence_table(outcome))}
-    if isinstance(outcome, Result | Evidence | Diagnosis):
-        files |= bundle_of([outcome], style, report.model_copy(update={"sections": []})).files()
-    shown = {
-        "title": report.title or f"Heatmap report: {subject}",
-        "sections": report.sections or sections_of(outcome, style),
-    }
-    return files | {"report.html": report_html(report.model_copy(update=shown)).encode()}

@@ -12,6 +12,7 @@ from PIL import Image
 from camboard.data.images import Photo
 from camboard.errors import InputError
 from camboard.models.randomness import seeded_unless_busy
+from camboard.options import option
 from camboard.util.arrays import Array
 
 # The span of a network's input, from black to white, is 1, 2, or a few standard deviations.
@@ -98,6 +99,6 @@ def _close(first: float, second: float) -> bool:
 def _question(photo: Photo) -> InputError:
     return InputError(
         f"{photo.name} has more than 8 bits, and camboard cannot tell which this preprocess was written for. Give "
-        f"--preprocess file-values to hand it the file's own values, or --preprocess 8-bit to hand it an RGB image in "
-        f"which {photo.window} is 0 to 255."
+        f"{option('preprocess', 'file-values')} to hand it the file's own values, or {option('preprocess', '8-bit')} "
+        f"to hand it an RGB image in which {photo.window} is 0 to 255."
     )

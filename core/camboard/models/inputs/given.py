@@ -1,5 +1,7 @@
 """Runs a user's own preprocess, and reads what it returns as an image and perhaps other inputs."""
 
+import contextlib
+import copy
 import re
 from collections.abc import Hashable, Mapping
 from pathlib import Path
@@ -8,35 +10,60 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageChops
 
+from camboard.data.geometry import Frame, recover_frame
 from camboard.data.images import Photo
-from camboard.data.tensors import Order, as_array, channels_first, order_of
+from camboard.data.input_values import InputValues, Order, OtherInputs, channels_first
+from camboard.data.tensors import as_array, is_tensor, order_of
 from camboard.errors import InputError
-from camboard.models.backends.wiring import OtherInputs
-from camboard.models.file_values import image_of_values, wants_file_values
+from camboard.models.inputs.file_values import image_of_values, wants_file_values
+from camboard.models.inputs.model_input import ModelInput, Preprocess
 from camboard.models.loading.loaded import UserPreprocess
+from camboard.models.randomness import seeded_unless_busy
 from camboard.models.tracing.structure import volume_model_refusal
+from camboard.options import option
 from camboard.util.arrays import Array, frozen, relative_gap
 from camboard.util.text import without_folders
 
-# All that a model is given for one image: its tensor, (channels, height, width), and any other inputs.
-InputValues = tuple[Array, OtherInputs | None]
 
+class GivenPreprocess(Preprocess):
+    """A user's preprocess, run as given. The network gets each output in the axis order in which it comes.
 
-class GivenPreprocess:
-    """A user's preprocess, run as given, with its output read as (channels, height, width).
-
-    `order` is the axis order of its latest output, and so the order in which the model expects its input.
+    `channels` are those of the model's first layer, and `usual_order` is its framework's.
     """
 
-    def __init__(self, function: UserPreprocess, file_values: bool | None = None, usual_order: Order = "chw") -> None:
-        self.function = function
-        self.order = self._usual_order = usual_order
-        self._image_at: Hashable = None  # its key or position among several inputs, once that is known
-        self.four_channels = False  # whether it is given RGBA images
+    def __init__(self, function: UserPreprocess, channels: int, usual_order: Order, file_values: bool | None) -> None:
+        self.function, self._channels, self._usual_order = function, channels, usual_order
         self._file_values = file_values  # whether it takes a deep file's own values, if the user has said
+        self._takes_rgba = False
+        # What trials have shown about the function, so that each is made only once.
         self._measured: dict[object, bool] = {}
+        self._image_at: dict[tuple[Hashable, ...], Hashable] = {}  # which of these several inputs is the image
 
-    def for_photo(self, photo: Photo) -> "GivenPreprocess":
+    def prepare(self, photo: Photo) -> ModelInput:
+        """Gives the function the photo's 8-bit image, its four channels or its file's own values, whichever suits."""
+        own = self._for_photo(photo)
+        if self._channels == 4 and photo.four_channels:
+            with_fourth = copy.copy(own)
+            with_fourth._takes_rgba = True
+            with contextlib.suppress(Exception):  # a preprocess may make its own fourth channel of the three colours
+                if len((values := with_fourth.run(photo.four_channels)).tensor) == 4:
+                    return ModelInput(photo, values, with_fourth)
+        return ModelInput(photo, own.run(photo.image), own)
+
+    def frame(self, made: ModelInput) -> Frame | None:
+        """Finds out with test patterns."""
+        try:
+            # The seed matters only to a random preprocess, and the frame is checked against the real input anyway.
+            with seeded_unless_busy(0):
+                return recover_frame(self, made.photo.image, made.tensor)
+        except Exception:  # a preprocess that looks for a face, say, finds none in a test pattern
+            return None
+
+    def scaled(self, image: Image.Image) -> Array:
+        """What the function makes of the pattern's colours."""
+        return self(image.convert("RGB"))
+
+    def _for_photo(self, photo: Photo) -> "GivenPreprocess":
         """The preprocess as it must be called for this photo: with its 8-bit image, or with the file's own values."""
         if not photo.raw or not photo.window or self._file_values is False:
             return self
@@ -48,9 +75,10 @@ class GivenPreprocess:
         if photo.raw.values.ndim == 3:
             raise InputError(
                 f"This preprocess is written for more than 8 bits, but a PIL image cannot carry the deep colour of "
-                f"{photo.name}. Write it for 8-bit RGB, and choose with --window which values become 0 and 255."
+                f"{photo.name}. Write it for 8-bit RGB, "
+                f"and choose with {option('window')} which values become 0 and 255."
             )
-        return FileValuesPreprocess(self.function, photo, self._usual_order)
+        return FileValuesPreprocess(self.function, self._channels, self._usual_order, photo)
 
     def argument(self, image: Image.Image) -> Image.Image:
         """What the user's function is given for this 8-bit image. It is a copy, since `thumbnail` works in place."""
@@ -58,22 +86,23 @@ class GivenPreprocess:
 
     def __call__(self, image: Image.Image) -> Array:
         """The image's tensor alone."""
-        return self.run(image)[0]
+        return self.run(image).tensor
 
     def run(self, image: Image.Image) -> InputValues:
         """Preprocesses an image. The function may return a tensor or an array, or a tuple or a dict with one in it."""
-        if self.four_channels and image.mode != "RGBA":  # a test pattern
+        if self._takes_rgba and image.mode != "RGBA":  # a test pattern
             image = Image.merge("RGBA", (*image.split(), image.convert("L")))
         output = self._returned(image)
-        if isinstance(output, Image.Image) and self._usual_order == "chw":
+        if isinstance(output, Image.Image) and self._usual_order == "channels first":
             raise InputError("The preprocess gives a PIL image, and the model takes a tensor. End it with ToTensor().")
         if (parts := _parts(output)) is None:
             array, others = as_array(output), None
         else:
-            if self._image_at not in parts:
-                self._image_at = self._find_image(parts, image)
-            at, array = self._image_at, as_array(parts.get(self._image_at))
-            others = OtherInputs(parts | {at: None}, at, batched=array.ndim == 4) if len(parts) > 1 else None
+            if (keys := tuple(parts)) not in self._image_at:
+                self._image_at[keys] = self._find_image(parts, image)
+            array = as_array(parts.get(at := self._image_at[keys]))
+            rest = {key: None if key == at else _copied(value) for key, value in parts.items()}
+            others = OtherInputs(rest, at, batched=array.ndim == 4) if len(parts) > 1 else None
         array = array[0] if array.ndim == 4 and len(array) == 1 else array
         if array.ndim > 3:
             raise InputError(f"The preprocess gives the shape {array.shape}. {volume_model_refusal()}")
@@ -81,8 +110,8 @@ class GivenPreprocess:
             raise InputError(f"The preprocess must return one image as a tensor or array; it gave shape {array.shape}.")
         order = order_of(array.shape)
         # Without ToTensorV2, albumentations leaves the channels last, whichever framework the model is in.
-        self.order = self._usual_order if self._is_albumentations and order == "hwc" else order
-        return frozen(np.array(channels_first(array, order), order="C")), others
+        wanted = self._usual_order if self._is_albumentations and order == "channels last" else order
+        return InputValues(np.array(channels_first(array, order), order="C"), wanted, others)
 
     @property
     def _is_albumentations(self) -> bool:
@@ -126,8 +155,8 @@ class GivenPreprocess:
 class FileValuesPreprocess(GivenPreprocess):
     """A user's preprocess that is given one photo's own values in place of its 8-bit image."""
 
-    def __init__(self, function: UserPreprocess, photo: Photo, usual_order: Order) -> None:
-        super().__init__(function, usual_order=usual_order)
+    def __init__(self, function: UserPreprocess, channels: int, usual_order: Order, photo: Photo) -> None:
+        super().__init__(function, channels, usual_order, file_values=True)
         self._photo = photo
 
     def argument(self, image: Image.Image) -> Image.Image:
@@ -135,6 +164,10 @@ class FileValuesPreprocess(GivenPreprocess):
         photo = self._photo if image is self._photo.image else self._photo.with_pixels(image)
         assert photo.raw
         return image_of_values(photo.raw.values).copy()
+
+    def caveats(self, made: ModelInput, model_name: str) -> list[str]:
+        """A reminder that the window does not reach the model."""
+        return [f"{model_name} is given the file's own values, so the window changes only the picture."]
 
     def __str__(self) -> str:
         return f"{super().__str__()}, given the file's own values"
@@ -146,6 +179,11 @@ def callable_name(function: Any) -> str:
     if getattr(function, "__name__", "") == "<lambda>":
         return f"the lambda at {Path(function.__code__.co_filename).name}:{function.__code__.co_firstlineno}"
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _copied(value: Any) -> Any:
+    """A tensor as a read-only array of its own, since a preprocess may write into it again. Anything else stays."""
+    return frozen(np.array(as_array(value))) if is_tensor(value) else value
 
 
 def _parts(output: Any) -> dict[Hashable, Any] | None:

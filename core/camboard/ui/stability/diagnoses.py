@@ -18,11 +18,11 @@ from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.stability.recipe.procedure import MOST_RUNS
 from camboard.stability.script.diagnosis import ScriptDiagnosis
 from camboard.ui import background, show
-from camboard.ui.address import address_of, at_hand, view_at
-from camboard.ui.diagnosis_choices import MODEL, changes_since, one_image, pick_question
-from camboard.ui.frame import go_to, guarded
-from camboard.ui.gallery import Example, diagnose_request
 from camboard.ui.session import Session, current_session
+from camboard.ui.shell.address import address_of, at_hand, view_at
+from camboard.ui.shell.frame import go_to, guarded
+from camboard.ui.stability.choices import MODEL, changes_since, one_image, pick_question
+from camboard.ui.stability.gallery import Example, diagnose_request
 from camboard.ui.view import View
 from camboard.ui.widgets import callback, pick_one
 from camboard.ui.work import pick_image, progress_bar

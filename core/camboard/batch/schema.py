@@ -1,0 +1,74 @@
+"""What a batch's files contain: the columns of its table, and the fields of its JSON files."""
+
+from typing import Literal
+
+import pyarrow as pa
+
+from camboard.batch.layer_similarity import LayerSimilarity
+from camboard.batch.shortcuts.results import Search
+from camboard.data.windowing import Window
+from camboard.explain.study import Question
+from camboard.models.loading.entries import ModelEntry
+from camboard.util.versioned import StoredValue
+
+FORMAT = 1
+MAP_SIDE = 14  # each map is stored at this height and width, as it is drawn on the photo
+# The table's columns. docs/folders.md says what each one means.
+SCHEMA = pa.schema(
+    [
+        *((name, pa.string()) for name in ("image", "label", "model", "layer", "method")),
+        *((name, pa.int32()) for name in ("depth", "class_slot", "class")),
+        ("class_label", pa.string()),
+        ("probability", pa.float64()),
+        ("prediction", pa.int32()),
+        ("prediction_label", pa.string()),
+        ("prediction_probability", pa.float64()),
+        ("correct", pa.bool_()),
+        *((name, pa.float64()) for name in ("agreement", "concentration", "peak")),
+        *((name, pa.float64()) for name in ("faithfulness", "deletion", "insertion", "drop", "increase")),
+        ("note", pa.string()),
+        ("map", pa.list_(pa.float32())),
+        ("changes", pa.string()),
+        ("value", pa.float64()),
+        *((name, pa.float64()) for name in ("faithfulness_random", "faithfulness_centre", "on_object", "object_area")),
+        ("pointing", pa.bool_()),
+        ("file_hash", pa.string()),
+    ]
+)
+# A part has two more: the stamp of the image's file, and the mean of each of the layer's channels.
+PART_SCHEMA = SCHEMA.append(pa.field("stamp", pa.string())).append(pa.field("features", pa.list_(pa.float32())))
+
+
+class BatchSettings(StoredValue):
+    """What a batch's rows were made from, stored as batch.json. A batch resumes only if all of it is the same."""
+
+    format: Literal[1] = 1
+    folder: str  # the base name of the images' folder
+    models: list[ModelEntry]
+    weights: list[str]  # the digest of each model's weights
+    preprocessing: list[str]  # each model's, in words
+    question: Question
+    faithfulness: bool  # whether deletion and insertion are measured too
+    window: Window | None = None  # the one that the user gave
+    code: list[str | None] = []  # the digest of each model's code, where that is known
+    series: dict[str, list[str]] = {}  # the names of the models that each pattern stood for, in order
+
+
+class BatchLog(StoredValue):
+    """What a batch left out, and what its reader must know. It is stored as batch-log.json."""
+
+    format: Literal[1] = 1
+    failures: dict[str, str] = {}  # the models that were left out, and why
+    skipped: dict[str, str] = {}  # the files that were left out, and why
+    notices: list[str] = []
+    row_notices: list[str] = []  # those that came with the rows, which a resumed run would not see again
+    window: Window | None = None  # the one that the images with more than 8 bits share
+
+
+class Experiments(StoredValue):
+    """What was measured over the whole batch, and is not in its table. It is stored as experiments.json."""
+
+    format: Literal[1] = 1
+    stamp: str = ""  # of the images, the masks and the settings, so that a search is not done twice
+    search: Search | None = None
+    layers: list[LayerSimilarity] = []

@@ -1,0 +1,1 @@
+"""The Compare page's grid of heatmaps, and its examples."""

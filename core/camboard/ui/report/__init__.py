@@ -1,0 +1,1 @@
+"""The Report page's editor, its files, its figure, and the opening of another's study."""

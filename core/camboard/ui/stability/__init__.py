@@ -1,0 +1,1 @@
+"""The Stability page's choices, its diagnoses and its examples."""

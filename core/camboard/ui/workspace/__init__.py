@@ -1,0 +1,1 @@
+"""The Workspace page's lists."""
