@@ -5,9 +5,10 @@ BIN := .venv/bin
 
 setup: .venv/installed
 
+# Python compiles a module when it is first imported, and most of those in the libraries never are.
 .venv/installed: requirements.txt pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile -e ".[dev]"
 	touch $@
 
 run: setup
@@ -24,7 +25,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 journeys: setup
-	$(BIN)/python -m pytest -q -m browser
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 -m browser
 
 large-test: setup
 	$(BIN)/python -m pytest -q -s -m large

@@ -16,7 +16,7 @@ from camboard import InputError
 from camboard.data.images import png_bytes
 from camboard.report.blocks import Section, Text
 from camboard.report.formats.parts import Part
-from camboard.workspace import folders, images, parts
+from camboard.workspace import folders, images, items, parts
 from camboard.workspace.store import Workspace
 from tests.helpers.strategies import some_text
 
@@ -65,9 +65,9 @@ class TwoTabs(RuleBasedStateMachine):
     def rename_or_delete_image(self, tab, shade, name):
         own_id = self.images.get(shade, "0" * 16).removeprefix(images.OWN)
         if name:
-            images.rename_image(self.open[tab], own_id, name)
+            items.rename_item(self.open[tab], "images", own_id, name)
         else:
-            images.delete_image(self.open[tab], own_id)
+            items.delete_item(self.open[tab], "images", own_id)
             self.images.pop(shade, None)
 
     @rule(tab=tabs, text=items)

@@ -17,7 +17,7 @@ from camboard.report.blocks import Report
 from camboard.report.render.html import report_html
 from camboard.report.sections.stability import diagnosis_section
 from camboard.report.style import Style
-from camboard.workspace import home, images, outcomes, parts
+from camboard.workspace import home, images, items, outcomes, parts
 from camboard.workspace.folders import places_of
 from camboard.workspace.models import Models
 from camboard.workspace.state import SavedSettings
@@ -131,7 +131,7 @@ def test_a_model_that_fails_leaves_nothing_and_a_deleted_one_frees_its_room(work
 
 def test_deleting_one_of_two_namesakes_does_not_rename_the_other(workspace, photo):
     first, second = (images.add_upload(workspace, png_bytes(photo.rotate(turn)), "a.png") for turn in (10, 20))
-    images.delete_image(workspace, first.removeprefix("own:"))
+    items.delete_item(workspace, "images", first.removeprefix("own:"))
     assert images.image_names(workspace)[second] == images.photo_of(workspace, second).name == "a.png (2)"
     models = Models(workspace, {})
     first, second = (

@@ -15,20 +15,7 @@ An **image** is any of these:
 - an array or tensor of floats, which is the model's input as it stands.
 """
 
-import camboard.report.notebook  # noqa: F401  (it lets results show themselves)
+import camboard.report.notebook  # it lets results show themselves
 from camboard.api.models import model
 from camboard.api.running import assess, compare, diagnose, diagnose_script, replay, run_batch
 from camboard.api.writing import figure, picture, save
-
-__all__ = [
-    "assess",
-    "compare",
-    "diagnose",
-    "diagnose_script",
-    "figure",
-    "model",
-    "picture",
-    "replay",
-    "run_batch",
-    "save",
-]

@@ -68,7 +68,7 @@ def save(
         >>> "Where is the cup?" in Path("out/report.html").read_text(encoding="utf-8")
         True
     """
-    style = Style.of(
+    style = Style.checked(
         view=view,
         colour_map=colour_map,
         opacity=opacity,
@@ -132,7 +132,7 @@ def figure(
     if file and file.suffix[1:].lower() not in KINDS:
         raise InputError(f"A figure's file ends in .pdf, .svg or .png, and {file.name} does not.")
     looks = {"view": view, "colour_map": colour_map, "opacity": opacity, "signed": signed, "shared_scale": shared_scale}
-    style = Style.of(**looks, rows=rows, columns=columns)
+    style = Style.checked(**looks, rows=rows, columns=columns)
     # These take a third of a second to import, which a program without a figure need not pay.
     from camboard.report.render.figure_files import figure_files
     from camboard.report.render.paper import paper_sheet
@@ -178,4 +178,6 @@ def picture(
         raise InputError(f"`picture` takes one cell, as from result.cell(), not a {type(cell).__name__}.")
     if not 1 <= number(side, "side", Integral) <= _MOST_SIDE:
         raise InputError(f"A picture's side is 1 to {_MOST_SIDE} pixels, not {side}.")
-    return heatmap.picture(cell, Style.of(view=view, colour_map=colour_map, opacity=opacity, signed=signed), side=side)
+    return heatmap.picture(
+        cell, Style.checked(view=view, colour_map=colour_map, opacity=opacity, signed=signed), side=side
+    )

@@ -79,10 +79,10 @@ class Dataset:
 
 
 def on_equal_terms(dataset: Dataset, view: pd.DataFrame) -> pd.DataFrame:
-    """The view without the scores against masks that would favour the first model.
+    """Blanks the scores against masks for images on which the models disagree, since those favour the first model.
 
-    By default all models explain the first one's top class. Where another gives another answer, its map is of a class
-    that it does not see. Only images on which all agree are then the same in any order of the models.
+    By default all models explain the first one's top class. A model that gives another answer then has a map of a class
+    that it does not see, and would score badly only because of its place in the list.
     """
     if dataset.settings.question.classes:
         return view
@@ -104,7 +104,7 @@ def classes_of(view: pd.DataFrame) -> "pd.Series[str]":
 
 
 def narrowed(view: pd.DataFrame, classes: Collection[str], only_wrong: bool) -> pd.DataFrame:
-    """The rows of the images of these classes, or of all, and perhaps only of those that some model gets wrong."""
+    """Filters a view by image. No `classes` means all, and `only_wrong` keeps the images that any model gets wrong."""
     kept = view["image"].isin(view.loc[classes_of(view).isin(classes), "image"]) if classes else view["image"].notna()
     if only_wrong:
         kept &= view["image"].isin(view.loc[view["correct"].eq(False), "image"])

@@ -27,7 +27,6 @@ from camboard.explain.explainer import Explainer
 from camboard.explain.model_cells import traced_explainer
 from camboard.explain.study import OWN_LABEL, Question
 from camboard.models.loading.entries import ModelEntry
-from camboard.models.model import Model
 from camboard.models.names import with_unique_names
 from camboard.models.recipe import Recipe
 from camboard.options import option
@@ -122,7 +121,7 @@ def run_batch(
     skipped: dict[str, str] = {}
 
     def computed_again(names: Sequence[str]) -> Rows:
-        return compute_rows(list(images.read(names, {})), models, question, faithfulness=False)
+        return compute_rows(models, list(images.read(names, {})), question, faithfulness=False)
 
     try:
         with store.locked():
@@ -138,7 +137,7 @@ def run_batch(
             store.begin(settings, images.folder)
             chunks = _chunks(images.read([name for name in scan.stamps if name not in resumed], skipped))
             done = len(resumed)
-            for rows in workers.map(partial(_rows, question, faithfulness), chunks):
+            for rows in workers.map(partial(compute_rows, question=question, faithfulness=faithfulness), chunks):
                 store.add([row | {"stamp": scan.stamps[row["image"]]} for own in rows.by_image.values() for row in own])
                 skipped |= rows.skipped
                 if not notices.keys() >= set(rows.notices):  # kept at once, since a resumed run would not see them
@@ -146,7 +145,7 @@ def run_batch(
                     store.write_log(BatchLog(row_notices=list(notices)))
                 done += len(rows.by_image)
                 progress(f"{done} of {len(scan.stamps)} images", (done + len(skipped)) / len(scan.stamps))
-            count = store.merge(scan.stamps)
+            count = store.merge(scan.stamps, finished := store.finished(scan.stamps))
             log = BatchLog(
                 failures={name: without_folders(why) for name, why in failures.items()},
                 skipped=dict(sorted((scan.left_out | skipped).items())),
@@ -155,34 +154,17 @@ def run_batch(
                 window=scan.window,
             )
             store.write_log(log)
-            _run_experiments(store, images, scan, settings, workers, shortcuts, progress)
+            # What an earlier run measured over the same images and settings is kept.
+            stamp, found = digest(settings.model_dump_json(), list(scan.stamps.items())), read_experiments(out)
+            if found.stamp != stamp:
+                layers = layer_similarities(partial(features, finished), workers.names) if workers.names[1:] else []
+                store.write_experiments(found := Experiments(stamp=stamp, layers=layers))
+            if shortcuts and not found.search:
+                search = search_shortcuts(images, image_classes(out), workers, progress)
+                store.write_experiments(found.model_copy(update={"search": search}))
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror or error}. The same command resumes.") from error
     return BatchSummary(out / TABLE_NAME, done, count, len(resumed), log.skipped, failures, log.notices)
-
-
-def _rows(question: Question, faithfulness: bool, models: Sequence[Model], chunk: Sequence[ImageItem]) -> Rows:
-    return compute_rows(chunk, models, question, faithfulness)
-
-
-def _run_experiments(
-    store: BatchStore,
-    images: ImageSet,
-    scan: Scan,
-    settings: BatchSettings,
-    workers: Workers,
-    shortcuts: bool,
-    progress: Progress,
-) -> None:
-    """Compares the models' layers, and searches for shortcuts if asked. What still holds of an earlier run is kept."""
-    stamp, found = digest(settings.model_dump_json(), list(scan.stamps.items())), read_experiments(store.out)
-    if found.stamp != stamp:
-        read = partial(features, store.finished(scan.stamps))
-        found = Experiments(stamp=stamp, layers=layer_similarities(read, workers.names) if workers.names[1:] else [])
-        store.write_experiments(found)
-    if shortcuts and not found.search:
-        search = search_shortcuts(images, image_classes(store.out), workers, progress)
-        store.write_experiments(found.model_copy(update={"search": search}))
 
 
 def _check_labels(images: ImageSet, scan: Scan, explainers: Iterable[Explainer]) -> None:

@@ -40,7 +40,7 @@ class Rows:
     notices: list[str] = field(default_factory=list)
 
 
-def compute_rows(items: Sequence[ImageItem], models: Sequence[Model], question: Question, faithfulness: bool) -> Rows:
+def compute_rows(models: Sequence[Model], items: Sequence[ImageItem], question: Question, faithfulness: bool) -> Rows:
     """Computes the rows of these images for all the models.
 
     If a model fails on the chunk, its images are tried one by one. An image that it fails on is skipped like an
@@ -52,7 +52,7 @@ def compute_rows(items: Sequence[ImageItem], models: Sequence[Model], question: 
         if len(items) == 1:
             return Rows(skipped={items[0].name: without_folders(str(error))})
     rows = Rows()
-    for one in (compute_rows([item], models, question, faithfulness) for item in items):
+    for one in (compute_rows(models, [item], question, faithfulness) for item in items):
         rows = Rows(rows.by_image | one.by_image, rows.skipped | one.skipped, rows.notices + one.notices)
     return rows
 

@@ -6,7 +6,7 @@ Each finished chunk is a file of its own, called a part, so a killed process los
 import itertools
 import os
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -147,11 +147,11 @@ class BatchStore:
             found |= {name: part for name, stamp in pairs if stamps.get(name) == stamp}
         return found
 
-    def merge(self, stamps: Mapping[str, str]) -> int:
-        """Writes the table in the order of `stamps`, a little at a time, and gives the number of rows."""
-        parts, partial, count = self.finished(stamps), partial_path(self.out / TABLE_NAME), 0
+    def merge(self, images: Iterable[str], parts: Mapping[str, Path]) -> int:
+        """Writes the table from the `finished` parts, in the order of `images`, and gives the number of rows."""
+        partial, count = partial_path(self.out / TABLE_NAME), 0
         pending: list[pa.Table] = []
-        names = [name for name in stamps if name in parts]
+        names = [name for name in images if name in parts]
         with pq.ParquetWriter(partial, SCHEMA) as writer:
             for part, run in itertools.groupby(names, parts.__getitem__):
                 table = read_part(part)

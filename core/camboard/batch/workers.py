@@ -38,7 +38,7 @@ class Workers:
 
     @property
     def names(self) -> list[str]:
-        """The models' names."""
+        """The models' full names, in the order in which `work` is given the models."""
         return [recipe.name for recipe in self.recipes]
 
     def map(self, work: Callable[[Sequence[Model], Task], Outcome], tasks: Iterator[Task]) -> Iterator[Outcome]:

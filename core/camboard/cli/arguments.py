@@ -87,29 +87,21 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         sub.add_argument("--masks", type=Path, metavar="PATH", help="a folder of masks or boxes, or a COCO file")
     batch.add_argument("--faithfulness", action="store_true", help="add deletion and insertion scores (slow)")
 
+    actions = [action for one in (parser, *commands.choices.values()) for action in one._actions]  # noqa: SLF001
+    switches = [flag for action in actions if action.nargs == 0 for flag in action.option_strings]
+    argv = _command_first(argv, commands.choices, switches)
     # What follows "--" belongs to the user's script, so argparse must not see it.
-    argv = _command_first(argv, commands.choices)
     cut = argv.index("--") if argv[:1] == ["diagnose-script"] and "--" in argv else len(argv)
     arguments = parser.parse_args(_window_joined(argv[:cut]), argparse.Namespace(script_arguments=argv[cut + 1 :]))
     arguments.command = arguments.command or "dashboard"
     return arguments
 
 
-def _command_first(argv: list[str], commands: Collection[str]) -> list[str]:
+def _command_first(argv: list[str], commands: Collection[str], switches: Collection[str]) -> list[str]:
     """Moves the command ahead of any options, which argparse would otherwise read as the dashboard's and then drop."""
-    flags: tuple[str, ...] = (
-        "--multi-label",
-        "--headless",
-        "--force",
-        "--crop",
-        "--tensors",
-        "--no-cache",
-        "--faithfulness",
-    )
-    flags += ("--signed", "--shared-scale", "--shortcuts")
     for at, word in enumerate(argv):
         before = argv[at - 1] if at else ""
-        is_value = re.fullmatch(r"-m|--[a-z-]+", before) and before not in flags
+        is_value = re.fullmatch(r"-m|--[a-z-]+", before) and before not in switches
         if word in commands and not is_value:
             return [word, *argv[:at], *argv[at + 1 :]]
     return argv

@@ -166,7 +166,7 @@ def _study(arguments: Namespace, names: Sequence[str]) -> Study:
 def _looks(arguments: Namespace) -> tuple[Style, FigureOptions]:
     """How to draw the maps and the figure. A command that has no such options gets the defaults."""
     given = {name: value for name, value in vars(arguments).items() if value is not None}
-    style = Style.of(**{name: given[name] for name in Style.model_fields if name in given})
+    style = Style.checked(**{name: given[name] for name in Style.model_fields if name in given})
     return style, FigureOptions.of(given.get("width"), given.get("captions"))
 
 

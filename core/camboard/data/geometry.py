@@ -153,7 +153,7 @@ def _edges(origins: Array, content: Array) -> tuple[float, float]:
 
 
 def _predicts(frame: Frame, image: Image.Image, seen: Array, at_least: float) -> bool:
-    """Whether `seen` shows that frame of the image with r of `at_least` or more, and no mirror image fits better."""
+    """Checks a frame: laid on it, `seen` must correlate with the image by `at_least`, and better than if flipped."""
     size = (min(64, image.width), min(64, image.height))
     expected = np.asarray(image.resize(size, Image.Resampling.BOX), np.float32)
     expected = expected.mean(2) if expected.ndim == 3 else expected

@@ -25,7 +25,7 @@ class Reference:
 
     @classmethod
     def of(cls, photo: Photo) -> "Reference":
-        """The reference with this photo's name and pixels."""
+        """Encodes a photo's pixels, and its tensor if it has one, as text that a study can store."""
         png = base64.b64encode(png_bytes(photo.four_channels or photo.image)).decode()
         return cls(photo.name, png, base64.b64encode(npy_bytes(photo.tensor.array)).decode() if photo.tensor else None)
 

@@ -110,7 +110,7 @@ class Cell(ShowsItself):
 
     @property
     def marks(self) -> Marks | None:
-        """What shows the target on the `backdrop`: an outline, or a reference image."""
+        """What is drawn over the map to show its target: the outline of a box or segment, or a reference image."""
         marks = self.target.marks
         return marks.within(self.input.frame) if marks and self.input.frame else marks
 

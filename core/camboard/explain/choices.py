@@ -96,7 +96,7 @@ class TargetChooser:
         return [None if isinstance(one, InputError) else one for one in found.values()]
 
     def _default_class(self, name: str, labels: Labels) -> int | None:
-        """The first model's top class among these labels, or None for the model's own."""
+        """This model's index for the first model's top class. None means that it explains its own top class instead."""
         if (first := self._first) is None:
             return None
         if labels.names == first.labels.names:
@@ -112,7 +112,7 @@ class TargetChooser:
 
 
 def _unused(explainer: Explainer, question: Question, by_likeness: bool) -> Iterator[str]:
-    """Sentences on what the question asks that this model cannot answer."""
+    """A notice for each part of the question that does not apply to this model, such as a region for a classifier."""
     name, task = explainer.model.name, explainer.task
     if by_likeness and task == "classification":
         yield f"{name} is a classifier, so its likeness is that of the two images' logits."

@@ -133,7 +133,7 @@ def _run_of(explainer: Explainer, recipe: Recipe, hashed: bool) -> ModelRun:
 def _model_notices(explainers: Sequence[Explainer], cells: list[Cell], cached: bool) -> Iterator[str]:
     """What a reader must know about this model to read its cells rightly. There is an explainer per image.
 
-    Only what is `cached` is tried twice. Without the cache, the user has asked for the least work.
+    A preprocess is run again to see whether it is random only if `cached`: no cache means the least work.
     """
     explainer = explainers[0]
     name, structure, varies = explainer.model.name, explainer.structure, explainer.model.known_to_vary

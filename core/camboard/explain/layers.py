@@ -12,7 +12,7 @@ from camboard.util.text import listed, suggestion
 
 
 def chosen_layers(question: Question, explainer: Explainer) -> list[str]:
-    """The layers to capture, from shallow to deep: those of the question's that the model has, or else its stages."""
+    """The layers to capture, from shallow to deep. A model that has none of the named layers shows its stages."""
     structure, names = explainer.structure, question.layers_of(explainer.model.name)
     named, wants_last = structure.matching(names), _wants_last(names, structure)
     if named and not wants_last:

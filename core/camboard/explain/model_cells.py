@@ -22,7 +22,7 @@ _NO_LOGITS = 5  # a classifier next to never has all its logits above this
 
 
 def traced_explainer(model: Model, photo: Photo, cache: TensorCache | None = None) -> Explainer:
-    """An explainer whose model has been traced and whose labels fit, so that a model that cannot work fails here."""
+    """Prepares the photo, traces the model and checks its labels, so that a model that cannot work fails early."""
     explainer = Explainer(model, model.prepare(photo), cache)
     explainer.labels  # noqa: B018  (computing them traces the model)
     return explainer

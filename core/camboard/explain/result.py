@@ -42,7 +42,7 @@ class ModelRun:
 
     @property
     def image(self) -> str:
-        """The name of the image."""
+        """The name of the image that this run is of, as in `Result.images`."""
         return self.input.photo.name
 
     def top(self, count: int = 5) -> list[tuple[str, float]]:

@@ -89,7 +89,7 @@ class Question:
         return len(self.classes) + len(self.like) + len(self.texts) + len(self.functions)
 
     def layers_of(self, model: str) -> list[str]:
-        """The layer names that are meant for the model of this full name: its own, and those without an owner."""
+        """The layers that the question asks of one model, without their owner. `model` is its full name."""
         return list(with_owners(self.layers, {model: ""}))
 
     def leading_method(self, drawn: Iterable[tuple[str, str]]) -> str:

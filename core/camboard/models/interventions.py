@@ -15,18 +15,6 @@ from camboard.models.backends.graph import CallSite
 from camboard.models.randomness import seeded
 from camboard.util.arrays import Array
 
-__all__ = [
-    "DeterministicKernels",
-    "EvalMode",
-    "Intervention",
-    "OtherWeights",
-    "ReplayedNoise",
-    "ReplayedOutputs",
-    "Seed",
-    "StoredStatistics",
-    "Weights",
-]
-
 
 class Intervention(ABC):
     """One change that lasts for the length of a pass."""

@@ -144,7 +144,7 @@ class Model:
 
     @property
     def reads_text(self) -> bool:
-        """Whether it is an image-text model."""
+        """Whether it can embed a text too, as CLIP and SigLIP can."""
         return self._description.embed_text is not None
 
     def embed_text(self, text: str) -> TextEmbedding:
@@ -174,7 +174,7 @@ class Model:
         return self._description.architecture is not None and not self._readout.functions
 
     def cache_key(self, *parts: object) -> str:
-        """A cache key for `parts` that no model shares unless it computes the same."""
+        """A cache key for `parts` under this model. Another model gets the same key only if it computes the same."""
         assert not self._passes.interventions, "the results of an experiment must never be cached"
         meaning = replace(self._meaning, model="", given_labels=None, own_labels=None)
         reading = self._readout_key, self._function_key, meaning, bool(self._meaning.given_labels)
@@ -235,7 +235,7 @@ class Model:
             ) from error
 
     def capture(self, values: InputValues, layers: Sequence[Layer], targets: Sequence[TargetChoice]) -> list[Capture]:
-        """A capture for each target. It costs one forward pass, and a backward pass per target."""
+        """The layers' activations and gradients for each target, from one forward pass and a backward pass each."""
         return capturing.capture(self._passes, values, layers, targets)
 
     def capture_activations(

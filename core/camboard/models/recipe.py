@@ -65,7 +65,7 @@ class Recipe:
 
     @property
     def full_source(self) -> Any:
-        """The source together with those settings that decide how it is built."""
+        """What a loader is given: the source, and for a checkpoint also the user's answers on how to build it."""
         if self.spec is None or self.spec.kind != "checkpoint":
             return self.source
         return replace(self.spec, answers=self.settings.for_building)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, field_validator
 
 from camboard.data.prediction import TASK_NAMES, TaskName
 from camboard.errors import InputError
@@ -30,16 +30,12 @@ class Settings(StoredValue):
     # A preprocess that was given in Python, in place of the model's own. It cannot be stored.
     transform: Callable[[Any], Any] | None = Field(default=None, exclude=True)
 
+    @field_validator("task", mode="before")
     @classmethod
-    def checked(cls, **fields: Any) -> Self:
-        """The settings with these answers of a user's. Raises InputError for the first that cannot be used."""
-        if fields.get("task") not in (None, *TASK_NAMES):
-            raise InputError(f"The task is one of {', '.join(TASK_NAMES)}, not {fields['task']!r}.")
-        try:
-            return cls(**fields)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise InputError(str(first.get("ctx", {}).get("error") or f"{first['loc'][0]}: {first['msg']}")) from error
+    def _known_task(cls, answer: object) -> object:
+        if answer not in (None, *TASK_NAMES):
+            raise InputError(f"The task is one of {', '.join(TASK_NAMES)}, not {answer!r}.")
+        return answer
 
     @field_validator("head_activation")
     @classmethod

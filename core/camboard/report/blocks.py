@@ -221,7 +221,7 @@ class Report(StoredValue):
         """What the first few parts found, each with its number if there are several."""
         by_sentence: dict[str, list[str]] = {}
         for number, section in enumerate(self.sections, 1):
-            # A part without a subject may be from format 1, which has no summaries.
+            # A part with neither a subject nor a summary is summed up by its first finding.
             if said := section.summary or ("" if section.subject else " ".join(section.findings[:1])):
                 by_sentence.setdefault(said, []).append(str(number))
         if len(by_sentence) == 1:

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, get_args
 import matplotlib
 import numpy as np
 from matplotlib.colors import Colormap, to_hex
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import BeforeValidator, Field, StringConstraints
 
-from camboard.errors import InputError
 from camboard.util.text import suggestion
+from camboard.util.versioned import StoredValue
 
 # "overlay" blends the map with a grey copy of the photo, and "added" adds its colours to the photo's own.
 # "heatmap" is the map alone, and "matrix" is the map alone without smoothing, so that each position is a flat patch.
@@ -39,10 +39,8 @@ def _name_or_colours(colour_map: Any) -> Any:
     return colour_map
 
 
-class Style(BaseModel):
+class Style(StoredValue):
     """The user's choices of how to draw each map, and of what goes in the grid's rows and columns."""
-
-    model_config = ConfigDict(frozen=True)
 
     view: View = "overlay"
     colour_map: Annotated[NamedColourMap | Colours, BeforeValidator(_name_or_colours)] = "inferno"
@@ -51,15 +49,6 @@ class Style(BaseModel):
     signed: bool = False  # also show the negative values, which count against the class
     rows: AxisChoice = "auto"
     columns: AxisChoice = "auto"
-
-    @classmethod
-    def of(cls, **choices: Any) -> "Style":
-        """The style with these choices of a user's. Raises InputError for the first that cannot be used."""
-        try:
-            return cls(**choices)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise InputError(f"{first['loc'][0]}: {first['msg'].removeprefix('Value error, ')}") from error
 
 
 def colour_of(position: int | None) -> str:

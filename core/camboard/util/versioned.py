@@ -1,7 +1,7 @@
 """What all stored JSON files have in common: a format number, a size limit, and frozen values."""
 
 import json
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -15,6 +15,17 @@ class StoredValue(BaseModel):
     """The base of every value that is stored as JSON. It is frozen, and writes NaN and infinity as strings."""
 
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
+
+    @classmethod
+    def checked(cls, **choices: Any) -> Self:
+        """The value with these choices of a user's. Raises InputError for the first that cannot be used."""
+        try:
+            return cls(**choices)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
+                raise cause from None
+            raise InputError(f"{first['loc'][0]}: {first['msg'].removeprefix('Value error, ')}") from error
 
 
 T = TypeVar("T", bound=StoredValue)

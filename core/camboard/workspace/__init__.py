@@ -4,6 +4,7 @@
 - `state`: the format of workspace.json, which lists all that a workspace has.
 - `ids`: the ids that are made of a model's settings, which must be the same in every release.
 - `store`: `Workspace`, which reads and changes one folder.
+- `items`: listing, renaming and deleting, which all named things share.
 - `images`, `folders`, `models`, `parts` and `outcomes`: each kind of thing in it, and what can be done with it.
 
 A workspace's folder looks like this. An item's folder is written first and listed afterwards, and never changes.

@@ -12,7 +12,8 @@ from camboard.batch.masks import MaskedImages
 from camboard.errors import InputError
 from camboard.options import option
 from camboard.util.progress import silent
-from camboard.util.text import counted, size_in_words, unused_name
+from camboard.util.text import counted, size_in_words
+from camboard.workspace.items import list_item
 from camboard.workspace.state import SavedFolder
 from camboard.workspace.store import Workspace, new_id
 
@@ -40,9 +41,9 @@ def add_folder(workspace: Workspace, images: Uploads, masks: Uploads) -> str:
             _unpack(masks, folder / _MASKS)
             MaskedImages(FolderImages(folder / _IMAGES), folder / _MASKS).scan(None, silent)  # checks that they fit
     name = next(iter(images)) if len(images) == 1 else f"{counted(count, 'uploaded image')}"
+    saved = SavedFolder(name=f"{name} with masks" if masks else name, has_masks=bool(masks))
     with workspace.editing() as state:
-        name = unused_name(f"{name} with masks" if masks else name, (saved.name for saved in state.folders.values()))
-        state.folders.setdefault(folder_id, SavedFolder(name=name, has_masks=bool(masks)))
+        list_item(state, "folders", folder_id, saved)
     return folder_id
 
 
@@ -50,14 +51,6 @@ def places_of(workspace: Workspace, folder_id: str) -> tuple[Path, Path | None]:
     """Where an uploaded folder's images lie, and its masks if it has any."""
     folder = workspace.item("folders", folder_id)
     return folder / _IMAGES, folder / _MASKS if workspace.state.folders[folder_id].has_masks else None
-
-
-def delete_folder(workspace: Workspace, folder_id: str) -> None:
-    """Deletes an uploaded folder, and the batches that were run on it. A part of the report keeps its pictures."""
-    with workspace.editing() as state:
-        state.folders.pop(folder_id, None)
-    workspace.delete_item("folders", folder_id)
-    workspace.delete_item("batches", folder_id)
 
 
 def _unpack(files: Uploads, folder: Path) -> None:

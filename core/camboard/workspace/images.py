@@ -9,8 +9,9 @@ from camboard.data.images import MAX_BYTES, Photo, decode_photo
 from camboard.report.formats.study_image import read_image, stored_image
 from camboard.samples import PREFIX, SAMPLES, sample
 from camboard.util.files import read_bytes
-from camboard.util.text import numbered_apart, unused_name
-from camboard.workspace.state import SavedImage, State
+from camboard.util.text import numbered_apart
+from camboard.workspace.items import list_item
+from camboard.workspace.state import SavedImage
 from camboard.workspace.store import Workspace, new_id
 
 OWN = "own:"
@@ -51,34 +52,14 @@ def add_photo(workspace: Workspace, photo: Photo) -> str:
     )
 
 
-def rename_image(workspace: Workspace, own_id: str, name: str) -> None:
-    """Gives one of the visitor's own images another name."""
-    with workspace.editing() as state:
-        if own_id in state.images:
-            state.images[own_id] = _named(state.images[own_id], name, state, own_id)
-
-
-def delete_image(workspace: Workspace, own_id: str) -> None:
-    """Deletes one of the visitor's own images. A part of the report keeps its own copy."""
-    with workspace.editing() as state:
-        state.images.pop(own_id, None)
-    workspace.delete_item("images", own_id)
-
-
 def _add(workspace: Workspace, photo: Photo, saved: SavedImage, files: Mapping[str, bytes]) -> str:
     own_id = new_id(photo.key, photo.name)
     if own_id not in workspace.state.images:
         workspace.delete_item("images", own_id)  # what a kill left unlisted may be in the other form
         workspace.write_item("images", own_id, files)
         with workspace.editing() as state:
-            state.images.setdefault(own_id, _named(saved, saved.name, state, own_id))
+            list_item(state, "images", own_id, saved)
     return OWN + own_id
-
-
-def _named(saved: SavedImage, name: str, state: State, own_id: str) -> SavedImage:
-    """The image under a name that no other has. The number is stored, so that deleting one never renames another."""
-    others = (image.name for other, image in state.images.items() if other != own_id)
-    return saved.model_copy(update={"name": unused_name(name, others)})
 
 
 @functools.lru_cache(_MOST_DECODED)

@@ -13,10 +13,11 @@ from camboard.errors import InputError
 from camboard.models.loading.spec import parse_spec, uploaded_spec
 from camboard.models.recipe import Recipe
 from camboard.models.settings import Settings
-from camboard.util.text import numbered_apart, unused_name
+from camboard.util.text import numbered_apart
 from camboard.workspace.ids import model_id_of
 from camboard.workspace.images import OWN
-from camboard.workspace.state import SavedModel, SavedSettings, State
+from camboard.workspace.items import list_item, rename_item
+from camboard.workspace.state import SavedModel, SavedSettings
 from camboard.workspace.store import Workspace, new_id
 
 
@@ -98,9 +99,9 @@ class Models:
             self._delete_if_unused(folder)
 
     def with_settings(self, model_id: str, settings: Settings, name: str) -> str:
-        """The id of this model if it has these settings, and else that of a copy under `name` that has them.
+        """Gives the id of a model that has the settings of a study or a batch, which is then shown as it was made.
 
-        So a study or a batch is shown as it was made, and the visitor's own settings stay.
+        If this model has other settings, they stay as they are, and a copy of it is added under `name`.
         """
         own = self.recipe(model_id).settings
         # A study may state these two answers where the visitor's model needs neither.
@@ -113,9 +114,7 @@ class Models:
 
     def rename(self, model_id: str, name: str) -> None:
         """Gives one of the workspace's models another name."""
-        with self.workspace.editing() as state:
-            if model_id in state.models:
-                state.models[model_id] = self._named(state.models[model_id], name, state, model_id)
+        rename_item(self.workspace, "models", model_id, name, (recipe.name for recipe in self.launched.values()))
 
     def delete(self, model_id: str) -> None:
         """Deletes a model's settings, and the model too if it is the workspace's."""
@@ -147,17 +146,9 @@ class Models:
             # The same again is no new model, unless the visitor has changed its settings since.
             while state.settings.get(model_id, settings) != settings:
                 model_id = OWN + new_id(model_id)
-            state.models.setdefault(model_id, self._named(saved, saved.name, state, model_id))
+            list_item(state, "models", model_id, saved, (recipe.name for recipe in self.launched.values()))
             state.settings[model_id] = settings
         return model_id
-
-    def _named(self, saved: SavedModel, name: str, state: State, model_id: str) -> SavedModel:
-        """The model under a name that no other has. The number is stored, so deleting one never renames another."""
-        others = [
-            *(recipe.name for recipe in self.launched.values()),
-            *(one.name for other, one in state.models.items() if other != model_id),
-        ]
-        return saved.model_copy(update={"name": unused_name(name, others)})
 
     def _delete_if_unused(self, folder: str) -> None:
         if all(saved.folder != folder for saved in self.workspace.state.models.values()):

@@ -20,8 +20,8 @@ from camboard.stability.script.diagnosis import ScriptDiagnosis
 from camboard.util.arrays import Array, relative_gap
 from camboard.util.files import read_bytes
 from camboard.util.packing import packed, unpacked
-from camboard.util.text import unused_name
 from camboard.util.versioned import MAX_BYTES
+from camboard.workspace.items import list_item
 from camboard.workspace.state import DiagnosisRequest, SavedDiagnosis
 from camboard.workspace.store import Workspace, new_id
 
@@ -30,10 +30,9 @@ def keep_diagnosis(workspace: Workspace, request: DiagnosisRequest, found: Seque
     """Keeps a diagnosis, with its twin's if it has one."""
     files = bundle_of(found, Style(), Report()).files() | packed(list(found), [one.study for one in found])
     workspace.write_item("diagnoses", request.id, files)
+    name = f"{found[0].name} on {found[0].study.photo.name}"
     with workspace.editing() as state:
-        taken = (saved.name for saved in state.diagnoses.values())
-        name = unused_name(f"{found[0].name} on {found[0].study.photo.name}", taken)
-        state.diagnoses[request.id] = SavedDiagnosis(name=name, view=request.view, example=request.example)
+        list_item(state, "diagnoses", request.id, SavedDiagnosis(name=name, view=request.view, example=request.example))
 
 
 def keep_opened_diagnosis(workspace: Workspace, data: bytes, file_name: str) -> str:
@@ -42,9 +41,7 @@ def keep_opened_diagnosis(workspace: Workspace, data: bytes, file_name: str) -> 
     if diagnosis_id not in workspace.state.diagnoses:
         workspace.write_item("diagnoses", diagnosis_id, {DIAGNOSIS_NAME: data})
         with workspace.editing() as state:
-            state.diagnoses[diagnosis_id] = SavedDiagnosis(
-                name=unused_name(diagnosis.name, (saved.name for saved in state.diagnoses.values())), opened=True
-            )
+            list_item(state, "diagnoses", diagnosis_id, SavedDiagnosis(name=diagnosis.name, opened=True))
     return diagnosis_id
 
 
@@ -56,13 +53,6 @@ def read_opened_diagnosis(workspace: Workspace, diagnosis_id: str) -> ScriptDiag
 def read_diagnosis(workspace: Workspace, diagnosis_id: str) -> tuple[list[Diagnosis], Bundle]:
     """What `keep_diagnosis` was given, and its studies as a report stores them. Its recipes cannot be built."""
     return _stored_diagnosis(workspace.item("diagnoses", diagnosis_id))
-
-
-def delete_diagnosis(workspace: Workspace, diagnosis_id: str) -> None:
-    """Deletes a diagnosis. A part of the report keeps its own copy."""
-    with workspace.editing() as state:
-        state.diagnoses.pop(diagnosis_id, None)
-    workspace.delete_item("diagnoses", diagnosis_id)
 
 
 @functools.lru_cache(4)

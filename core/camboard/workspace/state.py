@@ -36,7 +36,7 @@ class SavedSettings(Settings):
 
     @classmethod
     def of(cls, settings: Settings, labels_file: str = "") -> "SavedSettings":
-        """The stored form of these settings."""
+        """These settings, with where their labels came from if they have any."""
         return cls(**settings.model_dump(), labels_file=labels_file if settings.labels else "")
 
 

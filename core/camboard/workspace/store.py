@@ -61,12 +61,6 @@ class Workspace:
         with self._locked():
             self._store(self.state.model_copy(update=fields))
 
-    def rename(self, kind: Literal["folders", "diagnoses"], item_id: str, name: str) -> None:
-        """Gives an item another name. Nothing happens if it is gone."""
-        with self.editing() as state:
-            if saved := getattr(state, kind).get(item_id):
-                getattr(state, kind)[item_id] = saved.model_copy(update={"name": name})
-
     @property
     def last_view(self) -> Address:
         """The address of the view that was last chosen in any tab. It is empty if there is none."""

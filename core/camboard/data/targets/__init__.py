@@ -11,19 +11,3 @@ from camboard.data.targets.values import FunctionTarget, SimilarityTarget, Value
 
 # What can be asked for before the model has run.
 TargetChoice = Target | TopClass | FoundObject
-
-__all__ = [
-    "SCORES",
-    "BoxTarget",
-    "ClassTarget",
-    "FoundObject",
-    "FunctionTarget",
-    "Marks",
-    "Score",
-    "SegmentTarget",
-    "SimilarityTarget",
-    "Target",
-    "TargetChoice",
-    "TopClass",
-    "ValueTarget",
-]

@@ -28,7 +28,6 @@ class ClassTarget(Target):
     score: Score = "logit"
 
     def value(self, prediction: Prediction) -> float:
-        """The class's logit or probability."""
         values = prediction.logits if self.score == "logit" else prediction.probabilities
         return float(values[self.index])
 
@@ -49,21 +48,17 @@ class ClassTarget(Target):
 
     @property
     def key(self) -> str:
-        """The score and the class index."""
         return f"{self.score} of class {self.index}"
 
     def title(self, labels: Labels) -> str:
-        """The class's name."""
         return labels.title(self.index)
 
     @property
     def scale(self) -> Scale:
-        """The score."""
         return self.score
 
     @property
     def class_index(self) -> int:
-        """The class."""
         return self.index
 
     def probability(self, prediction: Prediction) -> float:

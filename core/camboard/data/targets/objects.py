@@ -41,7 +41,6 @@ class SegmentTarget(Target):
         return self.mask if self.shape == (height, width) else _laid(self.mask, WHOLE, (width, height))
 
     def value(self, prediction: Prediction) -> float:
-        """The mean logit."""
         return float(prediction.logits[self.index][self._mask_for(prediction)].mean(dtype=np.float64))
 
     def gradient(self, prediction: Prediction) -> Array:
@@ -57,25 +56,20 @@ class SegmentTarget(Target):
 
     @property
     def key(self) -> str:
-        """The class and a digest of the pixels."""
         return f"segment of class {self.index} at {digest(self.shape, self.packed)}"
 
     def title(self, labels: Labels) -> str:
-        """The class's name."""
         return labels.title(self.index) + ("" if self.found else " (not found)")
 
     @property
     def class_index(self) -> int:
-        """The segment's class."""
         return self.index
 
     @property
     def marks(self) -> Marks:
-        """The pixels' outline."""
         return Marks(self.mask)
 
     def moved(self, new_input: Frame) -> "SegmentTarget":
-        """Moves the pixels."""
         return self.of(self.index, _laid(self.mask, WHOLE.inside(new_input), self.shape[::-1]), self.found)
 
 
@@ -97,7 +91,6 @@ class BoxTarget(Target):
         return _best(prediction, (boxes[:, 4] == self.index) & (_overlaps(boxes, self.box) >= _SAME_OBJECT))
 
     def value(self, prediction: Prediction) -> float:
-        """The candidate's logit."""
         at = self._candidate(prediction)
         return _LOST_LOGIT if at is None else float(prediction.logits[at])
 
@@ -115,30 +108,24 @@ class BoxTarget(Target):
 
     @property
     def key(self) -> str:
-        """The class and the box."""
         return f"box of class {self.index} at {self.box}"
 
     def title(self, labels: Labels) -> str:
-        """The class's name."""
         return "nothing" if self.index is None else labels.title(self.index)
 
     @property
     def class_index(self) -> int | None:
-        """The object's class."""
         return self.index
 
     @property
     def marks(self) -> Marks | None:
-        """The box."""
         return Marks(np.ones((1, 1), bool), self.box) if self.box else None
 
     @property
     def missing(self) -> str | None:
-        """Says so if there is no box."""
         return None if self.box else "The model found no such box, so there is nothing to explain."
 
     def moved(self, new_input: Frame) -> "BoxTarget":
-        """Moves the box."""
         return replace(self, box=self.box and self.box.inside(new_input).upright)
 
 

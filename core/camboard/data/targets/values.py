@@ -40,25 +40,20 @@ class ValueTarget(Target):
 
     @property
     def key(self) -> str:
-        """The index and the region."""
         return f"value {self.index} in {self.region}"
 
     def title(self, labels: Labels) -> str:
-        """The value's name."""
         return labels.title(self.index)
 
     @property
     def scale(self) -> Scale:
-        """The model's own units."""
         return "other"
 
     @property
     def marks(self) -> Marks | None:
-        """The region's outline."""
         return Marks(np.ones((1, 1), bool), self.region) if self.region else None
 
     def moved(self, new_input: Frame) -> "ValueTarget":
-        """Moves the region."""
         return replace(self, region=self.region and self.region.inside(new_input).upright)
 
 
@@ -69,7 +64,6 @@ class FunctionTarget(ValueTarget):
     name: str = ""
 
     def title(self, labels: Labels) -> str:
-        """The function's name."""
         return self.name
 
 
@@ -90,7 +84,6 @@ class SimilarityTarget(Target):
     reference: Image.Image | None = field(default=None, compare=False, repr=False)  # None for a text
 
     def value(self, prediction: Prediction) -> float:
-        """The scaled cosine."""
         return self.gain * float(_unit(prediction.vector) @ _unit(np.array(self.embedding))) + self.offset
 
     def gradient(self, prediction: Prediction) -> Array:
@@ -105,7 +98,6 @@ class SimilarityTarget(Target):
 
     @property
     def key(self) -> str:
-        """A digest of the fixed embedding and the scaling."""
         return f"similarity to {digest(np.array(self.embedding), self.gain, self.offset)}"
 
     def title(self, labels: Labels) -> str:
@@ -119,12 +111,10 @@ class SimilarityTarget(Target):
 
     @property
     def unit(self) -> str:
-        """Either "similarity" or "logit"."""
         return "similarity" if self.reference else "logit"
 
     @property
     def marks(self) -> Marks | None:
-        """The reference image."""
         return Marks(inset=self.reference) if self.reference else None
 
 

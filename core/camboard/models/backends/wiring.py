@@ -24,7 +24,7 @@ class OutputForm:
 
 @dataclass(frozen=True)
 class Readout:
-    """What the user, or else the model's library, says is to be read."""
+    """Which part of the model's output is explained, as the user or else the model's library has said."""
 
     output: str | None = None  # the key or position of one of several outputs
     as_returned: bool = False  # a final softmax or sigmoid belongs to the value, and is not to be undone
@@ -33,7 +33,7 @@ class Readout:
 
 @dataclass(frozen=True)
 class Wiring:
-    """All that a backend must know to run a pass for one `Model`, which may share it with others."""
+    """How a backend reads the output for one `Model`. It is set for each pass, since models may share a backend."""
 
     readout: Readout | None = field(default_factory=Readout)  # None if the output is of no interest
     form: OutputForm | None = None  # what an earlier pass found; a pass without a graph could not find it again

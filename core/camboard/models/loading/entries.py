@@ -24,7 +24,7 @@ class ModelEntry(Settings, _Named):
 
     @classmethod
     def of(cls, recipe: Recipe) -> "ModelEntry":
-        """The entry that describes this recipe."""
+        """Describes a recipe without the folders of its file, which must not reach a stored study."""
         return cls(name=recipe.name, spec=recipe.spec.name if recipe.spec else None, **recipe.settings.model_dump())
 
     @property
@@ -33,7 +33,7 @@ class ModelEntry(Settings, _Named):
         return self.spec is not None and not parse_spec(self.spec).local
 
     def is_named_like(self, recipe: Recipe) -> bool:
-        """Whether the recipe has this entry's spec but for the folder, or else its name."""
+        """Whether the recipe has the same spec, in whichever folder. Models given in Python are compared by name."""
         return (recipe.spec.name if recipe.spec else recipe.name) == (self.spec or self.name)
 
     def applied_to(self, recipe: Recipe) -> Recipe:

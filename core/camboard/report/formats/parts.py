@@ -11,9 +11,9 @@ from camboard.report.blocks import Report, Section, Table
 from camboard.report.formats.bundle import Bundle, bundle_of, merged
 from camboard.report.formats.contents import Outcome, contents_of
 from camboard.report.formats.data_files import Files, data_files, table_csv
-from camboard.report.formats.stored_maps import StoredCell, stored_cells
+from camboard.report.formats.stored_maps import stored_cells
 from camboard.report.formats.study_file import StoredStudy, StudyFile
-from camboard.report.render.drawable import ModelNames
+from camboard.report.render.drawable import ModelNames, StoredCell
 from camboard.report.render.html import report_html
 from camboard.report.sections.predictions import prediction_table
 from camboard.report.style import Style

@@ -3,7 +3,6 @@
 import base64
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -15,6 +14,7 @@ from camboard.data.images import Photo, decode_photo, png_bytes
 from camboard.data.targets import Marks
 from camboard.explain.cell import Cell
 from camboard.explain.result import Result
+from camboard.report.render.drawable import StoredCell
 from camboard.util.arrays import Array
 from camboard.util.versioned import StoredValue
 
@@ -51,7 +51,7 @@ class Drawing(StoredValue):
 
     @classmethod
     def of(cls, cell: Cell) -> "Drawing":
-        """The drawing of this cell."""
+        """Takes from a cell all that would need its model to be made again."""
         (backdrop, covers), marks = cell.backdrop, cell.marks or Marks()
         return cls(
             **{name: getattr(cell, name) for name in _AS_IN_A_CELL},
@@ -106,28 +106,6 @@ def map_entries(result: Result) -> list[MapEntry]:
         )
 
     return list(map(entry, cells))
-
-
-@dataclass(frozen=True, eq=False)
-class StoredCell:
-    """A stored map that can be drawn as a `Cell` can. See `Drawable`."""
-
-    photo: Photo
-    model: str
-    layer: str
-    method: str
-    class_slot: int
-    class_index: int | None
-    map: Array
-    label: str
-    reading: str
-    note: str | None
-    caveat: str | None
-    depth: int
-    last_stage: bool
-    frame: Frame | None
-    backdrop: tuple[Image.Image, Frame]
-    marks: Marks
 
 
 def stored_cells(entries: Sequence[MapEntry], photos: Sequence[Photo]) -> list[StoredCell]:

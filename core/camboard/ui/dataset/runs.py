@@ -83,7 +83,7 @@ def _pick_earlier_run(out: Path, row: st.delta_generator.DeltaGenerator) -> Path
 
 
 def _retrained(study: Study, out: Path) -> list[str]:
-    """The recipes that now give other weights than in this batch. Their own files need not have changed for that."""
+    """The names of the recipes whose weights have changed since this batch, as when a file that they load has."""
     settings = read_settings(out)
     then = {model.name: weights for model, weights in zip(settings.models, settings.weights, strict=True)}
 

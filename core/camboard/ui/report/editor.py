@@ -63,7 +63,7 @@ def _texts(session: Session, report: Report) -> None:
 
 
 def _with_theirs(session: Session, field: str, shown: str, stored: str, typed: str) -> str:
-    """What to store for a text that was `typed` over the one `shown`, when another tab may have changed it since."""
+    """The text to store. If another tab has `stored` a text since this one was `shown`, notes keep both versions."""
     if stored == shown or stored in typed:
         return typed
     if field in ("summary", "notes"):

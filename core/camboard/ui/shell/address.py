@@ -68,7 +68,7 @@ def view_at(address: Address, first: View, models: Models) -> tuple[View, list[s
         del looks["colour_map"]
         lost.append("This link could not carry a study's own colour map.")
     fields |= {
-        "style": Style.of(**looks),
+        "style": Style.checked(**looks),
         "region": parse_region(address.get("region", [None])[0]),
         "window": parse_window(address.get("window", [None])[0]),
         "own_classes": [classes.split(",") for classes in address.get("own-class", [])],
@@ -121,7 +121,7 @@ def _image_id(value: str) -> str:
 
 
 def _settings_stamp(models: Models, model: str) -> str | None:
-    """Stands for a model and the visitor's settings for it; None if they have set none."""
+    """A short digest of the visitor's settings for a model, by which a link notices other ones. None if unset."""
     saved = models.workspace.state.settings.get(model)
     return f"{new_id(model)[:4]}-{settings_id(saved.settings)[:6]}" if saved else None
 

@@ -80,7 +80,7 @@ def _follow_address(session: Session) -> None:
 
 
 def _last_view(session: Session) -> Address:
-    """Where the visitor left off. If the server has been started with other models since, those are what is wanted."""
+    """The address at which the visitor left off. After a start with other models, only its images are kept."""
     last, launched = session.workspace.last_view, list(session.models.launched)
     if last.pop(_LAUNCHED, []) == launched or not launched:
         return last

@@ -76,7 +76,7 @@ def changes_since(saved: SavedDiagnosis, diagnosis: Diagnosis, asked: View | Non
 
 
 def one_image(session: Session) -> View:
-    """The view with only the image that the page shows, under the window that it has among the others."""
+    """The view, narrowed to the image that the page shows. A deep image keeps the window that all images share."""
     image, view = session.shown_image, session.view
     own = view.own_classes[view.images.index(image)] if view.own_classes else ()
     changes: dict[str, Any] = {
@@ -89,7 +89,7 @@ def one_image(session: Session) -> View:
 
 
 def _one_target(session: Session, model: str) -> View:
-    """As `one_image`, with only one target: a class, unless the model is known to have none."""
+    """As `one_image`, narrowed to the first class too. A model without classes gets the first text or reference."""
     view, labels = one_image(session), session.labels.get(model)
     if view.classes and (labels is None or len(labels)):
         return view.model_copy(update={"classes": view.classes[:1], "like": (), "texts": ()})

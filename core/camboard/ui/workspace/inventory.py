@@ -1,9 +1,8 @@
 """The Workspace page's lists of all that is kept, each thing with its size, its name, and a way to delete it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import streamlit as st
 
@@ -13,8 +12,8 @@ from camboard.ui.shell.address import at_hand
 from camboard.ui.shell.entry import LINK_PARAMETER
 from camboard.ui.widgets import callback, tied
 from camboard.util.text import size_in_words
-from camboard.workspace import folders, images, outcomes, parts
-from camboard.workspace.store import Kind
+from camboard.workspace import parts
+from camboard.workspace.items import NamedKind, delete_item, rename_item
 
 _Rename = Callable[[str, str], None] | None  # takes an id and the new name
 
@@ -51,19 +50,14 @@ def lists() -> None:
     session = current_session()
     workspace, state, models = session.workspace, session.workspace.state, session.models
 
-    def rows(heading: str, kind: Kind, names: dict[str, str], rename: _Rename, delete: Callable[[str], None]) -> None:
-        if names:
-            show.text(heading, "heading")
-        for one, name in names.items():
-            _row(session, one, name, workspace.item(kind, one), rename, delete)
+    def rows(kind: NamedKind, delete: Callable[[str], None]) -> None:
+        if items := getattr(state, kind):
+            show.text(kind.title(), "heading")
+        for one, saved in items.items():
+            _row(session, one, saved.name, workspace.item(kind, one), partial(rename_item, workspace, kind), delete)
 
-    def names_in(items: Mapping[str, Any]) -> dict[str, str]:
-        return {one: saved.name for one, saved in items.items()}
-
-    rename, delete = partial(images.rename_image, workspace), partial(images.delete_image, workspace)
-    rows("Images", "images", names_in(state.images), rename, delete)
-    rename, delete = partial(workspace.rename, "folders"), partial(_delete_folder, session)
-    rows("Folders", "folders", names_in(state.folders), rename, delete)
+    rows("images", partial(delete_item, workspace, "images"))
+    rows("folders", partial(_delete_folder, session))
     if workspace.size(runs := workspace.item("batches", "")):
         if not state.folders:
             show.text("Folders", "heading")
@@ -76,20 +70,28 @@ def lists() -> None:
     for one in (one for one in state.settings if one not in state.models):
         name = models.recipe(one).name if models.has(one) else "a model that camboard was started with before"
         _row(session, one, f"Your settings for {name}", None, None, models.delete)
-    rename, delete = partial(workspace.rename, "diagnoses"), partial(outcomes.delete_diagnosis, workspace)
-    rows("Diagnoses", "diagnoses", names_in(state.diagnoses), rename, delete)
-    delete = partial(parts.delete_part, workspace)
+    rows("diagnoses", partial(delete_item, workspace, "diagnoses"))
+
+    def retitle(part_id: str, title: str) -> None:
+        parts.edit_part(workspace, part_id, title=title)
+
     for heading, removed in (("Parts of the report", False), ("Parts that you removed", True)):
-        titles = {part.id: part.title for part in state.parts if part.removed == removed}
-        rows(heading, "parts", titles, lambda one, title: parts.edit_part(workspace, one, title=title), delete)
-    if workspace.size(workspace.item("evidence", "")):
-        everything = {"": "The measurements of all maps that you tested"}
-        rows("Evidence", "evidence", everything, None, partial(workspace.delete_item, "evidence"))
+        if listed := [part for part in state.parts if part.removed == removed]:
+            show.text(heading, "heading")
+        for part in listed:
+            folder = workspace.item("parts", part.id)
+            _row(session, part.id, part.title, folder, retitle, partial(parts.delete_part, workspace))
+    if workspace.size(folder := workspace.item("evidence", "")):
+        show.text("Evidence", "heading")
+        name = "The measurements of all maps that you tested"
+        _row(session, "", name, folder, None, partial(workspace.delete_item, "evidence"))
 
 
 def _delete_folder(session: Session, folder_id: str) -> None:
+    """Deletes an uploaded folder, and the runs over it."""
     background.stop_all(session.workspace, str(session.workspace.item("batches", folder_id)))
-    folders.delete_folder(session.workspace, folder_id)
+    delete_item(session.workspace, "folders", folder_id)
+    session.workspace.delete_item("batches", folder_id)
 
 
 def _delete_batches(session: Session) -> None:
