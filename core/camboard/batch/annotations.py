@@ -27,6 +27,8 @@ MAX_COCO_BYTES, MAX_MASK_BYTES, MAX_BOXES_BYTES = 600_000_000, 100_000_000, 2_00
 MAX_MASK_PIXELS = 150_000_000
 _SIDE = 448  # pixels along both sides of a mask as it is kept
 _MOST_CLASS_VALUES = 64  # a mask with more gray levels than this has soft edges, and its values are no classes
+# What Pillow, the parsers and the arithmetic here raise on a file that is not what it should be.
+_MALFORMED = (OSError, ValueError, LookupError, TypeError, AttributeError, SyntaxError, ArithmeticError, RecursionError)
 
 Annotation = Callable[[], ObjectMask]  # reads one image's mask; it may raise InputError
 
@@ -41,19 +43,14 @@ def read_annotations(path: Path) -> dict[str, Annotation]:
     if not path.is_dir():
         raise InputError(f"There are no masks at {str(path)!r}.")
     listing = list_folder(path)
-    files = {
-        suffix: [name for name in listing.others if name.lower().endswith(suffix)]
-        for suffix in (".json", ".xml", ".txt")
-    }
-    boxes: dict[str, Annotation] = {name: partial(_voc, path / name) for name in files[".xml"]}
-    boxes = boxes or {name: partial(_yolo, path / name) for name in files[".txt"]}
+    json_files, xml_files, text_files = (
+        [name for name in listing.others if name.lower().endswith(suffix)] for suffix in (".json", ".xml", ".txt")
+    )
+    boxes: dict[str, Annotation] = {name: partial(_voc, path / name) for name in xml_files}
+    boxes = boxes or {name: partial(_yolo, path / name) for name in text_files}
     images: dict[str, Annotation] = {name: partial(_mask_image, file) for name, file in listing.images.items()}
-    if (
-        len(files[".json"]) == 1
-        and len(boxes) < 3
-        and b'"annotations"' in read_bytes(path / files[".json"][0], MAX_COCO_BYTES)
-    ):
-        return _coco(path / files[".json"][0])
+    if len(json_files) == 1 and len(boxes) < 3 and b'"annotations"' in read_bytes(path / json_files[0], MAX_COCO_BYTES):
+        return _coco(path / json_files[0])
     # Boxes often lie beside their photos, which are no masks. A stray text file does not make masks into photos.
     if found := boxes if len(boxes) >= len(images) / 2 else images:
         return found
@@ -66,16 +63,7 @@ def _reading(name: str, what: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (
-        OSError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        SyntaxError,
-        ArithmeticError,
-        RecursionError,
-    ) as error:
+    except _MALFORMED as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{name} is not {what}: {cause}.") from error
 

@@ -103,11 +103,8 @@ class DatasetImages(ImageSet):
 
 def _are_images_and_labels(first: Any, second: Any) -> bool:
     """Whether these are all the images and all their labels, as in Keras' `(x_test, y_test)`."""
-    return (
-        all(map(is_tensor, (first, second)))
-        and len(first.shape) > 2 >= len(second.shape) > 0
-        and len(first) == len(second)
-    )
+    are_tensors = is_tensor(first) and is_tensor(second)
+    return are_tensors and len(first.shape) > 2 and len(second.shape) in (1, 2) and len(first) == len(second)
 
 
 def _unbatched(item: Any) -> list[tuple[Any, int | str | None]]:

@@ -92,9 +92,8 @@ def matched_names(images: Collection[str], annotations: Collection[str]) -> dict
     matched = {}
     for stem, own in namesakes.items():
         for image in own:
-            found = the_best(
-                {one: (shared_folders(image, one), backwards(one)[0] == stem) for one in by_stem.get(stem, [])}
-            )
+            candidates = by_stem.get(stem, [])
+            found = the_best({one: (shared_folders(image, one), backwards(one)[0] == stem) for one in candidates})
             if found and the_best({other: (shared_folders(other, found), True) for other in own}) == image:
                 matched[image] = found
     return matched
@@ -121,7 +120,6 @@ def _without_masks(scan: Scan, place: Path, annotations: Collection[str]) -> Sca
     own = {(place / name).as_posix() for name in annotations} | {place.as_posix()}
     if place == Path():  # beside the images, only a name can tell a mask from a photo
         own = {name for name in own if name not in scan.stamps or _MASK_ENDING.search(PurePosixPath(name).stem)}
-    stamps, left_out = (
-        {name: one for name, one in found.items() if name not in own} for found in (scan.stamps, scan.left_out)
-    )
+    stamps = {name: stamp for name, stamp in scan.stamps.items() if name not in own}
+    left_out = {name: why for name, why in scan.left_out.items() if name not in own}
     return replace(scan, stamps=stamps, left_out=left_out)

@@ -19,10 +19,8 @@ def imagenet_labels(assumed: bool = False) -> Labels:
 
 def synset_labels(synsets: Sequence[str], source: str) -> Labels:
     """The labels of these synsets, in this order."""
-    lemmas, titles = _lemmas(), _titles()
-    return Labels(
-        tuple(map(lemmas.__getitem__, synsets)), source, tuple(synsets), tuple(map(titles.__getitem__, synsets))
-    )
+    names, titles = (tuple(map(table.__getitem__, synsets)) for table in (_lemmas(), _titles()))
+    return Labels(names, source, tuple(synsets), titles)
 
 
 def labels_from(names: Sequence[str], source: str) -> Labels:

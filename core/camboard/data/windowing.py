@@ -130,10 +130,8 @@ class RawPixels:
         """The image under this window, as uint8 in the values' shape. Missing pixels are black."""
         # float32 is exact for 16 bits, and halves the memory. Wider values may differ only in their last digits.
         exact = np.float32 if self.values.dtype.itemsize <= 2 else np.float64
-        missing = self._missing()
-        scaled = (np.where(missing, window.low, self.values.astype(exact)) - window.low) * (
-            255 / (window.high - window.low)
-        )
+        missing, levels_per_unit = self._missing(), 255 / (window.high - window.low)
+        scaled = (np.where(missing, window.low, self.values.astype(exact)) - window.low) * levels_per_unit
         levels = np.rint(scaled.clip(0, 255)).astype(np.uint8)
         return np.where(missing, np.uint8(0), 255 - levels if self.inverted else levels)
 

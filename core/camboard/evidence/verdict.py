@@ -76,17 +76,14 @@ class CellEvidence:
         """Each check that applies to this map, by its name."""
         checks = self._pixel_checks()
         if not self.sees_class:
-            chance = percent(self.cell.probability or 0)
-            unseen = (
-                f"The model does not see “{self.cell.label}” here ({chance}), so no test can find what it rests on."
-            )
+            label, chance = self.cell.label, percent(self.cell.probability or 0)
+            unseen = f"The model does not see “{label}” here ({chance}), so no test can find what it rests on."
             checks = {name: Check("unsure", check.value, "") for name, check in checks.items()}
             checks = {"seen": Check("unsure", self.cell.probability or 0, unseen)} | checks
         if self.randomised:
             last = list(self.randomised.values())[-1]
-            doubt = (
-                f"It stays the same with random weights (similarity {last:.2f}), so it shows the image, not the model."
-            )
+            similarity = f"similarity {last:.2f}"
+            doubt = f"It stays the same with random weights ({similarity}), so it shows the image, not the model."
             checks["randomised"] = Check("fail" if last > UNCHANGED else "pass", last, doubt)
         if (other := self.other_class) is not None:
             doubt = f"It ignores the class: the least likely one gives the same map (similarity {other:.2f})."
@@ -108,9 +105,8 @@ class CellEvidence:
             checks[name] = Check(mark, score - baseline, doubt)
         mark = _mark(self.road, CLEAR_LEAD)
         more = "less" if mark == "fail" else "hardly more"
-        return checks | {
-            "road": Check(mark, self.road, f"Its hot pixels matter {more} than its cold ones (ROAD {self.road:z.2f}).")
-        }
+        doubt = f"Its hot pixels matter {more} than its cold ones (ROAD {self.road:z.2f})."
+        return checks | {"road": Check(mark, self.road, doubt)}
 
     @property
     def verdict(self) -> Verdict:

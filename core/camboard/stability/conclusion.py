@@ -36,13 +36,10 @@ class Conclusion(ShowsItself):
     def to_dataframe(self) -> "pd.DataFrame":
         """A row for each factor: whether it is a cause, and if so where, and the fix."""
         causes = {cause.kind: {"where": [*cause.where, *cause.lines], "fix": cause.fix} for cause in self.causes}
-        return dataframe(
-            [
-                {"factor": check.stage, "status": check.status, "detail": check.detail}
-                | causes.get(check.stage, {"where": None, "fix": None})
-                for check in self.stages
-            ]
-        )
+        rows: list[dict[str, Any]] = [
+            {"factor": check.stage, "status": check.status, "detail": check.detail} for check in self.stages
+        ]
+        return dataframe([row | causes.get(row["factor"], {"where": None, "fix": None}) for row in rows])
 
     @property
     def summary(self) -> str:
@@ -120,7 +117,5 @@ def _verdict(causes: Sequence[Finding], warnings: Sequence[Finding], seen: Obser
     findings = [*causes, *warnings]
     lead = f"{seen.subject} changes between runs." if causes else f"{seen.subject} repeats, but it is wrong."
     whole = " ".join(f"{finding.what} {finding.why} {finding.advice}" for finding in findings)
-    headline = (
-        f"{lead} {findings[0].what}" if len(findings) == 1 else f"{lead} There are {len(findings)} things to know."
-    )
-    return headline, f"{lead} {whole}"
+    gist = findings[0].what if len(findings) == 1 else f"There are {len(findings)} things to know."
+    return f"{lead} {gist}", f"{lead} {whole}"

@@ -40,10 +40,8 @@ class Spread:
         if not self.visible:
             return f"at most {self.largest:.0e} of the map's peak in {self.runs} runs"
         digits = 2 if self.mean_r < 0.995 else 4
-        return (
-            f"maps that {self.in_words} (similarity {self.mean_r:.{digits}f} over {self.runs} runs, where 1 is "
-            "identical)"
-        )
+        similarity = f"similarity {self.mean_r:.{digits}f} over {self.runs} runs, where 1 is identical"
+        return f"maps that {self.in_words} ({similarity})"
 
     @property
     def in_words(self) -> str:

@@ -57,11 +57,8 @@ def _layers(symptom: Symptom, seen: Observations) -> tuple[str, bool]:
     """The layers at fault as the subject of a sentence, and whether that is plural."""
     count, named = len(symptom.where), _named(symptom, seen)
     if count <= len(_NUMBERS) and count < len(seen.weighted) and set(seen.weighted[-count:]) == set(symptom.where):
-        return (
-            (f"The last {_NUMBERS[count - 1]} layers ({named})", True)
-            if count > 1
-            else (f"The last layer ({named})", False)
-        )
+        last = f"The last {_NUMBERS[count - 1]} layers" if count > 1 else "The last layer"
+        return f"{last} ({named})", count > 1
     if count == 1 and symptom.where[0] in seen.weighted:
         return f"One layer ({named})", False
     return (f"All layers ({named})" if set(seen.weighted) == set(symptom.where) else f"Some layers ({named})"), True
@@ -75,11 +72,10 @@ def _weights(symptom: Symptom, seen: Observations) -> Words:
             "This is no bug: each run trains the model again from another random start, and so makes another model.",
             f"{layers} end{'' if several else 's'} up with other {_WEIGHTS}. Two equally good models can look at "
             "different places.",
-            "To report it, train three to five times with different seeds, show the maps side by side or "
-            "their mean, and "
-            "claim only what they all share. To get one model's map again, train once, save it, and load it.",
-            f"{advice.save_weights}  # once, after training\n{advice.load_weights}  # from then on, in place "
-            "of training",
+            "To report it, train three to five times with different seeds, show the maps side by side or their mean, "
+            "and claim only what they all share. To get one model's map again, train once, save it, and load it.",
+            f"{advice.save_weights}  # once, after training\n"
+            f"{advice.load_weights}  # from then on, in place of training",
         )
     match symptom.pattern:
         case "between launches":
@@ -112,23 +108,19 @@ def _weights(symptom: Symptom, seen: Observations) -> Words:
                 "Load all of the trained weights, and change none afterwards.",
                 advice.load_weights,
             )
-    why = (
-        f"{they} {get} new random {_WEIGHTS}, on every run. The heatmap is made from those weights, so it is "
-        "random too."
-    )
+    why = f"{they} {get} new random {_WEIGHTS}, on every run."
+    why += " The heatmap is made from those weights, so it is random too."
     return _with_loading(symptom, seen, f"{layers} {are} untrained.", why, them)
 
 
 def _untrained(symptom: Symptom, seen: Observations) -> Words:
     layers, several = _layers(symptom, seen)
+    their, are, them = ("Their", "are", "them") if several else ("Its", "is", "it")
     why = (
-        f"{'Their' if several else 'Its'} {_WEIGHTS}, are random. A seed makes the same random numbers come "
-        "on every run, "
-        "so the heatmap repeats, but it shows nothing that the model has learnt."
+        f"{their} {_WEIGHTS}, are random. A seed makes the same random numbers come on every run, so the heatmap "
+        "repeats, but it shows nothing that the model has learnt."
     )
-    return _with_loading(
-        symptom, seen, f"{layers} {'are' if several else 'is'} untrained.", why, "them" if several else "it"
-    )
+    return _with_loading(symptom, seen, f"{layers} {are} untrained.", why, them)
 
 
 def _with_loading(symptom: Symptom, seen: Observations, what: str, why: str, them: str) -> Words:
@@ -147,35 +139,26 @@ def _with_loading(symptom: Symptom, seen: Observations, what: str, why: str, the
     strict = seen.advice.strict_loading
     if prefix := skipped.prefix:
         advice = f"The file's names start with “{prefix}”, and the model's do not. Take that off, and load strictly."
-        return Words(
-            what,
-            why,
-            advice,
-            "# state is what torch.load gave\nstate = "
-            f"{{key.removeprefix({prefix!r}): value for key, value in state.items()}}\n{strict}",
-        )
-    return Words(
-        what,
-        why,
+        renaming = f"state = {{key.removeprefix({prefix!r}): value for key, value in state.items()}}"
+        return Words(what, why, advice, f"# state is what torch.load gave\n{renaming}\n{strict}")
+    advice = (
         f"The file has no weights that fit {them}, as when it was trained for another number of classes. "
-        f"Train {them}, save the model, and load that file strictly.",
-        strict,
+        f"Train {them}, save the model, and load that file strictly."
     )
+    return Words(what, why, advice, strict)
 
 
 def _input(symptom: Symptom, seen: Observations) -> Words:
-    named, plain = _named(symptom, seen, with_kinds=False), seen.advice.plain_preprocess
+    named = _named(symptom, seen, with_kinds=False)
     match symptom.pattern:
         case "no step named":
             return Words(
                 "The model is given a different picture on every run (it reaches the model at "
                 f"{listed(symptom.lines)}).",
-                "Somewhere before that line, either another photo is picked, as by shuffle=True or "
-                "random.choice, or the "
-                "photo is changed at random. Another picture gives another heatmap.",
-                "Open one named photo, and only resize and scale it. Or, to make the same random choice "
-                "every time, put "
-                "this at the top.",
+                "Somewhere before that line, either another photo is picked, as by shuffle=True or random.choice, or "
+                "the photo is changed at random. Another picture gives another heatmap.",
+                "Open one named photo, and only resize and scale it. Or, to make the same random choice every time, "
+                "put this at the top.",
                 "\n".join(SEEDING[name] for name in symptom.generators) or _SORTED,
             )
         case "noise for a photo":
@@ -197,7 +180,7 @@ def _input(symptom: Symptom, seen: Observations) -> Words:
         f"({named}).",
         "Random crops, flips and colours are meant for training only. Another picture gives another heatmap.",
         "For heatmaps, only resize the image and scale its values as in training.",
-        plain,
+        seen.advice.plain_preprocess,
     )
 
 
@@ -223,14 +206,11 @@ def _forward(symptom: Symptom, seen: Observations) -> Words:
         name, effect = "Dropout", "sets a random part of the model's signal to zero"
     else:
         name, effect = "A random layer", "makes random choices"
-    advice, fix = _out_of_training(
-        seen, seen.advice.guard_randomness if symptom.pattern == "survives eval mode" else seen.advice.eval_mode
-    )
+    fix = seen.advice.guard_randomness if symptom.pattern == "survives eval mode" else seen.advice.eval_mode
     return Words(
         f"{name} ({_named(symptom, seen, with_kinds=name != 'Dropout')}) is still switched on.",
         f"It {effect} on every run, which is meant for training only. So the answer and the heatmap change each time.",
-        advice,
-        fix,
+        *_out_of_training(seen, fix),
     )
 
 
@@ -251,8 +231,7 @@ def _out_of_training(seen: Observations, fix: str) -> tuple[str, str]:
         return "Switch the model from training to evaluation before you use it.", fix
     advice = (
         "The rest of the model is in evaluation mode already, so this part was added or switched on after "
-        "model.eval(). "
-        "Call that again, after the last change to the model."
+        "model.eval(). Call that again, after the last change to the model."
     )
     return advice, f"{fix}  # again, after {{where}} is added"
 

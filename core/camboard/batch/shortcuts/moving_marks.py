@@ -10,15 +10,7 @@ import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from camboard.batch.shortcuts.recurrence import (
-    SIDE,
-    Mark,
-    bounds,
-    cut_out,
-    detail,
-    having_it,
-    recurring,
-)
+from camboard.batch.shortcuts.recurrence import SIDE, Mark, bounds, cut_out, detail, having_it, recurring
 from camboard.batch.shortcuts.sample import LEAST_IMAGES, Example
 from camboard.data.geometry import Frame, resized
 from camboard.util.arrays import Array
@@ -55,9 +47,8 @@ class MovingMarks:
         if len(unexplained) < LEAST_IMAGES:
             return None
         centres = self._best_patch(unexplained, {at: peaks.get(at, (0.5, 0.5)) for at in others})
-        if not centres or any(
-            np.mean([mark.lies_at(at, *centre) for at, centre in centres.items()]) > 0.5 for mark in known
-        ):
+        shares = (np.mean([mark.lies_at(at, *centre) for at, centre in centres.items()]) for mark in known)
+        if not centres or any(share > 0.5 for share in shares):
             return None
         places = {at: self._frame(at, centre, _SURROUNDINGS) for at, centre in centres.items()}
         mark = None

@@ -130,10 +130,8 @@ def _trials(
             continue
         with users_traceback(f"Running {models[at].name}"):
             trial = try_suspect(models[at], answers, sample, suspect)
-        if trial and (
-            not within
-            or (trial.proved and _explains_more(suspect, trial, [(suspects[other], trials[other]) for other in within]))
-        ):
+        parts = [(suspects[other], trials[other]) for other in within]
+        if trial and (not parts or (trial.proved and _explains_more(suspect, trial, parts))):
             trials = {other: own for other, own in trials.items() if other not in within} | {number: trial}
     return at, trials
 

@@ -46,11 +46,9 @@ def try_suspect(model: Model, answers: Answers, sample: Sequence[Example], suspe
 
         first = changed(images[:_FIRST], False)
         found = Experiment(changed=first + (changed(images[_FIRST:], False) if whole or any(first) else []))
-        return (
-            Experiment(changed=found.changed, control=changed(images, True))
-            if whole or found.share >= LEAST_EFFECT
-            else found
-        )
+        if whole or found.share >= LEAST_EFFECT:
+            return Experiment(changed=found.changed, control=changed(images, True))
+        return found
 
     pasted = experiment(paste, others, True)
     # Covering a corner may take a part of the object too, so alone it proves nothing. Covering a mark cannot.

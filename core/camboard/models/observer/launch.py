@@ -73,10 +73,10 @@ def observe(script: Path, arguments: Sequence[str], plan: ReplayPlan) -> Log:
         variables: dict[str, Any] = {}
         with users_traceback(script.name):
             try:
-                is_notebook = script.suffix == ".ipynb"
-                variables = (
-                    run_notebook(script, outputs) if is_notebook else runpy.run_path(str(script), run_name="__main__")
-                )
+                if script.suffix == ".ipynb":
+                    variables = run_notebook(script, outputs)
+                else:
+                    variables = runpy.run_path(str(script), run_name="__main__")
             except SystemExit as exit_:
                 if exit_.code:
                     raise InputError(f"{script.name} stopped with the exit status {exit_.code!r}.") from exit_

@@ -133,11 +133,10 @@ class OutputWatcher:
             return
         if isinstance(value, Image.Image) or (is_tensor(value) and len(value.shape) >= 2):
             with contextlib.suppress(Exception):  # as for a tensor without values
-                array = (
-                    np.asarray(value.convert("RGB") if value.mode == "P" else value)
-                    if isinstance(value, Image.Image)
-                    else as_array(value)
-                )
+                if isinstance(value, Image.Image):
+                    array = np.asarray(value.convert("RGB") if value.mode == "P" else value)
+                else:
+                    array = as_array(value)
                 yield from _as_pictures(array.squeeze())
         elif isinstance(value, Mapping | list | tuple) and len(value) <= _MOST_FILES and not depth:
             for key, one in value.items() if isinstance(value, Mapping) else enumerate(value):

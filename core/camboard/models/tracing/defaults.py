@@ -40,8 +40,7 @@ def _feeding_every_box(root: Call, layers: list[Layer]) -> list[Layer]:
         inner = [sizes[one.site] for one in call.descendants() if one.site in sizes]
         if _AFTER_THE_BACKBONE.search(call.kind):
             left_out |= {one.site for one in (call, *call.descendants())}
-        elif inner and sizes.get(call.site, 0) > min(
-            inner
-        ):  # a backbone that returns all its levels, the largest first
+        elif inner and sizes.get(call.site, 0) > min(inner):
+            # This is a backbone that returns all its levels, the largest first.
             left_out.add(call.site)
     return [layer for layer in layers if layer.site not in left_out]

@@ -119,9 +119,7 @@ def find_layouts(
     responses = _responses(input_tensor, {name: shapes[name] for name in doubtful}, observe) if doubtful else {}
     for name in doubtful:
         # Tokens keep their arrangement from layer to layer. Among few positions, another would sometimes fit by chance.
-        similar = [
-            other for other in layouts.values() if len(other.shape) == 2 and _same_positions(other, shapes[name])
-        ]
+        similar = [one for one in layouts.values() if len(one.shape) == 2 and _same_positions(one, shapes[name])]
         established = {(other.resolution, other.skip) for other in similar}
         consistent = [option for option in options[name] if (option.resolution, option.skip) in established]
         allowed = consistent or options[name]

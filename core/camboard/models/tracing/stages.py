@@ -50,9 +50,8 @@ def find_stages(root: Call, layers: list[Layer], flow: DataFlow) -> tuple[tuple[
 def stage_ends(root: Call, layers: list[Layer], flow: DataFlow) -> tuple[str, ...]:
     """The name of the layer that ends each resolution, from shallow to deep, however many there are."""
     spatial = _on_a_path(root, layers, flow)
-    return tuple(
-        spatial[_stage_end(stage, flow).site].name for stage in _by_resolution(_units(root, spatial, None), spatial)
-    )
+    stages = _by_resolution(_units(root, spatial, None), spatial)
+    return tuple(spatial[_stage_end(stage, flow).site].name for stage in stages)
 
 
 def _on_a_path(root: Call, layers: list[Layer], flow: DataFlow) -> dict[CallSite, Layer]:
@@ -141,9 +140,7 @@ def _attention_inputs(root: Call, spatial: Mapping[CallSite, Layer]) -> list[Cal
 
 def _blocks(stage: list[Call], spatial: Mapping[CallSite, Layer]) -> list[Call]:
     """The repeated blocks of a model with one resolution: the longest list of three or more siblings of one kind."""
-    families = [
-        [child for child in call.children if child.site in spatial and child.children] for call in _all_calls(stage)
-    ]
+    families = [[one for one in call.children if one.site in spatial and one.children] for call in _all_calls(stage)]
     alike = [family for family in families if len(family) > 2 and len({call.kind for call in family}) == 1]
     return max(alike, key=len, default=[])
 

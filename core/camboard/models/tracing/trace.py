@@ -83,9 +83,8 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) 
         # A random model needs a seed to show what the change alone does. Others need not wait for the generators.
         seed, no_graph = seeded(0) if is_random() else nullcontext(), backend.frozen() if frozen else nullcontext()
         with seed, backend.running(as_given=False), no_graph:
-            outputs, _, _ = backend.run_watching(
-                values.batch(changed[None]), [sites[name] for name in wanted], handles=False
-            )
+            watched = [sites[name] for name in wanted]
+            outputs, _, _ = backend.run_watching(values.batch(changed[None]), watched, handles=False)
         return {names[site]: output for site, output in outputs.items()}
 
     placements, unplaced = _placements(backend, values, calls, flow)

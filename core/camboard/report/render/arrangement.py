@@ -105,9 +105,8 @@ def _rows(
     for line in lines:
         members = [cell for cell in line if cell]
         heading = heading_of(members, [axis for axis in down if axis != "image"])
-        rows.append(
-            Row(Heading("") if heading == above else heading, None if across == "image" else members[0].photo, line)
-        )
+        photo = None if across == "image" else members[0].photo
+        rows.append(Row(Heading("") if heading == above else heading, photo, line))
         above = heading
     return rows
 

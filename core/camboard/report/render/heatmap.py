@@ -143,9 +143,8 @@ def _marked(colours: Array, marks: Marks) -> Image.Image:
             cv2.drawContours(colours, outlines, -1, colour, thickness)
     image = Image.fromarray(colours)
     if marks.inset:
-        small = ImageOps.expand(
-            Image.fromarray(_resized(marks.inset, max(1, min(height, width) // 4))[0]), line, "white"
-        )
+        inset, _ = _resized(marks.inset, max(1, min(height, width) // 4))
+        small = ImageOps.expand(Image.fromarray(inset), line, "white")
         image.paste(small, (0, height - small.height))
     return image
 

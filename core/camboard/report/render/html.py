@@ -57,16 +57,13 @@ def report_html(report: Report) -> str:
         where = in_parts(sorted(used), len(report.sections)).strip(" ()")
         return [*([f"In {where}."] if where else []), *(line + in_parts(own, len(used)) for line, own in lines.items())]
 
-    return (
-        _environment()
-        .get_template("report.html")
-        .render(
-            report=report,
-            date=report.date or f"{today.day} {today:%B %Y}",
-            summary=report.summary or report.drafted_summary,
-            facts={fact: in_parts(numbers, len(report.sections)) for fact, numbers in facts.items()},
-            models={model: model_lines(lines) for model, lines in models.items()},
-        )
+    template = _environment().get_template("report.html")
+    return template.render(
+        report=report,
+        date=report.date or f"{today.day} {today:%B %Y}",
+        summary=report.summary or report.drafted_summary,
+        facts={fact: in_parts(numbers, len(report.sections)) for fact, numbers in facts.items()},
+        models={model: model_lines(lines) for model, lines in models.items()},
     )
 
 

@@ -23,11 +23,8 @@ def _escaped(text: str) -> str:
 
 def _trace(series: Series) -> go.Bar | go.Scatter:
     colour = colour_of(series.colour)
-    common = {
-        "x": [_escaped(x) if isinstance(x, str) else x for x in series.x],
-        "y": series.y,
-        "name": _escaped(series.name),
-    }
+    places = [_escaped(x) if isinstance(x, str) else x for x in series.x]
+    common = {"x": places, "y": series.y, "name": _escaped(series.name)}
     if series.low and series.high:
         above, below = np.subtract(series.high, series.y), np.subtract(series.y, series.low)
         common["error_y"] = {"array": above, "arrayminus": below, "thickness": 1, "width": 0, "color": colour}
@@ -77,9 +74,8 @@ def matrix_figure(matrix: Matrix) -> go.Figure:
         ygap=1,
     )
     axes = {"xaxis": {"type": "category"}, "yaxis": {"autorange": "reversed", "type": "category"}}
-    return go.Figure(
-        heatmap, {"height": min(900, 120 + 30 * count), "margin": {"l": 0, "r": 0, "t": 6, "b": 0}, **axes}
-    )
+    size = {"height": min(900, 120 + 30 * count), "margin": {"l": 0, "r": 0, "t": 6, "b": 0}}
+    return go.Figure(heatmap, {**size, **axes})
 
 
 def cell_figure(cell: Cell, style: Style, scale: float | None) -> go.Figure:

@@ -65,12 +65,8 @@ def _add_panel(
             for column, cell in zip(panel.columns, row.cells, strict=True)
             if cell
         )
-        wanted = (
-            "image",
-            "probability",
-            *(() if headed else ("class",)),
-            *(() if by_column or in_rows else ("layer",)),
-        )
+        needed = {"image": True, "probability": True, "class": not headed, "layer": not (by_column or in_rows)}
+        wanted = tuple(part for part in needed if needed[part])
     names_images = not callable(wanted) and "image" in wanted
 
     def photo_tile(photo: Photo, name: str) -> Tile:

@@ -88,19 +88,16 @@ class Sheet:
         """Each picture with its pixels, once the sheet is complete. Those of a large grid get fewer per inch."""
         area = sum(one.width * one.height for one in self.pictures)
         dpi = min(PICTURE_DPI, math.sqrt(_MOST_PICTURE_PIXELS / area))
-        return [
-            (one, one.draw(min(PREVIEW_SIDE, round(max(one.width, one.height) * dpi) or 1))) for one in self.pictures
-        ]
+        sides = (min(PREVIEW_SIDE, round(max(one.width, one.height) * dpi) or 1) for one in self.pictures)
+        return [(one, one.draw(side)) for one, side in zip(self.pictures, sides, strict=True)]
 
     def figure(self, pictures: bool = True) -> Figure:
         """The sheet as a matplotlib figure. Without `pictures` it has only the words."""
         height = self.height
         with matplotlib_figure(self.width, height) as figure:
             for place, image in self.drawn if pictures else ():
-                bottom = 1 - (place.top + place.height) / height
-                axes = figure.add_axes(
-                    (place.left / self.width, bottom, place.width / self.width, place.height / height)
-                )
+                left, bottom = place.left / self.width, 1 - (place.top + place.height) / height
+                axes = figure.add_axes((left, bottom, place.width / self.width, place.height / height))
                 axes.set_axis_off()
                 axes.imshow(image, interpolation="none", aspect="auto")
             for words, x, y, alignment, colour in self.texts:

@@ -103,9 +103,8 @@ def _where_they_look_overall(result: Result) -> Iterator[str]:
     if len(means) > 1:
         most, least = (pick(means, key=means.__getitem__) for pick in (max, min))
         yield (
-            f"The models' {deepest_maps(result)} agree most on {most} (mean rank correlation "
-            f"{means[most]:.2f}; 1 is identical) "
-            f"and least on {least} ({means[least]:.2f})."
+            f"The models' {deepest_maps(result)} agree most on {most} (mean rank correlation {means[most]:.2f}; 1 is "
+            f"identical) and least on {least} ({means[least]:.2f})."
         )
         asked = {(cell.image, cell.label) for cell in result.cells if cell.class_slot == 0}
         if len(asked) > len(result.images):
@@ -127,21 +126,11 @@ def agreement_blocks(cells: Sequence[Cell], measures: Sequence[str] = tuple(MEAS
     found = agreement(deepest)
     if len(found.cells) < 2:
         return [Text(text="Agreement needs two maps that are not blank and lie on the photo.", tone="help")]
-    labels = short_titles(found.cells)
+    labels, image = short_titles(found.cells), cells[0].image
+    ranks, overlaps = found.rank_correlation.tolist(), found.overlap.tolist()
     matrices = {
-        "rank": Matrix(
-            title=f"Rank correlation on {cells[0].image}",
-            labels=labels,
-            values=found.rank_correlation.tolist(),
-            help=RANK_HELP,
-        ),
-        "overlap": Matrix(
-            title=f"Overlap on {cells[0].image}",
-            labels=labels,
-            values=found.overlap.tolist(),
-            lowest=0,
-            help=OVERLAP_HELP,
-        ),
+        "rank": Matrix(title=f"Rank correlation on {image}", labels=labels, values=ranks, help=RANK_HELP),
+        "overlap": Matrix(title=f"Overlap on {image}", labels=labels, values=overlaps, lowest=0, help=OVERLAP_HELP),
     }
     blocks: list[Block] = [matrices[measure] for measure in measures]
     if left_out := len(cells) - len(found.cells):

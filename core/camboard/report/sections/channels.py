@@ -35,9 +35,8 @@ def split_cell(result: Result, cell: Cell) -> Cell:
         return cell
     values = channels_of(cell).without(())
     window = result.runs[cell.model].structure[cell.layer].window
-    return replace(
-        cell, method=inside, map=values, window=window, note=cell.note or (None if values.max() > 0 else NO_EVIDENCE)
-    )
+    note = cell.note or (None if values.max() > 0 else NO_EVIDENCE)
+    return replace(cell, method=inside, map=values, window=window, note=note)
 
 
 def shown_part(result: Result, cell: Cell) -> Result:
@@ -61,9 +60,8 @@ def _weight_chart(cell: Cell, names: ModelNames, title: str) -> Chart:
 def histograms_at_depth(result: Result, cell: Cell) -> list[Block]:
     """One row of histograms: the cell's channel weights, and then those of the other models at the same depth."""
     names = result.short_names
-    peers = sorted(
-        (one for one in cells_like(result, cell) if one.depth == cell.depth), key=lambda one: one.model != cell.model
-    )
+    peers = [one for one in cells_like(result, cell) if one.depth == cell.depth]
+    peers.sort(key=lambda one: one.model != cell.model)
     charts = [_weight_chart(one, names, f"Channel weights of {names[one.model]} at {one.layer}") for one in peers[:4]]
     return [Charts(charts=list(charts), per_row=max(3, len(charts)))]
 
@@ -119,11 +117,8 @@ def channel_table(cell: Cell) -> Table:
     states = np.where(found.dead, "dead", np.where(found.negative, "against", ""))
     rows: list[Row] = [[at, *(float(column[at]) for column in columns), str(states[at])] for at in found.strongest]
     names = ["Channel", "Weight" if found.has_weights else "Mean gradient", "Contribution", "Peak activation", "State"]
-    return Table(
-        columns=names,
-        rows=rows,
-        help="Contribution is what the channel adds where the map is positive. Tick rows to switch them off.",
-    )
+    meaning = "Contribution is what the channel adds where the map is positive. Tick rows to switch them off."
+    return Table(columns=names, rows=rows, help=meaning)
 
 
 def carried(cell: Cell, colour: int) -> Charts:

@@ -52,10 +52,8 @@ def choice_sentences(dataset: Dataset, view: pd.DataFrame) -> Iterator[str]:
         yield _against_cheats(dataset, view, kept, cheats)
         closest = [one for one in closest if one.estimate.low > 0]
     elif len(winners) == 1 and winners[0] in cheats:
-        yield (
-            f"{names[winners[0]]} scores best here, but it relies on a shortcut, so these images cannot say which "
-            "to keep."
-        )
+        best = names[winners[0]]
+        yield f"{best} scores best here, but it relies on a shortcut, so these images cannot say which to keep."
     elif cheats and len(winners) != 1:
         yield f"A shortcut was proved in {listed(names[m] for m in cheats)}, and no other model is shown to be better."
     elif len(winners) == 1:
@@ -72,9 +70,8 @@ def choice_sentences(dataset: Dataset, view: pd.DataFrame) -> Iterator[str]:
             f"Give them with {option('labels')}."
         )
     else:
-        yield (
-            "These images cannot say which model is better. That needs subfolders named after their classes, or masks."
-        )
+        needed = "subfolders named after their classes, or masks"
+        yield f"These images cannot say which model is better. That needs {needed}."
     yield from (_difference_sentence(dataset, one) for one in closest)
 
 
@@ -87,9 +84,8 @@ def _against_cheats(dataset: Dataset, view: pd.DataFrame, kept: Sequence[str], c
     )
     if own and other - own > _LARGE_GAP:
         return (
-            f"A shortcut was proved in {theirs}, and none in {ours}. But that is right far less often "
-            f"({own:.0%} against "
-            f"{other:.0%}), so compare them on images without the shortcut before you choose."
+            f"A shortcut was proved in {theirs}, and none in {ours}. But that is right far less often ({own:.0%} "
+            f"against {other:.0%}), so compare them on images without the shortcut before you choose."
         )
     return f"Prefer {ours}: a shortcut was proved in {theirs}."
 

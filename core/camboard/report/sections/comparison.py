@@ -130,19 +130,14 @@ def comparison_section(result: Result, style: Style, details: Sequence[Block] | 
     if details is None:
         details = [predictions_table(result), *(Text(text=sentence, tone="help") for sentence in own_labels(result))]
         if len(result.cells) > 1 and len(result.images) == 1:
-            details = [
-                *details,
-                heading("Agreement between the maps"),
-                *model_tables(result),
-                *agreement_blocks(result.cells),
-            ]
+            agreement = [*model_tables(result), *agreement_blocks(result.cells)]
+            details = [*details, heading("Agreement between the maps"), *agreement]
     # The other methods say what they show in a notice.
     methods = listed(METHODS[name].title for name in result.study.question.methods if not METHODS[name].shows)
-    marks = (
-        "red marks the places that raise, and blue those that lower,"
-        if style.signed
-        else "colour marks the places that raise"
-    )
+    if style.signed:
+        marks = "red marks the places that raise, and blue those that lower,"
+    else:
+        marks = "colour marks the places that raise"
     meaning = f"By {methods}, {marks} what is named under each picture."
     blocks: list[Block] = [
         *cell_grids(result.cells, style, result.short_names),
@@ -151,13 +146,7 @@ def comparison_section(result: Result, style: Style, details: Sequence[Block] | 
         *details,
     ]
     # What was assumed about a model stands beside its prediction, at the top of the report too.
-    summary = " ".join(
-        [
-            *prediction_sentences(result),
-            *_caveat_pointer(result),
-            *flat_predictions(result).values(),
-            *where_they_look(result),
-        ]
-    )
+    predicted = [*prediction_sentences(result), *_caveat_pointer(result), *flat_predictions(result).values()]
+    summary = " ".join([*predicted, *where_they_look(result)])
     title = "Where the models look" if len(result.runs) > 1 else "Where the model looks"
     return section_of(result, title, findings(result), blocks, summary)

@@ -31,10 +31,10 @@ def target_names(dataset: Dataset) -> list[str]:
         own = asked[int(str(slot))] if int(str(slot)) < len(asked) else None
         if own in _CLASS_NAMES:
             names.append(_CLASS_NAMES[str(own)])
+        elif len(titles) == 1:
+            names.append(f"“{titles[0]}”")
         else:
-            names.append(
-                f"“{titles[0]}”" if len(titles) == 1 else "the first model's top answer" if own is None else str(own)
-            )
+            names.append("the first model's top answer" if own is None else str(own))
     return names
 
 
@@ -43,10 +43,7 @@ def question_in_words(dataset: Dataset, view: pd.DataFrame) -> str:
     if view.empty:
         return "no maps"
     first, layers = view.iloc[0], view.drop_duplicates("model")
-    pairs = [
-        f"{layer} of {dataset.short_names[model]}"
-        for model, layer in zip(layers["model"], layers["layer"], strict=True)
-    ]
+    pairs = [f"{layer} of {dataset.short_names[model]}" for model, layer in layers[["model", "layer"]].to_numpy()]
     where = first["layer"] if layers["layer"].nunique() == 1 else listed(pairs)
     return f"{METHODS[first['method']].at(where)}, for {target_names(dataset)[first['class_slot']]}"
 
@@ -143,9 +140,7 @@ def detail_blocks(dataset: Dataset, view: pd.DataFrame, style: Style) -> list[Bl
 def dataset_section(dataset: Dataset, view: pd.DataFrame, style: Style, narrowing: str = "") -> Section:
     """The report's section on a batch. `narrowing` says which of its images the view has, if not all."""
     _, grid = gallery.disagreement_grid(dataset, view, style)
-    blocks: list[Block] = [
-        Text(text=sentence, tone="help") for sentence in filter(None, [narrowing, *remarks(dataset, view)])
-    ]
+    blocks: list[Block] = [Text(text=said, tone="help") for said in (narrowing, *remarks(dataset, view)) if said]
     blocks += shortcuts.shortcut_blocks(dataset)
     if grid:
         blocks += [heading(DISAGREEMENTS), grid]
@@ -155,12 +150,11 @@ def dataset_section(dataset: Dataset, view: pd.DataFrame, style: Style, narrowin
     records = [ModelRecord(model.name, weights, None, how, "", "", {}, model.spec) for model, weights, how in made]
     said, models = conclusions(dataset, view), listed(dataset.short_names.values(), 8)
     images = counted(view["image"].nunique(), "image")
+    ran = f"camboard ran {models} on {images} from {settings.folder}."
     return Section(
         title=f"Over {settings.folder}",
         subject=f"{models} on {images}: {question_in_words(dataset, view)}",
-        summary=" ".join(
-            [f"camboard ran {models} on {images} from {settings.folder}.", *filter(None, [narrowing]), *said[:2]]
-        ),
+        summary=" ".join([ran, *filter(None, [narrowing]), *said[:2]]),
         findings=said,
         blocks=[*blocks, *detail_blocks(dataset, view, style)],
         models=records,

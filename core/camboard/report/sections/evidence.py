@@ -54,9 +54,8 @@ _LEGEND = Table(
         ],
     ],
     help=(
-        "✓ passes, ✕ fails, and ? means that the test cannot tell. Leads can be compared within a table, and "
-        "not between tables. Only maps of one model and class are ranked "
-        "together."
+        "✓ passes, ✕ fails, and ? means that the test cannot tell. Leads can be compared within a table, and not "
+        "between tables. Only maps of one model and class are ranked together."
     ),
 )
 _COLUMNS = {  # by the check's name
@@ -79,9 +78,8 @@ def findings(evidence: Evidence) -> list[str]:
     for model, best in evidence.recommended.items():
         name, closest = evidence.result.short_names[model], _best_of(evidence, model)
         if best:
-            sentences.append(
-                f"For {name}, use {_layer_and_method(best)}: its map of “{best.cell.label}” passes every check."
-            )
+            passes = f"its map of “{best.cell.label}” passes every check"
+            sentences.append(f"For {name}, use {_layer_and_method(best)}: {passes}.")
         elif not closest.sees_class:
             sentences.append(f"For {name}, camboard cannot tell. {closest.flags[0]} Ask for a class that it does see.")
         else:
@@ -109,32 +107,24 @@ def rankings(evidence: Evidence, style: Style) -> list[Block]:
 
     def row(rank: int, found: CellEvidence) -> Row:
         values = (round(found.checks[name].value, 2) + 0 if name in found.checks else None for name in _COLUMNS)
-        return [
-            rank if found.sees_class else None,
-            _layer_and_method(found),
-            round(found.margin, 2) + 0,
-            *values,
-            found.sentence,
-        ]
+        lead = round(found.margin, 2) + 0  # adding 0 turns -0.0 into 0.0
+        return [rank if found.sees_class else None, _layer_and_method(found), lead, *values, found.sentence]
 
     def marks(found: CellEvidence) -> dict[str, Mark]:
         by_column = {_COLUMNS[name]: check.mark for name, check in found.checks.items() if name in _COLUMNS}
         return by_column | {"Verdict": _VERDICT_MARKS[found.verdict]}
 
-    tables = [
-        Table(
-            title=(
-                f"{evidence.result.short_names[group[0].cell.model]}, for “{group[0].cell.label}” "
-                f"({group[0].cell.reading})"
-            ),
+    def table(group: Sequence[CellEvidence]) -> Table:
+        best = group[0].cell
+        return Table(
+            title=f"{evidence.result.short_names[best.model]}, for “{best.label}” ({best.reading})",
             columns=["Rank", "Map", "Lead", *_COLUMNS.values(), "Verdict"],
             rows=[row(rank, found) for rank, found in enumerate(group, 1)],
             pictures=[cell_tile(found.cell, style, side=_THUMBNAIL_SIDE) for found in group],
             marks=list(map(marks, group)),
         )
-        for group in evidence.groups
-    ]
-    return [*tables, _LEGEND]
+
+    return [*map(table, evidence.groups), _LEGEND]
 
 
 def evidence_table(evidence: Evidence) -> Table:
@@ -175,10 +165,8 @@ def verdicts_so_far(result: Result, found: Sequence[CellEvidence], style: Style,
 
 
 def _verdict_tile(found: CellEvidence, result: Result, style: Style) -> Tile:
-    tile, lead = (
-        cell_tile(found.cell, style, name_method=True),
-        f"{result.short_names[found.cell.model]}: {found.verdict}",
-    )
+    tile = cell_tile(found.cell, style, name_method=True)
+    lead = f"{result.short_names[found.cell.model]}: {found.verdict}"
     return tile.model_copy(update={"lines": [lead, *tile.lines], "note": next(iter(found.flags), tile.note)})
 
 
@@ -208,13 +196,11 @@ def details(found: CellEvidence, colour: int) -> list[Block]:
         series = Series(shape="points", x=list(values), y=list(values.values()), colour=colour)
         return Chart(title=title, y_title="similarity to the original", series=[series], y_range=(-1.05, 1.05))
 
+    scrambled = f"Weights shuffled from the head down{', and another class' if other_class else ''}"
     charts = [
         curves("Deletion: should fall fastest", "deletion", "% of pixels greyed out"),
         curves("Insertion: should rise fastest", "insertion", "% of pixels restored"),
-        likeness(
-            f"Weights shuffled from the head down{', and another class' if other_class else ''}: should be low",
-            found.randomised | other_class,
-        ),
+        likeness(f"{scrambled}: should be low", found.randomised | other_class),
         likeness("Harmless changes to the image: should stay near 1", found.sensitivity),
     ]
     rows: list[Row] = [
@@ -239,16 +225,11 @@ def evidence_section(evidence: Evidence, style: Style, detailed: CellEvidence | 
     blocks: list[Block] = untested(evidence)
     if evidence.ranked:
         best = detailed or evidence.ranked[0]
-        blocks = [
-            best_maps(evidence, style),
-            *rankings(evidence, style),
-            *blocks,
-            heading(f"In detail: {best.cell.title}"),
-        ]
+        blocks = [best_maps(evidence, style), *rankings(evidence, style), *blocks]
+        blocks.append(heading(f"In detail: {best.cell.title}"))
         blocks += details(best, list(evidence.result.short_names).index(best.cell.model))
     said, result = findings(evidence), evidence.result
     models = listed(result.short_names[name] for name in result.runs)
-    summary = (
-        f"The maps of {models} for {result.images[0]} were tested. {' '.join(said[: len(evidence.recommended) or 1])}"
-    )
+    advice = " ".join(said[: len(evidence.recommended) or 1])
+    summary = f"The maps of {models} for {result.images[0]} were tested. {advice}"
     return section_of(result, "Which maps can be trusted", said, blocks, summary)

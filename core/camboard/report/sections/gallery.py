@@ -76,10 +76,9 @@ def disagreement_grid(dataset: Dataset, view: pd.DataFrame, style: Style) -> tup
         row = by_image.loc[model, name]
         if row["map"] is None:
             return None
-        lines = [
-            f"for “{row['class_label']}”",
-            *([f"predicts “{row['prediction_label']}”"] if pd.notna(row["prediction_label"]) else []),
-        ]
+        lines = [f"for “{row['class_label']}”"]
+        if pd.notna(row["prediction_label"]):
+            lines.append(f"predicts “{row['prediction_label']}”")
         return stored_map_tile(row["map"], StoredPhoto(photos[name].picture), style, lines)
 
     for model in _drawn_models(dataset):
@@ -95,24 +94,16 @@ def wrong_reason_blocks(dataset: Dataset, view: pd.DataFrame, style: Style) -> l
     found, rows = right_for_the_wrong_reason(view), []
     for model in dict.fromkeys(found["model"]):
         own = found[found["model"] == model]
-        tiles = [
-            stored_map_tile(
-                row["map"],
-                stored_photo(dataset, row["image"]),
-                style,
-                [row["image"], f"{row['on_object']:.0%} on the object, which fills {row['object_area']:.0%}"],
-            )
-            for row in own.head(PER_ROW).to_dict("records")
-        ]
+        tiles = []
+        for row in own.head(PER_ROW).to_dict("records"):
+            lines = [row["image"], f"{row['on_object']:.0%} on the object, which fills {row['object_area']:.0%}"]
+            tiles.append(stored_map_tile(row["map"], stored_photo(dataset, row["image"]), style, lines))
         scored = view[(view["model"] == model) & view["correct"].eq(True) & view["on_object"].notna()]
         rows += tiled(tiles, PER_ROW, f"{dataset.short_names[model]}: {len(own)} of {len(scored)} right answers")
     meaning = "The answer is right, but the map's peak is off the object, and less of the map is on it than by chance."
-    blocks: list[Block] = [
-        heading("Right for the wrong reason"),
-        Grid(rows=rows[:_MOST_MODELS]),
-        Text(text=meaning, tone="help"),
-    ]
-    return blocks if rows else []
+    if not rows:
+        return []
+    return [heading("Right for the wrong reason"), Grid(rows=rows[:_MOST_MODELS]), Text(text=meaning, tone="help")]
 
 
 def class_maps(dataset: Dataset, view: pd.DataFrame, style: Style) -> Grid:

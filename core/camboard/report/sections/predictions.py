@@ -1,6 +1,7 @@
 """Says what each model made of the images: its classes, values, segments or boxes."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 
 from camboard.explain.result import ModelRun, Result
 from camboard.report.blocks import Row, Table
@@ -28,9 +29,7 @@ def prediction_sentences(result: Result) -> Iterator[str]:
             case "detection":
                 yield f"{name} finds {entries or 'nothing that it is confident of'} in {image}."
             case "regression" | "embedding" | "function":
-                yield (
-                    f"{name} gives {entries}." if result.images == ["image"] else f"{name} gives {entries} for {image}."
-                )
+                yield f"{name} gives {entries}{'' if result.images == ['image'] else f' for {image}'}."
 
 
 def _accord(result: Result) -> Iterator[str]:
@@ -60,10 +59,9 @@ def flat_predictions(result: Result) -> dict[str, str]:
     for name, run in result.runs.items():
         if all(own.prediction.is_flat for own in result.model_runs if own.name == name):
             warnings[name] = (
-                f"{result.short_names[name]} hardly prefers any class: its first gets "
-                f"{percent(run.top(1)[0][1])}, out of "
-                f"{len(run.prediction.logits)} classes. A model with untrained last layers answers like that, and its "
-                "heatmaps mean nothing. So may a trained one that is shown nothing it knows. A diagnosis finds "
+                f"{result.short_names[name]} hardly prefers any class: its first gets {percent(run.top(1)[0][1])}, out "
+                f"of {len(run.prediction.logits)} classes. A model with untrained last layers answers like that, and "
+                "its heatmaps mean nothing. So may a trained one that is shown nothing it knows. A diagnosis finds "
                 "layers that are left random as the model is built, but not those that were saved untrained."
             )
     return warnings
@@ -94,9 +92,7 @@ def _entries(result: Result, run: ModelRun) -> list[str]:
 def top_classes(result: Result) -> Table:
     """Each model's likeliest classes, or what else it gives, for a reader. There is a column per model."""
     tops = [_entries(result, run) for run in result.runs.values()]
-    rows: list[Row] = [
-        [rank + 1, *(top[rank] if rank < len(top) else "" for top in tops)] for rank in range(max(map(len, tops)))
-    ]
+    rows: list[Row] = [[rank, *entries] for rank, entries in enumerate(zip_longest(*tops, fillvalue=""), 1)]
     only_classes = all(run.prediction.task == "classification" for run in result.runs.values())
     columns = ["Rank", *(result.short_names[name] for name in result.runs)]
     return Table(title="Top classes" if only_classes else "Outputs", columns=columns, rows=rows)

@@ -10,9 +10,10 @@ from camboard.batch.dataset import Dataset
 from camboard.batch.groups import GroupDifference, group_difference, member_maps, similarities
 from camboard.batch.measures import measures_in
 from camboard.batch.schema import MAP_SIDE
-from camboard.report.blocks import Block, Chart, Charts, Grid, GridRow, Row, Series, Table, Text, heading
+from camboard.report.blocks import Block, Chart, Charts, Grid, Row, Series, Table, Text, heading
 from camboard.report.sections.gallery import PER_ROW, stored_map_tile, stored_photo
 from camboard.report.sections.shortcuts import what_it_is
+from camboard.report.sections.tiles import tiled
 from camboard.report.style import Style
 
 _SIGNIFICANT = 0.05
@@ -79,14 +80,11 @@ def _mean_and_spread(dataset: Dataset, view: pd.DataFrame, members: Sequence[str
     # From the image on which the members differ least to that on which they differ most.
     order = np.argsort(spreads.mean((1, 2)), kind="stable")
     shown = list(dict.fromkeys(order[np.linspace(0, len(order) - 1, PER_ROW).round().astype(int)].tolist()))
-    photos, gaps = {at: stored_photo(dataset, images[at]) for at in shown}, [None] * (PER_ROW - len(shown))
-    rows = [
-        GridRow(
-            title=title,
-            tiles=[*(stored_map_tile(values[at], photos[at], style, [images[at]], scale) for at in shown), *gaps],
-        )
-        for title, values, scale in (("Their mean map", means, 1), ("Their spread, from 0 to 0.5", spreads, 0.5))
-    ]
+    photos = {at: stored_photo(dataset, images[at]) for at in shown}
+    rows = []
+    for title, values, scale in (("Their mean map", means, 1), ("Their spread, from 0 to 0.5", spreads, 0.5)):
+        tiles = [stored_map_tile(values[at], photos[at], style, [images[at]], scale) for at in shown]
+        rows += tiled(tiles, PER_ROW, title)
     alike = similarities(maps)[np.triu_indices(len(members), 1)].mean()
     meaning = (
         f"Two of these models' maps have a similarity of {alike:.2f} on average over {len(images)} images, where 1 is "
@@ -106,9 +104,8 @@ def layer_blocks(dataset: Dataset) -> list[Block]:
             for layer, values in zip(found.rows, found.values, strict=True)
         ]
         meaning = (
-            f"Linear CKA over {found.images} images, with {second}'s layers as columns. 1 means that two "
-            "layers find the "
-            "same images alike, and 0 that they are unrelated."
+            f"Linear CKA over {found.images} images, with {second}'s layers as columns. 1 means that two layers find "
+            "the same images alike, and 0 that they are unrelated."
         )
         title = f"Which layers of {first} and {second} correspond"
         blocks.append(Table(title=title, columns=[first, *found.columns, "Closest"], rows=rows, help=meaning))

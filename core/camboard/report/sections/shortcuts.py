@@ -20,10 +20,8 @@ _METHOD = (
 
 def _proved(search: Search) -> list[tuple[TriedSuspect, dict[str, Trial]]]:
     """Each suspect that any model relies on, with those models' trials."""
-    by_suspect = (
-        (one, {model: trial for model, trial in one.trials.items() if trial.proved}) for one in search.suspects
-    )
-    return [(suspect, trials) for suspect, trials in by_suspect if trials]
+    by_suspect = ({model: trial for model, trial in one.trials.items() if trial.proved} for one in search.suspects)
+    return [(suspect, trials) for suspect, trials in zip(search.suspects, by_suspect, strict=True) if trials]
 
 
 def what_it_is(suspect: TriedSuspect) -> str:
@@ -46,9 +44,8 @@ def shortcut_sentence(suspect: TriedSuspect, trials: Mapping[str, Trial], names:
             f"“{suspect.label}” (control {pasted.control_share:.0%})."
         )
     return (
-        f"{said} With it covered, {names[model]} no longer recognises {covered.share:.0%} of "
-        f"{len(covered.changed)} such "
-        f"images (control {covered.control_share:.0%})."
+        f"{said} With it covered, {names[model]} no longer recognises {covered.share:.0%} of {len(covered.changed)} "
+        f"such images (control {covered.control_share:.0%})."
     )
 
 
@@ -64,15 +61,13 @@ def shortcut_sentences(dataset: Dataset) -> Iterator[str]:
             if first != members[0]:
                 yield f"In {series}, that first shows in {names[first]}."
     # Each model's largest doubt is enough.
-    doubts = {
-        model: one for one, model in sorted(search.unsettled, key=lambda pair: pair[0].trials[pair[1]].pasted.share)
-    }
+    weakest_first = sorted(search.unsettled, key=lambda pair: pair[0].trials[pair[1]].pasted.share)
+    doubts = {model: one for one, model in weakest_first}
     for model, suspect in doubts.items():
         pasted = suspect.trials[model].pasted
         yield (
-            f"camboard cannot tell whether {names[model]} relies on {what_it_is(suspect)} for "
-            f"“{suspect.label}”. Pasting "
-            f"it changed {pasted.share:.0%} of {len(pasted.changed)} answers, but its control changed "
+            f"camboard cannot tell whether {names[model]} relies on {what_it_is(suspect)} for “{suspect.label}”. "
+            f"Pasting it changed {pasted.share:.0%} of {len(pasted.changed)} answers, but its control changed "
             f"{pasted.control_share:.0%}, so that may be chance. More images may settle it."
         )
     if clean := search.cleared:
@@ -80,9 +75,8 @@ def shortcut_sentences(dataset: Dataset) -> Iterator[str]:
         places += ["their background"] if any(one.kind == "background" for one in search.suspects) else []
         yield (
             f"No shortcut was found in {listed(names[model] for model in clean)}. For each of {listed(search.labels)}, "
-            f"camboard tried {listed(places)}, on {search.images} images in all. A weak shortcut, or another "
-            "kind such as a "
-            "tint, would not show."
+            f"camboard tried {listed(places)}, on {search.images} images in all. A weak shortcut, or another kind such "
+            "as a tint, would not show."
         )
     yield from search.left_out
 
@@ -94,23 +88,15 @@ def shortcut_blocks(dataset: Dataset) -> list[Block]:
         examples = max(trials.values(), key=lambda trial: trial.pasted.share).examples
         tiles = [Tile(image=base64.b64decode(one.jpeg), lines=one.caption) for one in (*suspect.pictures, *examples)]
         found_in = f", found in {suspect.images} of {suspect.of} images" if suspect.kind == "mark" else ""
-        rows: list[Row] = [
-            [
-                names[model],
-                "relies on it" if trial.proved else "not shown to rely on it",
-                *map(_in_words, (trial.pasted, trial.covered)),
-            ]
-            for model, trial in suspect.trials.items()
-        ]
-        columns = [
-            "Model",
-            "Verdict",
-            f"Pasted: others become “{suspect.label}”",
-            f"Covered: “{suspect.label}” is lost",
-        ]
+        rows: list[Row] = []
+        for model, trial in suspect.trials.items():
+            verdict = "relies on it" if trial.proved else "not shown to rely on it"
+            rows.append([names[model], verdict, _in_words(trial.pasted), _in_words(trial.covered)])
+        label = f"“{suspect.label}”"
+        columns = ["Model", "Verdict", f"Pasted: others become {label}", f"Covered: {label} is lost"]
         marks = [{"Verdict": "fail"} if trial.proved else {} for trial in suspect.trials.values()]
         blocks += [
-            heading(f"Shortcut for “{suspect.label}”: {what_it_is(suspect)}{found_in}"),
+            heading(f"Shortcut for {label}: {what_it_is(suspect)}{found_in}"),
             Grid(rows=tiled(tiles, 6)),
             Table.model_validate({"columns": columns, "rows": rows, "marks": marks}),
         ]

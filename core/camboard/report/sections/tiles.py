@@ -78,9 +78,8 @@ def cell_grids(cells: Sequence[Drawable], style: Style, names: ModelNames) -> li
         rows = [GridRow(tiles=[*(photo_tile(photo, side) for photo in panel.photos), *gaps])] if panel.photos else []
         for row in panel.rows:
             tiles = [*([photo_tile(row.photo, side)] if row.photo else []), *map(tile, row.cells), *gaps]
-            rows.append(
-                GridRow(title=row.heading.text, colour=colour(row.heading), model=row.heading.model, tiles=tiles)
-            )
+            title = row.heading
+            rows.append(GridRow(title=title.text, colour=colour(title), model=title.model, tiles=tiles))
         headings = panel.columns if panel.photos else [Heading("Image"), *panel.columns]
         grids.append(
             Grid(

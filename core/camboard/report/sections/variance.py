@@ -32,10 +32,8 @@ def run_tile(diagnosis: Diagnosis, index: int, style: Style, own_class: bool) ->
     outcome, backdrop = run.natural, (run.picture, diagnosis.window) if run.picture else diagnosis.backdrop
     name = f"run {index + 1}{' (new process)' if run.fresh_process else ''}"
     if own_class and outcome.top_class is not None:
-        lines = [
-            f"{name}, for “{diagnosis.labels.title(outcome.top_class)}”",
-            f"its top class, at {percent(outcome.top_probability)}",
-        ]
+        title = diagnosis.labels.title(outcome.top_class)
+        lines = [f"{name}, for “{title}”", f"its top class, at {percent(outcome.top_probability)}"]
     else:
         lines = [f"{name}, for “{diagnosis.label}”"]
     return map_tile(outcome.own_map if own_class else outcome.map, backdrop, style, lines, side=SIDE)
@@ -69,12 +67,10 @@ def why_alike(variance: Variance, own_class: bool, closest: tuple[int, int]) -> 
         return "What changes has only a few possible outcomes. Two runs that get the same one give the very same map."
     if variance.mixes_channels and variance.same_features and _is_remixed(variance):
         return (
-            f"A heatmap is a mix of the {variance.channels} patterns that this layer finds in the image. The "
-            "patterns are "
-            f"the same in every run, and only the mix is random. But many of them are near copies: only about "
-            f"{variance.effective_rank:.0f} really differ. With so few to choose from, two random mixes often "
-            "land on the "
-            f"same place by luck ({share:.0%} of the pairs here). So two maps that agree are not therefore right."
+            f"A heatmap is a mix of the {variance.channels} patterns that this layer finds in the image. The patterns "
+            "are the same in every run, and only the mix is random. But many of them are near copies: only about "
+            f"{variance.effective_rank:.0f} really differ. With so few to choose from, two random mixes often land on "
+            f"the same place by luck ({share:.0%} of the pairs here). So two maps that agree are not therefore right."
         )
     if variance.mixes_channels and variance.same_features:
         return (
@@ -125,14 +121,8 @@ def variance_charts(diagnosis: Diagnosis, colour: int) -> Charts:
     ]
     spreads = list(variance.by_layer.values())
     low, high = zip(*(spread.interval for spread in spreads), strict=True)
-    layers = Series(
-        shape="points",
-        x=list(variance.by_layer),
-        y=[spread.mean_r for spread in spreads],
-        low=list(low),
-        high=list(high),
-        colour=colour,
-    )
+    means = [spread.mean_r for spread in spreads]
+    layers = Series(shape="points", x=list(variance.by_layer), y=means, low=list(low), high=list(high), colour=colour)
     weights = variance.channel_weights[:, np.argsort(variance.channel_weights.mean(0))]
     step = math.ceil(weights.shape[1] / _MOST_CHANNELS_CHARTED)
     weights = weights[:, ::step]
@@ -153,9 +143,8 @@ def variance_charts(diagnosis: Diagnosis, colour: int) -> Charts:
     if variance.mixes_channels:
         charts.append(Chart(title=flips, x_title="channels, by percentile", y_title="mean and range", series=[ranges]))
     meaning = "Similarity is Pearson's correlation. A stable map has 1 in every pair and layer, and no flips."
-    return Charts(
-        charts=list(charts), per_row=3, help=f"{_coverage(diagnosis)} unless a legend says otherwise. {meaning}"
-    )
+    covers = f"{_coverage(diagnosis)} unless a legend says otherwise."
+    return Charts(charts=list(charts), per_row=3, help=f"{covers} {meaning}")
 
 
 def variance_sentences(variance: Variance) -> list[str]:
@@ -166,9 +155,8 @@ def variance_sentences(variance: Variance) -> list[str]:
     if (classes := len(set(variance.top_classes))) > 1:
         chances = [run.natural.top_probability for run in variance.runs]
         said.append(
-            f"The top class changes too: {classes} different ones in {len(variance.runs)} runs, at "
-            f"{min(chances):.1%} to "
-            f"{max(chances):.1%}. For each run's own top class, they give {variance.own_class}."
+            f"The top class changes too: {classes} different ones in {len(variance.runs)} runs, at {min(chances):.1%} "
+            f"to {max(chances):.1%}. For each run's own top class, they give {variance.own_class}."
         )
     if variance.mixes_channels and variance.same_features and _is_remixed(variance):
         said.append(

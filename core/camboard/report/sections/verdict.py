@@ -29,13 +29,8 @@ def tested_blocks(conclusion: Conclusion) -> list[Block]:
         for one in conclusion.causes + conclusion.warnings
     ]
     meaning = Text(text="Each box is one step of a run, judged while the other steps stay the same.", tone="help")
-    return [
-        heading("What was tested"),
-        Chain(stages=conclusion.stages),
-        meaning,
-        *shown,
-        *map(warning, conclusion.notes),
-    ]
+    chain = Chain(stages=conclusion.stages)
+    return [heading("What was tested"), chain, meaning, *shown, *map(warning, conclusion.notes)]
 
 
 def script_blocks(diagnosis: ScriptDiagnosis) -> list[Block]:

@@ -53,9 +53,8 @@ def check_batch_statistics(baseline: Baseline) -> Symptom | None:
     spatial = {layer.site[0] for layer in baseline.structure.layers}
     where = tuple(name for name in training if name in spatial) or tuple(training)
     r = _correlation_text(baseline, deployed)
-    return Symptom(
-        "batch-statistics", where, f"With their stored statistics, as when deployed, the map is another one ({r})."
-    )
+    evidence = f"With their stored statistics, as when deployed, the map is another one ({r})."
+    return Symptom("batch-statistics", where, evidence)
 
 
 def _correlation_text(baseline: Baseline, other: RunMaps) -> str:

@@ -56,10 +56,8 @@ def check_forward(baseline: Baseline, repeated: RepeatedPasses) -> FactorResult:
     evidence = f"With one build and one input, repeating the pass gives {spread}."
     if baseline.replays:
         evidence += " No seed reaches this randomness."
-    in_eval_mode = [
-        baseline.rerun(interventions=[EvalMode(), baseline.setup.forward_seed(run)])
-        for run in range(repeated.count // 2)
-    ]
+    seeds = map(baseline.setup.forward_seed, range(repeated.count // 2))
+    in_eval_mode = [baseline.rerun(interventions=[EvalMode(), seed]) for seed in seeds]
     if spread_of_runs(in_eval_mode).visible:
         return FactorResult(Symptom("forward", where, evidence, spread, "survives eval mode"))
     return FactorResult(Symptom("forward", where, f"{evidence} In eval mode the map repeats.", spread))
@@ -133,9 +131,5 @@ def _varying_calls(baseline: Baseline, runs: list[int]) -> dict[CallSite, float]
 
 def _maps_moved_only_by_kernels(baseline: Baseline, snapshots: Sequence[RunSnapshot]) -> list[RunMaps]:
     """The free-running maps of those fresh processes that repeat the first run once their arithmetic is held."""
-    runs = [snapshot.run for snapshot in snapshots if not snapshot.weights]
-    return [
-        run.free_kernels
-        for run in runs
-        if run.free_kernels and run.build_alone and not baseline.differs(run.build_alone)
-    ]
+    pairs = [(one.run.free_kernels, one.run.build_alone) for one in snapshots if not one.weights]
+    return [free for free, held in pairs if free and held and not baseline.differs(held)]

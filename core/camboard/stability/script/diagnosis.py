@@ -47,10 +47,8 @@ def launch_pictures(logs: Sequence[Log]) -> list[LaunchPicture]:
         if log.outputs:
             output = log.outputs[min(at, len(log.outputs) - 1)]
             shares = (output.picture - output.picture.min()) / (np.ptp(output.picture) or 1)
-            colours = (
-                shares.transpose(1, 2, 0) if len(shares) == 3 else matplotlib.colormaps["inferno"](shares[0])[..., :3]
-            )
-            pictures.append(
-                LaunchPicture(launch, output.source, Image.fromarray(np.rint(colours * 255).astype(np.uint8)))
-            )
+            is_colour = len(shares) == 3
+            colours = shares.transpose(1, 2, 0) if is_colour else matplotlib.colormaps["inferno"](shares[0])[..., :3]
+            image = Image.fromarray(np.rint(colours * 255).astype(np.uint8))
+            pictures.append(LaunchPicture(launch, output.source, image))
     return pictures

@@ -54,11 +54,8 @@ def prove(seen: Sequence[Divergence], natural_gap: float, launch: Launcher) -> P
             if len(factors) == 1:  # the plain launches were the experiment with this factor free
                 return Proof(found, dict.fromkeys(factors, natural_gap > ROUNDING), (recorded, replayed))
             freed = {factor: launch(_holding(factors - {factor}, recorded.plan)) for factor in sorted(factors)}
-            return Proof(
-                found,
-                {factor: output_gap(recorded, log) > ROUNDING for factor, log in freed.items()},
-                (recorded, replayed),
-            )
+            moves_output = {factor: output_gap(recorded, log) > ROUNDING for factor, log in freed.items()}
+            return Proof(found, moves_output, (recorded, replayed))
         if not (hidden := [divergence for divergence in divergences(recorded, replayed) if divergence not in found]):
             break
         found += hidden

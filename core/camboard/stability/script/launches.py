@@ -31,19 +31,15 @@ class Launcher:
         log, name = self._launch(plan, hash_seed), self._script.name
         if log.rewritten and log.trained:  # Each further launch would train the user's checkpoint on.
             raise InputError(
-                f"{name} trains the weights in {listed(log.rewritten)} and saves them over that file. So each "
-                "run starts "
-                "from other weights, which alone changes the heatmap. camboard has stopped, so as not to "
-                "change the file "
-                "again. Save under another name, and diagnose it again."
+                f"{name} trains the weights in {listed(log.rewritten)} and saves them over that file. So each run "
+                "starts from other weights, which alone changes the heatmap. camboard has stopped, so as not to change "
+                "the file again. Save under another name, and diagnose it again."
             )
         if not any(event.image for event in log.events):
             after = " after its training" if log.trained else ""
             raise InputError(f"{name} ran to its end but called no PyTorch or Keras model on an image{after}.")
-        if any(
-            np.isnan(part).any()
-            for part in next(event for event in reversed(log.events) if event.module != SCORE).outputs
-        ):
+        last_call = next(event for event in reversed(log.events) if event.module != SCORE)
+        if any(np.isnan(part).any() for part in last_call.outputs):
             raise InputError(f"The model in {name} gives NaN, so there is no heatmap to compare.")
         return log
 

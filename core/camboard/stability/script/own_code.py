@@ -1,7 +1,7 @@
 """Finds what changes in a script's own code once its model repeats: the class that it explains, or the heatmap."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from camboard.util.user_code import CELL_MARK, place_in_code
 
 SEEDED_LAUNCHES = 3
 _TOLERANCE = 1e-2  # the relative gap up to which two maps count as the same; a step of 8 bits is well within it
+_STRING_OR_COMMENT = re.compile(r"f?([\"']).*?\1|#.*")
 _MAKES_A_SET = re.compile(r"\b(set|frozenset|hash)\(|(?<![\"'\w])\{[^{}:]+\}")
 
 
@@ -49,25 +50,21 @@ def check_own_code(logs: Sequence[Log], plan: ReplayPlan, script: Path, launch: 
     """
     first, *others = logs
     if other := next((log for log in others if targets_differ(first, log)), None):
-        at = next(
-            at for at, pair in enumerate(zip(targets_of(first), targets_of(other), strict=True)) if len(set(pair)) > 1
-        )
+        pairs = zip(targets_of(first), targets_of(other), strict=True)
+        at = next(at for at, (ours, theirs) in enumerate(pairs) if ours != theirs)
         classes = dict.fromkeys("/".join(map(str, own[at])) for own in map(targets_of, logs) if at < len(own))
         line = [event.called_at for event in first.events if event.target and not event.placeholder][at]
         evidence = "Every model call repeated, yet the gradient was taken of another class."
         facts = {"classes": f"number {listed(classes)}"}
         symptom = Symptom("target", ("the choice of the class",), evidence, lines=(line,), facts=facts, proved=False)
-        differ = targets_differ
+        differ: Callable[[Log, Log], object] = targets_differ
     elif other := next((log for log in others if differing_outputs(first, log)), None):
-        output = (first.outputs or other.outputs)[
-            min(differing_outputs(first, other)[0], max(0, len(first.outputs) - 1))
-        ]
+        at = min(differing_outputs(first, other)[0], max(0, len(first.outputs) - 1))
+        output = (first.outputs or other.outputs)[at]
         evidence = f"Every model call repeated, yet the heatmap differed as it left through {output.how}."
         lines: tuple[str, ...] = (output.line,) if output.line else ()
         symptom = Symptom("method", ("the code after the model",), evidence, lines=lines, proved=False)
-
-        def differ(first: Log, second: Log) -> bool:
-            return bool(differing_outputs(first, second))
+        differ = differing_outputs
     else:
         return None
     if launch is None:
@@ -81,10 +78,8 @@ def check_own_code(logs: Sequence[Log], plan: ReplayPlan, script: Path, launch: 
     if differ(ours, launch(seeded, first.hash_seed)):
         return replace(symptom, pattern="not seeded")
     shown = " Seeds made no difference. With Python's order of sets held too, two more launches agreed."
-    lines = (*_lines_with_sets(script), *symptom.lines)
-    return replace(
-        symptom, evidence=evidence + shown, pattern="between launches", proved=True, lines=tuple(dict.fromkeys(lines))
-    )
+    lines = tuple(dict.fromkeys([*_lines_with_sets(script), *symptom.lines]))
+    return replace(symptom, evidence=evidence + shown, pattern="between launches", proved=True, lines=lines)
 
 
 def _lines_with_sets(script: Path) -> list[str]:
@@ -94,8 +89,5 @@ def _lines_with_sets(script: Path) -> list[str]:
     else:
         sources = {str(script): script.read_text("utf-8", "replace")}
     lines = ((name, at, line) for name, source in sources.items() for at, line in enumerate(source.splitlines(), 1))
-    return [
-        place_in_code(name, at)
-        for name, at, line in lines
-        if _MAKES_A_SET.search(re.sub(r"f?([\"']).*?\1|#.*", "0", line))
-    ][:2]
+    code = ((name, at, _STRING_OR_COMMENT.sub("0", line)) for name, at, line in lines)
+    return [place_in_code(name, at) for name, at, line in code if _MAKES_A_SET.search(line)][:2]

@@ -100,15 +100,13 @@ def diagnose_script(
 def _stable_sentence(log: Log, runs: int) -> str:
     if any(np.ptp(output.picture) for output in log.outputs):
         seen = listed(dict.fromkeys(output.source for output in log.outputs), 3).replace("{", "{{").replace("}", "}}")
-        return (
-            f"The heatmap is stable: the model's output and the pictures from {seen} came out {{same}} in {runs} "
-            "launches."
-        )
+        compared = f"the model's output and the pictures from {seen}"
+        return f"The heatmap is stable: {compared} came out {{same}} in {runs} launches."
     if log.outputs:
         return (
-            f"The model's output came out {{same}} in {runs} launches, but the heatmap is blank or not a "
-            "number, and so "
-            "shows nothing. That happens when no place counts for the class, and cam / cam.max() divides by zero."
+            f"The model's output came out {{same}} in {runs} launches, but the heatmap is blank or not a number, "
+            "and so shows nothing. That happens when no place counts for the class, and cam / cam.max() divides by "
+            "zero."
         )
     return (
         f"The model's output came out {{same}} in {runs} launches, but no heatmap was seen, so camboard cannot say "
@@ -171,9 +169,8 @@ def _with_pattern(symptom: Symptom, own: Sequence[Divergence], log: Log) -> Symp
         return replace(symptom, pattern="noise for a photo")
     if symptom.kind == "input" and all(divergence.position > first_image for divergence in own):
         # The image itself arrived intact, so the later ones are a method's noisy copies of it.
-        return replace(
-            symptom, kind="method", pattern="own sampling", generators=tuple(log.generators or log.generators_ever)
-        )
+        generators = tuple(log.generators or log.generators_ever)
+        return replace(symptom, kind="method", pattern="own sampling", generators=generators)
     if symptom.kind == "input" and all(divergence.place == BEFORE_THE_MODEL for divergence in own):
         return replace(symptom, pattern="no step named", generators=tuple(log.generators_ever))
     height, width = map(str, log.input_size or ("height", "width"))
@@ -182,26 +179,19 @@ def _with_pattern(symptom: Symptom, own: Sequence[Divergence], log: Log) -> Symp
 
 def _batch_statistics(log: Log) -> Symptom | None:
     """Finds BatchNorm in training mode. Only a module's last call counts: earlier ones may train or recalibrate it."""
-    last = {event.module: (at, event) for at, event in relevant_events(log).items()}
-    found = [
-        Divergence("forward", at, event, event.module, event.made_at)
-        for at, event in last.values()
-        if event.batch_statistics
-    ]
+    last = {event.module: (at, event) for at, event in relevant_events(log).items()}.values()
+    found = [Divergence("forward", at, one, one.module, one.made_at) for at, one in last if one.batch_statistics]
     return symptom_at(found, "batch-statistics", "These modules ran in training mode.", proved=False) if found else None
 
 
 def _file_notes(first: Log, others: Sequence[Log], factors: Mapping[Factor, FactorResult]) -> list[str]:
     """What else the launches wrote that may be a heatmap, if nothing else was found."""
-    changed = [
-        name for name, own in first.unread_files.items() if any(log.unread_files.get(name) != own for log in others)
-    ]
+    files = first.unread_files
+    changed = [name for name in files if any(log.unread_files.get(name) != files[name] for log in others)]
     if not changed or symptoms_of(factors):
         return []
-    return [
-        f"{listed(changed)} differed between launches, and could not be read as a picture. If that is your "
-        "heatmap, it changes."
-    ]
+    note = f"{listed(changed)} differed between launches, and could not be read as a picture."
+    return [f"{note} If that is your heatmap, it changes."]
 
 
 def _notes(log: Log, results: Sequence[FactorResult], unseeded: UnseededLaunch, experiments: bool) -> list[str]:

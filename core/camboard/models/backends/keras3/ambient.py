@@ -20,9 +20,8 @@ def architecture_key(description: str) -> str | None:
     if any(json.dumps(name) in description for name in (*keras.saving.get_custom_objects(), *scoped)):
         return None
     config = keras.config
-    return digest(
-        description, config.dtype_policy().name, config.floatx(), config.epsilon(), config.image_data_format()
-    )
+    settings = config.dtype_policy().name, config.floatx(), config.epsilon(), config.image_data_format()
+    return digest(description, *settings)
 
 
 def settings_file() -> Path:

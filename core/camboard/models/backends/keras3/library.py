@@ -84,7 +84,5 @@ def _ported(model: keras.Model, spec: ModelSpec, device: str) -> LoadedModel:
         raise InputError(f"The weights of timm:{spec.member} do not fit keras:{spec.architecture}.")
     for weight, array in zip(model.weights, arrays, strict=True):
         weight.assign(array.reshape(weight.shape))
-    theirs = timm_model.description
-    return wrap_network(model, None, device).describe(
-        preprocess=theirs.preprocess, files=(*theirs.files, settings_file())
-    )
+    theirs, loaded = timm_model.description, wrap_network(model, None, device)
+    return loaded.describe(preprocess=theirs.preprocess, files=(*theirs.files, settings_file()))

@@ -45,9 +45,8 @@ class KerasWatcher(Watcher):
                 call(layer, *args, **kwargs)  # makes its weights, which must exist to be read or held
             output = self.called(layer, functools.partial(call, layer), args, kwargs)
             if not self._open:
-                scores[:] = [leaf for leaf in tf.nest.flatten(output) if tf.is_tensor(leaf) and leaf.shape.rank == 2][
-                    -1:
-                ]
+                rows = [leaf for leaf in tf.nest.flatten(output) if tf.is_tensor(leaf) and leaf.shape.rank == 2]
+                scores[:] = rows[-1:]
             return output
 
         @functools.wraps(gradient)

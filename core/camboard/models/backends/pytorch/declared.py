@@ -130,9 +130,8 @@ def _torchvision_name(network: nn.Module) -> str | None:
 
 def _filter_shapes(network: nn.Module) -> list[torch.Size]:
     """The shapes of the convolutions, which fine-tuning leaves alone, without the input's number of channels."""
-    return [
-        module.weight.shape[:1] + module.weight.shape[2:] for module in network.modules() if type(module) is nn.Conv2d
-    ]
+    shapes = (module.weight.shape for module in network.modules() if type(module) is nn.Conv2d)
+    return [shape[:1] + shape[2:] for shape in shapes]
 
 
 @functools.cache

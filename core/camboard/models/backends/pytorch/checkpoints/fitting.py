@@ -44,12 +44,9 @@ def load_weights(architecture: Architecture, checkpoint: Checkpoint, spec: Model
     stem = next((key for key, shape in shapes.items() if len(shape) == 4 and shape[1] == 3), "")
     found = {key: saved.tensor for key, saved in located.inside.items()}
     # A one-stage detector has a row for each class and anchor.
-    rows = {
-        key: shape[0] // _MARKER_CLASSES for key, shape in shapes.items() if shape and not shape[0] % _MARKER_CLASSES
-    }
-    classes = next(
-        (max(1, len(found[key]) // each) for key, each in rows.items() if key in found and found[key].ndim), 1000
-    )
+    rows = {key: shape[0] for key, shape in shapes.items() if shape and not shape[0] % _MARKER_CLASSES}
+    counts = (len(found[key]) // (rows[key] // _MARKER_CLASSES) for key in rows if key in found and found[key].ndim)
+    classes = max(1, next(counts, 1000))
     channels = found[stem].shape[1] if stem in found and found[stem].ndim == 4 else 3
     network = architecture.build(classes, channels).eval()
     if not _fits(_shapes(network), located.inside):
@@ -203,9 +200,8 @@ def _misfit(
         made = f"{architecture.builder}({architecture.name!r}{options})"
         loading, libraries = f"model = {made}; # your changes; state = {state}", f"{libraries}, {spec.library}"
     if prefix:
-        loading += (
-            f"; state = {{key.removeprefix({prefix!r}): state[key] for key in state if key.startswith({prefix!r})}}"
-        )
+        renamed = f"{{key.removeprefix({prefix!r}): state[key] for key in state if key.startswith({prefix!r})}}"
+        loading += f"; state = {renamed}"
     return InputError(
         f"{checkpoint.path.name} does not fit {spec.library}:{architecture.name}: {causes}. "
         "Check the architecture's name. If you changed the architecture, build it in a recipe:"

@@ -43,10 +43,8 @@ def load_checkpoint(spec: ModelSpec, device: str, registered: Collection[str]) -
             f"{spec.path.name} says that its architecture is {named}. Its weights fit {architecture.name} too, but the "
             f"two may compute different things. Use {spec.library}:{named}@{spec.path.name}."
         )
-    network = fitted.network
-    usual = (
-        timm_preprocessing(network) if spec.library == "timm" else torchvision_preprocessing(network, architecture.name)
-    )
+    network, is_timm = fitted.network, spec.library == "timm"
+    usual = timm_preprocessing(network) if is_timm else torchvision_preprocessing(network, architecture.name)
     names = next((names for names in stated.label_lists if len(names) == max(2, fitted.classes)), None)
     loaded = wrap_network(network, _preprocessing(usual, stated, architecture), device)
     return loaded.describe(

@@ -41,22 +41,21 @@ def locate(network: nn.Module, checkpoint: Checkpoint) -> Located:
     namings = _namings(network)
     matches = [_matches_by_prefix(saved, naming) for naming in namings]
     best = max(range(len(namings)), key=lambda at: max(matches[at].values()))
-    most = max(matches[best].values())
+    naming, most = namings[best], max(matches[best].values())
+    mostly_found = 2 * most > len(naming)
     copies = [prefix for prefix, count in matches[best].items() if count == most]
     prefix, *rivals = [copy for copy in copies if not _SECOND_CHOICE.search(copy)] or copies
     under = _under(saved, prefix)
-    for rival in rivals if 2 * most > len(namings[best]) else ():
+    for rival in rivals if mostly_found else ():
         if not _equal(under, _under(saved, rival)):
             raise InputError(
                 f"{checkpoint.path.name} holds several different models of this architecture, under "
                 f"{prefix.rstrip('.')!r} and {rival.rstrip('.')!r}. Save the one to use."
             )
     # An averaged copy may have a head of its own, so all that stands under its name is set aside.
-    others = tuple(_copy_root(copy, prefix) for copy in copies if copy != prefix and 2 * most > len(namings[best]))
+    others = tuple(_copy_root(copy, prefix) for copy in copies if copy != prefix and mostly_found)
     outside = {name: one for name, one in saved.items() if not name.startswith((prefix, *others))}
-    inside = {
-        namings[best].get(name, name): one for name, one in under.items() if not (prefix + name).startswith(others)
-    }
+    inside = {naming.get(name, name): one for name, one in under.items() if not (prefix + name).startswith(others)}
     table = next((one.table for one in inside.values()), ())
     return Located(inside, _layers(outside, table), in_sequential=best > 0)
 
