@@ -97,14 +97,16 @@ def recurring(details: Array, others: Array | None = None) -> Array:
     if others is not None:
         by_chance += others.var(0) / len(others)
         own &= _smoothed((mean - others.mean(0)) ** 2) > _ABOVE_CHANCE / 2 * _smoothed(by_chance)
-    _, pieces, sizes, _ = cv2.connectedComponentsWithStats(own.astype(np.uint8))
-    kept = (own & (np.take(sizes[:, cv2.CC_STAT_AREA], pieces.astype(int)) >= _LEAST_PIXELS)).astype(np.uint8)
-    closed = cv2.morphologyEx(kept, cv2.MORPH_CLOSE, np.ones((7, 7), np.uint8))
-    _, gaps, sizes, _ = cv2.connectedComponentsWithStats(1 - closed)
-    return np.asarray(
-        (closed > 0)
-        | (np.take(sizes[:, cv2.CC_STAT_AREA], gaps.astype(int)) < _LARGEST_HOLE * closed.size) & closed.any()
-    )
+    kept = (own & (_piece_sizes(own) >= _LEAST_PIXELS)).astype(np.uint8)
+    closed = cv2.morphologyEx(kept, cv2.MORPH_CLOSE, np.ones((7, 7), np.uint8)) > 0
+    is_hole = _piece_sizes(~closed) < _LARGEST_HOLE * closed.size
+    return np.asarray(closed | (is_hole & closed.any()))
+
+
+def _piece_sizes(shape: Array) -> Array:
+    """For each true position, how many pixels its connected piece has."""
+    _, pieces, sizes, _ = cv2.connectedComponentsWithStats(shape.astype(np.uint8))
+    return np.take(sizes[:, cv2.CC_STAT_AREA], pieces.astype(int))
 
 
 def bounds(shape: Array, margin: int = 3) -> tuple[slice, slice]:

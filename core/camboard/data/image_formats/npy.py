@@ -27,15 +27,15 @@ def from_array(values: Array, name: str) -> Decoded:
     values = values.squeeze()
     if values.ndim < 2 or values.dtype.kind not in "buif":
         raise InputError(f"{name} holds an array of {values.dtype} with the shape {values.shape}, not an image.")
-    if values.ndim == 3 and min(values.shape) == 3 and values.shape.count(3) == 1 and values.shape[1] != 3:
-        values = values if values.shape[2] == 3 else np.moveaxis(values, 0, 2)
-    elif values.ndim == 3 and min(values.shape) == 4 and values.shape.count(4) == 1 and values.shape[1] != 4:
-        return four_bands(values if values.shape[2] == 4 else np.moveaxis(values, 0, 2), name)
-    elif values.ndim == 3 and min(values.shape) <= 4:
-        raise InputError(
-            f"{name} has the shape {values.shape}, which does not say what its channels are. "
-            "Save one channel, or red, green and blue."
-        )
+    if values.ndim == 3 and (bands := min(values.shape)) <= 4:
+        if bands < 3 or values.shape.count(bands) > 1 or values.shape[1] == bands:
+            raise InputError(
+                f"{name} has the shape {values.shape}, which does not say what its channels are. "
+                "Save one channel, or red, green and blue."
+            )
+        values = values if values.shape[2] == bands else np.moveaxis(values, 0, 2)
+        if bands == 4:
+            return four_bands(values, name)
     elif values.ndim > 2:
         raise volume_refusal(name, math.prod(sorted(values.shape)[:-2]))
     check_pixels(name, values.shape[1], values.shape[0])

@@ -76,7 +76,8 @@ def findings(evidence: Evidence) -> list[str]:
         return ["No map could be tested."]
     sentences = []
     for model, best in evidence.recommended.items():
-        name, closest = evidence.result.short_names[model], _best_of(evidence, model)
+        name = evidence.result.short_names[model]
+        closest = next(found for found in evidence.ranked if found.cell.model == model)
         if best:
             passes = f"its map of “{best.cell.label}” passes every check"
             sentences.append(f"For {name}, use {_layer_and_method(best)}: {passes}.")
@@ -92,10 +93,6 @@ def findings(evidence: Evidence) -> list[str]:
             f"and for {counts['cannot tell']} camboard cannot tell."
         )
     return [*sentences, *([BAD_MODEL] if counts["endorsed"] else [])]
-
-
-def _best_of(evidence: Evidence, model: str) -> CellEvidence:
-    return next(found for found in evidence.ranked if found.cell.model == model)
 
 
 def _layer_and_method(found: CellEvidence) -> str:

@@ -10,7 +10,7 @@ from camboard.stability.observations import FactorResult, Pattern, Symptom
 from camboard.stability.recipe.baseline import Baseline
 from camboard.stability.recipe.reruns import Reruns, Run, RunSnapshot
 from camboard.stability.recipe.setup import spread_of_runs
-from camboard.stability.recipe.weights import place_of, places
+from camboard.stability.recipe.weights import lies_in, place_of, places
 from camboard.stability.spread import ROUNDING, Spread
 from camboard.util.arrays import digest, relative_gap
 
@@ -44,22 +44,13 @@ def check_weights(baseline: Baseline, reruns: Reruns) -> FactorResult:
 def _how_weights_differ(baseline: Baseline, reruns: Reruns, where: tuple[str, ...]) -> Pattern:
     """Tells weights that are drawn wholly anew, as an untrained layer's are, from those that only vary."""
     builds = [baseline.maps, *(run.build_alone for run in reruns.runs if run.build_alone)]
-    if len({digest(one.map, one.own_map, one.top_probability) for one in builds if one.map.any()}) < sum(
-        one.map.any() for one in builds
-    ):
+    drawn = [one for one in builds if one.map.any()]
+    if len({digest(one.map, one.own_map, one.top_probability) for one in drawn}) < len(drawn):
         return "a few versions"
     other = next((snapshot.weights for snapshot in reruns.snapshots if snapshot.weights), {})
-    prefixes = tuple(name + separator for name in where for separator in "./")
-    matrices = {
-        key: array
-        for key, array in baseline.model.inspector.weights().items()
-        if array.ndim > 1 and f"{place_of(key)}.".startswith(prefixes)
-    }
-    alike = [
-        correlation(array, other.get(key, array))
-        for key, array in matrices.items()
-        if other.get(key, array).shape == array.shape
-    ]
+    first = baseline.model.inspector.weights()
+    pairs = [(array, other.get(key, array)) for key, array in first.items() if array.ndim > 1 and lies_in(key, where)]
+    alike = [correlation(ours, theirs) for ours, theirs in pairs if ours.shape == theirs.shape]
     return "partly random" if alike and all(r > _MUCH_IN_COMMON for r in alike) else "usual"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from camboard.data.input_values import InputValues
-from camboard.models.interventions import DeterministicKernels, Intervention, Weights
+from camboard.models.interventions import DeterministicKernels, Weights
 from camboard.models.model import Model
 from camboard.stability.findings import Factor
 from camboard.stability.observations import FactorResult, symptoms_of
@@ -11,7 +11,7 @@ from camboard.stability.recipe.baseline import Baseline
 from camboard.stability.recipe.build_checks import has_random_settings
 from camboard.stability.recipe.reruns import Reruns, RunSnapshot
 from camboard.stability.recipe.setup import RunMaps
-from camboard.stability.recipe.weights import place_of
+from camboard.stability.recipe.weights import lies_in
 
 _NEW_BUILDS = 3
 
@@ -25,26 +25,20 @@ def with_causes_held(
     are given as they came.
     """
     setup, causes = baseline.setup, {symptom.kind: symptom.where for symptom in symptoms_of(factors)}
-    prefixes = tuple(name + separator for name in causes.get("weights", ()) for separator in "./")
-
-    def is_cause(key: tuple[str, str]) -> bool:
-        return f"{place_of(key)}.".startswith(prefixes)
+    at_fault = causes.get("weights", ())
 
     def rerun(number: int, values: InputValues, weights: Weights | None = None, model: Model | None = None) -> RunMaps:
-        interventions: list[Intervention] = [
-            *(baseline.held_randomness if "forward" in causes else [setup.forward_seed(number)])
-        ]
-        if "kernels" in causes:
-            interventions.append(DeterministicKernels())
+        randomness = baseline.held_randomness if "forward" in causes else (setup.forward_seed(number),)
+        kernels = (DeterministicKernels(),) if "kernels" in causes else ()
         return baseline.rerun(
             model=model,
             weights=weights,
             input_values=None if "input" in causes else values,
-            interventions=interventions,
+            interventions=(*randomness, *kernels),
             sample=0 if "method" in causes else number,
         )
 
-    first_weights = {key: array for key, array in baseline.model.inspector.weights().items() if is_cause(key)}
+    first_weights = {key: array for key, array in baseline.model.inspector.weights().items() if lies_in(key, at_fault)}
     # A random setting can be held only by keeping the first build.
     keep_build = setup.recipe.live or has_random_settings(factors["weights"])
     maps = [rerun(0, baseline.input.values)]
@@ -55,6 +49,6 @@ def with_causes_held(
         if snapshot in unholdable and snapshot.run.build_alone:
             maps.append(snapshot.run.build_alone)
         else:
-            innocent = {key: array for key, array in snapshot.weights.items() if not is_cause(key)}
+            innocent = {key: array for key, array in snapshot.weights.items() if not lies_in(key, at_fault)}
             maps.append(rerun(snapshot.run.number, snapshot.input_values, innocent))
     return maps

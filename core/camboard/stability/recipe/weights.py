@@ -1,5 +1,7 @@
 """Comparing the weights of two builds, and naming the places where they differ."""
 
+from collections.abc import Iterable
+
 from camboard.models.interventions import Weights
 from camboard.models.model import Model
 from camboard.util.arrays import digest
@@ -22,6 +24,11 @@ def changed_weights(model: Model, first: WeightDigests) -> Weights:
 def place_of(key: tuple[str, str]) -> str:
     """The name of a tensor's module; for a tensor of the model itself, the tensor's own name."""
     return key[0] or key[1]
+
+
+def lies_in(key: tuple[str, str], modules: Iterable[str]) -> bool:
+    """Whether a tensor belongs to one of these modules, or to a module inside one."""
+    return f"{place_of(key)}.".startswith(tuple(name + separator for name in modules for separator in "./"))
 
 
 def places(weights: Weights) -> list[str]:

@@ -4,6 +4,7 @@ Flat images on a ramp from black to white are sent in, and followed as far as th
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,11 +72,8 @@ def _follow(backend: Backend, batch: InputBatch) -> _Way:
             way.values[site] = backend.to_numpy(tensors[0])
         return output
 
-    try:
-        with backend.running(as_given=False), backend.intercept(note):
-            backend.run(batch, gradients=False)
-    except _Arrived:
-        pass
+    with suppress(_Arrived), backend.running(as_given=False), backend.intercept(note):
+        backend.run(batch, gradients=False)
     return way
 
 

@@ -70,7 +70,7 @@ def timm_preprocessing(network: Any) -> Preprocessing:
 
 def torchvision_preprocessing(network: nn.Module, name: str) -> Preprocessing:
     """The preprocessing of the default weights of the torchvision architecture with this name."""
-    preset = _default_weights(name).transforms()
+    preset = default_weights(name).transforms()
     if not hasattr(preset, "crop_size"):
         return _dense_preprocessing(network, preset)
     side = getattr(network, "image_size", preset.crop_size[0])
@@ -103,7 +103,8 @@ def own_labels(network: nn.Module) -> Labels | None:
     return labels_from(names, "from the model") if names and names[0] != "LABEL_0" else None
 
 
-def _default_weights(name: str) -> Any:
+def default_weights(name: str) -> Any:
+    """torchvision's record of an architecture's default weights, with their URL, transforms and class names."""
     import torchvision
 
     return torchvision.models.get_model_weights(name)["DEFAULT"]
@@ -120,8 +121,8 @@ def _torchvision_name(network: nn.Module) -> str | None:
     models = torchvision.models
     names = [name for name in models.list_models(models) if models.get_model_builder(name).__module__ == family]
     weights = sum(weight.numel() for weight in network.parameters())
-    names.sort(key=lambda name: abs(_default_weights(name).meta["num_params"] - weights))
-    presets = [_default_weights(name).transforms() for name in names]
+    names.sort(key=lambda name: abs(default_weights(name).meta["num_params"] - weights))
+    presets = [default_weights(name).transforms() for name in names]
     if len({(*preset.crop_size, *preset.mean, *preset.std) for preset in presets}) <= 1:
         return next(iter(names), None)
     filters = _filter_shapes(network)

@@ -8,6 +8,7 @@ from torch import nn
 
 from camboard.data.labels import Labels
 from camboard.data.prediction import TaskName
+from camboard.models.backends.pytorch.declared import default_weights
 
 # timm's towers of image-text models end in a projection, which it calls a classifier. Fine-tuned ones have a real one.
 _TOWER, _FINE_TUNED = re.compile(r"clip|_pe_core"), re.compile(r"in1k|in12k|(?<![a-z])ft(?![a-z])")
@@ -77,9 +78,7 @@ def _detector_classes(network: Any) -> int:
 
 def _usual_labels(classes: int) -> Labels:
     """The classes of torchvision's pretrained detectors or segmenters, if there are as many."""
-    from torchvision.models import get_model_weights
-
     for name, source in (("fasterrcnn_resnet50_fpn", "COCO"), ("fcn_resnet50", "Pascal VOC")):
-        if len(names := get_model_weights(name)["DEFAULT"].meta["categories"]) == classes:
+        if len(names := default_weights(name).meta["categories"]) == classes:
             return Labels(tuple(names), f"{source}, assumed from the {classes} classes")
     return Labels.numbered(classes)

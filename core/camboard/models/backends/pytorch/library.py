@@ -15,7 +15,7 @@ from camboard.data.imagenet import imagenet_labels, synset_labels
 from camboard.data.labels import Labels
 from camboard.errors import InputError
 from camboard.models.backends.pytorch.checkpoints.loading import load_checkpoint
-from camboard.models.backends.pytorch.declared import timm_preprocessing, torchvision_preprocessing
+from camboard.models.backends.pytorch.declared import default_weights, timm_preprocessing, torchvision_preprocessing
 from camboard.models.backends.pytorch.generators import PrivateGenerator
 from camboard.models.backends.pytorch.wrapping import wrap_network
 from camboard.models.loading.downloads import downloading
@@ -46,7 +46,7 @@ def fetch(spec: ModelSpec) -> Any:
     instead = f"give a file of weights as {spec.name}@FILE"
     if spec.library == "torchvision":
         with downloading(spec.name, "download.pytorch.org", f"use timm's model, or {instead}"):
-            return _default_weights(spec).get_state_dict(progress=True, check_hash=True)
+            return default_weights(spec.architecture).get_state_dict(progress=True, check_hash=True)
     config = timm.models.get_pretrained_cfg(spec.architecture)
     if not config or not config.hf_hub_id:
         raise InputError(f"timm publishes no weights for {spec.architecture} on Hugging Face; {instead}.")
@@ -68,11 +68,12 @@ def load(spec: ModelSpec, device: str) -> LoadedModel:
             network = pretrained_timm(spec.architecture)
             preprocess = replace(timm_preprocessing(network), assumed=())
         else:
-            network = torchvision.models.get_model(spec.architecture, weights=_default_weights(spec))
+            network = torchvision.models.get_model(spec.architecture, weights=default_weights(spec.architecture))
             preprocess = torchvision_preprocessing(network, spec.architecture)
     loaded = wrap_network(network.eval(), preprocess, device)
     if loaded.description.task in ("detection", "segmentation"):
-        labels: Labels | None = Labels(tuple(_default_weights(spec).meta["categories"]), "from torchvision's weights")
+        names = default_weights(spec.architecture).meta["categories"]
+        labels: Labels | None = Labels(tuple(names), "from torchvision's weights")
     else:
         labels = _pretrained_labels(network)
     architecture = f"{spec.library}:{spec.architecture}"
@@ -82,7 +83,7 @@ def load(spec: ModelSpec, device: str) -> LoadedModel:
 def _weight_files(spec: ModelSpec) -> tuple[Path, ...]:
     """The file of a pretrained model's weights, and for timm also the file that names the revision in use."""
     if spec.library == "torchvision":
-        return (Path(torch.hub.get_dir(), "checkpoints", _default_weights(spec).url.rsplit("/", 1)[1]),)
+        return (Path(torch.hub.get_dir(), "checkpoints", default_weights(spec.architecture).url.rsplit("/", 1)[1]),)
     weights = Path(fetch(spec))
     snapshots = next(folder for folder in weights.parents if folder.name == "snapshots")
     return weights, snapshots.with_name("refs") / "main"
@@ -92,10 +93,6 @@ def pretrained_timm(name: str) -> Any:
     """The timm network of this name, with the pretrained weights that `fetch` finds."""
     overlay = {"file": fetch(ModelSpec("library", "timm", name)), "custom_load": False}
     return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay)
-
-
-def _default_weights(spec: ModelSpec) -> Any:
-    return torchvision.models.get_model_weights(spec.architecture)["DEFAULT"]
 
 
 def _pretrained_labels(network: nn.Module) -> Labels | None:

@@ -53,10 +53,9 @@ def exact() -> Iterator[None]:
         except RuntimeError:
             switch(cudnn.conv, "fp32_precision", "ieee")
             switch(cuda.matmul, "fp32_precision", "ieee")
-        if mkldnn.conv.fp32_precision in ("bf16", "tf32"):  # some CPUs can round in this way too
-            switch(mkldnn.conv, "fp32_precision", "ieee")
-        if mkldnn.matmul.fp32_precision in ("bf16", "tf32"):
-            switch(mkldnn.matmul, "fp32_precision", "ieee")
+        for operation in (mkldnn.conv, mkldnn.matmul):
+            if operation.fp32_precision in ("bf16", "tf32"):  # some CPUs can round in this way too
+                switch(operation, "fp32_precision", "ieee")
         start, precision = time.monotonic(), _float32_precision()
         yield
         # Passes do not wait for recipes, and a recipe may turn TF32 on. The map of such a pass must not be used.

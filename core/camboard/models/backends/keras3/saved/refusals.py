@@ -28,7 +28,9 @@ def needs_rebuilding(saved: SavedFile, problem: str) -> InputError:
             f"{saved.path.name} {problem}. Keras 3 cannot read its weights either, as Keras 2 lays them out on Windows "
             'and in version 2.13. Where it was made, save it again with model.save("model.h5").'
         )
-    imports, lines = _rebuilding(saved)
+    imports, path = _readable_path(saved)
+    notes = [_HARD_SIGMOID] if saved.before_keras3 and "'hard_sigmoid'" in str(saved.config) else []
+    lines = [*notes, _BUILD, f"model.load_weights({path})", *_after_loading(saved)]
     message = f"{saved.path.name} {problem}. Build the model with Keras 3, and load these weights, in a recipe:"
     return InputError(message + _recipe(imports, lines))
 
@@ -70,14 +72,6 @@ def saved_model_folder(folder: Path) -> InputError:
     ]
     recipe = _recipe(["tensorflow as tf"], lines)
     return InputError(f"{message} Or, if you trust it, build the model with Keras 3 in a recipe:{recipe}")
-
-
-def _rebuilding(saved: SavedFile) -> tuple[list[str], list[str]]:
-    """The imports and the lines that give the file's weights to a model that the user builds."""
-    imports, path = _readable_path(saved)
-    changed = saved.before_keras3 and "'hard_sigmoid'" in str(saved.config)
-    notes = [_HARD_SIGMOID] if changed else []
-    return imports, [*notes, _BUILD, f"model.load_weights({path})", *_after_loading(saved)]
 
 
 def _readable_path(saved: SavedFile) -> tuple[list[str], str]:
