@@ -29,7 +29,7 @@ class Channels:
 
     @property
     def contributions(self) -> Array:
-        """What each channel adds in all to the positions where the map is positive, (channels,)."""
+        """Each channel's part, summed over the positions where the map is positive, (channels,)."""
         return self.parts[:, self.parts.sum(0) > 0].sum(1)
 
     @property

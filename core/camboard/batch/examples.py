@@ -44,7 +44,7 @@ class DatasetImages(ImageSet):
         self._windows: dict[str, Window] = {}
 
     def scan(self, window: Window | None, progress: Progress) -> Scan:
-        """Stamps each example by its pixels and its label."""
+        """Reads and names every example. Its stamp is made of its pixels and its label, as it may have no file."""
         found: list[tuple[str, tuple[int, str, Any], ValueRange | None]] = []
         left_out: dict[str, str] = {}
         for number, (index, photo, label) in enumerate(self._examples(range(self._length))):
@@ -86,7 +86,7 @@ class DatasetImages(ImageSet):
         return ImageItem(name, photo, window, ImageLabel(title, label, len(self._classes) or None))
 
     def _examples(self, indices: Collection[int]) -> Iterator[_Example]:
-        """The examples in these items. A dataset that has no index gives all of its own."""
+        """The examples in the items at these indices. A dataset that cannot be indexed is read from start to end."""
         items = iter(()) if self._indexed else iter(self._dataset)
         for index in indices if self._indexed else range(self._length):
             try:

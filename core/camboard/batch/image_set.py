@@ -27,8 +27,8 @@ class ImageLabel:
     def index_in(self, labels: Labels) -> int | None:
         """Which of a model's classes it is, or None if the model does not know it.
 
-        That is the innermost of the image's folders that is named after a class. Where the model or a Dataset has no
-        class names, the Dataset's index counts, unless it is known to have another number of classes.
+        The innermost of the image's folders that is named after a class decides. Failing that, the Dataset's index
+        counts if the Dataset names no classes, or if the model names none and has as many classes as the Dataset.
         """
         for folder in reversed(self.name.split("/") if self.name else []):
             with contextlib.suppress(InputError):
@@ -68,7 +68,7 @@ class ImageItem:
 
     @property
     def size(self) -> int:
-        """About how many bytes it takes."""
+        """About how many bytes of memory it takes: the file's length, or four for each decoded pixel."""
         if isinstance(self.content, Photo):
             return 4 * self.content.image.width * self.content.image.height
         return len(self.content)

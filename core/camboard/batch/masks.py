@@ -102,7 +102,7 @@ def matched_names(images: Collection[str], annotations: Collection[str]) -> dict
 def scores_against(cell: Cell, mask: Array) -> dict[str, float | bool]:
     """The map's share on the object, whether its peak is on it, and the object's share of what the model saw.
 
-    That last is what both would come to by chance. It is empty for a blank map, or if the model saw no object.
+    The object's share is what the other two would be by chance. A blank map, or an object out of view, gives no scores.
     """
     values = on_photo(cell, (_SCORED_SIDE, _SCORED_SIDE))
     if values is None or not np.nansum(values):

@@ -18,7 +18,7 @@ def imagenet_labels(assumed: bool = False) -> Labels:
 
 
 def synset_labels(synsets: Sequence[str], source: str) -> Labels:
-    """The labels of these synsets, in this order."""
+    """The labels for a model whose classes are these WordNet ids, in this order. `source` says how that is known."""
     names, titles = (tuple(map(table.__getitem__, synsets)) for table in (_lemmas(), _titles()))
     return Labels(names, source, tuple(synsets), titles)
 
@@ -49,9 +49,9 @@ def _lemmas() -> dict[str, str]:
 
 @functools.cache
 def _titles() -> dict[str, str]:
-    """A title for each synset that no other has: its first synonym, with its id if that is not enough.
+    """A unique title for each synset: its first synonym, followed by its id if another synset starts with that too.
 
-    Where only one of the 1000 usual classes has a synonym, that class keeps it plain.
+    The 1000 usual classes are compared only with one another, so that a rare namesake does not add an id to theirs.
     """
     first = {synset: lemma.split(", ")[0] for synset, lemma in _lemmas().items()}
     usual = set(_thousand_synsets())

@@ -78,7 +78,7 @@ def _bare(title: str) -> str:
 
 
 def counts(entries: Iterable[str]) -> bool:
-    """Whether the numbers count from 0 or 1, in any order."""
+    """Whether the numbers, once sorted, run up from 0 or 1 with no gap or repeat, as class indices do."""
     numbers = sorted(int(re.split("[.,]", entry)[0]) for entry in entries)
     return numbers[0] in (0, 1) and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
 

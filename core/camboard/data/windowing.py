@@ -164,7 +164,7 @@ class RawPixels:
 
     @cached_property
     def _range_and_outliers(self) -> tuple[ValueRange, list[float]]:
-        """An outlier, such as a dead pixel or a no-data value that the file does not name, would flatten the rest."""
+        """Sets aside a lone extreme value, such as a dead pixel or unnamed no-data value, as it flattens the rest."""
         values = self.values[~self._missing()]
         if not values.size:
             raise InputError("The image holds no pixel with a finite value.")

@@ -33,7 +33,7 @@ _CHANGES = {
 
 @dataclass(frozen=True)
 class Check:
-    """The outcome of one test of one map."""
+    """The outcome of one test of one map. `value` is the lead, similarity or probability that it was judged by."""
 
     mark: Mark
     value: float

@@ -43,7 +43,7 @@ class Conclusion(ShowsItself):
 
     @property
     def summary(self) -> str:
-        """The headline, followed by each thing that it only counts."""
+        """The headline. With several findings it only counts them, so a sentence on each follows it."""
         findings = [*self.causes, *self.warnings]
         return " ".join([self.headline, *(finding.what for finding in findings if findings[1:])])
 

@@ -83,5 +83,5 @@ class Observations:
 
 
 def symptoms_of(factors: Mapping[Factor, FactorResult]) -> list[Symptom]:
-    """The symptoms of the factors that move the map."""
+    """One symptom for each factor that moves the map. An empty list means that no cause was found."""
     return [result.symptom for result in factors.values() if result.symptom]

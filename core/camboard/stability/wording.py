@@ -29,7 +29,7 @@ class Words(NamedTuple):
 
 
 def words_for(symptom: Symptom, seen: Observations) -> Words:
-    """The words for this symptom."""
+    """Chooses the words by the symptom's kind and pattern, and fills the braces in its fix from its `facts`."""
     words = _BY_KIND[symptom.kind](symptom, seen) if symptom.pattern != "not located" else _not_located(symptom, seen)
     facts = {"where": listed(symptom.where, _MOST_NAMED), **symptom.facts}
     return words._replace(fix=re.sub(r"\{(\w+)\}", lambda name: facts.get(name[1], name[1]), words.fix))

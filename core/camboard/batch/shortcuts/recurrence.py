@@ -119,7 +119,7 @@ def bounds(shape: Array, margin: int = 3) -> tuple[slice, slice]:
 
 
 def having_it(scores: Array, other_scores: Array) -> list[int]:
-    """Which of a class's images match a mark clearly better than other classes' do. It is empty if too few do."""
+    """The indices of the `scores` that are clearly above other classes' scores for a mark. Empty if too few are."""
     usual, best = np.median(other_scores), np.quantile(scores, 1 - LEAST_SHARE)
     needed = max((usual + best) / 2, np.quantile(other_scores, 0.75) + 0.05)
     found = np.flatnonzero(scores > needed).tolist()

@@ -20,7 +20,7 @@ class Experiment(StoredValue):
 
     @property
     def control_share(self) -> float:
-        """The same for the control."""
+        """The share of the images whose answer the control changed. It is 0 if the control was not run."""
         return sum(self.control) / max(1, len(self.control))
 
     @property
@@ -35,7 +35,7 @@ class Experiment(StoredValue):
 
 
 class Picture(StoredValue):
-    """A small JPEG."""
+    """A small picture of a suspect or an edit. It is stored whole, so that it shows without the batch's images."""
 
     jpeg: str  # in base64
     caption: list[str]
@@ -63,7 +63,7 @@ class TriedSuspect(StoredValue):
 
 
 class Search(StoredValue):
-    """A whole search."""
+    """All that one search tried and found. If no class had enough images, only `left_out` is filled."""
 
     images: int = 0  # in the sample
     labels: list[str] = []  # the classes that were searched

@@ -51,7 +51,7 @@ class Patch(Suspect):
     """Pixels that hide what is under them. The control takes as many from elsewhere in the donor."""
 
     def pasted(self, sample: Sequence[Example], donor: int, onto: int, control: bool) -> Array:
-        """See `Suspect`."""
+        """Copies the donor's pixels onto the other image, at the same place."""
         pixels = sample[onto].pixels
         source = resized(sample[donor].pixels, *pixels.shape[:2])
         area = self.area(donor, pixels.shape)
@@ -60,7 +60,7 @@ class Patch(Suspect):
         return np.where(area[..., None], source, pixels)
 
     def covered(self, sample: Sequence[Example], donor: int, control: bool) -> Array:
-        """See `Suspect`."""
+        """Fills the patch in from its surroundings. The control fills in as large an area elsewhere."""
         pixels = sample[donor].pixels
         area = self.area(donor, pixels.shape)
         return filled(pixels, _moved(area, donor) if control else area)
@@ -75,7 +75,7 @@ class Overlay(Suspect):
     opacity: Array  # from 0 to 1, (height, width)
 
     def pasted(self, sample: Sequence[Example], donor: int, onto: int, control: bool) -> Array:
-        """See `Suspect`. The control is texture from the donor, as strong as the mark."""
+        """Blends the mark into the other image. The control is texture from the donor, as strong as the mark."""
         pixels = sample[onto].pixels
         added, scene = (self._in_colour(values, donor, pixels.shape) for values in (self.added, self.scene))
         change = added - self._laid(self.opacity, donor, pixels.shape)[..., None] * (pixels - scene)
@@ -86,7 +86,7 @@ class Overlay(Suspect):
         return np.asarray(pixels + change)
 
     def covered(self, sample: Sequence[Example], donor: int, control: bool) -> Array:
-        """See `Suspect`."""
+        """Subtracts what the mark adds. The control subtracts the same at another place."""
         pixels = sample[donor].pixels
         added = self._in_colour(self.added, donor, pixels.shape)
         return np.asarray(pixels - (_moved(added, donor) if control else added))
@@ -104,11 +104,11 @@ class Background(Suspect):
         return np.ones(size[:2], bool)
 
     def pasted(self, sample: Sequence[Example], donor: int, onto: int, control: bool) -> Array:
-        """See `Suspect`."""
+        """Puts the other image's object on the donor's background, or as the control on one of its own class."""
         return _on_background(sample[onto], _neighbour(sample, onto, True) if control else sample[donor])
 
     def covered(self, sample: Sequence[Example], donor: int, control: bool) -> Array:
-        """See `Suspect`."""
+        """Puts the donor's object on a background of another class, or as the control on one of its own."""
         return _on_background(sample[donor], _neighbour(sample, donor, control))
 
 

@@ -68,7 +68,7 @@ def try_suspect(model: Model, answers: Answers, sample: Sequence[Example], suspe
 
 
 def picture(pixels: Array, caption: list[str]) -> Picture:
-    """These pixels as a small picture."""
+    """Shrinks (height, width, 3) pixels from 0 to 255 to a JPEG thumbnail, to be stored with the search."""
     image = Image.fromarray(np.clip(pixels, 0, 255).astype(np.uint8))
     image.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
     image.save(buffer := io.BytesIO(), "JPEG", quality=90, subsampling=0)

@@ -22,7 +22,7 @@ class Decoded:
     alpha: Image.Image | None = None
     profile: bytes | None = None  # an ICC colour profile
     fourth: Array | None = None  # a fourth band that is no transparency, (height, width), on the scale of `pixels`
-    refusal: str | None = None  # why a model of three channels cannot take it
+    refusal: str | None = None  # set if its bands have no known colours: the error to give a model of three channels
 
 
 def check_pixels(name: str, width: int, height: int) -> None:
@@ -54,7 +54,7 @@ def four_bands(values: Array, name: str) -> Decoded:
 
 
 def pixels_of(raw: RawPixels) -> Image.Image | RawPixels:
-    """A plain 8-bit image if the values are one already, and else the values as they are."""
+    """Makes a PIL image of booleans, or of uint8 with no stated window. Other values need a window, and stay raw."""
     if raw.values.dtype.kind not in "buif":
         raise ValueError(f"its values are of the type {raw.values.dtype}")
     if raw.values.dtype.kind == "b":

@@ -81,7 +81,7 @@ def _colours_and_alpha(
 ) -> tuple[Array, Array | None]:
     """Tells the picture's own bands from the rest. A further band is transparency only if the file says so.
 
-    Writers say that of any fourth band by default, so it must look the part too: mostly opaque or clear.
+    Writers mark any fourth band as transparency by default, so its values must also be mostly opaque or clear.
     """
     alpha, last = None, page.extrasamples[-1:]
     if last == (EXTRASAMPLE.ASSOCALPHA,) or (last == (EXTRASAMPLE.UNASSALPHA,) and _is_mask(values[..., -1])):

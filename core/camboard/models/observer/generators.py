@@ -37,7 +37,7 @@ class GeneratorWatcher:
         self._at_start = _states()
 
     def imported_torch(self) -> None:
-        """To be called once the script has imported PyTorch."""
+        """Starts watching PyTorch's generator, and seeds it if asked. Call it once the script has imported PyTorch."""
         if self._seeded:
             sys.modules["torch"].manual_seed(_SEED)
         self._at_start = _states() | self._at_start

@@ -107,7 +107,7 @@ class Log:
     rewritten: list[str] = field(default_factory=list)  # the files of weights that it loaded and then changed
     skipped: list[SkippedKeys] = field(default_factory=list)
     generators: list[str] = field(default_factory=list)  # those drawn from since the model was first called
-    generators_ever: list[str] = field(default_factory=list)
+    generators_ever: list[str] = field(default_factory=list)  # those drawn from at any time in the launch
     advice: Advice = TORCH_ADVICE  # for the framework whose model was last given an image
     trained: bool = False  # the script trained a model
     cut_short: bool = False  # some calls were dropped, to stay within MOST_IMAGES
@@ -129,7 +129,7 @@ class Watcher(ABC):
         self._serial = 0
         self._suspended = False
         self._placeholder = False
-        self._score: Event | None = None  # the latest, until its class is known
+        self._score: Event | None = None  # the latest backward pass, until its class is known
 
     @abstractmethod
     def name(self, module: Any, outermost: bool) -> str:
@@ -195,7 +195,7 @@ class Watcher(ABC):
             self.log.events.append(self._score)
 
     def differentiated(self, gradient: Any) -> None:
-        """Notes the class that the latest score is of, from its gradient at the model's output nearest to it."""
+        """Notes which class the latest backward pass was for, from its gradient at the first model output it meets."""
         if self._score:
             classes = [_class_in(row) for row in np.atleast_2d(self.arrays(gradient)[0])]
             self._score.target = None if None in classes else tuple(one for one in classes if one is not None)

@@ -15,7 +15,7 @@ _AFTER_THE_BACKBONE = re.compile("FeaturePyramid|^FPN|Head$")  # in a module's c
 def default_layers(root: Call, layers: list[Layer], traced: Pass, flow: DataFlow) -> tuple[tuple[str, ...], bool]:
     """The names of the default layers from shallow to deep, and whether they end parallel branches.
 
-    A detector gets all its stages, since only its pass for one box shows how deep that box's gradient reaches.
+    A detector gets all its stages. A box's gradient may not reach the deepest, which shows only once a box is chosen.
     """
     if traced.form.kind == "boxes":
         return stage_ends(root, _feeding_every_box(root, layers) or layers, flow) or (layers[-1].name,), False

@@ -47,7 +47,7 @@ class DataFlow:
         return set(self._graph.ancestors(self._logits, nodes)).intersection(nodes)
 
     def origins(self, nodes: Collection[Node]) -> dict[Node, frozenset[Node]]:
-        """For every node on the paths, the earliest of `nodes` on each path that leads to it."""
+        """Maps each node to those of `nodes` that come first on the paths to it, such as a branch's first layer."""
         found: dict[Node, frozenset[Node]] = {}
         for node in self.order:
             inherited = frozenset[Node]().union(*(found.get(parent, ()) for parent in self._graph.parents(node)))

@@ -129,7 +129,7 @@ def _heading(cells: Sequence[Drawable], axes: Sequence[Axis], names: ModelNames,
 
 
 def _title(cells: Sequence[Drawable], axis: Axis, names: ModelNames, earliest: int) -> str:
-    """What the cells of one row or column share on this axis. It is a general title where their own names differ."""
+    """The name that a row's or column's cells share on this axis, or a general one, such as "Deepest stage"."""
     first = cells[0]
     if axis == "layer" and any(cell.layer != first.layer for cell in cells):
         return depth_name(first.depth, earliest, all(cell.last_stage for cell in cells))

@@ -25,7 +25,7 @@ class FigureOptions:
 
     @classmethod
     def of(cls, width: str | float | None = None, captions: Any = None) -> "FigureOptions":
-        """Raises InputError for a width or a caption that cannot be used.
+        """Reads a width such as "88mm" and captions such as "class, layer". Raises InputError if either is unusable.
 
         >>> FigureOptions.of("127mm", "class, layer")
         FigureOptions(inches=5.0, captions=('class', 'layer'))

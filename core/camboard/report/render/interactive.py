@@ -35,7 +35,7 @@ def _trace(series: Series) -> go.Bar | go.Scatter:
 
 
 def chart_figure(chart: Chart) -> go.Figure:
-    """A chart as a Plotly figure, without its title and its legend, which long names would crowd it out with."""
+    """A chart as a Plotly figure. Its title and legend are left out, since long names would crowd out the plot."""
     bars = sum(series.shape == "bars" for series in chart.series)
     categories = any(isinstance(x, str) for series in chart.series for x in series.x[:1])
     numeric_ticks = 4 if bars else 6

@@ -28,7 +28,7 @@ class Lettering:
 
     @property
     def line_height(self) -> float:
-        """From one line to the next."""
+        """The distance from one line's baseline to the next, in inches."""
         return self.size * _LINE_HEIGHT / 72
 
     @property

@@ -18,7 +18,7 @@ PICTURE_DPI = 350
 _MOST_PICTURE_PIXELS = 12_000_000  # of all pictures together, which keeps a PDF of any grid to a few megabytes
 _TALLEST = 1.35  # a row's height over a picture's width
 
-# A picture, given the pixels along its longer side, with the proportions of its original and its caption.
+# A function that draws a picture with so many pixels along its longer side; the original's size; and the caption.
 Tile = tuple[Callable[[int], Image.Image], tuple[int, int], str]
 
 
@@ -59,7 +59,7 @@ class Sheet:
         self.top += lettering.height
 
     def per_column(self, letterings: Sequence[Lettering], colour: str = "black", sit: bool = False) -> None:
-        """Adds a text in each column. Those that `sit` end at one height, and the others start at one."""
+        """Adds a text in each column. They are aligned at the top, or with `sit` at the bottom."""
         height = max(lettering.height for lettering in letterings)
         for column, lettering in enumerate(letterings):
             lowered = height - lettering.height if sit else 0

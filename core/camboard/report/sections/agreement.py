@@ -31,7 +31,7 @@ def leading_method(result: Result) -> Method:
 
 
 def deepest_maps(result: Result) -> str:
-    """What to call those maps, as in "deepest Grad-CAM maps"."""
+    """What a sentence calls the leading method's maps, as in "deepest Grad-CAM maps"."""
     method = leading_method(result)
     return f"{method.title} maps" if method.reads else f"deepest {method.title} maps"
 

@@ -30,7 +30,7 @@ def with_channels(result: Result) -> Result:
 
 
 def split_cell(result: Result, cell: Cell) -> Cell:
-    """The cell whose map is the sum of this one's channels. It is the cell itself, or its method's `inside`."""
+    """The cell to split into channels: this one, or for a method such as Guided Grad-CAM, the map inside it."""
     if not (inside := METHODS[cell.method].inside):
         return cell
     values = channels_of(cell).without(())
@@ -40,7 +40,7 @@ def split_cell(result: Result, cell: Cell) -> Cell:
 
 
 def shown_part(result: Result, cell: Cell) -> Result:
-    """The result with only the cells of this one's image and method that answer the same class."""
+    """The result, narrowed to the cells with this one's image, method and class, for every model and layer."""
     same = cell.image, cell.method, cell.class_slot
     return replace(result, cells=[one for one in result.cells if (one.image, one.method, one.class_slot) == same])
 
@@ -175,7 +175,7 @@ def weight_blocks(cells: Sequence[Cell], names: ModelNames) -> list[Block]:
 
 
 def channels_section(result: Result, cell: Cell, blocks: Sequence[Block] | None = None) -> Section:
-    """The report's section on a cell's channels. By default its `blocks` are the weights of it and its like."""
+    """The report's section on a cell's channels. By default it shows the channel weights of all its `cells_like`."""
     names = result.short_names
     said = f"{names[cell.model]} at {cell.layer}, {METHODS[cell.method].title} on {cell.image}: {sentence(cell)}"
     shown = weight_blocks(cells_like(result, cell), names) if blocks is None else list(blocks)

@@ -91,7 +91,7 @@ def _against_cheats(dataset: Dataset, view: pd.DataFrame, kept: Sequence[str], c
 
 
 def _beats_a_guess(rows: pd.DataFrame) -> bool:
-    """Whether a model is right more often than by always giving the most common label. It is true without labels."""
+    """Whether a model is clearly more accurate than always giving the most common label. True without labels."""
     found, labels = CORRECT.estimate(rows), rows.loc[rows["correct"].notna(), "label"]
     return found is None or found.low > labels.value_counts(normalize=True).max()
 

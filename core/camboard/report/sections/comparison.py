@@ -84,7 +84,7 @@ def _labels_as_read(run: ModelRun) -> str:
 
 
 def own_labels(result: Result) -> list[str]:
-    """A sentence with the first class names of each model that has its own, in which a misread file would show."""
+    """For each model with labels of its own, a sentence with the first few, so that a misread label file shows."""
     named = [run for run in result.runs.values() if _labels_as_read(run) != run.record.labels]
     return [f"Labels of {run.name}: {_labels_as_read(run)}." for run in named]
 

@@ -61,7 +61,7 @@ def conclusions(dataset: Dataset, view: pd.DataFrame) -> list[str]:
 
 
 def remarks(dataset: Dataset, view: pd.DataFrame) -> list[str]:
-    """What the conclusions cover, leave out and rest on."""
+    """Sentences to follow the conclusions: the images, the models' agreement, and what was blank or left out."""
     log, said = dataset.log, [_agreement_finding(dataset, view)]
     for (model, method), notes in dataset.table.groupby(["model", "method"], sort=False)["note"]:
         if notes.notna().all():
@@ -123,7 +123,7 @@ def log_blocks(dataset: Dataset) -> list[Block]:
 
 
 def detail_blocks(dataset: Dataset, view: pd.DataFrame, style: Style) -> list[Block]:
-    """All that follows the shortcuts and the disagreements."""
+    """The end of a batch's section: its tables, series, histograms, mean maps and log."""
     return [
         *gallery.wrong_reason_blocks(dataset, view, style),
         choice.summary(dataset, view),

@@ -25,7 +25,7 @@ _SIDE = 240
 
 @dataclass(frozen=True)
 class StoredPhoto:
-    """What a stored map is drawn on."""
+    """The small photo that a batch's stored map is drawn on, or a grey stand-in if the photo cannot be used."""
 
     picture: Image.Image
     note: str | None = None  # why it is blank
@@ -45,7 +45,7 @@ def stored_photo(dataset: Dataset, name: str) -> StoredPhoto:
 def stored_map_tile(
     values: Array, photo: StoredPhoto, style: Style, lines: list[str], scale: float | None = None
 ) -> Tile:
-    """One of the table's maps on its photo. Those keep no negative values."""
+    """Draws a flat map from the batch's table on its photo. It is never signed, as the table keeps no negatives."""
     square = np.nan_to_num(values).reshape(MAP_SIDE, MAP_SIDE)
     tile = map_tile(square, (photo.picture, WHOLE), _plain(style), lines, scale, _SIDE)
     return tile.model_copy(update={"note": photo.note or tile.note})

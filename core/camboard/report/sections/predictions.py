@@ -9,7 +9,7 @@ from camboard.util.text import listed, percent
 
 
 def prediction_sentences(result: Result) -> Iterator[str]:
-    """For one image, a sentence for all the classifiers and one for each other model. For several, their accord."""
+    """Sentences on what the models predict. For several images, they say how often the classifiers agree."""
     if len(result.images) > 1:
         yield from _accord(result)
         return

@@ -21,7 +21,7 @@ _MOST_PAIRS = 6
 
 
 def group_differences(dataset: Dataset, view: pd.DataFrame) -> list[GroupDifference]:
-    """The comparison of each two patterns' members."""
+    """Compares the maps of each pair of series, which are the models that one file pattern matched. Six at most."""
     pairs = itertools.islice(itertools.combinations(dataset.settings.series.items(), 2), _MOST_PAIRS)
     return [found for pair in pairs if (found := group_difference(view, dict(pair)))]
 

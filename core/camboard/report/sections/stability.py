@@ -21,7 +21,7 @@ def subject_of(diagnosis: Diagnosis) -> str:
 
 
 def diagnosis_blocks(diagnosis: Diagnosis, style: Style, twin: Diagnosis | None = None) -> list[Block]:
-    """All that follows the headline, except for the statistics."""
+    """What follows the headline: the fix, the runs that look alike, the proof and the tests, but no statistics."""
     pictures = _before_and_after(diagnosis, style) + (_twin_blocks(twin, style) if twin else [])
     return [*fix_blocks(diagnosis), *alike_blocks(diagnosis, style), *pictures, *tested_blocks(diagnosis)]
 

@@ -79,9 +79,9 @@ def weights_that_matter(baseline: Baseline, weights: Weights) -> list[str]:
 
 
 def differences_in_processes(baseline: Baseline, reruns: Reruns, weights: FactorResult) -> dict[RunSnapshot, str]:
-    """The fresh processes that compute something else from the same weights, input and seed, each with the place.
+    """Finds the fresh processes that compute something else from the same weights, input and seed, and says where.
 
-    Nothing can be told if the builds in this process differ in that way too, which `weights` says.
+    It is empty if `weights` has found a random setting, since every build then computes something else anyway.
     """
     if has_random_settings(weights):
         return {}
@@ -130,7 +130,7 @@ def _grouped(names: list[str]) -> dict[str, list[str]]:
 
 
 def _difference_beyond_weights(baseline: Baseline, snapshot: RunSnapshot) -> str | None:
-    """Where another build first differs from the first build once that has its weights. None if it does not."""
+    """Gives the first build this one's weights, and names the first module at which they still differ, if any."""
     theirs = snapshot.run.build_alone
     if theirs is None or not baseline.differs(theirs, baseline.rerun(weights=snapshot.weights)):
         return None

@@ -66,7 +66,7 @@ def check_forward(baseline: Baseline, repeated: RepeatedPasses) -> FactorResult:
 def check_kernels(
     baseline: Baseline, repeated: RepeatedPasses, forward: FactorResult, snapshots: Sequence[RunSnapshot]
 ) -> FactorResult:
-    """Measures what the order of the arithmetic does to the map when all else is held. `forward` is that check's."""
+    """Measures what the order of the arithmetic alone does to the map. `forward` is the result of `check_forward`."""
     if baseline.model.device != "cpu":
         here = [baseline.rerun(interventions=baseline.held_randomness) for _ in range(repeated.count)]
         # cuDNN tunes its kernels once per process, so other processes' maps of the same run count too.
@@ -103,7 +103,7 @@ def _pass_of(baseline: Baseline, run: int) -> tuple[Intervention, ...]:
 
 
 def _rare_passes(baseline: Baseline, first_run: int, progress: Progress) -> list[int]:
-    """A few runs whose seeds change the output. A pass that draws random numbers to no effect gets many cheap tries."""
+    """Tries many seeds for a few that change the logits, if the pass draws random numbers at all. Gives their runs."""
     held, values = baseline.model.under(*baseline.held_pass), baseline.input.values
     if not held.inspector.draws_random_numbers(values):
         return []
@@ -130,6 +130,6 @@ def _varying_calls(baseline: Baseline, runs: list[int]) -> dict[CallSite, float]
 
 
 def _maps_moved_only_by_kernels(baseline: Baseline, snapshots: Sequence[RunSnapshot]) -> list[RunMaps]:
-    """The free-running maps of those fresh processes that repeat the first run once their arithmetic is held."""
+    """Fresh processes' maps with the arithmetic left free. Only those count that match the first run with it held."""
     pairs = [(one.run.free_kernels, one.run.build_alone) for one in snapshots if not one.weights]
     return [free for free, held in pairs if free and held and not baseline.differs(held)]

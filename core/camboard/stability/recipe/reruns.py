@@ -27,7 +27,7 @@ _MOST_SNAPSHOTS = 2  # of runs in this process; each fresh process adds one
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """One build and run of the recipe, and the maps that its build and its input each give alone."""
+    """One build and run of the recipe. Its build and its input are also each tried with all else held."""
 
     number: int
     natural: RunMaps  # with nothing held

@@ -63,7 +63,7 @@ class RunSetup:
     target: TargetChoice = field(default_factory=TopClass)
 
     def seed_of(self, factor: str, run: int) -> int:
-        """The seed that this factor has in this run."""
+        """A 28-bit seed that follows from the study's, and is unrelated to that of any other factor or run."""
         return int(digest(self.seed, factor, run)[:7], 16)
 
     def build(self, run: int, like: Model | None = None, module_names: Sequence[str] = ()) -> Model:
@@ -98,7 +98,7 @@ class RunSetup:
         # A method that runs the model again would make the other layers cost more than the whole diagnosis.
         quick_method = self.method if METHODS[self.method].formula else "gradcam"
         by_layer = cells_of(explainer, layers, [quick_method], targets[:1]) if all_stages else []
-        # A method of the whole model has no channels. The layer's show all the same whether the features change.
+        # A method of the whole model has no channels, so Grad-CAM's are taken to show whether the features change.
         of_layer = cells[0] if cells[0].has_layer else next(cells_of(explainer, [self.layer], ["gradcam"], targets[:1]))
         return RunMaps(
             map=cells[0].map,

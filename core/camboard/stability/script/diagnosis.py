@@ -40,7 +40,7 @@ class ScriptDiagnosis(Conclusion):
 
 
 def launch_pictures(logs: Sequence[Log]) -> list[LaunchPicture]:
-    """The same heatmap of each launch: the last one that differs between them, or else the very last."""
+    """A picture of one heatmap from each launch. Of several, it is the last that differs, or else the very last."""
     at = max((at for other in logs[1:] for at in differing_outputs(logs[0], other)), default=len(logs[0].outputs) - 1)
     pictures = []
     for launch, log in enumerate(logs, 1):

@@ -22,7 +22,7 @@ MOST_EXPERIMENTS = 2 * _ROUNDS + 3 + 1 + SEEDED_LAUNCHES
 class Proof:
     """Where the launches differ, and what holding those places has shown."""
 
-    divergences: Sequence[Divergence]  # those that were hidden behind an earlier one included
+    divergences: Sequence[Divergence]  # including those that showed only once an earlier one was held
     # Whether each factor alone moves the output. Empty if that was not tried, or if no two launches would agree.
     moves_output: Mapping[Factor, bool] = field(default_factory=dict)
     agreeing: Sequence[Log] = ()  # two launches with all that held, if their models agreed

@@ -31,7 +31,7 @@ def targets_differ(first: Log, second: Log) -> bool:
 
 
 def differing_outputs(first: Log, second: Log) -> list[int]:
-    """The places of those of the first launch's heatmaps that the second did not make again."""
+    """The positions in `outputs` at which the launches' heatmaps differ. It is all of them if their numbers differ."""
 
     def differ(ours: Output, theirs: Output) -> bool:
         # The fingerprint sees fine detail, and the small picture a change in one small place.

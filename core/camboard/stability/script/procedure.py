@@ -152,7 +152,7 @@ def _with_pattern(symptom: Symptom, own: Sequence[Divergence], log: Log) -> Symp
     """Recognises the cases that need other words or another fix than is usual for their factor."""
     first_image = next(at for at, event in relevant_events(log).items() if event.image)
     if symptom.kind in ("weights", "untrained"):
-        # A call on a part of the model has keys that are only the ends of the names.
+        # If the weights were loaded into a part of the model, their keys are only the ends of the modules' names.
         names = tuple(f".{place}." for place in symptom.where)
         calls = (
             call
@@ -185,7 +185,7 @@ def _batch_statistics(log: Log) -> Symptom | None:
 
 
 def _file_notes(first: Log, others: Sequence[Log], factors: Mapping[Factor, FactorResult]) -> list[str]:
-    """What else the launches wrote that may be a heatmap, if nothing else was found."""
+    """A note on files that differed between launches but are no pictures. It is left out once a cause is found."""
     files = first.unread_files
     changed = [name for name in files if any(log.unread_files.get(name) != files[name] for log in others)]
     if not changed or symptoms_of(factors):

@@ -62,7 +62,7 @@ class OperationLog(Graph):
         return self._made[node][0] if node in self._made else ""
 
     def softmax(self, node: Node) -> tuple[Array, Any] | None:
-        """The tensor is its own handle."""
+        """A softmax's values, and the tensor itself as the handle for its gradient. None for any other operation."""
         if self.operation(node) != "Softmax":
             return None
         tensor = self._made[node][2]

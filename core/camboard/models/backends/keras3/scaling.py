@@ -78,7 +78,7 @@ def _follow(backend: Backend, batch: InputBatch) -> _Way:
 
 
 def _is_scaled_ramp(steps: list[Array], most_span: float) -> bool:
-    """Whether what one place saw of each image lies on a straight line, whose length suits a network."""
+    """Whether one call's values, from black to white, rise in a straight line by as much as a network takes."""
     if len({step.shape for step in steps}) > 1:
         return False
     rise = steps[-1] - steps[0]

@@ -89,7 +89,7 @@ class KerasWatcher(Watcher):
         keras.optimizers.Optimizer.apply, tf.GradientTape.gradient = applied, differentiated
 
     def _matrices(self, model: Any) -> dict[str, str]:
-        """The digest of each layer's kernels, by which those that a loading left unchanged are found."""
+        """A digest of each kernel, by name. One that is the same before and after `load_weights` was skipped."""
         variables = ((layer, one) for layer in model._flatten_layers() for one in own_variables(layer))
         return {f"{layer.name}.{one.name}": digest(one.numpy()) for layer, one in variables if len(one.shape) > 1}
 

@@ -114,7 +114,7 @@ def has_head(steps: Sequence[str]) -> bool:
 
 
 def before_activation(tensor: Any, seen: Sequence[ActivationCall], backend: Backend) -> tuple[Any, OutputActivation]:
-    """The logits behind an output, and what had been applied to them. They are matched by value."""
+    """The tensor before an output's softmax or sigmoid, and which it was. The `seen` calls are matched by value."""
     kind: OutputActivation = "none"
     for activation_call in reversed(seen):
         if np.prod(tuple(activation_call.after.shape)) != np.prod(tuple(tensor.shape)):
@@ -131,7 +131,7 @@ def before_activation(tensor: Any, seen: Sequence[ActivationCall], backend: Back
 def probabilities_kind(values: Array, steps: Sequence[str]) -> OutputActivation:
     """Whether (batch, classes, ...) values with no logits behind them are probabilities, such as a mean of several.
 
-    Raises InputError for the largest of some probabilities, which belongs to another class in each image.
+    Raises InputError if the model returns only its top probability, since that is of another class in each image.
     """
     if not 0 <= values.min() <= values.max() <= 1 + 1e-6:
         return "none"

@@ -147,7 +147,7 @@ def _through_functions(output: Any, functions: Sequence[Callable[[Any], Any]], b
 
 
 def _of_one_image(output: Any, at: int, backend: Backend, batch: int) -> Any:
-    """A tensor's row, or a detector's dict. Any other output keeps its structure, and a batch axis of length one."""
+    """One image's part of the output: a tensor's row, a detector's dict, or else the whole as a batch of one."""
     is_list_of_dicts = isinstance(output, list) and all(isinstance(one, dict) for one in output)
     if is_list_of_dicts or tuple(getattr(output, "shape", ()))[:1] == (batch,):
         return output[at]

@@ -50,7 +50,7 @@ def input_channels(network: nn.Module) -> int:
 
 
 def timm_preprocessing(network: Any) -> Preprocessing:
-    """The preprocessing of a timm network's pretrained weights. With another head, it is only assumed to be in use."""
+    """The preprocessing of a timm network's pretrained weights, marked as assumed if its head has been replaced."""
     config = network.pretrained_cfg
     own_size = getattr(getattr(network, "patch_embed", None), "img_size", None)
     size = own_size or config["input_size"][1:]

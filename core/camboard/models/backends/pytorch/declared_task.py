@@ -16,7 +16,7 @@ _TOWER, _FINE_TUNED = re.compile(r"clip|_pe_core"), re.compile(r"in1k|in12k|(?<!
 
 @dataclass(frozen=True)
 class DeclaredTask:
-    """Whatever is not declared is left to the output's own form."""
+    """What a library says of a network's output. A field that is None is worked out from the output itself."""
 
     task: TaskName | None = None
     output: str | None = None  # the main one of several outputs
@@ -77,7 +77,7 @@ def _detector_classes(network: Any) -> int:
 
 
 def _usual_labels(classes: int) -> Labels:
-    """The classes of torchvision's pretrained detectors or segmenters, if there are as many."""
+    """COCO's or Pascal VOC's class names if the model has exactly as many classes, and otherwise numbers."""
     for name, source in (("fasterrcnn_resnet50_fpn", "COCO"), ("fcn_resnet50", "Pascal VOC")):
         if len(names := default_weights(name).meta["categories"]) == classes:
             return Labels(tuple(names), f"{source}, assumed from the {classes} classes")

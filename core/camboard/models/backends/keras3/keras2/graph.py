@@ -16,7 +16,7 @@ _CONSTANT = "_CONSTANT_VALUE"  # stands in the place of a layer's name where an 
 
 @dataclass(frozen=True)
 class Rebuilt:
-    """A Keras 3 layer or model, with what the file says about it. Its weights are found by that."""
+    """A Keras 3 layer or model, with the Keras 2 class and name under which the file stores its weights."""
 
     layer: keras.Layer
     kind: str  # its class in Keras 2
@@ -107,7 +107,7 @@ class _NotYet(Exception):
 
 
 def _arguments(call: Any, tensor: Callable[[list[Any]], Any], names: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The first argument and the keyword arguments of a stored call. Each tensor of the first repeats the keywords."""
+    """A stored call's first argument and keyword arguments. The file repeats the keywords beside each tensor."""
     options: dict[str, Any] = {}
 
     def read(reference: list[Any]) -> Any:

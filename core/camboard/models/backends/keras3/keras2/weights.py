@@ -59,7 +59,7 @@ def _leaves(part: Rebuilt) -> list[Rebuilt]:
 
 
 def _owners_by_name(leaves: list[Rebuilt], names: list[str]) -> list[Rebuilt] | None:
-    """The layer of each array, if every array is named after one. That holds whichever layers were frozen."""
+    """The layer of each array, by its name; None if the names do not fit. Unlike the order, it survives freezing."""
     by_name = {leaf.name: leaf for leaf in leaves}
     owners = [by_name.get(name.rpartition("/")[0]) for name in names]
     if any(sum(owner is leaf for owner in owners) != len(leaf.layer.weights) for leaf in leaves):
@@ -74,7 +74,7 @@ def _owners_by_order(part: Rebuilt) -> list[Rebuilt]:
 
 
 def _split(part: Rebuilt) -> tuple[list[Rebuilt], list[Rebuilt]]:
-    """The layer of each trainable weight in this part, and that of each other weight."""
+    """Lists the layer of each weight in this part: the trainable weights in one list, and the rest in another."""
     if part.inner:
         halves = [_split(inner) for inner in part.inner]
         trainable, rest = ([owner for half in halves for owner in half[side]] for side in (0, 1))

@@ -33,7 +33,7 @@ _OF_APPLICATIONS = {"LayerScale": LayerScale, "CustomScaleLayer": CustomScaleLay
 
 
 def bare_operations(config: Any) -> Iterator[dict[str, Any]]:
-    """The steps of the model's graph that are Keras' operations. A layer of the same name says if it is trainable."""
+    """The entries that are operations, not layers. Both have an `Add`, but only a layer's config has "trainable"."""
     for part in parts_of(config):
         named_like_one = any(isinstance(getattr(home, str(part["class_name"]), None), type) for home in _HOMES)
         if named_like_one and "inbound_nodes" in part and "trainable" not in part["config"]:

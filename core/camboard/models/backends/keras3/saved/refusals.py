@@ -1,4 +1,4 @@
-"""The errors for Keras files that camboard does not load by itself. Each has a recipe that does, if one can."""
+"""The errors for Keras files that camboard will not load. Where a recipe could load the file, the error shows it."""
 
 import keyword
 from pathlib import Path

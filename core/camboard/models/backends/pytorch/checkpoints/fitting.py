@@ -99,7 +99,7 @@ def _under_new_names(located: Located, architecture: Architecture, network: nn.M
 
 
 def _rival_layers(located: Located, network: nn.Module, outputs: list[str]) -> dict[str, SavedTensor]:
-    """The layers outside the architecture that may be the real head, or part of the model in another way."""
+    """The file's layers that the architecture has no place for, but that the model may have used, as a new head."""
     table = next((saved.table for saved in located.inside.values()), ())
     widths = set(network.state_dict()[outputs[0]].shape[:2]) if outputs else set()
     return {

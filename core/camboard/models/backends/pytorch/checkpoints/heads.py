@@ -106,7 +106,7 @@ def assumptions(layers: list[HeadLayer]) -> list[str]:
 
 
 def set_activations(head: nn.Module, answer: str) -> None:
-    """Gives an architecture's own head the user's activation. A new head may have its shapes, and another one."""
+    """Puts the user's activation into the architecture's own head. A new head may differ from it in that alone."""
     activation = _ACTIVATIONS[answer.removesuffix("-before-norm").removesuffix("-after-norm")]
     for name, module in list(head.named_modules()):
         if isinstance(module, tuple(_ACTIVATIONS.values())) and not isinstance(module, nn.Identity):

@@ -101,7 +101,7 @@ def _equal(first: Mapping[str, SavedTensor], second: Mapping[str, SavedTensor]) 
 
 
 def _copy_root(copy: str, chosen: str) -> str:
-    """The start of a copy's prefix, up to and with the first part that the chosen prefix does not share."""
+    """Cuts a copy's prefix just after it leaves the chosen one: "a.ema.net." beside "a.net." gives "a.ema."."""
     parts = copy.split(".")[:-1]
     starts = (".".join(parts[: length + 1]) + "." for length in range(len(parts)))
     return next((start for start in starts if not chosen.startswith(start)), "\0")  # an outer copy has no root

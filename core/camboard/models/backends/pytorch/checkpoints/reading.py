@@ -120,7 +120,7 @@ def _stand_in(name: str) -> type:
 
 
 def _refusal(path: Path, content: str, model_at: tuple[Any, ...] | None) -> InputError:
-    """`model_at` are the keys that lead to a pickled model; None if the file has a state dict instead."""
+    """The error for an unsafe pickle. `model_at` are the keys that lead to its model; None if it has a state dict."""
     saved = _torch_load(path, weights_only=False)
     if model_at is None:
         keys = '("state_dict", "model_state_dict", "model")'
@@ -139,7 +139,7 @@ def _torch_load(path: Path, weights_only: bool) -> str:
 
 
 def _tensors(content: Any, table: tuple[str, ...]) -> Iterator[SavedTensor]:
-    """An optimiser's state is passed over, since its keys are numbers."""
+    """Yields the tensors in nested dicts. An optimiser's state is passed over, since its keys are numbers."""
     if isinstance(content, Mapping) and len(table) <= _MOST_NESTING:
         for key, value in content.items():
             if isinstance(key, str) and isinstance(value, torch.Tensor):
