@@ -102,15 +102,15 @@ def _stable_sentence(log: Log, runs: int) -> str:
         seen = listed(dict.fromkeys(output.source for output in log.outputs), 3).replace("{", "{{").replace("}", "}}")
         compared = f"the model's output and the pictures from {seen}"
         return f"The heatmap is stable: {compared} came out {{same}} in {runs} launches."
+    repeats = f"The model's output came out {{same}} in {runs} launches"
     if log.outputs:
         return (
-            f"The model's output came out {{same}} in {runs} launches, but the heatmap is blank or not a number, "
-            "and so shows nothing. That happens when no place counts for the class, and cam / cam.max() divides by "
-            "zero."
+            f"{repeats}, but the heatmap is blank or not a number, and so shows nothing. That happens when no place "
+            "counts for the class, and cam / cam.max() divides by zero."
         )
     return (
-        f"The model's output came out {{same}} in {runs} launches, but no heatmap was seen, so camboard cannot say "
-        "whether that repeats. Have the script show or save its heatmap, and diagnose it again."
+        f"{repeats}, but no heatmap was seen, so camboard cannot say whether that repeats. Have the script show or "
+        "save its heatmap, and diagnose it again."
     )
 
 
