@@ -12,7 +12,7 @@ from PIL import Image
 from pydicom import uid
 
 from camboard import InputError
-from camboard.data.images import decode_photo
+from camboard.data.images import decode_photo, photo_of_array
 from tests.helpers.image_files import deep, dicom, npy, tiff
 
 
@@ -135,3 +135,16 @@ def test_a_damaged_deep_image_is_read_or_refused(kind, place, value, length):
     for damaged in (content, content[:length]):
         with contextlib.suppress(InputError):
             assert decode_photo(bytes(damaged), f"a.{kind}").image.mode == "RGB"
+
+
+def test_four_bands_say_what_was_done_to_them():
+    bands = np.arange(24 * 4, dtype=np.uint8).reshape(4, 6, 4)
+    options = {"photometric": "minisblack", "planarconfig": "contig", "extratags": [("Orientation", "H", 1, 3)]}
+    photo = decode_photo(tiff(bands, **options), "bands.tif")
+    assert np.array_equal(photo.four_channels, bands[::-1, ::-1])
+    assert photo.changes[0] == "turned upright as its EXIF tag asks"
+
+
+def test_four_bands_in_an_array_are_held_to_the_limit():
+    with pytest.raises(InputError, match="more than the limit of 150 megapixels"):
+        photo_of_array(np.broadcast_to(np.uint8(0), (15_000, 15_000, 4)), "bands")

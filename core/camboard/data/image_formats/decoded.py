@@ -1,5 +1,6 @@
 """What every reader gives, and the limits and refusals that they share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -46,9 +47,10 @@ def bands_refusal(name: str, bands: int) -> InputError:
     )
 
 
-def four_bands(values: Array, name: str) -> Decoded:
+def four_bands(values: Array, name: str, changes: Sequence[str] = ()) -> Decoded:
     """Four bands of unknown colours, (height, width, 4). Only a model of four channels may be given them."""
-    shown = ["the first three of its four bands shown as red, green and blue"]
+    check_pixels(name, values.shape[1], values.shape[0])
+    shown = [*changes, "the first three of its four bands shown as red, green and blue"]
     refusal = str(bands_refusal(name, 4))
     return Decoded(pixels_of(RawPixels(values[..., :3])), shown, fourth=values[..., 3], refusal=refusal)
 

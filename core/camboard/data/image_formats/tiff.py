@@ -57,7 +57,7 @@ def decode(data: bytes, name: str) -> Decoded:
             values = upright(values, orientation)
             changes.append(TURNED)
         if bands == 4 and page.photometric == PHOTOMETRIC.MINISBLACK:
-            return four_bands(values, name)
+            return four_bands(values, name, changes)
         colours, alpha = _colours_and_alpha(values, page, name, changes)
         colours, shown = _as_in_imagej(colours, file.imagej_metadata or {}, changes)
         inverted = page.photometric == PHOTOMETRIC.MINISWHITE
