@@ -5,7 +5,12 @@ import re
 
 import pytest
 
+from camboard import options
+from camboard.batch.schema import BatchLog
+from camboard.batch.store import BatchStore, read_log
 from camboard.cli.arguments import parse_arguments
+from camboard.data.preprocessing import Preprocessing
+from camboard.options import option
 from camboard.ui.server import CONTROLS
 from camboard.workspace.state import SavedSettings
 from tests.helpers.apptest import visit, words
@@ -41,3 +46,15 @@ def test_a_page_names_its_own_control_and_leaves_the_users_text_alone():
     app = visit("compare", model="timm:resnet18.a1_in1k", layer="layer4")
     app.session_state["session"].models.set_settings("timm:resnet18.a1_in1k", SavedSettings(task="embedding"))
     assert "Give a reference image with “Like the image” in the sidebar" in words(app.run())
+
+
+def test_a_stored_batch_notice_is_read_in_the_words_of_the_dashboard(tmp_path, monkeypatch):
+    def notices():
+        return [*Preprocessing(std=(1.0,), assumed=("size",)).caveats("m"), f"{option('window')} sets one for all."]
+
+    monkeypatch.setattr(options, "_controls", {})
+    BatchStore(tmp_path).write_log(BatchLog(notices=notices(), row_notices=notices()))
+    options.name_options_by(CONTROLS)
+    log = read_log(tmp_path)
+    assert log.notices == log.row_notices == notices()
+    assert "--" not in "".join(log.notices)

@@ -64,3 +64,10 @@ def test_agreement_is_stated_with_the_class_that_was_explained(photo):
     shared, own = (camboard.compare(photo, models, classes=wanted) for wanted in (None, "own-top"))
     assert findings(shared)[1].startswith("By Grad-CAM for “class 0”, the models look at much the same places")
     assert findings(own)[1].startswith("By Grad-CAM for different classes,")
+
+
+def test_equal_agreement_names_no_image_as_best_and_worst():
+    result = camboard.compare(["sample:cat", "sample:coffee"], {"one": tiny(), "its twin": tiny()})
+    said = " ".join(agreement.where_they_look(result))
+    assert "agree equally on every image that was compared (mean rank correlation 1.00" in said
+    assert "least" not in said

@@ -20,6 +20,7 @@ from pydantic import ValidationError
 from camboard.batch.schema import FORMAT, PART_SCHEMA, SCHEMA, BatchLog, BatchSettings, Experiments
 from camboard.errors import InputError
 from camboard.migrations import Content, batch_from_0_1
+from camboard.options import reworded
 from camboard.util.files import PARTIAL_PATTERN, csv_bytes, partial_path, read_bytes, write_atomically
 from camboard.util.output_folder import (
     BATCH_FILES,
@@ -54,7 +55,9 @@ def read_settings(out: Path, successor: BatchSettings | None = None) -> BatchSet
 
 def read_log(out: Path) -> BatchLog:
     """Reads the log of the batch in the folder `out`. It is empty for a batch that has none."""
-    return _read_json(out / LOG_NAME, BatchLog) if (out / LOG_NAME).exists() else BatchLog()
+    log = _read_json(out / LOG_NAME, BatchLog) if (out / LOG_NAME).exists() else BatchLog()
+    notices = {name: list(map(reworded, getattr(log, name))) for name in ("notices", "row_notices")}
+    return log.model_copy(update=notices | {"failures": {name: reworded(why) for name, why in log.failures.items()}})
 
 
 def read_table(out: Path) -> pa.Table:

@@ -102,10 +102,11 @@ def _where_they_look_overall(result: Result) -> Iterator[str]:
     means = mean_agreements(result)
     if len(means) > 1:
         most, least = (pick(means, key=means.__getitem__) for pick in (max, min))
-        yield (
-            f"The models' {deepest_maps(result)} agree most on {most} (mean rank correlation {means[most]:.2f}; 1 is "
-            f"identical) and least on {least} ({means[least]:.2f})."
-        )
+        maps, measure = deepest_maps(result), f"mean rank correlation {means[most]:.2f}; 1 is identical"
+        if f"{means[most]:.2f}" == f"{means[least]:.2f}":
+            yield f"The models' {maps} agree equally on every image that was compared ({measure})."
+        else:
+            yield f"The models' {maps} agree most on {most} ({measure}) and least on {least} ({means[least]:.2f})."
         asked = {(cell.image, cell.label) for cell in result.cells if cell.class_slot == 0}
         if len(asked) > len(result.images):
             yield "Those maps do not all explain the same class or target, so they need not agree."
