@@ -121,7 +121,7 @@ def _image_rows(
             row["agreement"] = float(np.mean(alike[cell])) if alike[cell] else None
             row["concentration"] = concentration(values)
             row["map"] = project(as_drawn(cell.map), cell.frame, (MAP_SIDE, MAP_SIDE)).ravel().astype(np.float32)
-        if faithfulness and not cell.note:
+        if faithfulness and not cell.note and not cell.seen:
             if (cell.model, cell.target) not in tests:
                 test = FaithfulnessTest(explainer, cell.target)
                 # Over a whole folder, one random map for each image is enough.

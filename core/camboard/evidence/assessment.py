@@ -18,6 +18,7 @@ from camboard.explain.cell import Cell
 from camboard.explain.comparison import Load
 from camboard.explain.explainer import Explainer
 from camboard.explain.result import Result
+from camboard.models.tracing.structure import NO_FIXED_PLACE
 from camboard.util.cache import Entry, TensorCache
 from camboard.util.display import ShowsItself, dataframe
 from camboard.util.progress import Progress, part_of, silent
@@ -108,7 +109,7 @@ def gather_evidence(
                     raise InputError("It answers differently on each run, which would pass for sensitivity.")
                 step = part_of(progress, at / len(groups), (at + 1) / len(groups))
                 tested.append(sorted(_assess(explainer, cells, study.question.seed, step, on_verdict), key=_rank))
-            evidence.untested |= {cell.title: cell.note for cell in cells if cell.note}
+            evidence.untested |= {cell.title: cell.note or NO_FIXED_PLACE for cell in cells if cell.note or cell.seen}
         except InputError as error:
             evidence.untested[model_name] = str(error)
     # Groups with something to recommend come first, and those of a class that the model does not see come last.
@@ -124,7 +125,7 @@ def _rank(found: CellEvidence) -> tuple[int, float]:
 def _assess(
     explainer: Explainer, cells: list[Cell], seed: int, progress: Progress, on_verdict: OnVerdict | None
 ) -> list[CellEvidence]:
-    """Runs every test on one model's cells for one class. Blank cells are left out of what it returns."""
+    """Runs every test on one model's cells for one class. It leaves out those that cannot be tested."""
     model_name, done = cells[0].model, 0.0
 
     def report(task: str, share: float | None = None) -> None:
@@ -132,7 +133,7 @@ def _assess(
         done = done if share is None else share
         progress(f"{model_name}: {task}", done)
 
-    if not (tested := [at for at, cell in enumerate(cells) if not cell.note]):
+    if not (tested := [at for at, cell in enumerate(cells) if not cell.note and not cell.seen]):
         return []
     randomised, other_class, sensitive = _redrawn(explainer, cells, seed, report)
     report("a random map and a centred blob", 0.3)

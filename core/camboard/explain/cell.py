@@ -13,6 +13,7 @@ from camboard.data.targets import ClassTarget, Marks, Target
 from camboard.errors import InputError
 from camboard.methods import METHODS
 from camboard.models.inputs.model_input import ModelInput
+from camboard.models.tracing.structure import NO_FIXED_PLACE
 from camboard.util.arrays import Array
 from camboard.util.display import ShowsItself
 from camboard.util.text import percent
@@ -51,6 +52,7 @@ class Cell(ShowsItself):
     last_stage: bool  # whether the layer is its model's deepest stage
     class_slot: int = 0  # which of the study's classes it answers
     caveat: str | None = None  # why the map is less exact than its method promises
+    seen: Image.Image | None = None  # what the network saw at this layer, if the model has warped the image by then
 
     def __repr__(self) -> str:
         blank = f" Blank: {self.note}" if self.note else ""
@@ -73,6 +75,8 @@ class Cell(ShowsItself):
         Negative values are 0, and so is whatever the model did not see. Raises InputError if the model's preprocess
         hides where the map lies on the image.
         """
+        if self.seen:
+            raise InputError(f"{NO_FIXED_PLACE} Use `cell.map`, or `camboard.picture`.")
         if self.frame is None:
             raise InputError(
                 f"The preprocess of {self.model} does more than scale, crop and pad, so the map has no known place on "
@@ -111,7 +115,8 @@ class Cell(ShowsItself):
     @property
     def marks(self) -> Marks | None:
         """What is drawn over the map to show its target: the outline of a box or segment, or a reference image."""
-        marks = self.target.marks
+        if (marks := self.target.marks) and self.seen:
+            return Marks(inset=marks.inset)
         return marks.within(self.input.frame) if marks and self.input.frame else marks
 
     @property
@@ -138,13 +143,15 @@ class Cell(ShowsItself):
 
     @property
     def frame(self) -> Frame | None:
-        """Where the map lies on the photo, or None if that could not be worked out from the model's preprocess."""
-        return self.input.frame.around(self.window) if self.input.frame else None
+        """Where the map lies on the photo, or None if the model or its preprocess hides that."""
+        return self.input.frame.around(self.window) if self.input.frame and not self.seen else None
 
     @property
     def backdrop(self) -> tuple[Image.Image, Frame]:
-        """The picture to draw the map on, and where: the photo if `frame` is known, or else the model's input."""
-        return (self.input.photo.preview, self.frame) if self.frame else (self.input.picture, self.window)
+        """The picture to draw the map on, and where: the photo if `frame` is known, or else what the network saw."""
+        if self.frame:
+            return self.input.photo.preview, self.frame
+        return self.seen or self.input.picture, self.window
 
     @property
     def title(self) -> str:

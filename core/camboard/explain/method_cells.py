@@ -33,6 +33,7 @@ def cells_of(
     wanted += [(layers[-1], method) for method in chosen if method.reads]
     # Only the latest is kept, since each can contain much of a pass.
     partial_pass = functools.lru_cache(1)(lambda layer: model.partial_pass(values, structure[layer]))
+    seen_by = functools.cache(lambda layer: model.seen_by(values, structure[layer]))
     if explainer.known.is_in_use or any(method.needs_gradient for method in chosen):
         captures = explainer.captures(layers, targets)
     else:  # Nothing could use or keep a gradient, so the backward pass is skipped.
@@ -58,6 +59,7 @@ def cells_of(
                 last_stage=not method.reads and layer == structure.stages[-1],
                 class_slot=slot,
                 caveat=attribution.caveat,
+                seen=None if method.input_sized else seen_by(layer),
             )
 
 

@@ -89,7 +89,9 @@ def scorecam(context: MethodContext) -> Attribution:
     # Constant channels all give the same empty mask, so one pass serves them.
     constant = np.ptp(context.activation, axis=(1, 2)) == 0
     distinct = np.flatnonzero(~constant).tolist() + np.flatnonzero(constant)[:1].tolist()
-    masks = Masks.over(context.activation[distinct], context.layer.window, *context.input_tensor.shape[1:]).stretched()
+    masks = Masks.over(
+        context.activation[distinct], context.layer.input_window, *context.input_tensor.shape[1:]
+    ).stretched()
     predictions = context.model.predict_masked(context.values, masks)
     found = context.target_values("Score-CAM", predictions, len(distinct))
     scores = np.full(len(constant), found[-1])  # if any channel is constant, the last mask is the empty one
@@ -157,6 +159,8 @@ def refinecam(context: MethodContext) -> Attribution:
     later = {one.name for one in structure.layers[structure.layers.index(layer) + 1 :]}
     # Parallel branches do not follow one another, and each knows only its own part of the score.
     deeper = [] if structure.parallel else [stage for stage in structure.stages if stage in later]
+    if any(structure[stage].seen_at != layer.seen_at for stage in deeper):
+        raise InputError("The model moves or warps the image after this layer, so its deeper maps do not lie over it.")
     product = _from_0_to_1(own.map)
     for capture in context.captures(deeper, [context.target]) if deeper else ():
         for stage in (stage for stage in deeper if capture.gradients[stage].any()):

@@ -73,7 +73,7 @@ class MethodContext:
 
     def enlarged(self, values: Array) -> Array:
         """A map of this layer, enlarged to the input's (height, width). It is 0 where the layer does not cover it."""
-        laid = project(values, self.layer.window, (self.input_tensor.shape[2], self.input_tensor.shape[1]))
+        laid = project(values, self.layer.input_window, (self.input_tensor.shape[2], self.input_tensor.shape[1]))
         return laid if self.layer.window == WHOLE else np.nan_to_num(laid)
 
     def reporting(self, task: str, items: Iterable[T], count: int) -> Iterator[T]:

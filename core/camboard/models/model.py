@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from PIL import Image
 from pydantic import TypeAdapter
 
 from camboard.data.capture import Capture
@@ -21,7 +22,7 @@ from camboard.models.advice import Advice
 from camboard.models.backends.wiring import Readout
 from camboard.models.inputs.built_in import NoPreprocess, StandardPreprocess
 from camboard.models.inputs.given import GivenPreprocess
-from camboard.models.inputs.model_input import ModelInput, Preprocess
+from camboard.models.inputs.model_input import ModelInput, Preprocess, picture_of
 from camboard.models.interventions import Intervention
 from camboard.models.loading.loaded import LoadedModel, TextEmbedding
 from camboard.models.meaning import Meaning
@@ -31,6 +32,7 @@ from camboard.models.runtime.inspection import Inspector
 from camboard.models.runtime.passes import Passes
 from camboard.models.runtime.resume import PartialPass
 from camboard.models.settings import Needs, Settings
+from camboard.models.tracing.origins import arriving
 from camboard.models.tracing.structure import Layer, ModelStructure
 from camboard.models.tracing.trace import SAME_OUTPUT
 from camboard.util.arrays import Array, digest, relative_gap
@@ -253,6 +255,13 @@ class Model:
     ) -> list[Capture]:
         """A capture for each image of a batch, each for its own target."""
         return capturing.capture_batch(self._passes, batch, layers, targets)
+
+    def seen_by(self, values: InputValues, layer: Layer) -> Image.Image | None:
+        """For a layer that has no fixed place over the input, the picture that it does lie over. Else None."""
+        if (seen_at := layer.seen_at) is None:
+            return None
+        with self._passes.running():
+            return picture_of(arriving(self._passes.backend, values, *seen_at))
 
     def guided_gradient(self, values: InputValues, target: Target) -> Array:
         """The guided gradient at the input, in the input's shape. Raises InputError unless it is a ReLU network."""

@@ -54,3 +54,28 @@ def test_shuffled_tokens_are_not_offered(photo):
 def test_layers_after_pooling_are_not_offered(photo):
     with pytest.raises(InputError, match=r"not laid out over the image.*blocks\.6"):
         camboard.compare(photo, [MOBILENET], "conv_head")
+
+
+class FramesThenLSTM(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.frame, self.lstm = nn.Conv2d(3, 8, 3, 2, 1), nn.LSTM(8, 3, batch_first=True)
+
+    def forward(self, x):
+        return self.lstm(self.frame(x.reshape(-1, 3, 32, 32)).relu().mean((2, 3)).view(len(x), 4, 8))[0][:, -1]
+
+
+def test_the_steps_of_an_lstm_are_never_a_grid():
+    for seed in range(40):
+        torch.manual_seed(seed)
+        with pytest.raises(InputError, match="several frames"):
+            camboard.compare(torch.rand(1, 12, 32, 32), [FramesThenLSTM().eval()])
+
+
+def test_the_features_of_a_narrow_transformer_are_never_a_grid(photo):
+    for seed in range(12):
+        torch.manual_seed(seed)
+        options = {"img_size": (32, 64), "patch_size": 8, "embed_dim": 32, "num_heads": 2, "depth": 3}
+        result = camboard.compare(photo, [timm.create_model("vit_tiny_patch16_224", **options).eval()])
+        layers = next(iter(result.runs.values())).structure.layers
+        assert {layer.layout.channels_at for layer in layers if layer.name.startswith("blocks")} == {"last"}

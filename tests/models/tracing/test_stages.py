@@ -116,8 +116,9 @@ def test_padding_inside_the_model_widens_the_frame(photo):
 
 
 def test_a_scrambled_input_gives_no_map(photo):
+    order = torch.randperm(32 * 32, generator=torch.Generator().manual_seed(0))
     with pytest.raises(InputError, match="No layer"):
-        compare(photo, nn.Sequential(Step(lambda x: x.roll((16, 16), (2, 3))), Tiny()))
+        compare(photo, nn.Sequential(Step(lambda x: x.flatten(2)[..., order].view(x.shape)), Tiny()))
 
 
 def test_a_fixed_filter_before_the_first_kernel_is_no_obstacle(photo):

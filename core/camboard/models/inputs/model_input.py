@@ -85,8 +85,13 @@ class ModelInput:
 
     @cached_property
     def picture(self) -> Image.Image:
-        """The input tensor itself as an RGB picture, with each channel stretched to run from 0 to 255."""
-        channels = np.nan_to_num(self.tensor[:3] if len(self.tensor) >= 3 else self.tensor[:1].repeat(3, 0))
-        low, high = channels.min((1, 2), keepdims=True), channels.max((1, 2), keepdims=True)
-        scaled = (channels.astype(np.float32) - low) / np.maximum(high - low, 1e-12)
-        return Image.fromarray(np.rint(scaled.transpose(1, 2, 0) * 255).astype(np.uint8))
+        """The input tensor itself as an RGB picture."""
+        return picture_of(self.tensor[:3])
+
+
+def picture_of(maps: Array) -> Image.Image:
+    """(channels, height, width) values as a picture that runs from 0 to 255: three as colours, and else in gray."""
+    channels = np.nan_to_num(maps if len(maps) == 3 else maps.mean(0, keepdims=True).repeat(3, 0))
+    low, high = channels.min((1, 2), keepdims=True), channels.max((1, 2), keepdims=True)
+    scaled = (channels.astype(np.float32) - low) / np.maximum(high - low, 1e-12)
+    return Image.fromarray(np.rint(scaled.transpose(1, 2, 0) * 255).astype(np.uint8))

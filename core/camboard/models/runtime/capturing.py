@@ -80,10 +80,10 @@ def capture_batch(
         return max(relative_gap(x, y) for x, y in zip(_summary(ours), _summary(plain), strict=True))
 
     sites, first = [layer.site for layer in layers], batch.rows[0]
-    tuned = passes.can_be_tuned("captures", first, lambda: gap(True), tuple(layers))
-    if not tuned and (
-        len(batch) == 1 or not passes.fast_path_works("captures", first, lambda: gap(False), tuple(layers))
-    ):
+    is_fixed = not any(layer.seen_at for layer in layers)  # a model may choose one crop for a whole batch
+    tuned = is_fixed and passes.can_be_tuned("captures", first, lambda: gap(True), tuple(layers))
+    may_batch = is_fixed and len(batch) > 1
+    if not tuned and not (may_batch and passes.fast_path_works("captures", first, lambda: gap(False), tuple(layers))):
         return [capture(passes, row, layers, [target])[0] for row, target in zip(batch.rows, targets, strict=True)]
     return list(passes.in_batches(len(batch), len(batch), lambda part: together(batch[part], targets[part], tuned)))
 

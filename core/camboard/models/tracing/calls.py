@@ -36,6 +36,15 @@ class Call:
         """Whether this is a call of a plain function, such as `torch.relu`, and not of a module."""
         return self.kind == "function"
 
+    @property
+    def is_weighted_layer(self) -> bool:
+        """Whether it applies weights to an input and calls no other module, as a convolution or a Linear layer does."""
+        return (
+            self.has_weight_matrix
+            and bool(self.reads)
+            and all(child.operation or "Parametrization" in child.kind for child in self.children)
+        )
+
     def descendants(self) -> list["Call"]:
         """The calls made inside this one, in the order in which they finished."""
         return [call for child in self.children for call in (*child.descendants(), child)]

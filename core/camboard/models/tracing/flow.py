@@ -45,11 +45,3 @@ class DataFlow:
     def last_of(self, nodes: Collection[Node]) -> set[Node]:
         """Those of `nodes` that have a path to the logits which passes through none of the others."""
         return set(self._graph.ancestors(self._logits, nodes)).intersection(nodes)
-
-    def origins(self, nodes: Collection[Node]) -> dict[Node, frozenset[Node]]:
-        """Maps each node to those of `nodes` that come first on the paths to it, such as a branch's first layer."""
-        found: dict[Node, frozenset[Node]] = {}
-        for node in self.order:
-            inherited = frozenset[Node]().union(*(found.get(parent, ()) for parent in self._graph.parents(node)))
-            found[node] = frozenset([node]) if not inherited and node in nodes else inherited
-        return found

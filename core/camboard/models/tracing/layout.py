@@ -7,7 +7,8 @@ in which the output changes in those same places.
 """
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import Literal
@@ -15,16 +16,21 @@ from typing import Literal
 import numpy as np
 
 from camboard.data.geometry import resized
-from camboard.models.backends.graph import Resolution
+from camboard.models.backends.graph import CallSite, Resolution
 from camboard.util.arrays import Array
 
 _MOST_EXTRA_TOKENS = 32
 _MOST_HALVINGS = 4  # how often a model may halve a convolution's resolution by other means, such as merging patches
 _LEAST_FIT = 0.35  # a candidate whose `_fit` is lower is not believed
+# A correlation over n positions is about 1 / sqrt(n) by chance, so few positions need several trials.
+_BEYOND_CHANCE, _MOST_TRIALS = 4, 24
 _DISTURBANCE = 0.3  # the strength of the added noise, as a share of the input's standard deviation
 _BOARD_SIDE, _SQUARE_PIXELS = 7, 32
 # Two scatterings of squares on a 7 × 7 board, unlike any shift, mirror image or transpose of themselves.
 _SQUARES = (((0, 1), (2, 5), (3, 2), (5, 6), (6, 3)), ((0, 4), (1, 6), (2, 0), (4, 4), (6, 1)))
+
+# Runs the model with this picture, and gives the outputs of these calls.
+Observe = Callable[[Array, Sequence[CallSite]], dict[CallSite, Array]]
 
 
 @dataclass(frozen=True)
@@ -90,19 +96,18 @@ class Layout:
 
 
 def find_layouts(
-    shapes: dict[str, tuple[int, ...]],
-    distrusted: Collection[str],
+    shapes: dict[CallSite, tuple[int, ...]],
+    distrusted: Collection[CallSite],
     resolutions: Collection[Resolution],
     usual: Literal["first", "last"],
     input_tensor: Array,
-    observe: Callable[[Array, Sequence[str]], dict[str, Array]],
-) -> dict[str, Layout]:
-    """Finds the layout of each named output. Those that cannot be laid over the image are left out.
+    observe: Observe,
+) -> dict[CallSite, Layout]:
+    """Finds the layout of each call's output. Those that cannot be laid over the image are left out.
 
     `shapes` gives each output's shape for one image, in call order. `resolutions` are those that convolutions and
     pooling produced. An output with one of them is accepted without the experiment, unless it is `distrusted`. `usual`
-    is the end at which the framework normally puts channels, and `observe` runs the model on an input and gives the
-    named outputs.
+    is the end at which the framework normally puts channels, and `input_tensor` is the picture that they lie over.
     """
     by_shape = {shape: _candidates(shape, resolutions, input_tensor.shape[1:], usual) for shape in set(shapes.values())}
     options = {name: by_shape[shape] for name, shape in shapes.items()}
@@ -116,17 +121,19 @@ def find_layouts(
 
     # The experiment decides the others.
     doubtful = [name for name, found in options.items() if found and name not in layouts]
-    responses = _responses(input_tensor, {name: shapes[name] for name in doubtful}, observe) if doubtful else {}
+    trial = _trials(input_tensor, {name: shapes[name] for name in doubtful}, observe)
     for name in doubtful:
         # Tokens keep their arrangement from layer to layer. Among few positions, another would sometimes fit by chance.
         similar = [one for one in layouts.values() if len(one.shape) == 2 and _same_positions(one, shapes[name])]
         established = {(other.resolution, other.skip) for other in similar}
         consistent = [option for option in options[name] if (option.resolution, option.skip) in established]
         allowed = consistent or options[name]
-        fits = {option: _fit(option, responses[name]) for option in allowed} if name in responses else {}
-        best = max(fits, key=fits.__getitem__, default=None)
-        if best and fits[best] >= _LEAST_FIT:
-            layouts[name] = best
+        fits = {option: _fit(option, trial(0)[name], 0) for option in allowed} if name in trial(0) else {}
+        best = max(fits, key=lambda option: fits[option] - _chance_margin(option), default=None)
+        if best and fits[best] - _chance_margin(best) >= _LEAST_FIT:
+            later = (_fit(best, trial(at)[name], at) if name in trial(at) else 0 for at in range(1, _MOST_TRIALS))
+            if consistent or best in known[name] or _is_beyond_chance(best, fits[best], later):
+                layouts[name] = best
 
     # Attention mixes positions, so its output may not respond locally. It lies as its neighbours do, if both agree.
     confirmed = dict(layouts)
@@ -183,53 +190,77 @@ def _candidates(
     return found
 
 
-def _masks() -> Array:
-    """The two patterns of squares in which the input is disturbed, as (2, 224, 224) zeros and ones."""
+def _masks(trial: int) -> Array:
+    """The two patterns of squares in which a trial disturbs the input, as (2, 224, 224) zeros and ones."""
     masks = np.zeros((2, _BOARD_SIDE, _BOARD_SIDE), np.float32)
     for mask, squares in zip(masks, _SQUARES, strict=True):
         mask[tuple(zip(*squares, strict=True))] = 1
+    if trial:
+        masks = np.random.default_rng(trial).permutation(masks.reshape(2, -1), axis=1).reshape(masks.shape)
     return masks.repeat(_SQUARE_PIXELS, 1).repeat(_SQUARE_PIXELS, 2)
 
 
 @functools.lru_cache(64)
-def _expected_contrast(resolution: Resolution) -> Array:
-    return resized(np.subtract(*_masks()), *resolution).ravel()
+def _expected_contrast(resolution: Resolution, trial: int) -> Array:
+    return resized(np.subtract(*_masks(trial)), *resolution).ravel()
 
 
-def _responses(
-    input_tensor: Array, shapes: dict[str, tuple[int, ...]], observe: Callable[[Array, Sequence[str]], dict[str, Array]]
-) -> dict[str, Array]:
-    """Runs the experiment, and gives for each output how much its positions changed under the two disturbances.
+def _trials(
+    input_tensor: Array, shapes: dict[CallSite, tuple[int, ...]], observe: Observe
+) -> Callable[[int], dict[CallSite, Array]]:
+    """A function that runs the trial of a given number, once, and gives how much each output's positions changed.
 
-    Each result has a row per disturbance. It is not yet known which axis is the channels, so a row contains the squared
-    change summed over the first axis, followed by the same summed over the last.
+    Each result has a row for each of two disturbances. It is not yet known which axis is the channels, so a row
+    contains the squared change summed over the first axis, followed by the same summed over the last.
     """
     generator, names = np.random.default_rng(0), list(shapes)
     spread = float(input_tensor.std()) or 1.0
-    # It starts from noise and not from the photo: the answer is a fact about the model, and a flat photo would hide it.
-    start = input_tensor.mean() + spread * generator.standard_normal(input_tensor.shape)
-    base = observe(start.astype(input_tensor.dtype), names)
-    changes: dict[str, list[Array]] = {name: [] for name in base}
-    for mask in _masks():
-        noise = _DISTURBANCE * spread * generator.standard_normal(input_tensor.shape)
-        nudge = noise * resized(mask, *input_tensor.shape[1:])
-        for name, output in observe((start + nudge).astype(input_tensor.dtype), names).items():
-            if name in base and output.size == base[name].size == np.prod(shapes[name]):
-                squared = np.square(output - base[name]).reshape(shapes[name])
-                changes[name].append(np.concatenate([squared.sum(0).ravel(), squared.sum(-1).ravel()]))
-    return {name: np.stack(pair) for name, pair in changes.items() if len(pair) == 2}
+
+    @functools.cache
+    def undisturbed() -> tuple[Array, dict[CallSite, Array]]:
+        # It is noise and not the photo: the answer is a fact about the model, and a flat photo would hide it.
+        start = input_tensor.mean() + spread * generator.standard_normal(input_tensor.shape)
+        return start, observe(start.astype(input_tensor.dtype), names)
+
+    @functools.cache
+    def trial(number: int) -> dict[CallSite, Array]:
+        start, base = undisturbed()
+        changes: dict[CallSite, list[Array]] = {name: [] for name in base}
+        for mask in _masks(number):
+            noise = _DISTURBANCE * spread * generator.standard_normal(input_tensor.shape)
+            nudge = noise * resized(mask, *input_tensor.shape[1:])
+            for name, output in observe((start + nudge).astype(input_tensor.dtype), names).items():
+                if name in base and output.size == base[name].size == np.prod(shapes[name]):
+                    squared = np.square(output - base[name]).reshape(shapes[name])
+                    changes[name].append(np.concatenate([squared.sum(0).ravel(), squared.sum(-1).ravel()]))
+        return {name: np.stack(pair) for name, pair in changes.items() if len(pair) == 2}
+
+    return trial
 
 
-def _fit(layout: Layout, responses: Array) -> float:
-    """How well the responses, read in this layout, follow the disturbances: a correlation, less a margin for chance."""
+def _fit(layout: Layout, responses: Array, trial: int) -> float:
+    """How well the responses, read in this layout, follow the trial's disturbances, as a correlation."""
     positions = int(np.prod(layout.shape)) // layout.channels
     per_position = responses[:, :positions] if layout.channels_at == "first" else responses[:, -positions:]
     first, second = per_position[:, layout.skip : layout.skip + layout.resolution[0] * layout.resolution[1]]
     # Some positions respond more strongly to anything. A ratio cancels each position's own scale.
     contrast = (first - second) / (first + second + 1e-30)
-    expected = _expected_contrast(layout.resolution)
+    expected = _expected_contrast(layout.resolution, trial)
     if not np.isfinite(contrast).all() or np.ptp(contrast) == 0 or np.ptp(expected) == 0:
         return 0.0
-    # Among few positions a fair correlation comes by chance. A layout that leaves out more tokens needs more proof.
-    chance_margin = (0.5 + 0.1 * layout.extra_tokens) / np.sqrt(len(expected))
-    return float(np.corrcoef(contrast, expected)[0, 1]) - chance_margin
+    return float(np.corrcoef(contrast, expected)[0, 1])
+
+
+def _chance_margin(layout: Layout) -> float:
+    """What a fit must have to spare. That is more among few positions, and for a layout that leaves out more tokens."""
+    return float((0.5 + 0.1 * layout.extra_tokens) / np.sqrt(np.prod(layout.resolution)))
+
+
+def _is_beyond_chance(layout: Layout, first: float, later: Iterable[float]) -> bool:
+    """Whether the mean fit of the trials stays high until chance cannot explain it. Only so many of them are run."""
+    for count, total in enumerate(itertools.accumulate(later, initial=first), 1):
+        if total / count < _LEAST_FIT:
+            return False
+        if total / count * np.sqrt(count * (np.prod(layout.resolution) - 1)) >= _BEYOND_CHANCE:
+            return True
+    return False

@@ -1,76 +1,240 @@
-"""Finds out whether a model crops, pads or flips its input before its first layer with weights.
+"""Finds out how each call's feature maps lie over the input.
 
-If it does, its feature maps cover another part of the image than the input does, or lie another way up, and a heatmap
-that was simply stretched over the input would point at the wrong place. To find out, test patterns are sent into the
-model and caught as they reach that layer. Comparing what arrives with what was sent shows what happened on the way.
+A model may crop, pad, flip or warp the image anywhere in its `forward`. A heatmap that was simply stretched over the
+input would then point at the wrong place. A call lies as the kernels before it do (`steps.py`), unless an experiment
+shows that it reads from other places (`origins.py`). After each such move the experiment is run again for what follows.
 """
 
-import functools
-import itertools
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import astuple, dataclass, field, replace
 
 import numpy as np
-from PIL import Image
 
-from camboard.data.geometry import WHOLE, Frame, recover_frame
-from camboard.data.input_values import InputValues, channels_first
-from camboard.models.backends.base import Backend
-from camboard.models.backends.graph import CallSite
+from camboard.data.geometry import WHOLE, Frame, resized
+from camboard.data.input_values import InputValues, Order
+from camboard.models.backends.graph import INPUT, CallSite, Resolution
+from camboard.models.tracing.calls import Call
 from camboard.models.tracing.layout import UPRIGHT, Orientation, upright
+from camboard.models.tracing.origins import Experiment, Origins
+from camboard.models.tracing.steps import Step
 from camboard.util.arrays import Array
 
-_FILTER_REACH = 4  # padding of up to this many pixels is ignored, because the convolution after it uses it up
+_LEAST_SHIFT = 0.01  # as a share of the input; a move by less than this, or by less than one position, is ignored
+_LEAST_WARP = 0.025  # likewise for a move that is no crop or flip, which the blur of a single channel can look like
+_LEAST_WARPED = 0.2  # the share of the positions that such a move must shift; padding by reflection shifts fewer
+_MOST_BLUR = 0.4  # of the distance moved
+_LONGEST_ROW = 3  # in input widths; a tensor whose rows or columns wind further than this is no picture
 
 
 @dataclass(frozen=True)
 class Placement:
-    """How a layer's feature maps lie over the model's input."""
+    """How a call's feature maps lie over the model's input."""
 
-    window: Frame = WHOLE  # the part of the input that they cover, in shares of its width and height
+    window: Frame | None = WHOLE  # the part that they cover, in shares; None if it is no fixed rectangle
     orientation: Orientation = UPRIGHT
+    start: tuple[CallSite, Order] | None = None  # the kernel whose input is the first picture to lie like this
+    warp: Array | None = field(default=None, compare=False)  # without a window, the `places` if those are fixed
+
+    @property
+    def can_be_drawn(self) -> bool:
+        """Whether there is a picture to lay the maps on: the input, or else what reaches `start`."""
+        return bool(self.window or self.start)
+
+    def places(self, height: int, width: int) -> Array:
+        """The place of each position in maps of this size, as (2, height, width): across and down, in shares."""
+        if self.warp is not None:
+            return np.stack([resized(one, height, width) for one in self.warp])
+        places, window = np.empty((2, height, width)), self.window or WHOLE
+        across, down = upright(places, self.orientation)
+        across[:] = window.left + (window.right - window.left) * _centres(across.shape[1])
+        down[:] = window.top + (window.bottom - window.top) * _centres(down.shape[0])[:, None]
+        return places
 
 
-class _Arrived(BaseException):
-    """Ends a pass early, and carries the tensor that arrived. It is no `Exception`, which Keras would wrap."""
+_NOWHERE = Placement(None)  # as for a call that joins branches which lie differently
 
 
-def find_placement(backend: Backend, values: InputValues, first_layer: CallSite) -> Placement | None:
-    """How the image lies when it reaches the call `first_layer`, or None if test patterns cannot tell."""
-    input_tensor = values.tensor
-    height, width = input_tensor.shape[1:]
+def map_orders(calls: Sequence[Call], resolutions: Collection[Resolution], usual: Order) -> dict[CallSite, Order]:
+    """The axis order of each output that may be feature maps. A weighted layer's needs a convolution's resolution."""
+    orders: dict[CallSite, Order] = {}
+    for call in (call for call in calls if call.shape and len(call.shape) == 3):
+        # A Linear layer works on the last axis, which settles it for a cube.
+        expected: Order = "channels last" if call.kind == "Linear" else usual
+        both: list[Order] = [expected, "channels first", "channels last"]
+        fitting = [order for order in both if _resolution(call, order) in resolutions]
+        order = next(iter(fitting), expected)
+        if min(_resolution(call, order)) > 1 and (fitting or not call.is_weighted_layer):
+            orders[call.site] = order
+    return orders
 
-    def stop(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if site != first_layer:
-            return call(*args, **kwargs)
-        raise _Arrived(backend.to_numpy(backend.tensors((args, kwargs))[0])[0])
 
-    @functools.cache
-    def arriving(pixels: bytes) -> Array:
-        """What reaches the layer, as (channels, height, width), when the model is given this grey picture."""
-        gray = np.broadcast_to(np.frombuffer(pixels, np.uint8).reshape(height, width), input_tensor.shape)
-        value_range = float(np.ptp(input_tensor)) or 1.0
-        scaled = input_tensor.min() + gray * value_range / 255
-        batch = values.batch(scaled.astype(input_tensor.dtype)[None])
-        try:
-            with backend.running(as_given=False), backend.intercept(stop, [first_layer[0]]):
-                backend.run(batch)
-        except _Arrived as arrived:
-            if arrived.args[0].ndim == 3:
-                return channels_first(arrived.args[0], backend.usual_order)
-        return gray  # the layer takes tokens, whose places `layout.py` finds by its own experiment
+class PlacementSearch:
+    """Finds the placement of each of one pass's calls. `orders` is from `map_orders`."""
 
-    flat = Image.new("RGB", (width, height), "gray")
-    # `recover_frame` finds only crops and padding, so each of the eight orientations is undone in turn until it does.
-    for orientation in itertools.starmap(Orientation, itertools.product((False, True), repeat=3)):
+    def __init__(
+        self,
+        experiment: Experiment,
+        calls: Sequence[Call],
+        steps: Mapping[CallSite, Step],
+        orders: Mapping[CallSite, Order],
+    ) -> None:
+        self._experiment, self._calls, self._steps, self._orders = experiment, calls, steps, orders
+        self._kernels = [site for site in orders if site in experiment.weighted]
+        self._rank = {site: at for at, site in enumerate([INPUT, *self._kernels])}
+        self._sizes = {call.site: _resolution(call, orders[call.site]) for call in calls if call.site in orders}
+        self._placed = {INPUT: Placement()}
 
-        def seen(image: Image.Image, orientation: Orientation = orientation) -> Array:
-            return upright(arriving(image.convert("L").tobytes()), orientation)
+    def run(self, values: InputValues) -> dict[CallSite, Placement]:
+        """The placements for this input."""
+        self._sizes[INPUT] = values.tensor.shape[1], values.tensor.shape[2]
+        placed, measured, waiting = self._placed, dict[CallSite, Placement](), list(self._orders)
+        while True:
+            for call in self._calls:
+                placed[call.site] = measured.get(call.site) or placed[self._sources(call.site)[-1]]
+            if not (doubtful := list(filter(self._is_in_doubt, waiting))):
+                break
+            origins, filled = self._origins(values, doubtful)
+            for site in doubtful:
+                measured[site] = self._measured(site, origins.get(site), site in filled)
+                if site in self._rank and measured[site] is not placed[site]:
+                    measured[site] = self._confirmed(site, measured[site], values)
+                    break  # the calls after this kernel were measured under a wrong belief
+            waiting = waiting[waiting.index(site) + 1 :]
+        unmeasured = (call.site for call in self._calls if call.site not in measured)
+        return placed | {site: _NOWHERE for site in unmeasured if self._is_a_join(site)}
 
-        if frame := recover_frame(seen, flat, seen(flat)):
-            left, top, right, bottom = frame.box((width, height))
-            if max(-left, -top, right - width, bottom - height) <= _FILTER_REACH:
-                frame = Frame(max(0, frame.left), max(0, frame.top), min(1, frame.right), min(1, frame.bottom))
-            return Placement(frame, orientation)
-    return None
+    def _sources(self, site: CallSite) -> list[CallSite]:
+        """The kernels that a call is made from, in order.
+
+        One that reads a warped picture and is at once joined to others is left out, since that is deformable attention.
+        """
+        sources = sorted(self._steps[site].sources, key=self._rank.__getitem__)
+        unwarped = (one for one in sources if self._placed[one] != Placement(None, start=self._start(one)))
+        return list(unwarped) or sources
+
+    def _start(self, site: CallSite) -> tuple[CallSite, Order] | None:
+        return (site, self._orders[site]) if site in self._rank and site != INPUT else None
+
+    def _is_a_join(self, site: CallSite) -> bool:
+        return len({replace(self._placed[source], start=None) for source in self._sources(site)}) > 1
+
+    def _is_in_doubt(self, site: CallSite) -> bool:
+        # Joining maps side by side is the same operation as joining their channels, but changes their proportions.
+        (height, width), (rows, columns) = self._sizes[site], self._sizes[self._sources(site)[-1]]
+        is_reshaped = self._steps[site].direct and not 0.7 < height * columns / (width * rows) < 1.4
+        return self._steps[site].may_move or is_reshaped or self._is_a_join(site)
+
+    def _origins(self, values: InputValues, sites: Sequence[CallSite]) -> tuple[dict[CallSite, Origins], set[CallSite]]:
+        places = {site: self._placed[site].places for site in self._rank}
+        return self._experiment.origins(values, places, self._orders, set(sites))
+
+    def _cell(self, site: CallSite, origins: Origins) -> Array:
+        """The distance between neighbouring positions, across and down, in the call or its coarsest source."""
+        grids = [(site, origins.weight.shape), *((source, self._sizes[source]) for source in self._sources(site))]
+        return np.asarray(np.max([_spacing(self._placed[at].places(*size)) for at, size in grids], 0))
+
+    def _measured(self, site: CallSite, origins: Origins | None, is_filled: bool) -> Placement:
+        """The placement that the origins show. It is the very one of an earlier kernel if it lies as that does."""
+        inherited, is_join = self._placed[site], self._is_a_join(site)
+        if self._steps[site].steered and not is_join:
+            return Placement(None, start=self._start(site))
+        if origins is None or (inherited.window is None and inherited.warp is None):
+            return _NOWHERE if is_join else inherited
+        cell = self._cell(site, origins)
+        if is_join and (origins.distance(origins.places) > cell).any():
+            return _NOWHERE
+        found = _read(origins, inherited, cell, self._start(site))
+        if found is not inherited and found.window and is_filled:  # the kernel has used up any padding
+            found = replace(found, window=_clipped(found.window, inherited.window or WHOLE))
+        earlier = inherited, *map(self._placed.__getitem__, self._rank)
+        return next((one for one in earlier if _is_close(one, found, cell)), found)
+
+    def _confirmed(self, site: CallSite, found: Placement, values: InputValues) -> Placement:
+        """Tries a new placement on another image, in which a crop that the model chooses for itself lies elsewhere."""
+        if found.start != self._start(site) or (found.window is None and found.warp is None):
+            return found
+        again = self._origins(_noise_like(values), [site])[0].get(site)
+        is_fixed = again and (_is_explained if found.window else _is_mostly_at)(again, found, self._cell(site, again))
+        return found if is_fixed else Placement(None, start=found.start)
+
+
+def _read(origins: Origins, inherited: Placement, cell: Array, start: tuple[CallSite, Order] | None) -> Placement:
+    """The placement that the origins show. `cell` is the distance between neighbouring positions, across and down."""
+    height, width = origins.weight.shape
+    staying, blur = origins.distance(inherited.places(height, width)), origins.distance(origins.places)
+    # Pooling and attention read far around a position, but not from anywhere else in particular.
+    spread = origins.distance(origins.product.sum((1, 2), keepdims=True) / origins.weight.sum() + 0.5)
+    if blur.max() > _MOST_BLUR * np.linalg.norm(staying) or (blur > spread / 2).any():
+        return inherited
+    for fitted in (_fitted(origins, transposed, start) for transposed in (False, True)):
+        if _is_explained(origins, fitted, cell):
+            return fitted
+    if unmoved := next((one for one in (inherited, Placement()) if _is_mostly_at(origins, one, cell)), None):
+        return unmoved
+    warp = origins.warp()
+    down, across = (np.median(np.linalg.norm(np.diff(warp, axis=axis), axis=0)) for axis in (1, 2))
+    return Placement(None, start=start if max(down * height, across * width) < _LONGEST_ROW else None, warp=warp)
+
+
+def _is_explained(origins: Origins, placement: Placement, cell: Array) -> bool:
+    """Whether what the positions read is as near to the placement's places as their own blur allows."""
+    allowed = 1.3 * origins.distance(origins.places) + np.maximum(cell / 2, _LEAST_SHIFT)
+    return bool((origins.distance(placement.places(*origins.weight.shape)) <= allowed).all())
+
+
+def _is_mostly_at(origins: Origins, placement: Placement, cell: Array) -> bool:
+    """Whether all but a few positions read from within a cell of the placement's places."""
+    shifts = np.abs(origins.places - placement.places(*origins.weight.shape)).transpose(1, 2, 0)
+    is_shifted = (shifts > np.maximum(1.1 * cell, _LEAST_WARP)).any(2)
+    return bool(np.average(is_shifted, weights=origins.weight) < _LEAST_WARPED)
+
+
+def _fitted(origins: Origins, transposed: bool, start: tuple[CallSite, Order] | None) -> Placement:
+    """The rectangle, perhaps flipped, that suits the origins best: a line is fitted across them, and one down."""
+    weight, (across, down) = (one.swapaxes(-1, -2) if transposed else one for one in (origins.weight, origins.product))
+    ends = []
+    for products, weights in ((across.sum(0), weight.sum(0)), (down.sum(1), weight.sum(1))):
+        terms = np.stack([np.ones(len(weights)), _centres(len(weights))])
+        first, span = np.linalg.lstsq(terms * weights @ terms.T, terms @ products)[0]
+        ends.append((float(first + 0.5), float(first + span + 0.5)))
+    (left, right), (top, bottom) = ends
+    edges = (round(edge) if abs(edge - round(edge)) < _LEAST_SHIFT else edge for edge in (left, top, right, bottom))
+    window = Frame(*map(float, edges)).upright
+    return Placement(window, Orientation(transposed, top > bottom, left > right), start)
+
+
+def _is_close(one: Placement, other: Placement, cell: Array) -> bool:
+    """Whether both are rectangles, the same way up, whose edges lie less than one position apart."""
+    if not one.window or not other.window or one.orientation != other.orientation:
+        return False
+    gaps = np.abs(np.subtract(astuple(one.window), astuple(other.window)))
+    return bool((gaps < np.maximum(0.9 * np.tile(cell, 2), _LEAST_SHIFT)).all())
+
+
+def _clipped(window: Frame, outer: Frame) -> Frame:
+    return Frame(
+        max(window.left, outer.left),
+        max(window.top, outer.top),
+        min(window.right, outer.right),
+        min(window.bottom, outer.bottom),
+    )
+
+
+def _spacing(places: Array) -> Array:
+    """The usual distance between neighbouring positions, across and down the input."""
+    return np.asarray(np.max([np.median(np.abs(np.diff(places, axis=axis)), (1, 2)) for axis in (1, 2)], 0))
+
+
+def _centres(count: int) -> Array:
+    return (np.arange(count) + 0.5) / count
+
+
+def _resolution(call: Call, order: Order) -> Resolution:
+    assert call.shape
+    return (call.shape[1], call.shape[2]) if order == "channels first" else (call.shape[0], call.shape[1])
+
+
+def _noise_like(values: InputValues) -> InputValues:
+    low, high = float(values.tensor.min()), float(values.tensor.max())
+    noise = np.random.default_rng(0).uniform(low, high if high > low else low + 1, values.tensor.shape)
+    return values.with_tensor(noise.astype(values.tensor.dtype))

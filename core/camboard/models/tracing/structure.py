@@ -7,10 +7,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from camboard.data.geometry import Frame
+from camboard.data.input_values import Order
 from camboard.errors import InputError
 from camboard.models.backends.graph import CallSite
 from camboard.models.backends.wiring import OutputForm
 from camboard.models.tracing.layout import Layout
+
+NO_FIXED_PLACE = "The model moves or warps the image before this layer, so the map cannot be laid over its input."
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,15 @@ class Layer:
     layout: Layout
     window: Frame  # the part of the input that it covers: not all, if the model crops or pads inside
     aliases: tuple[str, ...] = ()  # other names that users may type for it
+    # Set if the model warps the image before this layer. The window is then on this call's input, and not the model's.
+    seen_at: tuple[CallSite, Order] | None = None
+
+    @property
+    def input_window(self) -> Frame:
+        """The window on the model's input. Raises InputError if the layer has no fixed place there."""
+        if self.seen_at:
+            raise InputError(NO_FIXED_PLACE)
+        return self.window
 
     @property
     def shape(self) -> tuple[int, int, int]:

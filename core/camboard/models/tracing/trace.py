@@ -8,11 +8,12 @@
 """
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
+from camboard.data.geometry import WHOLE
 from camboard.data.input_values import InputValues
 from camboard.errors import LOG, InputError
 from camboard.models.backends.base import Backend, Pass
@@ -22,9 +23,11 @@ from camboard.models.randomness import seeded
 from camboard.models.tracing.calls import Call, CallTree, alias_names, call_names
 from camboard.models.tracing.defaults import default_layers
 from camboard.models.tracing.flow import DataFlow
-from camboard.models.tracing.layout import Layout, find_layouts
-from camboard.models.tracing.placement import Placement, find_placement
+from camboard.models.tracing.layout import Layout, Observe, find_layouts
+from camboard.models.tracing.origins import Experiment, arriving, input_replaced
+from camboard.models.tracing.placement import Placement, PlacementSearch, map_orders
 from camboard.models.tracing.stages import inside_attention
+from camboard.models.tracing.steps import steps_to
 from camboard.models.tracing.structure import Layer, ModelStructure, volume_model_refusal
 from camboard.util.arrays import Array, relative_gap
 
@@ -74,34 +77,56 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) 
     _keep_needed_operations(root, flow, {call.value for call in root.descendants() if not call.operation})
     calls = root.descendants()
     names = call_names(calls)
-    sites = {name: site for site, name in names.items()}
 
     frozen = backend.freezes and _repeats(backend, values, traced.logits, frozen=True)
     is_random = functools.cache(lambda: not frozen and not _repeats(backend, values, traced.logits))
 
-    def observe(changed: Array, wanted: Sequence[str]) -> dict[str, Array]:
-        # A random model needs a seed to show what the change alone does. Others need not wait for the generators.
+    @contextmanager
+    def conditions() -> Iterator[None]:
+        # A random model needs a seed to show what a change alone does. Others need not wait for the generators.
         seed, no_graph = seeded(0) if is_random() else nullcontext(), backend.frozen() if frozen else nullcontext()
         with seed, backend.running(as_given=False), no_graph:
-            watched = [sites[name] for name in wanted]
-            outputs, _, _ = backend.run_watching(values.batch(changed[None]), watched, handles=False)
-        return {names[site]: output for site, output in outputs.items()}
+            yield
 
-    placements, unplaced = _placements(backend, values, calls, flow)
-    shapes = {names[call.site]: call.shape for call in calls if call.shape and placements[call.site]}
-    # An attention matrix can have a feature map's shape by chance, and so can what an unknown warp has made.
-    distrusted = {names[call.site] for call in (*inside_attention(root), *unplaced)}
-    layouts = find_layouts(shapes, distrusted, traced.resolutions, backend.channels_at, values.tensor, observe)
+    experiment = Experiment(backend, conditions, {call.site for call in calls if call.is_weighted_layer})
+    orders = map_orders(calls, traced.resolutions, backend.usual_order)
+    steps = steps_to(calls, orders.keys() & experiment.weighted, traced)
+    placements = PlacementSearch(experiment, calls, steps, orders).run(values)
+    # An attention matrix can have a feature map's shape by chance, and so can what is made of one vector.
+    distrusted = {call.site for call in inside_attention(root)} | {site for site in steps if steps[site].pooled}
+    layouts: dict[CallSite, Layout] = {}
+    for placement in dict.fromkeys(one for one in placements.values() if one.can_be_drawn):
+        shapes = {call.site: call.shape for call in calls if call.shape and placements[call.site] == placement}
+        picture, observe = _seen_from(placement, experiment, values)
+        layouts |= find_layouts(shapes, distrusted, traced.resolutions, backend.channels_at, picture, observe)
     layers = [
-        _layer(call, name, layouts[name], placement, backend.aliases)
+        _layer(call, names[call.site], layouts[call.site], placements[call.site], backend.aliases)
         for call in calls
-        if (name := names[call.site]) in layouts and (placement := placements[call.site])
+        if call.site in layouts
     ]
     if not layers:
-        raise InputError("No layer of this model has an output that can be laid over the image.")
+        in_parts = any(call.is_weighted_layer and "Conv" in call.kind and call.shape is None for call in calls)
+        why = " Its convolutions take several frames or parts of the input as a batch." if in_parts else ""
+        raise InputError(f"No layer of this model has an output that can be laid over the image.{why}")
     flat = tuple(sorted(set(backend.modules) - {layer.site[0] for layer in layers}))
     stages, parallel = default_layers(root, layers, traced, flow)
     return ModelStructure(tuple(layers), stages, parallel, flat, traced.form, backend.wiring.forced, frozen)
+
+
+def _seen_from(placement: Placement, experiment: Experiment, values: InputValues) -> tuple[Array, Observe]:
+    """The picture that the calls of this placement lie over, and a way to run the model with another in its place."""
+    backend, start = experiment.backend, placement.start
+
+    def observe(changed: Array, sites: Sequence[CallSite]) -> dict[CallSite, Array]:
+        if not start and placement != Placement():
+            return {}  # they have moved and reach no kernel, so there is no picture to change
+        with experiment.conditions(), input_replaced(backend, *start, changed) if start else nullcontext():
+            return backend.run_watching(values.batch(None if start else changed[None]), sites, handles=False)[0]
+
+    if not start:
+        return values.tensor, observe
+    with experiment.conditions():
+        return arriving(backend, values, *start), observe
 
 
 def _repeats(backend: Backend, values: InputValues, logits: Array, frozen: bool = False) -> bool:
@@ -116,7 +141,8 @@ def _repeats(backend: Backend, values: InputValues, logits: Array, frozen: bool 
 
 def _layer(call: Call, name: str, layout: Layout, placement: Placement, aliases: dict[str, list[str]]) -> Layer:
     layout = replace(layout, orientation=placement.orientation, batch_first=call.batch_first)
-    return Layer(name, call.site, call.kind, layout, placement.window, alias_names(call, name, aliases))
+    window, seen_at = (placement.window, None) if placement.window else (WHOLE, placement.start)
+    return Layer(name, call.site, call.kind, layout, window, alias_names(call, name, aliases), seen_at)
 
 
 def _trace(backend: Backend, values: InputValues, input_in_graph: bool) -> tuple[Call, Pass]:
@@ -168,35 +194,3 @@ def _keep_needed_operations(call: Call, flow: DataFlow, module_values: set[int])
         if needed and flow.order:  # without a graph, every node passes for a cut
             children.append(child)
     call.children = children
-
-
-def _placements(
-    backend: Backend, values: InputValues, calls: list[Call], flow: DataFlow
-) -> tuple[dict[CallSite, Placement | None], list[Call]]:
-    """The placement of each call, and a list of the calls whose placement could only be assumed.
-
-    Only the first layer with weights on each path from the input is examined, and later calls lie as those before them
-    do. A call that joins branches which lie differently gets None. Where nothing can be told, it is assumed to cover
-    the whole input, upright.
-    """
-    weighted_layers = {call.node: call for call in reversed(calls) if call.has_weight_matrix and not call.children}
-    origins = flow.origins(weighted_layers)
-    first_layers = [weighted_layers[node] for node, first in origins.items() if first == {node}]
-    first_layers = first_layers or [call for call in calls if call.has_weight_matrix and not call.children][:1]
-    source = next(iter(flow.order), object())  # the input's node, or without a graph something that equals no node
-    # A layer that takes the input itself needs no test patterns.
-    found = {
-        layer.node: Placement() if layer.taken == source else find_placement(backend, values, layer.site)
-        for layer in first_layers
-    }
-    placements: dict[CallSite, Placement | None] = {}
-    unplaced = []
-    start = min(map(calls.index, first_layers), default=0)
-    for at, call in enumerate(calls):
-        options = {found[node] for node in origins.get(call.node) or found}
-        # A call before the first layers may come before the crop or flip that they see, or after it.
-        if None in options or (at < start and options - {Placement()}):
-            options = {Placement()}
-            unplaced.append(call)
-        placements[call.site] = next(iter(options), Placement()) if len(options) < 2 else None
-    return placements, unplaced

@@ -15,7 +15,7 @@ from camboard.report.style import Axis, Style
 
 C = TypeVar("C", bound=Drawable)
 MOST_COLUMNS = 6  # of maps, without the photo beside them
-OFF_PHOTO = "Drawn on the model's input: its preprocess hides where that lies in the photo."
+OFF_PHOTO = "Drawn on what the network saw: the model or its preprocess hides where that lies in the photo."
 _AS_COLUMNS: tuple[Axis, ...] = ("layer", "method", "model", "class", "image")  # by default, the first that varies
 
 

@@ -94,7 +94,7 @@ def _diagnose(study: Study, count: int, progress: Progress) -> Diagnosis:
         weighted=_weighted_modules(baseline),
         in_eval_mode=baseline.model.inspector.in_eval_mode,
     )
-    input_varied = any(run.picture for run in reruns.runs)
+    input_varied, cell = any(run.picture for run in reruns.runs), baseline.cell
     return Diagnosis(
         **vars(conclude(seen)),
         study=study,
@@ -107,7 +107,7 @@ def _diagnose(study: Study, count: int, progress: Progress) -> Diagnosis:
         after=[maps.map for maps in held],
         remaining=remaining,
         labels=baseline.labels,
-        backdrop=(baseline.input.picture, baseline.cell.window) if input_varied else baseline.cell.backdrop,
+        backdrop=(cell.seen or baseline.input.picture, cell.window) if input_varied else cell.backdrop,
         window=baseline.cell.window,
         record=record_of(baseline.setup.recipe, baseline.model, baseline.input, baseline.labels),
         code=baseline.model.code_digest,

@@ -112,7 +112,10 @@ def _with_input_alone(baseline: Baseline, run: Run, values: InputValues) -> Run:
     """If the run's input differs from the first run's, adds the maps that the first build gives for it."""
     if not baseline.is_other_input(values):
         return run
-    picture = baseline.input.with_values(values).picture if run.number < PICTURED_RUNS else None
+    picture = None
+    if run.number < PICTURED_RUNS:
+        seen = baseline.model.under(*baseline.held_pass).seen_by(values, baseline.structure[baseline.setup.layer])
+        picture = seen or baseline.input.with_values(values).picture
     return replace(run, input_alone=baseline.rerun(input_values=values), picture=picture)
 
 

@@ -1,0 +1,204 @@
+"""Measures which place in the input each position of a tensor reads from.
+
+The model runs four times. In the last three, every layer with weights hands on its output of the first, so that a
+change reaches no further than the next such layer. Feature maps are nudged on the way: by faint noise, by that noise
+times each position's place across the input, and by it times the place down. So small a change has a proportional
+effect, and the ratio of the effects at a later position is the place that it reads from.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from camboard.data.input_values import InputValues, Order, channels_first
+from camboard.models.backends.base import Backend
+from camboard.models.backends.graph import INPUT, CallSite
+from camboard.util.arrays import Array
+
+# As shares of each value. The noise must tip hardly any ReLU, and yet outweigh the rounding.
+_NUDGE, _NUDGE_IN_HALF_PRECISION = 1e-4, 0.05
+_GRAIN = 0.2  # as a share of the input's standard deviation
+_NUDGE_OF_INTEGERS = 30  # in levels
+
+# Gives, for a height and a width, the place of each position as (2, height, width): across and down, in input shares.
+Places = Callable[[int, int], Array]
+
+
+class _Done(BaseException):
+    """Ends a pass early. It is no `Exception`, which Keras would wrap."""
+
+
+@dataclass(frozen=True)
+class Origins:
+    """What the experiment showed of one tensor, summed over its channels. Places count from the input's centre."""
+
+    weight: Array  # (height, width): the squared effect of the plain noise
+    product: Array  # (2, height, width): that effect times the effect of the noise that was weighted by place
+    square: Array  # (2, height, width): the square of the latter
+
+    @classmethod
+    def of(cls, effects: Array) -> "Origins | None":
+        """Sums up the three nudges' effects, (3, channels, height, width). It gives None if there are none."""
+        products = np.einsum("chw,achw->ahw", effects[0], effects).astype(np.float64)
+        squares = np.einsum("achw,achw->ahw", effects[1:], effects[1:])
+        if not np.isfinite(products).all() or not products[0].any():
+            return None
+        # Without a cap, the few positions that respond most would decide alone.
+        cap = 1 / np.maximum(products[0], np.median(products[0][products[0] > 0]))
+        return cls(cap * products[0], cap * products[1:], cap * squares)
+
+    @property
+    def places(self) -> Array:
+        """The mean place that each position reads from, (2, height, width). One that reads nothing gets the centre."""
+        return np.asarray(self.product / np.maximum(self.weight, 1e-300) + 0.5)
+
+    def warp(self) -> Array:
+        """As `places`, but a position that reads nothing gets the place of the nearest that does."""
+        from scipy.ndimage import distance_transform_edt
+
+        rows, columns = distance_transform_edt(self.weight == 0, return_distances=False, return_indices=True)
+        return np.asarray(self.places[:, rows, columns])
+
+    def distance(self, places: Array) -> Array:
+        """How far, across and down, what the positions read lies from these places, as a root mean square."""
+        centred = places - 0.5
+        squares = (self.square - 2 * centred * self.product + centred**2 * self.weight).sum((1, 2))
+        return np.asarray(np.sqrt(np.maximum(squares, 0) / self.weight.sum()))
+
+
+@dataclass
+class _Pass:
+    """What one pass of the experiment showed."""
+
+    measured: dict[CallSite, Array] = field(default_factory=dict)  # each wanted call's output, or a kernel's input
+    outputs: dict[CallSite, Array] = field(default_factory=dict)  # of weighted layers, as they made them
+    is_half: bool = False  # whether any of it ran in half precision
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Runs one model with changes at its layers. `conditions` is entered around each pass."""
+
+    backend: Backend
+    conditions: Callable[[], AbstractContextManager[object]]
+    weighted: Collection[CallSite]  # the calls of layers that have weights and call nothing else
+
+    def origins(
+        self,
+        values: InputValues,
+        places: Mapping[CallSite, Places],
+        orders: Mapping[CallSite, Order],
+        wanted: Collection[CallSite],
+    ) -> tuple[dict[CallSite, Origins], set[CallSite]]:
+        """The origins of each wanted call's output, or of a kernel's input, if that responds at all.
+
+        `places` says how `INPUT` and each kernel's output are believed to lie. The second result has the calls whose
+        output responds at every position.
+        """
+        start = _with_grain(values)
+        base = self._run(start, wanted, None)
+        is_float = start.tensor.dtype.kind == "f"
+        share = _NUDGE_IN_HALF_PRECISION if base.is_half else _NUDGE
+        generator = np.random.default_rng(0)
+        nudgeable = {site: output for site, output in base.outputs.items() if site in places} | {
+            INPUT: start.tensor[None]
+        }
+        noises = {
+            site: (2 * generator.random(array.shape, np.float32) - 1)
+            * (share * array if array.dtype.kind == "f" else _NUDGE_OF_INTEGERS)
+            for site, array in nudgeable.items()
+        }
+
+        def nudged(axis: int | None) -> _Pass:
+            changed = {site: noise.copy() for site, noise in noises.items()}
+            for site, noise in changed.items():
+                if axis is not None:
+                    maps = channels_first(noise[0], orders.get(site, "channels first"))
+                    maps *= places[site](*maps.shape[1:])[axis] - 0.5
+                noise += nudgeable[site]
+            given = (changed[INPUT] if is_float else np.rint(changed[INPUT]))[0].astype(start.tensor.dtype)
+            return self._run(start.with_tensor(given), wanted, base.outputs | changed)
+
+        plain, across, down = map(nudged, (None, 0, 1))
+        found, filled = {}, set()
+        for site, before in base.measured.items():
+            after = [one.measured.get(site, np.empty(0)) for one in (plain, across, down)]
+            if before.ndim == 4 and all(one.shape == before.shape for one in after):
+                if origins := Origins.of(np.stack([channels_first((one - before)[0], orders[site]) for one in after])):
+                    found[site] = origins
+                if (
+                    site in places
+                    and channels_first((plain.outputs[site] != base.outputs[site])[0], orders[site]).any(0).all()
+                ):
+                    filled.add(site)
+        return found, filled
+
+    def _run(self, values: InputValues, wanted: Collection[CallSite], held: Mapping[CallSite, Array] | None) -> _Pass:
+        """One pass up to the last wanted call, in which each weighted layer hands on its `held` output."""
+        backend, record = self.backend, _Pass()
+
+        def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            output = call(*args, **kwargs)
+            if not (tensors := backend.tensors(output)):
+                return output
+            record.is_half |= "16" in str(tensors[0].dtype)
+            if site in self.weighted and (held is None or site in wanted):
+                record.outputs[site] = backend.to_numpy(tensors[0])
+            if site in wanted:
+                record.measured[site] = backend.to_numpy(
+                    (backend.tensors((args, kwargs)) if site in self.weighted else tensors)[0]
+                )
+                if len(record.measured) == len(wanted):
+                    raise _Done
+            if held and site in held and held[site].shape == tuple(tensors[0].shape):
+                return _with_values(backend, output, held[site])
+            return output
+
+        names = {name for name, _ in (*wanted, *self.weighted)}
+        with suppress(_Done), self.conditions(), backend.intercept(handler, names):
+            backend.run(values.batch())
+        return record
+
+
+def _with_grain(values: InputValues) -> InputValues:
+    """The input with noise, since a flat part would tie every maximum. Integers are squeezed to leave a nudge room."""
+    tensor = values.tensor
+    if tensor.dtype.kind != "f":
+        return values.with_tensor(((tensor - tensor.mean()) / 4 + 128).astype(tensor.dtype))
+    grain = _GRAIN * (float(tensor.std()) or 1.0) * np.random.default_rng(1).standard_normal(tensor.shape)
+    return values.with_tensor((tensor + grain).astype(tensor.dtype))
+
+
+def _with_values(backend: Backend, value: Any, array: Array) -> Any:
+    """A call's arguments or output with these values in its main tensor. It is watched, as a `forward` may hook it."""
+    return backend.with_main_tensor(value, lambda own: backend.watch(backend.like(array, own))[0])
+
+
+def arriving(backend: Backend, values: InputValues, site: CallSite, order: Order) -> Array:
+    """Inside `running`: what reaches this call, which takes it in this order, as (channels, height, width)."""
+    found = []
+
+    def handler(at: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if at != site:
+            return call(*args, **kwargs)
+        found.append(backend.to_numpy(backend.tensors((args, kwargs))[0])[0])
+        raise _Done
+
+    with suppress(_Done), backend.intercept(handler, [site[0]]):
+        backend.run(values.batch())
+    return channels_first(found[0], order)
+
+
+def input_replaced(backend: Backend, site: CallSite, order: Order, maps: Array) -> AbstractContextManager[None]:
+    """Around one pass: gives the call these (channels, height, width) values in place of its input."""
+    array = np.ascontiguousarray(InputValues(maps, order).batch().arranged)
+
+    def handler(at: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if at == site:
+            args, kwargs = _with_values(backend, (args, kwargs), array)
+        return call(*args, **kwargs)
+
+    return backend.intercept(handler, [site[0]])

@@ -1,0 +1,72 @@
+"""Reads from the graph of a pass what each call is made from, and whether the image may have moved on the way.
+
+A kernel is a layer with weights that makes feature maps, such as a convolution. It counts as covering all that it
+reads, so the image can move only in the step from one kernel to the next. Most steps have only operations that leave
+every position in its place, and so a plain CNN needs no experiment.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from camboard.models.backends.base import Pass
+from camboard.models.backends.graph import INPUT, CallSite, Node
+from camboard.models.tracing.calls import Call
+
+# These match the names of operations in both frameworks' graphs.
+_KEEPS_PLACES = re.compile(
+    "(?i)norm|elu|silu|swish|mish|sigmoid|tanh|softplus|clamp|clip|pool|dropout|upsample|resize(?<!cropandresize)"
+    "|^(add(v2|n|back)|biasadd|r?sub|mul|(real)?div|neg|pow|r?sqrt|square|erf|abs|maximum|minimum|mean"
+    "|clone|tocopy|cast|identity|alias|cat|concat)"
+)
+_SAMPLES = re.compile("(?i)sampler|projectivetransform|cropandresize")
+
+
+@dataclass(frozen=True)
+class Step:
+    """The way to one value from the kernels before it."""
+
+    sources: frozenset[CallSite]  # those kernels, or `INPUT`
+    direct: bool = True  # some path from them has no other layer with weights
+    may_move: bool = False  # such a path has an operation that may move the image
+    steered: bool = False  # such a path samples the image at places that the model has computed
+    pooled: bool = False  # every path goes through a layer that gives one vector, which has no places
+
+
+def steps_to(calls: Sequence[Call], kernels: Collection[CallSite], traced: Pass) -> dict[CallSite, Step]:
+    """The step to each call's output, or for a layer with weights to its input.
+
+    Where the graph does not show it, as under `no_grad`, a call is taken to follow the latest kernel, in any way.
+    """
+    known: dict[Node, Step | None] = {traced.source: Step(frozenset([INPUT]))} if traced.source is not None else {}
+    steps, latest = {}, INPUT
+    for call in calls:
+        end = call.taken if call.is_weighted_layer else call.node
+        for node in traced.graph.ancestors(end, known):
+            if node not in known:
+                parents = filter(None, map(known.get, traced.graph.parents(node)))
+                known[node] = _joined(parents, traced.graph.operation(node))
+        step = steps[call.site] = known.get(end) or Step(frozenset([latest]), may_move=True)
+        if call.site in kernels:
+            latest, known[call.node] = call.site, Step(frozenset([call.site]), pooled=step.pooled)
+        elif call.is_weighted_layer and known.get(end):
+            is_vector = call.shape is not None and sum(side > 1 for side in call.shape) <= 1
+            known[call.node] = Step(step.sources, direct=False, pooled=step.pooled or is_vector)
+        known.pop(None, None)
+    return steps
+
+
+def _joined(parents: Iterable[Step], operation: str) -> Step | None:
+    """The step to the result of an operation. It is None for a value that does not come from the image."""
+    if not (steps := list(parents)):
+        return None
+    direct = [step for step in steps if step.direct]
+    placed = [step for step in steps if not step.pooled]  # a gate that one branch gives another does not mix them
+    joined = Step(
+        frozenset[CallSite]().union(*(step.sources for step in placed or steps)), bool(direct), pooled=not placed
+    )
+    if not direct:
+        return joined
+    may_move = any(step.may_move for step in direct) or not _KEEPS_PLACES.search(operation)
+    steered = any(step.steered for step in direct) or (len(steps) > 1 and bool(_SAMPLES.search(operation)))
+    return replace(joined, may_move=may_move, steered=steered)

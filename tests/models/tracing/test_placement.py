@@ -1,0 +1,215 @@
+"""A map lies where the model looked, wherever in its `forward` the model moves the image.
+
+The networks here respond only to light, and the photo is dark but for one spot. So the heat belongs on that spot.
+"""
+
+import keras
+import numpy as np
+import pytest
+import timm
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import nn
+
+import camboard
+from camboard import InputError
+from camboard.data.geometry import WHOLE, project
+from camboard.models.tracing.origins import Experiment
+from tests.helpers.nets import lively
+from tests.helpers.recipes import Step
+
+SIDE, SPOT = 96, (0.35, 0.6)  # across and down
+
+
+def spotted(across=SPOT[0], down=SPOT[1]):
+    image = Image.new("RGB", (SIDE, SIDE))
+    image.paste("white", [round(share * SIDE) + edge for edge in (-3, 3) for share in (across, down)])
+    return image
+
+
+def to_tensor(image):
+    return torch.tensor(np.asarray(image.resize((SIDE, SIDE)), np.float32) / 255).permute(2, 0, 1)
+
+
+def light_meter(move, depth):
+    """Three convolutions with positive weights, and `move` after `depth` of them."""
+    torch.manual_seed(0)
+    parts = [nn.Conv2d(a, b, 3, stride, 1, bias=False) for a, b, stride in ((3, 3, 1), (3, 8, 2), (8, 8, 1))]
+    parts = [nn.Sequential(conv, nn.ReLU()) for conv in parts]
+    parts.insert(depth, move if isinstance(move, nn.Module) else Step(move))
+    model = nn.Sequential(*parts, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 2)).eval()
+    for name, weight in model.named_parameters():
+        if not name.startswith(f"{depth}."):
+            weight.data.abs_()
+    return model
+
+
+def deepest(model, image=None, **options):
+    return camboard.compare(image or spotted(), [(model, to_tensor)], "3", classes=1, **options).cell()
+
+
+def centre_of(values):
+    hot = np.nan_to_num(values) * (values > 0.5 * np.nanmax(values))
+    return [np.average((np.arange(len(sums)) + 0.5) / len(sums), weights=sums) for sums in (hot.sum(0), hot.sum(1))]
+
+
+def assert_on_what_it_saw(cell):
+    picture, frame = cell.backdrop
+    assert cell.frame is None
+    spot = centre_of(np.asarray(picture.convert("L"), np.float32))
+    assert centre_of(project(cell.map, frame, picture.size)) == pytest.approx(spot, abs=0.03)
+    assert spot != pytest.approx(SPOT, abs=0.05)
+
+
+MOVES = {
+    "left half": lambda x: x[..., : x.shape[3] // 2],
+    "centre": lambda x: x[..., x.shape[2] // 6 : -(x.shape[2] // 6), x.shape[3] // 6 : -(x.shape[3] // 6)],
+    "mirrored": lambda x: x.flip(3),
+    "turned": lambda x: x.rot90(1, (2, 3)),
+    "transposed": lambda x: x.transpose(2, 3),
+    "padded": lambda x: F.pad(x, (0, x.shape[3] // 2, x.shape[2] // 4, 0)),
+    "joined to zeros": lambda x: torch.cat([x, torch.zeros_like(x)], 3),
+    "cropped, mirrored and pooled": lambda x: F.max_pool2d(x[..., x.shape[2] // 4 :, :].flip(2), 2),
+    "zoomed": lambda x: F.interpolate(x[..., x.shape[2] // 3 :, : x.shape[3] // 2], x.shape[2:], mode="bilinear"),
+}
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+@pytest.mark.parametrize("move", MOVES)
+def test_the_heat_is_on_the_spot_after_a_move(move, depth):
+    assert centre_of(deepest(light_meter(MOVES[move], depth)).heatmap) == pytest.approx(SPOT, abs=0.02)
+
+
+@pytest.mark.parametrize("move", ["left half", "turned"])
+@pytest.mark.parametrize("change", [lambda model: model.bfloat16(), lambda model: model.requires_grad_(False)])
+def test_a_move_is_found_in_half_precision_and_in_a_frozen_model(move, change):
+    assert centre_of(deepest(change(light_meter(MOVES[move], 2))).heatmap) == pytest.approx(SPOT, abs=0.03)
+
+
+def test_a_move_after_the_last_convolution_is_followed():
+    assert centre_of(deepest(light_meter(MOVES["mirrored"], 3)).heatmap) == pytest.approx(SPOT, abs=0.02)
+
+
+def test_a_move_and_its_undoing_leave_the_map_on_the_photo():
+    there_and_back = nn.Sequential(Step(lambda x: x.roll(20, 3)), nn.Conv2d(3, 3, 1), Step(lambda x: x.roll(-20, 3)))
+    there_and_back[1].weight.data, there_and_back[1].bias.data = torch.ones(3, 3, 1, 1), torch.zeros(3)
+    cell = deepest(light_meter(there_and_back, 1))
+    assert cell.frame == WHOLE
+    assert centre_of(cell.heatmap) == pytest.approx(SPOT, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda x: F.avg_pool2d(x[:, :8], 13, 1, 6),
+        lambda x: x + x.mean((2, 3)).view(1, -1, 1, 1),
+        lambda x: torch.cat([x[:, :4].roll(1, 2), x[:, 4:].roll(-1, 3)], 1),
+        lambda x: F.interpolate(F.adaptive_avg_pool2d(x[:, :8], 4), 48),
+        lambda x: F.pad(x, (1, 1, 1, 1), "reflect"),
+    ],
+)
+def test_mixing_positions_is_no_move(mix):
+    assert deepest(light_meter(mix, 2)).frame == WHOLE
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+def test_after_a_roll_the_map_is_drawn_on_what_the_network_saw(depth):
+    assert_on_what_it_saw(deepest(light_meter(lambda x: x.roll(x.shape[3] // 3, 3), depth)))
+
+
+class SpatialTransformer(nn.Module):
+    def __init__(self, zoom):
+        super().__init__()
+        self.where = nn.Sequential(nn.Conv2d(3, 4, 3, 2), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 6))
+        self.where[-1].weight.data *= 0.01
+        self.where[-1].bias.data = torch.tensor(zoom)
+
+    def forward(self, x):
+        return F.grid_sample(x, F.affine_grid(self.where(x).view(-1, 2, 3), x.shape, False), align_corners=False)
+
+
+def test_a_spatial_transformer_gets_what_it_saw_and_no_verdict_that_needs_a_place():
+    model = light_meter(SpatialTransformer([0.5, 0, -0.5, 0, 1, 0]), 0)
+    result = camboard.compare(spotted(), [(model, to_tensor)], "3", ["gradcam", "scorecam"], classes=1)
+    cell, masked = result.cells
+    assert_on_what_it_saw(cell)
+    assert any("moves or warps the image" in notice for notice in result.notices)
+    assert "cannot be laid over" in masked.note
+    with pytest.raises(InputError, match="cannot be laid over"):
+        cell.heatmap  # noqa: B018
+    evidence = camboard.assess(spotted(), [(model, to_tensor)], layers="3", classes=1)
+    assert not evidence.ranked
+    assert "cannot be laid over" in evidence.untested[cell.title]
+
+
+def test_a_crop_that_the_model_chooses_is_not_taken_for_fixed():
+    def around_the_brightest(x):
+        left = min(max(int(x.sum((0, 1, 2)).argmax()) - 30, 0), SIDE - 48)
+        return x[..., left : left + 48]
+
+    cells = camboard.compare(
+        [spotted(0.4), spotted(0.7)], [(light_meter(around_the_brightest, 1), to_tensor)], "3"
+    ).cells
+    for cell in cells:
+        assert_on_what_it_saw(cell)
+
+
+def test_a_transformer_behind_a_crop_and_a_flip_keeps_its_layers():
+    torch.manual_seed(0)
+    vit = timm.create_model("vit_tiny_patch16_224", img_size=(96, 48), patch_size=8, depth=2, num_classes=3)
+    model = nn.Sequential(nn.Conv2d(3, 3, 1), Step(lambda x: x[..., :48].flip(2)), vit).eval()
+    dark, lit = (camboard.compare(image, [(model, to_tensor)]).cell() for image in (spotted(2, 2), spotted()))
+    assert lit.layer == "2.blocks.1.norm1"
+    change = project(np.square(lit.activation - dark.activation).sum(0), lit.frame, (SIDE, SIDE))
+    assert centre_of(change) == pytest.approx(SPOT, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda: keras.layers.Cropping2D(((12, 0), (0, 20))),
+        lambda: keras.layers.Lambda(lambda x: x[:, :, ::-1]),
+        lambda: keras.layers.Permute((2, 1, 3)),
+        lambda: keras.layers.ZeroPadding2D(((0, 16), (10, 0))),
+    ],
+)
+def test_a_move_inside_a_keras_model_is_followed(move):
+    def conv(stride, **options):
+        positive = keras.initializers.RandomUniform(0, 1, seed=0)
+        return keras.layers.Conv2D(4, 3, stride, "same", activation="relu", kernel_initializer=positive, **options)
+
+    head = keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(2, kernel_initializer="ones")
+    model = keras.Sequential([keras.Input((SIDE, SIDE, 3)), conv(2), move(), conv(1, name="deep"), *head])
+    cell = camboard.compare(spotted(), [camboard.model(model, preprocess="unit")], "deep").cell()
+    assert centre_of(cell.heatmap) == pytest.approx(SPOT, abs=0.02)
+
+
+def test_a_plain_cnn_needs_no_experiment(photo, monkeypatch):
+    monkeypatch.delattr(Experiment, "origins")
+    assert camboard.compare(photo, [lively(timm.create_model("resnet10t"))]).cell().frame == WHOLE
+
+
+def test_sampling_in_a_residual_branch_leaves_the_later_layers_on_the_photo():
+    class Deformable(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.sample, self.project = SpatialTransformer([1.0, 0, 0, 0, 1, 0]), nn.Conv2d(3, 3, 1)
+
+        def forward(self, x):
+            return x + 0.1 * self.project(self.sample(x))
+
+    assert deepest(light_meter(Deformable(), 1)).frame == WHOLE
+
+
+def test_branches_that_lie_differently_are_not_drawn_as_one():
+    class TwoViews(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.plain, self.mirrored = nn.Conv2d(3, 4, 1), nn.Conv2d(3, 4, 1)
+
+        def forward(self, x):
+            return torch.cat([self.plain(x[:, :3]), self.mirrored(x[:, :3].flip(3))], 1)
+
+    with pytest.raises(InputError, match="not laid out over the image"):
+        deepest(light_meter(TwoViews(), 2))
