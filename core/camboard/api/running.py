@@ -46,7 +46,7 @@ def compare(
     image: Images,
     models: Any,
     layers: Layers = None,
-    methods: Names = ("gradcam",),
+    methods: Names = (),
     classes: Classes = None,
     cache: bool = True,
     *,
@@ -68,7 +68,8 @@ def compare(
             `(model, preprocess)`, a function that returns one of the last two, or the result of `camboard.model`.
         layers: Modules, names, "MODEL::NAME" for one model's own, or "last" for each model's deepest stage. By
             default, the end of each of a model's stages.
-        methods: Method names, such as "gradcam", "hirescam" or "scorecam".
+        methods: Method names, such as "gradcam", "hirescam" or "scorecam". By default each model gets the one that
+            suits it: Grad-CAM, or for a vision transformer HiResCAM or patch scores.
         classes: Class indices or labels, or "own-top" for each model's own top class. Each is explained in
             every image, but a tensor with a row per image gives each image its own. By default, the first model's top
             class in each image.
@@ -111,7 +112,7 @@ def assess(
     models: Any,
     *,
     layers: Layers = None,
-    methods: Names = ("gradcam",),
+    methods: Names = (),
     classes: Classes = None,
     cache: bool = True,
     score: Score = "logit",
@@ -236,7 +237,7 @@ def run_batch(
     out: PathLike,
     *,
     layers: Layers = None,
-    methods: Names = ("gradcam",),
+    methods: Names = (),
     classes: Classes = None,
     score: Score = "logit",
     crop: bool = False,

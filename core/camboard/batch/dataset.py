@@ -64,7 +64,7 @@ class Dataset:
         return photo.with_window(self.settings.window or photo.raw.value_range.window_beside(self.log.window))
 
     @property
-    def leading_method(self) -> str:
+    def leading_method(self) -> str | None:
         """The method that the summary is about. See `Question.leading_method`."""
         drawn = self.table.loc[self.table["note"].isna(), ["method", "model"]].drop_duplicates()
         return self.settings.question.leading_method(drawn.itertuples(index=False))
@@ -75,7 +75,8 @@ class Dataset:
         By default those are each model's deepest layer, the `leading_method` and the first class.
         """
         table, method = self.table, method or self.leading_method
-        return table[(table["depth"] == depth) & (table["method"] == method) & (table["class_slot"] == class_slot)]
+        table = table[table["method"] == method] if method else table
+        return table[(table["depth"] == depth) & (table["class_slot"] == class_slot)]
 
 
 def on_equal_terms(dataset: Dataset, view: pd.DataFrame) -> pd.DataFrame:

@@ -16,7 +16,15 @@ from camboard.batch.resuming import check_resumable
 from camboard.batch.rows import Rows, compute_rows
 from camboard.batch.schema import BatchLog, BatchSettings, Experiments
 from camboard.batch.shortcuts.search import search_shortcuts
-from camboard.batch.store import SETTINGS_NAME, TABLE_NAME, BatchStore, check_batch_folder, read_experiments, read_log
+from camboard.batch.store import (
+    SETTINGS_NAME,
+    TABLE_NAME,
+    BatchStore,
+    check_batch_folder,
+    read_experiments,
+    read_log,
+    read_settings,
+)
 from camboard.batch.workers import MOST_MODELS, Workers
 from camboard.data.images import Photo
 from camboard.data.windowing import Window
@@ -101,6 +109,10 @@ def run_batch(
     scan, store = images.scan(window, progress), BatchStore(out)
     recipes = with_unique_names(recipes)
     question = question.for_models([recipe.name for recipe in recipes])
+    if not (question.methods or force) and (out / SETTINGS_NAME).exists():
+        # A batch that began with Grad-CAM for every model goes on with it.
+        is_gradcam = read_settings(out).question.methods == ("gradcam",)
+        question = replace(question, methods=("gradcam",)) if is_gradcam else question
     failures: dict[str, str] = {}
     working = _try_out(recipes, _first_photo(images, scan), question, load, failures)
     if OWN_LABEL in question.classes:

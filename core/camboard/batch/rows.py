@@ -90,7 +90,10 @@ def _image_rows(
 ) -> Iterator[dict[str, Any]]:
     """Yields a row for each of one image's cells. A column that does not apply is left out, and is stored as null."""
     placed = {cell: on_photo(cell) for _, cell in found}
-    alike = _agreements({cell: values for cell, values in placed.items() if values is not None})
+    methods = {
+        cell.model: list(dict.fromkeys(one.method for one in placed if one.model == cell.model)) for cell in placed
+    }
+    alike = _agreements({cell: values for cell, values in placed.items() if values is not None}, methods)
     tests: dict[tuple[str, Target], tuple[FaithfulnessTest, dict[str, float]]] = {}
     stamp = file_hash(item.content) if isinstance(item.content, bytes) else None
     for explainer, cell in found:
@@ -113,7 +116,7 @@ def _image_rows(
             row["prediction_probability"] = float(explainer.prediction.probabilities[top])
             row["correct"] = None if (label := item.label.index_in(explainer.labels)) is None else label == top
         # A layer's features are the same for every method and class.
-        if cell.has_layer and (cell.method, cell.class_slot) == (found[0][1].method, 0):
+        if cell.has_layer and (cell.method, cell.class_slot) == (methods[cell.model][0], 0):
             row["features"] = np.nan_to_num(cell.activation).mean((1, 2), dtype=np.float32)
         if mask is not None:
             row |= scores_against(cell, mask)
@@ -143,17 +146,16 @@ def file_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _agreements(placed: dict[Cell, Array]) -> dict[Cell, list[float]]:
-    """Each map's rank correlations with the other models' maps for the same question."""
+def _agreements(placed: dict[Cell, Array], methods: dict[str, list[str]]) -> dict[Cell, list[float]]:
+    """Each map's rank correlations with the other models' maps for the same question, given each model's methods."""
+
+    def asked(cell: Cell) -> tuple[int, int, int]:
+        return cell.depth, methods[cell.model].index(cell.method), cell.class_slot
+
     alike: dict[Cell, list[float]] = {cell: [] for cell in placed}
     for cell, other in itertools.combinations(placed, 2):
-        if _are_peers(cell, other) and np.isfinite(found := rank_correlation(placed[cell], placed[other])):
+        are_peers = cell.model != other.model and asked(cell) == asked(other)
+        if are_peers and np.isfinite(found := rank_correlation(placed[cell], placed[other])):
             alike[cell].append(found)
             alike[other].append(found)
     return alike
-
-
-def _are_peers(cell: Cell, other: Cell) -> bool:
-    """Whether two cells are different models' answers to the same question, so that their agreement counts."""
-    same = (cell.depth, cell.method, cell.class_slot) == (other.depth, other.method, other.class_slot)
-    return same and cell.model != other.model

@@ -145,7 +145,7 @@ def _add_question(parser: argparse.ArgumentParser) -> None:
         **many,
         dest="methods",
         metavar="M",
-        help="gradcam by default, or one of nineteen others, such as layercam, occlusion or legrad",
+        help="gradcam, layercam, occlusion or one of eighteen others; default: the best for each model",
     )
     parser.add_argument(
         "--class", **many, dest="classes", metavar="C", help="an index, a label or own-top; in a batch, label"

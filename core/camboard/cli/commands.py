@@ -140,10 +140,9 @@ COMMANDS: dict[str, Callable[[Namespace], bool]] = {
 
 
 def _question(arguments: Namespace) -> Question:
-    methods = tuple(arguments.methods) or Question().methods
     return Question(
         tuple(arguments.layers),
-        methods,
+        tuple(arguments.methods),
         tuple(arguments.classes),
         arguments.score,
         arguments.crop,

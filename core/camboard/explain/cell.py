@@ -53,6 +53,7 @@ class Cell(ShowsItself):
     class_slot: int = 0  # which of the study's classes it answers
     caveat: str | None = None  # why the map is less exact than its method promises
     seen: Image.Image | None = None  # what the network saw at this layer, if the model has warped the image by then
+    guesses_classes: bool = False  # see `Model.guesses_classes`
 
     def __repr__(self) -> str:
         blank = f" Blank: {self.note}" if self.note else ""
@@ -108,6 +109,8 @@ class Cell(ShowsItself):
     @property
     def reading(self) -> str:
         """The number that goes with the target in a caption: its probability, or else its value."""
+        if self.guesses_classes and self.target.scale == "logit":
+            return f"output {self.value:.4g}"
         if (chance := self.probability) is not None:
             return percent(chance)
         return f"{self.target.unit} {self.value:.3g}" if self.target.unit else f"{self.value:.4g}"

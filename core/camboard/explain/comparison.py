@@ -127,7 +127,8 @@ def _noting_failure(result: Result, model_name: str) -> Iterator[None]:
 
 def _run_of(explainer: Explainer, recipe: Recipe, hashed: bool) -> ModelRun:
     record = record_of(recipe, explainer.model, explainer.input, explainer.labels, hashed)
-    return ModelRun(record.name, explainer.input, explainer.structure, explainer.labels, explainer.prediction, record)
+    found = explainer.input, explainer.structure, explainer.labels, explainer.prediction
+    return ModelRun(record.name, *found, record, explainer.model.guesses_classes(explainer.structure))
 
 
 def _model_notices(explainers: Sequence[Explainer], cells: list[Cell], cached: bool) -> Iterator[str]:

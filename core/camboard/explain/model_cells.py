@@ -18,7 +18,6 @@ from camboard.util.progress import Progress, part_of, silent
 from camboard.util.text import listed
 
 _EMBEDDING_WIDTHS = (128, 192, 256, 384, 512, 768, 1024, 1280, 1536, 2048)
-_NO_LOGITS = 5  # a classifier next to never has all its logits above this
 
 
 def traced_explainer(model: Model, photo: Photo, cache: TensorCache | None = None) -> Explainer:
@@ -54,7 +53,8 @@ def explain_images(
             _capture_together({explainers[member]: targets[member] for member in members}, question)
             captured.update(members)
         layers = layers_to_show(question, explainer, targets[at])
-        for cell in cells_of(explainer, layers, question.methods, targets[at], question.seed, step):
+        methods = question.methods_of(explainer.model.name, explainer.structure)
+        for cell in cells_of(explainer, layers, methods, targets[at], question.seed, step):
             yield at, cell
         choosers[at].model_worked(explainer)
 
@@ -87,9 +87,10 @@ def output_notices(explainer: Explainer) -> Iterator[str]:
     if task == "regression" and form.kind == "map":
         advice = f"If it is a mask's logits, give {option('task', 'segmentation')}."
         yield f"The output of {name} is taken for a map of values. {advice}"
-    elif task == "classification" and form.width in _EMBEDDING_WIDTHS:
-        advice = f"If they are an embedding, give {option('like')}."
-        yield f"The {form.width} outputs of {name} are taken for classes. {advice}"
-    elif task == "classification" and form.width > 1 and explainer.prediction.logits.min() > _NO_LOGITS:
-        advice = f"For values, give {option('task', 'regression')}."
-        yield f"The outputs of {name} are taken for classes, but are all large. {advice}"
+    elif explainer.model.guesses_classes(explainer.structure):
+        embedding = f" If they are an embedding, give {option('like')}." if form.width in _EMBEDDING_WIDTHS else ""
+        yield (
+            f"Nothing says what the {form.width} outputs of {name} are, so they are taken for classes. A probability "
+            f"has a meaning only if they are. Say so with {option('task', 'classification')}, or give "
+            f"{option('task', 'regression')}.{embedding}"
+        )

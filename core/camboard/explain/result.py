@@ -35,6 +35,7 @@ class ModelRun:
     labels: Labels
     prediction: Prediction
     record: ModelRecord
+    guesses_classes: bool = False  # see `Model.guesses_classes`
 
     def __repr__(self) -> str:
         top = listed(f"{label} {number:.3g}" for label, number in self.top(3))

@@ -11,10 +11,11 @@ from camboard.data.targets import SCORES, Score
 from camboard.errors import InputError
 from camboard.explain.asked import OutputFunction, Reference, checked_region
 from camboard.explain.photos import MOST_IMAGES, TOO_MANY_IMAGES, with_unique_photo_names
-from camboard.methods import find_method
+from camboard.methods import default_method, find_method
 from camboard.models.names import short_names, with_unique_names
 from camboard.models.recipe import Recipe
 from camboard.models.settings import Needs
+from camboard.models.tracing.structure import ModelStructure
 from camboard.util.text import listed
 
 OWN_TOP = "own-top"  # as a class: each model's own top class
@@ -53,7 +54,7 @@ class Question:
     """
 
     layers: tuple[str, ...] = ()  # the text of each `LayerName`, or LAST; empty: each model's stages
-    methods: tuple[str, ...] = ("gradcam",)
+    methods: tuple[str, ...] = ()  # empty: each model's default
     classes: tuple[int | str, ...] = ()  # indices or labels; empty: the first model's top class
     score: Score = "logit"  # whether a class's logit or its probability is explained
     crop: bool = False  # whether each model gets the centre crop, and not the whole image
@@ -66,8 +67,6 @@ class Question:
     def __post_init__(self) -> None:
         for method in self.methods:
             find_method(method)
-        if not self.methods:
-            raise InputError("Choose at least one method.")
         if not isinstance(self.score, str) or self.score not in SCORES:
             raise InputError(f"The score is {' or '.join(SCORES)}, not {self.score!r}.")
         if len(self.layers) > MOST_LAYERS or self.asked > MOST_CLASSES:
@@ -92,12 +91,18 @@ class Question:
         """The layers that the question asks of one model, without their owner. `model` is its full name."""
         return list(with_owners(self.layers, {model: ""}))
 
-    def leading_method(self, drawn: Iterable[tuple[str, str]]) -> str:
+    def methods_of(self, model: str, structure: ModelStructure) -> tuple[str, ...]:
+        """The methods that the question asks of one model: those that it names, or else the model's default."""
+        names_layers = bool(structure.matching(self.layers_of(model)))
+        return self.methods or (default_method(structure, names_layers),)
+
+    def leading_method(self, drawn: Iterable[tuple[str, str]]) -> str | None:
         """The first of the methods that gave the most models a map. Rollout, for one, gives none for a CNN.
 
-        `drawn` has the method and the model of each map that is not blank.
+        `drawn` has the method and the model of each map that is not blank. The result is None where each model has
+        its default, since those maps all stand together.
         """
-        return max(self.methods, key=[method for method, _ in set(drawn)].count)
+        return max(self.methods, key=[method for method, _ in set(drawn)].count, default=None)
 
     def for_models(self, models: Sequence[str]) -> "Question":
         """The question with each layer's owner under its full name, one of `models`. The user may give a short one."""

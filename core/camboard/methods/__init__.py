@@ -41,13 +41,15 @@ in tests/methods/ against values that are worked out independently, and give it 
 dashboard, the commands and `camboard.compare` offer it with no further change.
 """
 
+from collections.abc import Iterable
 from functools import partial
 from itertools import groupby
 
 from camboard.errors import InputError
 from camboard.methods import at_the_input, attention, extra_passes, formulas
 from camboard.methods.method import Attribution, Method, MethodContext, Purpose, from_formula
-from camboard.util.text import suggestion
+from camboard.models.tracing.structure import ModelStructure
+from camboard.util.text import listed, suggestion
 
 _REGIONS, _DETAIL, _PIXELS, _HIDING, _PATTERN, _TRANSFORMERS = Purpose
 _at_the_input = partial(Method, needs_gradient=False, input_sized=True, reads="input")
@@ -108,8 +110,33 @@ METHODS = {
             shows="Attention rollout marks what the model attends to. Its map is the same for every class.",
         ),
         _of_attention("legrad", "LeGrad", _TRANSFORMERS, attention.legrad),
+        _of_attention(
+            "patch-scores",
+            "Patch scores",
+            _TRANSFORMERS,
+            attention.patch_scores,
+            shows="Patch scores mark the patches that by themselves score above the image's average patch.",
+        ),
     )
 }
+
+
+def default_method(structure: ModelStructure, names_layers: bool = False) -> str:
+    """The method that finds the object best in this kind of model. docs/methods.md has the measurements.
+
+    Grad-CAM averages the gradient over all positions. A transformer's head attends to few of them, so that average
+    loses which ones count. HiResCAM keeps it. If the user `names_layers`, the method is one that looks at a layer.
+    """
+    if structure.output.kind in ("map", "boxes"):
+        return "gradcam"
+    if structure.pools_by_attention and not names_layers:
+        return "patch-scores"
+    return "hirescam" if structure[structure.stages[-1]].layout.extra_tokens else "gradcam"
+
+
+def titles_of(names: Iterable[str]) -> str:
+    """The titles of these methods for a sentence, each once, as in "Grad-CAM and HiResCAM"."""
+    return listed(METHODS[name].title for name in dict.fromkeys(names))
 
 
 def find_method(name: str) -> Method:
@@ -121,4 +148,4 @@ def find_method(name: str) -> Method:
     return METHODS[name]
 
 
-__all__ = ["METHODS", "Attribution", "Method", "MethodContext", "Purpose", "find_method"]
+__all__ = ["METHODS", "Attribution", "Method", "MethodContext", "Purpose", "default_method", "find_method", "titles_of"]

@@ -1,12 +1,19 @@
-"""The methods that read a vision transformer's attention. They use all its blocks, so a model gets one map of each.
+"""The methods that read a vision transformer's attention. They choose no layer, so a model gets one map of each.
 
 Here A is a block's attention matrix, whose row i says how much token i takes from each of the tokens. Each map has a
 value for each patch, (height, width).
 """
 
+from dataclasses import replace
+
+import cv2
 import numpy as np
 
+from camboard.data.targets import SimilarityTarget
+from camboard.errors import InputError
 from camboard.methods.method import Attribution, MethodContext
+
+_ANY_IMAGE = "a photo"
 
 
 def rollout(context: MethodContext) -> Attribution:
@@ -40,3 +47,25 @@ def legrad(context: MethodContext) -> Attribution:
     gradients = context.reporting("LeGrad", attention.early_exit_gradients(context.target), len(attention.blocks))
     values = attention.on_patches(np.mean([np.maximum(one, 0).mean((0, 1)) for one in gradients], 0))
     return Attribution(values - values.min())
+
+
+def patch_scores(context: MethodContext) -> Attribution:
+    """Patch scores show the patches that score best by themselves, in a model whose head pools by attention.
+
+        map = y(each patch's token alone through the head), less its mean, averaged over 3 × 3 patches
+
+    For a text, the logit of "a photo" is taken from y, since some patches match every caption. Gradients fail on such
+    a head: it gathers the picture from a few tokens, which lie anywhere.
+    """
+    structure, target, model = context.structure, context.target, context.model
+    if not structure.pools_by_attention:
+        raise InputError("Patch scores need a transformer whose head pools by attention, as SigLIP's does.")
+    layer = structure[structure.stages[-1]]
+    each_token = model.partial_pass(context.values, layer).predict_each_token()
+    predictions = list(context.reporting("Patch scores", each_token, layer.layout.shape[0]))
+    scores = np.array([target.value(prediction) for prediction in predictions])
+    if isinstance(target, SimilarityTarget) and not target.reference:
+        neutral = replace(target, embedding=tuple(model.embed_text(_ANY_IMAGE).vector.tolist()))
+        scores -= [neutral.value(prediction) for prediction in predictions]
+    laid_out = replace(layer.layout, shape=(len(scores), 1)).maps((scores - scores.mean())[None, :, None])[0, 0]
+    return Attribution(cv2.blur(laid_out.astype(np.float32), (3, 3), borderType=cv2.BORDER_REPLICATE))

@@ -65,6 +65,11 @@ class Meaning:
         is_features = not form.has_head and (form.width >= _LEAST_EMBEDDING or form.kind == "map")
         return "embedding" if is_features or form.unit_length or self.wants_likeness else with_classes
 
+    def guesses_classes(self, form: OutputForm) -> bool:
+        """Whether a vector is taken for classes only because nothing says what it is. It could as well be values."""
+        is_told = self.said or self.multi_label or form.activation != "none" or form.width == 1
+        return self.task(form) == "classification" and not is_told and not self.labels(form).source
+
     def labels(self, form: OutputForm) -> Labels:
         """The names of the classes or values: the user's, else the model's own, else ImageNet's or plain numbers."""
         task, given, own = self.task(form), self.given_labels, self.own_labels

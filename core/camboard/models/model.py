@@ -140,6 +140,10 @@ class Model:
         """Whether the user or the model's library has said what its output means."""
         return self._meaning.said is not None
 
+    def guesses_classes(self, structure: ModelStructure) -> bool:
+        """Whether its output is only taken for classes, so that no sentence may claim a probability."""
+        return self._meaning.guesses_classes(structure.output)
+
     def labels(self, structure: ModelStructure) -> Labels:
         """The names of the model's classes or values. An embedding has none."""
         return self._meaning.labels(structure.output)

@@ -134,7 +134,7 @@ class Session:
             raise InputError("Choose a model in the sidebar.")
         question = Question(
             with_owners(view.layers, {model: recipe.name for model, recipe in recipes.items()}),
-            view.methods or Question().methods,
+            view.methods,
             view.classes,
             view.score,
             view.crop,

@@ -25,7 +25,7 @@ class View(BaseModel):
     window: Window | None = None  # for images with more than 8 bits; None chooses one that fits them all
     models: Annotated[tuple[str, ...], Field(max_length=MOST_MODELS)] = STARTERS
     layers: Annotated[tuple[str, ...], Field(max_length=MOST_LAYERS)] = ()  # an owner goes by its id
-    methods: tuple[str, ...] = ("gradcam",)
+    methods: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
     own_classes: tuple[tuple[int, ...], ...] = ()  # each image's, from an opened study
     like: Annotated[tuple[str, ...], Field(max_length=MOST_CLASSES)] = ()

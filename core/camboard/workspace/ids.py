@@ -5,6 +5,7 @@ must add to these texts only when it is set.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from camboard.explain.study import Question
 from camboard.models.recipe import Recipe
@@ -49,7 +50,9 @@ def run_id(recipes: Sequence[Recipe], question: Question) -> str:
         return file.stat().st_mtime_ns if file and file.exists() else None
 
     models = [(r.name, _spelled(_SPEC, r.spec), _spelled(_SETTINGS, r.settings), r.device, stamp(r)) for r in recipes]
-    return new_id(models, question)
+    # Stored runs spell the default as Grad-CAM, so that and a choice of Grad-CAM change places.
+    methods = {(): ("gradcam",), ("gradcam",): ()}.get(question.methods, question.methods)
+    return new_id(models, replace(question, methods=methods))
 
 
 def _spelled(template: str, value: object) -> _Spelled:

@@ -14,6 +14,8 @@ from camboard.models.runtime.passes import Passes, trial_batch
 from camboard.models.tracing.structure import Layer
 from camboard.util.arrays import Array, relative_gap
 
+_TOKENS_AT_ONCE = 64
+
 
 class PartialPass:
     """One input, run up to one layer, so that the rest of the model can be run on edited outputs of that layer."""
@@ -34,9 +36,7 @@ class PartialPass:
         copy in place.
         """
         passes, layout = self._passes, self.layer.layout
-        if self._site not in self._recorded:
-            passes.run_frozen(self._input, self._record)
-        original = layout.rows(self._backend.to_numpy(self._backend.tensors(self._recorded[self._site])[0]))
+        original = self._original()
         trial = trial_batch(original[0])
 
         def resuming_works(copy: bool) -> bool:
@@ -56,6 +56,31 @@ class PartialPass:
         layers = passes.structure(self._input).layers
         size = passes.batch_size(layers if copying else layers[layers.index(self.layer) :])
         yield from passes.in_batches(count, size, predict_batch)
+
+    def predict_each_token(self) -> Iterator[Prediction]:
+        """For each of a layer's tokens in turn, the prediction if all of them were that one.
+
+        A head that pools by attention gives the same for the token alone, which is far quicker.
+        """
+        passes, tokens = self._passes, self._original()[0]
+
+        def repeated(part: slice) -> list[Prediction]:
+            return self._whole(tokens[part, None].repeat(len(tokens), 1))
+
+        def alone(part: slice) -> list[Prediction]:
+            return self._resumed(tokens[part, None].copy(), copy=False)
+
+        def gap() -> float:
+            return relative_gap(alone(slice(0, 2))[1].logits, repeated(slice(1, 2))[0].logits)
+
+        run = alone if passes.fast_path_works("single tokens", self._input, gap, self._site) else repeated
+        return passes.in_batches(len(tokens), _TOKENS_AT_ONCE, run)
+
+    def _original(self) -> Array:
+        """The layer's own output, with a batch axis of length one first."""
+        if self._site not in self._recorded:
+            self._passes.run_frozen(self._input, self._record)
+        return self.layer.layout.rows(self._backend.to_numpy(self._backend.tensors(self._recorded[self._site])[0]))
 
     def recording(self) -> AbstractContextManager[None]:
         """To be entered around a pass on the same input, which then serves as the recording and saves a pass."""

@@ -120,6 +120,11 @@ def _attentions(call: Call) -> list[Call]:
     return [found for child in call.children for found in _attentions(child)]
 
 
+def pools_by_attention(root: Call) -> bool:
+    """Whether the last attention makes one vector of all the tokens, as SigLIP's head does."""
+    return any(call.shape and sum(side > 1 for side in call.shape) == 1 for call in _attentions(root)[-1:])
+
+
 def inside_attention(root: Call) -> list[Call]:
     """The calls inside attention modules, whose outputs may have a feature map's shape only by chance.
 

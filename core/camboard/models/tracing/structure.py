@@ -56,6 +56,7 @@ class ModelStructure:
     output: OutputForm
     forces_gradients: bool  # its code turns gradients off, and camboard must keep them on
     runs_frozen: bool  # its weights can be frozen, and it then gives the same logits
+    pools_by_attention: bool  # an attention makes one vector of the tokens of the deepest stage
 
     def __getitem__(self, name: str) -> Layer:
         return next(layer for layer in self.layers if layer.name == name)

@@ -26,7 +26,7 @@ from camboard.models.tracing.flow import DataFlow
 from camboard.models.tracing.layout import Layout, Observe, find_layouts
 from camboard.models.tracing.origins import Experiment, arriving, input_replaced
 from camboard.models.tracing.placement import Placement, PlacementSearch, map_orders
-from camboard.models.tracing.stages import inside_attention
+from camboard.models.tracing.stages import inside_attention, pools_by_attention
 from camboard.models.tracing.steps import steps_to
 from camboard.models.tracing.structure import Layer, ModelStructure, volume_model_refusal
 from camboard.util.arrays import Array, relative_gap
@@ -110,7 +110,9 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) 
         raise InputError(f"No layer of this model has an output that can be laid over the image.{why}")
     flat = tuple(sorted(set(backend.modules) - {layer.site[0] for layer in layers}))
     stages, parallel = default_layers(root, layers, traced, flow)
-    return ModelStructure(tuple(layers), stages, parallel, flat, traced.form, backend.wiring.forced, frozen)
+    deepest = next(layer.layout for layer in layers if layer.name == stages[-1])
+    pools = pools_by_attention(root) and len(deepest.shape) == 2 and not deepest.extra_tokens
+    return ModelStructure(tuple(layers), stages, parallel, flat, traced.form, backend.wiring.forced, frozen, pools)
 
 
 def _seen_from(placement: Placement, experiment: Experiment, values: InputValues) -> tuple[Array, Observe]:

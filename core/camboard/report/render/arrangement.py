@@ -57,6 +57,8 @@ def arrange(cells: Sequence[C], style: Style, names: ModelNames, most_columns: i
     has several values. The maps of methods of the whole model are at no depth, so they follow in panels of their own.
     """
     varying = [axis for axis in get_args(Axis) if len(_places(cells, axis)) > 1]
+    if has_a_method_per_model(cells):
+        varying = [axis for axis in varying if axis != "method"]
     whole = [cell for cell in cells if METHODS[cell.method].reads]
     if not whole or "layer" not in varying:
         return _panels(cells, style, names, most_columns, varying)
@@ -66,6 +68,11 @@ def arrange(cells: Sequence[C], style: Style, names: ModelNames, most_columns: i
         *_panels(layered, style, names, most_columns, varying),
         *_panels(whole, no_layers, names, most_columns, [axis for axis in varying if axis != "layer"]),
     ]
+
+
+def has_a_method_per_model(cells: Sequence[Drawable]) -> bool:
+    """Whether each model has only one method, as by default. The captions then name it, and no row or column does."""
+    return len({(cell.model, cell.method) for cell in cells}) == len(_places(cells, "model"))
 
 
 def _panels(

@@ -13,7 +13,15 @@ from PIL import Image
 from camboard.data.images import Photo
 from camboard.methods import METHODS
 from camboard.report.render import heatmap
-from camboard.report.render.arrangement import Panel, arrange, caution, label_and_reading, scale_ends, shared_scales
+from camboard.report.render.arrangement import (
+    Panel,
+    arrange,
+    caution,
+    has_a_method_per_model,
+    label_and_reading,
+    scale_ends,
+    shared_scales,
+)
 from camboard.report.render.drawable import Drawable, ModelNames
 from camboard.report.render.figure_options import WIDTHS, FigureOptions
 from camboard.report.render.lettering import Lettering, fitted, width_of
@@ -33,9 +41,9 @@ def paper_sheet(cells: Sequence[Drawable], names: ModelNames, style: Style, opti
     columns = max(panel.width for panel in panels)
     sheet = Sheet(options.inches or WIDTHS["column" if columns <= _MOST_IN_A_COLUMN else "page"], columns)
     one_layer = len({cell.layer for cell in cells}) == 1
-    for panel in panels:
-        _add_panel(sheet, panel, style, scales, options, one_layer)
     methods = {METHODS[cell.method].title for cell in cells}
+    for panel in panels:
+        _add_panel(sheet, panel, style, scales, options, one_layer, len(methods) > 1 and has_a_method_per_model(cells))
     names_layer = one_layer and not METHODS[cells[0].method].reads
     shared = [*(methods if len(methods) == 1 else ()), *([cells[0].layer] if names_layer else ())]
     _add_legend(sheet, style, scale_ends(style, scales, cells), " at ".join(shared))
@@ -49,6 +57,7 @@ def _add_panel(
     scales: dict[str, float],
     options: FigureOptions,
     one_layer: bool,
+    own_methods: bool,
 ) -> None:
     layers = [{cell.layer for row in panel.rows if (cell := row.cells[at])} for at in range(len(panel.columns))]
     wanted, under_headings = options.captions, []
@@ -66,6 +75,7 @@ def _add_panel(
             if cell
         )
         needed = {"image": True, "probability": True, "class": not headed, "layer": not (by_column or in_rows)}
+        needed["method"] = own_methods
         wanted = tuple(part for part in needed if needed[part])
     names_images = not callable(wanted) and "image" in wanted
 

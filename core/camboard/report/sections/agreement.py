@@ -7,7 +7,7 @@ import numpy as np
 from camboard.data.geometry import WHOLE
 from camboard.explain.cell import Cell
 from camboard.explain.result import Result
-from camboard.methods import METHODS, Method
+from camboard.methods import METHODS, titles_of
 from camboard.models.names import short_names
 from camboard.report.blocks import Block, Grid, Matrix, Row, Table, Text, Tile, heading
 from camboard.report.render.heatmap import full_colour
@@ -24,34 +24,38 @@ RANK_HELP = "Rank correlation: 1 means that two maps order the image's places al
 OVERLAP_HELP = "Overlap of the hottest fifths (intersection over union): 1 is the same region, and chance gives 0.11."
 
 
-def leading_method(result: Result) -> Method:
-    """The method that the sentences on agreement are about. See `Question.leading_method`."""
+def leading_cells(result: Result) -> list[Cell]:
+    """The maps that the sentences on agreement are about: the deepest, by `Question.leading_method`."""
     drawn = {(cell.method, cell.model) for cell in result.cells if cell.depth == 0 and not cell.note}
-    return METHODS[result.study.question.leading_method(drawn)]
+    return _deepest(result, result.study.question.leading_method(drawn))
+
+
+def _deepest(result: Result, method: str | None) -> list[Cell]:
+    """The models' deepest maps for the first class, by this method, or without one by each model's own."""
+    return [cell for cell in result.cells if (cell.depth, cell.class_slot) == (0, 0) and method in (None, cell.method)]
+
+
+def _methods(cells: Sequence[Cell]) -> str:
+    return titles_of(cell.method for cell in cells)
 
 
 def deepest_maps(result: Result) -> str:
-    """What a sentence calls the leading method's maps, as in "deepest Grad-CAM maps"."""
-    method = leading_method(result)
-    return f"{method.title} maps" if method.reads else f"deepest {method.title} maps"
-
-
-def _deepest_agreement(result: Result, method: str) -> Agreement:
-    """How far the models' deepest maps of one image agree, for this method and the first class."""
-    return agreement([cell for cell in result.cells if (cell.depth, cell.class_slot, cell.method) == (0, 0, method)])
+    """What a sentence calls the `leading_cells`, as in "deepest Grad-CAM maps"."""
+    cells = leading_cells(result)
+    return f"deepest {_methods(cells)} maps" if any(cell.has_layer for cell in cells) else f"{_methods(cells)} maps"
 
 
 def model_tables(result: Result) -> list[Block]:
     """For each method, a small table of how far each pair of models agrees. There are none for several images."""
     tables: list[Block] = []
-    for method in result.study.question.methods if len(result.images) == 1 else ():
-        if (found := _deepest_agreement(result, method)).pairs:
+    for method in (result.study.question.methods or [None]) if len(result.images) == 1 else ():
+        if (found := agreement(_deepest(result, method))).pairs:
             names = [result.short_names[cell.model] for cell in found.cells]
             rows: list[Row] = [
                 [name, cell.layer, *row]
                 for name, cell, row in zip(names, found.cells, found.rank_correlation.tolist(), strict=True)
             ]
-            title = f"How far the models' {METHODS[method].title} maps agree, for {_asked(found)}"
+            title = f"How far the models' {_methods(found.cells)} maps agree, for {_asked(found)}"
             tables.append(Table(title=title, columns=["Model", "Layer", *names], rows=rows, help=RANK_HELP))
     return tables
 
@@ -73,15 +77,15 @@ def where_they_look(result: Result) -> Iterator[str]:
     if len(result.images) > 1:
         yield from _where_they_look_overall(result)
         return
-    found, names = _deepest_agreement(result, leading_method(result).name), result.short_names
+    found, names = agreement(leading_cells(result)), result.short_names
     if not (pairs := found.pairs):
         return
     low, high = min(pairs)[0], max(pairs)[0]
     span = f"{low:.2f}" if len(pairs) == 1 else f"{low:.2f} to {high:.2f}"
     at = "their deepest stages" if all(c.last_stage for c in found.cells) else listed(c.layer for c in found.cells)
-    where = f" in {at}" if found.cells[0].has_layer else ""
+    where = f" in {at}" if all(cell.has_layer for cell in found.cells) else ""
     yield (
-        f"By {leading_method(result).title} for {_asked(found)}, the models look at {_how_alike(low, high)}{where} "
+        f"By {_methods(found.cells)} for {_asked(found)}, the models look at {_how_alike(low, high)}{where} "
         f"(rank correlation {span}; 1 is identical)."
     )
     if f"{low:.2f}" != f"{high:.2f}":
@@ -93,8 +97,8 @@ def where_they_look(result: Result) -> Iterator[str]:
 
 def mean_agreements(result: Result) -> dict[str, float]:
     """For each image that has two maps to compare, the mean rank correlation of the models' deepest maps."""
-    method = leading_method(result).name
-    pairs = {image: _deepest_agreement(result.of_image(image), method).pairs for image in result.images}
+    cells = leading_cells(result)
+    pairs = {image: agreement([cell for cell in cells if cell.image == image]).pairs for image in result.images}
     return {image: float(np.mean([r for r, _, _ in own])) for image, own in pairs.items() if own}
 
 

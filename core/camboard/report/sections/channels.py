@@ -41,8 +41,9 @@ def split_cell(result: Result, cell: Cell) -> Cell:
 
 def shown_part(result: Result, cell: Cell) -> Result:
     """The result, narrowed to the cells with this one's image, method and class, for every model and layer."""
-    same = cell.image, cell.method, cell.class_slot
-    return replace(result, cells=[one for one in result.cells if (one.image, one.method, one.class_slot) == same])
+    cells = [one for one in result.cells if (one.image, one.class_slot) == (cell.image, cell.class_slot)]
+    by_default = not result.study.question.methods  # then each model has one method, its own
+    return replace(result, cells=[one for one in cells if by_default or one.method == cell.method])
 
 
 def cells_like(result: Result, cell: Cell) -> list[Cell]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from camboard.data.images import Photo
 from camboard.explain.result import ModelRun, Result
-from camboard.methods import METHODS
+from camboard.methods import METHODS, titles_of
 from camboard.report.blocks import Block, Row, Section, Table, Text, heading, warning
 from camboard.report.sections.agreement import (
     RANK_HELP,
@@ -133,7 +133,7 @@ def comparison_section(result: Result, style: Style, details: Sequence[Block] | 
             agreement = [*model_tables(result), *agreement_blocks(result.cells)]
             details = [*details, heading("Agreement between the maps"), *agreement]
     # The other methods say what they show in a notice.
-    methods = listed(METHODS[name].title for name in result.study.question.methods if not METHODS[name].shows)
+    methods = titles_of(cell.method for cell in result.cells if not METHODS[cell.method].shows)
     if style.signed:
         marks = "red marks the places that raise, and blue those that lower,"
     else:

@@ -10,7 +10,7 @@ from camboard.batch.listing import NOT_AN_IMAGE
 from camboard.batch.measures import AGREEMENT, VALUE, measures_in
 from camboard.explain.provenance import ModelRecord
 from camboard.explain.study import OWN_LABEL, OWN_TOP
-from camboard.methods import METHODS
+from camboard.methods import METHODS, titles_of
 from camboard.report.blocks import Block, Chart, Charts, Row, Section, Table, Text, heading, warning
 from camboard.report.sections import choice, gallery, series, shortcuts
 from camboard.report.sections.charts import histogram
@@ -87,7 +87,7 @@ def _agreement_finding(dataset: Dataset, view: pd.DataFrame) -> str:
         return f"These are the results for {said}."
     share = same_prediction_share(view)
     same = "the" if share is None else f"the models predict the same class for {share:.0%}, and their"
-    method = METHODS[view["method"].iloc[0]].title
+    method = titles_of(view["method"])
     return (
         f"Over {said}, {same} {method} maps agree with a mean rank correlation of {found.mean:z.2f} "
         f"(95% interval {found.low:z.2f} to {found.high:z.2f})."

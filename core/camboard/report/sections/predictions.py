@@ -15,7 +15,7 @@ def prediction_sentences(result: Result) -> Iterator[str]:
         return
     by_label: dict[str, list[str]] = {}
     names = result.short_names
-    for run in (run for run in result.runs.values() if run.prediction.task == "classification"):
+    for run in (run for run in result.runs.values() if _has_chances(run)):
         label, chance = run.top(1)[0]
         by_label.setdefault(label, []).append(f"{names[run.name]} ({percent(chance)})")
     if said := [f"“{label}” to {listed(models, 6)}" for label, models in by_label.items()]:
@@ -24,12 +24,25 @@ def prediction_sentences(result: Result) -> Iterator[str]:
     for run in result.runs.values():
         name, entries, image = names[run.name], listed(_entries(result, run)), run.image
         match run.prediction.task:
+            case "classification" if run.guesses_classes:
+                yield f"The largest outputs of {name} for {image} are {entries}."
             case "segmentation":
                 yield f"{name} divides {image} into {entries or 'nothing'}."
             case "detection":
                 yield f"{name} finds {entries or 'nothing that it is confident of'} in {image}."
             case "regression" | "embedding" | "function":
                 yield f"{name} gives {entries}{'' if result.images == ['image'] else f' for {image}'}."
+
+
+def _has_chances(run: ModelRun) -> bool:
+    return run.prediction.task == "classification" and not run.guesses_classes
+
+
+def _top(run: ModelRun) -> list[tuple[str, float]]:
+    """As `ModelRun.top`, but with the outputs themselves where it is not known that they are classes."""
+    if not run.guesses_classes:
+        return run.top()
+    return [(run.labels.title(index), float(run.prediction.logits[index])) for index in run.prediction.top(5)]
 
 
 def _accord(result: Result) -> Iterator[str]:
@@ -58,8 +71,10 @@ def flat_predictions(result: Result) -> dict[str, str]:
     warnings = {}
     for name, run in result.runs.items():
         if all(own.prediction.is_flat for own in result.model_runs if own.name == name):
+            opening = "If its outputs are classes, " if run.guesses_classes else ""
             warnings[name] = (
-                f"{result.short_names[name]} hardly prefers any class: its first gets {percent(run.top(1)[0][1])}, out "
+                f"{opening}{result.short_names[name]} hardly prefers any class: its first gets "
+                f"{percent(run.top(1)[0][1])}, out "
                 f"of {len(run.prediction.logits)} classes. A model with untrained last layers answers like that, and "
                 "its heatmaps mean nothing. So may a trained one that is shown nothing it knows. A diagnosis finds "
                 "layers that are left random as the model is built, but not those that were saved untrained."
@@ -80,9 +95,14 @@ def _entries(result: Result, run: ModelRun) -> list[str]:
     """The main things in a model's output, each with its number."""
     if run.prediction.task in ("embedding", "function"):
         by_slot = {cell.class_slot: cell for cell in result.cells if cell.model == run.name}
-        return [f"“{cell.label}” {cell.reading}" for cell in by_slot.values()]
+        cells = list(by_slot.values())
+        if run.prediction.task == "embedding":  # the best first; a text's logit and a cosine are on different scales
+            cells.sort(key=lambda cell: (cell.target.unit, -cell.value))
+        return [f"“{cell.label}” {cell.reading}" for cell in cells]
     if run.prediction.task == "regression":
         return [f"{label} {value:.4g}" for label, value in run.top()]
+    if run.guesses_classes:
+        return [f"{label} ({value:.4g})" for label, value in _top(run)]
     ending = " of it" if run.prediction.task == "segmentation" else ""
     if run.prediction.task == "classification":
         return [f"{label} · {percent(share)}" for label, share in run.top()]
@@ -93,7 +113,7 @@ def top_classes(result: Result) -> Table:
     """Each model's likeliest classes, or what else it gives, for a reader. There is a column per model."""
     tops = [_entries(result, run) for run in result.runs.values()]
     rows: list[Row] = [[rank, *entries] for rank, entries in enumerate(zip_longest(*tops, fillvalue=""), 1)]
-    only_classes = all(run.prediction.task == "classification" for run in result.runs.values())
+    only_classes = all(map(_has_chances, result.runs.values()))
     columns = ["Rank", *(result.short_names[name] for name in result.runs)]
     return Table(title="Top classes" if only_classes else "Outputs", columns=columns, rows=rows)
 
@@ -102,7 +122,7 @@ def prediction_table(result: Result) -> Table:
     """Each model's `top` for a CSV file, with a row per model, image and rank. An area or a value is no probability."""
     rows: list[Row] = []
     for run in result.model_runs:
-        is_chance = run.prediction.task in ("classification", "detection")
-        for rank, (label, number) in enumerate(run.top(), 1):
+        is_chance = _has_chances(run) or run.prediction.task == "detection"
+        for rank, (label, number) in enumerate(_top(run), 1):
             rows.append([run.name, rank, label, *((number, None) if is_chance else (None, number)), run.image])
     return Table(columns=["model", "rank", "label", "probability", "value", "image"], rows=rows)

@@ -33,7 +33,10 @@ def run_tile(diagnosis: Diagnosis, index: int, style: Style, own_class: bool) ->
     name = f"run {index + 1}{' (new process)' if run.fresh_process else ''}"
     if own_class and outcome.top_class is not None:
         title = diagnosis.labels.title(outcome.top_class)
-        lines = [f"{name}, for “{title}”", f"its top class, at {percent(outcome.top_probability)}"]
+        chance = (
+            f", at {percent(outcome.top_probability)}" if diagnosis.labels.source else ""
+        )  # else it may be no class
+        lines = [f"{name}, for “{title}”", f"its top class{chance}"]
     else:
         lines = [f"{name}, for “{diagnosis.label}”"]
     return map_tile(outcome.own_map if own_class else outcome.map, backdrop, style, lines, side=SIDE)

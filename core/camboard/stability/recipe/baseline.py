@@ -21,6 +21,7 @@ from camboard.stability.recipe.setup import RunMaps, RunSetup
 from camboard.stability.recipe.weights import WeightDigests, weight_digests
 from camboard.stability.spread import ROUNDING, VISIBLE
 
+DIAGNOSED = "gradcam"  # the method whose maps a diagnosis follows unless another is named
 REPEATS = 6  # passes that are made to see whether a held pass repeats
 
 
@@ -86,7 +87,8 @@ class Baseline:
 def first_run(study: Study) -> Baseline:
     """Builds and runs the study's one model. That settles the layer and the class that all later runs use."""
     question = study.question
-    setup = RunSetup(study.recipes[0], study.photo, question.needs, question.methods[0], question.score, question.seed)
+    method = next(iter(question.methods), DIAGNOSED)
+    setup = RunSetup(study.recipes[0], study.photo, question.needs, method, question.score, question.seed)
     model = setup.build(0)
     digests, model_input = weight_digests(model), setup.prepare(model, 0)
     explainer = Explainer(model.under(*setup.first_pass()), model_input)

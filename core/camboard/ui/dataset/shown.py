@@ -64,10 +64,9 @@ def choose_view(dataset: Dataset) -> tuple[pd.DataFrame, str]:
     depths = {
         str(at): depth_name(at, table["depth"].max(), not question.layers) for at in sorted(table["depth"].unique())
     }
-    method = pick(
-        "Method", "dataset.method", {name: METHODS[name].title for name in (dataset.leading_method, *question.methods)}
-    )
-    depth = "0" if METHODS[method].reads else pick("Layer", "dataset.layer", depths)
+    methods = {name: METHODS[name].title for name in (dataset.leading_method, *question.methods) if name}
+    method = pick("Method", "dataset.method", methods) if methods else None
+    depth = "0" if method and METHODS[method].reads else pick("Layer", "dataset.layer", depths)
     slot = pick("Class explained", "dataset.class", {str(at): name for at, name in enumerate(target_names(dataset))})
     view = dataset.view(int(depth), method, int(slot))
     classes = pick_several("Images of the classes", "dataset.classes", common_classes(view), placeholder="All")

@@ -78,9 +78,7 @@ def view_at(address: Address, first: View, models: Models) -> tuple[View, list[s
         view = View.model_validate(dict(first) | fields)
     except ValidationError as error:
         raise InputError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from error
-    Question(
-        methods=view.methods or View().methods, classes=view.classes, texts=view.texts, seed=view.seed
-    )  # checks them
+    Question(methods=view.methods, classes=view.classes, texts=view.texts, seed=view.seed)  # checks them
     specs = {model: parse_spec(model) for model in view.models if not model.startswith(OWN)}
     if any(spec.local for spec in specs.values()):
         raise InputError("a link may name only a library's models")

@@ -81,7 +81,7 @@ def sidebar(page: str) -> None:
             "Methods",
             "methods",
             _method_options(session),
-            placeholder="Grad-CAM",
+            placeholder="The best for each model",
             wrap=True,
             help="\n\n".join(f"**{purpose.title}.** {purpose.meaning}" for purpose in Purpose),
         )

@@ -10,6 +10,7 @@ from camboard import tasks
 from camboard.errors import InputError
 from camboard.explain.study import LAST
 from camboard.methods import METHODS
+from camboard.stability.recipe.baseline import DIAGNOSED
 from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.ui.server import POOL
 from camboard.ui.session import Session, current_session
@@ -46,9 +47,10 @@ def pick_question() -> View:
         name: name for name in (*session.layers.get(model, []), *chosen) if name != LAST
     }
     layer = pick_one("Layer", "stability.layer", layers, width=170)
-    methods = {name: METHODS[name].title for name in session.view.methods or View().methods}
+    methods = {name: METHODS[name].title for name in session.view.methods or (DIAGNOSED,)}
     method = pick_one("Method", "stability.method", methods, width=150)
-    return _one_target(session, model).model_copy(update={"models": (model,), "layers": (layer,), "methods": (method,)})
+    asked = {"models": (model,), "layers": (layer,), "methods": () if method == DIAGNOSED else (method,)}
+    return _one_target(session, model).model_copy(update=asked)
 
 
 def learn_layers(asked: View) -> None:
