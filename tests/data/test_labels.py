@@ -1,5 +1,7 @@
 """Label files as people save them, and finding a class by its name or index."""
 
+# ruff: noqa: RUF001
+
 import json
 
 import pytest
@@ -99,6 +101,32 @@ def test_a_text_file_keeps_names_as_they_are(names):
 def test_unclear_files_are_refused(name, text, message):
     with pytest.raises(InputError, match=message):
         parse_labels(text.encode(), name)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        *(("gbk", text) for text in ("猫\n狗", "0 飞机\n1 汽车", "A类\nB类", "T恤\njeans")),
+        *(("shift_jis", text) for text in ("猫\n犬", "ネコ\nイヌ", "馬\n男", "0,ねこ\n1,いぬ")),
+        *(("cp1251", text) for text in ("кошка\nсобака", "а\nб", "cat\nёж", '["кот", "пёс"]')),
+        ("big5", "貓\n狗"),
+        ("euc_kr", "고양이\n개"),
+        ("cp1253", "γάτα\nσκύλος"),
+        ("cp1250", "żółw\nwąż"),
+        ("cp1254", "kuş\nbalık"),
+        ("mac_roman", "café\nKäse"),
+        ("cp850", "café\nKäse"),
+    ],
+)
+def test_another_encoding_is_never_read_as_garbled_names(encoding, text):
+    with pytest.raises(InputError, match=r"encoding cannot be told\. Save it as UTF-8"):
+        parse_labels(text.encode(encoding), "labels.txt")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
+def test_western_names_are_read_from_windows_files(encoding):
+    names = ("sac à dos", "Größe", "Äpfel", "maçã", "AÇÃO", "piña", "blåbær", "œuf", "l\u2019été", "45° – left", "5 €")
+    assert parse_labels("\r\n".join(names).encode(encoding), "labels.txt") == names
 
 
 def test_yaml_keeps_names_that_look_like_other_values():

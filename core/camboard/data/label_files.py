@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from bs4 import UnicodeDammit
 
 from camboard.data.label_tables import NUMBER, counts, in_index_order, names_in_rows, names_in_table
+from camboard.data.text_files import text_of
 from camboard.errors import InputError
 from camboard.util.files import check_size, read_bytes
 
@@ -45,9 +45,8 @@ def read_labels(path: str | os.PathLike[str]) -> tuple[str, ...]:
 def parse_labels(data: bytes, file_name: str) -> tuple[str, ...]:
     """The class names in a label file's bytes. `file_name` hints at the format, and names the file in errors."""
     check_size(file_name, len(data), MAX_BYTES)
-    decoded = UnicodeDammit(data or b" ", user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    text = unicodedata.normalize("NFC", decoded or "").strip("\ufeff\x1a \t\r\n")
     try:
+        text = unicodedata.normalize("NFC", text_of(data)).strip("\ufeff\x1a \t\r\n")
         names = [" ".join(name.split()) for name in _names(text, Path(file_name).suffix.lower())]
         if not names:
             raise ValueError("it holds no names")
