@@ -10,7 +10,8 @@ import camboard
 from camboard import InputError
 from camboard.batch.annotations import read_annotations
 from tests.helpers.batches import table_in
-from tests.helpers.nets import RESNET
+from tests.helpers.image_files import dicom
+from tests.helpers.nets import RESNET, tiny
 
 WIDTH, HEIGHT = 200, 100
 INSIDE = np.zeros((HEIGHT, WIDTH), bool)
@@ -133,3 +134,15 @@ def test_scores_equal_those_of_the_full_heatmap_and_follow_an_edited_mask(photo,
     Image.fromarray(right).save(elsewhere / "dog.png")
     with pytest.raises(InputError, match="No image has a mask"):
         camboard.run_batch(images / "espresso", RESNET, tmp_path / "other", masks=elsewhere)
+
+
+def test_a_mask_is_stretched_with_an_image_whose_pixels_are_not_square(photo, tmp_path):
+    images, masks, out = (tmp_path / name for name in ("images", "masks", "out"))
+    images.mkdir(), masks.mkdir()
+    values = np.asarray(photo.convert("L").resize((WIDTH, HEIGHT)))
+    for name, mask in {"stored": INSIDE, "shown": INSIDE.repeat(3, 0), "turned": INSIDE.T}.items():
+        (images / f"{name}.dcm").write_bytes(dicom(values, PixelSpacing=[3, 1]))
+        Image.fromarray(mask).save(masks / f"{name}.png")
+    camboard.run_batch(images, [tiny()], out, layers="last", masks=masks)
+    areas = table_in(out).set_index("image")["object_area"].dropna().to_dict()
+    assert areas == pytest.approx({"stored.dcm": INSIDE.mean(), "shown.dcm": INSIDE.mean()}, abs=0.005)

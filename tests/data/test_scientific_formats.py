@@ -2,9 +2,11 @@
 
 import contextlib
 import io
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
+import pydicom
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,7 +14,7 @@ from PIL import Image
 from pydicom import uid
 
 from camboard import InputError
-from camboard.data.images import decode_photo, photo_of_array
+from camboard.data.images import decode_photo, load_photo, photo_of_array
 from tests.helpers.image_files import deep, dicom, npy, tiff
 
 
@@ -36,6 +38,11 @@ COLOUR_FILES = {
     "npy": npy,
     "npy, channels first": lambda c: npy(deep(c, 1, np.float32).transpose(2, 0, 1)[None]),
     "DICOM": lambda c: dicom(c, "RGB"),
+    "JPEG-LS": lambda c: dicom(c, "RGB", imagecodecs.jpegls_encode, uid.JPEGLSLossless),
+    "JPEG-LS, said to be planar": lambda c: dicom(
+        c, "RGB", imagecodecs.jpegls_encode, uid.JPEGLSLossless, PlanarConfiguration=1
+    ),
+    "lossless JPEG": lambda c: dicom(c, "RGB", lambda v: imagecodecs.jpeg8_encode(v, lossless=True), uid.JPEGLossless),
 }
 GRAY_FILES = {
     "WhiteIsZero": lambda g: tiff(deep(255 - g, 65535), photometric="miniswhite"),
@@ -84,6 +91,76 @@ def test_pixels_without_data_do_not_flatten_the_rest(gray, top, kind, filler, wr
     values, twin = deep(gray, top, kind), gray.copy()
     values[-9:, -9:], twin[-9:, -9:] = filler, 0
     assert_pixels(write(values), twin)
+
+
+NO_DATA = {"extratags": [(42113, "s", 0, "255")]}
+GRAYS = np.arange(256, dtype=np.uint16)[None].repeat(3, 0) * 257
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda v: tiff(v, **NO_DATA),
+        lambda v: tiff(np.dstack([v] * 3), **RGB, **NO_DATA),
+        lambda v: tiff(np.dstack([v] * 4), photometric="minisblack", planarconfig="contig", **NO_DATA),
+        lambda v: tiff(v, photometric="palette", colormap=GRAYS, **NO_DATA),
+        lambda v: dicom(v, PixelPaddingValue=255),
+    ],
+)
+def test_pixels_without_data_are_black_at_8_bits(write):
+    data = write(np.array([[255, 9, 254], [7, 255, 0]], np.uint8))
+    assert_pixels(data, np.array([[0, 9, 254], [7, 0, 0]]))
+    assert "having no data set to black" in decode_photo(data, "a").changes[-1]
+
+
+def test_a_full_band_alone_is_a_colour():
+    values = np.array([[[255, 0, 0], [255, 255, 255]]], np.uint8)
+    assert_pixels(tiff(values, **RGB, **NO_DATA), np.array([[[255, 0, 0], [0, 0, 0]]]))
+
+
+@pytest.mark.parametrize("kind", ["MONOCHROME2", "MONOCHROME1"])
+def test_a_dicom_of_one_bit_is_black_and_white(gray, kind):
+    bits = gray[:21, :27] > np.median(gray[:21, :27])
+    packed = np.packbits(bits, bitorder="little").tobytes() + b"\0"
+    data = dicom(bits.astype(np.uint8), kind, BitsAllocated=1, BitsStored=1, HighBit=0, PixelData=packed)
+    assert_pixels(data, 255 * (bits == (kind == "MONOCHROME2")))
+
+
+@pytest.mark.parametrize("name", ["jpeg_gdcm", "jls_lossy_line", "jls_lossy_sample"])
+def test_colour_jpegs_of_other_encoders_equal_their_twin(name):
+    samples = Path(pydicom.__file__).parent / "data/test_files"
+    found, twin = (load_photo(samples / f"SC_rgb_{one}.dcm").image for one in (name, "rle"))
+    assert np.abs(np.asarray(found, int) - twin).max() <= 2 * ("lossy" in name)
+
+
+def test_a_jpeg_ls_in_ybr_is_converted_once(colour):
+    values = np.asarray(Image.fromarray(colour).convert("YCbCr"))
+    data = dicom(values, "YBR_FULL", imagecodecs.jpegls_encode, uid.JPEGLSLossless)
+    assert np.abs(np.asarray(decode_photo(data, "a").image, int) - colour).max() <= 3
+
+
+def enhanced(spacing):
+    measures, group = pydicom.Dataset(), pydicom.Dataset()
+    measures.PixelSpacing, group.PixelMeasuresSequence = spacing, [measures]
+    return {"SharedFunctionalGroupsSequence": [group]}
+
+
+@pytest.mark.parametrize(
+    ("write", "repeats"),
+    [
+        (lambda g: dicom(deep(g), PixelSpacing=[0.6, 0.3]), (2, 1)),
+        (lambda g: dicom(g, PixelAspectRatio=[1, 3]), (1, 3)),
+        (lambda g: dicom(g, PixelSpacing=[0, 0], ImagerPixelSpacing=[0.2, 0.1]), (2, 1)),
+        (lambda g: dicom(deep(g), **enhanced([1, 2])), (1, 2)),
+        (lambda g: dicom(g, PixelSpacing=[0.5, 0.501]), (1, 1)),
+        (lambda g: tiff(g, resolution=(200, 100)), (2, 1)),
+        (lambda g: tiff(np.rot90(deep(g)), resolution=(200, 100), extratags=[(274, "H", 1, 6)]), (1, 2)),
+        (lambda g: tiff(g, resolution=(1, 500)), (1, 1)),
+    ],
+)
+def test_pixels_that_are_not_square_are_stretched(gray, write, repeats):
+    assert_pixels(write(gray), gray.repeat(repeats[0], 0).repeat(repeats[1], 1))
+    assert ("as its pixels are not square" in " ".join(decode_photo(write(gray), "a").changes)) == (repeats != (1, 1))
 
 
 @pytest.mark.parametrize("kind", ["PNG", "WEBP", "JPEG"])

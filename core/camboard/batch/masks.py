@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from camboard.batch.annotations import Annotation, read_annotations
-from camboard.batch.image_set import ImageItem, ImageSet, Scan
+from camboard.batch.image_set import ImageItem, ImageSet, ObjectMask, Scan
 from camboard.data.geometry import resized
+from camboard.data.image_formats import HEADER_BYTES, kind_of
+from camboard.data.images import Photo, decode_photo
 from camboard.data.windowing import Window
 from camboard.errors import InputError
 from camboard.explain.cell import Cell
@@ -55,7 +58,18 @@ class MaskedImages(ImageSet):
     def read(self, names: Collection[str], skipped: dict[str, str]) -> Iterator[ImageItem]:
         """Reads each image with its mask."""
         for item in self._images.read(names, skipped):
-            yield replace(item, mask=self._matched[item.name]()) if item.name in self._matched else item
+            yield _with_mask(item, self._matched[item.name]()) if item.name in self._matched else item
+
+
+def _with_mask(item: ImageItem, mask: ObjectMask) -> ImageItem:
+    """Where an image is stretched because its pixels are not square, a mask drawn on the file's own grid is too."""
+    photo = item.content
+    if isinstance(photo, bytes) and mask.proportions and kind_of(photo[:HEADER_BYTES]) in ("dicom", "tiff"):
+        with suppress(InputError):  # the image's own turn reports that
+            photo = decode_photo(photo, item.name, item.window)
+    if isinstance(photo, Photo) and photo.stored_size and mask.for_size(photo.stored_size) is not None:
+        mask = replace(mask, proportions=photo.image.width / photo.image.height)
+    return replace(item, mask=mask)
 
 
 def matched_names(images: Collection[str], annotations: Collection[str]) -> dict[str, str]:

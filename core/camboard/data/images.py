@@ -16,7 +16,7 @@ from camboard.data.image_formats.decoded import MAX_PIXELS, Decoded, volume_refu
 from camboard.data.image_formats.everyday import from_pillow
 from camboard.data.image_formats.npy import from_array
 from camboard.data.tensors import GivenTensor
-from camboard.data.windowing import RawPixels, ValueRange, Window, common_window
+from camboard.data.windowing import NO_DATA_SET_TO_BLACK, RawPixels, ValueRange, Window, common_window
 from camboard.errors import InputError
 from camboard.util.arrays import Array, digest
 from camboard.util.files import check_size, read_bytes
@@ -40,6 +40,7 @@ class Photo:
     four_channels: Image.Image | None = None  # RGBA, with the file's fourth band or its transparency as it is
     refusal: str | None = None  # why only a model of four channels can take it
     tensor: GivenTensor | None = None  # if set, it is what every model is given, and `image` only pictures it
+    stored_size: tuple[int, int] | None = None  # the file's width and height, if its pixels were stretched to squares
 
     def __repr__(self) -> str:
         return f"<Photo {self.name}, {self.image.width} × {self.image.height}>"
@@ -193,6 +194,9 @@ def _photo(name: str, decoded: Decoded, window: Window | None) -> Photo:
     if image.mode == "CMYK":
         changes.append("converted from CMYK")
     image = _in_srgb(image, decoded.profile, changes)
+    if not isinstance(pixels, RawPixels) and decoded.missing is not None and decoded.missing.any():
+        image.paste("black", mask=Image.fromarray(decoded.missing))
+        changes.append(NO_DATA_SET_TO_BLACK)
     four_channels = None
     if fourth := decoded.alpha or _fourth_band(decoded, window):
         four_channels = Image.merge("RGBA", (*image.split(), fourth))
@@ -201,7 +205,9 @@ def _photo(name: str, decoded: Decoded, window: Window | None) -> Photo:
         changes.append("transparent parts laid on white")
     image.info = {}
     source, window = (decoded, window) if isinstance(pixels, RawPixels) else (None, None)
-    return Photo(name, image, tuple(changes), source, window, four_channels, decoded.refusal)
+    return Photo(
+        name, image, tuple(changes), source, window, four_channels, decoded.refusal, stored_size=decoded.stored_size
+    )
 
 
 def _fourth_band(decoded: Decoded, window: Window | None) -> Image.Image | None:

@@ -16,6 +16,7 @@ from camboard.util.arrays import Array
 from camboard.util.lazy import cached_property
 
 Key = TypeVar("Key")
+NO_DATA_SET_TO_BLACK = "pixels that the file marks as having no data set to black"
 _INTEGER_TOPS = (255, 1023, 4095, 16383, 65535)  # 8, 10, 12, 14 and 16 bits
 _FLOAT_SLACK = 0.1  # resampling overshoots a range by a little
 _LEAST_BYTE_FLOAT = 32  # floats that stay below this are not on the scale of 0 to 255, where they would be black
@@ -152,7 +153,7 @@ class RawPixels:
         if not np.isfinite(self.values).all():
             said.append("NaN and infinite pixels set to black")
         if self.no_data and (self._missing() & np.isfinite(self.values)).any():
-            said.append("pixels that the file marks as having no data set to black")
+            said.append(NO_DATA_SET_TO_BLACK)
         outside = [value for value in self._range_and_outliers[1] if not window.low <= value <= window.high]
         return [*said, *(f"the value {value:g}, far from all others, clipped" for value in outside)]
 

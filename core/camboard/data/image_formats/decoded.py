@@ -24,6 +24,8 @@ class Decoded:
     profile: bytes | None = None  # an ICC colour profile
     fourth: Array | None = None  # a fourth band that is no transparency, (height, width), on the scale of `pixels`
     refusal: str | None = None  # set if its bands have no known colours: the error to give a model of three channels
+    missing: Array | None = None  # booleans, (height, width): the pixels of an 8-bit image that have no data
+    stored_size: tuple[int, int] | None = None  # the file's width and height, if its pixels were stretched to squares
 
 
 def check_pixels(name: str, width: int, height: int) -> None:
@@ -47,12 +49,20 @@ def bands_refusal(name: str, bands: int) -> InputError:
     )
 
 
-def four_bands(values: Array, name: str, changes: Sequence[str] = ()) -> Decoded:
+def four_bands(
+    values: Array, name: str, changes: Sequence[str] = (), no_data: tuple[float, float] | None = None
+) -> Decoded:
     """Four bands of unknown colours, (height, width, 4). Only a model of four channels may be given them."""
     check_pixels(name, values.shape[1], values.shape[0])
     shown = [*changes, "the first three of its four bands shown as red, green and blue"]
     refusal = str(bands_refusal(name, 4))
-    return Decoded(pixels_of(RawPixels(values[..., :3])), shown, fourth=values[..., 3], refusal=refusal)
+    return Decoded(
+        pixels_of(RawPixels(values[..., :3], no_data=no_data)),
+        shown,
+        fourth=values[..., 3],
+        refusal=refusal,
+        missing=missing_pixels(values, no_data),
+    )
 
 
 def pixels_of(raw: RawPixels) -> Image.Image | RawPixels:
@@ -64,6 +74,11 @@ def pixels_of(raw: RawPixels) -> Image.Image | RawPixels:
     if raw.values.dtype == np.uint8 and not raw.stated:
         return Image.fromarray(255 - raw.values if raw.inverted else raw.values)
     return raw
+
+
+def missing_pixels(values: Array, no_data: tuple[float, float] | None) -> Array | None:
+    """Where every band has a value that marks no data. One band alone does not count: pure red has 255 and 0 in it."""
+    return np.asarray(np.atleast_3d((values >= no_data[0]) & (values <= no_data[1])).all(2)) if no_data else None
 
 
 def alpha_image(alpha: Array) -> Image.Image:

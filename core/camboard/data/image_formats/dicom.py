@@ -1,6 +1,7 @@
 """DICOM files with one 2-D image. Only the pixels leave this module: no tag is kept, and no message quotes one."""
 
 import io
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,23 @@ from pydicom import pixels, uid
 from pydicom.multival import MultiValue
 
 from camboard.data.image_formats import dicom_jpeg
-from camboard.data.image_formats.decoded import Decoded, check_pixels, pixels_of, volume_refusal
+from camboard.data.image_formats.decoded import Decoded, check_pixels, missing_pixels, pixels_of, volume_refusal
+from camboard.data.image_formats.pixel_aspect import with_square_pixels
 from camboard.data.windowing import RawPixels, Window
 from camboard.errors import InputError
 from camboard.util.arrays import Array
 
 dicom_jpeg.register()
 
+# Each of these tags gives a pixel's height and then its width.
+_SPACINGS = ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing", "PixelAspectRatio")
+
 
 def decode(data: bytes, name: str) -> Decoded:
     """Reads the image, in the units that its rescale gives, with the window and the polarity that it states."""
     try:
-        return _decode(pydicom.dcmread(io.BytesIO(data), force=True), name)
+        file = pydicom.dcmread(io.BytesIO(data), force=True)
+        return with_square_pixels(_decode(file, name), name, _pixel_aspect(file))
     except InputError:
         raise
     except Exception:  # pydicom's own messages may quote a tag's value, so they are not passed on
@@ -48,15 +54,33 @@ def _decode(file: pydicom.Dataset, name: str) -> Decoded:
     if _setting(file, "VOILUTFunction") == "SIGMOID" or (not stated and "VOILUTSequence" in file):
         changes.append("a straight window used in place of the file's display curve")
     inverted = kind == "MONOCHROME1" or file.get("PresentationLUTShape") == "INVERSE"
-    return Decoded(pixels_of(RawPixels(rescaled, inverted, _padding(file), stated)), changes)
+    if not stated and rescaled is values and file.get("BitsStored", 8) < 8:  # as in a mask of one bit
+        stated = Window(0, 2**file.BitsStored - 1)
+    raw = RawPixels(rescaled, inverted, _padding(file), stated)
+    return Decoded(pixels_of(raw), changes, missing=missing_pixels(rescaled, raw.no_data))
 
 
-def _setting(file: pydicom.Dataset, keyword: str) -> Any:
-    """A tag's first value, or None. An enhanced file keeps its settings in functional groups."""
+def _values(file: pydicom.Dataset, keyword: str) -> list[Any]:
+    """A tag's values, or [None]. An enhanced file keeps its settings in functional groups."""
     groups = [*file.get("PerFrameFunctionalGroupsSequence", []), *file.get("SharedFunctionalGroupsSequence", [])]
     nested = (element.value for group in groups for element in group.iterall() if element.keyword == keyword)
     value = file.get(keyword) if keyword in file else next(nested, None)
-    return value[0] if isinstance(value, MultiValue) else value
+    return list(value) if isinstance(value, MultiValue) else [value]
+
+
+def _setting(file: pydicom.Dataset, keyword: str) -> Any:
+    """A tag's first value, or None."""
+    return _values(file, keyword)[0]
+
+
+def _pixel_aspect(file: pydicom.Dataset) -> float:
+    """A pixel's height over its width, by the first tag that gives it."""
+    for keyword in _SPACINGS:
+        with suppress(TypeError, ValueError):  # it is missing, empty or broken
+            height, width = map(float, _values(file, keyword))
+            if height > 0 and width > 0:
+                return height / width
+    return 1
 
 
 def _rescaled(values: Array, file: pydicom.Dataset) -> Array:

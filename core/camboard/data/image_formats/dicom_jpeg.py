@@ -27,8 +27,14 @@ def is_available(syntax: str) -> bool:
 
 
 def decode_frame(data: bytes, runner: Any) -> bytearray:
-    """One gray frame's samples, little-endian, in as many bytes each as the file allocates."""
-    if runner.samples_per_pixel != 1:
-        raise NotImplementedError("a colour JPEG leaves open whether its samples are RGB or YBR")
-    decode = imagecodecs.jpegls_decode if runner.transfer_syntax in _JPEG_LS else imagecodecs.jpeg8_decode
-    return bytearray(np.asarray(decode(data), f"<u{runner.bits_allocated // 8}").tobytes())
+    """One frame's samples, pixel by pixel and little-endian, in as many bytes each as the file allocates.
+
+    Colours are left as they are stored. pydicom converts them if the file says that they are YBR.
+    """
+    if runner.transfer_syntax in _JPEG_LS:
+        samples = imagecodecs.jpegls_decode(data)
+    else:
+        unconverted = "RGB" if runner.samples_per_pixel == 3 else None
+        samples = imagecodecs.jpeg8_decode(data, colorspace=unconverted, outcolorspace=unconverted)
+    runner.set_option("planar_configuration", 0)
+    return bytearray(np.asarray(samples, f"<u{runner.bits_allocated // 8}").tobytes())

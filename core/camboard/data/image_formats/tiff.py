@@ -3,6 +3,9 @@
 import io
 import logging
 import math
+from contextlib import suppress
+from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -17,11 +20,13 @@ from camboard.data.image_formats.decoded import (
     bands_refusal,
     check_pixels,
     four_bands,
+    missing_pixels,
     pixels_of,
     upright,
     volume_refusal,
 )
 from camboard.data.image_formats.everyday import from_pillow
+from camboard.data.image_formats.pixel_aspect import with_square_pixels
 from camboard.data.windowing import RawPixels, Window
 from camboard.errors import InputError
 from camboard.util.arrays import Array
@@ -35,35 +40,43 @@ def decode(data: bytes, name: str) -> Decoded:
     """Reads the file's first image."""
     with tifffile.TiffFile(io.BytesIO(data)) as file:
         series = next((one for one in file.series if not one.keyframe.is_reduced), file.series[0])  # no thumbnail
-        page, sizes = series.keyframe, dict(zip(series.axes, series.shape, strict=True))
-        check_pixels(name, page.imagewidth, page.imagelength)
-        bands = page.samplesperpixel * sizes.get("C", 1)
-        frames = series.size // (page.imagewidth * page.imagelength * bands)
-        # Plain pages ("I") of 8 bits are a document's, and "T" is time. Any other stack of planes is a volume.
-        one_at_a_time = {"T"} if page.bitspersample > 8 else {"T", "I"}
-        if any(size > 1 and axis not in {*"YXSC", *one_at_a_time} for axis, size in sizes.items()):
-            raise volume_refusal(name, frames)
-        if page.photometric not in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB):
-            # Palettes, CMYK, YCbCr and Lab are colour models, which Pillow converts and tifffile does not.
-            return from_pillow(Image.open(io.BytesIO(data), formats=["TIFF"]), name)
-        if bands > _MOST_BANDS:
-            raise bands_refusal(name, bands)
-        if max(np.add(page.dataoffsets, page.databytecounts)) > len(data):
-            raise InputError(f"{name} is damaged or truncated.")  # the missing part would come out black
-        changes = [f"frame 1 of {frames} taken"] if frames > 1 else []
-        values = _first_frame(series)
-        orientation = int(page.tags.valueof("Orientation", 1))
-        if 1 < orientation <= 8:
-            values = upright(values, orientation)
-            changes.append(TURNED)
-        if bands == 4 and page.photometric == PHOTOMETRIC.MINISBLACK:
-            return four_bands(values, name, changes)
-        colours, alpha = _colours_and_alpha(values, page, name, changes)
-        colours, shown = _as_in_imagej(colours, file.imagej_metadata or {}, changes)
-        inverted = page.photometric == PHOTOMETRIC.MINISWHITE
-        raw = RawPixels(colours, inverted, _no_data(page), shown or _stated_window(page))
-        opacity, fourth = None if alpha is None else alpha_image(alpha), values[..., 3] if bands == 4 else None
-        return Decoded(pixels_of(raw), changes, opacity, page.iccprofile, fourth)
+        decoded = _decode(series, file.imagej_metadata or {}, data, name)
+        return with_square_pixels(decoded, name, _pixel_aspect(series.keyframe))
+
+
+def _decode(series: tifffile.TiffPageSeries, imagej: dict[str, Any], data: bytes, name: str) -> Decoded:
+    page, sizes = series.keyframe, dict(zip(series.axes, series.shape, strict=True))
+    check_pixels(name, page.imagewidth, page.imagelength)
+    bands = page.samplesperpixel * sizes.get("C", 1)
+    frames = series.size // (page.imagewidth * page.imagelength * bands)
+    # Plain pages ("I") of 8 bits are a document's, and "T" is time. Any other stack of planes is a volume.
+    one_at_a_time = {"T"} if page.bitspersample > 8 else {"T", "I"}
+    if any(size > 1 and axis not in {*"YXSC", *one_at_a_time} for axis, size in sizes.items()):
+        raise volume_refusal(name, frames)
+    if page.photometric not in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB):
+        # Palettes, CMYK, YCbCr and Lab are colour models, which Pillow converts and tifffile does not.
+        decoded = from_pillow(Image.open(io.BytesIO(data), formats=["TIFF"]), name)
+        return replace(decoded, missing=missing_pixels(np.asarray(decoded.pixels), _no_data(page)))
+    if bands > _MOST_BANDS:
+        raise bands_refusal(name, bands)
+    if max(np.add(page.dataoffsets, page.databytecounts)) > len(data):
+        raise InputError(f"{name} is damaged or truncated.")  # the missing part would come out black
+    changes = [f"frame 1 of {frames} taken"] if frames > 1 else []
+    values = _first_frame(series)
+    orientation = int(page.tags.valueof("Orientation", 1))
+    if 1 < orientation <= 8:
+        values = upright(values, orientation)
+        changes.append(TURNED)
+    if bands == 4 and page.photometric == PHOTOMETRIC.MINISBLACK:
+        return four_bands(values, name, changes, _no_data(page))
+    colours, alpha = _colours_and_alpha(values, page, name, changes)
+    colours, shown = _as_in_imagej(colours, imagej, changes)
+    inverted = page.photometric == PHOTOMETRIC.MINISWHITE
+    raw = RawPixels(colours, inverted, _no_data(page), shown or _stated_window(page))
+    opacity, fourth = None if alpha is None else alpha_image(alpha), values[..., 3] if bands == 4 else None
+    return Decoded(
+        pixels_of(raw), changes, opacity, page.iccprofile, fourth, missing=missing_pixels(colours, raw.no_data)
+    )
 
 
 def _first_frame(series: tifffile.TiffPageSeries) -> Array:
@@ -116,6 +129,14 @@ def _as_in_imagej(values: Array, said: dict[str, Any], changes: list[str]) -> tu
         changes.append("rescaled to the units that the file states")
     low, high = (said.get(end, 0) * slope + offset for end in ("min", "max"))
     return values, Window(low, high) if low < high else None
+
+
+def _pixel_aspect(page: tifffile.TiffPage) -> float:
+    """An upright pixel's height over its width, from the file's two resolutions. It is 1 unless both are stated."""
+    with suppress(TypeError, ValueError, ZeroDivisionError):  # a broken tag is no reason to refuse good pixels
+        across, down = (Fraction(*page.tags.valueof(f"{axis}Resolution")) for axis in "XY")
+        return float(down / across if page.tags.valueof("Orientation") in (5, 6, 7, 8) else across / down)
+    return 1
 
 
 def _largest(values: Array) -> float:
