@@ -10,8 +10,9 @@ from camboard.data.labels import Labels
 from camboard.data.prediction import TaskName
 from camboard.models.backends.pytorch.declared import default_weights
 
-# timm's towers of image-text models end in a projection, which it calls a classifier. Fine-tuned ones have a real one.
-_TOWER, _FINE_TUNED = re.compile(r"clip|_pe_core"), re.compile(r"in1k|in12k|(?<![a-z])ft(?![a-z])")
+# timm's towers of image-text models end in a projection, which it calls a classifier. Those that were trained further
+# on ImageNet have a real one. An "ft" alone in a tag means more training on images and texts.
+_TOWER, _ON_IMAGENET = re.compile(r"clip|_pe_core"), re.compile(r"_in\d+k")
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ def _timm(network: Any) -> DeclaredTask:
     config, head = getattr(network, "pretrained_cfg", {}), network.get_classifier()
     name = f"{config.get('architecture')}.{config.get('tag')}"
     has_own_head = getattr(head, "out_features", network.num_classes) == config.get("num_classes")
-    if isinstance(head, nn.Identity) or (_TOWER.search(name) and not _FINE_TUNED.search(name) and has_own_head):
+    is_tower = _TOWER.search(name) and not _ON_IMAGENET.search(name) and has_own_head
+    if is_tower or isinstance(getattr(head, "fc", head), nn.Identity):
         return DeclaredTask("embedding")
     return DeclaredTask(has_head=isinstance(head, nn.Linear | nn.Conv2d))
 
