@@ -16,6 +16,7 @@ from camboard.models.backends.pytorch.backend import TorchBackend
 from camboard.models.loading.loaded import TextEmbedding
 
 _REMEMBERED_TEXTS = 256
+_IF_NO_FILES = "If its files are missing, put them beside the model's, or give the model as (model, processor)."
 
 
 def is_image_text(network: nn.Module) -> bool:
@@ -49,6 +50,10 @@ def text_embedder(whole: Any, tokenizer: Any) -> Callable[[str], TextEmbedding]:
         tokens = own_tokenizer()([text], padding="max_length", max_length=longest, return_tensors="pt")
         if tokens["input_ids"].shape[1] > longest:
             raise InputError(f"The text is longer than the {longest} tokens that this model reads.")
+        # Without its files, transformers gives a tokenizer that knows no word. Every text would then be the same.
+        decode = getattr(own_tokenizer(), "decode", None)  # a user's own function has none
+        if decode and not decode(tokens["input_ids"][0], skip_special_tokens=True).strip():
+            raise InputError(f"This model's tokenizer knows no word of {text[:60]!r}. {_IF_NO_FILES}")
         backend = TorchBackend(whole)
         with backend.running(as_given=False), torch.no_grad():
             vector = _pooled(whole.get_text_features(**tokens.to(whole.device)))[0]
