@@ -2,9 +2,12 @@
 
 import argparse
 import functools
+import pickle
 import re
 import shutil
 from collections import OrderedDict
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +21,9 @@ from torch import nn
 import camboard
 from camboard import InputError
 from camboard.data.images import load_photo
+from camboard.models.backends.pytorch.checkpoints.reading import read_checkpoint
+from camboard.models.backends.pytorch.library import load
+from camboard.models.loading.spec import parse_spec
 from camboard.report.sections.comparison import findings
 from tests.helpers.nets import SWIN, assert_close, lively, prefixed
 
@@ -242,3 +248,114 @@ def test_an_error_quotes_the_files_own_keys(photo):
     torch.save({"state_dict": state}, "w.pt")
     with pytest.raises(InputError, match=r"wrong shape in module\.net\.bn1\.bias"):
         camboard.compare(photo, ["timm:resnet10t@w.pt"])
+
+
+@pytest.mark.parametrize("shape", [(3, 64, 96), (64, 96, 3), (1, 3, 64, 96), (1, 64, 96, 3), (64, 96)])
+def test_an_input_size_may_have_its_channels_at_either_end(photo, shape):
+    torch.save({"model": (model := resnet()).state_dict(), "input_size": shape}, "w.pt")
+    assert loaded_logits(photo, "timm:resnet10t@w.pt", model).tensor.shape == (3, 64, 96)
+
+
+@pytest.mark.parametrize("protocol", [3, 4, 5])
+def test_a_newer_pickle_protocol_gives_the_same_content(protocol):
+    state = nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4)).state_dict()
+    extras = {"args": argparse.Namespace(torch="torch"), "text": "é" * 300, "bytes": b"\0\xff", "best": np.float64(0.5)}
+    torch.save({"model": state, "mean": np.arange(3.0), **extras}, "w.pt", pickle_protocol=protocol)
+    content = dict(read_checkpoint(Path("w.pt")).content)
+    torch.testing.assert_close(content.pop("model"), state)
+    assert content.pop("mean").tolist() == [0, 1, 2]
+    assert content == extras
+
+
+@pytest.mark.parametrize(
+    ("save", "message"),
+    [
+        (lambda state: torch.save(state | {"f": shutil.rmtree}, "w.pt", pickle_protocol=5), r"shutil\.rmtree"),
+        (lambda state: torch.save(state | {"seen": {1, 2}}, "w.pt", pickle_protocol=5), "newer pickle protocol"),
+        (lambda state: Path("w.pt").write_bytes(pickle.dumps(state, 5)), "(?s)protocol 5.*pickle.load"),
+        (
+            lambda state: torch.save(state, "w.pt", pickle_protocol=5, _use_new_zipfile_serialization=False),
+            "(?s)protocol 5.*torch.load",
+        ),
+    ],
+)
+def test_a_newer_pickle_that_cannot_be_read_safely_is_not_called_damaged(save, message):
+    save(nn.Linear(2, 2).state_dict())
+    with pytest.raises(InputError, match=message):
+        read_checkpoint(Path("w.pt"))
+
+
+class FastaiList:
+    def __init__(self, items):
+        self.items = items
+
+
+class ConcatPool(nn.Module):
+    def forward(self, x):
+        return torch.cat([x.amax((2, 3), keepdim=True), x.mean((2, 3), keepdim=True)], 1)
+
+
+class TimmBody(nn.Module):
+    def __init__(self, name, method):
+        super().__init__()
+        self.model, self.method = timm.create_model(name, num_classes=0), method
+
+    def forward(self, x):
+        return getattr(self.model, self.method)(x)
+
+
+@pytest.mark.parametrize(
+    ("spec", "body", "width"),
+    [
+        ("torchvision:resnet18", lambda: nn.Sequential(*without_last(torchvision.models.resnet18())[:-1]), 1024),
+        ("torchvision:squeezenet1_1", lambda: nn.Sequential(torchvision.models.squeezenet1_1().features), 1024),
+        ("timm:resnet10t", lambda: TimmBody("resnet10t", "forward_features"), 1024),
+        ("timm:test_vit", lambda: TimmBody("test_vit", "forward"), 64),
+    ],
+)
+def test_fastais_default_head(photo, spec, body, width):
+    """The layers stand where `vision_learner` puts them, and the file is as `Learner.save` writes it."""
+    head = nn.Sequential(
+        *(() if "vit" in spec else (ConcatPool(), nn.Flatten())),
+        *(nn.BatchNorm1d(width), nn.Dropout(), nn.Linear(width, 512, bias=False), nn.ReLU()),
+        *(nn.BatchNorm1d(512), nn.Dropout(), nn.Linear(512, 3, bias=False)),
+    )
+    model = lively(nn.Sequential(body(), head), side=160)
+    torch.save({"model": model.state_dict(), "opt": {"hypers": FastaiList([{"lr": 0.1}])}}, "w.pth")
+    loaded_logits(photo, f"{spec}@w.pth", model)
+
+
+def detector(name, **options):
+    """As torchvision builds it with these weights, which are not downloaded. Small variances make the eps count."""
+    with mock.patch("torchvision.models.WeightsEnum.get_state_dict"), mock.patch("torch.nn.Module.load_state_dict"):
+        model = torchvision.models.get_model(name, **options).eval()
+    for key, variances in (state := model.state_dict()).items():
+        if key.endswith("running_var"):
+            variances.fill_(1e-4)
+            state[key.replace("running_var", "weight")].fill_(8e-3)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "is_assumed"),
+    [
+        ("ssdlite320_mobilenet_v3_large", {"num_classes": 3}, False),
+        ("ssdlite320_mobilenet_v3_large", {"weights": "DEFAULT"}, False),
+        ("fasterrcnn_mobilenet_v3_large_320_fpn", {"weights": "DEFAULT"}, False),
+        ("fasterrcnn_resnet50_fpn", {"weights": "DEFAULT"}, True),
+        ("keypointrcnn_resnet50_fpn", {"weights_backbone": None, "num_keypoints": 5}, False),
+        ("retinanet_resnet50_fpn", {"weights": "DEFAULT"}, True),
+    ],
+)
+def test_a_detector_is_rebuilt_as_torchvision_built_it(name, options, is_assumed):
+    state = (model := detector(name, **options)).state_dict()
+    if "retinanet" in name:  # under the names that torchvision's own file has
+        state = {re.sub(r"(_blocks\.\d)\.0", r"\1", key): one for key, one in state.items()}
+        state = {re.sub(r"conv\.(\d)\.0", lambda at: f"conv.{2 * int(at[1])}", key): one for key, one in state.items()}
+    torch.save(state, "w.pt")
+    loaded, image = load(parse_spec(f"torchvision:{name}@w.pt"), "cpu"), torch.rand(1, 3, 64, 64)
+    with torch.no_grad():
+        expected, found = model.backbone(image), loaded.backend.modules["backbone"](image)
+    for level in expected:
+        assert_close(found[level].numpy(), expected[level].numpy(), 1e-3)
+    assert ("COCO weights" in " ".join(loaded.description.caveats)) == is_assumed

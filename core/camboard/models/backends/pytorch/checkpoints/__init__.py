@@ -2,5 +2,6 @@
 
 `reading` opens the file without running its code, and `stated` collects what it says about the model. `locating` finds
 the architecture's weights among its keys, `heads` rebuilds a head that was changed for fine-tuning, and `fitting` puts
-these together. `architectures` knows how each library builds its models.
+these together. `architectures` knows how each library builds its models, and `fastai` how fastai rearranges them.
+`protocols` serves `reading` where a file's pickle is too new for torch.
 """

@@ -1,15 +1,18 @@
 """Builds a timm or torchvision architecture in the form that a checkpoint was trained in."""
 
+import functools
 import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import timm
 import torch
 import torchvision
 from torch import nn
+from torchvision.models.detection import _utils as detection_utils
+from torchvision.models.detection import ssdlite
 
 from camboard.errors import InputError
 from camboard.models.backends.pytorch.checkpoints.reading import Checkpoint
@@ -18,6 +21,8 @@ from camboard.models.loading.spec import ModelSpec
 from camboard.options import option
 
 State = Mapping[str, torch.Tensor]
+# torchvision sets the eps of these detectors' frozen BatchNorm layers to 0 when it loads their COCO weights.
+_WITHOUT_EPS = tuple(f"{kind}_resnet50_fpn" for kind in ("fasterrcnn", "maskrcnn", "keypointrcnn", "retinanet"))
 
 
 class Architecture(ABC):
@@ -25,11 +30,13 @@ class Architecture(ABC):
 
     builder: str  # the library's function, as a recipe would call it
     optional_parts: tuple[str, ...] = ()  # modules that a file may have and that the explained output does not use
+    marker_classes = 7919  # a class count that divides no other dimension, by which the classifier is found
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.options: dict[str, Any] = {}
         self.size_is_known = False  # whether the weights themselves show the input's size
+        self.assumed: list[str] = []  # what the weights cannot show, as parts of a sentence
 
     @abstractmethod
     def build(self, classes: int, channels: int) -> nn.Module:
@@ -98,7 +105,7 @@ class TorchvisionArchitecture(Architecture):
                 )
             self.options = {"aux_logits": False, "init_weights": False, "transform_input": transform_input}
             self.optional_parts = ("AuxLogits", "aux1", "aux2")
-        if torchvision.models.get_model_builder(name).__module__.count(".") > 2:  # a detector or a segmenter
+        if torchvision.models.get_model_builder(name).__module__.count(".") > 2:  # a segmenter or a detector
             self.options = {"weights_backbone": None}  # or they would be downloaded
             self.optional_parts = ("aux_classifier",)
         if name.startswith("vit_") and (tokens := _table_length(checkpoint, "pos_embedding")):
@@ -115,10 +122,56 @@ class TorchvisionArchitecture(Architecture):
         return network
 
 
+class DetectorArchitecture(TorchvisionArchitecture):
+    """A torchvision detector. Its builder makes another network with pretrained weights than without them."""
+
+    marker_classes = 101  # each class takes a filter for every anchor, so many would fill the memory
+
+    def __init__(self, name: str, checkpoint: Checkpoint) -> None:
+        super().__init__(name, checkpoint, None)
+
+        def saved(ending: str) -> list[torch.Tensor]:
+            return [one.tensor for one in checkpoint.tensors if one.key.endswith(ending)]
+
+        if keypoints := saved("kps_score_lowres.bias"):
+            self.options["num_keypoints"] = keypoints[0].numel()
+        # SSDlite's last stage has 480 channels, unless it started from an ImageNet backbone.
+        self._has_full_tail = any(one.shape == (960,) for one in saved("backbone.features.1.3.1.weight"))
+        # A frozen BatchNorm counts no batches. With a variance of 0, it cannot have run without an eps.
+        is_frozen = not saved("body.bn1.num_batches_tracked")
+        self._without_eps = name in _WITHOUT_EPS and is_frozen and all(one.all() for one in saved("running_var"))
+        if self._without_eps:
+            self.assumed.append("training started from torchvision's COCO weights, with which BatchNorm's eps is 0")
+
+    def build(self, classes: int, channels: int) -> nn.Module:
+        """The network with untrained weights. In eval mode, a BatchNorm computes what a frozen one does."""
+        network: Any = super().build(classes, channels)
+        if self._has_full_tail:
+            norm = functools.partial(nn.BatchNorm2d, eps=0.001, momentum=0.03)
+            network.backbone = ssdlite._mobilenet_extractor(torchvision.models.mobilenet_v3_large(), 6, norm)
+            widths = detection_utils.retrieve_out_channels(network.backbone, (320, 320))
+            anchors = network.anchor_generator.num_anchors_per_location()
+            network.head = ssdlite.SSDLiteHead(widths, anchors, classes, norm)
+        for module in network.backbone.modules() if self._without_eps else ():
+            if isinstance(module, nn.BatchNorm2d):
+                module.eps = sys.float_info.min  # as good as 0, which a BatchNorm refuses in training mode
+        return cast(nn.Module, network)
+
+    def updated(self, state: State, network: nn.Module) -> State:
+        """Lets the pyramid and the heads rename their old keys, as they do when they load torchvision's own files."""
+        renamed = dict(state)
+        for name, module in network.named_modules():
+            if type(module).__module__.startswith("torchvision.") and module._version == 2:
+                module._load_from_state_dict(renamed, f"{name}.", {}, False, [], [], [])
+        return renamed
+
+
 def architecture_for(name: str, spec: ModelSpec, checkpoint: Checkpoint, stated: Stated) -> Architecture:
     """The architecture of this name in the spec's library. What the user says overrides what the file says."""
     if spec.library == "timm":
         return TimmArchitecture(name, checkpoint, stated)
+    if name in torchvision.models.list_models(torchvision.models.detection):
+        return DetectorArchitecture(name, checkpoint)
     transform_input = stated.transform_input if spec.answers.transform_input is None else spec.answers.transform_input
     return TorchvisionArchitecture(name, checkpoint, transform_input)
 

@@ -9,6 +9,7 @@ from torch import nn
 
 from camboard.errors import InputError
 from camboard.models.backends.pytorch.checkpoints.architectures import Architecture, computed_buffers
+from camboard.models.backends.pytorch.checkpoints.fastai import FASTAI_ASSUMED, fastai_model
 from camboard.models.backends.pytorch.checkpoints.heads import (
     assumptions,
     build_head,
@@ -21,7 +22,6 @@ from camboard.models.backends.pytorch.checkpoints.reading import Checkpoint, Sav
 from camboard.models.loading.spec import ModelSpec, recipe_hint
 from camboard.util.text import listed
 
-_MARKER_CLASSES = 7919  # a class count that no other dimension has, by which the classifier is found
 _TRIAL_SIDE = 96
 
 
@@ -36,16 +36,19 @@ class Fitted:
 
 def load_weights(architecture: Architecture, checkpoint: Checkpoint, spec: ModelSpec) -> Fitted:
     """Builds the architecture with the checkpoint's classes, input channels and head, and loads its weights."""
-    marked = architecture.build(_MARKER_CLASSES, 3)
+    if learnt := fastai_model(architecture, checkpoint, spec.answers.head_activation):
+        return Fitted(*learnt, _caveats(f"the head of {spec.name}", [FASTAI_ASSUMED]))
+    marker = architecture.marker_classes
+    marked = architecture.build(marker, 3)
     located = _without_unused(locate(marked, checkpoint), marked, architecture)
     shapes = _shapes(marked)
     del marked
-    outputs = [key for key, shape in shapes.items() if shape[:1] == (_MARKER_CLASSES,)]
+    outputs = [key for key, shape in shapes.items() if shape[:1] == (marker,)]
     stem = next((key for key, shape in shapes.items() if len(shape) == 4 and shape[1] == 3), "")
     found = {key: saved.tensor for key, saved in located.inside.items()}
     # A one-stage detector has a row for each class and anchor.
-    rows = {key: shape[0] for key, shape in shapes.items() if shape and not shape[0] % _MARKER_CLASSES}
-    counts = (len(found[key]) // (rows[key] // _MARKER_CLASSES) for key in rows if key in found and found[key].ndim)
+    rows = {key: shape[0] for key, shape in shapes.items() if shape and not shape[0] % marker}
+    counts = (len(found[key]) // (rows[key] // marker) for key in rows if key in found and found[key].ndim)
     classes = max(1, next(counts, 1000))
     channels = found[stem].shape[1] if stem in found and found[stem].ndim == 4 else 3
     network = architecture.build(classes, channels).eval()
@@ -58,10 +61,15 @@ def load_weights(architecture: Architecture, checkpoint: Checkpoint, spec: Model
         _load(network, located.inside)
         for place in _head_places(network, outputs) if spec.answers.head_activation else ():
             set_activations(network.get_submodule(place), spec.answers.head_activation or "")
-        return Fitted(network, classes)
+        return Fitted(network, classes, _caveats(spec.name, architecture.assumed))
     if fitted := _with_other_head(network, located, outputs, spec):
         return fitted
     raise _misfit(network, located, architecture, checkpoint, spec, {"num_classes": classes} if outputs else {})
+
+
+def _caveats(subject: str, assumed: list[str]) -> tuple[str, ...]:
+    sentence = f"For {subject}, camboard assumed that {listed(assumed)}. If not, load the model in a recipe."
+    return (sentence,) if assumed else ()
 
 
 def _shapes(network: nn.Module) -> dict[str, tuple[int, ...]]:
@@ -132,9 +140,8 @@ def _with_other_head(network: nn.Module, located: Located, outputs: list[str], s
             return None
         network.set_submodule(place, build_head(layers, spec.answers.head_activation, spec.path.name).eval())
         pooling = [] if in_place else ["it gets the features pooled as the architecture's own head does"]
-        assumed = listed([*pooling, *assumptions(layers)])
-        caveat = f"For the head of {spec.name}, camboard assumed that {assumed}. If not, load the model in a recipe."
-        return Fitted(network, len(layers[-1].module.weight), (caveat,) if pooling or assumptions(layers) else ())
+        caveats = _caveats(f"the head of {spec.name}", [*pooling, *assumptions(layers)])
+        return Fitted(network, len(layers[-1].module.weight), caveats)
     return None
 
 

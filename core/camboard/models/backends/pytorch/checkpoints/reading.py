@@ -1,6 +1,7 @@
 """Opens a file of PyTorch weights without running any code that it contains."""
 
 import argparse
+import io
 import pickle
 import sys
 import threading
@@ -16,6 +17,7 @@ import safetensors.torch
 import torch
 
 from camboard.errors import InputError
+from camboard.models.backends.pytorch.checkpoints.protocols import in_protocol_2, is_newer
 from camboard.models.backends.pytorch.wrapping import torchscript_refusal
 from camboard.models.loading.spec import MAX_MODEL_BYTES, recipe_hint
 from camboard.util.files import check_archive, check_size
@@ -30,9 +32,9 @@ _PLAIN_TYPES: list[Any] = [
     np.dtype,
     *(type(np.dtype(kind)) for kind in "?bBhiIlLqefdU"),
     *(
-        (getattr(np._core.multiarray, name), f"numpy.{core}.multiarray.{name}")  # type: ignore[attr-defined]
+        (getattr(getattr(np._core, module), name), f"numpy.{core}.{module}.{name}")  # type: ignore[attr-defined]
         for core in ("core", "_core")
-        for name in ("scalar", "_reconstruct")
+        for module, name in (("multiarray", "scalar"), ("multiarray", "_reconstruct"), ("numeric", "_frombuffer"))
     ),
 ]
 # Trainers store losses, optimisers and settings beside the weights. Those are read as empty stand-ins, and their code
@@ -84,7 +86,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
     tensors = list(_tensors(content, ()))
     if any(saved.tensor.ndim > 1 for saved in tensors):
         return Checkpoint(path, content, tensors)
-    places = [((), content), *(((key,), value) for key, value in getattr(content, "items", tuple)())]
+    places = [
+        ((), content),
+        *(((key,), value) for key, value in (dict.items(content) if isinstance(content, dict) else ())),
+    ]
     for place, value in places:
         if getattr(value, "_modules", None):  # the stand-in for a module that has layers
             raise _refusal(path, "a whole model", place)
@@ -93,11 +98,22 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 def _unpickled(path: Path) -> Any:
     unknown: list[str] = []
+    source: Path | io.BytesIO = path
     if zipfile.is_zipfile(path):
         if any(name.endswith("constants.pkl") for name in check_archive(path, MAX_MODEL_BYTES)):
             raise torchscript_refusal(path.name, path.name)
-        with _ALLOWED_TYPES_LOCK, torch.serialization.safe_globals(_PLAIN_TYPES):
-            unknown = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
+        source = in_protocol_2(path)
+        try:
+            with _ALLOWED_TYPES_LOCK, torch.serialization.safe_globals(_PLAIN_TYPES):
+                unknown = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(source))
+        except pickle.UnpicklingError as error:
+            if source is path:
+                raise
+            raise _refusal(path, "Python objects in a newer pickle protocol", None) from error
+        if isinstance(source, io.BytesIO):
+            source.seek(0)
+    else:
+        _check_bare_pickle(path)
     whole = () if any(name.startswith("torch.nn.modules") for name in unknown) else None
     from_python = [name for name in unknown if name.split(".")[0] in sys.stdlib_module_names]
     if refused := [name for name in from_python if not name.startswith(_HARMLESS)]:
@@ -105,11 +121,25 @@ def _unpickled(path: Path) -> Any:
     stand_ins = [(_stand_in(name), name) for name in unknown]
     try:
         with _ALLOWED_TYPES_LOCK, torch.serialization.safe_globals([*_PLAIN_TYPES, *stand_ins]):
-            return torch.load(path, map_location="cpu", weights_only=True)
+            return torch.load(source, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, TypeError, ValueError) as error:
         if not unknown:
             raise
         raise _refusal(path, listed(unknown, 2), whole) from error
+
+
+def _check_bare_pickle(path: Path) -> None:
+    """Raises InputError for a pickle outside an archive, unless it is torch's old format with protocol 2."""
+    with path.open("rb") as file:
+        start = file.read(32)
+    from_torch = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little") in start
+    if is_newer(start) or (start.startswith(b"\x80\x02") and not from_torch):
+        saved = _torch_load(path, weights_only=False) if from_torch else f"pickle.load(open({path.name!r}, 'rb'))"
+        raise InputError(
+            f"{path.name} is a bare pickle of protocol {start[1]}, and opening it could run code. Save the weights "
+            "with torch.save(model.state_dict(), FILE). Or, if you trust the file, load it in a recipe:"
+            + recipe_hint(f"model = MyNet(); model.load_state_dict({saved})", "torch" if from_torch else "pickle")
+        )
 
 
 def _stand_in(name: str) -> type:
@@ -140,8 +170,8 @@ def _torch_load(path: Path, weights_only: bool) -> str:
 
 def _tensors(content: Any, table: tuple[str, ...]) -> Iterator[SavedTensor]:
     """Yields the tensors in nested dicts. An optimiser's state is passed over, since its keys are numbers."""
-    if isinstance(content, Mapping) and len(table) <= _MOST_NESTING:
-        for key, value in content.items():
+    if isinstance(content, dict) and len(table) <= _MOST_NESTING:
+        for key, value in dict.items(content):  # a stand-in may have an attribute called `items`, as fastai's lists do
             if isinstance(key, str) and isinstance(value, torch.Tensor):
                 yield SavedTensor(table, key, value)
             elif isinstance(key, str):

@@ -13,6 +13,7 @@ from camboard.data.preprocessing import FILTERS, MAX_SIDE
 from camboard.models.backends.pytorch.checkpoints.reading import Checkpoint
 
 _SETTINGS_KEYS = ("args", "hyper_parameters", "hparams", "config", "cfg", "pretrained_cfg", "meta")
+_LEAST_SIDE = 5  # a smaller number counts channels
 _MODEL_OPTIONS = ("img_size", "act_layer", "norm_layer", "output_stride", "global_pool", "window_size", "patch_size")
 
 
@@ -56,10 +57,10 @@ def _as_dict(settings: Any) -> dict[Any, Any]:
 
 def _preprocessing(said: Mapping[Any, Any], from_timm: bool) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    # A lone number under "input_size" is often the width of the head's input, so only (channels, height, width) counts.
+    # A lone number under "input_size" is often the width of the head's input, so it does not count.
     shape = _numbers(said.get("input_size"))
-    sides = shape[1:] if len(shape) == 3 else _numbers(said.get("img_size", said.get("image_size")))
-    if len(sides) in (1, 2) and all(side.is_integer() and 2 <= side <= MAX_SIDE for side in sides):
+    sides = _sides(shape if len(shape) > 1 else _numbers(said.get("img_size", said.get("image_size"))))
+    if len(sides) in (1, 2) and all(side.is_integer() and _LEAST_SIDE <= side <= MAX_SIDE for side in sides):
         found["size"] = int(sides[0]), int(sides[-1])
     mean, std = _numbers(said.get("mean")), _numbers(said.get("std"))
     lone_numbers = isinstance(said.get("mean"), float)  # as likely a score and its deviation
@@ -73,6 +74,20 @@ def _preprocessing(said: Mapping[Any, Any], from_timm: bool) -> dict[str, Any]:
     if len(share := _numbers(said.get("crop_pct"))) == 1 and share[0] > 0:
         found["crop_share"] = min(1.0, share[0])
     return found
+
+
+def _sides(shape: tuple[float, ...]) -> tuple[float, ...]:
+    """A shape without its batch and its channels, which are its smallest number and stand first or last.
+
+    >>> _sides((3, 64, 96)), _sides((64, 96, 3)), _sides((1, 3, 64, 96)), _sides((64, 96)), _sides((64, 64, 64))
+    ((64, 96), (64, 96), (64, 96), (64, 96), ())
+    """
+    shape = shape[1:] if len(shape) == 4 and shape[0] == 1 else shape
+    if len(shape) != 3:
+        return shape
+    if shape[0] < min(shape[1:]):
+        return shape[1:]
+    return shape[:2] if shape[2] < min(shape[:2]) else ()
 
 
 def _numbers(value: Any) -> tuple[float, ...]:
@@ -110,6 +125,6 @@ def _labels(value: Any) -> tuple[str, ...]:
         return ()
     try:
         names = tuple(names_in(value))
-    except (ValueError, RecursionError):
+    except (ValueError, TypeError, RecursionError):
         return ()
     return names if len(set(names)) == len(names) else ()
