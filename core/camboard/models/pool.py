@@ -123,7 +123,7 @@ def _build_into(slot: _Slot, recipe: Recipe, remembers: bool, evicted: bool) -> 
             slot.stamps[path] = file_stamp(path)
         if path and recipe.spec and recipe.spec.kind == "recipe":
             with GENERATOR_LOCK:  # no other recipe may run before this one's imports are read
-                with watching_reads(path) as data_files:
+                with watching_reads() as data_files:
                     loaded = load_deployed(recipe.full_source, recipe.name, recipe.device)
                 slot.stamps = {file: file_stamp(file) for file in (*latest_sources(), *data_files)} | slot.stamps
         elif remembers:

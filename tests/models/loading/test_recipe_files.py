@@ -3,8 +3,10 @@
 import importlib
 import sys
 
+import h5py
 import pytest
 import torch
+from safetensors.torch import save_file
 
 import camboard
 from camboard import InputError
@@ -78,24 +80,46 @@ def test_the_callers_own_modules_survive_a_recipe_beside_them(photo, tmp_path, m
     assert sys.modules.pop("own_net") is before
 
 
-@pytest.mark.parametrize(
-    "reading", ["torch.load(Path(__file__).with_suffix('.pt'))", "load_file(HERE / 'w.safetensors')"]
-)
-def test_the_pool_sees_new_weights_in_a_file_that_a_recipe_reads(photo, tmp_path, reading):
-    from safetensors.torch import save_file
+READER = """
+import os, h5py, torch
+from pathlib import Path
+from safetensors import safe_open
+from safetensors.torch import load_file
+from tests.helpers.nets import tiny
 
-    (tmp_path / "mine.py").write_text(
-        "import torch\nfrom pathlib import Path\nfrom safetensors.torch import load_file\n"
-        "from tests.helpers.nets import tiny\nHERE = Path(__file__).parent\n"
-        "def load():\n    model, preprocess = tiny()\n"
-        f"    model.load_state_dict({reading})\n    return model, preprocess\n"
-    )
-    pool, mine, state, digests = ModelPool(), Recipe.of(f"{tmp_path}/mine.py:load"), tiny()[0].state_dict(), []
-    for _ in range(2):
-        state["head.bias"] += 1
-        torch.save(state, tmp_path / "mine.pt")
-        save_file(state, tmp_path / "w.safetensors")
+def load():
+    model, preprocess = tiny()
+    runs = os.environ["RUNS"]
+    model.head.bias.data = torch.as_tensor({})
+    return model, preprocess
+"""
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "torch.load(Path('runs') / 'w.pt')['bias']",
+        "load_file(Path('runs') / 'w.safetensors')['bias']",
+        "load_file(f'{runs}/w.safetensors')['bias']",
+        "safe_open(f'{runs}/w.safetensors', 'pt').get_tensor('bias').clone()",
+        "h5py.File(os.path.join(runs, 'w.h5'))['bias'][:]",
+        "torch.load(max(Path(runs).glob('epoch*.pt')))['bias']",
+    ],
+)
+def test_the_pool_sees_new_weights_in_a_file_that_a_recipe_reads(tmp_path, monkeypatch, in_own_folder, reading):
+    (runs := tmp_path / "runs").mkdir()
+    monkeypatch.setenv("RUNS", str(runs))
+    (tmp_path / "mine.py").write_text(READER.format(reading))
+    pool, mine = ModelPool(), Recipe.of(f"{tmp_path}/mine.py:load")
+    for epoch in range(2):
+        bias = torch.full_like(tiny()[0].head.bias, epoch).detach()
+        for name in ("w.pt", f"epoch{epoch}.pt"):
+            torch.save({"bias": bias}, runs / name)
+        save_file({"bias": bias}, runs / "w.safetensors")
+        with h5py.File(runs / "w.h5", "w") as file:
+            file["bias"] = bias
+        (tmp_path / "notes.txt").write_text("before")
         first = pool.load(mine)
+        assert torch.equal(first._loaded.backend.modules["head"].bias, bias)
+        (tmp_path / "notes.txt").write_text("a file that the recipe does not read")
         assert pool.load(mine).inspector.shares_network_with(first.inspector)
-        digests.append(first.weights_digest)
-    assert digests[0] != digests[1]

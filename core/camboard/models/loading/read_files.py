@@ -1,52 +1,94 @@
-"""Finds the data files that a recipe reads, such as its weights, so that its model is built again when one changes."""
+"""Finds the data files that a recipe reads, such as its weights, so that its model is built again when one changes.
 
-import ast
+Python reports each file that it opens and each folder that it lists. Native code, as in safetensors and HDF5, reports
+nothing, but it has to be handed a path. So every text that the running code holds is noted, however it was put
+together, and those that name a file count too. A file too many costs only a needless build.
+"""
+
 import functools
 import os
+import stat
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
+from types import FrameType
 from typing import Any
+from unittest import mock
+
+import safetensors
 
 from camboard.util.user_code import is_users_file
 
-_MOST_FILES = 64  # the largest are kept, since a recipe that trains may read thousands of images
-_OPENED: ContextVar[list[str] | None] = ContextVar("opened", default=None)
+_MOST_FILES = 1000  # the largest are kept, since a recipe that trains may read a million images
+_LONGEST_PATH = 4096
+_is_users_code = functools.cache(is_users_file)
+
+
+@dataclass
+class _Watch:
+    """What one thread's code has touched so far."""
+
+    texts: set[str] = field(default_factory=set)  # any of them may be a file's path
+    folders: set[str] = field(default_factory=set)  # those that were listed, as in a search for the latest checkpoint
+
+    def note_call(self, frame: FrameType, *_: object) -> Any:
+        """Python calls this as each function starts. It follows the user's code and what that calls, but no import."""
+        file = frame.f_code.co_filename
+        if _is_users_code(file) or (self.follows(frame.f_back) and "frozen importlib" not in file):
+            frame.f_trace_lines = False
+            return self.note_end
+        return None
+
+    def note_end(self, frame: FrameType, _: str, result: object) -> Any:
+        """Python calls this as a followed function ends. Its variables, its literals and its result are noted."""
+        for value in (result, *frame.f_locals.values(), *frame.f_code.co_consts):
+            if type(value) is str and len(value) < _LONGEST_PATH:
+                self.texts.add(value)
+        return self.note_end
+
+    def follows(self, frame: FrameType | None) -> bool:
+        """Whether this running function works for the recipe."""
+        return frame is not None and frame.f_trace == self.note_end
+
+
+_WATCH: ContextVar[_Watch | None] = ContextVar("watch", default=None)
+
+
+class _SafeOpen:
+    """Stands in for safetensors' reader, which recipes call directly, so that its path passes through Python."""
+
+    real: Any = safetensors.safe_open
+
+    def __new__(cls, filename: Any, *arguments: Any, **keywords: Any) -> Any:
+        return cls.real(filename, *arguments, **keywords)
 
 
 @contextmanager
-def watching_reads(recipe: Path) -> Iterator[list[Path]]:
-    """Gives a list that, after the block, has the user's files which this thread read in it and did not write."""
+def watching_reads() -> Iterator[list[Path]]:
+    """Gives a list that, after the block, has the user's files and folders which this thread read and did not write."""
     _listen()
     found: list[Path] = []
-    opened: list[str] = []
-    start, token = time.time(), _OPENED.set(opened)
-    try:
-        yield found
-    finally:
-        _OPENED.reset(token)
+    watch, start, tracer = _Watch(), time.time(), sys.gettrace()
+    token = _WATCH.set(watch)
+    with mock.patch.object(safetensors, "safe_open", _SafeOpen):
+        sys.settrace(watch.note_call)
+        try:
+            yield found
+        finally:
+            sys.settrace(tracer)
+            _WATCH.reset(token)
     sizes = {}
-    for path in {*(Path(name).absolute() for name in opened), *_named_in(recipe)}:
+    for name in watch.texts | watch.folders:
         with suppress(OSError, ValueError):
-            stat = path.stat()
-            if (
-                path.is_file()
-                and stat.st_size
-                and is_users_file(str(path))
-                and not start <= stat.st_mtime <= time.time()
-            ):
-                sizes[path] = stat.st_size
+            state = (path := Path(name).absolute()).stat()
+            is_read = name in watch.folders or (stat.S_ISREG(state.st_mode) and state.st_size)
+            if is_read and is_users_file(str(path)) and not start <= state.st_mtime <= time.time():
+                sizes[path] = state.st_size
     found += sorted(sizes, key=sizes.__getitem__)[-_MOST_FILES:]
-
-
-def _named_in(recipe: Path) -> Iterable[Path]:
-    """Each text in the recipe's code, taken as a path. safetensors and HDF5 open their files unseen by Python."""
-    nodes = ast.walk(ast.parse(recipe.read_bytes()))
-    texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    return [folder / text for text in texts for folder in (Path.cwd(), recipe.absolute().parent)]
 
 
 @functools.cache
@@ -54,7 +96,10 @@ def _listen() -> None:
     """An audit hook cannot be taken out again, so there is one, which does nothing outside `watching_reads`."""
 
     def note(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and (opened := _OPENED.get()) is not None and not isinstance(arguments[0], int):
-            opened.append(os.fsdecode(arguments[0]))
+        if event in ("open", "os.listdir", "os.scandir") and (watch := _WATCH.get()) and type(arguments[0]) is not int:
+            if event == "open":
+                watch.texts.add(os.fsdecode(arguments[0]))
+            elif watch.follows(sys._getframe(1)):
+                watch.folders.add(os.fsdecode(arguments[0] or "."))
 
     sys.addaudithook(note)
