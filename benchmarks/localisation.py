@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import timm
+import torch
+import transformers
 from PIL import Image
 
 import camboard
 from camboard.data.geometry import Frame, covered
-from camboard.data.targets.objects import detections
 
 MODELS = {
     "ResNet-18, a class": ("timm:resnet18.a1_in1k", "class"),
@@ -38,15 +40,27 @@ class Case(NamedTuple):
     reference: Path = Path()  # another photo of that kind of animal
 
 
+def built(spec, kind):
+    library, name = spec.split(":")
+    if library == "timm":
+        return timm.create_model(name, pretrained=True)
+    return (
+        transformers.AutoModelForImageClassification if kind == "class" else transformers.AutoModel
+    ).from_pretrained(name)
+
+
 def single_animals(folder, animal):
-    detector = camboard.model("hf:facebook/detr-resnet-50")
+    name = "facebook/detr-resnet-50"
+    processor = transformers.AutoImageProcessor.from_pretrained(name, size={"shortest_edge": 400, "longest_edge": 667})
+    detector = transformers.AutoModelForObjectDetection.from_pretrained(name)
     cases, paths = [], sorted((folder / f"{animal}s").glob("*.jpg"))
     for path, other in zip(paths, [*paths[1:], paths[0]], strict=True):
-        [run] = camboard.compare(path, [detector], "last", "eigencam").runs.values()
-        found = [one for one in detections(run.prediction, 20) if one.title(run.labels) == animal]
-        boxes = [one.box for one in found if one.probability(run.prediction) >= 0.7]
+        image = Image.open(path).convert("RGB")
+        with torch.no_grad():
+            [found] = processor.post_process_object_detection(detector(**processor(image, return_tensors="pt")), 0.7)
+        boxes = [Frame(*box) for box in found["boxes"][found["labels"] == detector.config.label2id[animal]].tolist()]
         if len(boxes) == 1 and 0.05 <= covered(boxes[0], (SIDE, SIDE)).mean() <= 0.45:
-            cases.append(Case(Image.open(path).convert("RGB"), boxes[0], animal, int(path.stem), other))
+            cases.append(Case(image, boxes[0], animal, int(path.stem), other))
     return cases
 
 
@@ -78,12 +92,15 @@ def main(folder, wanted):
     for title, (spec, kind) in MODELS.items():
         if wanted and not any(word in title for word in wanted):
             continue
-        model, found = camboard.model(spec), {}
+        model, found = built(spec, kind), {}
         for at, cases in enumerate((birds + dogs, pairs)):
             for case in cases:
                 asked = {"class": {"classes": case.index}, "like": {"like": case.reference}}
                 asked = asked.get(kind, {"text": f"a photo of a {case.animal}"})
-                cells = [camboard.compare(case.image, [model], "last", way, **asked).cell() for way in ((), "gradcam")]
+                cells = [
+                    camboard.compare(case.image, [model], "last", way, cache=False, **asked).cell()
+                    for way in ((), "gradcam")
+                ]
                 for method, cell in {cell.method: cell for cell in cells}.items():
                     found.setdefault(method, ([], []))[at].append(scores(cell, case.box))
         for method, both in found.items():

@@ -31,7 +31,7 @@ def test_the_default_class_follows_the_first_model_by_label(photo):
 
 def test_an_index_across_label_sets_is_said_to_mean_two_things(photo):
     assert "two things" in camboard.compare(photo, [RESNET, tiny()], classes=3).notices[0]
-    assert "by index alone" in camboard.compare(photo, [tiny(), tiny()]).notices[0]
+    assert "by index alone" in " ".join(camboard.compare(photo, [tiny(), tiny()]).notices)
 
 
 def test_a_class_that_only_some_models_have(photo):

@@ -50,7 +50,7 @@ def test_a_text_is_the_models_own_logit(photo, family):
         return to_tensor(image, (56, 56))
 
     processor.tokenizer = lambda *_, **__: transformers.BatchEncoding({"input_ids": ids})
-    cell, kept = camboard.compare(photo, [(model, processor)], text="a cat").cell(), []
+    cell, kept = camboard.compare(photo, [(model, processor)], methods="gradcam", text="a cat").cell(), []
     with model.get_submodule(cell.layer).register_forward_hook(lambda _, __, output: kept.append(output)):
         logit = model(input_ids=ids, pixel_values=processor(photo)[None]).logits_per_image[0, 0]
     assert (cell.label, cell.value) == ("a cat", pytest.approx(logit.item(), abs=1e-4))

@@ -45,7 +45,7 @@ def test_maps_equal_grad_cams(spec, photo):
     ],
 )
 def test_transformers_need_no_reshape_function(spec, layer, reshape, photo):
-    cell = camboard.compare(photo, [spec]).cell()
+    cell = camboard.compare(photo, [spec], methods="gradcam").cell()
     assert (cell.layer, cell.note) == (layer, None)
     assert_close(cell.map, peers_raw_map(peer.GradCAM, pretrained(spec), cell, reshape_transform=reshape))
 

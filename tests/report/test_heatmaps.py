@@ -74,7 +74,7 @@ def test_hidden_geometry_is_drawn_on_the_input_and_left_out_of_agreement(photo, 
     plain, hidden = result.cells
     assert (plain.frame, hidden.frame, hidden.backdrop[0].size) == (WHOLE, None, (32, 32))
     assert agreement(result.cells).left_out == [hidden]
-    assert "model's input" in cell_tile(hidden, Style()).note
+    assert "what the network saw" in cell_tile(hidden, Style()).note
 
 
 def test_each_view_gives_its_own_colours():

@@ -61,6 +61,7 @@ def test_agreement_is_stated_with_the_class_that_was_explained(photo):
     for at, (model, _) in enumerate(models):
         model.head.bias.data[at] = 50
         model.head.weight.data.abs_()
+    models = [camboard.model(one, task="classification") for one in models]
     shared, own = (camboard.compare(photo, models, classes=wanted) for wanted in (None, "own-top"))
     assert findings(shared)[1].startswith("By Grad-CAM for “class 0”, the models look at much the same places")
     assert findings(own)[1].startswith("By Grad-CAM for different classes,")

@@ -76,7 +76,7 @@ def test_the_tutorial_is_explained_from_measurements(photo, in_process):
     assert len(set(variance.top_classes)) >= 8
     assert variance.similarities(signed=True).std() == pytest.approx(variance.effective_rank**-0.5, rel=0.35)
     assert "The last two layers (Linear: head.3 and head.6) are untrained." in diagnosis.headline
-    assert f"effective rank of {variance.effective_rank:.1f}" in variance_sentences(variance)[-1]
+    assert f"effective rank of {variance.effective_rank:.1f}" in variance_sentences(variance, True)[-1]
     title, why, grid, _ = alike_blocks(diagnosis, Style())
     maps = [np.maximum(run.natural.own_map, 0).ravel() for run in variance.runs]
     pairs = np.corrcoef(maps)[np.triu_indices(10, 1)]

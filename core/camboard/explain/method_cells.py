@@ -8,9 +8,10 @@ import numpy as np
 from camboard.data.geometry import WHOLE
 from camboard.data.targets import TargetChoice
 from camboard.errors import InputError
-from camboard.explain.cell import NOT_FINITE, Cell, blank_reason
+from camboard.explain.cell import NO_GRADIENT, NOT_FINITE, Cell, blank_reason
 from camboard.explain.explainer import Explainer
 from camboard.methods import METHODS, Attribution, Method, MethodContext
+from camboard.models.tracing.structure import QUANTISED
 from camboard.util.cache import Entry
 from camboard.util.progress import Progress, silent
 
@@ -71,7 +72,8 @@ def _map_and_note(explainer: Explainer, method: Method, context: MethodContext) 
         if not note:
             with np.errstate(all="ignore"):  # NaN is reported in the cell
                 attribution = method.compute(context) if method.formula else _cached(explainer, method, context)
-            return attribution, blank_reason(attribution.map, context.capture, context.layer.name, method.name)
+            note = blank_reason(attribution.map, context.capture, context.layer.name, method.name)
+            return attribution, QUANTISED if note == NO_GRADIENT and context.structure.is_quantised else note
     except InputError as error:  # the method does not apply to this model
         note = str(error)
     return Attribution(np.zeros(context.layer.shape[1:], np.float32)), note

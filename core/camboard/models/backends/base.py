@@ -226,6 +226,11 @@ class Backend(ABC):
     def lazy(self) -> bool:
         """Whether some weights will be made only by the first pass."""
 
+    @property
+    def is_quantised(self) -> bool:
+        """Whether some layers compute in integers, through which no gradient passes."""
+        return any(".quantized." in type(module).__module__ for module in self.modules.values())
+
     def materialise(self, batch: InputBatch) -> None:
         """Runs one pass, so that lazy modules make their weights."""
         with self.running(as_given=False):

@@ -101,6 +101,11 @@ class GivenPreprocess(Preprocess):
             if (keys := tuple(parts)) not in self._image_at:
                 self._image_at[keys] = self._find_image(parts, image)
             array = as_array(parts.get(at := self._image_at[keys]))
+            if type(output).__module__.startswith("transformers.") and array.ndim != 4:
+                raise InputError(
+                    f"This model's processor cuts a photo into a list of patches, tiles or frames, {array.shape}. "
+                    "camboard explains only models that take the photo as one picture."
+                )
             rest = {key: None if key == at else _copied(value) for key, value in parts.items()}
             others = OtherInputs(rest, at, batched=array.ndim == 4) if len(parts) > 1 else None
         array = array[0] if array.ndim == 4 and len(array) == 1 else array

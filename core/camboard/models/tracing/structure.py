@@ -13,6 +13,7 @@ from camboard.models.backends.graph import CallSite
 from camboard.models.backends.wiring import OutputForm
 from camboard.models.tracing.layout import Layout
 
+QUANTISED = "The model is quantised, and no gradient passes through integers. Explain the model from before that step."
 NO_FIXED_PLACE = "The model moves or warps the image before this layer, so the map cannot be laid over its input."
 
 
@@ -57,6 +58,7 @@ class ModelStructure:
     forces_gradients: bool  # its code turns gradients off, and camboard must keep them on
     runs_frozen: bool  # its weights can be frozen, and it then gives the same logits
     pools_by_attention: bool  # an attention makes one vector of the tokens of the deepest stage
+    is_quantised: bool
 
     def __getitem__(self, name: str) -> Layer:
         return next(layer for layer in self.layers if layer.name == name)

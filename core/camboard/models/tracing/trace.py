@@ -28,7 +28,7 @@ from camboard.models.tracing.origins import Experiment, arriving, input_replaced
 from camboard.models.tracing.placement import Placement, PlacementSearch, map_orders
 from camboard.models.tracing.stages import inside_attention, pools_by_attention
 from camboard.models.tracing.steps import steps_to
-from camboard.models.tracing.structure import Layer, ModelStructure, volume_model_refusal
+from camboard.models.tracing.structure import QUANTISED, Layer, ModelStructure, volume_model_refusal
 from camboard.util.arrays import Array, relative_gap
 
 SAME_OUTPUT = 1e-5  # two passes whose logits are closer than this, relatively, count as giving the same
@@ -107,12 +107,15 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) 
     if not layers:
         in_parts = any(call.is_weighted_layer and "Conv" in call.kind and call.shape is None for call in calls)
         why = " Its convolutions take several frames or parts of the input as a batch." if in_parts else ""
+        why = f" {QUANTISED}" if backend.is_quantised else why
         raise InputError(f"No layer of this model has an output that can be laid over the image.{why}")
     flat = tuple(sorted(set(backend.modules) - {layer.site[0] for layer in layers}))
     stages, parallel = default_layers(root, layers, traced, flow)
     deepest = next(layer.layout for layer in layers if layer.name == stages[-1])
     pools = pools_by_attention(root) and len(deepest.shape) == 2 and not deepest.extra_tokens
-    return ModelStructure(tuple(layers), stages, parallel, flat, traced.form, backend.wiring.forced, frozen, pools)
+    return ModelStructure(
+        tuple(layers), stages, parallel, flat, traced.form, backend.wiring.forced, frozen, pools, backend.is_quantised
+    )
 
 
 def _seen_from(placement: Placement, experiment: Experiment, values: InputValues) -> tuple[Array, Observe]:

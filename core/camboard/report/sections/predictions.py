@@ -23,15 +23,16 @@ def prediction_sentences(result: Result) -> Iterator[str]:
         yield f"The image{image} looks like {'; like '.join(said)}."
     for run in result.runs.values():
         name, entries, image = names[run.name], listed(_entries(result, run)), run.image
+        for_image = "" if result.images == ["image"] else f" for {image}"
         match run.prediction.task:
             case "classification" if run.guesses_classes:
-                yield f"The largest outputs of {name} for {image} are {entries}."
+                yield f"The largest output of {name}{for_image} is {_entries(result, run)[0]}."
             case "segmentation":
                 yield f"{name} divides {image} into {entries or 'nothing'}."
             case "detection":
                 yield f"{name} finds {entries or 'nothing that it is confident of'} in {image}."
             case "regression" | "embedding" | "function":
-                yield f"{name} gives {entries}{'' if result.images == ['image'] else f' for {image}'}."
+                yield f"{name} gives {entries}{for_image}."
 
 
 def _has_chances(run: ModelRun) -> bool:

@@ -150,16 +150,17 @@ def variance_charts(diagnosis: Diagnosis, colour: int) -> Charts:
     return Charts(charts=list(charts), per_row=3, help=f"{covers} {meaning}")
 
 
-def variance_sentences(variance: Variance) -> list[str]:
+def variance_sentences(variance: Variance, has_names: bool) -> list[str]:
     """Sentences on how far the maps differ. There are none if the map repeats."""
     if not (variance.fixed_class.visible or variance.own_class.visible):
         return []
     said = [f"For one fixed {'class' if variance.top_classes else 'target'}, the runs give {variance.fixed_class}."]
     if (classes := len(set(variance.top_classes))) > 1:
         chances = [run.natural.top_probability for run in variance.runs]
+        span = f", at {min(chances):.1%} to {max(chances):.1%}" if has_names else ""  # else they may be no classes
         said.append(
-            f"The top class changes too: {classes} different ones in {len(variance.runs)} runs, at {min(chances):.1%} "
-            f"to {max(chances):.1%}. For each run's own top class, they give {variance.own_class}."
+            f"The top class changes too: {classes} different ones in {len(variance.runs)} runs{span}. "
+            f"For each run's own top class, they give {variance.own_class}."
         )
     if variance.mixes_channels and variance.same_features and _is_remixed(variance):
         said.append(
@@ -180,7 +181,7 @@ def variance_details(diagnosis: Diagnosis, style: Style, colour: int) -> list[Bl
         ["Weights that differed from run 1 (runs)", listed(changed, 40) or "none"],
     ]
     return [
-        *(Text(text=said) for said in variance_sentences(variance)),
+        *(Text(text=said) for said in variance_sentences(variance, bool(diagnosis.labels.source))),
         runs_grid(diagnosis, style),
         spread_maps(diagnosis, style),
         variance_charts(diagnosis, colour),

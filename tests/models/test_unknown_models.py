@@ -1,0 +1,55 @@
+"""Where a model is not understood, camboard claims no more than it knows, and names the real cause."""
+
+import re
+
+import pytest
+import torch
+import transformers
+from torch import nn
+
+import camboard
+from camboard import InputError
+from camboard.report.sections.comparison import comparison_section
+from camboard.report.sections.predictions import prediction_table
+from camboard.report.style import Style
+from tests.helpers.nets import Tiny, settled, tiny, to_tensor
+
+
+def test_three_unnamed_outputs_get_no_probability_until_the_task_is_said(photo):
+    model, preprocess = tiny(classes=3)
+    model.head.bias.data = torch.tensor([1.0, 170.0, 60.0])
+    value = model(preprocess(photo)[None])[0, 1].item()
+    result = camboard.compare(photo, [(model, preprocess)])
+    section = comparison_section(result, Style())
+    assert f"class 1 ({value:.4g})" in section.summary
+    assert not re.search(r"\d%", section.model_dump_json(exclude={"blocks": {0}}))
+    assert result.cell().reading == f"output {value:.4g}"
+    assert prediction_table(result).rows[0][3:5] == [None, pytest.approx(value)]
+    assert "Nothing says what the 3 outputs" in result.notices[0]
+    for told in ({"task": "classification"}, {"labels": ["a", "b", "c"]}):
+        assert camboard.compare(photo, [camboard.model((model, preprocess), **told)]).cell().reading == ">99.9%"
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_quantised_head_is_named_as_the_cause_of_a_blank_map(photo):
+    model = torch.ao.quantization.quantize_dynamic(settled(Tiny()), {nn.Linear})
+    blank, by_hiding = camboard.compare(photo, [(model, to_tensor)], "last", ["gradcam", "scorecam"]).cells
+    assert "quantised" in blank.note
+    assert by_hiding.map.any()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_wholly_quantised_model_is_named_as_such(photo):
+    quantization = torch.ao.quantization
+    parts = nn.Conv2d(3, 4, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 2)
+    model = nn.Sequential(quantization.QuantStub(), *parts, quantization.DeQuantStub()).eval()
+    model.qconfig = quantization.get_default_qconfig()
+    quantization.prepare(model, inplace=True)(to_tensor(photo)[None])
+    with pytest.raises(InputError, match="is quantised"):
+        camboard.compare(photo, [(quantization.convert(model), to_tensor)])
+
+
+@pytest.mark.parametrize("name", ["Qwen2VLImageProcessor", "Siglip2ImageProcessor", "LlavaNextImageProcessor"])
+def test_a_processor_that_cuts_the_photo_up_is_not_called_three_dimensional(photo, name):
+    with pytest.raises(InputError, match="cuts a photo into"):
+        camboard.compare(photo, [(nn.Conv3d(3, 4, 2), getattr(transformers, name)())])
