@@ -1,5 +1,6 @@
 """Runs passes through a PyTorch network."""
 
+import inspect
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -83,13 +84,27 @@ class TorchBackend(Backend):
             stack.enter_context(torch.autocast(self.device, enabled=False))
             modes = {module: module.training for module in (self.network, *self.modules.values())}
             stack.callback(_set_modes, modes)
+            stack.enter_context(self._ordinary_weights())
             stack.enter_context(self._buffers_kept(as_given))
             if not as_given:
                 stack.enter_context(precision.exact())
                 if any(modes.values()):
-                    stack.callback(self.network.train, self.network.training)
-                    self.network.eval()
+                    if all(map(_takes_a_mode, {type(module).train for module in modes})):
+                        stack.callback(self.network.train, self.network.training)
+                        self.network.eval()
                     _set_modes(dict.fromkeys(modes, False))  # an overridden `train` may leave some on
+            yield
+
+    @contextmanager
+    def _ordinary_weights(self) -> Iterator[None]:
+        """Puts copies in the place of weights that were made in inference mode, through which no gradient can pass."""
+        with ExitStack() as restore:
+            stores: list[Any] = [own for module in self._all_modules for own in (module._parameters, module._buffers)]
+            for store in stores:
+                for key, tensor in store.items():
+                    if tensor is not None and not nn.parameter.is_lazy(tensor) and tensor.is_inference():
+                        restore.callback(store.__setitem__, key, tensor)
+                        store[key] = tensor.detach().clone()
             yield
 
     @contextmanager
@@ -341,7 +356,13 @@ def _view(tensor: torch.Tensor) -> Array:
     return (tensor.float() if tensor.dtype in (torch.bfloat16, torch.float16) else tensor).numpy()
 
 
+def _takes_a_mode(train: Callable[..., Any]) -> bool:
+    """Whether a class's `train` takes a mode, as torch's does. That of a `YOLO` starts a training run."""
+    first = list(inspect.signature(train).parameters.values())[1:2]
+    return any(one.name == "mode" or isinstance(one.default, bool) or one.kind is one.VAR_POSITIONAL for one in first)
+
+
 def _set_modes(modes: dict[nn.Module, bool]) -> None:
-    for module, training in modes.items():
+    for module, training in reversed(modes.items()):  # children first, since a `YOLO` only shows its network's mode
         if module.training != training:
             module.training = training
