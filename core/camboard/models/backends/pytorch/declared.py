@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from PIL import Image
 from torch import nn
 
+from camboard.data.geometry import recover_frame
 from camboard.data.imagenet import imagenet_labels, labels_from
 from camboard.data.labels import Labels
 from camboard.data.preprocessing import FILTERS, Preprocessing
@@ -97,10 +99,15 @@ def own_labels(network: nn.Module) -> Labels | None:
     """The class names in a timm or Hugging Face configuration, unless they are only placeholders."""
     config = getattr(network, "pretrained_cfg", None) or {}
     numbered = getattr(getattr(network, "config", None), "id2label", None) or {}
-    names = tuple(config.get("label_names") or (numbered[index] for index in sorted(numbered)))
+    return named_labels(config.get("label_names") or [numbered[index] for index in sorted(numbered)])
+
+
+def named_labels(names: Sequence[str]) -> Labels | None:
+    """The labels for a model's own class names. It is None for the placeholders of a model that was given none."""
     if len(names) == 1000 and names[1].startswith("goldfish"):
         return imagenet_labels()
-    return labels_from(names, "from the model") if names and names[0] != "LABEL_0" else None
+    is_numbered = list(names) == list(map(str, range(len(names))))
+    return None if is_numbered or names[0] == "LABEL_0" else labels_from(names, "from the model")
 
 
 def default_weights(name: str) -> Any:
@@ -158,16 +165,17 @@ def _hugging_face_processor(network: Any) -> Any:
 def _measured(processor: Any, channels: int) -> Preprocessing | UserPreprocess:
     """The size and the scaling that a processor really applies, so that the whole image can be given those.
 
-    Its settings do not tell: some rescale twice, or reverse the channels. If it does anything but resize and scale each
-    channel, the processor itself is used.
+    Its settings do not tell: some rescale twice, or reverse the channels. If it does anything but resize, crop
+    the centre and scale each channel, the processor itself is used, and the model gets its `pixel_mask` too.
     """
 
     def process(image: Image.Image) -> Array:
         return np.asarray(processor(images=image, return_tensors="pt")["pixel_values"][0], np.float64)
 
     black, white, trial = (process(Image.new("RGB", (64, 64), colour)) for colour in ("black", "white", _TRIAL_COLOUR))
-    # A detector's processor keeps the image's proportions.
-    if black.shape[0] == 3 and (white > black).all() and process(Image.new("RGB", (96, 64))).shape == black.shape:
+    size = getattr(processor, "size", None)
+    sides = [getattr(size, name, None) for name in ("shortest_edge", "height")]
+    if black.shape[0] == 3 and (white > black).all() and (crop_share := _crop_share(process, black.shape, sides)):
         setting = getattr(processor, "data_config", {}).get("interpolation", getattr(processor, "resample", 2))
         resample = setting if isinstance(setting, str) else Image.Resampling(setting).name.lower()
         std = 1 / (white - black)[:, 0, 0]
@@ -179,6 +187,7 @@ def _measured(processor: Any, channels: int) -> Preprocessing | UserPreprocess:
                 tuple(std[::order].round(6 if std.min() > 0.1 else 12).tolist()),
                 bgr=order == -1,
                 resample=resample if resample in FILTERS else "bilinear",
+                crop_share=crop_share,
                 source="from its image processor",
             )
             if np.allclose(ours(Image.new("RGB", (64, 64), _TRIAL_COLOUR)), trial, rtol=1e-3, atol=1e-3):
@@ -187,4 +196,36 @@ def _measured(processor: Any, channels: int) -> Preprocessing | UserPreprocess:
     def image_processor(image: Image.Image) -> Any:
         return processor(images=image, return_tensors="pt")
 
+    image_processor.__wrapped__ = processor  # type: ignore[attr-defined]
     return image_processor
+
+
+def padding_caveats(network: nn.Module, preprocess: Any) -> tuple[str, ...]:
+    """A sentence for a Hugging Face detector whose processor pads to a fixed size, whose boxes have two readings."""
+    processor = getattr(preprocess, "__wrapped__", preprocess)
+    pads = getattr(processor, "do_pad", False) and getattr(processor, "pad_size", None)
+    if not pads or not (kind := type(network).__name__).endswith("ForObjectDetection"):
+        return ()
+    return (
+        f"The processor of this {kind} pads the image, and its boxes are read as shares of the image with the padding, "
+        "as that processor labels them for training. If it was trained without padding, the boxes are drawn too large.",
+    )
+
+
+def _crop_share(process: Callable[[Image.Image], Array], shape: tuple[int, ...], sides: list[Any]) -> float | None:
+    """The side of a processor's centre crop as a share of the largest that would fit, which is 1 if it only resizes.
+
+    It is None if a wide or a tall image is padded, is cropped off its centre, or does not come out in this shape. The
+    measurement can be a pixel off, so one of the `sides` that the processor says it resizes to is taken if it is near.
+    """
+    shares = []
+    for size in ((600, 400), (400, 600)):
+        seen = process(image := Image.radial_gradient("L").resize(size).convert("RGB"))
+        if seen.shape != shape or (frame := recover_frame(process, image, seen)) is None:
+            return None
+        margins = np.array([[frame.left, frame.top], [1 - frame.right, 1 - frame.bottom]])
+        if margins.min() < 0 or np.ptp(margins, axis=0).max() > 2 / min(shape[1:]):
+            return None
+        shares.append(1 - margins.sum(0).min())
+    resized = round(shape[1] / float(np.mean(shares)))
+    return shape[1] / next((side for side in sides if side and abs(side / resized - 1) < 0.01), resized)
