@@ -31,6 +31,7 @@ class Prediction:
     independent: bool  # a sigmoid per class (binary and multi-label heads), not a softmax over them
     task: Task = "classification"
     # (candidates, 6): left, top, right and bottom in shares of the input; the class, or -1 for none; the probability.
+    # A detector with its own rule for which boxes it reports has a seventh column, which is 1 for those.
     boxes: Array | None = None
 
     @property

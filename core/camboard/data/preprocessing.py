@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -29,6 +30,10 @@ PRESET_MEANINGS = {
     "caffe": "BGR, 0 to 255 less the ImageNet mean",
 }
 FILTERS = ("bilinear", "bicubic", "nearest", "lanczos")
+_OPENCV_FILTERS = dict(
+    zip(FILTERS, (cv2.INTER_LINEAR, cv2.INTER_CUBIC, cv2.INTER_NEAREST, cv2.INTER_LANCZOS4), strict=True)
+)
+_LETTERBOX_GRAY = 114
 _SYNTAX = (
     f"{', '.join(PRESETS)}, size=224, size=HEIGHTxWIDTH, mean=R/G/B, std=R/G/B, bgr, gray, crop or a resize filter"
 )
@@ -52,29 +57,59 @@ class Preprocessing:
     source: str = "given"  # where these settings came from, in words for the user
     assumed: tuple[str, ...] = ()  # which of "size" and "scaling" nothing vouches for
     keeps_proportions: bool = False  # the size is that of the shorter side, as detectors and segmenters take it
+    letterbox: int = 0  # if set, the image is fitted into the size and padded to a multiple of this, as YOLO takes it
 
     def __call__(self, image: Image.Image) -> Array:
         """The model's input for an RGB image, as float32 of shape (channels, height, width)."""
-        box, (height, width) = self.frame(image.size).box(image.size), self._size_for(image.size)
-        resample = Image.Resampling[self.resample.upper()]
-        if image.mode == "RGBA":  # Pillow would weigh the colours by the fourth channel
-            image = Image.merge("RGBA", [band.resize((width, height), resample, box) for band in image.split()])
-        else:
-            image = image.resize((width, height), resample, box)
+        image = self._letterboxed(image) if self._pads else self._resized(image)
         mean, std = (np.array(values, np.float32).reshape(-1, 1, 1) for values in (self.mean, self.std))
         if self.channels == 1:
             return (np.asarray(image.convert("L"), np.float32)[None] / 255 - mean.mean()) / std.mean()
         input_tensor = (np.asarray(image, np.float32).transpose(2, 0, 1) / 255 - mean) / std
         return np.ascontiguousarray(input_tensor[::-1] if self.bgr else input_tensor)
 
+    def _resized(self, image: Image.Image) -> Image.Image:
+        box, (height, width) = self.frame(image.size).box(image.size), self._size_for(image.size)
+        resample = Image.Resampling[self.resample.upper()]
+        if image.mode == "RGBA":  # Pillow would weigh the colours by the fourth channel
+            return Image.merge("RGBA", [band.resize((width, height), resample, box) for band in image.split()])
+        return image.resize((width, height), resample, box)
+
+    @property
+    def _pads(self) -> bool:
+        return bool(self.letterbox) and not self.crop
+
+    def _letterboxed(self, image: Image.Image) -> Image.Image:
+        """Resizes with OpenCV, as YOLO's training does. Pillow would smooth a photo that shrinks."""
+        (left, width, right), (top, height, bottom) = self._letterbox_parts(image.size)
+        pixels = cv2.resize(np.asarray(image), (width, height), interpolation=_OPENCV_FILTERS[self.resample])
+        margins = [(top, bottom), (left, right), (0, 0)][: pixels.ndim]
+        return Image.fromarray(np.pad(pixels, margins, constant_values=_LETTERBOX_GRAY))
+
+    def _letterbox_parts(self, photo_size: tuple[int, int]) -> list[tuple[int, int, int]]:
+        """Across and then down, the pixels of the padding before the photo, of the photo, and of the padding after."""
+        room = self._on_stride[::-1]
+        scale = min(most / side for most, side in zip(room, photo_size, strict=True))
+        sides = [max(1, round(side * scale)) for side in photo_size]
+        return [((spare := -side % self.letterbox) // 2, side, spare - spare // 2) for side in sides]
+
+    @property
+    def _on_stride(self) -> tuple[int, int]:
+        """The size, rounded up to a multiple of `letterbox` if that is set."""
+        height, width = (side + -side % (self.letterbox or 1) for side in self.size)
+        return height, width
+
     def _size_for(self, photo_size: tuple[int, int]) -> tuple[int, int]:
         if not self.keeps_proportions or self.crop:
-            return self.size
+            return self._on_stride
         scale = min(self.size[0] / min(photo_size), _MOST_STRETCH * self.size[0] / max(photo_size))
         return max(1, round(photo_size[1] * scale)), max(1, round(photo_size[0] * scale))
 
     def frame(self, photo_size: tuple[int, int]) -> Frame:
-        """The part of a photo of this (width, height) that the model sees: all of it, or the centre crop."""
+        """The part of a photo of this (width, height) that the model sees: all of it, the centre crop, or more."""
+        if self._pads:
+            (before, width, after), (above, height, below) = self._letterbox_parts(photo_size)
+            return Frame(-before / width, -above / height, 1 + after / width, 1 + below / height)
         if not self.crop:
             return WHOLE
         scale = self.crop_share * min(photo_size[0] / self.size[1], photo_size[1] / self.size[0])
@@ -99,7 +134,8 @@ class Preprocessing:
         else:
             colours = ""
         proportional = self.keeps_proportions and not self.crop
-        size = f"a shorter side of {self.size[0]}" if proportional else f"{self.size[0]} × {self.size[1]}"
+        size = f"a shorter side of {self.size[0]}" if proportional else "{} × {}".format(*self._on_stride)
+        size = f"a letterbox within {size}" if self._pads else size
         return f"{region} to {size} ({self.resample}), {colours}{scaling}; {self.source}"
 
     def caveats(self, model_name: str) -> list[str]:

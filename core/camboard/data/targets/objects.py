@@ -10,7 +10,7 @@ from camboard.data.prediction import Prediction, probabilities
 from camboard.data.targets.base import Marks, Target
 from camboard.util.arrays import Array, digest
 
-CONFIDENT = 0.5  # the probability from which a box counts as found
+CONFIDENT = 0.5  # the probability from which a box counts as found, unless the detector says so itself
 _SAME_OBJECT = 0.5  # the overlap, as intersection over union, from which two boxes of one class show one object
 _SAME_BOX = 0.9  # the overlap from which a region is taken to be the outline of a box
 _LOST_LOGIT = -10.0  # the value of a box that the model no longer gives
@@ -78,7 +78,8 @@ class BoxTarget(Target):
     """The logit of one detected object.
 
     A detector's outputs change places when its input changes. So the object is known by its class and its box, and in
-    each output it is the best candidate of that class that overlaps the box well.
+    each output it is the best candidate of that class that overlaps the box well. If the detector itself reports some
+    of those, it is the closest of them, since it may report two objects that overlap.
     """
 
     index: int | None  # None if the model found nothing at all
@@ -88,7 +89,10 @@ class BoxTarget(Target):
         if self.box is None:
             return None
         boxes = _boxes(prediction)
-        return _best(prediction, (boxes[:, 4] == self.index) & (_overlaps(boxes, self.box) >= _SAME_OBJECT))
+        overlap = np.where(boxes[:, 4] == self.index, overlaps(boxes, self.box), 0)
+        if (reported := (overlap >= _SAME_OBJECT) & _reported(boxes)).any():
+            return int((overlap * reported).argmax())
+        return _best(prediction, overlap >= _SAME_OBJECT)
 
     def value(self, prediction: Prediction) -> float:
         at = self._candidate(prediction)
@@ -155,7 +159,7 @@ class FoundObject:
         allowed = boxes[:, 4] >= 0 if self.index is None else boxes[:, 4] == self.index
         allowed &= (boxes[:, :2] < boxes[:, 2:4]).all(1)
         if self.region:
-            outlined = allowed & (_overlaps(boxes, self.region) >= _SAME_BOX) & (boxes[:, 5] >= CONFIDENT)
+            outlined = allowed & (overlaps(boxes, self.region) >= _SAME_BOX) & _found(boxes)
             allowed = outlined if outlined.any() else allowed & _centred_in(boxes, self.region)
         while (at := _best(prediction, allowed)) is not None:
             target = _object_at(prediction, at)
@@ -176,7 +180,7 @@ def segments(prediction: Prediction) -> Array:
 def detections(prediction: Prediction, most: int) -> list[BoxTarget]:
     """Up to `most` of the objects that a detector is confident of, the likeliest first."""
     boxes = _boxes(prediction)
-    real = (boxes[:, 4] >= 0) & (boxes[:, 5] >= CONFIDENT) & (boxes[:, :2] < boxes[:, 2:4]).all(1)
+    real = (boxes[:, 4] >= 0) & _found(boxes) & (boxes[:, :2] < boxes[:, 2:4]).all(1)
     confident = sorted(np.flatnonzero(real).tolist(), key=lambda at: -boxes[at, 5])
     return list(dict.fromkeys(_object_at(prediction, at) for at in confident))[:most]
 
@@ -197,8 +201,19 @@ def _boxes(prediction: Prediction) -> Array:
 
 
 def _best(prediction: Prediction, allowed: Array) -> int | None:
-    """The likeliest of the allowed candidates; None if there is none."""
-    return int(np.where(allowed, _boxes(prediction)[:, 5], -1).argmax()) if allowed.any() else None
+    """The likeliest of the allowed candidates, with those that the detector reports first. None if there is none."""
+    boxes = _boxes(prediction)
+    return int(np.where(allowed, boxes[:, 5] + _reported(boxes), -1).argmax()) if allowed.any() else None
+
+
+def _reported(boxes: Array) -> Array:
+    """Which candidates the detector itself reports. Only one with its own rule for that has a seventh column."""
+    return np.asarray(boxes[:, 6:].any(1))
+
+
+def _found(boxes: Array) -> Array:
+    """Which candidates count as found: by the detector's own rule, or else by their probability."""
+    return _reported(boxes) if boxes.shape[1] > 6 else np.asarray(boxes[:, 5] >= CONFIDENT)
 
 
 def _centred_in(boxes: Array, frame: Frame) -> Array:
@@ -206,7 +221,7 @@ def _centred_in(boxes: Array, frame: Frame) -> Array:
     return np.asarray((frame.left <= across) & (across <= frame.right) & (frame.top <= down) & (down <= frame.bottom))
 
 
-def _overlaps(boxes: Array, frame: Frame) -> Array:
+def overlaps(boxes: Array, frame: Frame) -> Array:
     """Each box's intersection with the frame, over their union."""
     own = np.array(astuple(frame))
     shared = (np.minimum(boxes[:, 2:4], own[2:]) - np.maximum(boxes[:, :2], own[:2])).clip(0).prod(1)

@@ -117,14 +117,9 @@ def _as_logits(values: Array, activation: OutputActivation) -> tuple[Array, Arra
 def _of_candidates(found: Candidates) -> Reading:
     form = OutputForm("boxes", found.classes)
     if found.logits is not None:
-        shape = tuple(found.tensors[0].shape)
-        return Reading(found.logits, form, found.tensors, lambda weights: [weights.reshape(shape)], found.boxes)
+        return Reading(found.logits, form, found.tensors, found.spread, found.boxes)
     logits, slope = _as_logits(found.boxes[..., 5], "chances")
-
-    def pull_back(weights: Array) -> list[Array]:
-        return [row[: len(scores)] for row, scores in zip(weights * slope, found.tensors, strict=True)]
-
-    return Reading(logits, form, found.tensors, pull_back, found.boxes)
+    return Reading(logits, form, found.tensors, lambda weights: found.spread(weights * slope), found.boxes)
 
 
 def _through_functions(output: Any, functions: Sequence[Callable[[Any], Any]], backend: Backend, batch: int) -> Reading:
