@@ -14,6 +14,7 @@ A MODEL is one of:
   timm:resnet18@runs/best.ckpt                               that architecture with your weights
   'timm:resnet18@runs/epoch*.pth'                            each file that matches, in order
   model.keras, model.h5, model.pt2                           a saved model
+  yolo:best.pt                                               an Ultralytics YOLO, if ultralytics is installed
   file.py:function                                           a recipe that returns a model or (model, preprocess)
 
 Exit status: 0 done; 1 a cause or warning found, a replay that differs, or a model failed; 2 bad input."""

@@ -32,7 +32,7 @@ class StandardPreprocess(Preprocess):
         return ModelInput(photo, InputValues(self.steps(image), self._order), self)
 
     def frame(self, made: ModelInput) -> Frame:
-        """All of the photo, or its centre crop."""
+        """All of the photo with any padding, or its centre crop."""
         return self.steps.frame(made.photo.image.size)
 
     def scaled(self, image: Image.Image) -> Array | None:

@@ -27,6 +27,7 @@ _LOADERS = {
     "keras": "keras3.library",
     "hf": "pytorch.hugging_face",
     "exported": "pytorch.exported",
+    "yolo": "pytorch.yolo_file",
     "keras-file": "keras3.files",
 }
 

@@ -8,7 +8,7 @@ from typing import Literal
 from camboard.errors import InputError
 from camboard.models.settings import Settings
 
-Kind = Literal["library", "checkpoint", "ported", "keras-file", "exported", "recipe", "example"]
+Kind = Literal["library", "checkpoint", "ported", "keras-file", "exported", "yolo", "recipe", "example"]
 
 # A name may have no colon or slash, because timm would read `local-dir:` and `hf-hub:` as places to load from.
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,120}"
@@ -43,6 +43,7 @@ class ModelSpec:
     - "ported": `keras:VGG16@timm:vgg16.tv_in1k`, a Keras architecture with timm's weights.
     - "keras-file": `model.keras` or `model.h5`.
     - "exported": `model.pt2`, written by `torch.export`.
+    - "yolo": `yolo:best.pt`, a checkpoint of Ultralytics YOLO's.
     - "recipe": `file.py:function`.
     - "example": `example:tutorial`, a recipe that comes with camboard.
     """
@@ -77,6 +78,7 @@ class ModelSpec:
             "library": head,
             "checkpoint": f"{head}@{path}",
             "ported": f"{head}@timm:{self.member}",
+            "yolo": f"yolo:{path}",
             "recipe": f"{path}:{self.member}",
             "example": f"example:{self.member}",
         }
@@ -107,6 +109,10 @@ def parse_spec(text: str) -> ModelSpec:
         return ModelSpec("library", "hf", match[1])
     if text.startswith("hf:"):
         raise InputError("A Hugging Face model is named hf:OWNER/NAME, as in hf:facebook/dinov2-small.")
+    if text.startswith("yolo:"):
+        if not text.endswith(".pt"):
+            raise InputError("A YOLO is named by its .pt file on this computer, as in yolo:best.pt.")
+        return ModelSpec("yolo", path=_path(text.removeprefix("yolo:")))
     if text.startswith("example:"):
         if text.removeprefix("example:") not in EXAMPLES:
             raise InputError(f"There is no {text[:80]}. Choose from {', '.join(EXAMPLES)}.")
@@ -124,12 +130,13 @@ def parse_spec(text: str) -> ModelSpec:
         library, function = ("safetensors.torch", "load_file") if suffix == ".safetensors" else ("torch", "load")
         raise InputError(
             f"Weights need their architecture, as in timm:resnet18@{name}, or timm:auto@{name} if the file names "
-            "it. For a model of your own, write a recipe:"
+            f"it{f', or yolo:{name} for Ultralytics YOLO' if suffix == '.pt' else ''}. "
+            "For a model of your own, write a recipe:"
             + recipe_hint(f"model = MyNet(); model.load_state_dict({library}.{function}({name!r}))", library)
         )
     raise InputError(
         f"{name[:80]!r} is not a model. Write timm:NAME, torchvision:NAME, keras:NAME, hf:OWNER/NAME, "
-        "timm:NAME@WEIGHTS, a .keras, .h5 or .pt2 file, or FILE.py:FUNCTION. "
+        "timm:NAME@WEIGHTS, yolo:FILE.pt, a .keras, .h5 or .pt2 file, or FILE.py:FUNCTION. "
         "For a SavedModel folder, name the saved_model.pb in it."
     )
 
@@ -144,6 +151,8 @@ def uploaded_spec(path: Path, architecture: str) -> ModelSpec:
             f"Uploads are weights ({', '.join(WEIGHT_SUFFIXES)}) or Keras models (.keras, .h5). A recipe or a .pt2 "
             "file can run code, so it is named on the command line: camboard -m MODEL."
         )
+    if re.match(r"\s*yolo", architecture, re.IGNORECASE):
+        raise InputError("A YOLO's file can run code, so it is named on the command line: camboard -m yolo:best.pt.")
     named = parse_spec(architecture or f"timm:{AUTO}")
     if named.kind != "library" or named.library in ("keras", "hf"):
         raise InputError("Weights need their architecture, as in timm:resnet18 or torchvision:resnet50.")

@@ -39,7 +39,8 @@ def add_form() -> None:
         st.form_submit_button("Add model", type="primary", on_click=callback(_add, "new"), args=(session, key))
         show.messages("new")
         show.text(
-            "Recipes and .pt2 files can run code, so they are named at the start: camboard -m file.py:function", "help"
+            "Recipes, YOLO's files and .pt2 files can run code, so they are named at the start: camboard -m MODEL",
+            "help",
         )
 
 

@@ -11,10 +11,11 @@ from camboard.data.input_values import InputBatch
 from camboard.data.preprocessing import Preprocessing
 from camboard.errors import InputError
 from camboard.models.backends.pytorch.backend import TorchBackend
-from camboard.models.backends.pytorch.declared import input_channels, own_labels, own_preprocessing
+from camboard.models.backends.pytorch.declared import input_channels, own_labels, own_preprocessing, padding_caveats
 from camboard.models.backends.pytorch.declared_task import DeclaredTask, declared_task
 from camboard.models.backends.pytorch.image_text import ImageTower, is_image_text, text_embedder
 from camboard.models.backends.pytorch.precision import resolve_device
+from camboard.models.backends.pytorch.yolo import Yolo, is_yolo
 from camboard.models.backends.wiring import Readout
 from camboard.models.loading.loaded import Description, KnownFacts, LoadedModel, UserPreprocess
 from camboard.models.loading.spec import recipe_hint
@@ -25,7 +26,9 @@ _MODULE_INTERNALS = frozenset(vars(nn.Module()))  # what every module has, its m
 _PLAIN = (int, float, str)
 
 
-def wrap_network(network: nn.Module, preprocess: UserPreprocess | None, device: str | None) -> LoadedModel:
+def wrap_network(
+    network: nn.Module, preprocess: Preprocessing | UserPreprocess | None, device: str | None
+) -> LoadedModel:
     """Puts a network behind a backend, after taking off any DataParallel or `torch.compile` wrapper.
 
     Without a `preprocess`, the network's own is used if it declares one. A `device` of None leaves it where it is.
@@ -38,14 +41,20 @@ def wrap_network(network: nn.Module, preprocess: UserPreprocess | None, device: 
     if is_image_text(whole):
         network, declared = ImageTower(whole), DeclaredTask("embedding")
         embed_text = text_embedder(whole, getattr(preprocess, "tokenizer", None))
+    elif is_yolo(whole):
+        yolo = Yolo(whole)
+        whole, network, preprocess = yolo.own, yolo.network(), preprocess or yolo.preprocess()
+        declared = DeclaredTask("classification" if yolo.classifies else "detection", labels=yolo.labels)
+    preprocess = preprocess or own_preprocessing(whole)
     description = Description(
-        preprocess or own_preprocessing(whole),
+        preprocess,
         input_channels(network),
         labels=own_labels(whole) or declared.labels,
         task=declared.task,
         has_head=declared.has_head,
         output=declared.output,
         embed_text=embed_text,
+        caveats=padding_caveats(whole, preprocess),
     )
     loaded = LoadedModel(description, TorchBackend(network))
     if device is not None:
