@@ -6,6 +6,7 @@ from camboard.data.targets import TargetChoice
 from camboard.errors import InputError
 from camboard.explain.explainer import Explainer
 from camboard.explain.study import LAST, LayerName, Question, with_owners
+from camboard.models.tracing.defaults import class_branches
 from camboard.models.tracing.stages import MOST_STAGES
 from camboard.models.tracing.structure import ModelStructure
 from camboard.util.text import listed, suggestion
@@ -20,7 +21,7 @@ def chosen_layers(question: Question, explainer: Explainer) -> list[str]:
     # Before a transformer's last block, Grad-CAM of a likeness often lights the opposite object.
     is_misleading = explainer.task == "embedding" and len(structure[structure.stages[-1]].layout.shape) == 2
     only_last = (wants_last or is_misleading) and not _may_stop_short(explainer)
-    stages = structure.stages[-1:] if only_last else structure.stages
+    stages = structure.stages[-1:] if only_last else class_branches(structure.stages) or structure.stages
     return structure.matching([*named, *stages]) if named else list(stages)
 
 
@@ -30,8 +31,17 @@ def layers_to_show(question: Question, explainer: Explainer, targets: Sequence[T
     named, wants_last = structure.matching(names), _wants_last(names, structure)
     if not _may_stop_short(explainer) or (named and not wants_last):
         return chosen_layers(question, explainer)
+    if branches := class_branches(structure.stages):  # each of a YOLO's boxes comes from one of them alone
+        captures = explainer.captures(branches, targets)
+        own = [name for name in branches if any(capture.gradients[name].any() for capture in captures)]
+        return structure.matching([*named, *(own or branches[-1:])])
     reached = _stages_in_use(explainer, targets)
     return structure.matching([*named, reached[-1]]) if wants_last else reached
+
+
+def targets_by_layers(explainer: Explainer, targets: Sequence[TargetChoice]) -> list[Sequence[TargetChoice]]:
+    """The targets in their order, in groups that are shown at the same layers. Each of a YOLO's boxes has its own."""
+    return [[target] for target in targets] if class_branches(explainer.structure.stages) else [targets]
 
 
 def _stages_in_use(explainer: Explainer, targets: Sequence[TargetChoice]) -> Sequence[str]:
@@ -60,11 +70,16 @@ def check_layer_names(question: Question, explainers: Sequence[Explainer]) -> No
 
 
 def layer_notices(question: Question, structures: Mapping[str, ModelStructure]) -> Iterator[str]:
-    """Sentences on models that have none of the chosen layers, and on a name that means different depths."""
+    """Sentences on models that have none of the chosen layers, on a YOLO's, and on a name with different depths."""
     for model, structure in structures.items():
         names = question.layers_of(model)
         if question.layers and LAST not in names and not structure.matching(names):
             yield f"{model} has none of the chosen layers, so it shows its stages."
+        if class_branches(structure.stages) and "gradcam" in question.methods:
+            yield (
+                f"Grad-CAM of {model} can also light other objects of the box's class, and may miss the object at "
+                "layers before the default one. LayerCAM at an earlier layer shows what the one box rests on."
+            )
     for name in with_owners(question.layers, {}):
         depths = {model: _depth(one, found[-1]) for model, one in structures.items() if (found := one.matching([name]))}
         if len(set(depths.values())) > 1:

@@ -1,6 +1,7 @@
 """One model's cells for one or several images. A comparison and a batch both make their cells here."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from camboard.data.images import Photo
 from camboard.data.input_values import batches_of
@@ -8,7 +9,7 @@ from camboard.data.targets import TargetChoice
 from camboard.explain.cell import Cell
 from camboard.explain.choices import TargetChooser
 from camboard.explain.explainer import Explainer
-from camboard.explain.layers import chosen_layers, layers_to_show
+from camboard.explain.layers import chosen_layers, layers_to_show, targets_by_layers
 from camboard.explain.method_cells import cells_of
 from camboard.explain.study import Question
 from camboard.models.model import Model
@@ -52,10 +53,11 @@ def explain_images(
             members = alike[: explainer.model.batch_size(explainer.structure.layers, backward=True)]
             _capture_together({explainers[member]: targets[member] for member in members}, question)
             captured.update(members)
-        layers = layers_to_show(question, explainer, targets[at])
         methods = question.methods_of(explainer.model.name, explainer.structure)
-        for cell in cells_of(explainer, layers, methods, targets[at], question.seed, step):
-            yield at, cell
+        for first_slot, group in enumerate(targets_by_layers(explainer, targets[at])):
+            layers = layers_to_show(question, explainer, group)
+            for cell in cells_of(explainer, layers, methods, group, question.seed, step):
+                yield at, replace(cell, class_slot=first_slot + cell.class_slot)
         choosers[at].model_worked(explainer)
 
 

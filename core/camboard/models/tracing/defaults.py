@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 from camboard.models.backends.base import Pass
 from camboard.models.tracing.calls import Call
@@ -10,6 +11,7 @@ from camboard.models.tracing.stages import find_stages, stage_ends
 from camboard.models.tracing.structure import Layer
 
 _AFTER_THE_BACKBONE = re.compile("FeaturePyramid|^FPN|Head$")  # in a module's class name
+_CLASS_BRANCH = re.compile(r"(.+\.)(one2one_)?cv3\.\d+\.1")  # the first group is the name of YOLO's head
 
 
 def default_layers(root: Call, layers: list[Layer], traced: Pass, flow: DataFlow) -> tuple[tuple[str, ...], bool]:
@@ -18,10 +20,27 @@ def default_layers(root: Call, layers: list[Layer], traced: Pass, flow: DataFlow
     A detector gets all its stages. A box's gradient may not reach the deepest, which shows only once a box is chosen.
     """
     if traced.form.kind == "boxes":
-        return stage_ends(root, _feeding_every_box(root, layers) or layers, flow) or (layers[-1].name,), False
+        return _detector_stages(root, layers, flow), False
     if traced.form.kind == "map" and traced.form.has_head:
         layers = _before_the_output(root, layers, traced) or layers
     return find_stages(root, layers, flow)
+
+
+def class_branches(names: Iterable[str]) -> list[str]:
+    """Those of these layers from which a YOLO's last convolutions make the class scores, one for each size of box.
+
+    Grad-CAM there is the class's score at each place. At any earlier layer, it often misses the object.
+    """
+    return list(filter(_CLASS_BRANCH.fullmatch, names))
+
+
+def _detector_stages(root: Call, layers: list[Layer], flow: DataFlow) -> tuple[str, ...]:
+    """The end of each resolution before the heads. A YOLO's `class_branches` follow, of the head that is in use."""
+    in_use = {call.site for call in root.descendants() if flow.carries(call.node)}
+    branches = class_branches(layer.name for layer in layers if layer.site in in_use)
+    heads = tuple(_CLASS_BRANCH.sub(r"\1", name) for name in branches)
+    body = [layer for layer in layers if not f"{layer.name}.".startswith(heads)]
+    return (*stage_ends(root, _feeding_every_box(root, body) or body, flow), *branches) or (layers[-1].name,)
 
 
 def _before_the_output(root: Call, layers: list[Layer], traced: Pass) -> list[Layer]:
