@@ -29,6 +29,7 @@ journeys: setup
 
 large-test: setup
 	$(BIN)/python -m pytest -q -s -m large
+	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/yolo.py
 
 install-test: setup
 	$(BIN)/python -m pytest -q -m install
