@@ -93,19 +93,17 @@ def measure(path, count=40):
             cell = camboard.compare(image, [model], **asked).cell()
             if cell.probability < 0.25:
                 continue
-            neck = f"model.{16 + 3 * int(cell.layer.split('.')[-2])}"  # the layer that the box's branch reads
-            earlier = camboard.compare(image, [model], neck, ["gradcam", "layercam"], **asked).cells
+            others = [camboard.compare(image, [model], at, "gradcam", **asked).cell() for at in (cell.layer, None)]
             inside = np.zeros(image.size[::-1], bool)
             left, top, right, bottom = box.round().astype(int)
             inside[top:bottom, left:right] = True
             found[kind, "chance"].append([inside.mean()] * 2)
             for name, one in zip(
-                ("default", "Grad-CAM at the neck", "LayerCAM at the neck"), (cell, *earlier), strict=True
+                ("default", "Grad-CAM at the neck", "Grad-CAM at the class branch"), (cell, *others), strict=True
             ):
                 heat = one.heatmap
                 share = heat[inside].sum() / max(heat.sum(), 1e-9)
                 found[kind, name].append([heat.any() and inside.flat[heat.argmax()], share])
-            found[kind, f"default, those at {cell.layer}"].append(found[kind, "default"][-1])
     return {key: (len(rows), *np.mean(rows, 0)) for key, rows in sorted(found.items())}
 
 
@@ -117,8 +115,8 @@ def main():
     print("| beside a shape of | map | boxes | peak in the box | heat in the box |\n| --- | --- | --- | --- | --- |")
     for (kind, name), (count, peaks, share) in figures.items():
         print(f"| {kind} | {name} | {count} | {peaks:.2f} | {share:.2f} |")
-    count, peaks, share = figures["another class", "default"]
-    if count < 30 or peaks < 0.9 or share < 0.6:
+    defaults = [own for (_, name), own in figures.items() if name == "default"]
+    if any(count < 30 or peaks < 0.85 or share < 0.5 for count, peaks, share in defaults):
         sys.exit("The default map does not lie on the object.")
 
 

@@ -36,16 +36,27 @@ def siglip():
 
 def test_a_cnn_and_a_vit_stand_in_one_grid_each_under_its_own_method(photo):
     result = camboard.compare(photo, [RESNET, VIT], classes=["Egyptian cat", "espresso"])
-    assert {(cell.model, cell.method) for cell in result.cells} == {(RESNET, "gradcam"), (VIT, "hirescam")}
+    assert {(cell.model, cell.method) for cell in result.cells} == {(RESNET, "gradcam"), (VIT, "attendedcam")}
     [panel] = arrange(result.cells, Style(), result.short_names)
     assert all(all(row.cells) for row in panel.rows)
-    assert any(said.startswith("By Grad-CAM and HiResCAM for") for said in findings(result))
+    assert any(said.startswith("By Grad-CAM and Attended CAM for") for said in findings(result))
     grid = comparison_section(result, Style()).blocks[0]
     captions = [tile.lines[0] for row in grid.rows for tile in row.tiles[1:]]
-    assert {"layer4 · Grad-CAM", "blocks.11.norm1 · HiResCAM"} <= set(captions)
+    assert {"layer4 · Grad-CAM", "blocks.11.norm1 · Attended CAM"} <= set(captions)
     for index, half in ((285, slice(0, 7)), (967, slice(7, 14))):
         heat = np.maximum(result.cell(VIT, class_index=index).map, 0)
         assert heat[:, half].sum() > 0.85 * heat.sum()
+
+
+def test_attended_cam_is_gradcam_times_each_positions_use(photo):
+    cell = camboard.compare(photo, [VIT]).cell()
+    positions = [(row, column) for row in range(14) for column in range(14)]
+    weights, use = cell.gradient.mean((1, 2)), np.zeros((14, 14))
+    for row, column in positions:
+        use[row, column] = sum(
+            max(0, g * a) for g, a in zip(cell.gradient[:, row, column], cell.activation[:, row, column], strict=True)
+        )
+    assert_close(cell.map, np.tensordot(weights, cell.activation, 1) * use / use.mean())
 
 
 def test_patch_scores_are_each_tokens_own_logit_against_a_neutral_text(photo, siglip):
@@ -89,9 +100,9 @@ def test_a_batch_compares_the_default_maps_and_one_begun_with_gradcam_goes_on_wi
     folder = fill(tmp_path / "images", photo, 4)
     summary = camboard.run_batch(folder, [RESNET, VIT], tmp_path / "default", layers="last")
     table = table_in(tmp_path / "default")
-    assert set(zip(table["model"], table["method"], strict=True)) == {(RESNET, "gradcam"), (VIT, "hirescam")}
+    assert set(zip(table["model"], table["method"], strict=True)) == {(RESNET, "gradcam"), (VIT, "attendedcam")}
     assert table["agreement"].notna().all()
-    assert any("Grad-CAM and HiResCAM maps agree" in said for said in summary.findings)
+    assert any("Grad-CAM and Attended CAM maps agree" in said for said in summary.findings)
     camboard.run_batch(folder, [VIT], tmp_path / "begun", layers="last", methods="gradcam")
     assert camboard.run_batch(folder, [VIT], tmp_path / "begun", layers="last").resumed == 4
     assert set(table_in(tmp_path / "begun")["method"]) == {"gradcam"}

@@ -53,3 +53,19 @@ def test_a_wholly_quantised_model_is_named_as_such(photo):
 def test_a_processor_that_cuts_the_photo_up_is_not_called_three_dimensional(photo, name):
     with pytest.raises(InputError, match="cuts a photo into"):
         camboard.compare(photo, [(nn.Conv3d(3, 4, 2), getattr(transformers, name)())])
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "advice"),
+    [("fastai.learner", "Learner", "learn.model"), ("tf_keras.src.engine.functional", "Functional", "Keras 2")],
+)
+def test_another_librarys_model_is_not_taken_for_a_recipe(photo, module, name, advice):
+    other = type(name, (), {"__module__": module, "__call__": lambda self, inputs: inputs})()
+    for source in (other, (other, to_tensor), lambda: other):
+        with pytest.raises(InputError, match=advice):
+            camboard.compare(photo, [source])
+
+
+def test_a_crop_that_a_models_own_preprocess_leaves_out_is_pointed_out(photo):
+    for crop in (False, True):
+        assert ("is not applied" in " ".join(camboard.compare(photo, [tiny()], crop=crop).notices)) == crop

@@ -69,7 +69,7 @@ def compare(
         layers: Modules, names, "MODEL::NAME" for one model's own, or "last" for each model's deepest stage. By
             default, the end of each of a model's stages.
         methods: Method names, such as "gradcam", "hirescam" or "scorecam". By default each model gets the one that
-            suits it: Grad-CAM, or for a vision transformer HiResCAM or patch scores.
+            suits it: for most, Grad-CAM.
         classes: Class indices or labels, or "own-top" for each model's own top class. Each is explained in
             every image, but a tensor with a row per image gives each image its own. By default, the first model's top
             class in each image.

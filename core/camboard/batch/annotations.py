@@ -19,6 +19,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from camboard.batch.image_set import ObjectMask
 from camboard.batch.listing import list_folder
 from camboard.data.geometry import resized
+from camboard.data.image_formats.everyday import open_with_pillow
 from camboard.errors import InputError
 from camboard.util.arrays import Array
 from camboard.util.files import read_bytes
@@ -71,7 +72,7 @@ def _reading(name: str, what: str) -> Iterator[None]:
 def _mask_image(path: Path) -> ObjectMask:
     with _reading(path.name, "a readable mask"):
         try:
-            opened = Image.open(io.BytesIO(read_bytes(path, MAX_MASK_BYTES)))
+            opened = open_with_pillow(io.BytesIO(read_bytes(path, MAX_MASK_BYTES)))
             _check_pixels(*opened.size)
         except Image.DecompressionBombError as error:
             raise ValueError("it is too large") from error

@@ -21,7 +21,7 @@ def chosen_layers(question: Question, explainer: Explainer) -> list[str]:
     # Before a transformer's last block, Grad-CAM of a likeness often lights the opposite object.
     is_misleading = explainer.task == "embedding" and len(structure[structure.stages[-1]].layout.shape) == 2
     only_last = (wants_last or is_misleading) and not _may_stop_short(explainer)
-    stages = structure.stages[-1:] if only_last else class_branches(structure.stages) or structure.stages
+    stages = structure.stages[-1:] if only_last else structure.stages
     return structure.matching([*named, *stages]) if named else list(stages)
 
 
@@ -31,10 +31,8 @@ def layers_to_show(question: Question, explainer: Explainer, targets: Sequence[T
     named, wants_last = structure.matching(names), _wants_last(names, structure)
     if not _may_stop_short(explainer) or (named and not wants_last):
         return chosen_layers(question, explainer)
-    if branches := class_branches(structure.stages):  # each of a YOLO's boxes comes from one of them alone
-        captures = explainer.captures(branches, targets)
-        own = [name for name in branches if any(capture.gradients[name].any() for capture in captures)]
-        return structure.matching([*named, *(own or branches[-1:])])
+    if class_branches(structure.stages):
+        return structure.matching([*named, *_yolo_layers(question, explainer, targets)])
     reached = _stages_in_use(explainer, targets)
     return structure.matching([*named, reached[-1]]) if wants_last else reached
 
@@ -42,6 +40,18 @@ def layers_to_show(question: Question, explainer: Explainer, targets: Sequence[T
 def targets_by_layers(explainer: Explainer, targets: Sequence[TargetChoice]) -> list[Sequence[TargetChoice]]:
     """The targets in their order, in groups that are shown at the same layers. Each of a YOLO's boxes has its own."""
     return [[target] for target in targets] if class_branches(explainer.structure.stages) else [targets]
+
+
+def _yolo_layers(question: Question, explainer: Explainer, targets: Sequence[TargetChoice]) -> list[str]:
+    """For each box, the level of the neck that it was found at. Grad-CAM misses there, so it gets the class branch."""
+    structure, stages = explainer.structure, explainer.structure.stages
+    captures, branches = explainer.captures(stages, targets), class_branches(stages)
+    used = [name for name in stages if any(capture.gradients[name].any() for capture in captures)]
+    own = [name for name in branches if name in used] or branches[-1:]
+    if "gradcam" in question.methods:
+        return own
+    neck = {structure[name].shape[1:]: name for name in used if name not in branches}
+    return [neck.get(structure[name].shape[1:], name) for name in own]
 
 
 def _stages_in_use(explainer: Explainer, targets: Sequence[TargetChoice]) -> Sequence[str]:
@@ -78,7 +88,7 @@ def layer_notices(question: Question, structures: Mapping[str, ModelStructure]) 
         if class_branches(structure.stages) and "gradcam" in question.methods:
             yield (
                 f"Grad-CAM of {model} can also light other objects of the box's class, and may miss the object at "
-                "layers before the default one. LayerCAM at an earlier layer shows what the one box rests on."
+                "layers before the head. LayerCAM, the default, shows what the one box rests on."
             )
     for name in with_owners(question.layers, {}):
         depths = {model: _depth(one, found[-1]) for model, one in structures.items() if (found := one.matching([name]))}

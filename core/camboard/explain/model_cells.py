@@ -74,8 +74,10 @@ def _capture_together(targets: dict[Explainer, list[TargetChoice]], question: Qu
 
 
 def output_notices(explainer: Explainer) -> Iterator[str]:
-    """Sentences on whatever camboard decided about how to read the model's output."""
+    """Sentences on whatever camboard decided about how to run the model and read its output."""
     name, form, task = explainer.model.name, explainer.structure.output, explainer.task
+    if explainer.model.ignores_steps:
+        yield f"{name} brings its own preprocess, so the crop, size or scaling that was asked for is not applied to it."
     if form.passed_over:
         others, advice = listed(map(repr, form.passed_over)), f"{option('output')} chooses another."
         yield f"Of the outputs of {name}, {form.name!r} is explained, and not {others}. {advice}"

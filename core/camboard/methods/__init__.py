@@ -48,6 +48,7 @@ from itertools import groupby
 from camboard.errors import InputError
 from camboard.methods import at_the_input, attention, extra_passes, formulas
 from camboard.methods.method import Attribution, Method, MethodContext, Purpose, from_formula
+from camboard.models.tracing.defaults import class_branches
 from camboard.models.tracing.structure import ModelStructure
 from camboard.util.text import listed, suggestion
 
@@ -63,6 +64,7 @@ METHODS = {
         from_formula("gradcam++", "Grad-CAM++", _REGIONS, formulas.gradcam_plus_plus),
         from_formula("xgradcam", "XGrad-CAM", _REGIONS, formulas.xgradcam),
         from_formula("hirescam", "HiResCAM", _REGIONS, formulas.hirescam),
+        from_formula("attendedcam", "Attended CAM", _REGIONS, formulas.attendedcam),
         Method("smoothgradcam++", "Smooth Grad-CAM++", _REGIONS, extra_passes.smooth_gradcam_plus_plus, is_random=True),
         Method("finercam", "Finer-CAM", _REGIONS, extra_passes.finercam),
         from_formula("layercam", "LayerCAM", _DETAIL, formulas.layercam),
@@ -124,14 +126,15 @@ METHODS = {
 def default_method(structure: ModelStructure, names_layers: bool = False) -> str:
     """The method that finds the object best in this kind of model. docs/methods.md has the measurements.
 
-    Grad-CAM averages the gradient over all positions. A transformer's head attends to few of them, so that average
-    loses which ones count. HiResCAM keeps it. If the user `names_layers`, the method is one that looks at a layer.
+    If the user `names_layers`, the method is one that looks at a layer.
     """
+    if class_branches(structure.stages):  # a YOLO
+        return "layercam"
     if structure.output.kind in ("map", "boxes"):
         return "gradcam"
     if structure.pools_by_attention and not names_layers:
         return "patch-scores"
-    return "hirescam" if structure[structure.stages[-1]].layout.extra_tokens else "gradcam"
+    return "attendedcam" if structure[structure.stages[-1]].layout.extra_tokens else "gradcam"
 
 
 def titles_of(names: Iterable[str]) -> str:

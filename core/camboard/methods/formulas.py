@@ -127,6 +127,18 @@ def elementwise(activation: Array, gradient: Array) -> Array:
 
 
 @_BLAS.wrap(limits=1, user_api="blas")
+def attendedcam(activation: Array, gradient: Array) -> Array:
+    """Attended CAM weighs Grad-CAM's map by how much each position is used. It is camboard's own, for transformers.
+
+        map = Grad-CAM's map * u / mean(u), with u = the sum over channels of relu(g * A)
+
+    A class token attends to few patches. Grad-CAM averages the gradient, and so lights any patch that resembles the
+    class. u alone lights whatever is attended to, such as an empty corner. Their product needs both.
+    """
+    use = np.maximum(gradient * activation, 0).sum(0)
+    return np.asarray(gradient.mean((1, 2), keepdims=True) * (use / (use.mean() or 1)))
+
+
 def eigencam(activation: Array, gradient: Array) -> Array:
     """Eigen-CAM shows what the layer responds to most. It does not use the gradient, so it ignores the class.
 

@@ -15,7 +15,7 @@ from camboard.data.input_values import InputBatch, InputValues
 from camboard.data.labels import Labels
 from camboard.data.masks import Masks
 from camboard.data.prediction import Prediction, Task
-from camboard.data.preprocessing import Preprocessing, takes_file_values
+from camboard.data.preprocessing import Preprocessing, parse_preprocess, takes_file_values
 from camboard.data.targets import SimilarityTarget, Target, TargetChoice
 from camboard.errors import InputError
 from camboard.models.advice import Advice
@@ -100,6 +100,12 @@ class Model:
             steps = function.overridden(words)
             return StandardPreprocess(replace(steps, crop=steps.crop or self.needs.crop), own.order)
         return GivenPreprocess(function, own.channels, self._loaded.backend.usual_order, takes_file_values(words))
+
+    @property
+    def ignores_steps(self) -> bool:
+        """Whether a crop, a size or a scaling was asked for, though its preprocess is a function that runs as given."""
+        asked = self.needs.crop or parse_preprocess(self._settings.preprocess or "").keys() - {"file_values"}
+        return bool(asked) and not isinstance(self._settings.transform or self._description.preprocess, Preprocessing)
 
     @property
     def device(self) -> str:

@@ -12,7 +12,15 @@ from camboard.data.images import Photo
 from camboard.errors import InputError
 from camboard.models.inputs.given import callable_name
 from camboard.models.loading.remembered import recall
-from camboard.models.loading.sources import framework_of, is_live, load, load_deployed, module_name, network_name
+from camboard.models.loading.sources import (
+    framework_of,
+    is_live,
+    load,
+    load_deployed,
+    module_name,
+    network_name,
+    refuse_other_models,
+)
 from camboard.models.loading.spec import ModelSpec, parse_spec
 from camboard.models.loading.unseeding import ignore_seeds
 from camboard.models.locks import GENERATOR_LOCK
@@ -52,6 +60,7 @@ class Recipe:
         first = source[0] if isinstance(source, tuple) and source else source
         if framework_of(first):
             return cls(network_name(first), source)
+        refuse_other_models(first)
         if callable(source):
             return cls(callable_name(source).removeprefix("the "), source)
         raise InputError(

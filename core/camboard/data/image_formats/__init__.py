@@ -7,8 +7,6 @@ such a file comes.
 import io
 from typing import Literal
 
-from PIL import Image
-
 from camboard.data.image_formats import everyday
 from camboard.data.image_formats.decoded import Decoded
 
@@ -53,4 +51,4 @@ def decode(data: bytes, name: str) -> Decoded:
             return npy.decode(data, name)
     if everyday.is_deep_png(data):
         return everyday.decode_deep_png(data, name)
-    return everyday.from_pillow(Image.open(io.BytesIO(data), formats=everyday.FORMATS), name)
+    return everyday.from_pillow(everyday.open_with_pillow(io.BytesIO(data), formats=everyday.FORMATS), name)

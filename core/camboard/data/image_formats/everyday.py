@@ -11,6 +11,8 @@ from camboard.data.windowing import RawPixels
 
 pillow_heif.register_heif_opener()
 
+# Taken now, since importing ultralytics puts a function in its place that installs a package when a file is unreadable.
+open_with_pillow = Image.open
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "BMP", "GIF")
 _TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -57,7 +59,7 @@ def decode_deep_png(data: bytes, name: str) -> Decoded:
     """Reads a 16-bit PNG. Pillow would cut colour to its top byte, which leaves 12-bit data nearly black."""
     import imagecodecs
 
-    header = Image.open(io.BytesIO(data), formats=["PNG"])
+    header = open_with_pillow(io.BytesIO(data), formats=["PNG"])
     changes: list[str] = []
     check_pixels(name, *header.size)
     values = np.atleast_3d(imagecodecs.png_decode(data))

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import tifffile
-from PIL import Image
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from camboard.data.image_formats.decoded import (
@@ -25,7 +24,7 @@ from camboard.data.image_formats.decoded import (
     upright,
     volume_refusal,
 )
-from camboard.data.image_formats.everyday import from_pillow
+from camboard.data.image_formats.everyday import from_pillow, open_with_pillow
 from camboard.data.image_formats.pixel_aspect import with_square_pixels
 from camboard.data.windowing import RawPixels, Window
 from camboard.errors import InputError
@@ -55,7 +54,7 @@ def _decode(series: tifffile.TiffPageSeries, imagej: dict[str, Any], data: bytes
         raise volume_refusal(name, frames)
     if page.photometric not in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB):
         # Palettes, CMYK, YCbCr and Lab are colour models, which Pillow converts and tifffile does not.
-        decoded = from_pillow(Image.open(io.BytesIO(data), formats=["TIFF"]), name)
+        decoded = from_pillow(open_with_pillow(io.BytesIO(data), formats=["TIFF"]), name)
         return replace(decoded, missing=missing_pixels(np.asarray(decoded.pixels), _no_data(page)))
     if bands > _MOST_BANDS:
         raise bands_refusal(name, bands)

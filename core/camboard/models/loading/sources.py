@@ -77,6 +77,21 @@ def framework_of(network: Any) -> str | None:
     return None
 
 
+def refuse_other_models(value: Any) -> None:
+    """Raises InputError, saying what to give instead, for another library's object that holds a model."""
+    for kind in type(value).__mro__:
+        if kind.__name__ == "Learner" and kind.__module__.startswith("fastai."):
+            raise InputError(
+                "This is a fastai Learner, and no model. Give (learn.model, preprocess), or the file that "
+                "`learn.save` writes, as in torchvision:resnet34@model.pth."
+            )
+        if kind.__module__.startswith(("tf_keras.", "tensorflow.python.keras.")):
+            raise InputError(
+                "This is a Keras 2 model, and camboard runs Keras 3. "
+                'Save it with model.save("model.h5"), and give that file.'
+            )
+
+
 def network_name(network: Any) -> str:
     """What to call a live model: its timm architecture, its Keras name, or else its class."""
     config = getattr(network, "pretrained_cfg", None) or {}
@@ -96,6 +111,7 @@ def _wrapped(made: Any, device: str | None) -> LoadedModel:
     if preprocess is not None and not callable(preprocess):
         raise InputError(f"In (model, preprocess), the preprocess must be callable, not a {type(preprocess).__name__}.")
     if (framework := framework_of(network)) is None:
+        refuse_other_models(network)
         raise InputError(
             f"A recipe must return a torch or Keras model, or (model, preprocess), not {type(network).__name__}."
         )

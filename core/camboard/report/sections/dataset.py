@@ -42,10 +42,14 @@ def question_in_words(dataset: Dataset, view: pd.DataFrame) -> str:
     """Which method, layers and class the view's maps are of."""
     if view.empty:
         return "no maps"
-    first, layers = view.iloc[0], view.drop_duplicates("model")
-    pairs = [f"{layer} of {dataset.short_names[model]}" for model, layer in layers[["model", "layer"]].to_numpy()]
-    where = first["layer"] if layers["layer"].nunique() == 1 else listed(pairs)
-    return f"{METHODS[first['method']].at(where)}, for {target_names(dataset)[first['class_slot']]}"
+    by_method = []
+    for method, rows in view.groupby("method", sort=False):
+        layers = rows.groupby("model", sort=False)["layer"].unique()
+        pairs = [f"{' or '.join(own)} of {dataset.short_names[str(model)]}" for model, own in layers.items()]
+        by_method.append(
+            METHODS[str(method)].at(rows["layer"].iloc[0] if rows["layer"].nunique() == 1 else listed(pairs))
+        )
+    return f"{'; '.join(by_method)}, for {target_names(dataset)[view['class_slot'].iloc[0]]}"
 
 
 def conclusions(dataset: Dataset, view: pd.DataFrame) -> list[str]:

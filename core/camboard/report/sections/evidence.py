@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from camboard.data.targets import BoxTarget
 from camboard.evidence.assessment import Evidence
 from camboard.evidence.verdict import CLEAR_LEAD, FRAGILE, LEAD_OVER_CENTRE, UNCHANGED, CellEvidence, Mark, Verdict
 from camboard.explain.result import Result
@@ -80,7 +81,9 @@ def findings(evidence: Evidence) -> list[str]:
         closest = next(found for found in evidence.ranked if found.cell.model == model)
         if best:
             passes = f"its map of “{best.cell.label}” passes every check"
-            sentences.append(f"For {name}, use {_layer_and_method(best)}: {passes}.")
+            # A detector finds each size of object at a depth of its own.
+            subject = f"this box of {name}" if isinstance(best.cell.target, BoxTarget) else name
+            sentences.append(f"For {subject}, use {_layer_and_method(best)}: {passes}.")
         elif not closest.sees_class:
             sentences.append(f"For {name}, camboard cannot tell. {closest.flags[0]} Ask for a class that it does see.")
         else:

@@ -86,9 +86,8 @@ class Baseline:
 
 def first_run(study: Study) -> Baseline:
     """Builds and runs the study's one model. That settles the layer and the class that all later runs use."""
-    question = study.question
-    method = next(iter(question.methods), DIAGNOSED)
-    setup = RunSetup(study.recipes[0], study.photo, question.needs, method, question.score, question.seed)
+    question = replace(study.question, methods=study.question.methods or (DIAGNOSED,))
+    setup = RunSetup(study.recipes[0], study.photo, question.needs, question.methods[0], question.score, question.seed)
     model = setup.build(0)
     digests, model_input = weight_digests(model), setup.prepare(model, 0)
     explainer = Explainer(model.under(*setup.first_pass()), model_input)

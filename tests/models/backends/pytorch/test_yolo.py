@@ -57,7 +57,7 @@ def assert_boxes_are_those_of_predict(result, model, image):
 
 @pytest.mark.parametrize("config", ["yolov8n", "yolo11n-seg", "yolov8n-pose", "yolov10n"])
 def test_the_boxes_are_those_of_predict_and_the_map_is_autograds(photo, yolo, config):
-    result = camboard.compare(photo, [model := yolo(config)])
+    result = camboard.compare(photo, [model := yolo(config)], methods="gradcam")
     assert_boxes_are_those_of_predict(result, model, photo)
     [cell] = result.cells
     assert cell.gradient.any()
@@ -72,7 +72,7 @@ def test_an_end_to_end_head_is_used_when_predict_uses_it(photo, yolo, fused):
         model.model.fuse(verbose=False)
     else:
         model.overrides["nms"] = False
-    result = camboard.compare(photo, [model])
+    result = camboard.compare(photo, [model], methods="gradcam")
     assert_boxes_are_those_of_predict(result, model, photo)
     assert "one2one_cv3" in result.cell().layer
     assert model.model.end2end == fused
@@ -98,7 +98,10 @@ def test_each_box_is_shown_at_the_layer_that_made_it(photo, yolo):
     with torch.no_grad():
         for level, branch in enumerate(model.model.model[-1].cv3):
             branch[-1].bias[level] += 5
-    result = camboard.compare(photo, [model], classes=["cow", "ant", "bee"])
+    default = camboard.compare(photo, [model], classes=["cow", "ant", "bee"])
+    neck = [f"model.{model.model.model[-1].f[level]}" for level in (2, 0, 1)]  # what the head itself says that it reads
+    assert [(cell.layer, cell.method, cell.note) for cell in default.cells] == [(one, "layercam", None) for one in neck]
+    result = camboard.compare(photo, [model], methods="gradcam", classes=["cow", "ant", "bee"])
     assert [(cell.class_slot, cell.layer) for cell in result.cells] == [
         (slot, f"model.22.cv3.{level}.1") for slot, level in enumerate([2, 0, 1])
     ]
