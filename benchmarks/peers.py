@@ -126,7 +126,7 @@ def first_calls(device):
 
     def with_camboard(copies, layer):
         model = copies.pop()
-        camboard.compare(tensor_for(model), model, layer, classes=CLASS).heatmaps  # noqa: B018
+        camboard.compare(tensor_for(model), model, layer, "gradcam", CLASS).heatmaps  # noqa: B018
 
     def with_peer(copies, layer, reshape):
         model = copies.pop()

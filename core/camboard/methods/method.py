@@ -26,12 +26,12 @@ T = TypeVar("T")
 class Purpose(Enum):
     """What a group of methods is for: a word or two for lists, and a sentence."""
 
-    REGIONS = "Regions", "Which parts of the image count for the class. Start with Grad-CAM."
+    REGIONS = "Regions", "Which parts of the image count for the class."
     DETAIL = "Detail", "Sharper maps, which also work at early layers."
     PIXELS = "Pixels", "A value for each pixel of the input, with no layer to choose."
     HIDING = "By hiding (slow)", "They hide parts and watch the score, so they need no gradient."
     PATTERN = "Main pattern", "The one pattern that dominates a layer."
-    TRANSFORMERS = "Transformers", "They follow the attention of a vision transformer, with no layer to choose."
+    TRANSFORMERS = "Transformers", "They follow the attention or the patches of a vision transformer, with no layer to choose."
 
     def __init__(self, title: str, meaning: str) -> None:
         self.title, self.meaning = title, meaning
