@@ -71,6 +71,16 @@ def test_patch_scores_are_each_tokens_own_logit_against_a_neutral_text(photo, si
     assert_close(cell.map, ndimage.uniform_filter((gaps - gaps.mean()).view(7, 7).numpy(), 3, mode="nearest"), 1e-3)
 
 
+def test_patch_scores_for_a_reference_are_set_against_a_blank_image(photo, siglip):
+    (model, processor), reference = siglip, photo.crop((0, 0, 300, 300))
+    cell = camboard.compare(photo, [siglip], like=reference).cell()
+    with torch.no_grad():
+        alone = model.vision_model.head(model.vision_model(processor(photo)[None]).last_hidden_state.transpose(0, 1))
+        like, blank = model.vision_model(torch.stack([processor(reference), torch.zeros(3, 56, 56)])).pooler_output
+        gaps = torch.cosine_similarity(alone, like) - torch.cosine_similarity(alone, blank)
+    assert_close(cell.map, ndimage.uniform_filter((gaps - gaps.mean()).view(7, 7).numpy(), 3, mode="nearest"), 1e-3)
+
+
 def test_a_named_layer_gets_a_method_that_looks_at_it(photo, siglip):
     cell = camboard.compare(photo, [siglip], "vision_model.post_layernorm", text="a cat").cell()
     assert (cell.layer, cell.method) == ("vision_model.post_layernorm", "gradcam")

@@ -54,8 +54,8 @@ def patch_scores(context: MethodContext) -> Attribution:
 
         map = y(each patch's token alone through the head), less its mean, averaged over 3 × 3 patches
 
-    For a text, the logit of "a photo" is taken from y, since some patches match every caption. Gradients fail on such
-    a head: it gathers the picture from a few tokens, which lie anywhere.
+    Some patches match anything. So for a text, the logit of "a photo" is taken from y, and for a reference, the
+    likeness to a blank image. Gradients fail on such a head: it gathers the picture from a few tokens, anywhere.
     """
     structure, target, model = context.structure, context.target, context.model
     if not structure.pools_by_attention:
@@ -64,8 +64,10 @@ def patch_scores(context: MethodContext) -> Attribution:
     each_token = model.partial_pass(context.values, layer).predict_each_token()
     predictions = list(context.reporting("Patch scores", each_token, layer.layout.shape[0]))
     scores = np.array([target.value(prediction) for prediction in predictions])
-    if isinstance(target, SimilarityTarget) and not target.reference:
-        neutral = replace(target, embedding=tuple(model.embed_text(_ANY_IMAGE).vector.tolist()))
+    if isinstance(target, SimilarityTarget):
+        blank = context.values.with_tensor(np.zeros_like(context.input_tensor))
+        plain = model.predict(blank) if target.reference else model.embed_text(_ANY_IMAGE)
+        neutral = replace(target, embedding=tuple(plain.vector.tolist()))
         scores -= [neutral.value(prediction) for prediction in predictions]
     laid_out = replace(layer.layout, shape=(len(scores), 1)).maps((scores - scores.mean())[None, :, None])[0, 0]
     return Attribution(cv2.blur(laid_out.astype(np.float32), (3, 3), borderType=cv2.BORDER_REPLICATE))

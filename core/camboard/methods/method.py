@@ -31,7 +31,10 @@ class Purpose(Enum):
     PIXELS = "Pixels", "A value for each pixel of the input, with no layer to choose."
     HIDING = "By hiding (slow)", "They hide parts and watch the score, so they need no gradient."
     PATTERN = "Main pattern", "The one pattern that dominates a layer."
-    TRANSFORMERS = "Transformers", "They follow the attention or the patches of a vision transformer, with no layer to choose."
+    TRANSFORMERS = (
+        "Transformers",
+        "They follow the attention or the patches of a vision transformer, with no layer to choose.",
+    )
 
     def __init__(self, title: str, meaning: str) -> None:
         self.title, self.meaning = title, meaning
