@@ -72,10 +72,20 @@ def test_the_steps_of_an_lstm_are_never_a_grid():
             camboard.compare(torch.rand(1, 12, 32, 32), [FramesThenLSTM().eval()])
 
 
-def test_the_features_of_a_narrow_transformer_are_never_a_grid(photo):
-    for seed in range(12):
+class Queries(nn.Module):
+    """Five queries of 32 features read the patches. On an input of 32 × 64, the features could pass for 4 × 8."""
+
+    def __init__(self):
+        super().__init__()
+        self.patches, self.queries, self.head = nn.Conv2d(3, 32, 16, 16), torch.randn(1, 5, 32), nn.Linear(32, 3)
+        self.decoder = nn.TransformerDecoder(nn.TransformerDecoderLayer(32, 2, 32, batch_first=True), 3)
+
+    def forward(self, x):
+        return self.head(self.decoder(self.queries, self.patches(x).flatten(2).transpose(1, 2)).mean(1))
+
+
+def test_the_features_of_a_narrow_transformer_are_never_a_grid():
+    for seed in range(30):
         torch.manual_seed(seed)
-        options = {"img_size": (32, 64), "patch_size": 8, "embed_dim": 32, "num_heads": 2, "depth": 3}
-        result = camboard.compare(photo, [timm.create_model("vit_tiny_patch16_224", **options).eval()])
-        layers = next(iter(result.runs.values())).structure.layers
-        assert {layer.layout.channels_at for layer in layers if layer.name.startswith("blocks")} == {"last"}
+        [run] = camboard.compare(torch.rand(1, 3, 32, 64), [Queries().eval()]).runs.values()
+        assert [layer.name for layer in run.structure.layers] == ["patches"]
