@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from camboard.batch.dataset import without_class_names
 from camboard.util.intervals import Estimate, difference_of_shares, mean_of, share_of
 
 
@@ -46,6 +47,8 @@ DECIDING = (CORRECT, ON_OBJECT)
 def measures_in(view: pd.DataFrame) -> list[Measure]:
     """The measures that at least one row has. A target's value counts only if there is no probability."""
     found = [measure for measure in MEASURES if measure.estimate(view)]
+    if without_class_names(view):  # they could as well be a regression's values
+        found = [measure for measure in found if measure is not PROBABILITY]
     return [measure for measure in found if measure is not VALUE or view["probability"].isna().any()]
 
 

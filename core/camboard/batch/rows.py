@@ -26,6 +26,7 @@ from camboard.util.arrays import Array, digest
 from camboard.util.text import without_folders
 from camboard.util.user_code import users_traceback
 
+_NO_PLACE = "{} moves, warps or mixes the image inside, so its maps have no place on the photos and are not compared."
 _OTHER_SHAPE = (
     "Some masks have other proportions than their images, and are not used. Were the images turned or cropped?"
 )
@@ -75,6 +76,8 @@ def _rows_together(items: Sequence[ImageItem], models: Sequence[Model], question
             rows.notices += [caveat for explainer in own for caveat in explainer.input.caveats(explainer.model.name)]
             for at, cell in explain_images(own, choosers, question):
                 cells[names[at]].append((own[at], cell))
+                if cell.seen:
+                    rows.notices.append(_NO_PLACE.format(cell.model))
             rows.notices += output_notices(own[0])
     for item in (item for item in items if item.name in cells):
         mask = item.mask.for_size(cells[item.name][0][1].photo.image.size) if item.mask else None

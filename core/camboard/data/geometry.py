@@ -1,7 +1,7 @@
 """Which part of a photo a model's input covers, and how a map is laid over the photo."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -30,13 +30,16 @@ class Frame:
     def around(self, inner: "Frame") -> "Frame":
         """Where `inner`, which is given in shares of this frame, lies on the outer picture."""
         left, top, right, bottom = inner.box((self.right - self.left, self.bottom - self.top))
-        return Frame(self.left + left, self.top + top, self.left + right, self.top + bottom)
+        return replace(
+            inner, left=self.left + left, top=self.top + top, right=self.left + right, bottom=self.top + bottom
+        )
 
     def inside(self, outer: "Frame") -> "Frame":
         """The reverse of `around`: this frame in shares of `outer`, where both lie on the same picture."""
         width, height = outer.right - outer.left, outer.bottom - outer.top
         left, right = (self.left - outer.left) / width, (self.right - outer.left) / width
-        return Frame(left, (self.top - outer.top) / height, right, (self.bottom - outer.top) / height)
+        top, bottom = (self.top - outer.top) / height, (self.bottom - outer.top) / height
+        return replace(self, left=left, top=top, right=right, bottom=bottom)
 
     @property
     def upright(self) -> "Frame":
@@ -44,7 +47,29 @@ class Frame:
         (left, right), (top, bottom) = sorted((self.left, self.right)), sorted((self.top, self.bottom))
         return Frame(left, top, right, bottom)
 
+    @property
+    def grid(self) -> "Frame":
+        """The rectangle that a map's positions divide evenly."""
+        return self
 
+
+@dataclass(frozen=True, kw_only=True)
+class InsetFrame(Frame):
+    """The frame of a map whose positions keep away from its edges, as after convolutions without padding.
+
+    The outermost positions read all the way to the edges, so their values are drawn there too.
+    """
+
+    spans: tuple[float, float]  # the shares of the width and of the height that the positions divide
+
+    @property
+    def grid(self) -> Frame:
+        """The middle of the frame."""
+        across, down = ((1 - span) / 2 for span in self.spans)
+        return self.around(Frame(across, down, 1 - across, 1 - down))
+
+
+MapFrame = InsetFrame | Frame  # spelled out for fields that are stored, so that an inset is read back
 WHOLE = Frame()
 
 # The correlations with which a recovered frame must predict the test texture and the user's own image.
@@ -82,12 +107,14 @@ def project(values: Array, frame: Frame, size: tuple[int, int], smooth: bool = T
     if frame == WHOLE and smooth:
         return resized(values, size[1], size[0])
     left, top, right, bottom = frame.box(size)
+    spans = frame.spans if isinstance(frame, InsetFrame) else (1, 1)
     across = (np.arange(size[0]) + 0.5 - left) / (right - left)
     down = (np.arange(size[1]) + 0.5 - top) / (bottom - top)
     height, width = abs(bottom - top), abs(right - left)  # a mirrored frame runs backwards
     if values.shape[0] > height and values.shape[1] > width:
         values = resized(values, max(1, round(height)), max(1, round(width)))
-    result = _sampled(np.ascontiguousarray(_sampled(values.T, across, smooth).T), down, smooth)
+    columns, rows = ((shares - 0.5) / span + 0.5 for shares, span in zip((across, down), spans, strict=True))
+    result = _sampled(np.ascontiguousarray(_sampled(values.T, columns, smooth).T), rows, smooth)
     result[(down < 0) | (down > 1)] = np.nan
     result[:, (across < 0) | (across > 1)] = np.nan
     return result

@@ -145,8 +145,8 @@ def _model_notices(explainers: Sequence[Explainer], cells: list[Cell], cached: b
         yield f"The preprocess of {name} is random, so its maps will not repeat: diagnose it."
     if warped := list(dict.fromkeys(cell.layer for cell in cells if cell.seen)):
         yield (
-            f"{name} moves or warps the image inside. So its maps at {listed(warped)} are drawn on what the network "
-            "saw there, and not on the photo."
+            f"{name} moves, warps or mixes the image inside. So its maps at {listed(warped)} are drawn on what the "
+            "network saw there, and not on the photo."
         )
     if structure.parallel:
         yield f"{name} has parallel branches ({listed(structure.stages)}). A map shows only its own branch's part."

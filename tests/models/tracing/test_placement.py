@@ -16,6 +16,7 @@ import camboard
 from camboard import InputError
 from camboard.data.geometry import WHOLE, project
 from camboard.models.tracing.origins import Experiment
+from camboard.report.formats.stored_maps import Drawing
 from tests.helpers.nets import lively
 from tests.helpers.recipes import Step
 
@@ -134,7 +135,7 @@ def test_a_spatial_transformer_gets_what_it_saw_and_no_verdict_that_needs_a_plac
     result = camboard.compare(spotted(), [(model, to_tensor)], "3", ["gradcam", "scorecam"], classes=1)
     cell, masked = result.cells
     assert_on_what_it_saw(cell)
-    assert any("moves or warps the image" in notice for notice in result.notices)
+    assert any("warps or mixes the image" in notice for notice in result.notices)
     assert "cannot be laid over" in masked.note
     with pytest.raises(InputError, match="cannot be laid over"):
         cell.heatmap  # noqa: B018
@@ -213,3 +214,62 @@ def test_branches_that_lie_differently_are_not_drawn_as_one():
 
     with pytest.raises(InputError, match="not laid out over the image"):
         deepest(light_meter(TwoViews(), 2))
+
+
+ARITHMETIC = {
+    "scaled by its maximum": lambda x: x / x.max(),
+    "stretched": lambda x: (x - x.amin((2, 3), True)) / (x.amax((2, 3), True) - x.amin((2, 3), True)),
+    "rounded": lambda x: (x * 255).round() / 255,
+    "through bytes": lambda x: (x * 255).byte().float() / 255,
+    "root": torch.sqrt,
+    "clamped": lambda x: (4 * x).clamp(0, 1),
+}
+
+
+@pytest.mark.parametrize("move", ["mirrored", "left half"])
+@pytest.mark.parametrize("arithmetic", ARITHMETIC)
+def test_arithmetic_on_the_pixels_hides_no_move_and_makes_none(arithmetic, move):
+    for moved in (MOVES[move], lambda x: x):
+        cell = deepest(light_meter(lambda x, moved=moved: moved(ARITHMETIC[arithmetic](x)), 0))
+        assert centre_of(cell.heatmap) == pytest.approx(SPOT, abs=0.02)
+
+
+@pytest.mark.parametrize("depth", [0, 2])
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda x: torch.fft.fft2(x).abs(),
+        lambda x: x @ x.mT,
+        lambda x: (x > 0.5).float().flip(3),
+        lambda x: x + x.flip(3),
+    ],
+)
+def test_what_cannot_be_shown_to_stay_in_place_is_not_drawn_on_the_photo(mix, depth):
+    cell = deepest(light_meter(mix, depth))
+    assert cell.frame is None or cell.note or centre_of(cell.heatmap) == pytest.approx(SPOT, abs=0.02)
+
+
+def test_rows_and_columns_that_are_joined_into_one_strip_are_no_layer():
+    class CoordinateAttention(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.strip = nn.Conv2d(8, 8, 1)
+
+        def forward(self, x):
+            down, across = self.strip(torch.cat([x.mean(3, True), x.mean(2, True).mT], 2)).sigmoid().chunk(2, 2)
+            return x * down * across.mT
+
+    result = camboard.compare(spotted(), [(light_meter(CoordinateAttention(), 2), to_tensor)], classes=1)
+    assert "2.strip" not in [layer.name for layer in result.model_runs[0].structure.layers]
+    assert centre_of(result.cell().heatmap) == pytest.approx(SPOT, abs=0.02)
+
+
+@pytest.mark.parametrize(("size", "padding", "count"), [(5, 0, 6), (1, 16, 1)])
+def test_convolutions_that_shrink_or_widen_a_map_leave_the_heat_on_the_spot(size, padding, count):
+    convolutions = nn.Sequential(*(nn.Conv2d(3, 3, size, padding=padding, bias=False) for _ in range(count)))
+    for weight in convolutions.parameters():
+        weight.data.fill_(0.1)
+    result = camboard.compare(spotted(0.25, 0.7), [(light_meter(convolutions, 1), to_tensor)], "3", classes=1)
+    assert centre_of(result.cell().heatmap) == pytest.approx((0.25, 0.7), abs=0.02)
+    assert np.isfinite(project(result.cell().map, result.cell().frame, (SIDE, SIDE))).all()
+    assert Drawing.model_validate_json(Drawing.of(result.cell()).model_dump_json()).covers == result.cell().frame

@@ -20,8 +20,8 @@ from camboard.util.arrays import Array
 
 # As shares of each value. The noise must tip hardly any ReLU, and yet outweigh the rounding.
 _NUDGE, _NUDGE_IN_HALF_PRECISION = 1e-4, 0.05
-_GRAIN = 0.2  # as a share of the input's standard deviation
-_NUDGE_OF_INTEGERS = 30  # in levels
+_GRAIN, _COARSE_GRAIN, _COARSE_NUDGE = 0.15, 0.7, 0.15  # as shares of the input's range
+_FEW_POSITIONS = 36
 
 # Gives, for a height and a width, the place of each position as (2, height, width): across and down, in input shares.
 Places = Callable[[int, int], Array]
@@ -92,25 +92,26 @@ class Experiment:
         places: Mapping[CallSite, Places],
         orders: Mapping[CallSite, Order],
         wanted: Collection[CallSite],
+        coarse: bool = False,
     ) -> tuple[dict[CallSite, Origins], set[CallSite]]:
         """The origins of each wanted call's output, or of a kernel's input, if that responds at all.
 
         `places` says how `INPUT` and each kernel's output are believed to lie. The second result has the calls whose
-        output responds at every position.
+        output responds at every position. A `coarse` nudge of the input gets through rounding.
         """
-        start = _with_grain(values)
+        is_float = values.tensor.dtype.kind == "f"
+        start, input_nudge = _start_and_nudge(values, coarse or not is_float)
         base = self._run(start, wanted, None)
-        is_float = start.tensor.dtype.kind == "f"
-        share = _NUDGE_IN_HALF_PRECISION if base.is_half else _NUDGE
-        generator = np.random.default_rng(0)
-        nudgeable = {site: output for site, output in base.outputs.items() if site in places} | {
-            INPUT: start.tensor[None]
-        }
-        noises = {
-            site: (2 * generator.random(array.shape, np.float32) - 1)
-            * (share * array if array.dtype.kind == "f" else _NUDGE_OF_INTEGERS)
-            for site, array in nudgeable.items()
-        }
+        share, generator = _NUDGE_IN_HALF_PRECISION if base.is_half else _NUDGE, np.random.default_rng(0)
+        nudgeable = {site: output for site, output in base.outputs.items() if site in places}
+        nudgeable[INPUT], noises = start.tensor[None], {}
+        for site, array in nudgeable.items():
+            size = input_nudge if site == INPUT and input_nudge else share * array
+            noises[site] = (2 * generator.random(array.shape, np.float32) - 1) * size
+            # A model may scale by a channel's extremes, through which one nudge would reach everywhere.
+            maps, noise = (channels_first(one[0], orders.get(site, "channels first")) for one in (array, noises[site]))
+            if maps[0].size > _FEW_POSITIONS:
+                noise[(maps == maps.max((1, 2), keepdims=True)) | (maps == maps.min((1, 2), keepdims=True))] = 0
 
         def nudged(axis: int | None) -> _Pass:
             changed = {site: noise.copy() for site, noise in noises.items()}
@@ -163,13 +164,20 @@ class Experiment:
         return record
 
 
-def _with_grain(values: InputValues) -> InputValues:
-    """The input with noise, since a flat part would tie every maximum. Integers are squeezed to leave a nudge room."""
+def _start_and_nudge(values: InputValues, coarse: bool) -> tuple[InputValues, float]:
+    """The input to start from, and the size of a coarse nudge. All stays in its range, since a model may take a root.
+
+    It is mixed with noise, as a flat part would tie every maximum. For a coarse nudge it is squeezed to leave room.
+    """
     tensor = values.tensor
-    if tensor.dtype.kind != "f":
-        return values.with_tensor(((tensor - tensor.mean()) / 4 + 128).astype(tensor.dtype))
-    grain = _GRAIN * (float(tensor.std()) or 1.0) * np.random.default_rng(1).standard_normal(tensor.shape)
-    return values.with_tensor((tensor + grain).astype(tensor.dtype))
+    low = float(tensor.min())
+    span = float(tensor.max()) - low or (1 if tensor.dtype.kind == "f" else 255 - low)
+    grain = _COARSE_GRAIN if coarse else _GRAIN
+    shares = (1 - grain) * (tensor - low) / (span or 1) + grain * np.random.default_rng(1).random(tensor.shape)
+    if coarse:
+        shares = _COARSE_NUDGE + shares * (1 - 2 * _COARSE_NUDGE)
+        shares[:, 0, 0], shares[:, -1, -1] = 0, 1
+    return values.with_tensor((low + shares * span).astype(tensor.dtype)), _COARSE_NUDGE * span * coarse
 
 
 def _with_values(backend: Backend, value: Any, array: Array) -> Any:

@@ -22,6 +22,7 @@ from camboard.util.arrays import Array
 _LEAST_SHIFT = 0.01  # as a share of the input; a move by less than this, or by less than one position, is ignored
 _LEAST_WARP = 0.025  # likewise for a move that is no crop or flip, which the blur of a single channel can look like
 _LEAST_WARPED = 0.2  # the share of the positions that such a move must shift; padding by reflection shifts fewer
+_MOST_REACH = 0.15  # as a share of the input; a position that reads from further around has no place of its own
 _MOST_BLUR = 0.4  # of the distance moved
 _LONGEST_ROW = 3  # in input widths; a tensor whose rows or columns wind further than this is no picture
 
@@ -34,6 +35,7 @@ class Placement:
     orientation: Orientation = UPRIGHT
     start: tuple[CallSite, Order] | None = None  # the kernel whose input is the first picture to lie like this
     warp: Array | None = field(default=None, compare=False)  # without a window, the `places` if those are fixed
+    is_mixed: bool = False  # each position reads from all over, as in a spectrum
 
     @property
     def can_be_drawn(self) -> bool:
@@ -83,6 +85,7 @@ class PlacementSearch:
         self._rank = {site: at for at, site in enumerate([INPUT, *self._kernels])}
         self._sizes = {call.site: _resolution(call, orders[call.site]) for call in calls if call.site in orders}
         self._placed = {INPUT: Placement()}
+        self.unproven: set[CallSite] = set()  # calls other than kernels that read from all over, or were misread
 
     def run(self, values: InputValues) -> dict[CallSite, Placement]:
         """The placements for this input."""
@@ -95,9 +98,18 @@ class PlacementSearch:
                 break
             origins, filled = self._origins(values, doubtful)
             for site in doubtful:
-                measured[site] = self._measured(site, origins.get(site), site in filled)
-                if site in self._rank and measured[site] is not placed[site]:
-                    measured[site] = self._confirmed(site, measured[site], values)
+                found = self._measured(site, origins.get(site), site in filled)
+                coarse = (
+                    site in self._rank
+                    and INPUT in self._steps[site].sources
+                    and (found.is_mixed or site not in origins)
+                )
+                if coarse:
+                    again, now_filled = self._origins(values, [site], coarse)
+                    found = self._measured(site, again.get(site), site in now_filled)
+                measured[site] = found
+                if site in self._rank and found is not placed[site]:
+                    measured[site] = self._confirmed(site, found, values, coarse)
                     break  # the calls after this kernel were measured under a wrong belief
             waiting = waiting[waiting.index(site) + 1 :]
         unmeasured = (call.site for call in self._calls if call.site not in measured)
@@ -106,11 +118,11 @@ class PlacementSearch:
     def _sources(self, site: CallSite) -> list[CallSite]:
         """The kernels that a call is made from, in order.
 
-        One that reads a warped picture and is at once joined to others is left out, since that is deformable attention.
+        Attention is left out where it joins others: one that is mixed, or the first to read a warped picture.
         """
         sources = sorted(self._steps[site].sources, key=self._rank.__getitem__)
         unwarped = (one for one in sources if self._placed[one] != Placement(None, start=self._start(one)))
-        return list(unwarped) or sources
+        return [one for one in unwarped if not self._placed[one].is_mixed] or sources
 
     def _start(self, site: CallSite) -> tuple[CallSite, Order] | None:
         return (site, self._orders[site]) if site in self._rank and site != INPUT else None
@@ -124,9 +136,11 @@ class PlacementSearch:
         is_reshaped = self._steps[site].direct and not 0.7 < height * columns / (width * rows) < 1.4
         return self._steps[site].may_move or is_reshaped or self._is_a_join(site)
 
-    def _origins(self, values: InputValues, sites: Sequence[CallSite]) -> tuple[dict[CallSite, Origins], set[CallSite]]:
+    def _origins(
+        self, values: InputValues, sites: Sequence[CallSite], coarse: bool = False
+    ) -> tuple[dict[CallSite, Origins], set[CallSite]]:
         places = {site: self._placed[site].places for site in self._rank}
-        return self._experiment.origins(values, places, self._orders, set(sites))
+        return self._experiment.origins(values, places, self._orders, set(sites), coarse)
 
     def _cell(self, site: CallSite, origins: Origins) -> Array:
         """The distance between neighbouring positions, across and down, in the call or its coarsest source."""
@@ -144,16 +158,19 @@ class PlacementSearch:
         if is_join and (origins.distance(origins.places) > cell).any():
             return _NOWHERE
         found = _read(origins, inherited, cell, self._start(site))
+        if found.is_mixed and site not in self._rank:
+            self.unproven.add(site)
+            return inherited
         if found is not inherited and found.window and is_filled:  # the kernel has used up any padding
             found = replace(found, window=_clipped(found.window, inherited.window or WHOLE))
         earlier = inherited, *map(self._placed.__getitem__, self._rank)
         return next((one for one in earlier if _is_close(one, found, cell)), found)
 
-    def _confirmed(self, site: CallSite, found: Placement, values: InputValues) -> Placement:
+    def _confirmed(self, site: CallSite, found: Placement, values: InputValues, coarse: bool) -> Placement:
         """Tries a new placement on another image, in which a crop that the model chooses for itself lies elsewhere."""
         if found.start != self._start(site) or (found.window is None and found.warp is None):
             return found
-        again = self._origins(_noise_like(values), [site])[0].get(site)
+        again = self._origins(_noise_like(values), [site], coarse)[0].get(site)
         is_fixed = again and (_is_explained if found.window else _is_mostly_at)(again, found, self._cell(site, again))
         return found if is_fixed else Placement(None, start=found.start)
 
@@ -162,10 +179,11 @@ def _read(origins: Origins, inherited: Placement, cell: Array, start: tuple[Call
     """The placement that the origins show. `cell` is the distance between neighbouring positions, across and down."""
     height, width = origins.weight.shape
     staying, blur = origins.distance(inherited.places(height, width)), origins.distance(origins.places)
-    # Pooling and attention read far around a position, but not from anywhere else in particular.
+    # Pooling reads around a position, but not from anywhere else in particular.
     spread = origins.distance(origins.product.sum((1, 2), keepdims=True) / origins.weight.sum() + 0.5)
     if blur.max() > _MOST_BLUR * np.linalg.norm(staying) or (blur > spread / 2).any():
-        return inherited
+        is_near = (staying < np.maximum(_MOST_REACH, cell)).all()
+        return inherited if is_near else Placement(None, start=start, is_mixed=True)
     for fitted in (_fitted(origins, transposed, start) for transposed in (False, True)):
         if _is_explained(origins, fitted, cell):
             return fitted

@@ -30,7 +30,8 @@ class Step:
     direct: bool = True  # some path from them has no other layer with weights
     may_move: bool = False  # such a path has an operation that may move the image
     steered: bool = False  # such a path samples the image at places that the model has computed
-    pooled: bool = False  # every path goes through a layer that gives one vector, which has no places
+    padded: bool = False  # such a path pads the image
+    placeless: bool = False  # every path goes through a layer that gives one vector, or a strip of rearranged values
 
 
 def steps_to(calls: Sequence[Call], kernels: Collection[CallSite], traced: Pass) -> dict[CallSite, Step]:
@@ -48,10 +49,12 @@ def steps_to(calls: Sequence[Call], kernels: Collection[CallSite], traced: Pass)
                 known[node] = _joined(parents, traced.graph.operation(node))
         step = steps[call.site] = known.get(end) or Step(frozenset([latest]), may_move=True)
         if call.site in kernels:
-            latest, known[call.node] = call.site, Step(frozenset([call.site]), pooled=step.pooled)
+            latest, known[call.node] = call.site, Step(frozenset([call.site]), placeless=step.placeless)
         elif call.is_weighted_layer and known.get(end):
             is_vector = call.shape is not None and sum(side > 1 for side in call.shape) <= 1
-            known[call.node] = Step(step.sources, direct=False, pooled=step.pooled or is_vector)
+            is_strip = step.may_move and call.shape is not None and len(call.shape) == 3 and 1 in call.shape
+            known[call.node] = Step(step.sources, direct=False, placeless=step.placeless or is_vector or is_strip)
+            steps[call.site] = replace(step, placeless=step.placeless or is_strip)
         known.pop(None, None)
     return steps
 
@@ -61,12 +64,14 @@ def _joined(parents: Iterable[Step], operation: str) -> Step | None:
     if not (steps := list(parents)):
         return None
     direct = [step for step in steps if step.direct]
-    placed = [step for step in steps if not step.pooled]  # a gate that one branch gives another does not mix them
+    placed = [step for step in steps if not step.placeless]  # a gate that one branch gives another does not mix them
     joined = Step(
-        frozenset[CallSite]().union(*(step.sources for step in placed or steps)), bool(direct), pooled=not placed
+        frozenset[CallSite]().union(*(step.sources for step in placed or steps)), bool(direct), placeless=not placed
     )
     if not direct:
         return joined
     may_move = any(step.may_move for step in direct) or not _KEEPS_PLACES.search(operation)
     steered = any(step.steered for step in direct) or (len(steps) > 1 and bool(_SAMPLES.search(operation)))
-    return replace(joined, may_move=may_move, steered=steered)
+    return replace(
+        joined, may_move=may_move, steered=steered, padded=any(step.padded for step in direct) or "Pad" in operation
+    )

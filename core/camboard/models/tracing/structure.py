@@ -6,7 +6,7 @@ These are plain values that contain no part of the model, so they can be stored 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from camboard.data.geometry import Frame
+from camboard.data.geometry import Frame, MapFrame
 from camboard.data.input_values import Order
 from camboard.errors import InputError
 from camboard.models.backends.graph import CallSite
@@ -14,7 +14,9 @@ from camboard.models.backends.wiring import OutputForm
 from camboard.models.tracing.layout import Layout
 
 QUANTISED = "The model is quantised, and no gradient passes through integers. Explain the model from before that step."
-NO_FIXED_PLACE = "The model moves or warps the image before this layer, so the map cannot be laid over its input."
+NO_FIXED_PLACE = (
+    "The model moves, warps or mixes the image before this layer, so the map cannot be laid over its input."
+)
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Layer:
     site: CallSite
     kind: str  # the module's class name, or "function"
     layout: Layout
-    window: Frame  # the part of the input that it covers: not all, if the model crops or pads inside
+    window: MapFrame  # the part of the input that it covers: not all, if the model crops or pads inside
     aliases: tuple[str, ...] = ()  # other names that users may type for it
     # Set if the model warps the image before this layer. The window is then on this call's input, and not the model's.
     seen_at: tuple[CallSite, Order] | None = None

@@ -26,6 +26,7 @@ from camboard.models.tracing.flow import DataFlow
 from camboard.models.tracing.layout import Layout, Observe, find_layouts
 from camboard.models.tracing.origins import Experiment, arriving, input_replaced
 from camboard.models.tracing.placement import Placement, PlacementSearch, map_orders
+from camboard.models.tracing.spans import own_span, spans_of, with_spans
 from camboard.models.tracing.stages import inside_attention, pools_by_attention
 from camboard.models.tracing.steps import steps_to
 from camboard.models.tracing.structure import QUANTISED, Layer, ModelStructure, volume_model_refusal
@@ -91,16 +92,18 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) 
     experiment = Experiment(backend, conditions, {call.site for call in calls if call.is_weighted_layer})
     orders = map_orders(calls, traced.resolutions, backend.usual_order)
     steps = steps_to(calls, orders.keys() & experiment.weighted, traced)
-    placements = PlacementSearch(experiment, calls, steps, orders).run(values)
+    search = PlacementSearch(experiment, calls, steps, orders)
+    placements, spans = search.run(values), spans_of(calls, steps)
     # An attention matrix can have a feature map's shape by chance, and so can what is made of one vector.
-    distrusted = {call.site for call in inside_attention(root)} | {site for site in steps if steps[site].pooled}
+    distrusted = {call.site for call in inside_attention(root)} | {site for site in steps if steps[site].placeless}
+    distrusted |= search.unproven
     layouts: dict[CallSite, Layout] = {}
     for placement in dict.fromkeys(one for one in placements.values() if one.can_be_drawn):
         shapes = {call.site: call.shape for call in calls if call.shape and placements[call.site] == placement}
         picture, observe = _seen_from(placement, experiment, values)
         layouts |= find_layouts(shapes, distrusted, traced.resolutions, backend.channels_at, picture, observe)
     layers = [
-        _layer(call, names[call.site], layouts[call.site], placements[call.site], backend.aliases)
+        _layer(call, names[call.site], layouts[call.site], placements[call.site], spans[call.site], backend.aliases)
         for call in calls
         if call.site in layouts
     ]
@@ -144,9 +147,17 @@ def _repeats(backend: Backend, values: InputValues, logits: Array, frozen: bool 
         return False
 
 
-def _layer(call: Call, name: str, layout: Layout, placement: Placement, aliases: dict[str, list[str]]) -> Layer:
+def _layer(
+    call: Call,
+    name: str,
+    layout: Layout,
+    placement: Placement,
+    spans: tuple[float, float],
+    aliases: dict[str, list[str]],
+) -> Layer:
     layout = replace(layout, orientation=placement.orientation, batch_first=call.batch_first)
     window, seen_at = (placement.window, None) if placement.window else (WHOLE, placement.start)
+    window = with_spans(window, spans[:: -1 if placement.orientation.transposed else 1])
     return Layer(name, call.site, call.kind, layout, window, alias_names(call, name, aliases), seen_at)
 
 
@@ -165,10 +176,12 @@ def _trace(backend: Backend, values: InputValues, input_in_graph: bool) -> tuple
         kind = "function" if module is None else backend.kind(module)
         has_weight_matrix = module is not None and backend.has_weight_matrix(module)
         reads = set(map(number, taken))
-        tree.enter(Call(site, kind, has_weight_matrix, reads, backend.node(taken[0]) if taken else None))
+        tree.enter(entered := Call(site, kind, has_weight_matrix, reads, backend.node(taken[0]) if taken else None))
         output = call(*args, **kwargs)
         if given := backend.tensors(output):
             tree.leave(number(given[0]), backend.node(given[0]), tuple(given[0].shape))
+            if has_weight_matrix and taken:
+                entered.span = own_span(module, tuple(taken[0].shape), tuple(given[0].shape), backend.channels_at)
         else:
             tree.leave(-1, None, ())
         return output

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 from pydantic import Field, model_validator
 
-from camboard.data.geometry import Frame
+from camboard.data.geometry import Frame, MapFrame
 from camboard.data.images import Photo, decode_photo, png_bytes
 from camboard.data.targets import Marks
 from camboard.explain.cell import Cell
@@ -43,7 +43,7 @@ class Drawing(StoredValue):
     note: str | None
     depth: int
     last_stage: bool
-    covers: Frame  # the part of the photo that the map covers, or of `input_picture` if there is one
+    covers: MapFrame  # the part of the photo that the map covers, or of `input_picture` if there is one
     input_picture: str | None = None  # only where the map has no known place on the photo
     outline: tuple[str, Frame] | None = None  # a mask, and the part of the picture that it covers
     inset: str | None = None

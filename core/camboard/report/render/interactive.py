@@ -81,7 +81,7 @@ def matrix_figure(matrix: Matrix) -> go.Figure:
 def cell_figure(cell: Cell, style: Style, scale: float | None) -> go.Figure:
     """A cell's picture, large, which shows the map's raw value at the position under the pointer."""
     image = picture(cell, style, scale, _LARGE_SIDE)
-    left, top, right, bottom = cell.backdrop[1].box(image.size)
+    left, top, right, bottom = cell.backdrop[1].grid.box(image.size)
     step = math.ceil(max(cell.map.shape) / _MOST_HOVER_POSITIONS)
     rows, columns = (np.arange(0, side, step) for side in cell.map.shape)
     # An invisible heatmap lies over the picture, only to answer the pointer.

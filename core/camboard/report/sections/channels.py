@@ -107,6 +107,8 @@ def sentence(cell: Cell) -> str:
     if inside := METHODS[cell.method].inside:
         own, other = METHODS[cell.method].title, METHODS[inside].title
         carried = f"{own} has no channels of its own, so this is about the {other} map inside it. {carried}"
+    if cell.seen:
+        carried = f"{carried} The model changes the image inside, so they are drawn on what the network saw."
     against, dead = found.negative.sum(), found.dead.sum()
     return f"{carried} The layer has {against} counting against “{cell.label}”, and {dead} dead on this image."
 

@@ -91,10 +91,12 @@ def _agreement_finding(dataset: Dataset, view: pd.DataFrame) -> str:
         return f"These are the results for {said}."
     share = same_prediction_share(view)
     same = "the" if share is None else f"the models predict the same class for {share:.0%}, and their"
-    method = titles_of(view["method"])
+    placed = view[view["agreement"].notna()]
+    method, differ = titles_of(placed["method"]), (placed.groupby("image")["class_label"].nunique() > 1).any()
+    mixed = " They do not all explain the same class or target, so they need not agree." if differ else ""
     return (
         f"Over {said}, {same} {method} maps agree with a mean rank correlation of {found.mean:z.2f} "
-        f"(95% interval {found.low:z.2f} to {found.high:z.2f})."
+        f"(95% interval {found.low:z.2f} to {found.high:z.2f}).{mixed}"
     )
 
 

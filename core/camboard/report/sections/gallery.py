@@ -82,8 +82,8 @@ def disagreement_grid(dataset: Dataset, view: pd.DataFrame, style: Style) -> tup
         return stored_map_tile(row["map"], StoredPhoto(photos[name].picture), style, lines)
 
     for model in _drawn_models(dataset):
-        tiles = [*(tile(model, name) for name in photos), *gaps]
-        rows.append(GridRow(title=dataset.short_names[model], colour=dataset.models.index(model), tiles=tiles))
+        if any(tiles := [*(tile(model, name) for name in photos), *gaps]):
+            rows.append(GridRow(title=dataset.short_names[model], colour=dataset.models.index(model), tiles=tiles))
     bar = legend(_plain(style))
     coarse = {"high": f"{bar.high}; a batch keeps its maps at {MAP_SIDE} × {MAP_SIDE}"}
     return list(photos), Grid(rows=rows, legend=bar.model_copy(update=coarse))

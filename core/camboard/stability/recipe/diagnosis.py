@@ -5,7 +5,7 @@ from typing import Any
 
 from PIL import Image
 
-from camboard.data.geometry import Frame
+from camboard.data.geometry import MapFrame
 from camboard.data.labels import Labels
 from camboard.explain.provenance import ModelRecord
 from camboard.explain.study import Study
@@ -29,8 +29,8 @@ class Diagnosis(Conclusion):
     after: list[Array]  # maps of further runs with every cause held; empty when there is no cause
     remaining: Spread | None  # the spread that is left in those runs; None when there is no cause
     labels: Labels
-    backdrop: tuple[Image.Image, Frame]  # what to draw the maps on, and where, unless a run has a picture of its own
-    window: Frame  # the part of the model's input that a map covers
+    backdrop: tuple[Image.Image, MapFrame]  # what to draw the maps on, and where, unless a run has a picture of its own
+    window: MapFrame  # the part of the model's input that a map covers
     record: ModelRecord
     code: str | None  # the digest of the model's code, by which an edit since is noticed
 
