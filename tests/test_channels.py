@@ -15,7 +15,9 @@ def test_channels_add_up_to_the_map(photo):
     ).cells:
         channels = channels_of(cell)
         assert_close(channels.without(()), cell.map)
-        assert channels.has_weights == (cell.method not in ("hirescam", "layercam", "gradcam-elementwise"))
+        assert channels.has_weights == (
+            cell.method not in ("hirescam", "attendedcam", "layercam", "gradcam-elementwise")
+        )
 
 
 def test_dead_negative_and_carrying_channels_are_counted(photo):
@@ -30,7 +32,7 @@ def test_dead_negative_and_carrying_channels_are_counted(photo):
 
 
 def test_on_signed_activations_a_supporter_never_counts_against(photo):
-    cell = camboard.compare(photo, "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k", "last").cell()
+    cell = camboard.compare(photo, "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k", "last", "gradcam").cell()
     added = (cell.channel_weights[:, None, None] * cell.activation)[:, cell.map > 0].sum(1)
     assert ((cell.channel_weights < 0) & (added > 0)).any()
     assert channels_of(cell).negative.tolist() == (added < 0).tolist()

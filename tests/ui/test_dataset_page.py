@@ -57,7 +57,7 @@ def test_the_dataset_page_runs_on_an_uploaded_zip(launch, photo, tmp_path):
     assert "Egyptian_cat" in shown
     assert "pets/" not in shown
     assert "click Run" in words(control(app, "methods").set_value(["layercam"]).run())
-    assert words(control(app, "methods").set_value(["gradcam"]).run()) == shown
+    assert words(control(app, "methods").set_value([]).run()) == shown
     assert "No shortcut could be looked for" in words(button(app, "Look for shortcuts").click().run())
 
 

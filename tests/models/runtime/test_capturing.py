@@ -231,7 +231,7 @@ def test_one_pass_serves_all_layers_and_gradient_methods(photo, passes):
     camboard.compare(photo, [model], cache=False)
     passes.clear()
     methods = [name for name, method in camboard.methods.METHODS.items() if method.formula]
-    assert len(camboard.compare(photo, [model], methods=methods, classes=[0, 1], cache=False).cells) == 28
+    assert len(camboard.compare(photo, [model], methods=methods, classes=[0, 1], cache=False).cells) == 32
     assert passes == [1]
 
 

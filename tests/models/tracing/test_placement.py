@@ -240,13 +240,11 @@ def test_arithmetic_on_the_pixels_hides_no_move_and_makes_none(arithmetic, move)
     [
         lambda x: torch.fft.fft2(x).abs(),
         lambda x: x @ x.mT,
-        lambda x: (x > 0.5).float().flip(3),
         lambda x: x + x.flip(3),
     ],
 )
 def test_what_cannot_be_shown_to_stay_in_place_is_not_drawn_on_the_photo(mix, depth):
-    cell = deepest(light_meter(mix, depth))
-    assert cell.frame is None or cell.note or centre_of(cell.heatmap) == pytest.approx(SPOT, abs=0.02)
+    assert deepest(light_meter(mix, depth)).frame is None
 
 
 def test_rows_and_columns_that_are_joined_into_one_strip_are_no_layer():
@@ -273,3 +271,24 @@ def test_convolutions_that_shrink_or_widen_a_map_leave_the_heat_on_the_spot(size
     assert centre_of(result.cell().heatmap) == pytest.approx((0.25, 0.7), abs=0.02)
     assert np.isfinite(project(result.cell().map, result.cell().frame, (SIDE, SIDE))).all()
     assert Drawing.model_validate_json(Drawing.of(result.cell()).model_dump_json()).covers == result.cell().frame
+
+
+@pytest.mark.parametrize("depth", [0, 2])
+def test_a_threshold_hides_no_move_and_makes_none(depth):
+    def binary(x):
+        return (x > 0.5 * x.amax((2, 3), True).detach().clamp(max=1)).float()
+
+    assert deepest(light_meter(binary, depth)).frame == WHOLE
+    assert_on_what_it_saw(deepest(light_meter(lambda x: binary(x).flip(3), depth)))
+
+
+@pytest.mark.parametrize("name", ["mobilevitv2_050", "efficientvit_b0", "efficientformerv2_s0"])
+def test_attention_among_convolutions_leaves_the_stages_on_the_photo(photo, name):
+    torch.manual_seed(0)
+    model = lively(timm.create_model(name), 224)
+    structure = camboard.compare(photo, [camboard.model(model, preprocess="size=224")]).model_runs[0].structure
+    found = [
+        (structure[stage].shape[1], structure[stage].window, structure[stage].seen_at) for stage in structure.stages
+    ]
+    assert found == [(side, WHOLE, None) for side in (56, 28, 14, 8 if "mobilevit" in name else 7)]
+    assert all(layer.shape[1] == layer.shape[2] != 49 for layer in structure.layers if not layer.seen_at)

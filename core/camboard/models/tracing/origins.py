@@ -22,6 +22,8 @@ from camboard.util.arrays import Array
 _NUDGE, _NUDGE_IN_HALF_PRECISION = 1e-4, 0.05
 _GRAIN, _COARSE_GRAIN, _COARSE_NUDGE = 0.15, 0.7, 0.15  # as shares of the input's range
 _FEW_POSITIONS = 36
+_LARGE_CHANGE, _LEAST_INSIDE = 2, 0.9  # twice a value can turn its sign; the share of the effect that must stay
+_SQUARES = np.array([[1, 0, 0, 1], [0, 1, 0, 0], [1, 0, 0, 1], [0, 0, 1, 0]])  # unlike any flip or turn of itself
 
 # Gives, for a height and a width, the place of each position as (2, height, width): across and down, in input shares.
 Places = Callable[[int, int], Array]
@@ -99,31 +101,10 @@ class Experiment:
         `places` says how `INPUT` and each kernel's output are believed to lie. The second result has the calls whose
         output responds at every position. A `coarse` nudge of the input gets through rounding.
         """
-        is_float = values.tensor.dtype.kind == "f"
-        start, input_nudge = _start_and_nudge(values, coarse or not is_float)
-        base = self._run(start, wanted, None)
-        share, generator = _NUDGE_IN_HALF_PRECISION if base.is_half else _NUDGE, np.random.default_rng(0)
-        nudgeable = {site: output for site, output in base.outputs.items() if site in places}
-        nudgeable[INPUT], noises = start.tensor[None], {}
-        for site, array in nudgeable.items():
-            size = input_nudge if site == INPUT and input_nudge else share * array
-            noises[site] = (2 * generator.random(array.shape, np.float32) - 1) * size
-            # A model may scale by a channel's extremes, through which one nudge would reach everywhere.
-            maps, noise = (channels_first(one[0], orders.get(site, "channels first")) for one in (array, noises[site]))
-            if maps[0].size > _FEW_POSITIONS:
-                noise[(maps == maps.max((1, 2), keepdims=True)) | (maps == maps.min((1, 2), keepdims=True))] = 0
-
-        def nudged(axis: int | None) -> _Pass:
-            changed = {site: noise.copy() for site, noise in noises.items()}
-            for site, noise in changed.items():
-                if axis is not None:
-                    maps = channels_first(noise[0], orders.get(site, "channels first"))
-                    maps *= places[site](*maps.shape[1:])[axis] - 0.5
-                noise += nudgeable[site]
-            given = (changed[INPUT] if is_float else np.rint(changed[INPUT]))[0].astype(start.tensor.dtype)
-            return self._run(start.with_tensor(given), wanted, base.outputs | changed)
-
-        plain, across, down = map(nudged, (None, 0, 1))
+        base, nudged = self._nudger(values, places, orders, wanted, coarse, None)
+        plain, across, down = map(
+            nudged, (lambda at: np.ones(at.shape[1:]), lambda at: at[0] - 0.5, lambda at: at[1] - 0.5)
+        )
         found, filled = {}, set()
         for site, before in base.measured.items():
             after = [one.measured.get(site, np.empty(0)) for one in (plain, across, down)]
@@ -136,6 +117,63 @@ class Experiment:
                 ):
                     filled.add(site)
         return found, filled
+
+    def stays(
+        self, values: InputValues, places: Mapping[CallSite, Places], orders: Mapping[CallSite, Order], site: CallSite
+    ) -> bool:
+        """Whether a kernel's input changes only in the squares where its sources get a large change, if at all.
+
+        This needs no proportional effect, so it sees through a threshold or a sign. It cannot tell what a move was.
+        """
+
+        def in_squares(at: Array) -> Array:
+            columns, rows = np.clip(at * len(_SQUARES), 0, len(_SQUARES) - 1).astype(int)
+            return np.asarray(_SQUARES[rows, columns])
+
+        base, nudged = self._nudger(values, places, orders, {site}, True, _LARGE_CHANGE)
+        before, after = (one.measured.get(site, np.empty(0)) for one in (base, nudged(in_squares)))
+        if before.ndim != 4 or before.shape != after.shape:
+            return False
+        effect = np.nan_to_num(np.square(channels_first((after - before)[0], orders[site])).sum(0))
+        return bool((effect * in_squares(places[site](*effect.shape))).sum() >= _LEAST_INSIDE * effect.sum())
+
+    def _nudger(
+        self,
+        values: InputValues,
+        places: Mapping[CallSite, Places],
+        orders: Mapping[CallSite, Order],
+        wanted: Collection[CallSite],
+        coarse: bool,
+        share: float | None,
+    ) -> tuple[_Pass, Callable[[Callable[[Array], Array]], _Pass]]:
+        """The first pass, and a way to run it again with the noise weighted by a function of each position's place."""
+        is_float = values.tensor.dtype.kind == "f"
+        start, input_nudge = _start_and_nudge(values, coarse or not is_float)
+        base, generator = self._run(start, wanted, None), np.random.default_rng(0)
+        share = share or (_NUDGE_IN_HALF_PRECISION if base.is_half else _NUDGE)
+        nudgeable = {site: output for site, output in base.outputs.items() if site in places}
+        nudgeable[INPUT], noises = start.tensor[None], {}
+
+        def maps_of(site: CallSite, array: Array) -> Array:
+            return channels_first(array[0], orders.get(site, "channels first"))
+
+        for site, array in nudgeable.items():
+            size = input_nudge if site == INPUT and input_nudge else share * array
+            noises[site], maps = (2 * generator.random(array.shape, np.float32) - 1) * size, maps_of(site, array)
+            if maps[0].size > _FEW_POSITIONS:  # A model may scale by the extremes, which would spread their nudge.
+                is_extreme = (maps == maps.max((1, 2), keepdims=True)) | (maps == maps.min((1, 2), keepdims=True))
+                maps_of(site, noises[site])[is_extreme] = 0
+
+        def nudged(weigh: Callable[[Array], Array]) -> _Pass:
+            changed = {site: noise.copy() for site, noise in noises.items()}
+            for site, noise in changed.items():
+                maps = maps_of(site, noise)
+                maps *= weigh(places[site](*maps.shape[1:]))
+                noise += nudgeable[site]
+            given = (changed[INPUT] if is_float else np.rint(changed[INPUT]))[0].astype(start.tensor.dtype)
+            return self._run(start.with_tensor(given), wanted, base.outputs | changed)
+
+        return base, nudged
 
     def _run(self, values: InputValues, wanted: Collection[CallSite], held: Mapping[CallSite, Array] | None) -> _Pass:
         """One pass up to the last wanted call, in which each weighted layer hands on its `held` output."""

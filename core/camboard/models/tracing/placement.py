@@ -15,7 +15,7 @@ from camboard.data.input_values import InputValues, Order
 from camboard.models.backends.graph import INPUT, CallSite, Resolution
 from camboard.models.tracing.calls import Call
 from camboard.models.tracing.layout import UPRIGHT, Orientation, upright
-from camboard.models.tracing.origins import Experiment, Origins
+from camboard.models.tracing.origins import Experiment, Origins, Places
 from camboard.models.tracing.steps import Step
 from camboard.util.arrays import Array
 
@@ -98,18 +98,10 @@ class PlacementSearch:
                 break
             origins, filled = self._origins(values, doubtful)
             for site in doubtful:
-                found = self._measured(site, origins.get(site), site in filled)
-                coarse = (
-                    site in self._rank
-                    and INPUT in self._steps[site].sources
-                    and (found.is_mixed or site not in origins)
-                )
-                if coarse:
-                    again, now_filled = self._origins(values, [site], coarse)
-                    found = self._measured(site, again.get(site), site in now_filled)
-                measured[site] = found
-                if site in self._rank and found is not placed[site]:
-                    measured[site] = self._confirmed(site, found, values, coarse)
+                measured[site] = self._measured(site, origins.get(site), site in filled)
+                if site in self._rank:
+                    measured[site] = self._settled(site, measured[site], site in origins, values)
+                if site in self._rank and measured[site] is not placed[site]:
                     break  # the calls after this kernel were measured under a wrong belief
             waiting = waiting[waiting.index(site) + 1 :]
         unmeasured = (call.site for call in self._calls if call.site not in measured)
@@ -136,11 +128,17 @@ class PlacementSearch:
         is_reshaped = self._steps[site].direct and not 0.7 < height * columns / (width * rows) < 1.4
         return self._steps[site].may_move or is_reshaped or self._is_a_join(site)
 
+    def _is_attention(self, site: CallSite) -> bool:
+        """Whether the call reads an attention's result, which lies where its queries do. Its matrix would be larger."""
+        return self._steps[site].attends and all(np.less_equal(self._sizes[site], self._sizes[self._sources(site)[-1]]))
+
+    def _places(self) -> dict[CallSite, Places]:
+        return {site: self._placed[site].places for site in self._rank}
+
     def _origins(
         self, values: InputValues, sites: Sequence[CallSite], coarse: bool = False
     ) -> tuple[dict[CallSite, Origins], set[CallSite]]:
-        places = {site: self._placed[site].places for site in self._rank}
-        return self._experiment.origins(values, places, self._orders, set(sites), coarse)
+        return self._experiment.origins(values, self._places(), self._orders, set(sites), coarse)
 
     def _cell(self, site: CallSite, origins: Origins) -> Array:
         """The distance between neighbouring positions, across and down, in the call or its coarsest source."""
@@ -160,11 +158,30 @@ class PlacementSearch:
         found = _read(origins, inherited, cell, self._start(site))
         if found.is_mixed and site not in self._rank:
             self.unproven.add(site)
+        if found.is_mixed and (site not in self._rank or inherited.window is None or self._is_attention(site)):
             return inherited
         if found is not inherited and found.window and is_filled:  # the kernel has used up any padding
             found = replace(found, window=_clipped(found.window, inherited.window or WHOLE))
         earlier = inherited, *map(self._placed.__getitem__, self._rank)
         return next((one for one in earlier if _is_close(one, found, cell)), found)
+
+    def _settled(self, site: CallSite, found: Placement, responded: bool, values: InputValues) -> Placement:
+        """A kernel's placement after larger changes, where faint ones were lost in rounding or showed no place."""
+        inherited, step = self._placed[site], self._steps[site]
+        if found.is_mixed and step.attends:
+            return replace(found, start=None)
+        if not (
+            found.is_mixed
+            or (found is inherited and found.window and not responded and step.direct and not step.attends)
+        ):
+            return found if found is inherited else self._confirmed(site, found, values, coarse=False)
+        if self._experiment.stays(values, self._places(), self._orders, site):
+            return inherited
+        if INPUT in step.sources:
+            origins, filled = self._origins(values, [site], coarse=True)
+            if site in origins and (found := self._measured(site, origins[site], site in filled)).window:
+                return found if found is inherited else self._confirmed(site, found, values, coarse=True)
+        return Placement(None, start=self._start(site), is_mixed=True)
 
     def _confirmed(self, site: CallSite, found: Placement, values: InputValues, coarse: bool) -> Placement:
         """Tries a new placement on another image, in which a crop that the model chooses for itself lies elsewhere."""

@@ -126,11 +126,8 @@ def pools_by_attention(root: Call) -> bool:
 
 
 def inside_attention(root: Call) -> list[Call]:
-    """The calls inside attention modules, whose outputs may have a feature map's shape only by chance.
-
-    Convolutions are left out, because their outputs are feature maps for certain.
-    """
-    return [call for attention in _attentions(root) for call in attention.descendants() if "Conv" not in call.kind]
+    """The calls inside attention modules."""
+    return [call for attention in _attentions(root) for call in attention.descendants()]
 
 
 def _attention_inputs(root: Call, spatial: Mapping[CallSite, Layer]) -> list[Call]:

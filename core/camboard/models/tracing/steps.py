@@ -30,11 +30,14 @@ class Step:
     direct: bool = True  # some path from them has no other layer with weights
     may_move: bool = False  # such a path has an operation that may move the image
     steered: bool = False  # such a path samples the image at places that the model has computed
+    attends: bool = False  # such a path has a softmax, or the call is part of an attention module
     padded: bool = False  # such a path pads the image
     placeless: bool = False  # every path goes through a layer that gives one vector, or a strip of rearranged values
 
 
-def steps_to(calls: Sequence[Call], kernels: Collection[CallSite], traced: Pass) -> dict[CallSite, Step]:
+def steps_to(
+    calls: Sequence[Call], kernels: Collection[CallSite], traced: Pass, in_attention: Collection[CallSite]
+) -> dict[CallSite, Step]:
     """The step to each call's output, or for a layer with weights to its input.
 
     Where the graph does not show it, as under `no_grad`, a call is taken to follow the latest kernel, in any way.
@@ -48,6 +51,8 @@ def steps_to(calls: Sequence[Call], kernels: Collection[CallSite], traced: Pass)
                 parents = filter(None, map(known.get, traced.graph.parents(node)))
                 known[node] = _joined(parents, traced.graph.operation(node))
         step = steps[call.site] = known.get(end) or Step(frozenset([latest]), may_move=True)
+        if call.site in in_attention:
+            steps[call.site] = replace(step, attends=True)
         if call.site in kernels:
             latest, known[call.node] = call.site, Step(frozenset([call.site]), placeless=step.placeless)
         elif call.is_weighted_layer and known.get(end):
@@ -72,6 +77,6 @@ def _joined(parents: Iterable[Step], operation: str) -> Step | None:
         return joined
     may_move = any(step.may_move for step in direct) or not _KEEPS_PLACES.search(operation)
     steered = any(step.steered for step in direct) or (len(steps) > 1 and bool(_SAMPLES.search(operation)))
-    return replace(
-        joined, may_move=may_move, steered=steered, padded=any(step.padded for step in direct) or "Pad" in operation
-    )
+    padded = any(step.padded for step in direct) or "Pad" in operation
+    attends = any(step.attends for step in direct) or "Softmax" in operation
+    return replace(joined, may_move=may_move, steered=steered, attends=attends, padded=padded)

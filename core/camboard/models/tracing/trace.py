@@ -90,12 +90,15 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) 
             yield
 
     experiment = Experiment(backend, conditions, {call.site for call in calls if call.is_weighted_layer})
+    attending = inside_attention(root)
     orders = map_orders(calls, traced.resolutions, backend.usual_order)
-    steps = steps_to(calls, orders.keys() & experiment.weighted, traced)
+    steps = steps_to(calls, orders.keys() & experiment.weighted, traced, {call.site for call in attending})
     search = PlacementSearch(experiment, calls, steps, orders)
     placements, spans = search.run(values), spans_of(calls, steps)
     # An attention matrix can have a feature map's shape by chance, and so can what is made of one vector.
-    distrusted = {call.site for call in inside_attention(root)} | {site for site in steps if steps[site].placeless}
+    distrusted = {call.site for call in attending if "Conv" not in call.kind} | {
+        site for site in steps if steps[site].placeless
+    }
     distrusted |= search.unproven
     layouts: dict[CallSite, Layout] = {}
     for placement in dict.fromkeys(one for one in placements.values() if one.can_be_drawn):
@@ -113,7 +116,9 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) 
         why = f" {QUANTISED}" if backend.is_quantised else why
         raise InputError(f"No layer of this model has an output that can be laid over the image.{why}")
     flat = tuple(sorted(set(backend.modules) - {layer.site[0] for layer in layers}))
-    stages, parallel = default_layers(root, layers, traced, flow)
+    # Where the model ends on the photo, a part that has left it is a detour, and no stage.
+    on_course = [layer for layer in layers if layers[-1].seen_at or not layer.seen_at]
+    stages, parallel = default_layers(root, on_course, traced, flow)
     deepest = next(layer.layout for layer in layers if layer.name == stages[-1])
     pools = pools_by_attention(root) and len(deepest.shape) == 2 and not deepest.extra_tokens
     return ModelStructure(

@@ -121,6 +121,7 @@ def class_maps(dataset: Dataset, view: pd.DataFrame, style: Style) -> Grid:
         GridRow(title=name, colour=at, tiles=[*(tile(label, model) for label in labels), *gaps])
         for at, (model, name) in enumerate(dataset.short_names.items())
     ]
+    rows = [row for row in rows if any(row.tiles)]
     return Grid(rows=rows, legend=Legend(colour_map=plain.colour_map, low="0", high="1"))
 
 
