@@ -282,13 +282,15 @@ def test_a_threshold_hides_no_move_and_makes_none(depth):
     assert_on_what_it_saw(deepest(light_meter(lambda x: binary(x).flip(3), depth)))
 
 
-@pytest.mark.parametrize("name", ["mobilevitv2_050", "efficientvit_b0", "efficientformerv2_s0"])
-def test_attention_among_convolutions_leaves_the_stages_on_the_photo(photo, name):
+@pytest.mark.parametrize(
+    ("name", "size"), [("mobilevitv2_050", 256), ("efficientvit_b0", 224), ("efficientformerv2_s0", 224)]
+)
+def test_attention_among_convolutions_leaves_the_stages_on_the_photo(photo, name, size):
     torch.manual_seed(0)
-    model = lively(timm.create_model(name), 224)
-    structure = camboard.compare(photo, [camboard.model(model, preprocess="size=224")]).model_runs[0].structure
+    model = lively(timm.create_model(name), size)
+    structure = camboard.compare(photo, [camboard.model(model, preprocess=f"size={size}")]).model_runs[0].structure
     found = [
         (structure[stage].shape[1], structure[stage].window, structure[stage].seen_at) for stage in structure.stages
     ]
-    assert found == [(side, WHOLE, None) for side in (56, 28, 14, 8 if "mobilevit" in name else 7)]
+    assert found == [(size // stride, WHOLE, None) for stride in (4, 8, 16, 32)]
     assert all(layer.shape[1] == layer.shape[2] != 49 for layer in structure.layers if not layer.seen_at)

@@ -162,7 +162,7 @@ def _layer(
 ) -> Layer:
     layout = replace(layout, orientation=placement.orientation, batch_first=call.batch_first)
     window, seen_at = (placement.window, None) if placement.window else (WHOLE, placement.start)
-    window = with_spans(window, spans[:: -1 if placement.orientation.transposed else 1])
+    window = with_spans(window, (spans[1], spans[0]) if placement.orientation.transposed else spans)
     return Layer(name, call.site, call.kind, layout, window, alias_names(call, name, aliases), seen_at)
 
 
