@@ -146,7 +146,7 @@ def _add_question(parser: argparse.ArgumentParser) -> None:
         **many,
         dest="methods",
         metavar="M",
-        help="gradcam, layercam, occlusion or one of nineteen others; default: the best for each model",
+        help="gradcam, layercam, occlusion or one of nineteen others; default: one that suits the model",
     )
     parser.add_argument(
         "--class", **many, dest="classes", metavar="C", help="an index, a label or own-top; in a batch, label"

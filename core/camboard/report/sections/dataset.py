@@ -33,8 +33,12 @@ def target_names(dataset: Dataset) -> list[str]:
             names.append(_CLASS_NAMES[str(own)])
         elif len(titles) == 1:
             names.append(f"“{titles[0]}”")
+        elif own is not None:
+            names.append(str(own))
         else:
-            names.append("the first model's top answer" if own is None else str(own))
+            is_shared = table[table["class_slot"] == slot].groupby("image")["class_label"].nunique().max() == 1
+            others = "" if is_shared else ", or a model's own where it has other outputs"
+            names.append(f"the first model's top answer{others}")
     return names
 
 

@@ -81,7 +81,7 @@ def sidebar(page: str) -> None:
             "Methods",
             "methods",
             _method_options(session),
-            placeholder="The best for each model",
+            placeholder="Each model's default",
             wrap=True,
             help="\n\n".join(f"**{purpose.title}.** {purpose.meaning}" for purpose in Purpose),
         )
