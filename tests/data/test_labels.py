@@ -168,3 +168,9 @@ def test_labels_come_back_in_order_from_every_form(names):
     }
     for file, text in forms.items():
         assert parse_labels(text.encode("utf-8-sig"), file) == tuple(names)
+
+
+def test_a_letter_before_one_japanese_sign_is_not_read_as_french():
+    with pytest.raises(InputError, match="encoding cannot be told"):
+        parse_labels("A型\nB型".encode("shift_jis"), "labels.txt")
+    assert parse_labels("œuf\n5µm".encode("cp1252"), "labels.txt") == ("œuf", "5µm")

@@ -48,7 +48,10 @@ def check_resumable(
         stored = [row for row in read_part(part).to_pylist() if row["image"] in names]
         fresh = [row for rows in compute(names).by_image.values() for row in rows]
         if len(stored) != len(fresh) or not all(map(_same_row, stored, fresh)):
-            raise _refusal(store, "whose models gave other answers, so their code or preprocessing has changed")
+            raise _refusal(
+                store,
+                "whose models gave other answers or maps, so their code, their preprocessing or camboard has changed",
+            )
 
 
 def _changed_settings(earlier: BatchSettings, settings: BatchSettings) -> list[str]:

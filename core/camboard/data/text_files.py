@@ -8,9 +8,9 @@ import json
 import re
 
 # Icelandic's letters are left out, since they are what Turkish looks like in Windows-1252.
-_WESTERN_WORD = re.compile(r"(?i)(?=.*[a-z])(?!.*[^a-z]{3})[a-zàáâãäåæçèéêëìíîïñòóôõöøœùúûüÿß]+")
+_WESTERN_WORD = re.compile(r"(?i)(?=.*[a-z])(?!.*[^a-z]{3})(?!.*œ$)[a-zàáâãäåæçèéêëìíîïñòóôõöøœùúûüÿß]+")
 # A sign after a plain letter or a digit, as in "45°", and a sign or a word of one letter between spaces.
-_WESTERN_SIGN = re.compile(r"(?<=[A-Za-z0-9])[\u2019–°²×®™€]|(?<= )[–—×€àé](?= |\r?$)|\xa0", re.MULTILINE)
+_WESTERN_SIGN = re.compile(r"(?<=[A-Za-z0-9])[\u2019–°²×®™€]|(?<= )[–—×€àé](?= |\r?$)|µ(?=[mgl])|\xa0", re.MULTILINE)
 
 
 def text_of(data: bytes) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from camboard.data.capture import Capture
-from camboard.data.geometry import Frame, project
+from camboard.data.geometry import WHOLE, Frame, project
 from camboard.data.images import Photo
 from camboard.data.targets import ClassTarget, Marks, Target
 from camboard.errors import InputError
@@ -54,6 +54,7 @@ class Cell(ShowsItself):
     caveat: str | None = None  # why the map is less exact than its method promises
     seen: Image.Image | None = None  # what the network saw at this layer, if the model has warped the image by then
     guesses_classes: bool = False  # see `Model.guesses_classes`
+    output_window: Frame = WHOLE  # the part of the input that a segmenter's output covers
 
     def __repr__(self) -> str:
         blank = f" Blank: {self.note}" if self.note else ""
@@ -120,7 +121,7 @@ class Cell(ShowsItself):
         """What is drawn over the map to show its target: the outline of a box or segment, or a reference image."""
         if (marks := self.target.marks) and self.seen:
             return Marks(inset=marks.inset)
-        return marks.within(self.input.frame) if marks and self.input.frame else marks
+        return marks and marks.within((self.input.frame or WHOLE).around(self.output_window))
 
     @property
     def has_layer(self) -> bool:

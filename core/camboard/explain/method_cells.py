@@ -62,6 +62,7 @@ def cells_of(
                 caveat=attribution.caveat,
                 seen=None if method.input_sized else seen_by(layer),
                 guesses_classes=model.guesses_classes(structure),
+                output_window=structure.output_window(capture.prediction),
             )
 
 

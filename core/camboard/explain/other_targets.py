@@ -58,12 +58,12 @@ def _like(explainer: Explainer, reference: Reference) -> SimilarityTarget:
 
 
 def _on_input(explainer: Explainer, region: Frame | None) -> Frame | None:
-    """A region of the photo, in shares of the model's input."""
+    """A region of the photo, in shares of the model's input, or of its map of outputs if that covers less."""
     if region is None:
         return None
     if (frame := explainer.input.frame) is None:
         raise InputError(f"The preprocess of {explainer.model.name} hides where the region lies in its input.")
-    inside = region.inside(frame).upright
+    inside = region.inside(frame.around(explainer.structure.output_window(explainer.prediction))).upright
     if inside.right <= 0 or inside.left >= 1 or inside.bottom <= 0 or inside.top >= 1:
         raise InputError(f"The region lies outside the part of the image that {explainer.model.name} sees.")
     return inside

@@ -3,6 +3,8 @@
 The networks here respond only to light, and the photo is dark but for one spot. So the heat belongs on that spot.
 """
 
+from dataclasses import astuple
+
 import keras
 import numpy as np
 import pytest
@@ -273,10 +275,10 @@ def test_convolutions_that_shrink_or_widen_a_map_leave_the_heat_on_the_spot(size
     assert Drawing.model_validate_json(Drawing.of(result.cell()).model_dump_json()).covers == result.cell().frame
 
 
-@pytest.mark.parametrize("depth", [0, 2])
-def test_a_threshold_hides_no_move_and_makes_none(depth):
+@pytest.mark.parametrize(("depth", "level"), [(0, 0.5), (0, 0.95), (2, 0.5)])
+def test_a_threshold_hides_no_move_and_makes_none(depth, level):
     def binary(x):
-        return (x > 0.5 * x.amax((2, 3), True).detach().clamp(max=1)).float()
+        return (x > level * x.amax((2, 3), True).detach().clamp(max=1)).float()
 
     assert deepest(light_meter(binary, depth)).frame == WHOLE
     assert_on_what_it_saw(deepest(light_meter(lambda x: binary(x).flip(3), depth)))
@@ -294,3 +296,55 @@ def test_attention_among_convolutions_leaves_the_stages_on_the_photo(photo, name
     ]
     assert found == [(size // stride, WHOLE, None) for stride in (4, 8, 16, 32)]
     assert all(layer.shape[1] == layer.shape[2] != 49 for layer in structure.layers if not layer.seen_at)
+
+
+def test_a_padding_or_a_crop_among_sparse_features_is_no_warp():
+    padded = nn.Sequential(nn.Threshold(0.3, 0), nn.ZeroPad2d(1), nn.Conv2d(3, 3, 3, bias=False))
+    padded[2].weight.data.fill_(0.1)
+    assert deepest(light_meter(padded, 1)).frame == WHOLE
+    cropped = nn.Sequential(nn.Threshold(0.3, 0), nn.MaxPool2d(2), Step(MOVES["left half"]))
+    assert astuple(deepest(light_meter(cropped, 1)).frame) == pytest.approx((0, 0, 0.5, 1), abs=0.02)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_model_that_trains_for_quantisation_keeps_its_layers():
+    model = light_meter(nn.MaxPool2d(2), 2).train()
+    model.qconfig = torch.ao.quantization.get_default_qat_qconfig()
+    torch.ao.quantization.prepare_qat(model, inplace=True)(to_tensor(spotted())[None])
+    assert deepest(model.apply(torch.ao.quantization.disable_observer).eval()).frame == WHOLE
+
+
+def test_the_outline_of_an_unpadded_segmenter_lies_on_its_object():
+    model = nn.Sequential(*(nn.Conv2d(3, 3, 7, bias=False) for _ in range(4)), nn.Conv2d(3, 2, 1))
+    for convolution in model[:4]:
+        nn.init.dirac_(convolution.weight)
+    model[4].weight.data, model[4].bias.data = (
+        torch.tensor([0.0, 1]).view(2, 1, 1, 1).repeat(1, 3, 1, 1),
+        torch.tensor([1.0, 0]),
+    )
+    for region in (None, (0.15, 0.6, 0.3, 0.85)):
+        cell = camboard.compare(spotted(0.22, 0.75), [(model, to_tensor)], classes=1, region=region).cell()
+        outlined = project(cell.marks.area.astype(np.float32), cell.marks.frame, (SIDE, SIDE))
+        assert cell.target.mask.sum() == 36
+        assert centre_of(outlined) == pytest.approx((0.22, 0.75), abs=0.01)
+
+
+def test_a_cropped_skip_connection_lies_as_the_unpadded_branch_does():
+    class CroppedSkip(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.branch = nn.Sequential(*(nn.Conv2d(3, 3, 7, bias=False) for _ in range(3)))
+            for convolution in self.branch:
+                nn.init.dirac_(convolution.weight)
+
+        def forward(self, x):
+            return self.branch(x) + x[..., 9:-9, 9:-9]
+
+    cell = deepest(light_meter(CroppedSkip(), 1), spotted(0.2, 0.75))
+    assert centre_of(cell.heatmap) == pytest.approx((0.2, 0.75), abs=0.015)
+    assert astuple(cell.frame)[:4] == astuple(WHOLE)
+
+
+def test_a_crop_after_a_high_threshold_is_not_taken_for_the_whole_photo():
+    cell = deepest(light_meter(lambda x: (x > 0.9).float()[..., :60, 20:], 0))
+    assert cell.frame is None or centre_of(cell.heatmap) == pytest.approx(SPOT, abs=0.02)

@@ -5,6 +5,7 @@ with a different output each time. A call that is made while another is running 
 such as the addition that ends a residual block, count as calls too.
 """
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -39,12 +40,11 @@ class Call:
 
     @property
     def is_weighted_layer(self) -> bool:
-        """Whether it applies weights to an input and calls no other module, as a convolution or a Linear layer does."""
-        return (
-            self.has_weight_matrix
-            and bool(self.reads)
-            and all(child.operation or "Parametrization" in child.kind for child in self.children)
+        """Whether it applies weights to an input and calls no other such layer, as a convolution does."""
+        helpers = (
+            child.operation or re.search("Parametrization|FakeQuant|Observer", child.kind) for child in self.children
         )
+        return self.has_weight_matrix and bool(self.reads) and all(helpers)
 
     def descendants(self) -> list["Call"]:
         """The calls made inside this one, in the order in which they finished."""

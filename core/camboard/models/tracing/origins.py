@@ -8,7 +8,7 @@ effect, and the ratio of the effects at a later position is the place that it re
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from camboard.util.arrays import Array
 # As shares of each value. The noise must tip hardly any ReLU, and yet outweigh the rounding.
 _NUDGE, _NUDGE_IN_HALF_PRECISION = 1e-4, 0.05
 _GRAIN, _COARSE_GRAIN, _COARSE_NUDGE = 0.15, 0.7, 0.15  # as shares of the input's range
-_FEW_POSITIONS = 36
+_FEW_POSITIONS, _LEAST_RESPONDING = 36, 0.3
 _LARGE_CHANGE, _LEAST_INSIDE = 2, 0.9  # twice a value can turn its sign; the share of the effect that must stay
 _SQUARES = np.array([[1, 0, 0, 1], [0, 1, 0, 0], [1, 0, 0, 1], [0, 0, 1, 0]])  # unlike any flip or turn of itself
 
@@ -53,6 +53,11 @@ class Origins:
         return cls(cap * products[0], cap * products[1:], cap * squares)
 
     @property
+    def is_sparse(self) -> bool:
+        """Whether too few positions respond to say much."""
+        return bool(np.mean(self.weight > 0) < _LEAST_RESPONDING)
+
+    @property
     def places(self) -> Array:
         """The mean place that each position reads from, (2, height, width). One that reads nothing gets the centre."""
         return np.asarray(self.product / np.maximum(self.weight, 1e-300) + 0.5)
@@ -80,6 +85,10 @@ class _Pass:
     is_half: bool = False  # whether any of it ran in half precision
 
 
+# Runs the model again, with the noise weighted by this function of the positions' places.
+_Nudged = Callable[[Callable[[Array], Array]], _Pass]
+
+
 @dataclass(frozen=True)
 class Experiment:
     """Runs one model with changes at its layers. `conditions` is entered around each pass."""
@@ -95,33 +104,36 @@ class Experiment:
         orders: Mapping[CallSite, Order],
         wanted: Collection[CallSite],
         coarse: bool = False,
-    ) -> tuple[dict[CallSite, Origins], set[CallSite]]:
+    ) -> dict[CallSite, Origins]:
         """The origins of each wanted call's output, or of a kernel's input, if that responds at all.
 
-        `places` says how `INPUT` and each kernel's output are believed to lie. The second result has the calls whose
-        output responds at every position. A `coarse` nudge of the input gets through rounding.
+        `places` says how `INPUT` and each kernel's output are believed to lie. A `coarse` nudge of the input gets
+        through rounding.
         """
-        base, nudged = self._nudger(values, places, orders, wanted, coarse, None)
+        found = self._origins(*self._nudger(values, places, orders, wanted, coarse, None), orders)
+        # A ReLU may pass the nudge only on a small object, which is too little to fit a line through.
+        if sparse := {site for site, one in found.items() if one.is_sparse}:
+            found |= self._origins(*self._nudger(values, places, orders, sparse, coarse, None, dense=True), orders)
+        return found
+
+    @staticmethod
+    def _origins(base: _Pass, nudged: _Nudged, orders: Mapping[CallSite, Order]) -> dict[CallSite, Origins]:
         plain, across, down = map(
             nudged, (lambda at: np.ones(at.shape[1:]), lambda at: at[0] - 0.5, lambda at: at[1] - 0.5)
         )
-        found, filled = {}, set()
+        found = {}
         for site, before in base.measured.items():
             after = [one.measured.get(site, np.empty(0)) for one in (plain, across, down)]
-            if before.ndim == 4 and all(one.shape == before.shape for one in after):
-                if origins := Origins.of(np.stack([channels_first((one - before)[0], orders[site]) for one in after])):
-                    found[site] = origins
-                if (
-                    site in places
-                    and channels_first((plain.outputs[site] != base.outputs[site])[0], orders[site]).any(0).all()
-                ):
-                    filled.add(site)
-        return found, filled
+            if before.ndim != 4 or any(one.shape != before.shape for one in after):
+                continue
+            if origins := Origins.of(np.stack([channels_first((one - before)[0], orders[site]) for one in after])):
+                found[site] = origins
+        return found
 
     def stays(
         self, values: InputValues, places: Mapping[CallSite, Places], orders: Mapping[CallSite, Order], site: CallSite
     ) -> bool:
-        """Whether a kernel's input changes only in the squares where its sources get a large change, if at all.
+        """Whether a kernel's input changes only in the squares where its sources get a large change.
 
         This needs no proportional effect, so it sees through a threshold or a sign. It cannot tell what a move was.
         """
@@ -135,7 +147,7 @@ class Experiment:
         if before.ndim != 4 or before.shape != after.shape:
             return False
         effect = np.nan_to_num(np.square(channels_first((after - before)[0], orders[site])).sum(0))
-        return bool((effect * in_squares(places[site](*effect.shape))).sum() >= _LEAST_INSIDE * effect.sum())
+        return bool((effect * in_squares(places[site](*effect.shape))).sum() > _LEAST_INSIDE * effect.sum())
 
     def _nudger(
         self,
@@ -145,11 +157,24 @@ class Experiment:
         wanted: Collection[CallSite],
         coarse: bool,
         share: float | None,
-    ) -> tuple[_Pass, Callable[[Callable[[Array], Array]], _Pass]]:
-        """The first pass, and a way to run it again with the noise weighted by a function of each position's place."""
+        dense: bool = False,
+    ) -> tuple[_Pass, _Nudged]:
+        """The first pass, and a way to run it again with noise, which is this `share` of each value or else faint.
+
+        With `dense`, each kernel's output is first replaced by random values between its channels' extremes.
+        """
         is_float = values.tensor.dtype.kind == "f"
         start, input_nudge = _start_and_nudge(values, coarse or not is_float)
-        base, generator = self._run(start, wanted, None), np.random.default_rng(0)
+        input_nudge *= share / _COARSE_NUDGE if share else 1
+        base, limits = self._run(start, wanted, None), (start.tensor.min(), start.tensor.max())
+        generator = np.random.default_rng(int(values.digest[:8], 16) if dense else 0)
+        if dense:
+            held = dict(base.outputs)
+            for site in (site for site in base.outputs if site in places):
+                axes = (2, 3) if orders[site] == "channels first" else (1, 2)
+                low, span = held[site].min(axes, keepdims=True), np.ptp(held[site], axes, keepdims=True)
+                held[site] = low + span * generator.random(held[site].shape, np.float32)
+            base = replace(self._run(start, wanted, held), outputs=held)
         share = share or (_NUDGE_IN_HALF_PRECISION if base.is_half else _NUDGE)
         nudgeable = {site: output for site, output in base.outputs.items() if site in places}
         nudgeable[INPUT], noises = start.tensor[None], {}
@@ -170,7 +195,9 @@ class Experiment:
                 maps = maps_of(site, noise)
                 maps *= weigh(places[site](*maps.shape[1:]))
                 noise += nudgeable[site]
-            given = (changed[INPUT] if is_float else np.rint(changed[INPUT]))[0].astype(start.tensor.dtype)
+            given = (
+                (changed[INPUT] if is_float else np.rint(changed[INPUT]))[0].clip(*limits).astype(start.tensor.dtype)
+            )
             return self._run(start.with_tensor(given), wanted, base.outputs | changed)
 
         return base, nudged
@@ -184,7 +211,7 @@ class Experiment:
             if not (tensors := backend.tensors(output)):
                 return output
             record.is_half |= "16" in str(tensors[0].dtype)
-            if site in self.weighted and (held is None or site in wanted):
+            if site in self.weighted and held is None:
                 record.outputs[site] = backend.to_numpy(tensors[0])
             if site in wanted:
                 record.measured[site] = backend.to_numpy(

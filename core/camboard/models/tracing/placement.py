@@ -6,16 +6,17 @@ shows that it reads from other places (`origins.py`). After each such move the e
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 
 import numpy as np
 
-from camboard.data.geometry import WHOLE, Frame, resized
+from camboard.data.geometry import WHOLE, Frame, InsetFrame, resized
 from camboard.data.input_values import InputValues, Order
 from camboard.models.backends.graph import INPUT, CallSite, Resolution
 from camboard.models.tracing.calls import Call
 from camboard.models.tracing.layout import UPRIGHT, Orientation, upright
 from camboard.models.tracing.origins import Experiment, Origins, Places
+from camboard.models.tracing.spans import spans_of
 from camboard.models.tracing.steps import Step
 from camboard.util.arrays import Array
 
@@ -84,6 +85,8 @@ class PlacementSearch:
         self._kernels = [site for site in orders if site in experiment.weighted]
         self._rank = {site: at for at, site in enumerate([INPUT, *self._kernels])}
         self._sizes = {call.site: _resolution(call, orders[call.site]) for call in calls if call.site in orders}
+        self._spans = {call.site: call.span for call in calls}
+        self._all_spans = spans_of(calls, steps)
         self._placed = {INPUT: Placement()}
         self.unproven: set[CallSite] = set()  # calls other than kernels that read from all over, or were misread
 
@@ -96,11 +99,12 @@ class PlacementSearch:
                 placed[call.site] = measured.get(call.site) or placed[self._sources(call.site)[-1]]
             if not (doubtful := list(filter(self._is_in_doubt, waiting))):
                 break
-            origins, filled = self._origins(values, doubtful)
+            origins = self._origins(values, doubtful)
             for site in doubtful:
-                measured[site] = self._measured(site, origins.get(site), site in filled)
+                measured[site] = self._measured(site, origins.get(site))
                 if site in self._rank:
-                    measured[site] = self._settled(site, measured[site], site in origins, values)
+                    responded = site in origins and not origins[site].is_sparse
+                    measured[site] = self._settled(site, measured[site], responded, values)
                 if site in self._rank and measured[site] is not placed[site]:
                     break  # the calls after this kernel were measured under a wrong belief
             waiting = waiting[waiting.index(site) + 1 :]
@@ -123,6 +127,8 @@ class PlacementSearch:
         return len({replace(self._placed[source], start=None) for source in self._sources(site)}) > 1
 
     def _is_in_doubt(self, site: CallSite) -> bool:
+        if len({self._all_spans[source] for source in self._sources(site)}) > 1 and not self._is_a_join(site):
+            return False  # a skip connection is cropped to the size of an unpadded branch, as in the original U-Net
         # Joining maps side by side is the same operation as joining their channels, but changes their proportions.
         (height, width), (rows, columns) = self._sizes[site], self._sizes[self._sources(site)[-1]]
         is_reshaped = self._steps[site].direct and not 0.7 < height * columns / (width * rows) < 1.4
@@ -135,9 +141,7 @@ class PlacementSearch:
     def _places(self) -> dict[CallSite, Places]:
         return {site: self._placed[site].places for site in self._rank}
 
-    def _origins(
-        self, values: InputValues, sites: Sequence[CallSite], coarse: bool = False
-    ) -> tuple[dict[CallSite, Origins], set[CallSite]]:
+    def _origins(self, values: InputValues, sites: Sequence[CallSite], coarse: bool = False) -> dict[CallSite, Origins]:
         return self._experiment.origins(values, self._places(), self._orders, set(sites), coarse)
 
     def _cell(self, site: CallSite, origins: Origins) -> Array:
@@ -145,7 +149,7 @@ class PlacementSearch:
         grids = [(site, origins.weight.shape), *((source, self._sizes[source]) for source in self._sources(site))]
         return np.asarray(np.max([_spacing(self._placed[at].places(*size)) for at, size in grids], 0))
 
-    def _measured(self, site: CallSite, origins: Origins | None, is_filled: bool) -> Placement:
+    def _measured(self, site: CallSite, origins: Origins | None) -> Placement:
         """The placement that the origins show. It is the very one of an earlier kernel if it lies as that does."""
         inherited, is_join = self._placed[site], self._is_a_join(site)
         if self._steps[site].steered and not is_join:
@@ -160,8 +164,11 @@ class PlacementSearch:
             self.unproven.add(site)
         if found.is_mixed and (site not in self._rank or inherited.window is None or self._is_attention(site)):
             return inherited
-        if found is not inherited and found.window and is_filled:  # the kernel has used up any padding
-            found = replace(found, window=_clipped(found.window, inherited.window or WHOLE))
+        if found is not inherited and found.window and site in self._rank:
+            cell = np.maximum(cell, _spacing(inherited.places(*self._sizes[site])))
+            if _clipped(found.window, inherited.window or WHOLE) != found.window:  # the kernel may use up the padding
+                trimmed = InsetFrame(**asdict(found.window), spans=self._spans[site]).grid
+                found = inherited if _is_close(inherited, replace(found, window=trimmed), cell) else found
         earlier = inherited, *map(self._placed.__getitem__, self._rank)
         return next((one for one in earlier if _is_close(one, found, cell)), found)
 
@@ -170,16 +177,17 @@ class PlacementSearch:
         inherited, step = self._placed[site], self._steps[site]
         if found.is_mixed and step.attends:
             return replace(found, start=None)
-        if not (
-            found.is_mixed
-            or (found is inherited and found.window and not responded and step.direct and not step.attends)
+        is_silent = found is inherited and found.window and not responded and step.direct and not step.attends
+        is_warped = found is not inherited and found.warp is not None  # rounding can look like that too
+        if (found.is_mixed or is_silent or is_warped) and self._experiment.stays(
+            values, self._places(), self._orders, site
         ):
-            return found if found is inherited else self._confirmed(site, found, values, coarse=False)
-        if self._experiment.stays(values, self._places(), self._orders, site):
             return inherited
+        if not (found.is_mixed or is_silent):
+            return found if found is inherited else self._confirmed(site, found, values, coarse=False)
         if INPUT in step.sources:
-            origins, filled = self._origins(values, [site], coarse=True)
-            if site in origins and (found := self._measured(site, origins[site], site in filled)).window:
+            origins = self._origins(values, [site], coarse=True).get(site)
+            if origins and not origins.is_sparse and (found := self._measured(site, origins)).window:
                 return found if found is inherited else self._confirmed(site, found, values, coarse=True)
         return Placement(None, start=self._start(site), is_mixed=True)
 
@@ -187,7 +195,7 @@ class PlacementSearch:
         """Tries a new placement on another image, in which a crop that the model chooses for itself lies elsewhere."""
         if found.start != self._start(site) or (found.window is None and found.warp is None):
             return found
-        again = self._origins(_noise_like(values), [site], coarse)[0].get(site)
+        again = self._origins(_shifted(values), [site], coarse).get(site)
         is_fixed = again and (_is_explained if found.window else _is_mostly_at)(again, found, self._cell(site, again))
         return found if is_fixed else Placement(None, start=found.start)
 
@@ -198,7 +206,7 @@ def _read(origins: Origins, inherited: Placement, cell: Array, start: tuple[Call
     staying, blur = origins.distance(inherited.places(height, width)), origins.distance(origins.places)
     # Pooling reads around a position, but not from anywhere else in particular.
     spread = origins.distance(origins.product.sum((1, 2), keepdims=True) / origins.weight.sum() + 0.5)
-    if blur.max() > _MOST_BLUR * np.linalg.norm(staying) or (blur > spread / 2).any():
+    if blur.max() > _MOST_BLUR * np.linalg.norm(staying) or (spread < np.maximum(2 * blur, _LEAST_SHIFT)).any():
         is_near = (staying < np.maximum(_MOST_REACH, cell)).all()
         return inherited if is_near else Placement(None, start=start, is_mixed=True)
     for fitted in (_fitted(origins, transposed, start) for transposed in (False, True)):
@@ -269,7 +277,7 @@ def _resolution(call: Call, order: Order) -> Resolution:
     return (call.shape[1], call.shape[2]) if order == "channels first" else (call.shape[0], call.shape[1])
 
 
-def _noise_like(values: InputValues) -> InputValues:
-    low, high = float(values.tensor.min()), float(values.tensor.max())
-    noise = np.random.default_rng(0).uniform(low, high if high > low else low + 1, values.tensor.shape)
-    return values.with_tensor(noise.astype(values.tensor.dtype))
+def _shifted(values: InputValues) -> InputValues:
+    """The same image with its content elsewhere, so that the model responds to it as strongly."""
+    height, width = values.tensor.shape[1:]
+    return values.with_tensor(np.roll(values.tensor, (height // 3, width // 3), (1, 2)))

@@ -39,7 +39,7 @@ def spans_of(calls: Sequence[Call], steps: Mapping[CallSite, Step]) -> dict[Call
     spans: dict[CallSite, Spans] = {INPUT: (1.0, 1.0)}
     for call in calls:
         step = steps[call.site]
-        across, down = max(spans[source] for source in step.sources)
+        across, down = min(spans[source] for source in step.sources)
         # A convolution that follows a padding of its own trims only that.
         spans[call.site] = (across, down) if step.padded else (across * call.span[0], down * call.span[1])
     return spans

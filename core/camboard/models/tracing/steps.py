@@ -17,7 +17,7 @@ from camboard.models.tracing.calls import Call
 _KEEPS_PLACES = re.compile(
     "(?i)norm|elu|silu|swish|mish|sigmoid|tanh|softplus|clamp|clip|pool|dropout|upsample|resize(?<!cropandresize)"
     "|^(add(v2|n|back)|biasadd|r?sub|mul|(real)?div|neg|pow|r?sqrt|square|erf|abs|maximum|minimum|mean"
-    "|clone|tocopy|cast|identity|alias|cat|concat)"
+    "|round|floor|sign|log(1p)?back|expback|fakequant|fusedmovingavg|clone|tocopy|cast|identity|alias|cat|concat)"
 )
 _SAMPLES = re.compile("(?i)sampler|projectivetransform|cropandresize")
 
@@ -43,14 +43,14 @@ def steps_to(
     Where the graph does not show it, as under `no_grad`, a call is taken to follow the latest kernel, in any way.
     """
     known: dict[Node, Step | None] = {traced.source: Step(frozenset([INPUT]))} if traced.source is not None else {}
-    steps, latest = {}, INPUT
+    steps, latest, is_direct = {}, INPUT, True
     for call in calls:
         end = call.taken if call.is_weighted_layer else call.node
         for node in traced.graph.ancestors(end, known):
             if node not in known:
                 parents = filter(None, map(known.get, traced.graph.parents(node)))
                 known[node] = _joined(parents, traced.graph.operation(node))
-        step = steps[call.site] = known.get(end) or Step(frozenset([latest]), may_move=True)
+        step = steps[call.site] = known.get(end) or Step(frozenset([latest]), is_direct, may_move=True)
         if call.site in in_attention:
             steps[call.site] = replace(step, attends=True)
         if call.site in kernels:
@@ -60,6 +60,7 @@ def steps_to(
             is_strip = step.may_move and call.shape is not None and len(call.shape) == 3 and 1 in call.shape
             known[call.node] = Step(step.sources, direct=False, placeless=step.placeless or is_vector or is_strip)
             steps[call.site] = replace(step, placeless=step.placeless or is_strip)
+        is_direct = call.site in kernels if call.is_weighted_layer else is_direct
         known.pop(None, None)
     return steps
 

@@ -6,12 +6,13 @@ These are plain values that contain no part of the model, so they can be stored 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from camboard.data.geometry import Frame, MapFrame
+from camboard.data.geometry import WHOLE, Frame, MapFrame
 from camboard.data.input_values import Order
+from camboard.data.prediction import Prediction
 from camboard.errors import InputError
 from camboard.models.backends.graph import CallSite
 from camboard.models.backends.wiring import OutputForm
-from camboard.models.tracing.layout import Layout
+from camboard.models.tracing.layout import UPRIGHT, Layout
 
 QUANTISED = "The model is quantised, and no gradient passes through integers. Explain the model from before that step."
 NO_FIXED_PLACE = (
@@ -64,6 +65,12 @@ class ModelStructure:
 
     def __getitem__(self, name: str) -> Layer:
         return next(layer for layer in self.layers if layer.name == name)
+
+    def output_window(self, prediction: Prediction) -> Frame:
+        """The part of the input that a map of outputs covers: that of the last layer, if that is of the same size."""
+        last = self.layers[-1]
+        is_alike = last.shape[1:] == prediction.logits.shape[1:] and last.layout.orientation == UPRIGHT
+        return last.window.grid if is_alike and not last.seen_at else WHOLE
 
     def matching(self, names: Iterable[str]) -> list[str]:
         """The layers that go by any of these names, shallow to deep. A module's bare name gives all its calls."""
