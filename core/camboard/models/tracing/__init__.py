@@ -8,7 +8,8 @@ running the model on test patterns.
 - `structure.py`: the result, a `ModelStructure` with its `Layer`s.
 - `calls.py`: which modules were called, inside which others, and what to name each call.
 - `flow.py`: which values were computed from which.
-- `placement.py`: whether the model crops, pads or flips the image before its first layer.
+- `moves.py`: where the model crops, pads, flips or warps the image. `steps.py` says where it could, `origins.py` runs
+  the experiment, and `placement.py` reads its result. `spans.py` follows convolutions without padding.
 - `layout.py`: which axes of an output are the channels, the rows and the columns.
 - `stages.py`: which layers to show by default.
 """

@@ -1,23 +1,14 @@
-"""Finds out how each call's feature maps lie over the input.
+"""How a call's feature maps lie over the input, and how that is read from the places that its positions read from."""
 
-A model may crop, pad, flip or warp the image anywhere in its `forward`. A heatmap that was simply stretched over the
-input would then point at the wrong place. A call lies as the kernels before it do (`steps.py`), unless an experiment
-shows that it reads from other places (`origins.py`). After each such move the experiment is run again for what follows.
-"""
-
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, astuple, dataclass, field, replace
+from dataclasses import astuple, dataclass, field
 
 import numpy as np
 
-from camboard.data.geometry import WHOLE, Frame, InsetFrame, resized
-from camboard.data.input_values import InputValues, Order
-from camboard.models.backends.graph import INPUT, CallSite, Resolution
-from camboard.models.tracing.calls import Call
+from camboard.data.geometry import WHOLE, Frame, resized
+from camboard.data.input_values import Order
+from camboard.models.backends.graph import CallSite
 from camboard.models.tracing.layout import UPRIGHT, Orientation, upright
-from camboard.models.tracing.origins import Experiment, Origins, Places
-from camboard.models.tracing.spans import spans_of
-from camboard.models.tracing.steps import Step
+from camboard.models.tracing.origins import Origins
 from camboard.util.arrays import Array
 
 _LEAST_SHIFT = 0.01  # as a share of the input; a move by less than this, or by less than one position, is ignored
@@ -54,178 +45,34 @@ class Placement:
         return places
 
 
-_NOWHERE = Placement(None)  # as for a call that joins branches which lie differently
-
-
-def map_orders(calls: Sequence[Call], resolutions: Collection[Resolution], usual: Order) -> dict[CallSite, Order]:
-    """The axis order of each output that may be feature maps. A weighted layer's needs a convolution's resolution."""
-    orders: dict[CallSite, Order] = {}
-    for call in (call for call in calls if call.shape and len(call.shape) == 3):
-        # A Linear layer works on the last axis, which settles it for a cube.
-        expected: Order = "channels last" if call.kind == "Linear" else usual
-        both: list[Order] = [expected, "channels first", "channels last"]
-        fitting = [order for order in both if _resolution(call, order) in resolutions]
-        order = next(iter(fitting), expected)
-        if min(_resolution(call, order)) > 1 and (fitting or not call.is_weighted_layer):
-            orders[call.site] = order
-    return orders
-
-
-class PlacementSearch:
-    """Finds the placement of each of one pass's calls. `orders` is from `map_orders`."""
-
-    def __init__(
-        self,
-        experiment: Experiment,
-        calls: Sequence[Call],
-        steps: Mapping[CallSite, Step],
-        orders: Mapping[CallSite, Order],
-    ) -> None:
-        self._experiment, self._calls, self._steps, self._orders = experiment, calls, steps, orders
-        self._kernels = [site for site in orders if site in experiment.weighted]
-        self._rank = {site: at for at, site in enumerate([INPUT, *self._kernels])}
-        self._sizes = {call.site: _resolution(call, orders[call.site]) for call in calls if call.site in orders}
-        self._spans = {call.site: call.span for call in calls}
-        self._all_spans = spans_of(calls, steps)
-        self._placed = {INPUT: Placement()}
-        self.unproven: set[CallSite] = set()  # calls other than kernels that read from all over, or were misread
-
-    def run(self, values: InputValues) -> dict[CallSite, Placement]:
-        """The placements for this input."""
-        self._sizes[INPUT] = values.tensor.shape[1], values.tensor.shape[2]
-        placed, measured, waiting = self._placed, dict[CallSite, Placement](), list(self._orders)
-        while True:
-            for call in self._calls:
-                placed[call.site] = measured.get(call.site) or placed[self._sources(call.site)[-1]]
-            if not (doubtful := list(filter(self._is_in_doubt, waiting))):
-                break
-            origins = self._origins(values, doubtful)
-            for site in doubtful:
-                measured[site] = self._measured(site, origins.get(site))
-                if site in self._rank:
-                    responded = site in origins and not origins[site].is_sparse
-                    measured[site] = self._settled(site, measured[site], responded, values)
-                if site in self._rank and measured[site] is not placed[site]:
-                    break  # the calls after this kernel were measured under a wrong belief
-            waiting = waiting[waiting.index(site) + 1 :]
-        unmeasured = (call.site for call in self._calls if call.site not in measured)
-        return placed | {site: _NOWHERE for site in unmeasured if self._is_a_join(site)}
-
-    def _sources(self, site: CallSite) -> list[CallSite]:
-        """The kernels that a call is made from, in order.
-
-        Attention is left out where it joins others: one that is mixed, or the first to read a warped picture.
-        """
-        sources = sorted(self._steps[site].sources, key=self._rank.__getitem__)
-        unwarped = (one for one in sources if self._placed[one] != Placement(None, start=self._start(one)))
-        return [one for one in unwarped if not self._placed[one].is_mixed] or sources
-
-    def _start(self, site: CallSite) -> tuple[CallSite, Order] | None:
-        return (site, self._orders[site]) if site in self._rank and site != INPUT else None
-
-    def _is_a_join(self, site: CallSite) -> bool:
-        return len({replace(self._placed[source], start=None) for source in self._sources(site)}) > 1
-
-    def _is_in_doubt(self, site: CallSite) -> bool:
-        if len({self._all_spans[source] for source in self._sources(site)}) > 1 and not self._is_a_join(site):
-            return False  # a skip connection is cropped to the size of an unpadded branch, as in the original U-Net
-        # Joining maps side by side is the same operation as joining their channels, but changes their proportions.
-        (height, width), (rows, columns) = self._sizes[site], self._sizes[self._sources(site)[-1]]
-        is_reshaped = self._steps[site].direct and not 0.7 < height * columns / (width * rows) < 1.4
-        return self._steps[site].may_move or is_reshaped or self._is_a_join(site)
-
-    def _is_attention(self, site: CallSite) -> bool:
-        """Whether the call reads an attention's result, which lies where its queries do. Its matrix would be larger."""
-        return self._steps[site].attends and all(np.less_equal(self._sizes[site], self._sizes[self._sources(site)[-1]]))
-
-    def _places(self) -> dict[CallSite, Places]:
-        return {site: self._placed[site].places for site in self._rank}
-
-    def _origins(self, values: InputValues, sites: Sequence[CallSite], coarse: bool = False) -> dict[CallSite, Origins]:
-        return self._experiment.origins(values, self._places(), self._orders, set(sites), coarse)
-
-    def _cell(self, site: CallSite, origins: Origins) -> Array:
-        """The distance between neighbouring positions, across and down, in the call or its coarsest source."""
-        grids = [(site, origins.weight.shape), *((source, self._sizes[source]) for source in self._sources(site))]
-        return np.asarray(np.max([_spacing(self._placed[at].places(*size)) for at, size in grids], 0))
-
-    def _measured(self, site: CallSite, origins: Origins | None) -> Placement:
-        """The placement that the origins show. It is the very one of an earlier kernel if it lies as that does."""
-        inherited, is_join = self._placed[site], self._is_a_join(site)
-        if self._steps[site].steered and not is_join:
-            return Placement(None, start=self._start(site))
-        if origins is None or (inherited.window is None and inherited.warp is None):
-            return _NOWHERE if is_join else inherited
-        cell = self._cell(site, origins)
-        if is_join and (origins.distance(origins.places) > cell).any():
-            return _NOWHERE
-        found = _read(origins, inherited, cell, self._start(site))
-        if found.is_mixed and site not in self._rank:
-            self.unproven.add(site)
-        if found.is_mixed and (site not in self._rank or inherited.window is None or self._is_attention(site)):
-            return inherited
-        if found is not inherited and found.window and site in self._rank:
-            cell = np.maximum(cell, _spacing(inherited.places(*self._sizes[site])))
-            if _clipped(found.window, inherited.window or WHOLE) != found.window:  # the kernel may use up the padding
-                trimmed = InsetFrame(**asdict(found.window), spans=self._spans[site]).grid
-                found = inherited if _is_close(inherited, replace(found, window=trimmed), cell) else found
-        earlier = inherited, *map(self._placed.__getitem__, self._rank)
-        return next((one for one in earlier if _is_close(one, found, cell)), found)
-
-    def _settled(self, site: CallSite, found: Placement, responded: bool, values: InputValues) -> Placement:
-        """A kernel's placement after larger changes, where faint ones were lost in rounding or showed no place."""
-        inherited, step = self._placed[site], self._steps[site]
-        if found.is_mixed and step.attends:
-            return replace(found, start=None)
-        is_silent = found is inherited and found.window and not responded and step.direct and not step.attends
-        is_warped = found is not inherited and found.warp is not None  # rounding can look like that too
-        if (found.is_mixed or is_silent or is_warped) and self._experiment.stays(
-            values, self._places(), self._orders, site
-        ):
-            return inherited
-        if not (found.is_mixed or is_silent):
-            return found if found is inherited else self._confirmed(site, found, values, coarse=False)
-        if INPUT in step.sources:
-            origins = self._origins(values, [site], coarse=True).get(site)
-            if origins and not origins.is_sparse and (found := self._measured(site, origins)).window:
-                return found if found is inherited else self._confirmed(site, found, values, coarse=True)
-        return Placement(None, start=self._start(site), is_mixed=True)
-
-    def _confirmed(self, site: CallSite, found: Placement, values: InputValues, coarse: bool) -> Placement:
-        """Tries a new placement on another image, in which a crop that the model chooses for itself lies elsewhere."""
-        if found.start != self._start(site) or (found.window is None and found.warp is None):
-            return found
-        again = self._origins(_shifted(values), [site], coarse).get(site)
-        is_fixed = again and (_is_explained if found.window else _is_mostly_at)(again, found, self._cell(site, again))
-        return found if is_fixed else Placement(None, start=found.start)
-
-
-def _read(origins: Origins, inherited: Placement, cell: Array, start: tuple[CallSite, Order] | None) -> Placement:
+def read_placement(
+    origins: Origins, inherited: Placement, cell: Array, start: tuple[CallSite, Order] | None
+) -> Placement:
     """The placement that the origins show. `cell` is the distance between neighbouring positions, across and down."""
     height, width = origins.weight.shape
     staying, blur = origins.distance(inherited.places(height, width)), origins.distance(origins.places)
-    # Pooling reads around a position, but not from anywhere else in particular.
     spread = origins.distance(origins.product.sum((1, 2), keepdims=True) / origins.weight.sum() + 0.5)
+    # Pooling reads around a position, but not from anywhere else in particular.
     if blur.max() > _MOST_BLUR * np.linalg.norm(staying) or (spread < np.maximum(2 * blur, _LEAST_SHIFT)).any():
         is_near = (staying < np.maximum(_MOST_REACH, cell)).all()
         return inherited if is_near else Placement(None, start=start, is_mixed=True)
     for fitted in (_fitted(origins, transposed, start) for transposed in (False, True)):
-        if _is_explained(origins, fitted, cell):
+        if is_explained(origins, fitted, cell):
             return fitted
-    if unmoved := next((one for one in (inherited, Placement()) if _is_mostly_at(origins, one, cell)), None):
+    if unmoved := next((one for one in (inherited, Placement()) if is_mostly_at(origins, one, cell)), None):
         return unmoved
     warp = origins.warp()
     down, across = (np.median(np.linalg.norm(np.diff(warp, axis=axis), axis=0)) for axis in (1, 2))
     return Placement(None, start=start if max(down * height, across * width) < _LONGEST_ROW else None, warp=warp)
 
 
-def _is_explained(origins: Origins, placement: Placement, cell: Array) -> bool:
+def is_explained(origins: Origins, placement: Placement, cell: Array) -> bool:
     """Whether what the positions read is as near to the placement's places as their own blur allows."""
     allowed = 1.3 * origins.distance(origins.places) + np.maximum(cell / 2, _LEAST_SHIFT)
     return bool((origins.distance(placement.places(*origins.weight.shape)) <= allowed).all())
 
 
-def _is_mostly_at(origins: Origins, placement: Placement, cell: Array) -> bool:
+def is_mostly_at(origins: Origins, placement: Placement, cell: Array) -> bool:
     """Whether all but a few positions read from within a cell of the placement's places."""
     shifts = np.abs(origins.places - placement.places(*origins.weight.shape)).transpose(1, 2, 0)
     is_shifted = (shifts > np.maximum(1.1 * cell, _LEAST_WARP)).any(2)
@@ -246,7 +93,7 @@ def _fitted(origins: Origins, transposed: bool, start: tuple[CallSite, Order] | 
     return Placement(window, Orientation(transposed, top > bottom, left > right), start)
 
 
-def _is_close(one: Placement, other: Placement, cell: Array) -> bool:
+def is_close(one: Placement, other: Placement, cell: Array) -> bool:
     """Whether both are rectangles, the same way up, whose edges lie less than one position apart."""
     if not one.window or not other.window or one.orientation != other.orientation:
         return False
@@ -254,30 +101,10 @@ def _is_close(one: Placement, other: Placement, cell: Array) -> bool:
     return bool((gaps < np.maximum(0.9 * np.tile(cell, 2), _LEAST_SHIFT)).all())
 
 
-def _clipped(window: Frame, outer: Frame) -> Frame:
-    return Frame(
-        max(window.left, outer.left),
-        max(window.top, outer.top),
-        min(window.right, outer.right),
-        min(window.bottom, outer.bottom),
-    )
-
-
-def _spacing(places: Array) -> Array:
+def spacing(places: Array) -> Array:
     """The usual distance between neighbouring positions, across and down the input."""
     return np.asarray(np.max([np.median(np.abs(np.diff(places, axis=axis)), (1, 2)) for axis in (1, 2)], 0))
 
 
 def _centres(count: int) -> Array:
     return (np.arange(count) + 0.5) / count
-
-
-def _resolution(call: Call, order: Order) -> Resolution:
-    assert call.shape
-    return (call.shape[1], call.shape[2]) if order == "channels first" else (call.shape[0], call.shape[1])
-
-
-def _shifted(values: InputValues) -> InputValues:
-    """The same image with its content elsewhere, so that the model responds to it as strongly."""
-    height, width = values.tensor.shape[1:]
-    return values.with_tensor(np.roll(values.tensor, (height // 3, width // 3), (1, 2)))

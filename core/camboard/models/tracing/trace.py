@@ -24,8 +24,9 @@ from camboard.models.tracing.calls import Call, CallTree, alias_names, call_name
 from camboard.models.tracing.defaults import default_layers
 from camboard.models.tracing.flow import DataFlow
 from camboard.models.tracing.layout import Layout, Observe, find_layouts
+from camboard.models.tracing.moves import PlacementSearch, map_orders
 from camboard.models.tracing.origins import Experiment, arriving, input_replaced
-from camboard.models.tracing.placement import Placement, PlacementSearch, map_orders
+from camboard.models.tracing.placement import Placement
 from camboard.models.tracing.spans import own_span, spans_of, with_spans
 from camboard.models.tracing.stages import inside_attention, pools_by_attention
 from camboard.models.tracing.steps import steps_to
@@ -96,10 +97,8 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) 
     search = PlacementSearch(experiment, calls, steps, orders)
     placements, spans = search.run(values), spans_of(calls, steps)
     # An attention matrix can have a feature map's shape by chance, and so can what is made of one vector.
-    distrusted = {call.site for call in attending if "Conv" not in call.kind} | {
-        site for site in steps if steps[site].placeless
-    }
-    distrusted |= search.unproven
+    distrusted = {call.site for call in attending if "Conv" not in call.kind}
+    distrusted |= search.unproven | {site for site in steps if steps[site].placeless}
     layouts: dict[CallSite, Layout] = {}
     for placement in dict.fromkeys(one for one in placements.values() if one.can_be_drawn):
         shapes = {call.site: call.shape for call in calls if call.shape and placements[call.site] == placement}
