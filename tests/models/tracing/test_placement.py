@@ -348,3 +348,19 @@ def test_a_cropped_skip_connection_lies_as_the_unpadded_branch_does():
 def test_a_crop_after_a_high_threshold_is_not_taken_for_the_whole_photo():
     cell = deepest(light_meter(lambda x: (x > 0.9).float()[..., :60, 20:], 0))
     assert cell.frame is None or centre_of(cell.heatmap) == pytest.approx(SPOT, abs=0.02)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+@pytest.mark.parametrize("side", [8, 24])
+def test_a_padding_that_its_convolution_uses_up_is_no_warp(mode, side):
+    padded = Step(lambda x: F.pad(x, (2, 2, 2, 2), mode))
+    same = nn.Sequential(nn.AdaptiveAvgPool2d(side), nn.Conv2d(3, 3, 1), padded, nn.Conv2d(3, 3, 5))
+    assert deepest(light_meter(same, 1)).frame == WHOLE
+
+
+def test_a_flip_behind_a_blur_and_a_threshold_is_not_missed():
+    def blurred(x):
+        return F.relu(F.avg_pool2d(x, 3, 1, 1) - 0.8).flip(3)
+
+    cell = deepest(light_meter(blurred, 1))
+    assert cell.frame is None or centre_of(cell.heatmap) == pytest.approx(SPOT, abs=0.02)

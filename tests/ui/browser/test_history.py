@@ -20,7 +20,7 @@ def test_back_does_something_on_each_press(browser):
         page.go_back()
         expect(page.get_by_text("A − B")).to_be_visible()
         page.go_back()
-        expect(page.get_by_text("Top classes")).to_be_visible()
+        expect(page.get_by_text("Outputs", exact=True)).to_be_visible()
         expect(tiles(page)).to_have_count(4)
         page.go_back()
         expect(tiles(page)).to_have_count(2)

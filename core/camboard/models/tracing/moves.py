@@ -21,6 +21,7 @@ from camboard.models.tracing.steps import Step
 from camboard.util.arrays import Array
 
 _NOWHERE = Placement(None)  # as for a call that joins branches which lie differently
+_FAR_AWAY = Frame(2, 2, 3, 3)  # to start from, so that a window is fitted however near it is to the inherited one
 
 
 def map_orders(calls: Sequence[Call], resolutions: Collection[Resolution], usual: Order) -> dict[CallSite, Order]:
@@ -126,6 +127,11 @@ class PlacementSearch:
         if is_join and (origins.distance(origins.places) > cell).any():
             return _NOWHERE
         found = read_placement(origins, inherited, cell, self._start(site))
+        if found.warp is not None and self._steps[site].padded and inherited.window and origins.middle().weight.any():
+            # A padding that repeats or reflects the image leaves the middle in place, on a window that is larger.
+            padded = read_placement(origins.middle(), Placement(_FAR_AWAY), cell, self._start(site))
+            if padded.window and _clipped(padded.window, inherited.window) == inherited.window:
+                found = padded
         if found.is_mixed and site not in self._rank:
             self.unproven.add(site)
         if found.is_mixed and (site not in self._rank or inherited.window is None or self._is_attention(site)):
@@ -161,6 +167,8 @@ class PlacementSearch:
         if found.start != self._start(site) or (found.window is None and found.warp is None):
             return found
         again = self._origins(_shifted(values), [site], coarse).get(site)
+        if again and found.window and self._steps[site].padded and again.middle().weight.any():
+            again = again.middle()
         is_fixed = again and (is_explained if found.window else is_mostly_at)(again, found, self._cell(site, again))
         return found if is_fixed else Placement(None, start=found.start)
 

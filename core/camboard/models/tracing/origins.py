@@ -23,7 +23,7 @@ _NUDGE, _NUDGE_IN_HALF_PRECISION = 1e-4, 0.05
 _GRAIN, _COARSE_GRAIN, _COARSE_NUDGE = 0.15, 0.7, 0.15  # as shares of the input's range
 _FEW_POSITIONS, _LEAST_RESPONDING = 36, 0.3
 _LARGE_CHANGE, _LEAST_INSIDE = 2, 0.9  # twice a value can turn its sign; the share of the effect that must stay
-_SQUARES = np.array([[1, 0, 0, 1], [0, 1, 0, 0], [1, 0, 0, 1], [0, 0, 1, 0]])  # unlike any flip or turn of itself
+_SQUARES = np.array([[1, 1, 0, 0], [0, 1, 0, 1], [0, 0, 1, 0], [1, 0, 0, 0]])  # unlike any flip or turn of itself
 
 # Gives, for a height and a width, the place of each position as (2, height, width): across and down, in input shares.
 Places = Callable[[int, int], Array]
@@ -61,6 +61,12 @@ class Origins:
     def places(self) -> Array:
         """The mean place that each position reads from, (2, height, width). One that reads nothing gets the centre."""
         return np.asarray(self.product / np.maximum(self.weight, 1e-300) + 0.5)
+
+    def middle(self) -> "Origins":
+        """The same, with only the positions in the middle half of each axis."""
+        rows, columns = (np.abs((np.arange(side) + 0.5) / side - 0.5) <= 0.25 for side in self.weight.shape)
+        kept = np.outer(rows, columns)
+        return Origins(self.weight * kept, self.product * kept, self.square * kept)
 
     def warp(self) -> Array:
         """As `places`, but a position that reads nothing gets the place of the nearest that does."""
@@ -183,7 +189,9 @@ class Experiment:
             return channels_first(array[0], orders.get(site, "channels first"))
 
         for site, array in nudgeable.items():
-            size = input_nudge if site == INPUT and input_nudge else share * array
+            # A large change must reach the positions that are zero too.
+            size = share * (np.abs(array).max() if share >= _LARGE_CHANGE else array)
+            size = input_nudge if site == INPUT and input_nudge else size
             noises[site], maps = (2 * generator.random(array.shape, np.float32) - 1) * size, maps_of(site, array)
             if maps[0].size > _FEW_POSITIONS:  # A model may scale by the extremes, which would spread their nudge.
                 is_extreme = (maps == maps.max((1, 2), keepdims=True)) | (maps == maps.min((1, 2), keepdims=True))

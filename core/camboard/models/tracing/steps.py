@@ -19,6 +19,7 @@ _KEEPS_PLACES = re.compile(
     "|^(add(v2|n|back)|biasadd|r?sub|mul|(real)?div|neg|pow|r?sqrt|square|erf|abs|maximum|minimum|mean"
     "|round|floor|sign|log(1p)?back|expback|fakequant|fusedmovingavg|clone|tocopy|cast|identity|alias|cat|concat)"
 )
+_PADS = re.compile("Pad|CopySlices")  # torch pads circularly by copying slices
 _SAMPLES = re.compile("(?i)sampler|projectivetransform|cropandresize")
 
 
@@ -78,6 +79,6 @@ def _joined(parents: Iterable[Step], operation: str) -> Step | None:
         return joined
     may_move = any(step.may_move for step in direct) or not _KEEPS_PLACES.search(operation)
     steered = any(step.steered for step in direct) or (len(steps) > 1 and bool(_SAMPLES.search(operation)))
-    padded = any(step.padded for step in direct) or "Pad" in operation
+    padded = any(step.padded for step in direct) or bool(_PADS.search(operation))
     attends = any(step.attends for step in direct) or "Softmax" in operation
     return replace(joined, may_move=may_move, steered=steered, attends=attends, padded=padded)
