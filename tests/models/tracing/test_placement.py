@@ -364,3 +364,38 @@ def test_a_flip_behind_a_blur_and_a_threshold_is_not_missed():
 
     cell = deepest(light_meter(blurred, 1))
     assert cell.frame is None or centre_of(cell.heatmap) == pytest.approx(SPOT, abs=0.02)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+def test_a_padding_of_a_tiny_map_is_no_warp(mode):
+    padded = Step(lambda x: F.pad(x, (1, 1, 1, 1), mode))
+    same = nn.Sequential(nn.AdaptiveAvgPool2d(4), nn.Conv2d(3, 3, 1), padded, nn.Conv2d(3, 3, 3))
+    assert deepest(light_meter(same, 1)).frame == WHOLE
+
+
+def test_poolings_without_padding_leave_the_heat_on_the_spot():
+    poolings = nn.Sequential(*(nn.AvgPool2d(5, 1) for _ in range(6)))
+    cell = deepest(light_meter(poolings, 1), spotted(0.27, 0.7))
+    assert centre_of(cell.heatmap) == pytest.approx((0.27, 0.7), abs=0.02)
+
+
+def faces_right(x):
+    return x[..., : SIDE // 2].mean() < x[..., SIDE // 2 :].mean()
+
+
+@pytest.mark.parametrize(
+    "mirror", [lambda x: x.flip(3) if faces_right(x) else x, lambda x: torch.where(faces_right(x), x.flip(3), x)]
+)
+def test_a_flip_that_the_first_image_does_not_get_is_found_for_the_next(mirror):
+    photos = [spotted(0.2), spotted(0.8)]
+    result = camboard.compare(photos, [(light_meter(mirror, 0), to_tensor)], "3", classes=1)
+    assert_on_what_it_saw(result.cells[1])
+
+
+def test_the_outline_of_a_segmenter_that_crops_and_enlarges_lies_on_its_object():
+    head = nn.Conv2d(3, 2, 1)
+    head.weight.data[0], head.weight.data[1], head.bias.data = 0, 1, torch.tensor([1.0, 0])
+    model = nn.Sequential(Step(lambda x: x[..., 24:72, 24:72]), head, Step(lambda x: F.interpolate(x, SIDE)))
+    marks = camboard.compare(spotted(), [(model, to_tensor)], classes=1).cell().marks
+    outlined = project(marks.area.astype(np.float32), marks.frame, (SIDE, SIDE))
+    assert centre_of(outlined) == pytest.approx(SPOT, abs=0.01)

@@ -46,6 +46,7 @@ class Pass:
     # The backward pass (a vector-Jacobian product). Given a weight per logit and some handles from `watch`, it
     # gives the gradient of the logits' weighted sum at each handle, or None where no gradient arrives.
     vjp: Callable[[Array, Sequence[Any]], list[Array | None]]
+    decides: bool = False  # values were compared before a convolution, so another image may take another way to it
 
 
 # Gives the weight of each of a pass's logits, from which a backward pass starts.

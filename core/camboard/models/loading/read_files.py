@@ -1,7 +1,7 @@
 """Finds the data files that a recipe reads, such as its weights, so that its model is built again when one changes.
 
 Python reports each file that it opens and each folder that it lists. Native code, as in safetensors and HDF5, reports
-nothing, but it has to be handed a path. So every text that the running code holds is noted, however it was put
+nothing, but it has to be handed a path. So every path or text that the running code holds is noted, however it was put
 together, and those that name a file count too. A file too many costs only a needless build.
 """
 
@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import FrameType
 from typing import Any
 from unittest import mock
@@ -46,8 +46,8 @@ class _Watch:
     def note_end(self, frame: FrameType, _: str, result: object) -> Any:
         """Python calls this as a followed function ends. Its variables, its literals and its result are noted."""
         for value in (result, *frame.f_locals.values(), *frame.f_code.co_consts):
-            if type(value) is str and len(value) < _LONGEST_PATH:
-                self.texts.add(value)
+            if isinstance(value, PurePath) or (type(value) is str and len(value) < _LONGEST_PATH):
+                self.texts.add(str(value))
         return self.note_end
 
     def follows(self, frame: FrameType | None) -> bool:

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 
 from camboard.models.backends.graph import CallSite, Node
 
+Spans = tuple[float, float]  # across and down
+
 
 @dataclass(eq=False)
 class Call:
@@ -30,7 +32,7 @@ class Call:
     node: Node = None  # that output's node in the graph
     shape: tuple[int, ...] | None = None  # of that output without the batch axis; None if it has no such axis
     batch_first: bool = True  # False if the batch is the output's second axis
-    span: tuple[float, float] = (1.0, 1.0)  # see `InsetFrame.spans`; of a convolution, over its own input
+    span: Spans = (1.0, 1.0)  # see `InsetFrame.spans`; of a convolution or a pooling, over its own input
     children: list["Call"] = field(default_factory=list)
 
     @property

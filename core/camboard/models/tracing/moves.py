@@ -48,12 +48,12 @@ class PlacementSearch:
         steps: Mapping[CallSite, Step],
         orders: Mapping[CallSite, Order],
     ) -> None:
-        self._experiment, self._calls, self._steps, self._orders = experiment, calls, steps, orders
+        self._experiment, self._calls, self.steps, self._orders = experiment, calls, steps, orders
         kernels = (site for site in orders if site in experiment.weighted)
         self._rank = {site: at for at, site in enumerate([INPUT, *kernels])}  # so it also tells which calls are kernels
         self._sizes = {call.site: _resolution(call, orders[call.site]) for call in calls if call.site in orders}
-        self._spans = {call.site: call.span for call in calls}
-        self._all_spans = spans_of(calls, steps)
+        self._own_spans = {call.site: call.span for call in calls}
+        self.spans = spans_of(calls, steps)
         self._placed = {INPUT: Placement()}
         self.unproven: set[CallSite] = set()  # calls other than kernels that read from all over, or were misread
 
@@ -72,6 +72,8 @@ class PlacementSearch:
                 if site in self._rank:
                     responded = site in origins and not origins[site].is_sparse
                     measured[site] = self._settled(site, measured[site], responded, values)
+                    if not measured[site].window and self._trims_a_padding(site):
+                        measured[site] = placed[site]
                 if site in self._rank and measured[site] is not placed[site]:
                     break  # the calls after this kernel were measured under a wrong belief
             waiting = waiting[waiting.index(site) + 1 :]
@@ -83,7 +85,7 @@ class PlacementSearch:
 
         Attention is left out where it joins others: one that is mixed, or the first to read a warped picture.
         """
-        sources = sorted(self._steps[site].sources, key=self._rank.__getitem__)
+        sources = sorted(self.steps[site].sources, key=self._rank.__getitem__)
         unwarped = (one for one in sources if self._placed[one] != Placement(None, start=self._start(one)))
         return [one for one in unwarped if not self._placed[one].is_mixed] or sources
 
@@ -94,16 +96,21 @@ class PlacementSearch:
         return len({replace(self._placed[source], start=None) for source in self._sources(site)}) > 1
 
     def _is_in_doubt(self, site: CallSite) -> bool:
-        if len({self._all_spans[source] for source in self._sources(site)}) > 1 and not self._is_a_join(site):
+        if len({self.spans[source] for source in self._sources(site)}) > 1 and not self._is_a_join(site):
             return False  # a skip connection is cropped to the size of an unpadded branch, as in the original U-Net
         # Joining maps side by side is the same operation as joining their channels, but changes their proportions.
         (height, width), (rows, columns) = self._sizes[site], self._sizes[self._sources(site)[-1]]
-        is_reshaped = self._steps[site].direct and not 0.7 < height * columns / (width * rows) < 1.4
-        return self._steps[site].may_move or is_reshaped or self._is_a_join(site)
+        is_reshaped = self.steps[site].direct and not 0.7 < height * columns / (width * rows) < 1.4
+        return self.steps[site].may_move or self.steps[site].padded or is_reshaped or self._is_a_join(site)
+
+    def _trims_a_padding(self, site: CallSite) -> bool:
+        """Whether a kernel only trims a padding. That warps nothing, though in a small map it can look so."""
+        step = self.steps[site]
+        return step.padded and not step.may_move and not self._is_a_join(site) and max(self._own_spans[site]) < 1
 
     def _is_attention(self, site: CallSite) -> bool:
         """Whether the call reads an attention's result, which lies where its queries do. Its matrix would be larger."""
-        return self._steps[site].attends and all(np.less_equal(self._sizes[site], self._sizes[self._sources(site)[-1]]))
+        return self.steps[site].attends and all(np.less_equal(self._sizes[site], self._sizes[self._sources(site)[-1]]))
 
     def _places(self) -> dict[CallSite, Places]:
         return {site: self._placed[site].places for site in self._rank}
@@ -119,7 +126,7 @@ class PlacementSearch:
     def _measured(self, site: CallSite, origins: Origins | None) -> Placement:
         """The placement that the origins show. It is the very one of an earlier kernel if it lies as that does."""
         inherited, is_join = self._placed[site], self._is_a_join(site)
-        if self._steps[site].steered and not is_join:
+        if self.steps[site].steered and not is_join:
             return Placement(None, start=self._start(site))
         if origins is None or (inherited.window is None and inherited.warp is None):
             return _NOWHERE if is_join else inherited
@@ -127,7 +134,7 @@ class PlacementSearch:
         if is_join and (origins.distance(origins.places) > cell).any():
             return _NOWHERE
         found = read_placement(origins, inherited, cell, self._start(site))
-        if found.warp is not None and self._steps[site].padded and inherited.window and origins.middle().weight.any():
+        if found.warp is not None and self.steps[site].padded and inherited.window and origins.middle().weight.any():
             # A padding that repeats or reflects the image leaves the middle in place, on a window that is larger.
             padded = read_placement(origins.middle(), Placement(_FAR_AWAY), cell, self._start(site))
             if padded.window and _clipped(padded.window, inherited.window) == inherited.window:
@@ -139,14 +146,14 @@ class PlacementSearch:
         if found is not inherited and found.window and site in self._rank:
             cell = np.maximum(cell, spacing(inherited.places(*self._sizes[site])))
             if _clipped(found.window, inherited.window or WHOLE) != found.window:  # the kernel may use up the padding
-                trimmed = InsetFrame(**asdict(found.window), spans=self._spans[site]).grid
+                trimmed = InsetFrame(**asdict(found.window), spans=self._own_spans[site]).grid
                 found = inherited if is_close(inherited, replace(found, window=trimmed), cell) else found
         earlier = inherited, *map(self._placed.__getitem__, self._rank)
         return next((one for one in earlier if is_close(one, found, cell)), found)
 
     def _settled(self, site: CallSite, found: Placement, responded: bool, values: InputValues) -> Placement:
         """A kernel's placement after larger changes, where faint ones were lost in rounding or showed no place."""
-        inherited, step = self._placed[site], self._steps[site]
+        inherited, step = self._placed[site], self.steps[site]
         if found.is_mixed and step.attends:
             return replace(found, start=None)
         is_silent = found is inherited and found.window and not responded and step.direct and not step.attends
@@ -166,8 +173,10 @@ class PlacementSearch:
         """Tries a new placement on another image, in which a crop that the model chooses for itself lies elsewhere."""
         if found.start != self._start(site) or (found.window is None and found.warp is None):
             return found
-        again = self._origins(_shifted(values), [site], coarse).get(site)
-        if again and found.window and self._steps[site].padded and again.middle().weight.any():
+        # One shift may take all that the model responds to out of a crop.
+        tried = (self._origins(_shifted(values, way), [site], coarse).get(site) for way in (1, -1))
+        again = next(filter(None, tried), None)
+        if again and found.window and self.steps[site].padded and again.middle().weight.any():
             again = again.middle()
         is_fixed = again and (is_explained if found.window else is_mostly_at)(again, found, self._cell(site, again))
         return found if is_fixed else Placement(None, start=found.start)
@@ -187,7 +196,7 @@ def _resolution(call: Call, order: Order) -> Resolution:
     return (call.shape[1], call.shape[2]) if order == "channels first" else (call.shape[0], call.shape[1])
 
 
-def _shifted(values: InputValues) -> InputValues:
+def _shifted(values: InputValues, way: int) -> InputValues:
     """The same image with its content elsewhere, so that the model responds to it as strongly."""
     height, width = values.tensor.shape[1:]
-    return values.with_tensor(np.roll(values.tensor, (height // 3, width // 3), (1, 2)))
+    return values.with_tensor(np.roll(values.tensor, (way * height // 3, way * width // 3), (1, 2)))

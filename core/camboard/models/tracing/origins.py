@@ -91,6 +91,15 @@ class _Pass:
     is_half: bool = False  # whether any of it ran in half precision
 
 
+@dataclass(frozen=True)
+class _Noise:
+    """How a nudge differs from the usual one, which is a faint share of each value."""
+
+    is_coarse: bool = False  # the input's own nudge is large enough to get through rounding
+    is_large: bool = False  # it can turn any value's sign, and reaches the positions that are zero too
+    is_dense: bool = False  # each kernel's output is first made random, so that no ReLU blocks a whole area
+
+
 # Runs the model again, with the noise weighted by this function of the positions' places.
 _Nudged = Callable[[Callable[[Array], Array]], _Pass]
 
@@ -116,10 +125,10 @@ class Experiment:
         `places` says how `INPUT` and each kernel's output are believed to lie. A `coarse` nudge of the input gets
         through rounding.
         """
-        found = self._origins(*self._nudger(values, places, orders, wanted, coarse, None), orders)
+        found = self._origins(*self._nudger(values, places, orders, wanted, _Noise(coarse)), orders)
         # A ReLU may pass the nudge only on a small object, which is too little to fit a line through.
         if sparse := {site for site, one in found.items() if one.is_sparse}:
-            found |= self._origins(*self._nudger(values, places, orders, sparse, coarse, None, dense=True), orders)
+            found |= self._origins(*self._nudger(values, places, orders, sparse, _Noise(coarse, is_dense=True)), orders)
         return found
 
     @staticmethod
@@ -148,7 +157,7 @@ class Experiment:
             columns, rows = np.clip(at * len(_SQUARES), 0, len(_SQUARES) - 1).astype(int)
             return np.asarray(_SQUARES[rows, columns])
 
-        base, nudged = self._nudger(values, places, orders, {site}, True, _LARGE_CHANGE)
+        base, nudged = self._nudger(values, places, orders, {site}, _Noise(is_coarse=True, is_large=True))
         before, after = (one.measured.get(site, np.empty(0)) for one in (base, nudged(in_squares)))
         if before.ndim != 4 or before.shape != after.shape:
             return False
@@ -161,27 +170,22 @@ class Experiment:
         places: Mapping[CallSite, Places],
         orders: Mapping[CallSite, Order],
         wanted: Collection[CallSite],
-        coarse: bool,
-        share: float | None,
-        dense: bool = False,
+        kind: _Noise,
     ) -> tuple[_Pass, _Nudged]:
-        """The first pass, and a way to run it again with noise, which is this `share` of each value or else faint.
-
-        With `dense`, each kernel's output is first replaced by random values between its channels' extremes.
-        """
+        """The first pass, and a way to run it again with this kind of noise."""
         is_float = values.tensor.dtype.kind == "f"
-        start, input_nudge = _start_and_nudge(values, coarse or not is_float)
-        input_nudge *= share / _COARSE_NUDGE if share else 1
+        start, input_nudge = _start_and_nudge(values, kind.is_coarse or not is_float)
+        input_nudge *= _LARGE_CHANGE / _COARSE_NUDGE if kind.is_large else 1
         base, limits = self._run(start, wanted, None), (start.tensor.min(), start.tensor.max())
-        generator = np.random.default_rng(int(values.digest[:8], 16) if dense else 0)
-        if dense:
-            held = dict(base.outputs)
-            for site in (site for site in base.outputs if site in places):
-                axes = (2, 3) if orders[site] == "channels first" else (1, 2)
-                low, span = held[site].min(axes, keepdims=True), np.ptp(held[site], axes, keepdims=True)
-                held[site] = low + span * generator.random(held[site].shape, np.float32)
+        generator = np.random.default_rng(int(values.digest[:8], 16) if kind.is_dense else 0)
+        if kind.is_dense:
+            held = base.outputs | {
+                site: _filled(output, orders[site], generator)
+                for site, output in base.outputs.items()
+                if site in places
+            }
             base = replace(self._run(start, wanted, held), outputs=held)
-        share = share or (_NUDGE_IN_HALF_PRECISION if base.is_half else _NUDGE)
+        share = _NUDGE_IN_HALF_PRECISION if base.is_half else _NUDGE
         nudgeable = {site: output for site, output in base.outputs.items() if site in places}
         nudgeable[INPUT], noises = start.tensor[None], {}
 
@@ -189,8 +193,7 @@ class Experiment:
             return channels_first(array[0], orders.get(site, "channels first"))
 
         for site, array in nudgeable.items():
-            # A large change must reach the positions that are zero too.
-            size = share * (np.abs(array).max() if share >= _LARGE_CHANGE else array)
+            size = _LARGE_CHANGE * np.abs(array).max() if kind.is_large else share * array
             size = input_nudge if site == INPUT and input_nudge else size
             noises[site], maps = (2 * generator.random(array.shape, np.float32) - 1) * size, maps_of(site, array)
             if maps[0].size > _FEW_POSITIONS:  # A model may scale by the extremes, which would spread their nudge.
@@ -235,6 +238,13 @@ class Experiment:
         with suppress(_Done), self.conditions(), backend.intercept(handler, names):
             backend.run(values.batch())
         return record
+
+
+def _filled(output: Array, order: Order, generator: np.random.Generator) -> Array:
+    """Random values in place of a kernel's output, between the extremes of each of its channels."""
+    axes = (2, 3) if order == "channels first" else (1, 2)
+    low, span = output.min(axes, keepdims=True), np.ptp(output, axes, keepdims=True)
+    return np.asarray(low + span * generator.random(output.shape, np.float32))
 
 
 def _start_and_nudge(values: InputValues, coarse: bool) -> tuple[InputValues, float]:

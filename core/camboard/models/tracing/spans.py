@@ -1,4 +1,4 @@
-"""How far convolutions without padding draw a map's positions in from the edges.
+"""How far convolutions and poolings without padding draw a map's positions in from the edges.
 
 Six 5 × 5 convolutions leave 40 positions of 64, and those lie over the middle 40 pixels. Stretched over all 64, the
 heat of an object near the edge would miss it.
@@ -12,15 +12,14 @@ import numpy as np
 
 from camboard.data.geometry import Frame, InsetFrame
 from camboard.models.backends.graph import INPUT, CallSite
-from camboard.models.tracing.calls import Call
+from camboard.models.tracing.calls import Call, Spans
 from camboard.models.tracing.steps import Step
 
-Spans = tuple[float, float]  # across and down
 _LEAST_INSET = 0.1  # with less, the map is stretched as other libraries stretch it
 
 
 def own_span(module: Any, taken: tuple[int, ...], given: tuple[int, ...], channels_at: str) -> Spans:
-    """The shares of a convolution's input that its output's positions divide. They are 1 for any other layer."""
+    """The shares of a convolution's or pooling's input that its output's positions divide. Other layers give 1."""
     stride = getattr(module, "stride", getattr(module, "strides", None))
     if (
         not isinstance(stride, int | tuple | list)
@@ -35,13 +34,14 @@ def own_span(module: Any, taken: tuple[int, ...], given: tuple[int, ...], channe
 
 
 def spans_of(calls: Sequence[Call], steps: Mapping[CallSite, Step]) -> dict[CallSite, Spans]:
-    """The spans of each call, through all the convolutions before it."""
+    """The spans of each call, through all the layers before it."""
     spans: dict[CallSite, Spans] = {INPUT: (1.0, 1.0)}
     for call in calls:
         step = steps[call.site]
-        across, down = min(spans[source] for source in step.sources)
         # A convolution that follows a padding of its own trims only that.
-        spans[call.site] = (across, down) if step.padded else (across * call.span[0], down * call.span[1])
+        own = call.span if call.is_weighted_layer and not step.padded else (1, 1)
+        across, down = np.prod([min(spans[source] for source in step.sources), step.span, own], 0).tolist()
+        spans[call.site] = across, down
     return spans
 
 

@@ -11,13 +11,14 @@ from dataclasses import dataclass, replace
 
 from camboard.models.backends.base import Pass
 from camboard.models.backends.graph import INPUT, CallSite, Node
-from camboard.models.tracing.calls import Call
+from camboard.models.tracing.calls import Call, Spans
 
 # These match the names of operations in both frameworks' graphs.
 _KEEPS_PLACES = re.compile(
     "(?i)norm|elu|silu|swish|mish|sigmoid|tanh|softplus|clamp|clip|pool|dropout|upsample|resize(?<!cropandresize)"
     "|^(add(v2|n|back)|biasadd|r?sub|mul|(real)?div|neg|pow|r?sqrt|square|erf|abs|maximum|minimum|mean"
     "|round|floor|sign|log(1p)?back|expback|fakequant|fusedmovingavg|clone|tocopy|cast|identity|alias|cat|concat)"
+    "|(?-i:Pad)"
 )
 _PADS = re.compile("Pad|CopySlices")  # torch pads circularly by copying slices
 _SAMPLES = re.compile("(?i)sampler|projectivetransform|cropandresize")
@@ -29,11 +30,12 @@ class Step:
 
     sources: frozenset[CallSite]  # those kernels, or `INPUT`
     direct: bool = True  # some path from them has no other layer with weights
-    may_move: bool = False  # such a path has an operation that may move the image
+    may_move: bool = False  # such a path has an operation that may move the image, other than a padding
     steered: bool = False  # such a path samples the image at places that the model has computed
     attends: bool = False  # such a path has a softmax, or the call is part of an attention module
     padded: bool = False  # such a path pads the image
     placeless: bool = False  # every path goes through a layer that gives one vector, or a strip of rearranged values
+    span: Spans = (1.0, 1.0)  # of the poolings on the way, as in `Call.span`
 
 
 def steps_to(
@@ -61,9 +63,18 @@ def steps_to(
             is_strip = step.may_move and call.shape is not None and len(call.shape) == 3 and 1 in call.shape
             known[call.node] = Step(step.sources, direct=False, placeless=step.placeless or is_vector or is_strip)
             steps[call.site] = replace(step, placeless=step.placeless or is_strip)
+        elif call.span != (1, 1) and not step.padded:
+            span = step.span[0] * call.span[0], step.span[1] * call.span[1]
+            steps[call.site] = known[call.node] = replace(step, span=span)
         is_direct = call.site in kernels if call.is_weighted_layer else is_direct
         known.pop(None, None)
     return steps
+
+
+def ends_in_place(traced: Pass) -> bool:
+    """Whether the output is at most resized after the last layer with weights, and so lies as that layer does."""
+    operations = [traced.graph.operation(node) for node in traced.graph.since_weights(traced.end)]
+    return bool(operations) and all(_KEEPS_PLACES.search(one) and not _PADS.search(one) for one in operations)
 
 
 def _joined(parents: Iterable[Step], operation: str) -> Step | None:
@@ -81,4 +92,5 @@ def _joined(parents: Iterable[Step], operation: str) -> Step | None:
     steered = any(step.steered for step in direct) or (len(steps) > 1 and bool(_SAMPLES.search(operation)))
     padded = any(step.padded for step in direct) or bool(_PADS.search(operation))
     attends = any(step.attends for step in direct) or "Softmax" in operation
-    return replace(joined, may_move=may_move, steered=steered, attends=attends, padded=padded)
+    span = min(step.span for step in direct)
+    return replace(joined, may_move=may_move, steered=steered, attends=attends, padded=padded, span=span)

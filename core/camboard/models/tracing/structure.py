@@ -62,15 +62,19 @@ class ModelStructure:
     runs_frozen: bool  # its weights can be frozen, and it then gives the same logits
     pools_by_attention: bool  # an attention makes one vector of the tokens of the deepest stage
     is_quantised: bool
+    ends_in_place: bool  # its output is not cropped, padded or moved after the last layer with weights
 
     def __getitem__(self, name: str) -> Layer:
         return next(layer for layer in self.layers if layer.name == name)
 
     def output_window(self, prediction: Prediction) -> Frame:
-        """The part of the input that a map of outputs covers: that of the last layer, if that is of the same size."""
+        """The part of the input that a map of outputs covers: all, unless it is the last layer as it is or resized."""
         last = self.layers[-1]
-        is_alike = last.shape[1:] == prediction.logits.shape[1:] and last.layout.orientation == UPRIGHT
-        return last.window.grid if is_alike and not last.seen_at else WHOLE
+        if last.seen_at or last.layout.orientation != UPRIGHT:
+            return WHOLE
+        if last.shape[1:] == prediction.logits.shape[1:]:
+            return last.window.grid
+        return last.window.upright if self.ends_in_place else WHOLE
 
     def matching(self, names: Iterable[str]) -> list[str]:
         """The layers that go by any of these names, shallow to deep. A module's bare name gives all its calls."""

@@ -8,10 +8,12 @@
 """
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from camboard.data.geometry import WHOLE
 from camboard.data.input_values import InputValues
@@ -20,16 +22,16 @@ from camboard.models.backends.base import Backend, Pass
 from camboard.models.backends.graph import CallSite
 from camboard.models.backends.wiring import Wiring
 from camboard.models.randomness import seeded
-from camboard.models.tracing.calls import Call, CallTree, alias_names, call_names
+from camboard.models.tracing.calls import Call, CallTree, Spans, alias_names, call_names
 from camboard.models.tracing.defaults import default_layers
 from camboard.models.tracing.flow import DataFlow
 from camboard.models.tracing.layout import Layout, Observe, find_layouts
 from camboard.models.tracing.moves import PlacementSearch, map_orders
 from camboard.models.tracing.origins import Experiment, arriving, input_replaced
-from camboard.models.tracing.placement import Placement
-from camboard.models.tracing.spans import own_span, spans_of, with_spans
+from camboard.models.tracing.placement import Placement, is_close
+from camboard.models.tracing.spans import own_span, with_spans
 from camboard.models.tracing.stages import inside_attention, pools_by_attention
-from camboard.models.tracing.steps import steps_to
+from camboard.models.tracing.steps import ends_in_place, steps_to
 from camboard.models.tracing.structure import QUANTISED, Layer, ModelStructure, volume_model_refusal
 from camboard.util.arrays import Array, relative_gap
 
@@ -91,23 +93,23 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) 
             yield
 
     experiment = Experiment(backend, conditions, {call.site for call in calls if call.is_weighted_layer})
-    attending = inside_attention(root)
-    orders = map_orders(calls, traced.resolutions, backend.usual_order)
-    steps = steps_to(calls, orders.keys() & experiment.weighted, traced, {call.site for call in attending})
-    search = PlacementSearch(experiment, calls, steps, orders)
-    placements, spans = search.run(values), spans_of(calls, steps)
+    search = _search(experiment, root, traced)
+    placements = search.run(values)
+    if traced.decides and (chosen := _chosen_moves(experiment, placements, values, traced.source is not None)):
+        search = _search(experiment, root, traced, chosen)
+        placements = search.run(values)
     # An attention matrix can have a feature map's shape by chance, and so can what is made of one vector.
-    distrusted = {call.site for call in attending if "Conv" not in call.kind}
-    distrusted |= search.unproven | {site for site in steps if steps[site].placeless}
+    distrusted = {call.site for call in inside_attention(root) if "Conv" not in call.kind}
+    distrusted |= search.unproven | {site for site, step in search.steps.items() if step.placeless}
     layouts: dict[CallSite, Layout] = {}
     for placement in dict.fromkeys(one for one in placements.values() if one.can_be_drawn):
         shapes = {call.site: call.shape for call in calls if call.shape and placements[call.site] == placement}
         picture, observe = _seen_from(placement, experiment, values)
         layouts |= find_layouts(shapes, distrusted, traced.resolutions, backend.channels_at, picture, observe)
     layers = [
-        _layer(call, names[call.site], layouts[call.site], placements[call.site], spans[call.site], backend.aliases)
+        _layer(call, names[site], layouts[site], placements[site], search.spans[site], backend.aliases)
         for call in calls
-        if call.site in layouts
+        if (site := call.site) in layouts
     ]
     if not layers:
         in_parts = any(call.is_weighted_layer and "Conv" in call.kind and call.shape is None for call in calls)
@@ -121,8 +123,43 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) 
     deepest = next(layer.layout for layer in layers if layer.name == stages[-1])
     pools = pools_by_attention(root) and len(deepest.shape) == 2 and not deepest.extra_tokens
     return ModelStructure(
-        tuple(layers), stages, parallel, flat, traced.form, backend.wiring.forced, frozen, pools, backend.is_quantised
+        tuple(layers),
+        stages,
+        parallel,
+        flat,
+        traced.form,
+        backend.wiring.forced,
+        frozen,
+        pools,
+        backend.is_quantised,
+        ends_in_place(traced),
     )
+
+
+def _search(experiment: Experiment, root: Call, traced: Pass, steered: Collection[CallSite] = ()) -> PlacementSearch:
+    """The search for the placements of a traced pass. The model chooses the move before each `steered` kernel."""
+    calls = root.descendants()
+    orders = map_orders(calls, traced.resolutions, experiment.backend.usual_order)
+    attending = {call.site for call in inside_attention(root)}
+    steps = steps_to(calls, orders.keys() & experiment.weighted, traced, attending)
+    steps |= {site: replace(steps[site], may_move=True, steered=True) for site in steered}
+    return PlacementSearch(experiment, calls, steps, orders)
+
+
+def _chosen_moves(
+    experiment: Experiment, placements: Mapping[CallSite, Placement], values: InputValues, input_in_graph: bool
+) -> list[CallSite]:
+    """The kernels that lie differently when the image is upside down, as in a model that mirrors left-facing scans."""
+    turned = values.with_tensor(np.flip(values.tensor, (1, 2)).copy())
+    root, traced = _trace(experiment.backend, turned, input_in_graph)
+    weighted = {call.site for call in root.descendants() if call.is_weighted_layer}
+    others = _search(replace(experiment, weighted=weighted), root, traced).run(turned)
+    return [
+        site
+        for site in weighted.intersection(experiment.weighted)
+        if site in [one.start[0] for one in (placements[site], others[site]) if one.start]
+        and not (placements[site] == others[site] or is_close(placements[site], others[site], np.zeros(2)))
+    ]
 
 
 def _seen_from(placement: Placement, experiment: Experiment, values: InputValues) -> tuple[Array, Observe]:
@@ -156,7 +193,7 @@ def _layer(
     name: str,
     layout: Layout,
     placement: Placement,
-    spans: tuple[float, float],
+    spans: Spans,
     aliases: dict[str, list[str]],
 ) -> Layer:
     layout = replace(layout, orientation=placement.orientation, batch_first=call.batch_first)
@@ -184,7 +221,7 @@ def _trace(backend: Backend, values: InputValues, input_in_graph: bool) -> tuple
         output = call(*args, **kwargs)
         if given := backend.tensors(output):
             tree.leave(number(given[0]), backend.node(given[0]), tuple(given[0].shape))
-            if has_weight_matrix and taken:
+            if taken and (has_weight_matrix or "Pool" in kind):
                 entered.span = own_span(module, tuple(taken[0].shape), tuple(given[0].shape), backend.channels_at)
         else:
             tree.leave(-1, None, ())

@@ -27,6 +27,7 @@ class OperationLog(Graph):
     def __init__(self, channels_first: bool, linked: bool) -> None:
         self.resolutions: set[Resolution] = set()
         self.activation_calls: list[ActivationCall] = []
+        self.decides = self._has_compared = False  # see `Pass.decides`
         self._channels_first, self._linked, self._eager = channels_first, linked, tf.executing_eagerly()
         # For each tensor: the name of the operation that made it, that operation's inputs, and the tensor itself.
         self._made: dict[Node, tuple[str, list[Any], Any]] = {}
@@ -45,6 +46,8 @@ class OperationLog(Graph):
         if tf.executing_eagerly() != self._eager:  # a function that the model compiles for itself
             return
         operation = tf.compat.as_str(operation)
+        self._has_compared |= operation.startswith(("Greater", "Less", "ArgM"))
+        self.decides |= self._has_compared and "Conv2D" in operation
         if operation in _OUTPUT_ACTIVATIONS and (results[0].shape.rank or 0) <= 4:
             self.activation_calls.append(ActivationCall(_OUTPUT_ACTIVATIONS[operation], inputs[0], results[0]))
         elif _SPATIAL.match(operation) and results[0].shape.rank == 4:

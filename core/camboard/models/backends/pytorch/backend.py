@@ -148,7 +148,7 @@ class TorchBackend(Backend):
             return [None if g is None or gone else _view(g) for g, gone in zip(found, lost, strict=True)]
 
         end = read.tensors[0].grad_fn if read.tensors else None
-        return Pass(read.logits, read.form, read.boxes, log.resolutions, graph, source, end, vjp)
+        return Pass(read.logits, read.form, read.boxes, log.resolutions, graph, source, end, vjp, log.decides)
 
     def run_tuned(self, batch: InputBatch, sites: Sequence[CallSite], weigh: Weigh) -> Differentiated:
         """Keeps the channels last in memory, which convolutions are quicker on and `Tensor.view` may refuse."""

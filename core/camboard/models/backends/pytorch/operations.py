@@ -27,6 +27,7 @@ _OUTPUT_ACTIVATIONS: dict[str, OutputActivation] = {
     "log_sigmoid": "sigmoid",
     "special_expit": "sigmoid",
 }
+_COMPARISONS = {"gt", "ge", "lt", "le", "__gt__", "__ge__", "__lt__", "__le__", "argmax", "argmin", "item", "__float__"}
 
 
 def operation_name(function: Callable[..., Any]) -> str:
@@ -44,6 +45,7 @@ class OperationLog(TorchFunctionMode):
     def __init__(self, routes: Sequence[Mapping[str, Callable[..., Any]]], forced: bool) -> None:
         super().__init__()
         self.resolutions: set[Resolution] = set()
+        self.decides = self._has_compared = False  # see `Pass.decides`
         self._of_vectors: list[ActivationCall] = []
         self._of_maps: list[ActivationCall] = []  # only the latest, since attention makes many large ones
         self._routes, self._forced = [route for route in routes if route], forced
@@ -74,6 +76,8 @@ class OperationLog(TorchFunctionMode):
             if (key := f"{name.strip('_')}()") in route:
                 function = route[key](function)
         result = function(*args, **kwargs)
+        self._has_compared |= name in _COMPARISONS
+        self.decides |= self._has_compared and name == "conv2d"
         if name.endswith(("conv2d", "pool2d", "convolution", "interpolate")) and getattr(result, "ndim", 0) == 4:
             self.resolutions.add((result.shape[2], result.shape[3]))
         elif name == "conv1d" and min(result.shape[-2:]) > 1 and len(args) > 1 and args[1].shape[2] > 1:
