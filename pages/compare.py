@@ -27,7 +27,7 @@ meanwhile.empty()  # Drawing over it would leave the rows of a model that has fa
 draw_cells(st.empty(), style, result, finished=True)
 with status:
     show.blocks(comparison.cautions(result), "cautions")
-    for name in predictions.flat_predictions(result):
+    for name in predictions.guessing_models(result):
         diagnose_button(name)
     if result.failures:
         st.button("Try again", on_click=session.answers.clear, icon=":material/refresh:")
@@ -42,7 +42,7 @@ with tab:
             one = result.of_image(pick_image().name)
             if title == "Agreement":
                 measure = widgets.pick_one("Measure", "compare.measure", agreement.MEASURES, width=220)
-                details = [*agreement.model_tables(one), *agreement.agreement_blocks(one.cells, [measure])]
+                details = [*agreement.model_tables(one, measure), *agreement.agreement_blocks(one.cells, [measure])]
             else:
                 first = pick_cell("Map A", one.cells, "compare.a", one.cell())
                 second = pick_cell("Map B", one.cells, "compare.b", agreement.nearest_other(one.cells, first))

@@ -8,6 +8,7 @@ from camboard.ui import show, widgets
 from camboard.ui.evidence.running import current_evidence
 from camboard.ui.session import current_session
 from camboard.ui.shell.frame import Part, add_to_report, header
+from camboard.ui.stability.diagnoses import diagnose_button
 from camboard.ui.work import current_result, pick_cell, pick_image
 
 bar = header("Which map deserves belief")
@@ -30,6 +31,8 @@ with st.container():
     with st.container(gap="xxsmall"):
         for sentence in evidence.findings(found):
             show.text(sentence, "help" if sentence == evidence.BAD_MODEL else "plain")
+    for name in found.to_diagnose:
+        diagnose_button(name)
     if found.ranked:
         show.grid(evidence.best_maps(found, style))
 show.blocks([*comparison.failures(result), *evidence.untested(found)], "untested")

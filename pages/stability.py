@@ -7,7 +7,7 @@ from camboard.ui import show
 from camboard.ui.session import current_session
 from camboard.ui.shell.frame import Part, add_to_report, header
 from camboard.ui.stability import diagnoses
-from camboard.ui.stability.choices import learn_layers
+from camboard.ui.stability.choices import changes_since, learn_layers
 from camboard.ui.stability.gallery import GALLERY
 
 bar = header("Why does the heatmap change?")
@@ -24,13 +24,14 @@ if isinstance(shown, diagnoses.Shown):
     diagnosis, twin, studies = shown.diagnosis, shown.twin, shown.studies
     style, models = session.style, list(session.names.values())
     colour = models.index(diagnosis.name) if diagnosis.name in models else len(models)
-    diagnoses.headline(shown, asked)
-    show.blocks(stability.diagnosis_blocks(diagnosis, style, twin), "proof")
+    changed = changes_since(shown.saved, diagnosis, asked)
+    diagnoses.headline(shown, changed)
+    show.blocks(stability.diagnosis_blocks(diagnosis, style, twin, shared=False), "proof")
     with st.expander("All runs, and the statistics"):
         show.blocks(variance.variance_details(diagnosis, style, colour), "variance")
     add_to_report(
         bar,
-        lambda: Part(stability.diagnosis_section(diagnosis, style, colour, twin), lambda: studies),
+        lambda: Part(stability.diagnosis_section(diagnosis, style, colour, twin, changed), lambda: studies),
         "Does it repeat?",
     )
 elif shown:

@@ -3,7 +3,7 @@
 The three ways in only turn what the user gave into a `Study` or the like, and show what comes back.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,21 +13,23 @@ from camboard.data.windowing import Window
 from camboard.errors import InputError
 from camboard.evidence.assessment import Evidence, OnVerdict, gather_evidence
 from camboard.explain.asked import OutputFunction, Reference
+from camboard.explain.choices import without_unsuited
 from camboard.explain.comparison import Load, OnCell, run_study
 from camboard.explain.explainer import Explainer
 from camboard.explain.model_cells import traced_explainer
 from camboard.explain.result import Result
-from camboard.explain.study import MOST_MODELS, Question, Study
+from camboard.explain.study import MOST_MODELS, Question, Study, with_owners
 from camboard.models.loading.entries import matched_recipes
 from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
 from camboard.report.blocks import Report
 from camboard.report.formats.bundle import Bundle
-from camboard.report.formats.contents import Outcome, Savable, contents_of
+from camboard.report.formats.contents import Savable, contents_of
 from camboard.report.formats.data_files import json_bytes
 from camboard.report.formats.folder import files_of, write_folder
 from camboard.report.formats.replay import Replay, replay_section
-from camboard.report.formats.replay_checks import compared
+from camboard.report.formats.replay_checks import Rerun, compared, studies_of_followers
+from camboard.report.formats.study_file import StoredStudy
 from camboard.report.render.figure_options import FigureOptions
 from camboard.report.render.html import report_html
 from camboard.report.style import Style
@@ -55,9 +57,13 @@ def compare(
     load: Load = Recipe.build,
     progress: Progress = silent,
     on_cell: OnCell | None = None,
+    hashed: bool = False,
 ) -> Result:
-    """Makes a map for each of the study's images, models, layers, methods and classes."""
-    return run_study(study, default_cache() if cache else None, load, progress, on_cell)
+    """Makes a map for each of the study's images, models, layers, methods and classes.
+
+    A live model's weights and input are hashed only for the cache, unless `hashed` asks for that.
+    """
+    return run_study(study, default_cache() if cache else None, load, progress, on_cell, hashed or cache)
 
 
 def try_model(photo: Photo, recipe: Recipe, crop: bool = False, load: Load = Recipe.build) -> Result:
@@ -76,6 +82,19 @@ def traced(study: Study, load: Load) -> Explainer:
     """The study's first model on its first image, from which its layers and labels can be read. No map is made."""
     with users_traceback(f"Running {study.recipes[0].name}"):
         return traced_explainer(load(study.recipes[0]).serving(study.question.needs), study.photo, default_cache())
+
+
+def suited(study: Study, load: Load) -> tuple[Study, list[str]]:
+    """The study without the targets that suit none of its models, and a sentence on each of those."""
+    if not (study.question.asked or study.question.region):
+        return study, []
+    try:
+        alone = (Study(study.photos[:1], (recipe,), replace(study.question, layers=())) for recipe in study.recipes)
+        explainers = [traced(one, load) for one in alone]
+    except InputError:  # It may be the very model that they suit, and its failure will be shown.
+        return study, []
+    question, said = without_unsuited(study.question, explainers)
+    return replace(study, question=question), said
 
 
 def assess(
@@ -163,40 +182,55 @@ def replay(
     device: str = "auto",
     progress: Progress = silent,
     functions: tuple[OutputFunction, ...] = (),
-    by_position: bool = True,
+    chosen: Mapping[str, Recipe] | None = None,
     load: Load | None = None,
 ) -> Replay:
     """Runs each of a bundle's studies again, and checks it against what it stored. Raises InputError if none can run.
 
-    `offered` are the models that are files, and `functions` are the target functions. A study stores neither.
+    `offered` are the models that are files, and `functions` are the target functions. A study stores neither. With
+    `chosen`, even if it is empty, the offers are only what the user happens to have. See `matched_recipes`.
     """
     load = load or ModelPool(MOST_MODELS).load
     studies, reruns, not_run = bundle.content.studies, [], {}
     entries, weights = [one for s in studies for one in s.models], [one for s in studies for one in s.weights]
-    matches = iter(matched_recipes(entries, weights, offered, load, device, by_position))
+    matches = iter(matched_recipes(entries, weights, offered, load, device, chosen is None, chosen))
     for at, stored in enumerate(studies):
-        recipes = [next(matches) for _ in stored.models]
-        question = replace(stored.question, functions=functions) if functions else stored.question
-        step = part_of(progress, at / len(studies), (at + 1) / len(studies))
+        found = {entry.name: next(matches) for entry in stored.models}
+        recipes = tuple(filter(None, found.values()))
+        layers = with_owners(stored.question.layers, {recipe.name: recipe.name for recipe in recipes})
+        question = replace(stored.question, functions=functions or stored.question.functions, layers=layers)
+        if missing := [name for name, recipe in found.items() if not recipe]:
+            not_run[stored.id] = (
+                f"This study uses {listed(missing)}. A study never runs a file by itself: if you trust it, give it "
+                "as a model (with -m, in Python, or on the Models page)."
+            )
         try:
-            if missing := [entry.name for entry, found in zip(stored.models, recipes, strict=True) if not found]:
-                raise InputError(
-                    f"This study uses {listed(missing)}. A study never runs a file by itself: if you trust it, give it "
-                    "as a model (with -m, in Python, or on the Models page)."
+            if recipes:
+                study = Study(bundle.photos(stored), recipes, question, stored.classes_by_image)
+                reruns.append(
+                    _rerun(stored, study, load, part_of(progress, at / len(studies), (at + 1) / len(studies)))
                 )
-            study = Study(bundle.photos(stored), tuple(filter(None, recipes)), question, stored.classes_by_image)
-            if stored.task == "diagnose" and stored.diagnosis:
-                outcome: Outcome = diagnose(study, stored.diagnosis.runs, step)
-            else:  # A replay that read the cache would prove nothing.
-                outcome = (assess if stored.task == "evidence" else compare)(
-                    study, cache=False, load=load, progress=step
-                )
-            reruns.append(compared(stored, outcome))
         except InputError as error:
             not_run[stored.id] = without_folders(str(error))
     if not reruns:
         raise InputError(next(iter(not_run.values()), "No part of this report has a study that could be run again."))
     return Replay(bundle.content, reruns, not_run)
+
+
+def _rerun(stored: StoredStudy, study: Study, load: Load, progress: Progress) -> Rerun:
+    """Runs one stored study again. A replay that read the cache would prove nothing."""
+    if stored.task == "diagnose" and stored.diagnosis:
+        return compared(stored, diagnose(study, stored.diagnosis.runs, progress))
+
+    def run(study: Study) -> Result | Evidence:
+        made = compare(study, cache=False, load=load, progress=progress, hashed=True)
+        return (
+            assess(study, cache=False, load=load, progress=progress, made=made) if stored.task == "evidence" else made
+        )
+
+    outcome = run(study)
+    apart = studies_of_followers(stored, outcome.result if isinstance(outcome, Evidence) else outcome)
+    return compared(stored, outcome, list(map(run, apart)))
 
 
 def save(

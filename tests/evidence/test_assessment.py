@@ -41,8 +41,40 @@ def test_an_absent_class_and_an_untrained_head_are_never_endorsed_or_ranked_firs
     untrained = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     untrained.reset_classifier(1000)
     evidence = camboard.assess(cat, untrained, layers="last")
-    assert [found.verdict for found in evidence.ranked] == ["cannot tell"]
-    assert findings(evidence)[0].startswith("For resnet18, camboard cannot tell.")
+    assert (evidence.ranked, evidence.to_diagnose) == ([], ["resnet18"])
+    assert "The last layer of resnet18 (fc) is untrained" in findings(evidence)[0]
+
+
+def test_a_second_object_is_tested_and_an_absent_one_is_not(photo):
+    evidence = camboard.assess(photo, RESNET, layers="last", classes=["own-top", "espresso", "zebra"])
+    by_label = {found.cell.label: found for found in evidence.ranked}
+    assert by_label["espresso"].cell.probability < 0.1
+    assert (by_label["espresso"].verdict, by_label["zebra"].verdict) == ("endorsed", "cannot tell")
+    assert all(f"“{label}”" in said for label, said in zip(by_label, findings(evidence), strict=False))
+
+
+def spot_finder(gain):
+    """Two classes: "spot" grows with the light in the image, and an empty image is "spot" at 73% already."""
+    model = nn.Sequential(nn.Conv2d(3, 2, 1), nn.ReLU(), nn.AvgPool2d(4), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    model.append(nn.Linear(2, 2))
+    model[0].weight.data, model[0].bias.data = torch.tensor([[1.0] * 3, [-1.0] * 3]).view(2, 3, 1, 1), torch.zeros(2)
+    model[5].weight.data, model[5].bias.data = torch.tensor([[0.0, 0], [gain, 0]]), torch.tensor([0.0, 1])
+    return camboard.model((model, to_tensor), labels=["nothing", "spot"])
+
+
+def test_two_classes_are_judged_although_their_probability_is_saturated():
+    image = Image.new("RGB", (32, 32))
+    image.paste("white", (2, 2, 10, 10))
+    [found] = camboard.assess(image, spot_finder(200), layers="2").ranked
+    assert found.cell.probability > 0.9999
+    assert {found.checks[name].mark for name in ("random", "centre", "road")} == {"pass"}
+    assert found.faithfulness.deletion[0] == pytest.approx(1, abs=0.05)
+
+
+def test_a_model_that_was_left_in_training_mode_is_said_to_be(photo):
+    model, preprocess = tiny()
+    said = findings(camboard.assess(photo, lambda: (model.train(), preprocess), layers="last"))
+    assert "left in training mode, and camboard has run it in eval mode" in said[0]
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,7 @@ def test_a_live_models_weights_are_said_to_be_untested(photo):
     diagnosis = camboard.diagnose(photo, recipes.new_head(), 4)
     assert diagnosis.stable
     assert diagnosis.stages[0].status == "untested"
-    assert "not tested" in diagnosis.verdict
+    assert "It was not built again" in diagnosis.verdict
     assert list(found(camboard.diagnose(photo, recipes.two_dropouts_and_an_idle_one(), 4))) == ["forward"]
 
 
@@ -131,7 +131,7 @@ def test_a_recipe_that_builds_nothing_is_said_not_to(photo, in_process):
     existing = recipes.new_head()
     diagnosis = camboard.diagnose(photo, lambda: existing, 3)
     assert diagnosis.stages[0].status == "untested"
-    assert "not tested" in diagnosis.verdict
+    assert "It was not built again" in diagnosis.verdict
 
 
 def test_a_notebooks_recipe_reaches_fresh_processes(photo):
@@ -154,7 +154,7 @@ def test_the_fix_depends_on_whether_eval_mode_helps(photo, in_process):
     [added_later] = camboard.diagnose(photo, "example:dropout", 3).causes
     assert "added or switched on after model.eval()" in added_later.advice
     assert "again" in added_later.fix
-    assert "training=self.training" in camboard.diagnose(photo, recipe("functional_dropout"), 3).causes[0].fix
+    assert "0.5, training=False)" in camboard.diagnose(photo, recipe("functional_dropout"), 3).causes[0].fix
 
 
 def test_blank_maps_do_not_pass_for_stable(photo):
@@ -188,7 +188,7 @@ def test_stable_is_not_said_alone_of_a_model_that_only_guesses(photo):
     def saved_untrained():
         model, preprocess = tiny()
         model.head.weight.data *= 1e-3
-        model.head.bias.data *= 0
+        model.head.bias.data *= 1e-3
         return model, preprocess
 
-    assert "may have been saved untrained" in camboard.diagnose(photo, saved_untrained(), 2).headline
+    assert "hardly prefers any class" in camboard.diagnose(photo, saved_untrained(), 2).headline

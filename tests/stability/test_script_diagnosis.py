@@ -112,7 +112,7 @@ def test_what_follows_training_and_many_calls_is_judged(diagnose):
     """
     conclusion = diagnose(body, runs=3)
     assert found(conclusion) == [("forward", ("the code before the score",), ("script.py:13",), True)]
-    assert "training=self.training" in conclusion.causes[0].fix
+    assert conclusion.causes[0].fix.endswith("\nnn.functional.dropout(model(x), 0.5, training=False).sum().backward()")
 
 
 def test_a_seed_that_hides_dropout_is_mentioned(diagnose):
@@ -237,7 +237,7 @@ def test_a_map_that_varies_after_the_model_is_found_and_the_printed_seed_cures_i
     )
     conclusion = diagnose(body)
     assert found(conclusion) == [("method", ("the code after the model",), ("script.py:11",), True)]
-    assert conclusion.causes[0].fix == "import numpy as np; np.random.seed(0)"
+    assert conclusion.causes[0].fix.endswith("\nimport numpy as np; np.random.seed(0)")
     first, second = (np.asarray(picture.image) for picture in conclusion.pictures)
     assert not np.array_equal(first, second)
     again = parse_diagnosis(json_bytes(conclusion.as_json()))
@@ -252,6 +252,7 @@ def test_a_class_from_a_set_is_the_cause_target(diagnose):
     assert cause.kind == "target"
     assert cause.lines == ("script.py:10", "script.py:11")
     assert cause.proved
+    assert cause.fix.endswith('\nnames = list(sorted({"cat", "dog", "fox"}))')
 
 
 def test_keys_that_strict_false_dropped_are_named_and_the_printed_fix_cures_it(diagnose):

@@ -21,7 +21,7 @@ from camboard.batch.schema import FORMAT, PART_SCHEMA, SCHEMA, BatchLog, BatchSe
 from camboard.errors import InputError
 from camboard.migrations import Content, batch_from_0_1
 from camboard.options import reworded
-from camboard.util.files import PARTIAL_PATTERN, csv_bytes, partial_path, read_bytes, write_atomically
+from camboard.util.files import PARTIAL_PATTERN, csv_bytes, partial_path, put_in_place, read_bytes, write_atomically
 from camboard.util.output_folder import (
     BATCH_FILES,
     EXPERIMENTS_NAME,
@@ -165,7 +165,7 @@ class BatchStore:
                     pending.clear()
             if pending:
                 writer.write_table(pa.concat_tables(pending))
-        partial.replace(self.out / TABLE_NAME)
+        put_in_place(partial, self.out / TABLE_NAME)
         return count
 
 

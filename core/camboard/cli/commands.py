@@ -22,7 +22,7 @@ from camboard.report.render.figure_options import FigureOptions
 from camboard.report.sections.comparison import findings as comparison_findings
 from camboard.report.sections.comparison import own_labels
 from camboard.report.sections.evidence import findings as evidence_findings
-from camboard.report.sections.predictions import flat_predictions
+from camboard.report.sections.predictions import guessing_models
 from camboard.report.style import Style
 from camboard.samples import photo_from
 from camboard.stability.conclusion import Conclusion
@@ -54,7 +54,7 @@ def evidence(arguments: Namespace) -> bool:
         found = tasks.assess(study, cache=not arguments.no_cache, load=pool.load, progress=progress)
     _write(arguments, found)
     _say(evidence_findings(found))
-    _say(f"Not tested: {what}. {why}" for what, why in found.untested.items())
+    _say(f"Not tested: {what}. {why}" for what, why in found.untested.items() if what not in found.result.runs)
     return _tell_result(found.result)
 
 
@@ -117,13 +117,9 @@ def replay(arguments: Namespace) -> bool:
         again = tasks.replay(read_bundle(arguments.target), recipes_from(arguments), arguments.device, progress)
     tasks.save_replay(again, arguments.out, title=arguments.title, force=arguments.force)
     _say(f"{'match  ' if check.matches else 'DIFFERS'}  {check.what}: {check.detail}" for check in again.checks)
-    _say(f"Not checked: {part}. {why}" for part, why in again.unchecked.items())
+    _say(f"Left unchecked in {part}: {why}" for part, why in again.unchecked.items())
     _say(again.differences)
-    if not all(check.matches for check in again.checks) and not again.differences:
-        _say(
-            ["Weights, image, preprocessing and versions are the same, so a model's own code has changed or is random."]
-        )
-    verdict = "matches" if again.matches else "differs" if not again.not_run else "is incomplete"
+    verdict = "matches" if again.matches else "is incomplete" if all(one.matches for one in again.checks) else "differs"
     _say([again.summary, f"The replay {verdict}. See {arguments.out / 'report.html'}"])
     failed = _tell_failures(again.outcome.failures) if isinstance(again.outcome, Result) else False
     return failed or not again.matches
@@ -183,7 +179,7 @@ def _say(lines: Iterable[str]) -> None:
 
 def _tell_result(result: Result) -> bool:
     """Prints a result's findings, its models' inputs and its blank maps. Returns whether a model failed."""
-    _say(dict.fromkeys([*comparison_findings(result), *flat_predictions(result).values(), *result.notices]))
+    _say(dict.fromkeys([*comparison_findings(result), *guessing_models(result).values(), *result.notices]))
     _say(f"{photo.name}: {change}." for photo in result.study.photos for change in photo.changes)
     _say(f"Input of {run.name}: {run.record.preprocessing}." for run in result.runs.values())
     _say(own_labels(result))

@@ -59,6 +59,11 @@ class InputValues:
         others = [digest(*itertools.chain(*self.others.values.items()))] if self.others else []
         return digest(self.tensor, *others)
 
+    @property
+    def has_other_inputs(self) -> bool:
+        """Whether the model gets more than the image, and the mask that tells it from its padding."""
+        return bool(self.others and self.others.values.keys() - {"pixel_mask"})
+
     def with_tensor(self, tensor: Array) -> "InputValues":
         """An edited image in the same order, with the same other inputs."""
         return replace(self, tensor=tensor)

@@ -12,7 +12,8 @@ Task = Literal["classification", "regression", "embedding", "segmentation", "det
 # What a user may say that it means. "multi-label" is classification with a sigmoid per class.
 TaskName = Literal["classification", "multi-label", "regression", "embedding", "segmentation", "detection"]
 TASK_NAMES: tuple[TaskName, ...] = get_args(TaskName)
-_NEAR_A_GUESS = 0.1  # in probability
+NEAR_A_GUESS = 0.1  # in probability
+FEW_CLASSES = 20  # fewer than this are few
 _FLAT = 0.85  # of the highest possible entropy
 
 
@@ -45,15 +46,30 @@ class Prediction:
         return int(np.argmax(self.logits))
 
     @property
+    def has_few_classes(self) -> bool:
+        """Whether it is a classifier's with so few classes that even an empty picture is likely to be one of them."""
+        return self.task == "classification" and len(self.logits) < FEW_CLASSES
+
+    @property
+    def is_exclusive(self) -> bool:
+        """Whether one class can gain only what another loses, as with a softmax or a single logit."""
+        return not self.independent or (len(self.logits) == 2 and self.logits[0] == -self.logits[1])
+
+    def log_odds(self, index: int) -> float:
+        """log(p / (1 - p)) of a classifier's class, which still tells 99.9% from 99.999%."""
+        others = 0 if self.independent else np.logaddexp.reduce(np.delete(self.logits, index))
+        return float(self.logits[index] - others)
+
+    @property
     def is_flat(self) -> bool:
         """Whether a classifier's probabilities are all close to a guess, as those of an untrained model are."""
         if self.task != "classification":
             return False
         chances = self.probabilities
         if self.independent:
-            return bool(np.abs(chances - 0.5).max() < _NEAR_A_GUESS)
+            return bool(np.abs(chances - 0.5).max() < NEAR_A_GUESS)
         entropy = -np.sum(chances * np.log(np.maximum(chances, 1e-300)))
-        return bool(chances.max() < 1 / len(chances) + _NEAR_A_GUESS and entropy > _FLAT * np.log(len(chances)))
+        return bool(chances.max() < 1 / len(chances) + NEAR_A_GUESS and entropy > _FLAT * np.log(len(chances)))
 
     @property
     def vector(self) -> Array:

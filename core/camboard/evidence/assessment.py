@@ -10,6 +10,7 @@ import numpy as np
 
 from camboard.errors import InputError
 from camboard.evidence.faithfulness import FaithfulnessTest
+from camboard.evidence.preconditions import check_model, is_by_log_odds
 from camboard.evidence.redraw import Redraw
 from camboard.evidence.sanity import class_likeness, randomisation
 from camboard.evidence.sensitivity import sensitivity
@@ -50,9 +51,14 @@ class Evidence(ShowsItself):
     def groups(self) -> list[list[CellEvidence]]:
         """The maps of each model and class, best first. Only these can be ranked against one another.
 
-        Faithfulness is made of probabilities, and so is on another scale for each model and class.
+        Faithfulness is on another scale for each model and class.
         """
         return [list(group) for _, group in groupby(self.ranked, lambda one: (one.cell.model, one.cell.class_slot))]
+
+    @property
+    def to_diagnose(self) -> list[str]:
+        """The models whose maps may be random, or not those that their owner's own code would get."""
+        return [name for name, run in self.result.runs.items() if name in self.untested or run.left_in_training_mode]
 
     @property
     def recommended(self) -> dict[str, CellEvidence | None]:
@@ -91,8 +97,8 @@ def gather_evidence(
 ) -> Evidence:
     """Tests every map of a result, and ranks those of each model and class.
 
-    `load` must give the models with the weights that made the result. A model whose weights differ, or whose runs do
-    not repeat, is listed as untested, and so is a blank map.
+    `load` must give the models with the weights that made the result. A model that fails `check_model` is listed as
+    untested, and so is a blank map.
     """
     evidence, study = Evidence(result), result.study
     recipes = {recipe.name: recipe for recipe in study.recipes}
@@ -103,10 +109,7 @@ def gather_evidence(
         explainer = Explainer(load(recipes[model_name]).serving(study.question.needs), cells[0].input, cache)
         try:
             with users_traceback(f"Running {model_name}"):
-                if result.runs[model_name].record.weights not in (None, explainer.model.weights_digest):
-                    raise InputError("Built again, it has other weights. Diagnose it first.")
-                if not explainer.repeats():
-                    raise InputError("It answers differently on each run, which would pass for sensitivity.")
+                check_model(explainer, result.runs[model_name], result.short_names[model_name])
                 step = part_of(progress, at / len(groups), (at + 1) / len(groups))
                 tested.append(sorted(_assess(explainer, cells, study.question.seed, step, on_verdict), key=_rank))
             evidence.untested |= {cell.title: cell.note or NO_FIXED_PLACE for cell in cells if cell.note or cell.seen}
@@ -137,20 +140,24 @@ def _assess(
         return []
     randomised, other_class, sensitive = _redrawn(explainer, cells, seed, report)
     report("a random map and a centred blob", 0.3)
-    test = FaithfulnessTest(explainer, cells[0].target)
+    test = FaithfulnessTest(explainer, cells[0].target, is_by_log_odds(cells[0]))
     random, centre, _ = baselines = test.baselines()
     # The deepest maps are the likeliest to be used. No verdict rests on occlusion, so that comes last.
     found: dict[int, CellEvidence] = {}
+    in_a_part = 0.0
     for at in sorted(tested, key=lambda at: cells[at].depth):
         report("deleting and inserting pixels", 0.55 + 0.35 * len(found) / len(tested))
+        measured = test.measure(cells[at].map, cells[at].window)
+        in_a_part = max(in_a_part, test.best_part(measured))
         found[at] = CellEvidence(
             cells[at],
-            test.measure(cells[at].map, cells[at].window),
+            measured,
             *baselines,
             test.road(cells[at].map, cells[at].window),
             {step: values[at] for step, values in randomised.items()},
             other_class[at],
             {change: values[at] for change, values in sensitive.items()},
+            in_a_part,
         )
         if on_verdict:
             on_verdict(found[at])
@@ -159,7 +166,7 @@ def _assess(
     random, centre = replace(random, occlusion=of_random), replace(centre, occlusion=of_centre)
     for at, one in found.items():
         measured = replace(one.faithfulness, occlusion=test.occlusion(one.cell.map, one.cell.window))
-        found[at] = replace(one, faithfulness=measured, random=random, centre=centre)
+        found[at] = replace(one, faithfulness=measured, random=random, centre=centre, in_a_part=in_a_part)
     return [found[at] for at in tested]
 
 

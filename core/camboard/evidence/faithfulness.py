@@ -14,6 +14,7 @@ import cv2
 import numpy as np
 
 from camboard.data.geometry import WHOLE, Frame, project, resized
+from camboard.data.prediction import Prediction, probabilities
 from camboard.data.targets import Target
 from camboard.evidence.imputation import imputed
 from camboard.explain.explainer import Explainer
@@ -38,8 +39,8 @@ class Faithfulness:
     """How well one map predicts what the model does when parts of the image are hidden.
 
     The two curves, each (STEPS + 1,), give the class's probability as the hottest 0%, 10%, ... 100% of the pixels
-    change. For a target without one they give its value, scaled so that the whole, the grey and the blurred input span
-    0 to 1.
+    change. For a target without one they give its value, and for one of few classes its log-odds, scaled so that the
+    whole, the grey and the blurred input span about 0 to 1.
     """
 
     deletion: Array  # as those pixels are set to the input's mean colour
@@ -70,19 +71,22 @@ class Faithfulness:
 class FaithfulnessTest:
     """Measures the faithfulness of any number of maps for one model, input and class.
 
-    What they are all measured against is computed once. "Grey" here is the input's own mean colour.
+    What they are all measured against is computed once. "Grey" here is the input's own mean colour. With
+    `by_log_odds`, the target must be a class.
     """
 
-    def __init__(self, explainer: Explainer, target: Target) -> None:
-        self._explainer, self._target = explainer, target
+    def __init__(self, explainer: Explainer, target: Target, by_log_odds: bool = False) -> None:
+        self._explainer, self._target, self._by_log_odds = explainer, target, by_log_odds
         input_tensor = self._input_tensor = explainer.input.tensor.astype(np.float32)
         self._grey = np.broadcast_to(input_tensor.mean((1, 2), keepdims=True), input_tensor.shape)
         sigma = max(input_tensor.shape[1:]) / _BLUR_DIVISOR
         self._blurred = np.stack([cv2.GaussianBlur(channel, (0, 0), sigma) for channel in input_tensor])
         ends = self._measured("ends", [input_tensor, self._grey, self._blurred])
-        has_probability = target.probability(explainer.prediction) is not None
+        has_probability = not by_log_odds and target.probability(explainer.prediction) is not None
         self._low: float = 0 if has_probability else ends.min()
         self._span: float = 1 if has_probability else np.ptp(ends) or 1
+        if by_log_odds:  # An empty picture may get the class too, and a tiny span would blow up every difference.
+            self._span = max(self._span, abs(ends[0]), 1)
         self._whole, self._all_grey, self._all_blurred = (ends - self._low) / self._span
 
     def measure(self, values: Array, window: Frame = WHOLE) -> Faithfulness:
@@ -109,6 +113,15 @@ class FaithfulnessTest:
             increase=1.0 if weighted > self._whole else 0.0,
             occlusion=np.nan,
         )
+
+    def best_part(self, measured: Faithfulness) -> float:
+        """The highest probability on a map's insertion curve. It is 0 unless that is far above an empty picture's."""
+        best, empty = (
+            np.array([measured.insertion.max(), max(self._all_grey, self._all_blurred)]) * self._span + self._low
+        )
+        if self._by_log_odds:
+            best, empty = probabilities(np.array([best, empty]), independent=True)
+        return float(best) if best > 2 * empty else 0.0
 
     def occlusion(self, values: Array, window: Frame = WHOLE) -> float:
         """A raw map's rank correlation with what hiding each square of the input costs the target."""
@@ -182,9 +195,12 @@ class FaithfulnessTest:
             predictions = explainer.model.predict_many(
                 (own.with_tensor(one.astype(own.tensor.dtype)) for one in inputs), size
             )
-            pairs = ((self._target.probability(one), one) for one in predictions)
-            return {
-                "values": np.array([self._target.value(one) if chance is None else chance for chance, one in pairs])
-            }
+            return {"values": np.array(list(map(self._reading, predictions)))}
 
-        return explainer.known.result(("faithfulness", self._target.key, name), run)["values"]
+        return explainer.known.result(("faithfulness", self._target.key, self._by_log_odds, name), run)["values"]
+
+    def _reading(self, prediction: Prediction) -> float:
+        if self._by_log_odds and self._target.class_index is not None:
+            return prediction.log_odds(self._target.class_index)
+        chance = self._target.probability(prediction)
+        return self._target.value(prediction) if chance is None else chance

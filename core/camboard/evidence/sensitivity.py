@@ -17,6 +17,7 @@ from camboard.util.arrays import Array
 JPEG_QUALITY = 75
 NOISE_LEVELS = 3  # the noise's standard deviation, on the scale of 0 to 255
 SHIFT_SHARE = 0.02  # of the image's width and height
+_COARSE_SIDE = 7  # positions, as in a CNN's deepest map
 _MIRRORED = Frame(1, 0, 0, 1)
 
 
@@ -39,7 +40,9 @@ def sensitivity(explainer: Explainer, cells: Sequence[Cell], redraw: Redraw) -> 
         target = cells[0].target.moved(place.around(frame).inside(frame)) if frame else None
         redrawn = redraw(model.prepare(photo.with_pixels(image)), target)
         pairs = zip(start, redrawn, strict=True)
-        yield name, [likeness(_placed(old, WHOLE), _placed(new, place)) for old, new in pairs]
+        # A moved image is cut into other patches, so a fine map cannot repeat position by position.
+        side = None if place == WHOLE else _COARSE_SIDE
+        yield name, [likeness(_placed(old, WHOLE, side), _placed(new, place, side)) for old, new in pairs]
 
 
 def _has_other_pictures(explainer: Explainer) -> bool:
@@ -48,9 +51,16 @@ def _has_other_pictures(explainer: Explainer) -> bool:
     return any(getattr(value, "ndim", 0) > 2 for key, value in others if key != "pixel_mask")
 
 
-def _placed(cell: Cell, place: Frame) -> Array:
-    """The positive part of a cell's map on the original photo, given where its own image lies on that photo."""
-    return project(np.maximum(cell.map, 0), place.around(cell.frame or WHOLE), COMMON_SIZE)
+def _placed(cell: Cell, place: Frame, most_side: int | None) -> Array:
+    """The positive part of a cell's map on the original photo, given where its own image lies on that photo.
+
+    A map with more than `most_side` positions along each side is blurred until it is no sharper than one with so many.
+    """
+    values = np.maximum(cell.map, 0)
+    if most_side and min(values.shape) > most_side:
+        across, down = (np.sqrt((side / most_side) ** 2 - 1) / 2 for side in values.shape[::-1])
+        values = cv2.GaussianBlur(values.astype(np.float32), (0, 0), across, sigmaY=down)
+    return project(values, place.around(cell.frame or WHOLE), COMMON_SIZE)
 
 
 def _changes(

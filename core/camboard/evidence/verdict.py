@@ -6,16 +6,14 @@ A similarity here is the correlation between a map and the same map made again a
 from dataclasses import dataclass
 from typing import Literal
 
-from camboard.data.targets import ClassTarget
 from camboard.evidence.faithfulness import Faithfulness
+from camboard.evidence.preconditions import why_unseen
 from camboard.explain.cell import Cell
-from camboard.util.text import percent
 
 Mark = Literal["pass", "fail", "unsure"]
 Verdict = Literal["endorsed", "cannot tell", "fails"]
 VERDICTS: tuple[Verdict, ...] = ("endorsed", "cannot tell", "fails")  # from best to worst
 
-LEAST_PROBABILITY = 0.1  # below it, hiding pixels has almost nothing to take away
 CLEAR_LEAD = 0.05  # in faithfulness or ROAD, either way
 LEAD_OVER_CENTRE = 0.01  # smaller, since a good map of a centred subject is much like the blob
 UNCHANGED = 0.8  # the similarity above which a map has not responded to random weights or another class
@@ -53,6 +51,7 @@ class CellEvidence:
     randomised: dict[str, float]  # the similarity after shuffling the head, then each stage too, from the top down
     other_class: float | None  # the similarity to the map of the least likely class; None unless it is a classifier's
     sensitivity: dict[str, float]  # the similarity after each small change to the image
+    in_a_part: float = 0.0  # the class's highest probability in a part that this or another of its maps picks out
 
     def __repr__(self) -> str:
         return f"<CellEvidence for {self.cell.title}: {self.sentence}>"
@@ -64,20 +63,14 @@ class CellEvidence:
 
     @property
     def sees_class(self) -> bool:
-        """Whether the model finds the class in the image. It is true of a target that has no probability."""
-        chance, prediction = self.cell.probability, self.cell.capture.prediction
-        if chance is None or not isinstance(self.cell.target, ClassTarget):
-            return chance is None or chance >= LEAST_PROBABILITY
-        twice_a_guess = 1 if prediction.independent else 2 / len(prediction.logits)
-        return chance >= min(0.5, max(LEAST_PROBABILITY, twice_a_guess))
+        """Whether the model finds the class in the image or a part. It is true of a target without a probability."""
+        return why_unseen(self.cell, self.in_a_part) is None
 
     @property
     def checks(self) -> dict[str, Check]:
         """Each check that applies to this map, by its name."""
         checks = self._pixel_checks()
-        if not self.sees_class:
-            label, chance = self.cell.label, percent(self.cell.probability or 0)
-            unseen = f"The model does not see “{label}” here ({chance}), so no test can find what it rests on."
+        if unseen := why_unseen(self.cell, self.in_a_part):
             checks = {name: Check("unsure", check.value, "") for name, check in checks.items()}
             checks = {"seen": Check("unsure", self.cell.probability or 0, unseen)} | checks
         if self.randomised:

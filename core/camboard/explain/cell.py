@@ -21,7 +21,8 @@ from camboard.util.text import percent
 # The reasons that a blank map can give.
 NOT_FINITE = "The map holds NaN or infinite values."
 NO_GRADIENT = (
-    "No gradient reaches this layer: the target does not use it, or a no_grad or detach in forward cuts it off."
+    "No gradient reaches this layer: the target does not use it, the ReLUs after it are all at zero, or the model's "
+    "code cuts it off, as no_grad and detach do."
 )
 AT_ITS_PEAK = "The target cannot rise, as when the reference is the image itself, so it has no gradient."
 NO_EVIDENCE = "No positive evidence for this target here."
@@ -54,7 +55,7 @@ class Cell(ShowsItself):
     caveat: str | None = None  # why the map is less exact than its method promises
     seen: Image.Image | None = None  # what the network saw at this layer, if the model has warped the image by then
     guesses_classes: bool = False  # see `Model.guesses_classes`
-    output_window: Frame = WHOLE  # the part of the input that a segmenter's output covers
+    output_window: Frame | None = WHOLE  # see `ModelStructure.output_window`
 
     def __repr__(self) -> str:
         blank = f" Blank: {self.note}" if self.note else ""
@@ -111,7 +112,7 @@ class Cell(ShowsItself):
     def reading(self) -> str:
         """The number that goes with the target in a caption: its probability, or else its value."""
         if self.guesses_classes and self.target.scale == "logit":
-            return f"output {self.value:.4g}"
+            return f"output {self.probability if self.capture.prediction.independent else self.value:.4g}"
         if (chance := self.probability) is not None:
             return percent(chance)
         return f"{self.target.unit} {self.value:.3g}" if self.target.unit else f"{self.value:.4g}"
@@ -119,9 +120,11 @@ class Cell(ShowsItself):
     @property
     def marks(self) -> Marks | None:
         """What is drawn over the map to show its target: the outline of a box or segment, or a reference image."""
-        if (marks := self.target.marks) and self.seen:
+        if not (marks := self.target.marks):
+            return None
+        if self.seen or not self.output_window:
             return Marks(inset=marks.inset)
-        return marks and marks.within((self.input.frame or WHOLE).around(self.output_window))
+        return marks.within((self.input.frame or WHOLE).around(self.output_window))
 
     @property
     def has_layer(self) -> bool:

@@ -1,7 +1,8 @@
 """Turning the class names of a question into each model's own targets."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from camboard.data.labels import Labels
 from camboard.data.targets import ClassTarget, FunctionTarget, TargetChoice, TopClass
@@ -29,6 +30,26 @@ def check_names(question: Question, explainers: Sequence[Explainer]) -> None:
         raise InputError("Likeness to an image needs an embedding, such as hf:facebook/dinov2-small's.")
     if question.region and not any(explainer.structure.output.kind in ("map", "boxes") for explainer in explainers):
         raise InputError("A region needs a segmenter, a detector, or a model that gives a map of values.")
+
+
+def without_unsuited(question: Question, explainers: Sequence[Explainer]) -> tuple[Question, list[str]]:
+    """The question without the targets that suit none of the models, and a sentence on each of those."""
+    said = []
+
+    def suits(what: str, **alone: Any) -> bool:
+        try:
+            check_names(Question(**alone), explainers)
+        except InputError as error:
+            said.append(f"{what} is not used for now. {error}")
+            return False
+        return True
+
+    names = {one: str(one).removeprefix("label:").removeprefix("index:") for one in question.classes}
+    classes = tuple(one for one, name in names.items() if suits(f"The class “{name}”", classes=(one,)))
+    texts = tuple(one for one in question.texts if suits(f"The text “{one}”", texts=(one,)))
+    like = tuple(one for one in question.like if suits(f"The reference {one.name}", like=(one,)))
+    region = question.region if suits("The region", region=question.region) else None
+    return replace(question, classes=classes, texts=texts, like=like, region=region), said
 
 
 @dataclass(frozen=True)

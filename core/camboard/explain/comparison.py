@@ -11,7 +11,7 @@ from camboard.explain.explainer import Explainer
 from camboard.explain.layers import layer_notices
 from camboard.explain.model_cells import explain_images, output_notices, traced_explainer
 from camboard.explain.provenance import record_of
-from camboard.explain.result import ModelRun, Result
+from camboard.explain.result import ModelRun, Result, eval_mode_notice
 from camboard.explain.study import Study
 from camboard.methods import METHODS
 from camboard.models.model import Model
@@ -37,6 +37,7 @@ def run_study(
     load: Load = Recipe.build,
     progress: Progress = silent,
     on_cell: OnCell | None = None,
+    hashed: bool = True,
 ) -> Result:
     """Makes all the cells of a study. A model that fails is listed in the result; if all fail, raises InputError."""
     result, questions = Result(study), study.questions
@@ -57,18 +58,15 @@ def run_study(
             for explainer, cell in _model_cells(first_try, study, choosers, step):
                 if explainer not in used:
                     used[explainer] = None
-                    result.model_runs.append(_run_of(explainer, recipe, hashed=cache is not None or not recipe.live))
+                    result.model_runs.append(_run_of(explainer, next(iter(used)), recipe, hashed or not recipe.live))
                 result.cells.append(cell)
                 if on_cell:
                     on_cell(result)
             result.notices += _model_notices(
                 list(used), [cell for cell in result.cells if cell.model == name], cache is not None
             )
-            if recipe.spec and recipe.spec.kind == "recipe" and first_try.model.left_in_training_mode:
-                result.notices.append(
-                    f"{name} returns its model in training mode, and is shown here in eval mode. Your own code gets "
-                    "the same only if it calls model.eval()."
-                )
+            if not recipe.live and first_try.model.left_in_training_mode:
+                result.notices.append(eval_mode_notice(name))
     if not result.cells:
         raise every_model_failed(result.failures)
     result.notices += layer_notices(question, {name: run.structure for name, run in result.runs.items()})
@@ -125,10 +123,12 @@ def _noting_failure(result: Result, model_name: str) -> Iterator[None]:
         result.model_runs[:] = [run for run in result.model_runs if run.name != model_name]
 
 
-def _run_of(explainer: Explainer, recipe: Recipe, hashed: bool) -> ModelRun:
+def _run_of(explainer: Explainer, first: Explainer, recipe: Recipe, hashed: bool) -> ModelRun:
+    """`first` is the explainer of the first image, which is asked for what holds for all."""
     record = record_of(recipe, explainer.model, explainer.input, explainer.labels, hashed)
     found = explainer.input, explainer.structure, explainer.labels, explainer.prediction
-    return ModelRun(record.name, *found, record, explainer.model.guesses_classes(explainer.structure))
+    guesses, training = explainer.model.guesses_classes(explainer.structure), explainer.model.left_in_training_mode
+    return ModelRun(record.name, *found, record, guesses, first.untrained_head, training)
 
 
 def _model_notices(explainers: Sequence[Explainer], cells: list[Cell], cached: bool) -> Iterator[str]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from camboard.data.capture import Capture
 from camboard.data.labels import Labels
 from camboard.data.prediction import Prediction, Task
@@ -10,7 +12,7 @@ from camboard.explain.input_cache import InputCache
 from camboard.models.inputs.model_input import ModelInput
 from camboard.models.model import Model
 from camboard.models.tracing.structure import ModelStructure
-from camboard.util.cache import TensorCache
+from camboard.util.cache import Entry, TensorCache
 from camboard.util.lazy import cached_property
 
 _PREPROCESS_TRIES = 8  # a random flip can give the same input several times in a row
@@ -36,6 +38,15 @@ class Explainer:
     def task(self) -> Task:
         """What the model's output means."""
         return self.model.task(self.structure)
+
+    @cached_property
+    def untrained_head(self) -> str | None:
+        """The name of the model's last layer, if its weights show that it was never trained."""
+
+        def looked_at() -> Entry:
+            return {"untrained": np.array([bool(self.model.inspector.untrained_head(self.input.values))])}
+
+        return self.structure.last_layers[-1] if self.known.result(("head",), looked_at)["untrained"][0] else None
 
     def of_another(self, model_input: ModelInput) -> "Explainer":
         """An explainer of the same model, with the same cache, for another input."""

@@ -41,8 +41,8 @@ def explain_images(
     for at, explainer in enumerate(explainers):
         step = part_of(progress, at / count, (at + 1) / count)
         step(f"{explainer.model.name}: image {at + 1} of {count}" if count > 1 else explainer.model.name, 0)
-        # Other inputs belong to one image each, so such images cannot share a pass.
-        if at not in captured and count > 1 and not explainer.input.values.others:
+        # Other inputs and the model's own decisions belong to one image each, so such images cannot share a pass.
+        if at not in captured and count > 1 and not (explainer.input.values.others or explainer.structure.is_per_input):
             alike = [
                 other
                 for other in range(at, count)
@@ -83,18 +83,19 @@ def output_notices(explainer: Explainer) -> Iterator[str]:
         yield f"Of the outputs of {name}, {form.name!r} is explained, and not {others}. {advice}"
     if form.activation in ("shares", "chances"):
         score = "log-probability" if form.activation == "shares" else "log-odds"
-        yield f"{name} returns probabilities with no logits behind them, so the score is the {score}."
+        yield f"{name} returns probabilities whose logits cannot be reached, so the score is the {score}."
     if task == "embedding" and form.kind != "vector":
         yield f"{name} gives a vector for each position, and their mean is taken as its embedding."
-    if explainer.labels.source or explainer.model.task_is_stated or form.activation != "none":
+    if explainer.labels.source or explainer.model.task_is_stated:
         return
     if task == "regression" and form.kind == "map":
         advice = f"If it is a mask's logits, give {option('task', 'segmentation')}."
         yield f"The output of {name} is taken for a map of values. {advice}"
     elif explainer.model.guesses_classes(explainer.structure):
+        stated = "multi-label" if task == "classification" and form.activation != "none" else task
         embedding = f" If they are an embedding, give {option('like')}." if form.width in _EMBEDDING_WIDTHS else ""
         yield (
             f"Nothing says what the {form.width} outputs of {name} are, so they are taken for classes. A probability "
-            f"has a meaning only if they are. Say so with {option('task', 'classification')}, or give "
+            f"has a meaning only if they are. Say so with {option('task', stated)}, or give "
             f"{option('task', 'regression')}.{embedding}"
         )

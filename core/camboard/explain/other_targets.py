@@ -63,7 +63,11 @@ def _on_input(explainer: Explainer, region: Frame | None) -> Frame | None:
         return None
     if (frame := explainer.input.frame) is None:
         raise InputError(f"The preprocess of {explainer.model.name} hides where the region lies in its input.")
-    inside = region.inside(frame.around(explainer.structure.output_window(explainer.prediction))).upright
+    if (window := explainer.structure.output_window(explainer.prediction)) is None:
+        raise InputError(
+            f"{explainer.model.name} warps the image inside, so a region has no fixed place in its output."
+        )
+    inside = region.inside(frame.around(window)).upright
     if inside.right <= 0 or inside.left >= 1 or inside.bottom <= 0 or inside.top >= 1:
         raise InputError(f"The region lies outside the part of the image that {explainer.model.name} sees.")
     return inside

@@ -25,6 +25,22 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+def eval_mode_notice(name: str) -> str:
+    """What to say of a model that was left in training mode."""
+    return (
+        f"{name} was left in training mode, and camboard has run it in eval mode. Your own code gets the same maps "
+        "only if it calls model.eval()."
+    )
+
+
+def untrained_notice(name: str, layer: str) -> str:
+    """What to say of a model whose last layer was never trained."""
+    return (
+        f"The last layer of {name} ({layer}) is untrained: it still has the random weights that it was created with. "
+        "So its answers and heatmaps are random too, unless the layers before it were trained to suit it."
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class ModelRun:
     """What one model was given of one image and what it predicted, which all of those cells share."""
@@ -36,6 +52,8 @@ class ModelRun:
     prediction: Prediction
     record: ModelRecord
     guesses_classes: bool = False  # see `Model.guesses_classes`
+    untrained_head: str | None = None  # the name of its last layer, if that was never trained
+    left_in_training_mode: bool = False
 
     def __repr__(self) -> str:
         top = listed(f"{label} {number:.3g}" for label, number in self.top(3))

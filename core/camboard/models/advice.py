@@ -8,46 +8,38 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Advice:
-    """Code for the user to copy. A word in braces stands for something that the diagnosis has found."""
+    """Code for where no line of the user's can be mended. A word in braces stands for something that was found.
+
+    It must run as it stands, so whatever needs a name or a file that the user may not have is a comment.
+    """
 
     load_weights: str
     save_weights: str
     lenient_loading: str  # the call that passes over weights in silence
-    strict_loading: str
-    plain_preprocess: str
     eval_mode: str
     guard_randomness: str  # for randomness that eval mode does not stop
     deterministic_kernels: str
-    stored_statistics: str
     has_eval_method: bool  # whether a model has a mode, or each call is told its own
 
 
-_KERAS_INFERENCE = "y = model(x, training=False)  # and no training=True where {where} is called"
-
 TORCH_ADVICE = Advice(
-    load_weights='model.load_state_dict(torch.load("trained.pt"), strict=True)',
-    save_weights='torch.save(model.state_dict(), "trained.pt")',
+    load_weights='{model}.load_state_dict(torch.load("trained.pt"), strict=True)',
+    save_weights='torch.save({model}.state_dict(), "trained.pt")',
     lenient_loading="load_state_dict(..., strict=False)",
-    strict_loading="model.load_state_dict(state, strict=True)",
-    plain_preprocess="from torchvision import transforms as T\n"
-    "preprocess = T.Compose([T.Resize(({height}, {width})), T.ToTensor(){normalise}])",
-    eval_mode="model.eval()",
-    guard_randomness="x = F.dropout(x, p, training=self.training)  # in {where}; other randomness: `if self.training:`",
-    deterministic_kernels="torch.backends.cudnn.benchmark = False; torch.backends.cudnn.allow_tf32 = False\n"
+    eval_mode="{model}.eval()",
+    guard_randomness="# In {where}, draw only `if self.training:`. F.dropout takes training=self.training.",
+    deterministic_kernels="import torch\n"
+    "torch.backends.cudnn.benchmark = torch.backends.cudnn.allow_tf32 = False\n"
     "torch.use_deterministic_algorithms(True)",
-    stored_statistics="model.eval()",
     has_eval_method=True,
 )
 KERAS_ADVICE = Advice(
-    load_weights='model.load_weights("trained.weights.h5")',
-    save_weights='model.save_weights("trained.weights.h5")',
+    load_weights='{model}.load_weights("trained.weights.h5")',
+    save_weights='{model}.save_weights("trained.weights.h5")',
     lenient_loading="load_weights(..., skip_mismatch=True)",
-    strict_loading='model.load_weights("trained.weights.h5")  # without skip_mismatch',
-    plain_preprocess='x = np.asarray(image.resize(({width}, {height})), "float32")  # then scale it as in training',
-    eval_mode=_KERAS_INFERENCE,
-    guard_randomness=f"{_KERAS_INFERENCE}\n# In a layer of your own, draw random numbers only `if training:`.",
-    deterministic_kernels="tf.config.experimental.enable_op_determinism()",
-    stored_statistics="x = base(x, training=False)  # for {where}",
+    eval_mode="# Where {where} is called, give training=False, and not training=True.",
+    guard_randomness="# Call {where} without training=True. In a layer of your own, draw only `if training:`.",
+    deterministic_kernels="import tensorflow as tf; tf.config.experimental.enable_op_determinism()",
     has_eval_method=False,
 )
 
@@ -55,7 +47,7 @@ KERAS_ADVICE = Advice(
 SEEDING = {
     "Python's random": "import random; random.seed(0)",
     "NumPy's np.random": "import numpy as np; np.random.seed(0)",
-    "NumPy's default_rng": "rng = np.random.default_rng(0)  # in place of default_rng()",
+    "NumPy's default_rng": "# Give default_rng a seed, as in np.random.default_rng(0).",
     "PyTorch": "import torch; torch.manual_seed(0)",
     "TensorFlow": "import keras; keras.utils.set_random_seed(0)",
 }

@@ -66,9 +66,12 @@ class Meaning:
         return "embedding" if is_features or form.unit_length or self.wants_likeness else with_classes
 
     def guesses_classes(self, form: OutputForm) -> bool:
-        """Whether a vector is taken for classes only because nothing says what it is. It could as well be values."""
-        is_told = self.said or self.multi_label or form.activation != "none" or form.width == 1
-        return self.task(form) == "classification" and not is_told and not self.labels(form).source
+        """Whether the output is taken for classes only because nothing says what it is. It could as well be values.
+
+        Several sigmoids do not tell, since they also end a model that gives a box's corners, or a picture.
+        """
+        is_told = self.said or self.multi_label or form.activation in ("softmax", "shares") or form.width == 1
+        return self.task(form) in ("classification", "segmentation") and not is_told and not self.labels(form).source
 
     def labels(self, form: OutputForm) -> Labels:
         """The names of the classes or values: the user's, else the model's own, else ImageNet's or plain numbers."""

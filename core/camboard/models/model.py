@@ -1,6 +1,7 @@
 """`Model`: all that the rest of camboard can ask of a built model, in NumPy arrays, whatever its framework."""
 
 import copy
+import re
 import uuid
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -124,8 +125,13 @@ class Model:
 
     @property
     def left_in_training_mode(self) -> bool:
-        """Whether whoever built it did not call `eval()`. camboard's own passes use eval mode all the same."""
-        return bool(getattr(self._loaded.backend.network, "training", False))
+        """Whether a user's code left dropout or BatchNorm switched on. camboard's passes use eval mode all the same."""
+        if self._description.code is None:
+            return False
+        backend = self._loaded.backend
+        training = (backend.kind(one) for one in backend.modules.values() if getattr(one, "training", False))
+        is_all_on = bool(getattr(backend.network, "training", False))
+        return is_all_on or any(re.search("Drop|BatchNorm|StochasticDepth", kind) for kind in training)
 
     @property
     def weights_digest(self) -> str:
@@ -176,7 +182,7 @@ class Model:
             key = self.cache_key("structure", values.form)
             entry = cache.get(key) or cache.put(key, traced())
             known[values.form] = _STRUCTURE_JSON.validate_json(entry["json"].tobytes())
-        return self._passes.structure(values)
+        return self._passes.own_structure(values)
 
     # Whether its results may be used again.
 

@@ -6,15 +6,12 @@ from collections import OrderedDict
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from camboard.models.loading.downloads import bytes_arriving
 from camboard.models.loading.loaded import LoadedModel
-from camboard.models.loading.read_files import watching_reads
-from camboard.models.loading.recipe_file import latest_sources
+from camboard.models.loading.read_files import Stamps, changed_files, noting_files
 from camboard.models.loading.remembered import RememberedModel, recall
 from camboard.models.loading.sources import load_deployed
-from camboard.models.locks import GENERATOR_LOCK
 from camboard.models.model import Model
 from camboard.models.recipe import Recipe
 from camboard.util.cache import default_cache
@@ -30,13 +27,13 @@ class _Slot:
 
     recipe: Recipe  # kept so that its source's id stays its own
     loaded: Future[LoadedModel] = field(default_factory=Future)
-    stamps: dict[Path, tuple[int, ...]] = field(default_factory=dict)  # of its files, at the time of the build
+    stamps: Stamps = field(default_factory=dict)  # of its files, at the time of the build
     building_ahead: bool = False
 
     @property
     def stale(self) -> bool:
         """Whether the model must be built again, because its build failed or one of its files has changed since."""
-        changed = any(file_stamp(path) != stamp for path, stamp in list(self.stamps.items()))
+        changed = bool(changed_files(self.stamps))
         failed = self.loaded.done() and self.loaded.exception() is not None
         return failed or (self.loaded.done() and changed) or bool(self.remembered and self.remembered.outdated)
 
@@ -119,17 +116,11 @@ def _build_into(slot: _Slot, recipe: Recipe, remembers: bool, evicted: bool) -> 
     if evicted:
         gc.collect()  # models are full of cycles, so they would linger
     try:
-        if path := recipe.spec and recipe.spec.path:
-            slot.stamps[path] = file_stamp(path)
-        if path and recipe.spec and recipe.spec.kind == "recipe":
-            with GENERATOR_LOCK:  # no other recipe may run before this one's imports are read
-                with watching_reads() as data_files:
-                    loaded = load_deployed(recipe.full_source, recipe.name, recipe.device)
-                slot.stamps = {file: file_stamp(file) for file in (*latest_sources(), *data_files)} | slot.stamps
-        elif remembers:
-            loaded = recall(recipe.full_source, recipe.name, recipe.device, default_cache())
-        else:
-            loaded = load_deployed(recipe.full_source, recipe.name, recipe.device)
+        with noting_files(recipe.spec) as slot.stamps:
+            if remembers:
+                loaded = recall(recipe.full_source, recipe.name, recipe.device, default_cache())
+            else:
+                loaded = load_deployed(recipe.full_source, recipe.name, recipe.device)
         slot.loaded.set_result(loaded)
     except Exception as error:
         slot.loaded.set_exception(error)

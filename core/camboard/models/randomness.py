@@ -58,7 +58,7 @@ def seeded_unless_busy(seed: int) -> Iterator[None]:
 
 def _seed_frameworks(frameworks: set[str], seed: int) -> None:
     if "torch" in frameworks:
-        sys.modules["torch"].manual_seed(seed)
+        sys.modules["torch"].manual_seed(seed)  # on every device
     if "tensorflow" in frameworks:
         from camboard.models.backends.keras3.generators import seed_generators
 

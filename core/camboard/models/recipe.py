@@ -75,6 +75,8 @@ class Recipe:
     @property
     def full_source(self) -> Any:
         """What a loader is given: the source, and for a checkpoint also the user's answers on how to build it."""
+        if self.settings.transform and framework_of(self.source):  # A model with several inputs is refused without one.
+            return self.source, self.settings.transform
         if self.spec is None or self.spec.kind != "checkpoint":
             return self.source
         return replace(self.spec, answers=self.settings.for_building)

@@ -112,7 +112,7 @@ def _verdict(causes: Sequence[Finding], warnings: Sequence[Finding], seen: Obser
         same = f"the same but for harmless rounding ({seen.difference.description})" if size else "identical"
         stable = seen.stable_sentence.format(same=same)
         if not seen.factors["weights"].tested:
-            stable += " Its weights were not tested, since it was not built again."
+            stable += " It was not built again, so another build may still get other weights."
         return stable, stable
     findings = [*causes, *warnings]
     lead = f"{seen.subject} changes between runs." if causes else f"{seen.subject} repeats, but it is wrong."

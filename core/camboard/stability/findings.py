@@ -4,15 +4,18 @@ A factor is one of the things that can differ between two runs. In stored files 
 goes by the name "stage"; everywhere else in the code, a stage is a part of a network.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from camboard.stability.spread import Spread
+from camboard.util.text import without_folders
 
 Factor = Literal["weights", "input", "forward", "kernels", "target", "method"]
 # A cause is a factor. The other two kinds are faults that repeat exactly, and are reported as warnings.
 Kind = Factor | Literal["untrained", "batch-statistics"]
 Status = Literal["cause", "fault", "clear", "harmless", "untested"]
+_SECRET = re.compile(r"""(?i)((?:token|key|password|secret)\s*=\s*)(["']).*?\2""")
 
 # Each factor's title, in the order in which they act in a run.
 FACTORS: dict[Factor, str] = {
@@ -40,9 +43,15 @@ class Finding:
     proved: bool  # by experiment; otherwise it was only observed
     lines: tuple[str, ...]  # the lines of a script that made them, as file:line
 
+    @property
+    def shared_fix(self) -> str:
+        """The fix for a file that others may get, without the folders and access tokens in the lines that it quotes."""
+        return _SECRET.sub(r"\1...", without_folders(self.fix))
+
     def as_json(self) -> dict[str, Any]:
         """The finding as it stands in diagnosis.json."""
-        found = {"kind": self.kind, "where": [*self.where, *self.lines], "fix": self.fix, "evidence": self.evidence}
+        found = {"kind": self.kind, "where": [*self.where, *self.lines], "fix": self.shared_fix}
+        found |= {"evidence": self.evidence}
         found |= {"what": self.what, "why": self.why, "advice": self.advice}
         shown = {"shown_by": "experiment" if self.proved else "observation"}
         return found | shown | ({"movement": vars(self.spread)} if self.spread else {})

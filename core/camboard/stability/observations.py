@@ -1,13 +1,17 @@
 """What the experiments on a recipe or a script saw, before any judgement. `conclusion.conclude` judges it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
+from camboard.errors import InputError
 from camboard.models.advice import Advice
 from camboard.models.observer.log import SkippedKeys
 from camboard.stability.findings import Factor, Kind
+from camboard.stability.fixes.user_code import UserCode
 from camboard.stability.spread import Spread
+from camboard.util.text import listed
 
 # What sets a case apart from the usual one of its kind, so that it needs other words or another fix.
 Pattern = Literal[
@@ -16,6 +20,7 @@ Pattern = Literal[
     "random setting",  # builds with equal weights still compute different things
     "a few versions",  # builds differ, but the same weights come again
     "partly random",  # builds' weights differ, but have much in common
+    "as initialised",  # weights that no build draws anew are still those that an initialiser once drew
     "survives eval mode",
     "noise for a photo",  # a script gives its model random numbers, and no image
     "no step named",  # a script's input differs, and no transform can be blamed
@@ -80,6 +85,19 @@ class Observations:
     layer_kinds: Mapping[str, str]  # each module's class, by its name
     weighted: Sequence[str]  # the modules that have weights, in the order in which they run
     in_eval_mode: bool  # whether the model as a whole is, whatever its parts are in
+    code: UserCode  # to show the fixes in
+
+
+def untrained_by_its_weights(where: tuple[str, ...], lines: tuple[str, ...] = ()) -> Symptom:
+    """The symptom of a last layer whose weights show that it was never trained."""
+    evidence = "Its weights still follow the random rule by which they were created, which training would have broken."
+    return Symptom("untrained", where, evidence, pattern="as initialised", proved=False, lines=lines)
+
+
+def changed_meanwhile(files: Iterable[Path]) -> InputError:
+    """The error for a diagnosis whose runs were not all made from the same files."""
+    names = listed(file.name for file in files)
+    return InputError(f"{names} changed during the diagnosis, so its runs cannot be compared. Diagnose it again.")
 
 
 def symptoms_of(factors: Mapping[Factor, FactorResult]) -> list[Symptom]:

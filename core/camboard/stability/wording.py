@@ -7,16 +7,17 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from camboard.models.advice import SEEDING
 from camboard.options import option
 from camboard.stability.findings import Kind
+from camboard.stability.fixes import choosing
+from camboard.stability.fixes.mends import without_prefix
+from camboard.stability.fixes.pretrained import with_pretrained_head
 from camboard.stability.observations import Observations, Symptom
 from camboard.util.text import listed
 
 _NUMBERS = ("one", "two", "three", "four")
 _MOST_NAMED = 3
 _WEIGHTS = "weights, the numbers that a layer learns"
-_SORTED = "names = sorted(names)  # where names is your set, or your list of files"
 
 
 class Words(NamedTuple):
@@ -29,10 +30,8 @@ class Words(NamedTuple):
 
 
 def words_for(symptom: Symptom, seen: Observations) -> Words:
-    """Chooses the words by the symptom's kind and pattern, and fills the braces in its fix from its `facts`."""
-    words = _BY_KIND[symptom.kind](symptom, seen) if symptom.pattern != "not located" else _not_located(symptom, seen)
-    facts = {"where": listed(symptom.where, _MOST_NAMED), **symptom.facts}
-    return words._replace(fix=re.sub(r"\{(\w+)\}", lambda name: facts.get(name[1], name[1]), words.fix))
+    """Chooses the words by the symptom's kind and pattern."""
+    return _BY_KIND[symptom.kind](symptom, seen) if symptom.pattern != "not located" else _not_located(symptom, seen)
 
 
 def _named(symptom: Symptom, seen: Observations, with_kinds: bool = True) -> str:
@@ -65,7 +64,7 @@ def _layers(symptom: Symptom, seen: Observations) -> tuple[str, bool]:
 
 
 def _weights(symptom: Symptom, seen: Observations) -> Words:
-    (layers, several), advice = _layers(symptom, seen), seen.advice
+    layers, several = _layers(symptom, seen)
     get, are, they, them = ("get", "are", "They", "them") if several else ("gets", "is", "It", "it")
     if seen.trains:
         return Words(
@@ -74,8 +73,7 @@ def _weights(symptom: Symptom, seen: Observations) -> Words:
             "different places.",
             "To report it, train three to five times with different seeds, show the maps side by side or their mean, "
             "and claim only what they all share. To get one model's map again, train once, save it, and load it.",
-            f"{advice.save_weights}  # once, after training\n"
-            f"{advice.load_weights}  # from then on, in place of training",
+            choosing.saving(seen),
         )
     match symptom.pattern:
         case "between launches":
@@ -84,14 +82,16 @@ def _weights(symptom: Symptom, seen: Observations) -> Words:
                 "Within one launch they repeat, so they follow something that differs between launches: the order of a "
                 "set or of a folder's files, hash(), or the clock. Other weights give another heatmap.",
                 "Find where that decides what is built or loaded, and fix the order.",
-                _SORTED,
+                choosing.ordering(symptom, seen),
             )
         case "random setting":
             return Words(
                 f"A part of the model ({_named(symptom, seen)}) gets a random setting each time that it is built.",
                 "With the very same weights it then computes something else, and so the heatmap differs.",
                 "Look for a random number where that part is made, and put a constant in its place.",
-                "scale = 1.0  # in place of a random number, where {where} is made",
+                choosing.general(
+                    "# Where {where} is made, write a constant, such as 1.0, for the random number.", symptom, seen
+                ),
             )
         case "a few versions":
             return Words(
@@ -99,14 +99,14 @@ def _weights(symptom: Symptom, seen: Observations) -> Words:
                 "Each set is another model with a heatmap of its own. If they were trained with different seeds, that "
                 "is no bug.",
                 "Load one named file. To report on all of them, show their maps side by side.",
-                advice.load_weights,
+                choosing.general(choosing.loading("With the name of your own file:", seen), symptom, seen),
             )
         case "partly random":
             return Words(
                 f"{layers} {get} partly random weights on every run.",
                 f"Some of the {_WEIGHTS}, are drawn anew or have noise added, and the heatmap moves with them.",
                 "Load all of the trained weights, and change none afterwards.",
-                advice.load_weights,
+                choosing.general(choosing.loading("With the name of your own file:", seen), symptom, seen),
             )
     why = f"{they} {get} new random {_WEIGHTS}, on every run."
     why += " The heatmap is made from those weights, so it is random too."
@@ -116,36 +116,49 @@ def _weights(symptom: Symptom, seen: Observations) -> Words:
 def _untrained(symptom: Symptom, seen: Observations) -> Words:
     layers, several = _layers(symptom, seen)
     their, are, them = ("Their", "are", "them") if several else ("Its", "is", "it")
-    why = (
-        f"{their} {_WEIGHTS}, are random. A seed makes the same random numbers come on every run, so the heatmap "
-        "repeats, but it shows nothing that the model has learnt."
-    )
+    if symptom.pattern == "as initialised":
+        why = (
+            f"{their} {_WEIGHTS}, are still the random ones that it was created with. So the heatmap repeats, but it "
+            "is random too, unless the layers before were trained to suit those weights. That happens when a model is "
+            "saved before its training, or when its optimiser was made before the new layer."
+        )
+    else:
+        why = (
+            f"{their} {_WEIGHTS}, are random. A seed makes the same random numbers come on every run, so the heatmap "
+            "repeats, but it shows nothing that the model has learnt."
+        )
     return _with_loading(symptom, seen, f"{layers} {are} untrained.", why, them)
 
 
 def _with_loading(symptom: Symptom, seen: Observations, what: str, why: str, them: str) -> Words:
     """Completes the words for untrained layers, by whether a checkpoint was meant to fill them."""
-    if not (skipped := symptom.skipped):
-        advice = (
-            f"Train {them} and load the saved weights, as below. Or keep the pretrained layers that were there before. "
-            "A seed only hides the fault."
-        )
-        return Words(what, why, advice, seen.advice.load_weights)
+    skipped, load = symptom.skipped, choosing.loading(f"Once you have trained {them}, and saved the model:", seen)
+    if not skipped:
+        train = f"rain {them}, and load the saved weights."
+        seed = "" if symptom.pattern == "as initialised" else " A seed only hides the fault."
+        is_head = bool(seen.weighted) and seen.weighted[-1].startswith(symptom.where)
+        if is_head and (kept := with_pretrained_head(seen.code, symptom)):
+            advice = (
+                "The quickest way is to keep the pretrained network whole, with its own trained last layers, as below. "
+                f"It then names its own classes, usually ImageNet's 1000. For classes of your own, t{train}{seed}"
+            )
+            return Words(what, why, advice, f"{kept}\n\n{load}")
+        return Words(what, why, f"T{train}{seed}", choosing.general(load, symptom, seen))
     unused = f" From the file, it dropped {listed(skipped.unexpected, 3)}." if skipped.unexpected else ""
     why = (
         f"{why} The reason is that {seen.advice.lenient_loading} at {skipped.line} left out "
         f"{listed(skipped.missing, 3)} in silence.{unused}"
     )
-    strict = seen.advice.strict_loading
+    quote = seen.code.quoted([skipped.line])
     if prefix := skipped.prefix:
         advice = f"The file's names start with “{prefix}”, and the model's do not. Take that off, and load strictly."
-        renaming = f"state = {{key.removeprefix({prefix!r}): value for key, value in state.items()}}"
-        return Words(what, why, advice, f"# state is what torch.load gave\n{renaming}\n{strict}")
+        by_hand = f"{quote}\n# Give it key.removeprefix({prefix!r}) for each key, and strict=True."
+        return Words(what, why, advice, without_prefix(seen.code, skipped.line, prefix) or by_hand)
     advice = (
         f"The file has no weights that fit {them}, as when it was trained for another number of classes. "
         f"Train {them}, save the model, and load that file strictly."
     )
-    return Words(what, why, advice, strict)
+    return Words(what, why, advice, f"{quote}\n{load}")
 
 
 def _input(symptom: Symptom, seen: Observations) -> Words:
@@ -158,29 +171,29 @@ def _input(symptom: Symptom, seen: Observations) -> Words:
                 "Somewhere before that line, either another photo is picked, as by shuffle=True or random.choice, or "
                 "the photo is changed at random. Another picture gives another heatmap.",
                 "Open one named photo, and only resize and scale it. Or, to make the same random choice every time, "
-                "put this at the top.",
-                "\n".join(SEEDING[name] for name in symptom.generators) or _SORTED,
+                "give it a seed.",
+                choosing.seeding(symptom, seen) if symptom.generators else choosing.ordering(symptom, seen),
             )
         case "noise for a photo":
             return Words(
                 f"The model is given random noise, and not a photo ({named}).",
                 "The noise is new on every run, so the heatmap is too.",
                 "Open a photo, prepare it as in training, and give that to the model.",
-                "x = preprocess(Image.open(path).convert('RGB'))[None]",
+                choosing.general("# Give it a photo's pixels in place of the random numbers.", symptom, seen),
             )
         case "between launches":
             return Words(
                 f"The image is prepared differently each time that Python is started ({named}).",
                 "That points to the order of a set or of a folder's files, hash(), or the clock.",
                 "Find where that decides which image or step is used, and fix the order.",
-                _SORTED,
+                choosing.ordering(symptom, seen),
             )
     return Words(
         "The model is given a different picture on every run, because preparing the image has a random step "
         f"({named}).",
         "Random crops, flips and colours are meant for training only. Another picture gives another heatmap.",
-        "For heatmaps, only resize the image and scale its values as in training.",
-        seen.advice.plain_preprocess,
+        "For heatmaps, only resize the image and scale its values. If you train with these steps too, mend a copy.",
+        choosing.plain_input(symptom, seen),
     )
 
 
@@ -191,14 +204,14 @@ def _forward(symptom: Symptom, seen: Observations) -> Words:
             f"A part of the model ({named}) computes something else each time that Python is started.",
             "Its weights and input are the same, so it follows the order of a set or a folder, hash(), or the clock.",
             "Fix that order in the model's code.",
-            _SORTED,
+            choosing.ordering(symptom, seen),
         )
     if symptom.pattern == "survives eval mode" and seen.advice.has_eval_method:
         return Words(
             f"Some code ({named}) makes random choices on every run, and model.eval() does not stop it.",
             "The same image then gives another answer each time, and so another heatmap.",
             "Make that code draw random numbers only in training. A bare F.dropout(x) is the usual case.",
-            seen.advice.guard_randomness,
+            choosing.out_of_training(symptom, seen),
         )
     if re.search("DropPath|StochasticDepth", kinds):
         name, effect = "Stochastic depth", "skips blocks of the model at random"
@@ -206,11 +219,10 @@ def _forward(symptom: Symptom, seen: Observations) -> Words:
         name, effect = "Dropout", "sets a random part of the model's signal to zero"
     else:
         name, effect = "A random layer", "makes random choices"
-    fix = seen.advice.guard_randomness if symptom.pattern == "survives eval mode" else seen.advice.eval_mode
     return Words(
         f"{name} ({_named(symptom, seen, with_kinds=name != 'Dropout')}) is still switched on.",
         f"It {effect} on every run, which is meant for training only. So the answer and the heatmap change each time.",
-        *_out_of_training(seen, fix),
+        *_out_of_training(symptom, seen),
     )
 
 
@@ -219,28 +231,29 @@ def _batch_statistics(symptom: Symptom, seen: Observations) -> Words:
         f"The BatchNorm layers ({_named(symptom, seen, with_kinds=False)}) are in training mode.",
         "They rescale the model's signal by the averages of this one image, and not by those that they learnt. So the "
         "heatmap is not that of the model as it is really used.",
-        *_out_of_training(seen, seen.advice.stored_statistics),
+        *_out_of_training(symptom, seen),
     )
 
 
-def _out_of_training(seen: Observations, fix: str) -> tuple[str, str]:
+def _out_of_training(symptom: Symptom, seen: Observations) -> tuple[str, str]:
     """The advice and the fix for layers that are in training mode."""
     if not seen.advice.has_eval_method:
-        return "Do not call it with training=True when you make a heatmap.", fix
-    if not seen.in_eval_mode:
-        return "Switch the model from training to evaluation before you use it.", fix
-    advice = (
-        "The rest of the model is in evaluation mode already, so this part was added or switched on after "
-        "model.eval(). Call that again, after the last change to the model."
-    )
-    return advice, f"{fix}  # again, after {{where}} is added"
+        advice = "Do not call it with training=True when you make a heatmap."
+    elif not seen.in_eval_mode:
+        advice = "Switch the model from training to evaluation before you use it."
+    else:
+        advice = (
+            "The rest of the model is in evaluation mode already, so this part was added or switched on after "
+            "model.eval(). Call that again, after the last change to the model."
+        )
+    return advice, choosing.out_of_training(symptom, seen)
 
 
 def _kernels(symptom: Symptom, seen: Observations) -> Words:
     return Words(
         f"The processor adds up numbers in another order on every run ({listed(symptom.where)}).",
         "Each order rounds a little differently, and this model makes those differences large enough to see.",
-        "Ask for repeatable arithmetic before you run the model. It is a little slower.",
+        "Ask for repeatable arithmetic at the top of your file. It is a little slower.",
         seen.advice.deterministic_kernels,
     )
 
@@ -252,36 +265,36 @@ def _method(symptom: Symptom, seen: Observations) -> Words:
             "It averages over noisy or masked copies of the image, and each seed gives other copies.",
             "camboard uses the same seed unless you give another, so its own map repeats. Believe only what the maps "
             "of several seeds share, or choose a method that adds no noise.",
-            'camboard.compare(image, model, methods=["gradcam++"])',
+            f"# Diagnose again with {option('method', 'gradcam++')}",
         )
-    source, advice, fix = _source(symptom)
+    source, advice, code = _source(symptom, seen)
     what = "The model gives the same answer for the same picture, but the script's own code changes the heatmap"
-    return Words(f"{what} (see {listed(symptom.lines) or listed(symptom.where)}).", source, advice, fix)
+    return Words(f"{what} (see {listed(symptom.lines) or listed(symptom.where)}).", source, advice, code)
 
 
 def _target(symptom: Symptom, seen: Observations) -> Words:
-    source, advice, fix = _source(symptom)
+    source, advice, code = _source(symptom, seen)
     return Words(
         f"The script explains another class on each launch: {symptom.facts['classes']} (see {listed(symptom.lines)}).",
         f"The model's answers repeat, but each class has a heatmap of its own. {source}",
         f"{advice} Or give the class's number directly.",
-        fix,
+        code,
     )
 
 
-def _source(symptom: Symptom) -> tuple[str, str, str]:
+def _source(symptom: Symptom, seen: Observations) -> tuple[str, str, str]:
     """Where a script's own randomness comes from, what to do about it, and the code for that."""
     if symptom.pattern == "between launches":
         return (
             "It depends on the order of a Python set, or on hash(), and both differ each time that Python is started.",
             "Sort the set before you use it as a list.",
-            _SORTED,
+            choosing.ordering(symptom, seen),
         )
     if symptom.generators:
         return (
             f"It draws random numbers from {listed(symptom.generators)}.",
-            "Give that a seed, which fixes the numbers that it draws, at the top of the script.",
-            "\n".join(SEEDING[name] for name in symptom.generators),
+            "Give that a seed, which fixes the numbers that it draws.",
+            choosing.seeding(symptom, seen),
         )
     if symptom.pattern == "not seeded":
         return (

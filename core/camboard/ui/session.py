@@ -3,10 +3,10 @@
 import functools
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import streamlit as st
 
@@ -28,6 +28,14 @@ from camboard.workspace.state import Address
 from camboard.workspace.store import Workspace
 
 SHOWN_IMAGE = "page.image"  # the pick of one of several images, on the pages that are about one
+PICKED_REGION = "found.region"  # set while the region is that of a picked box, and so ends with its class or its image
+
+
+class Lacking(NamedTuple):
+    """The models of a stored study that the visitor does not have."""
+
+    models: list[tuple[str, str | None]]  # each one's name, and the digest of its weights
+    again: Callable[[], None]  # shows the study once more, with the `stand_ins`
 
 
 @dataclass
@@ -46,6 +54,8 @@ class Session:
     # By name: what was asked, and the answer. It is only a cache, so it may be emptied at any time.
     answers: dict[str, tuple[Any, Any]] = field(default_factory=dict)
     study_files: dict[str, bytes] = field(default_factory=dict)  # uploaded, and waiting for the rest of their study
+    lacking: Lacking | None = None
+    stand_ins: dict[tuple[str, str | None], str] = field(default_factory=dict)  # the visitor's model for a lacking one
     evidence_task: str = ""  # the name of the tests that this tab started last
     removed_parts: set[str] = field(default_factory=set)  # the ids of those that this tab took out of the report
     stopped: dict[str, Any] = field(default_factory=dict)  # by name: what was asked when the visitor clicked Stop
@@ -82,6 +92,9 @@ class Session:
         """Changes these fields of the view."""
         if "images" in choices or "classes" in choices:
             choices.setdefault("own_classes", ())
+        if self.picked(PICKED_REGION) and choices.keys() & {"images", "classes", "region"}:
+            choices.setdefault("region", None)
+            choices.setdefault("picks", {key: own for key, own in self.view.picks.items() if key != PICKED_REGION})
         self.view = self.view.model_copy(update=choices)
 
     def pick(self, name: str, values: Sequence[str]) -> None:

@@ -6,8 +6,10 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
+from camboard.data.images import MAX_BYTES
 from camboard.errors import InputError
-from camboard.ui.session import current_session
+from camboard.ui.session import Session, current_session
+from camboard.workspace.images import add_upload
 
 T = TypeVar("T")
 
@@ -102,6 +104,26 @@ def pick_switch(label: str, name: str) -> bool:
     is_on = session.picked(name) is not None
     st.toggle(label, is_on, **tied(name, is_on, lambda new: session.pick(name, ["on"] if new else [])))
     return is_on
+
+
+def image_uploader(session: Session, label: str, name: str, choose: Callable[[list[str]], None], **looks: Any) -> None:
+    """Draws a button that adds photos to the workspace. `choose` gets their ids."""
+    key = session.key(name)
+
+    def uploaded() -> None:
+        added = []
+        for file in st.session_state[key]:
+            try:
+                added.append(add_upload(session.workspace, file.getvalue(), file.name))
+            except InputError as error:
+                session.say(str(error))
+        session.renew(name)
+        if added:
+            choose(added)
+
+    st.file_uploader(
+        label, accept_multiple_files=True, key=key, on_change=uploaded, max_upload_size=MAX_BYTES // 10**6, **looks
+    )
 
 
 def tabs(name: str, titles: Sequence[str]) -> tuple[str, Any]:

@@ -56,12 +56,17 @@ def progress_bar(name: str, on_stop: Callable[[], None]) -> Iterator[Progress]:
 
 
 def answer_to(
-    name: str, asked: Callable[[], object], work: Callable[[Progress], T], on_stop: Callable[[], None] | None = None
+    name: str,
+    asked: Callable[[], object],
+    work: Callable[[Progress], T],
+    on_stop: Callable[[], None] | None = None,
+    while_stopped: Callable[[], None] | None = None,
 ) -> T:
     """The answer of `work`, which is run only if `asked()` has changed since the last answer under this `name`.
 
     `asked` must give all that the answer depends on. It is a function because the work itself can change that, as when
-    building a model shows which files it reads. If the visitor has stopped this work, the page ends here.
+    building a model shows which files it reads. If the visitor has stopped this work, the page ends here,
+    with what `while_stopped` draws.
     """
     session = current_session()
     if name in session.answers and session.answers[name][0] == asked():
@@ -69,8 +74,12 @@ def answer_to(
         answer: T = session.answers[name][1]
         return answer
     if session.stopped.get(name) == asked():
-        text("Stopped. Change a choice in the sidebar, or go on from where it was.", "help")
+        text(
+            "Stopped. Resume keeps what is finished, and starts the step that was under way from its beginning.", "help"
+        )
         st.button("Resume", on_click=session.stopped.clear, icon=":material/play_arrow:")
+        if while_stopped:
+            while_stopped()
         st.stop()
 
     def stop() -> None:
@@ -90,10 +99,21 @@ def study_key(study: Study) -> object:
     return [(photo.key, photo.name) for photo in study.photos], models, study.question, study.classes_by_image
 
 
+def suited(study: Study) -> Study:
+    """The study without the targets that suit none of its models. They stay chosen, and a warning is drawn for each."""
+    narrowed, said = answer_to(
+        "suited", lambda: study_key(study), lambda progress: tasks.suited(study, partial(POOL.load, progress=progress))
+    )
+    with st.container():
+        for sentence in said:
+            text(sentence, "warning")
+    return narrowed
+
+
 def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
     """The result for the choices in the sidebar. During slow work, `meanwhile` draws the cells that have finished."""
     session = current_session()
-    study = session.study
+    study = suited(session.study)
 
     def run(progress: Progress) -> Result:
         drawn = time.monotonic()
@@ -101,6 +121,7 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
         def on_cell(so_far: Result) -> None:
             nonlocal drawn
             cell = so_far.cells[-1]
+            session.answers["finished cells"] = study, so_far
             slow = time.monotonic() - drawn > _REDRAW_SECONDS
             if meanwhile and slow and (cell.depth == 0 or METHODS[cell.method].formula is None):
                 meanwhile(so_far)
@@ -108,7 +129,12 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
 
         return tasks.compare(study, load=partial(POOL.load, progress=progress), progress=progress, on_cell=on_cell)
 
-    result = answer_to("result", lambda: study_key(study), run)
+    def while_stopped() -> None:
+        asked, so_far = session.answers.get("finished cells", (None, None))
+        if meanwhile and asked is study and so_far.cells:
+            meanwhile(so_far)
+
+    result = answer_to("result", lambda: study_key(study), run, while_stopped=while_stopped)
     runs = {model: result.runs[name] for model, name in session.names.items() if name in result.runs}
     layers = {model: [layer.name for layer in found.structure.layers] for model, found in runs.items()}
     labels = {model: found.labels for model, found in runs.items()}

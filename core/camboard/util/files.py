@@ -1,17 +1,22 @@
 """Safe reading and writing: a read has a size limit, and a write leaves either the old file or the whole new one."""
 
+import contextlib
 import csv
 import hashlib
 import io
 import os
 import re
+import time
 import uuid
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from camboard.errors import InputError
 
+T = TypeVar("T")
+_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)  # seconds
 PARTIAL_SUFFIX = ".partial"
 PARTIAL_PATTERN = f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"  # matches the names that `partial_path` gives, and no others
 
@@ -21,7 +26,7 @@ def read_bytes(path: str | os.PathLike[str], limit: int) -> bytes:
     path = Path(path)
     try:
         check_size(path.name, path.stat().st_size, limit)
-        with path.open("rb") as file:
+        with patiently(lambda: path.open("rb")) as file:
             return file.read(limit + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path.name}: {error.strerror}.") from error
@@ -48,8 +53,9 @@ def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
 def write_together(files: Mapping[Path, bytes], durable: bool = True) -> None:
     """Writes several files that belong together.
 
-    No file takes its place until all are written, so a full disk leaves the old ones as they were. With `durable` the
-    data is forced onto the disk first, which is slower but guards against a power cut.
+    No file takes its place until all are written and can do so. So a full disk, or a file that is open in a
+    spreadsheet, leaves the old ones as they were. With `durable` the data is forced onto the disk first, which is
+    slower but guards against a power cut.
     """
     partials = {path: partial_path(path) for path in files}
     try:
@@ -59,11 +65,35 @@ def write_together(files: Mapping[Path, bytes], durable: bool = True) -> None:
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
+        check_replaceable(files if len(files) > 1 else ())
         for path, partial in partials.items():
-            partial.replace(path)
+            put_in_place(partial, path)
     finally:
         for partial in partials.values():
             partial.unlink(missing_ok=True)
+
+
+def patiently(action: Callable[[], T]) -> T:
+    """Does this, and tries again for a moment if it is refused. Windows refuses while another has the file open."""
+    for pause in _PAUSES:
+        with contextlib.suppress(PermissionError):
+            return action()
+        time.sleep(pause)
+    return action()
+
+
+def put_in_place(partial: Path, path: Path) -> None:
+    """Renames a finished file over the old one. If Windows keeps refusing, the error names the file and the cause."""
+    try:
+        patiently(lambda: partial.replace(path))
+    except PermissionError as error:
+        raise PermissionError(error.errno, f"{path.name} is open in another program, or is protected") from error
+
+
+def check_replaceable(paths: Iterable[Path]) -> None:
+    """Raises PermissionError if one of these files could not be replaced or deleted now. It changes none of them."""
+    for path in filter(Path.is_file, paths):
+        put_in_place(path, path)
 
 
 def partial_path(path: Path) -> Path:

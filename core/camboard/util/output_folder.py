@@ -9,13 +9,13 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from camboard.errors import InputError
 from camboard.options import option
-from camboard.util.files import read_bytes
+from camboard.util.files import check_replaceable, read_bytes
 from camboard.util.text import listed
 from camboard.util.versioned import MAX_BYTES
 
@@ -59,7 +59,7 @@ def own_files(folder: Path) -> set[str]:
     return {name for name in names if (folder / name).exists()}
 
 
-def check_output_folder(folder: Path, force: bool, names: Iterable[str], may_keep: Iterable[str] = ()) -> set[str]:
+def check_output_folder(folder: Path, force: bool, names: Iterable[str], may_keep: Collection[str] = ()) -> set[str]:
     """Raises InputError unless files of these names can be written there. Gives the names of camboard's earlier files.
 
     Those need `force`, except for the ones in `may_keep`. Anyone else's file is never replaced. Call this before long
@@ -71,6 +71,7 @@ def check_output_folder(folder: Path, force: bool, names: Iterable[str], may_kee
             raise InputError(f"{nearest} is not a folder, so nothing can be written into it.")
         tempfile.TemporaryFile(dir=nearest).close()
         own = own_files(folder)
+        check_replaceable(folder / name for name in own if force or name in may_keep)
         foreign = [name for name in names if name not in own and (folder / name).exists()]
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error

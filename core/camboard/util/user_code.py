@@ -1,11 +1,14 @@
 """Telling the user's own code from camboard's and the libraries', so that an error shows only their lines."""
 
+import inspect
+import itertools
 import re
 import traceback
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from camboard.errors import InputError
 from camboard.util.arrays import digest
@@ -51,6 +54,30 @@ def place_in_code(file: str, line: int) -> str:
     ('cam.py:7', 'cam.ipynb, code cell 2, line 7')
     """
     return f"{Path(file).name}, line {line}" if CELL_MARK in file else f"{Path(file).name}:{line}"
+
+
+def users_frames() -> Iterator[types.FrameType]:
+    """The running functions that are the user's own, the innermost first."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        # Code that a magic such as %time runs has no file, and counts as that magic's line.
+        if not frame.f_code.co_filename.startswith("<") and is_users_file(frame.f_code.co_filename):
+            yield frame
+
+
+class ModelVariable(NamedTuple):
+    """What the user's code calls its model, at the line that uses it."""
+
+    name: str
+    place: str  # as from `place_in_code`
+
+
+def variable_of(candidates: Sequence[object]) -> ModelVariable | None:
+    """The variable by which the user's running code knows the first of these objects that it has one for."""
+    for wanted, frame in itertools.product(candidates, users_frames()):
+        for name, value in (frame.f_globals | frame.f_locals).items():
+            if value is wanted and name != "self" and not name.startswith("_"):
+                return ModelVariable(name, place_in_code(frame.f_code.co_filename, frame.f_lineno))
+    return None
 
 
 def is_users_file(file: str) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from camboard.errors import InputError
 from camboard.evidence.assessment import Evidence
+from camboard.evidence.preconditions import is_by_log_odds
 from camboard.evidence.verdict import CellEvidence
 from camboard.explain.result import Result
 from camboard.explain.study import Study
@@ -69,7 +70,10 @@ def evidence_id(result: Result) -> str:
     """The id of the evidence for this result. It covers the weights, the inputs and what each map is of."""
     records = [(record.weights, record.input, record.preprocessing) for record in result.records]
     cells = [(cell.title, cell.target.key) for cell in result.cells]
-    return new_id(result.study.photo.key, result.study.question.seed, records, cells)
+    # What was measured in probabilities, or of an untrained model, must not be judged as if it were not.
+    rules = ["log-odds"] * any(map(is_by_log_odds, result.cells))
+    rules += ["untrained"] * any(bool(run.untrained_head) for run in result.model_runs)
+    return new_id(result.study.photo.key, result.study.question.seed, records, cells, *rules)
 
 
 def keep_evidence(workspace: Workspace, evidence: Evidence) -> None:

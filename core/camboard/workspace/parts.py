@@ -1,7 +1,7 @@
 """The report in a workspace: its parts, their order, and the texts that its author wrote."""
 
 import functools
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,25 +20,56 @@ def add_part(workspace: Workspace, part: Part, title: str = "", notes: str = "")
     return _add(workspace, replace(part, section=part.section.model_copy(update={"id": part_id})), title, notes)
 
 
-def add_bundle(workspace: Workspace, bundle: Bundle) -> tuple[int, int]:
-    """Adds an opened study's parts after the visitor's own. Gives how many are new, and how many were here already.
+@dataclass
+class Added:
+    """What opening a study did to the report. The first two count parts, and the others texts."""
 
-    Those that were here stay as the visitor has edited them, and the study's texts fill only what is empty.
-    """
-    parts, theirs = parts_of(bundle), bundle.content.report
-    own_notes = workspace.state.texts.get("notes")
-    if theirs.notes and own_notes and theirs.notes != own_notes:
-        notes = Section(
-            id=new_id(theirs.notes), title=f"Notes from “{theirs.title or 'a study'}”", blocks=[Text(text=theirs.notes)]
-        )
-        parts.insert(0, Part.of(notes))
-    is_empty = not any(workspace.state.texts.values()) and not workspace.state.parts
-    new = sum(_add(workspace, part, part.section.title, part.section.notes)[1] for part in parts)
+    new: int = 0
+    known: int = 0
+    replaced: int = 0  # by a revision, since the visitor had not edited them
+    joined: int = 0  # with a revision, since both had
+
+
+def add_bundle(workspace: Workspace, bundle: Bundle) -> Added:
+    """Adds an opened study's parts after the visitor's own, and takes in the revised texts of those that are here."""
+    parts, theirs, before = parts_of(bundle), bundle.content.report, workspace.state
+    added = Added(known=len({part.section.id for part in parts} & {part.id for part in before.parts}))
+    is_empty, own_notes = not any(before.texts.values()) and not before.parts, before.texts.get("notes")
+    if theirs.notes and own_notes and not added.known and theirs.notes != own_notes:
+        title = f"Notes from “{theirs.title or 'a study'}”"
+        parts.insert(0, Part.of(Section(id=new_id(theirs.notes), title=title, blocks=[Text(text=theirs.notes)])))
+    added.new = sum(_add(workspace, part, part.section.title, part.section.notes)[1] for part in parts)
     with workspace.editing() as state:
+
+        def merged(owner: str, key: str, own: str, text: str, first: str = "") -> str:
+            """The text to keep. `first` is the one that the part was stored with."""
+            was_received, is_unedited = (
+                one == first or new_id(owner, key, one) in state.received for one in (text, own)
+            )
+            state.received.extend({new_id(owner, key, text)}.difference(state.received))
+            is_note = key in ("notes", "summary")
+            if was_received or text == own or (is_note and not is_unedited and text in own):
+                return own
+            if is_unedited or (is_note and own in text):
+                added.replaced += bool(added.known)
+                return text
+            added.joined += is_note
+            return f"{own}\n\n{text}" if is_note else own
+
+        for part in parts:
+            at = [saved.id for saved in state.parts].index(part.section.id)
+            saved, first = state.parts[at], _stored_part(workspace.item("parts", part.section.id)).section
+            texts = {
+                key: merged(saved.id, key, *(getattr(one, key) for one in (saved, part.section, first)))
+                for key in ("title", "notes")
+            }
+            state.parts[at] = saved.model_copy(update=texts)
         # A name, a date and a summary are about one whole report, and would be false of a mixed one.
-        for key in ("title", "notes", "author", "date", "summary") if is_empty else ("title", "notes"):
-            state.texts[key] = state.texts.get(key) or getattr(theirs, key)
-    return new, len(parts) - new
+        is_whole = (is_empty or added.known) and len(state.parts) == len(parts)
+        for key in ("title", "notes", "author", "date", "summary") if is_whole else ("title", "notes"):
+            if added.known or not state.texts.get(key):
+                state.texts[key] = merged("", key, state.texts.get(key, ""), getattr(theirs, key))
+    return added
 
 
 def edit_part(workspace: Workspace, part_id: str, **changes: Any) -> None:

@@ -86,6 +86,7 @@ class State(StoredValue):
     settings: dict[str, SavedSettings] = {}  # by a model's id; they replace its own
     texts: dict[Literal["title", "author", "date", "summary", "notes"], str] = {}  # of the report
     parts: list[SavedPart] = []
+    received: list[Id] = []  # the id of each title and note that came with a study, to tell it from the owner's edits
     diagnoses: dict[Id, SavedDiagnosis] = {}  # the latest last
     folders: dict[Id, SavedFolder] = {}
     running: DiagnosisRequest | None = None

@@ -14,7 +14,7 @@ import filelock
 
 from camboard.errors import InputError
 from camboard.util.arrays import digest
-from camboard.util.files import PARTIAL_PATTERN, partial_path, read_bytes, write_atomically, write_together
+from camboard.util.files import PARTIAL_PATTERN, partial_path, patiently, read_bytes, write_atomically, write_together
 from camboard.util.versioned import MAX_BYTES, parse_versioned, validated
 from camboard.workspace.state import FORMAT, Address, State
 
@@ -33,16 +33,16 @@ class Workspace:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._known: tuple[bytes, State] = b"", State()
+        self._known: tuple[bytes | None, State] = None, State()
 
     @property
     def state(self) -> State:
         """What workspace.json says now. Raises InputError if it is damaged or from a later release."""
         path = self.folder / STATE_NAME
-        data, (known_data, known) = read_bytes(path, MAX_BYTES) if path.exists() else b"", self._known
+        data, (known_data, known) = read_bytes(path, MAX_BYTES) if path.exists() else None, self._known
         if data == known_data:
             return known
-        content = parse_versioned(data, STATE_NAME, "workspace", FORMAT) if data else {}
+        content = {} if data is None else parse_versioned(data, STATE_NAME, "workspace", FORMAT)
         self._known = data, (state := validated(State, content, STATE_NAME, "workspace"))
         return state
 
@@ -94,7 +94,7 @@ class Workspace:
                 yield partial
                 with self._locked():
                     if not folder.exists():
-                        partial.rename(folder)
+                        patiently(lambda: partial.rename(folder))
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
 
@@ -102,7 +102,7 @@ class Workspace:
         """Deletes an item's folder, if it has one. Take it out of the state first."""
         folder = self.item(kind, item_id)
         with contextlib.suppress(FileNotFoundError):  # It is renamed first, so that no half of it is ever found.
-            shutil.rmtree(folder.rename(partial_path(folder)), ignore_errors=True)
+            shutil.rmtree(patiently(lambda: folder.rename(partial_path(folder))), ignore_errors=True)
 
     def size(self, within: Path | None = None) -> int:
         """The bytes in one of its folders, by default in all."""

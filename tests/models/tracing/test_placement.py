@@ -383,19 +383,60 @@ def faces_right(x):
     return x[..., : SIDE // 2].mean() < x[..., SIDE // 2 :].mean()
 
 
+def assert_on_the_spot(cell, spot):
+    """On the photo, or else on what the network saw."""
+    picture, frame = cell.backdrop
+    wanted = spot if cell.frame else centre_of(np.asarray(picture.convert("L"), np.float32))
+    assert centre_of(project(cell.map, frame, picture.size)) == pytest.approx(wanted, abs=0.04)
+
+
+def trimmed(x):
+    rows, columns = (torch.nonzero((x[0, 0] > 0.01).any(axis))[:, 0] for axis in (1, 0))
+    return F.interpolate(x[..., rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], SIDE)
+
+
 @pytest.mark.parametrize(
-    "mirror", [lambda x: x.flip(3) if faces_right(x) else x, lambda x: torch.where(faces_right(x), x.flip(3), x)]
+    "mirror",
+    [
+        lambda x: x.flip(3) if faces_right(x) else x,
+        lambda x: x.flip(3) if faces_right(x.detach().numpy()) else x,
+        lambda x: torch.where(faces_right(x), x.flip(3), x),
+    ],
 )
 def test_a_flip_that_the_first_image_does_not_get_is_found_for_the_next(mirror):
-    photos = [spotted(0.2), spotted(0.8)]
-    result = camboard.compare(photos, [(light_meter(mirror, 0), to_tensor)], "3", classes=1)
-    assert_on_what_it_saw(result.cells[1])
+    result = camboard.compare([spotted(0.2), spotted(0.8)], [(light_meter(mirror, 0), to_tensor)], "3", classes=1)
+    assert_on_the_spot(result.cells[0], (0.2, SPOT[1]))
+    assert_on_the_spot(result.cells[1], (0.8, SPOT[1]))
 
 
-def test_the_outline_of_a_segmenter_that_crops_and_enlarges_lies_on_its_object():
+def test_a_black_border_that_the_model_trims_gets_no_heat():
+    photo = spotted(0.7)
+    photo.paste(photo.crop((48, 0, SIDE, SIDE)).point(lambda value: max(value, 20)), (48, 0))
+    assert_on_the_spot(deepest(light_meter(trimmed, 0), photo), (0.7, SPOT[1]))
+
+
+class TakesASide(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = light_meter(nn.Identity(), 0)
+
+    def forward(self, x, is_right):
+        return self.net(x.flip(3) if is_right else x)
+
+
+def test_a_flip_that_a_second_input_asks_for_is_followed():
+    def prepared(image):
+        return to_tensor(image), faces_right(to_tensor(image)).long()
+
+    result = camboard.compare([spotted(0.2), spotted(0.8)], [(TakesASide(), prepared)], "net.3", classes=1)
+    assert_on_the_spot(result.cells[1], (0.8, SPOT[1]))
+
+
+@pytest.mark.parametrize("move", [lambda x: x[..., 24:72, 24:72], lambda x: x.flip(3)])
+def test_the_outline_of_a_segmenter_that_moves_its_input_lies_on_its_object(move):
     head = nn.Conv2d(3, 2, 1)
     head.weight.data[0], head.weight.data[1], head.bias.data = 0, 1, torch.tensor([1.0, 0])
-    model = nn.Sequential(Step(lambda x: x[..., 24:72, 24:72]), head, Step(lambda x: F.interpolate(x, SIDE)))
+    model = nn.Sequential(Step(move), head, Step(lambda x: F.interpolate(x, SIDE)))
     marks = camboard.compare(spotted(), [(model, to_tensor)], classes=1).cell().marks
     outlined = project(marks.area.astype(np.float32), marks.frame, (SIDE, SIDE))
     assert centre_of(outlined) == pytest.approx(SPOT, abs=0.01)

@@ -66,6 +66,7 @@ class Backend(ABC):
     entry: str  # the method that does a module's work
     channels_at: Literal["first", "last"]  # where the framework's convolutions normally put the channels
     libraries: tuple[str, ...]  # the packages whose versions can change a result
+    outputs_first = False  # whether a weight matrix has a row for each output, and not a column
     operations: tuple[str, ...] = ()  # functions whose calls can be intercepted as if they were modules
     compiles = False  # whether `run_tuned` is far quicker than `run` even without gradients
     freezes = False  # whether `frozen` does anything
@@ -203,8 +204,8 @@ class Backend(ABC):
         """Whether the module itself has weights with two or more axes, as a convolution has and a norm has not."""
 
     @abstractmethod
-    def weights(self) -> Weights:
-        """All of the model's numeric state. No later pass changes the arrays, but some are views of the weights."""
+    def weights(self, module: str | None = None) -> Weights:
+        """The model's numeric state, or one module's own. No later pass changes the arrays, but some are views."""
 
     @abstractmethod
     def weights_swapped(self, weights: Weights) -> AbstractContextManager[None]:

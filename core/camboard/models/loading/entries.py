@@ -1,6 +1,6 @@
 """How stored studies and batches name their models without any paths, and how those models are found again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from camboard.errors import InputError
@@ -48,12 +48,14 @@ def matched_recipes(
     offered: Sequence[Recipe],
     load: Callable[[Recipe], Model],
     device: str = "auto",
-    by_position: bool = False,
+    given_for_it: bool = False,
+    chosen: Mapping[str, Recipe] | None = None,
 ) -> list[Recipe | None]:
     """Finds a recipe for each stored entry, or None. `weights` has the digest of each entry's, where that is known.
 
-    A library's model is loaded by its name, but any other comes only from what the user has `offered`. Offers are
-    matched by their weights, and then by base name. With `by_position` the rest are matched in order.
+    A library's model is loaded by its name, but any other comes only from what the user has `offered`. An offer
+    stands for an entry if it has its weights, or was `chosen` for its name. Anyone's file may be called best.pt, so
+    only offers that were `given_for_it`, as to a replay, are also matched by base name and then in order.
     """
     offers = with_unique_names(offered)
     stored = [((entry.name, entry.spec, digest), entry) for entry, digest in zip(entries, weights, strict=True)]
@@ -76,16 +78,18 @@ def matched_recipes(
             found = (offer for offer in likeliest_first(entry) if has_weights(entry, offer, digest))
             if match := next(found, None):
                 matches[key] = match
+        if chosen and entry.name in chosen:
+            matches.setdefault(key, chosen[entry.name])
     for key, entry in distinct.items():
         spare = [offer for offer in likeliest_first(entry) if offer not in matches.values()]
-        if key not in matches and spare and entry.is_named_like(spare[0]):
+        if key not in matches and spare and (given_for_it or entry.registered) and entry.is_named_like(spare[0]):
             matches[key] = spare[0]
     spare = [offer for offer in offers if offer not in matches.values()]
     for key, entry in distinct.items():
         if key not in matches and entry.registered:
             matches[key] = replace(Recipe.of(entry.spec), device=device)
-        elif key not in matches and spare and by_position:
+        elif key not in matches and spare and given_for_it:
             matches[key] = spare.pop(0)
-    if spare and by_position:
+    if spare and given_for_it:
         raise InputError(f"The study has no place for {spare[0].name}.")
     return [entry.applied_to(matches[key]) if key in matches else None for key, entry in stored]

@@ -27,6 +27,7 @@ class KnownFacts:
     """What passes have shown about one output of a model. Builds with the same structure can share it."""
 
     structures: dict[Hashable, ModelStructure] = field(default_factory=dict)  # by the input's form
+    own_structures: dict[Hashable, ModelStructure] = field(default_factory=dict)  # by its form and digest
     fast_paths: dict[Hashable, bool] = field(default_factory=dict)  # whether each gives the plain path's answer
 
 

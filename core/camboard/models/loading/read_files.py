@@ -21,10 +21,16 @@ from unittest import mock
 
 import safetensors
 
+from camboard.models.loading.recipe_file import latest_sources
+from camboard.models.loading.sources import is_live
+from camboard.models.loading.spec import KERAS_SUFFIXES, WEIGHT_SUFFIXES, ModelSpec
+from camboard.models.locks import GENERATOR_LOCK
+from camboard.util.files import file_stamp
 from camboard.util.user_code import is_users_file
 
 _MOST_FILES = 1000  # the largest are kept, since a recipe that trains may read a million images
 _LONGEST_PATH = 4096
+Stamps = dict[Path, tuple[int, ...]]
 _is_users_code = functools.cache(is_users_file)
 
 
@@ -68,7 +74,27 @@ class _SafeOpen:
 
 
 @contextmanager
-def watching_reads() -> Iterator[list[Path]]:
+def noting_files(source: object) -> Iterator[Stamps]:
+    """To be entered around a build from this source. Afterwards it has the stamp of each file that went into it."""
+    spec = source if isinstance(source, ModelSpec) else None
+    stamps = {spec.path: file_stamp(spec.path)} if spec and spec.path else {}
+    if not (spec.kind == "recipe" if spec else callable(source) and not is_live(source)):
+        yield stamps
+        return
+    with GENERATOR_LOCK:  # no other recipe may run before this one's imports are read
+        with _watching_reads() as data_files:
+            yield stamps
+        for file in (*(latest_sources() if spec else ()), *data_files):
+            stamps.setdefault(file, file_stamp(file))
+
+
+def changed_files(stamps: Stamps) -> list[Path]:
+    """Those of the files that have been edited, replaced, made or deleted since."""
+    return [path for path, stamp in list(stamps.items()) if file_stamp(path) != stamp]
+
+
+@contextmanager
+def _watching_reads() -> Iterator[list[Path]]:
     """Gives a list that, after the block, has the user's files and folders which this thread read and did not write."""
     _listen()
     found: list[Path] = []
@@ -84,6 +110,8 @@ def watching_reads() -> Iterator[list[Path]]:
     sizes = {}
     for name in watch.texts | watch.folders:
         with suppress(OSError, ValueError):
+            if name.endswith((*WEIGHT_SUFFIXES, *KERAS_SUFFIXES)) and not os.path.lexists(name):
+                sizes[Path(name).absolute()] = 0  # A recipe may load its checkpoint only if there is one.
             state = (path := Path(name).absolute()).stat()
             is_read = name in watch.folders or (stat.S_ISREG(state.st_mode) and state.st_size)
             if is_read and is_users_file(str(path)) and not start <= state.st_mtime <= time.time():

@@ -21,7 +21,7 @@ from camboard.models.observer.generators import GeneratorWatcher
 from camboard.models.observer.log import Log, ReplayPlan
 from camboard.models.observer.notebook import run_notebook
 from camboard.models.observer.outputs import OutputWatcher
-from camboard.util.user_code import users_traceback
+from camboard.util.user_code import is_users_file, users_traceback
 
 Patch = Callable[[ModuleType, OutputWatcher], None]
 
@@ -81,6 +81,9 @@ def observe(script: Path, arguments: Sequence[str], plan: ReplayPlan) -> Log:
                 if exit_.code:
                     raise InputError(f"{script.name} stopped with the exit status {exit_.code!r}.") from exit_
     log.generators, log.generators_ever = generators.used(), generators.used(ever=True)
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    own = (Path(file) for file in files if isinstance(file, str) and file.endswith(".py") and is_users_file(file))
+    log.sources = [path for path in own if path.is_relative_to(script.parent) and path != script]
     # The script may have left files open, with some of their content still unwritten.
     for file in (value for value in variables.values() if isinstance(value, io.IOBase) and not value.closed):
         file.flush()

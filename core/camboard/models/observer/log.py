@@ -4,12 +4,12 @@ Two launches of a script are compared by their logs: the first call that differs
 prove it, further launches hold a factor as a `ReplayPlan` says.
 """
 
-import sys
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,9 @@ from PIL import Image
 
 from camboard.data.tensors import channels_first, order_of
 from camboard.models.advice import TORCH_ADVICE, Advice
+from camboard.models.initialisers import is_as_initialised
 from camboard.util.arrays import Array, digest, fingerprint
-from camboard.util.user_code import is_users_file, place_in_code
+from camboard.util.user_code import ModelVariable, place_in_code, users_frames, variable_of
 
 SCORE = "the score"  # as an event's module: a backward pass
 MOST_IMAGES = 12  # how many calls of a model on an image a log keeps
@@ -44,6 +45,7 @@ class Event:
     placeholder: bool = False  # part of a call on noise or zeros, as made to find a model's shapes
     training: bool = False  # it ran in training mode
     batch_statistics: bool = False  # it is a BatchNorm that normalised with the statistics of the batch
+    as_initialised: bool | None = None  # whether its weight matrix looks untrained; None if it has none
     target: tuple[int, ...] | None = None  # for a backward pass, each image's class, if the pass was for one class
 
 
@@ -109,6 +111,9 @@ class Log:
     generators: list[str] = field(default_factory=list)  # those drawn from since the model was first called
     generators_ever: list[str] = field(default_factory=list)  # those drawn from at any time in the launch
     advice: Advice = TORCH_ADVICE  # for the framework whose model was last given an image
+    model_variable: ModelVariable | None = None  # what the script calls that model
+    sources: list[Path] = field(default_factory=list)  # the user's own modules that it imported
+    loaded: dict[Path, str | None] = field(default_factory=dict)  # the digest of each file of weights that it only read
     trained: bool = False  # the script trained a model
     cut_short: bool = False  # some calls were dropped, to stay within MOST_IMAGES
 
@@ -121,6 +126,7 @@ class Watcher(ABC):
     """
 
     advice: Advice
+    outputs_first = False  # as for a backend
 
     def __init__(self, log: Log, on_first_image: Callable[[], None]) -> None:
         self.log, self._on_first_image = log, on_first_image
@@ -166,6 +172,10 @@ class Watcher(ABC):
     @abstractmethod
     def seed(self, module: Any, seed: int) -> None:
         """Seeds every generator that the module's next call can draw from."""
+
+    def owners(self, module: Any) -> list[Any]:
+        """The models that the module is a part of, as far as they are known, the largest first; and then itself."""
+        return [module]
 
     def made(self, module: Any) -> None:
         """Notes the line of the user's code that has just created this module."""
@@ -215,6 +225,7 @@ class Watcher(ABC):
                 self._on_first_image()
             self._make_room()
             log.advice, self._placeholder = self.advice, _is_featureless(inputs[0])
+            log.model_variable = variable_of(self.owners(module))
             if not self._placeholder and len(log.photos) < MOST_IMAGES:
                 first = inputs[0][0] if inputs[0].ndim == 4 else inputs[0]
                 log.photos.append(channels_first(first, order_of(first.shape)).astype(np.float32))
@@ -230,6 +241,7 @@ class Watcher(ABC):
         if log.plan.forward and not step:
             self.seed(module, serial)
         weights = self.own_weights(module)
+        has_matrix = any(array.ndim > 1 for array in weights)
         event = Event(
             serial,
             self.name(module, outermost),
@@ -244,6 +256,7 @@ class Watcher(ABC):
             placeholder=self._placeholder and not step,
             training=self.in_training(module, kwargs),
             batch_statistics=self.uses_batch_statistics(module, kwargs),
+            as_initialised=is_as_initialised(weights, self.outputs_first) if has_matrix else None,
         )
         self._open.append(len(log.events))
         log.events.append(event)
@@ -269,11 +282,7 @@ class Watcher(ABC):
 
 def users_line() -> str:
     """The innermost line of the user's own code that is running, as "file:line". It is empty if there is none."""
-    frame: Any = sys._getframe()
-    # Code that a magic such as %time runs has no file, and counts as that magic's line.
-    while frame and (frame.f_code.co_filename.startswith("<") or not is_users_file(frame.f_code.co_filename)):
-        frame = frame.f_back
-    return place_in_code(frame.f_code.co_filename, frame.f_lineno) if frame else ""
+    return next((place_in_code(frame.f_code.co_filename, frame.f_lineno) for frame in users_frames()), "")
 
 
 def _class_in(gradient: Array) -> int | None:

@@ -88,6 +88,7 @@ class OutputWatcher:
             if content is None and path.suffix.lower() not in (*_DATED_FILES, *_WEIGHT_FILES):
                 self._log.unread_files[path.name] = self._digest(path) or ""
         self._log.rewritten = [path.name for path, then in self._loaded.items() if then and then != self._digest(path)]
+        self._log.loaded = {path: then for path, then in self._loaded.items() if path not in self._written}
         photos = list(map(_small_copy, self._log.photos))
         for path in list(self._read)[-_MOST_FILES:]:
             with contextlib.suppress(Exception), self._ignoring():

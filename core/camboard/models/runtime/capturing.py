@@ -100,6 +100,7 @@ def _feature_maps(
         output = layer.layout.rows(output)
         if output.shape != (count, *layer.layout.shape):
             passes.facts.structures.clear()
+            passes.facts.own_structures.clear()
             raise StructureChanged(f"The output of {layer.name} changed its shape between passes, to {output.shape}.")
         maps[layer.name] = frozen(np.ascontiguousarray(layer.layout.maps(output), np.float32))
     return maps

@@ -10,11 +10,13 @@ import numpy as np
 from camboard.data.input_values import InputValues
 from camboard.models.backends.base import Weights
 from camboard.models.backends.graph import CallSite
+from camboard.models.initialisers import is_as_initialised
 from camboard.models.interventions import ReplayedNoise, ReplayedOutputs
 from camboard.models.randomness import generator_states
 from camboard.models.runtime.passes import Passes
 from camboard.models.runtime.predicting import predict
 from camboard.util.arrays import Array, fingerprint, relative_gap
+from camboard.util.user_code import ModelVariable, variable_of
 
 __all__ = ["ROOT", "CallSite", "Fingerprints", "Inspector", "Recording"]
 
@@ -67,6 +69,11 @@ class Inspector:
         """The device, and the settings that let its arithmetic vary, in words."""
         return self._backend.kernel_settings()
 
+    @property
+    def variable(self) -> ModelVariable | None:
+        """What the user's running code calls the model, if it has a name for it."""
+        return variable_of([self._backend.network])
+
     def shares_network_with(self, other: "Inspector") -> bool:
         """Whether both look at the very same PyTorch or Keras object."""
         return self._backend.network is other._backend.network
@@ -74,6 +81,12 @@ class Inspector:
     def weights(self) -> Weights:
         """The model's own weights and buffers, whatever the interventions. Do not write to them: some are views."""
         return self._backend.weights()
+
+    def untrained_head(self, values: InputValues) -> tuple[str, ...]:
+        """The model's last layers with weights, if those are still as they were initialised. Else it is empty."""
+        names, backend = self._passes.structure(values).last_layers, self._backend
+        is_untrained = all(is_as_initialised(backend.weights(name).values(), backend.outputs_first) for name in names)
+        return names if is_untrained else ()
 
     def training_batch_norms(self, values: InputValues) -> list[str]:
         """The BatchNorm modules that, as given, normalise with the statistics of the batch."""

@@ -18,13 +18,14 @@ from camboard.models.loading.loaded import KnownFacts, LoadedModel
 from camboard.models.locks import GENERATOR_LOCK
 from camboard.models.meaning import Meaning
 from camboard.models.tracing.structure import Layer, ModelStructure
-from camboard.models.tracing.trace import trace_model
+from camboard.models.tracing.trace import may_move, trace_model
 from camboard.util.arrays import Array, frozen
 
 T = TypeVar("T")
 _BACKWARD_COST = 3  # a batch is this many times smaller for a backward pass, which keeps every activation
 _SAME = 1e-3  # rounding differs between batch sizes; a broken fast path is far further off
 _BATCH_BYTES = {"cpu": 40_000_000, "gpu": 600_000_000}  # of a batch's largest activation
+_MOST_OWN_STRUCTURES = 64
 
 
 class Passes:
@@ -97,9 +98,24 @@ class Passes:
             self.make_lazy_weights(values)
             with self.backend.wired(self.wiring):
                 structure = self.facts.structures[values.form] = trace_model(self.backend, values)
+            if structure.is_per_input:
+                self.facts.own_structures[values.form, values.digest] = structure
             if structure.runs_frozen and not self.as_given:  # Tracing has seen two passes agree.
                 self.varies.setdefault(self.readout, False)
         return structure
+
+    def own_structure(self, values: InputValues) -> ModelStructure:
+        """As `structure`, but traced on this very input if the model may move each image in another way."""
+        shared, known = self.structure(values), self.facts.own_structures
+        if not shared.is_per_input:
+            return shared
+        if (key := (values.form, values.digest)) not in known:
+            with self.backend.wired(self.wiring):
+                is_plain = not shared.may_move and not may_move(self.backend, values)
+                known[key] = shared if is_plain else trace_model(self.backend, values)
+            for old in list(known)[:-_MOST_OWN_STRUCTURES]:
+                known.pop(old, None)
+        return known[key]
 
     def predictions(self, run: Pass) -> list[Prediction]:
         """One prediction for each image of a pass."""

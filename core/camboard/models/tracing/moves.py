@@ -48,7 +48,7 @@ class PlacementSearch:
         steps: Mapping[CallSite, Step],
         orders: Mapping[CallSite, Order],
     ) -> None:
-        self._experiment, self._calls, self.steps, self._orders = experiment, calls, steps, orders
+        self.experiment, self._calls, self.steps, self._orders = experiment, calls, steps, orders
         kernels = (site for site in orders if site in experiment.weighted)
         self._rank = {site: at for at, site in enumerate([INPUT, *kernels])}  # so it also tells which calls are kernels
         self._sizes = {call.site: _resolution(call, orders[call.site]) for call in calls if call.site in orders}
@@ -56,6 +56,11 @@ class PlacementSearch:
         self.spans = spans_of(calls, steps)
         self._placed = {INPUT: Placement()}
         self.unproven: set[CallSite] = set()  # calls other than kernels that read from all over, or were misread
+
+    @property
+    def may_move(self) -> bool:
+        """Whether an operation that may move the image comes before some kernel."""
+        return any(self.steps[site].may_move for site in self._rank if site != INPUT)
 
     def run(self, values: InputValues) -> dict[CallSite, Placement]:
         """The placements for this input."""
@@ -116,7 +121,7 @@ class PlacementSearch:
         return {site: self._placed[site].places for site in self._rank}
 
     def _origins(self, values: InputValues, sites: Sequence[CallSite], coarse: bool = False) -> dict[CallSite, Origins]:
-        return self._experiment.origins(values, self._places(), self._orders, set(sites), coarse)
+        return self.experiment.origins(values, self._places(), self._orders, set(sites), coarse)
 
     def _cell(self, site: CallSite, origins: Origins) -> Array:
         """The distance between neighbouring positions, across and down, in the call or its coarsest source."""
@@ -159,7 +164,7 @@ class PlacementSearch:
         is_silent = found is inherited and found.window and not responded and step.direct and not step.attends
         is_unclear = found.is_mixed or is_silent
         is_warped = found is not inherited and found.warp is not None  # rounding can look like that too
-        if (is_unclear or is_warped) and self._experiment.stays(values, self._places(), self._orders, site):
+        if (is_unclear or is_warped) and self.experiment.stays(values, self._places(), self._orders, site):
             return inherited
         if not is_unclear:
             return found if found is inherited else self._confirmed(site, found, values, coarse=False)

@@ -20,13 +20,14 @@ from camboard.util.arrays import Array
 
 # As shares of each value. The noise must tip hardly any ReLU, and yet outweigh the rounding.
 _NUDGE, _NUDGE_IN_HALF_PRECISION = 1e-4, 0.05
-_GRAIN, _COARSE_GRAIN, _COARSE_NUDGE = 0.15, 0.7, 0.15  # as shares of the input's range
+_FINE_GRAIN, _GRAIN, _COARSE_GRAIN, _COARSE_NUDGE = 0.002, 0.15, 0.7, 0.15  # as shares of the input's range
 _FEW_POSITIONS, _LEAST_RESPONDING = 36, 0.3
 _LARGE_CHANGE, _LEAST_INSIDE = 2, 0.9  # twice a value can turn its sign; the share of the effect that must stay
 _SQUARES = np.array([[1, 1, 0, 0], [0, 1, 0, 1], [0, 0, 1, 0], [1, 0, 0, 0]])  # unlike any flip or turn of itself
 
 # Gives, for a height and a width, the place of each position as (2, height, width): across and down, in input shares.
 Places = Callable[[int, int], Array]
+Conditions = Callable[[], AbstractContextManager[object]]
 
 
 class _Done(BaseException):
@@ -109,8 +110,9 @@ class Experiment:
     """Runs one model with changes at its layers. `conditions` is entered around each pass."""
 
     backend: Backend
-    conditions: Callable[[], AbstractContextManager[object]]
+    conditions: Conditions
     weighted: Collection[CallSite]  # the calls of layers that have weights and call nothing else
+    decides: bool = False  # see `Pass.decides`
 
     def origins(
         self,
@@ -127,7 +129,8 @@ class Experiment:
         """
         found = self._origins(*self._nudger(values, places, orders, wanted, _Noise(coarse)), orders)
         # A ReLU may pass the nudge only on a small object, which is too little to fit a line through.
-        if sparse := {site for site, one in found.items() if one.is_sparse}:
+        # Random values in its place would make a model that decides take another way.
+        if not self.decides and (sparse := {site for site, one in found.items() if one.is_sparse}):
             found |= self._origins(*self._nudger(values, places, orders, sparse, _Noise(coarse, is_dense=True)), orders)
         return found
 
@@ -174,7 +177,7 @@ class Experiment:
     ) -> tuple[_Pass, _Nudged]:
         """The first pass, and a way to run it again with this kind of noise."""
         is_float = values.tensor.dtype.kind == "f"
-        start, input_nudge = _start_and_nudge(values, kind.is_coarse or not is_float)
+        start, input_nudge = _start_and_nudge(values, kind.is_coarse or not is_float, self.decides)
         input_nudge *= _LARGE_CHANGE / _COARSE_NUDGE if kind.is_large else 1
         base, limits = self._run(start, wanted, None), (start.tensor.min(), start.tensor.max())
         generator = np.random.default_rng(int(values.digest[:8], 16) if kind.is_dense else 0)
@@ -247,16 +250,18 @@ def _filled(output: Array, order: Order, generator: np.random.Generator) -> Arra
     return np.asarray(low + span * generator.random(output.shape, np.float32))
 
 
-def _start_and_nudge(values: InputValues, coarse: bool) -> tuple[InputValues, float]:
+def _start_and_nudge(values: InputValues, coarse: bool, decides: bool) -> tuple[InputValues, float]:
     """The input to start from, and the size of a coarse nudge. All stays in its range, since a model may take a root.
 
     It is mixed with noise, as a flat part would tie every maximum. For a coarse nudge it is squeezed to leave room.
+    A model that `decides` must decide as for the image itself, so its black stays black and the rest nearly as it is.
     """
     tensor = values.tensor
     low = float(tensor.min())
     span = float(tensor.max()) - low or (1 if tensor.dtype.kind == "f" else 255 - low)
     grain = _COARSE_GRAIN if coarse else _GRAIN
-    shares = (1 - grain) * (tensor - low) / (span or 1) + grain * np.random.default_rng(1).random(tensor.shape)
+    shares, noise = (tensor - low) / (span or 1), np.random.default_rng(1).random(tensor.shape)
+    shares = shares * (1 - _FINE_GRAIN * noise) if decides and not coarse else (1 - grain) * shares + grain * noise
     if coarse:
         shares = _COARSE_NUDGE + shares * (1 - 2 * _COARSE_NUDGE)
         shares[:, 0, 0], shares[:, -1, -1] = 0, 1

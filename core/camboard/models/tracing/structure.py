@@ -62,19 +62,34 @@ class ModelStructure:
     runs_frozen: bool  # its weights can be frozen, and it then gives the same logits
     pools_by_attention: bool  # an attention makes one vector of the tokens of the deepest stage
     is_quantised: bool
+    last_layers: tuple[str, ...]  # the modules with weights that the output is made from directly
     ends_in_place: bool  # its output is not cropped, padded or moved after the last layer with weights
+    is_per_input: bool  # it decides by the image or by another input, and so may move the next image in another way
+    may_move: bool  # the traced image met an operation that may move it
 
     def __getitem__(self, name: str) -> Layer:
         return next(layer for layer in self.layers if layer.name == name)
 
-    def output_window(self, prediction: Prediction) -> Frame:
-        """The part of the input that a map of outputs covers: all, unless it is the last layer as it is or resized."""
-        last = self.layers[-1]
-        if last.seen_at or last.layout.orientation != UPRIGHT:
+    def output_window(self, prediction: Prediction) -> Frame | None:
+        """The part of the input that a map of outputs covers: all, unless it is the last layer as it is or resized.
+
+        It runs backwards if the output is flipped, and is None if the output is warped or transposed.
+        """
+        last, orientation = self.layers[-1], self.layers[-1].layout.orientation
+        is_alike = last.shape[1:] == prediction.logits.shape[1:]
+        if self.output.kind != "map" or not (self.ends_in_place or (is_alike and orientation == UPRIGHT)):
             return WHOLE
-        if last.shape[1:] == prediction.logits.shape[1:]:
-            return last.window.grid
-        return last.window.upright if self.ends_in_place else WHOLE
+        if last.seen_at or orientation.transposed:
+            return None if self.ends_in_place else WHOLE
+        across, down = (1, 0) if orientation.mirrored else (0, 1), (1, 0) if orientation.upside_down else (0, 1)
+        return (last.window.grid if is_alike else last.window).upright.around(
+            Frame(across[0], down[0], across[1], down[1])
+        )
+
+    def stages_after(self, name: str) -> int:
+        """How many stages begin after this layer. It is 0 for a layer in the last stage, whatever the model."""
+        order = [layer.name for layer in self.layers]
+        return max(0, sum(order.index(stage) >= order.index(name) for stage in self.stages) - 1)
 
     def matching(self, names: Iterable[str]) -> list[str]:
         """The layers that go by any of these names, shallow to deep. A module's bare name gives all its calls."""

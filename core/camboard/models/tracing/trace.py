@@ -8,12 +8,10 @@
 """
 
 import functools
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from camboard.data.geometry import WHOLE
 from camboard.data.input_values import InputValues
@@ -27,8 +25,8 @@ from camboard.models.tracing.defaults import default_layers
 from camboard.models.tracing.flow import DataFlow
 from camboard.models.tracing.layout import Layout, Observe, find_layouts
 from camboard.models.tracing.moves import PlacementSearch, map_orders
-from camboard.models.tracing.origins import Experiment, arriving, input_replaced
-from camboard.models.tracing.placement import Placement, is_close
+from camboard.models.tracing.origins import Conditions, Experiment, arriving, input_replaced
+from camboard.models.tracing.placement import Placement
 from camboard.models.tracing.spans import own_span, with_spans
 from camboard.models.tracing.stages import inside_attention, pools_by_attention
 from camboard.models.tracing.steps import ends_in_place, steps_to
@@ -92,12 +90,8 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) 
         with seed, backend.running(as_given=False), no_graph:
             yield
 
-    experiment = Experiment(backend, conditions, {call.site for call in calls if call.is_weighted_layer})
-    search = _search(experiment, root, traced)
-    placements = search.run(values)
-    if traced.decides and (chosen := _chosen_moves(experiment, placements, values, traced.source is not None)):
-        search = _search(experiment, root, traced, chosen)
-        placements = search.run(values)
+    search = _search(backend, conditions, root, traced)
+    placements, experiment = search.run(values), search.experiment
     # An attention matrix can have a feature map's shape by chance, and so can what is made of one vector.
     distrusted = {call.site for call in inside_attention(root) if "Conv" not in call.kind}
     distrusted |= search.unproven | {site for site, step in search.steps.items() if step.placeless}
@@ -132,34 +126,42 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) 
         frozen,
         pools,
         backend.is_quantised,
+        _last_layers(calls, traced, flow),
         ends_in_place(traced),
+        traced.decides or values.has_other_inputs,
+        search.may_move,
     )
 
 
-def _search(experiment: Experiment, root: Call, traced: Pass, steered: Collection[CallSite] = ()) -> PlacementSearch:
-    """The search for the placements of a traced pass. The model chooses the move before each `steered` kernel."""
+def _last_layers(calls: Sequence[Call], traced: Pass, flow: DataFlow) -> tuple[str, ...]:
+    """The modules with weights that the logits are made from directly."""
+    weighted = [call for call in calls if call.is_weighted_layer]
+    if not flow.order:
+        return ()
+    # A Keras layer may include its softmax, and then has the logits inside it.
+    if holding := [call for call in weighted if not flow.carries(call.node) and _has_inside(call, traced)]:
+        return (holding[0].site[0],)
+    last = flow.last_of({call.node for call in weighted})
+    return tuple(call.site[0] for call in weighted if call.node in last)
+
+
+def _has_inside(call: Call, traced: Pass) -> bool:
+    return traced.end != call.taken and traced.end in traced.graph.ancestors(call.node, [call.taken])
+
+
+def _search(backend: Backend, conditions: Conditions, root: Call, traced: Pass) -> PlacementSearch:
+    """The search for the placements of a traced pass."""
     calls = root.descendants()
-    orders = map_orders(calls, traced.resolutions, experiment.backend.usual_order)
-    attending = {call.site for call in inside_attention(root)}
-    steps = steps_to(calls, orders.keys() & experiment.weighted, traced, attending)
-    steps |= {site: replace(steps[site], may_move=True, steered=True) for site in steered}
-    return PlacementSearch(experiment, calls, steps, orders)
+    weighted = {call.site for call in calls if call.is_weighted_layer}
+    orders = map_orders(calls, traced.resolutions, backend.usual_order)
+    steps = steps_to(calls, orders.keys() & weighted, traced, {call.site for call in inside_attention(root)})
+    return PlacementSearch(Experiment(backend, conditions, weighted, traced.decides), calls, steps, orders)
 
 
-def _chosen_moves(
-    experiment: Experiment, placements: Mapping[CallSite, Placement], values: InputValues, input_in_graph: bool
-) -> list[CallSite]:
-    """The kernels that lie differently when the image is upside down, as in a model that mirrors left-facing scans."""
-    turned = values.with_tensor(np.flip(values.tensor, (1, 2)).copy())
-    root, traced = _trace(experiment.backend, turned, input_in_graph)
-    weighted = {call.site for call in root.descendants() if call.is_weighted_layer}
-    others = _search(replace(experiment, weighted=weighted), root, traced).run(turned)
-    return [
-        site
-        for site in weighted.intersection(experiment.weighted)
-        if site in [one.start[0] for one in (placements[site], others[site]) if one.start]
-        and not (placements[site] == others[site] or is_close(placements[site], others[site], np.zeros(2)))
-    ]
+def may_move(backend: Backend, values: InputValues) -> bool:
+    """Whether this input meets, before some kernel, an operation that may move it. That takes only one pass."""
+    root, traced, _ = _trace_with_gradients(backend, values)
+    return _search(backend, nullcontext, root, traced).may_move
 
 
 def _seen_from(placement: Placement, experiment: Experiment, values: InputValues) -> tuple[Array, Observe]:

@@ -1,5 +1,6 @@
 """Puts the checks of a replay into words: which parts of the report came out the same, and which were not checked."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,8 @@ class Replay(ShowsItself):
 
     stored: StudyFile
     reruns: list[Rerun]
-    not_run: dict[str, str]  # by a study's id, why it could not be run
+    not_run: dict[str, str]  # by a study's id, why it could not be run, or not with all its models
+    numbers: Sequence[str] = ()  # what to call each of the report's parts, if not by its place there
 
     def __repr__(self) -> str:
         return "\n  ".join([f"<Replay: {self.summary}>", *self.differences[:3]])
@@ -58,7 +60,7 @@ class Replay(ShowsItself):
     def unchecked(self) -> dict[str, str]:
         """Each part of the report that was not checked, or not wholly, with the reason."""
         found, known = {}, {study.id for study in self.stored.studies}
-        for number, section in enumerate(self.stored.report.sections, 1):
+        for number, section in self._numbered:
             reasons = [self.not_run[study] for study in section.studies if study in self.not_run]
             has_results = section.findings or not all(isinstance(block, Text) for block in section.blocks)
             if reasons or (has_results and not known.intersection(section.studies)):
@@ -75,7 +77,8 @@ class Replay(ShowsItself):
         """How many checks passed, and which parts had none."""
         checks = self.checks
         said = f"{sum(check.matches for check in checks)} of {counted(len(checks), 'check')} came out the same."
-        return f"{said} Not checked: {'; '.join(self.unchecked)}." if self.unchecked else said
+        is_partial = any(rerun.stored.id in self.not_run for rerun in self.reruns)
+        return f"{said} Not {'fully ' * is_partial}checked: {'; '.join(self.unchecked)}." if self.unchecked else said
 
     def as_json(self) -> dict[str, Any]:
         """The content of replay.json."""
@@ -86,17 +89,20 @@ class Replay(ShowsItself):
         """A row for each check."""
         return dataframe([vars(check) for check in self.checks])
 
+    @property
+    def _numbered(self) -> list[tuple[str, Section]]:
+        sections = self.stored.report.sections
+        return [(self.numbers[at] if self.numbers else str(at + 1), one) for at, one in enumerate(sections)]
+
     def _parts_of(self, *studies: str) -> str:
         """Which parts of the report show these studies, as in "part 2". It is empty if none does."""
-        numbers = [
-            str(at) for at, section in enumerate(self.stored.report.sections, 1) if {*studies} & {*section.studies}
-        ]
+        numbers = [number for number, section in self._numbered if {*studies} & {*section.studies}]
         return f"{'parts' if numbers[1:] else 'part'} {listed(numbers, 9)}" if numbers else ""
 
 
 def replay_section(replay: Replay) -> Section:
     """The report's section on a replay: what matched, what differs, and what was not checked."""
-    blocks: list[Block] = [warning(f"Not checked: {part}. {why}") for part, why in replay.unchecked.items()]
+    blocks: list[Block] = [warning(f"Left unchecked in {part}: {why}") for part, why in replay.unchecked.items()]
     if differing := [[check.what, check.detail] for check in replay.checks if not check.matches]:
         blocks.append(Table.model_validate({"columns": ["What differs", "How"], "rows": differing[:_MOST_LISTED]}))
     return Section(

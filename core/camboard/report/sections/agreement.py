@@ -1,5 +1,7 @@
 """Says and shows how far maps agree: between models, between all the maps of a grid, and between two of them."""
 
+import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -24,15 +26,34 @@ RANK_HELP = "Rank correlation: 1 means that two maps order the image's places al
 OVERLAP_HELP = "Overlap of the hottest fifths (intersection over union): 1 is the same region, and chance gives 0.11."
 
 
-def leading_cells(result: Result) -> list[Cell]:
-    """The maps that the sentences on agreement are about: the deepest, by `Question.leading_method`."""
+def leading_cells(result: Result, slot: int = 0) -> list[Cell]:
+    """The maps that the sentences on agreement are about: those of `_comparable`, by `Question.leading_method`."""
     drawn = {(cell.method, cell.model) for cell in result.cells if cell.depth == 0 and not cell.note}
-    return _deepest(result, result.study.question.leading_method(drawn))
+    return _comparable(result, result.study.question.leading_method(drawn), slot)
 
 
-def _deepest(result: Result, method: str | None) -> list[Cell]:
-    """The models' deepest maps for the first class, by this method, or without one by each model's own."""
-    return [cell for cell in result.cells if (cell.depth, cell.class_slot) == (0, 0) and method in (None, cell.method)]
+def _deepest(result: Result, method: str | None, slot: int) -> list[Cell]:
+    """The models' deepest maps for one of the classes, by this method, or without one by each model's own."""
+    return [one for one in result.cells if (one.depth, one.class_slot) == (0, slot) and method in (None, one.method)]
+
+
+def _comparable(result: Result, method: str | None, slot: int) -> list[Cell]:
+    """Each model's deepest map at a depth that all have a map at. If there is none, no models can be compared.
+
+    Any model's early layers look at other places than its last, so setting the two side by side says nothing.
+    """
+    deepest = _deepest(result, method, slot)
+    if not result.study.question.layers or not all(cell.has_layer for cell in deepest):
+        return deepest
+    stages_after = functools.cache(lambda model, layer: result.runs[model].structure.stages_after(layer))
+    by_depth: dict[int, dict[tuple[str, str], Cell]] = {}
+    for cell in (one for one in result.cells if one.class_slot == slot and method in (None, one.method)):
+        by_depth.setdefault(stages_after(cell.model, cell.layer), {})[cell.model, cell.image] = cell
+    return next((list(own.values()) for _, own in sorted(by_depth.items()) if len(own) == len(deepest)), [])
+
+
+def _slots(result: Result) -> list[int]:
+    return sorted({cell.class_slot for cell in result.cells})
 
 
 def _methods(cells: Sequence[Cell]) -> str:
@@ -42,21 +63,26 @@ def _methods(cells: Sequence[Cell]) -> str:
 def deepest_maps(result: Result) -> str:
     """What a sentence calls the `leading_cells`, as in "deepest Grad-CAM maps"."""
     cells = leading_cells(result)
+    if not all(cell.depth == 0 for cell in cells):
+        return f"{_methods(cells)} maps at {listed(dict.fromkeys(cell.layer for cell in cells))}"
     return f"deepest {_methods(cells)} maps" if any(cell.has_layer for cell in cells) else f"{_methods(cells)} maps"
 
 
-def model_tables(result: Result) -> list[Block]:
-    """For each method, a small table of how far each pair of models agrees. There are none for several images."""
+def model_tables(result: Result, measure: str = "rank") -> list[Block]:
+    """For each class and method, a small table of how far each pair of models agrees. Several images get none."""
     tables: list[Block] = []
-    for method in (result.study.question.methods or [None]) if len(result.images) == 1 else ():
-        if (found := agreement(_deepest(result, method))).pairs:
+    methods = (result.study.question.methods or [None]) if len(result.images) == 1 else ()
+    for slot, method in itertools.product(_slots(result), methods):
+        if (found := agreement(_comparable(result, method, slot))).pairs:
             names = [result.short_names[cell.model] for cell in found.cells]
+            values, meaning = (
+                (found.overlap, OVERLAP_HELP) if measure == "overlap" else (found.rank_correlation, RANK_HELP)
+            )
             rows: list[Row] = [
-                [name, cell.layer, *row]
-                for name, cell, row in zip(names, found.cells, found.rank_correlation.tolist(), strict=True)
+                [name, cell.layer, *row] for name, cell, row in zip(names, found.cells, values.tolist(), strict=True)
             ]
             title = f"How far the models' {_methods(found.cells)} maps agree, for {_asked(found)}"
-            tables.append(Table(title=title, columns=["Model", "Layer", *names], rows=rows, help=RANK_HELP))
+            tables.append(Table(title=title, columns=["Model", "Layer", *names], rows=rows, help=meaning))
     return tables
 
 
@@ -74,10 +100,20 @@ def _how_alike(low: float, high: float) -> str:
 
 def where_they_look(result: Result) -> Iterator[str]:
     """Yields sentences on how far the models' deepest maps agree, if any two can be compared."""
-    if len(result.images) > 1:
+    if len(result.runs) > 1 and not leading_cells(result):
+        yield (
+            "The chosen layers lie at different depths in their models, so their maps would differ even if the models "
+            "were alike. To see whether the models agree, choose layers of the same stage, or the last of each."
+        )
+    elif len(result.images) > 1:
         yield from _where_they_look_overall(result)
-        return
-    found, names = agreement(leading_cells(result)), result.short_names
+    else:
+        for slot in _slots(result):
+            yield from _where_they_look_for(result, slot)
+
+
+def _where_they_look_for(result: Result, slot: int) -> Iterator[str]:
+    found, names = agreement(leading_cells(result, slot)), result.short_names
     if not (pairs := found.pairs):
         return
     low, high = min(pairs)[0], max(pairs)[0]

@@ -14,7 +14,7 @@ from camboard.report.sections.agreement import (
     model_tables,
     where_they_look,
 )
-from camboard.report.sections.predictions import flat_predictions, prediction_sentences, top_by_image, top_classes
+from camboard.report.sections.predictions import guessing_models, prediction_sentences, top_by_image, top_classes
 from camboard.report.sections.tiles import cell_grids
 from camboard.report.style import Style
 from camboard.util.text import listed
@@ -111,7 +111,7 @@ def failures(result: Result) -> list[Block]:
 
 def cautions(result: Result) -> list[Block]:
     """What a reader should know beside the grid: models that failed or only guess, an unusual score, and notices."""
-    warnings = [*failures(result), *map(warning, flat_predictions(result).values())]
+    warnings = [*failures(result), *map(warning, guessing_models(result).values())]
     notices = list(result.notices)
     if result.study.classes_by_image:
         notices.insert(0, "Each image explains the class that was given for it.")
@@ -146,7 +146,7 @@ def comparison_section(result: Result, style: Style, details: Sequence[Block] | 
         *details,
     ]
     # What was assumed about a model stands beside its prediction, at the top of the report too.
-    predicted = [*prediction_sentences(result), *_caveat_pointer(result), *flat_predictions(result).values()]
+    predicted = [*prediction_sentences(result), *_caveat_pointer(result), *guessing_models(result).values()]
     summary = " ".join([*predicted, *where_they_look(result)])
     title = "Where the models look" if len(result.runs) > 1 else "Where the model looks"
     return section_of(result, title, findings(result), blocks, summary)

@@ -7,8 +7,9 @@ import numpy as np
 
 from camboard.data.targets import BoxTarget
 from camboard.evidence.assessment import Evidence
+from camboard.evidence.preconditions import is_by_log_odds
 from camboard.evidence.verdict import CLEAR_LEAD, FRAGILE, LEAD_OVER_CENTRE, UNCHANGED, CellEvidence, Mark, Verdict
-from camboard.explain.result import Result
+from camboard.explain.result import Result, eval_mode_notice
 from camboard.methods import METHODS
 from camboard.report.blocks import Block, Chart, Charts, Grid, Row, Section, Series, Table, Tile, heading, warning
 from camboard.report.sections.agreement import short_titles
@@ -28,7 +29,7 @@ _LEGEND = Table(
         [
             "Lead",
             "A map is faithful if showing its hottest pixels brings the class back, and hiding them loses it. "
-            "Faithfulness runs from -1 to 1. The lead is the smaller of the next two columns.",
+            "Faithfulness runs from about -1 to 1. The lead is the smaller of the next two columns.",
             "Maps are sorted by verdict, then by lead.",
         ],
         ["Over random", "Its faithfulness less that of random maps.", f"it is above {CLEAR_LEAD} and their scatter"],
@@ -39,7 +40,7 @@ _LEGEND = Table(
         ],
         [
             "ROAD",
-            "How much more probability is lost when its hottest pixels are painted over than when its coldest are.",
+            "How much more of the class is lost when its hottest pixels are painted over than when its coldest are.",
             f"it is above {CLEAR_LEAD}",
         ],
         [
@@ -72,23 +73,8 @@ _THUMBNAIL_SIDE = 128
 
 
 def findings(evidence: Evidence) -> list[str]:
-    """A sentence for each model on which layer and method to use, or why none can be recommended; then the count."""
-    if not evidence.ranked:
-        return ["No map could be tested."]
-    sentences = []
-    for model, best in evidence.recommended.items():
-        name = evidence.result.short_names[model]
-        closest = next(found for found in evidence.ranked if found.cell.model == model)
-        if best:
-            passes = f"its map of “{best.cell.label}” passes every check"
-            # A detector finds each size of object at a depth of its own.
-            subject = f"this box of {name}" if isinstance(best.cell.target, BoxTarget) else name
-            sentences.append(f"For {subject}, use {_layer_and_method(best)}: {passes}.")
-        elif not closest.sees_class:
-            sentences.append(f"For {name}, camboard cannot tell. {closest.flags[0]} Ask for a class that it does see.")
-        else:
-            outcome = "camboard cannot tell" if closest.verdict == "cannot tell" else "every map fails a check"
-            sentences.append(f"For {name}, {outcome}. The closest is {_layer_and_method(closest)}. {closest.flags[0]}")
+    """The `advice`, and then the count of the verdicts."""
+    sentences = advice(evidence)
     counts = Counter(found.verdict for found in evidence.ranked)
     if len(evidence.ranked) > 1:
         sentences.append(
@@ -96,6 +82,38 @@ def findings(evidence: Evidence) -> list[str]:
             f"and for {counts['cannot tell']} camboard cannot tell."
         )
     return [*sentences, *([BAD_MODEL] if counts["endorsed"] else [])]
+
+
+def advice(evidence: Evidence) -> list[str]:
+    """For each model and class, which layer and method to use, or why none can be recommended."""
+    sentences = []
+    for model, run in evidence.result.runs.items():
+        name = evidence.result.short_names[model]
+        if model in evidence.untested:
+            sentences.append(f"The maps of {name} were not tested. {evidence.untested[model]}")
+        elif run.left_in_training_mode:
+            sentences.append(eval_mode_notice(name))
+        own = [group[0] for group in evidence.groups if group[0].cell.model == model]
+        sentences += [_advice_on(best, name, among_others=len(own) > 1) for best in own]
+    return sentences if evidence.ranked else sentences or ["No map could be tested."]
+
+
+def _advice_on(best: CellEvidence, name: str, among_others: bool) -> str:
+    """The sentence on one model and class, given its best map."""
+    label = f"“{best.cell.label}”"
+    # A detector finds each size of object at a depth of its own.
+    subject = f"this box of {name}" if isinstance(best.cell.target, BoxTarget) else name
+    subject += f" and {label}" if among_others else ""
+    if not best.flags:
+        return f"For {subject}, use {_layer_and_method(best)}: its map of {label} passes every check."
+    if not best.sees_class:
+        is_top = best.cell.capture.prediction.task == "classification" and (
+            best.cell.class_index == best.cell.capture.prediction.top_class
+        )
+        instead = "Try an image that it is surer of." if is_top else "Ask for a class that it does see."
+        return f"For {subject}, camboard cannot tell. {best.flags[0]} {instead}"
+    outcome = "camboard cannot tell" if best.verdict == "cannot tell" else "every map fails a check"
+    return f"For {subject}, {outcome}. The closest is {_layer_and_method(best)}. {best.flags[0]}"
 
 
 def _layer_and_method(found: CellEvidence) -> str:
@@ -183,6 +201,7 @@ def details(found: CellEvidence, colour: int) -> list[Block]:
     looks: list[dict[str, object]] = [{"shape": "line", "colour": colour}, {"shape": "line"}, {"shape": "dashes"}]
 
     measure = "value, scaled" if found.cell.probability is None else "probability"
+    measure = "log-odds, scaled" if is_by_log_odds(found.cell) else measure
     other_class = {} if found.other_class is None else {"other class": found.other_class}
 
     def curves(title: str, side: str, x_title: str) -> Chart:
@@ -209,15 +228,16 @@ def details(found: CellEvidence, colour: int) -> list[Block]:
     ]
     columns = ["Map", "Deletion area", "Insertion area", "Drop", "Increase", "Occlusion correlation"]
     meaning = (
-        "Lower is better for Deletion area and Drop, higher for the rest. Drop is the share of the probability lost "
+        "Lower is better for Deletion area and Drop, higher for the rest. Drop is the share of the score lost "
         "when the image is weighted by the map; Increase is 1 when it rose instead."
     )
     return [Charts(charts=list(charts)), Table(columns=columns, rows=rows, help=meaning)]
 
 
 def untested(evidence: Evidence) -> list[Block]:
-    """A warning for each map or model that could not be tested, with the reason."""
-    return [warning(f"Not tested: {what}. {why}") for what, why in evidence.untested.items()]
+    """A warning for each map that could not be tested, with the reason. The `advice` has those of whole models."""
+    maps = (what for what in evidence.untested if what not in evidence.result.runs)
+    return [warning(f"Not tested: {what}. {evidence.untested[what]}") for what in maps]
 
 
 def evidence_section(evidence: Evidence, style: Style, detailed: CellEvidence | None = None) -> Section:
@@ -228,8 +248,8 @@ def evidence_section(evidence: Evidence, style: Style, detailed: CellEvidence | 
         blocks = [best_maps(evidence, style), *rankings(evidence, style), *blocks]
         blocks.append(heading(f"In detail: {best.cell.title}"))
         blocks += details(best, list(evidence.result.short_names).index(best.cell.model))
-    said, result = findings(evidence), evidence.result
-    models = listed(result.short_names[name] for name in result.runs)
-    advice = " ".join(said[: len(evidence.recommended) or 1])
-    summary = f"The maps of {models} for {result.images[0]} were tested. {advice}"
-    return section_of(result, "Which maps can be trusted", said, blocks, summary)
+    result = evidence.result
+    models = listed(result.short_names[name] for name in evidence.recommended)
+    tested = [f"The maps of {models} for {result.images[0]} were tested."] if models else []
+    summary = " ".join([*tested, *advice(evidence)])
+    return section_of(result, "Which maps can be trusted", findings(evidence), blocks, summary)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from camboard.explain.result import ModelRun, Result
+from camboard.explain.result import ModelRun, Result, untrained_notice
 from camboard.report.blocks import Row, Table
 from camboard.util.text import listed, percent
 
@@ -15,7 +15,7 @@ def prediction_sentences(result: Result) -> Iterator[str]:
         return
     by_label: dict[str, list[str]] = {}
     names = result.short_names
-    for run in (run for run in result.runs.values() if _has_chances(run)):
+    for run in (run for run in result.runs.values() if _has_chances(run) and not run.untrained_head):
         label, chance = run.top(1)[0]
         by_label.setdefault(label, []).append(f"{names[run.name]} ({percent(chance)})")
     if said := [f"“{label}” to {listed(models, 6)}" for label, models in by_label.items()]:
@@ -27,8 +27,11 @@ def prediction_sentences(result: Result) -> Iterator[str]:
         match run.prediction.task:
             case "classification" if run.guesses_classes:
                 yield f"The largest output of {name}{for_image} is {_entries(result, run)[0]}."
+            case "classification" if run.untrained_head:
+                yield f"{name} guesses “{run.top(1)[0][0]}”{for_image}, with a last layer that is untrained."
             case "segmentation":
-                yield f"{name} divides {image} into {entries or 'nothing'}."
+                opening = "If its outputs are classes, " if run.guesses_classes else ""
+                yield f"{opening}{name} divides {image} into {entries or 'nothing'}."
             case "detection":
                 yield f"{name} finds {entries or 'nothing that it is confident of'} in {image}."
             case "regression" | "embedding" | "function":
@@ -41,7 +44,7 @@ def _has_chances(run: ModelRun) -> bool:
 
 def _top(run: ModelRun) -> list[tuple[str, float]]:
     """As `ModelRun.top`, but with the outputs themselves where it is not known that they are classes."""
-    if not run.guesses_classes:
+    if not run.guesses_classes or run.prediction.task != "classification" or run.prediction.independent:
         return run.top()
     return [(run.labels.title(index), float(run.prediction.logits[index])) for index in run.prediction.top(5)]
 
@@ -55,7 +58,7 @@ def _accord(result: Result) -> Iterator[str]:
         yield f"These are the maps of {listed(names[name] for name in result.runs)} for {listed(result.images)}."
         return
     seen = (f"“{run.top(1)[0][0]}” in {run.image}" for run in result.model_runs if run.name == alike[0])
-    yield f"{names[alike[0]]} sees {listed(seen)}."
+    yield f"{names[alike[0]]} {'guesses' if result.runs[alike[0]].untrained_head else 'sees'} {listed(seen)}."
     if len(alike) < 2:
         return
     tops: dict[str, set[int]] = {}
@@ -67,18 +70,18 @@ def _accord(result: Result) -> Iterator[str]:
     yield f"{same} They differ on {listed(split)}." if split else same
 
 
-def flat_predictions(result: Result) -> dict[str, str]:
-    """A warning for each classifier, by name, whose answer for every image is as flat as an untrained model's."""
+def guessing_models(result: Result) -> dict[str, str]:
+    """A warning, by name, for each model that is untrained, or whose answers are all as flat as if it were."""
     warnings = {}
     for name, run in result.runs.items():
-        if all(own.prediction.is_flat for own in result.model_runs if own.name == name):
+        if run.untrained_head:
+            warnings[name] = untrained_notice(result.short_names[name], run.untrained_head)
+        elif all(own.prediction.is_flat for own in result.model_runs if own.name == name):
             opening = "If its outputs are classes, " if run.guesses_classes else ""
             warnings[name] = (
                 f"{opening}{result.short_names[name]} hardly prefers any class: its first gets "
-                f"{percent(run.top(1)[0][1])}, out "
-                f"of {len(run.prediction.logits)} classes. A model with untrained last layers answers like that, and "
-                "its heatmaps mean nothing. So may a trained one that is shown nothing it knows. A diagnosis finds "
-                "layers that are left random as the model is built, but not those that were saved untrained."
+                f"{percent(run.top(1)[0][1])}, out of {len(run.prediction.logits)} classes. A model answers like that "
+                "if it is shown nothing that it knows, or if it has hardly been trained."
             )
     return warnings
 
@@ -102,7 +105,7 @@ def _entries(result: Result, run: ModelRun) -> list[str]:
         return [f"“{cell.label}” {cell.reading}" for cell in cells]
     if run.prediction.task == "regression":
         return [f"{label} {value:.4g}" for label, value in run.top()]
-    if run.guesses_classes:
+    if run.guesses_classes and run.prediction.task == "classification":
         return [f"{label} ({value:.4g})" for label, value in _top(run)]
     ending = " of it" if run.prediction.task == "segmentation" else ""
     if run.prediction.task == "classification":

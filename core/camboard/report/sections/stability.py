@@ -3,6 +3,8 @@
 A "twin" is the diagnosis of a healthy relative of a gallery example, which is shown beside it.
 """
 
+from collections.abc import Sequence
+
 from camboard.methods import METHODS
 from camboard.report.blocks import Block, Grid, Section, Text, heading
 from camboard.report.sections.comparison import image_facts
@@ -12,22 +14,39 @@ from camboard.report.sections.verdict import fix_blocks, tested_blocks
 from camboard.report.style import Style
 from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.stability.recipe.reruns import PICTURED_RUNS
+from camboard.util.text import listed
 
 
 def subject_of(diagnosis: Diagnosis) -> str:
     """The model, image, method, layer and class that were diagnosed."""
     method = METHODS[diagnosis.method].at(diagnosis.layer)
-    return f"{diagnosis.name} on {diagnosis.study.photo.name}: {method}, for “{diagnosis.label}”"
+    is_guess = diagnosis.is_guessing and diagnosis.variance.top_classes and not diagnosis.study.question.classes
+    guess = " (the untrained model's random guess)" if is_guess else ""
+    return f"{diagnosis.name} on {diagnosis.study.photo.name}: {method}, for “{diagnosis.label}”{guess}"
 
 
-def diagnosis_blocks(diagnosis: Diagnosis, style: Style, twin: Diagnosis | None = None) -> list[Block]:
+def diagnosis_blocks(
+    diagnosis: Diagnosis, style: Style, twin: Diagnosis | None = None, shared: bool = True
+) -> list[Block]:
     """What follows the headline: the fix, the runs that look alike, the proof and the tests, but no statistics."""
     pictures = _before_and_after(diagnosis, style) + (_twin_blocks(twin, style) if twin else [])
-    return [*fix_blocks(diagnosis), *alike_blocks(diagnosis, style), *pictures, *tested_blocks(diagnosis)]
+    return [
+        *fix_blocks(diagnosis, shared),
+        *_guesses(diagnosis),
+        *alike_blocks(diagnosis, style),
+        *pictures,
+        *tested_blocks(diagnosis),
+    ]
 
 
-def diagnosis_section(diagnosis: Diagnosis, style: Style, colour: int = 0, twin: Diagnosis | None = None) -> Section:
-    """The report's section on a recipe's diagnosis. The runs are shown in detail only if the map is not stable."""
+def diagnosis_section(
+    diagnosis: Diagnosis, style: Style, colour: int = 0, twin: Diagnosis | None = None, changed: Sequence[str] = ()
+) -> Section:
+    """The report's section on a recipe's diagnosis. The runs are shown in detail only if the map is not stable.
+
+    `changed` names all that has changed since, which makes the verdict an old one.
+    """
+    old = f"Old verdict, from before {listed(changed, 6)} changed: " if changed else ""
     count, image, question = len(diagnosis.variance.runs), diagnosis.study.photo.name, diagnosis.study.question
     blocks = diagnosis_blocks(diagnosis, style, twin)
     if not diagnosis.stable:
@@ -36,12 +55,23 @@ def diagnosis_section(diagnosis: Diagnosis, style: Style, colour: int = 0, twin:
     return Section(
         title=f"Does the heatmap of {diagnosis.name} repeat?",
         subject=subject_of(diagnosis),
-        summary=f"{diagnosis.name} was run {count} times on {image}. {diagnosis.summary}",
-        findings=[diagnosis.headline],
+        summary=f"{diagnosis.name} was run {count} times on {image}. {old}{diagnosis.summary}",
+        findings=[old + diagnosis.headline],
         blocks=blocks,
         facts=image_facts(diagnosis.study.photo) | facts,
         models=[found.record for found in (diagnosis, twin) if found],
     )
+
+
+def _guesses(diagnosis: Diagnosis) -> list[Block]:
+    """Says that an untrained model's classes are random, lest “tailed frog” for a cat be taken for camboard's fault."""
+    if not diagnosis.is_guessing or not diagnosis.labels.source or not diagnosis.variance.top_classes:
+        return []
+    names = listed(
+        (f"“{name}”" for name in dict.fromkeys(map(diagnosis.labels.title, diagnosis.variance.top_classes))), 2
+    )
+    said = f"The classes below ({names}) are the untrained model's random guesses, and say nothing about your image."
+    return [Text(text=said)]
 
 
 def _before_and_after(diagnosis: Diagnosis, style: Style) -> list[Block]:

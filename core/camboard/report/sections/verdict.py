@@ -9,8 +9,8 @@ from camboard.stability.script.diagnosis import ScriptDiagnosis
 _PER_ROW = 4
 
 
-def fix_blocks(conclusion: Conclusion) -> list[Block]:
-    """What follows the headline: for each finding, why it moves the map, and then its fix."""
+def fix_blocks(conclusion: Conclusion, shared: bool = True) -> list[Block]:
+    """What follows the headline: for each finding, why it moves the map, and then its fix. A report is `shared`."""
     findings = conclusion.causes + conclusion.warnings
     blocks: list[Block] = []
     for number, finding in enumerate(findings, 1):
@@ -18,7 +18,7 @@ def fix_blocks(conclusion: Conclusion) -> list[Block]:
             blocks.append(heading(f"{number}. {finding.what}"))
         blocks += [Text(text=finding.why), heading("What to do")]
         blocks += [Text(text=finding.advice)] if finding.advice else []
-        blocks.append(Text(text=finding.fix, tone="code"))
+        blocks.append(Text(text=finding.shared_fix if shared else finding.fix, tone="code"))
     return blocks
 
 

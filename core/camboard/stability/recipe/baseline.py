@@ -14,6 +14,7 @@ from camboard.explain.method_cells import cells_of
 from camboard.explain.study import Study
 from camboard.models.inputs.model_input import ModelInput
 from camboard.models.interventions import Intervention, OtherWeights, Weights
+from camboard.models.loading.read_files import Stamps, noting_files
 from camboard.models.model import Model
 from camboard.models.tracing.structure import ModelStructure
 from camboard.options import option
@@ -84,11 +85,13 @@ class Baseline:
         return maps.distance(other or self.maps) > max(VISIBLE, 2 * self.noise_floor)
 
 
-def first_run(study: Study) -> Baseline:
-    """Builds and runs the study's one model. That settles the layer and the class that all later runs use."""
+def first_run(study: Study, files: Stamps) -> Baseline:
+    """Builds and runs the study's one model, and adds its `files`. That settles the layer and class of all runs."""
     question = replace(study.question, methods=study.question.methods or (DIAGNOSED,))
     setup = RunSetup(study.recipes[0], study.photo, question.needs, question.methods[0], question.score, question.seed)
-    model = setup.build(0)
+    with noting_files(setup.recipe.source) as stamps:
+        model = setup.build(0)
+    files |= stamps
     digests, model_input = weight_digests(model), setup.prepare(model, 0)
     explainer = Explainer(model.under(*setup.first_pass()), model_input)
     check_names(question, [explainer])

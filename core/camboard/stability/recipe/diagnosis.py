@@ -1,6 +1,6 @@
 """The result of diagnosing a recipe: the variance, the causes found, and the experiment that shows each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from PIL import Image
@@ -33,6 +33,9 @@ class Diagnosis(Conclusion):
     window: MapFrame  # the part of the model's input that a map covers
     record: ModelRecord
     code: str | None  # the digest of the model's code, by which an edit since is noticed
+    # Likewise the SHA-256 of each file that the build read, by its path; None for one that it looked for in vain.
+    files: dict[str, str | None] = field(default_factory=dict)
+    is_guessing: bool = False  # its last layer is untrained, so the classes that it names are random
 
     def as_json(self) -> dict[str, Any]:
         """The content of diagnosis.json: the conclusion's, with what was run and how far the maps spread."""

@@ -1,11 +1,11 @@
-"""Faults that repeat exactly, so that no rerun shows them: seeded but untrained weights, and BatchNorm in training."""
+"""Faults that repeat exactly, so that no rerun shows them: untrained weights, and BatchNorm in training."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from camboard.errors import InputError
 from camboard.models.interventions import StoredStatistics
-from camboard.stability.observations import Symptom
+from camboard.stability.observations import Symptom, untrained_by_its_weights
 from camboard.stability.recipe.baseline import Baseline
 from camboard.stability.recipe.build_checks import weights_that_matter
 from camboard.stability.recipe.setup import RunMaps
@@ -40,6 +40,14 @@ def check_untrained(baseline: Baseline, varying: Collection[str]) -> UnseededBui
     r = _correlation_text(baseline, baseline.rerun(weights=weights))
     evidence = f"Built with the recipe's seed ignored, those weights come out different, and so does the map ({r})."
     return UnseededBuild(Symptom("untrained", where, evidence))
+
+
+def check_head(baseline: Baseline, varying: Collection[str]) -> Symptom | None:
+    """Looks for a last layer that is the same in every run and yet untrained, as in a checkpoint or a live model."""
+    where = tuple(
+        name for name in baseline.model.inspector.untrained_head(baseline.input.values) if name not in varying
+    )
+    return untrained_by_its_weights(where) if where else None
 
 
 def check_batch_statistics(baseline: Baseline) -> Symptom | None:

@@ -37,14 +37,14 @@ def check_input(baseline: Baseline, runs: Sequence[Run]) -> FactorResult:
 
 
 def _plain_steps(baseline: Baseline, preprocess: GivenPreprocess) -> dict[str, str]:
-    """The size and the normalisation for a preprocess without the random steps, as they stand in code."""
+    """The size and, if it is known, the normalisation for a preprocess without the random steps, as code."""
     height, width = baseline.input.tensor.shape[1:]
     steps = getattr(preprocess.function, "transforms", None)
-    normalise = ", T.Normalize(mean, std)"
-    if isinstance(steps, list | tuple):
+    facts = {"height": str(height), "width": str(width)}
+    if isinstance(steps, list | tuple) and any(type(step).__name__ == "ToTensor" for step in steps):
         own = [step for step in steps if type(step).__name__ == "Normalize"]
-        normalise = "".join(f", T.Normalize({_rounded(step.mean)}, {_rounded(step.std)})" for step in own)
-    return {"height": str(height), "width": str(width), "normalise": normalise}
+        facts["normalise"] = "".join(f", T.Normalize({_rounded(one.mean)}, {_rounded(one.std)})" for one in own)
+    return facts
 
 
 def _rounded(numbers: object) -> list[float]:

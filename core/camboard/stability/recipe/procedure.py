@@ -4,9 +4,11 @@ from camboard.errors import InputError
 from camboard.explain.provenance import record_of
 from camboard.explain.study import Study
 from camboard.methods import METHODS
+from camboard.models.loading.read_files import Stamps, changed_files
 from camboard.stability.conclusion import conclude
 from camboard.stability.findings import Factor
-from camboard.stability.observations import Difference, FactorResult, Observations, symptoms_of
+from camboard.stability.fixes.reading import code_of_recipe
+from camboard.stability.observations import Difference, FactorResult, Observations, changed_meanwhile, symptoms_of
 from camboard.stability.recipe import build_checks, faults, pass_checks
 from camboard.stability.recipe.baseline import Baseline, first_run, with_pass_held
 from camboard.stability.recipe.diagnosis import Diagnosis
@@ -16,6 +18,7 @@ from camboard.stability.recipe.reruns import Reruns, collect_runs
 from camboard.stability.recipe.setup import spread_of_runs
 from camboard.stability.recipe.variance import Variance, effective_rank
 from camboard.stability.spread import Spread
+from camboard.util.files import content_digest
 from camboard.util.progress import Progress, part_of, silent
 from camboard.util.text import listed
 from camboard.util.user_code import users_traceback
@@ -33,17 +36,22 @@ def diagnose_study(study: Study, runs: int = 16, progress: Progress = silent) ->
     if max(map(len, (study.recipes, question.layers, question.methods))) > 1 or question.asked > 1:
         raise InputError("A diagnosis takes one model, one layer, one method and one class or other target.")
     progress(f"Building {name}", 0)
+    files: Stamps = {}
     try:
         with users_traceback(f"Running {name}"):
-            return _diagnose(study, runs, progress)
+            return _diagnose(study, runs, files, progress)
     except InputError as error:
         if "more than 1 value per channel" not in str(error):
             raise
         raise InputError("A BatchNorm is in training mode, and cannot run on one image. Call model.eval().") from error
+    finally:  # An edit would pass for a cause, or be the reason for an error.
+        if changed := changed_files(files):
+            raise changed_meanwhile(changed)
 
 
-def _diagnose(study: Study, count: int, progress: Progress) -> Diagnosis:
-    baseline = first_run(study)
+def _diagnose(study: Study, count: int, files: Stamps, progress: Progress) -> Diagnosis:
+    baseline = first_run(study, files)
+    contents = {str(path): content_digest(path) for path in files}
     passes = max(_LEAST_PASSES, min(count, _MOST_PASSES))
     repeated = pass_checks.repeat_pass(baseline, passes, part_of(progress, 0.05, 0.2))
     if repeated.spread.visible:  # no other factor can be tried alone until the pass is held
@@ -71,7 +79,8 @@ def _diagnose(study: Study, count: int, progress: Progress) -> Diagnosis:
     progress("Looking for faults that repeat", 0.9)
     live = baseline.setup.recipe.live
     unseeded = faults.UnseededBuild() if live else faults.check_untrained(baseline, variance.changed_modules)
-    repeating_faults = [fault for fault in (unseeded.symptom, faults.check_batch_statistics(baseline)) if fault]
+    untrained = unseeded.symptom or faults.check_head(baseline, variance.changed_modules)
+    repeating_faults = [fault for fault in (untrained, faults.check_batch_statistics(baseline)) if fault]
 
     progress("Rerunning with every cause held", 0.95)
     held = with_causes_held(baseline, reruns, factors, in_processes) if symptoms_of(factors) else []
@@ -93,6 +102,7 @@ def _diagnose(study: Study, count: int, progress: Progress) -> Diagnosis:
         layer_kinds=baseline.model.inspector.module_kinds,
         weighted=_weighted_modules(baseline),
         in_eval_mode=baseline.model.inspector.in_eval_mode,
+        code=code_of_recipe(baseline.setup.recipe, baseline.model, files),
     )
     input_varied, cell = any(run.picture for run in reruns.runs), baseline.cell
     return Diagnosis(
@@ -111,6 +121,8 @@ def _diagnose(study: Study, count: int, progress: Progress) -> Diagnosis:
         window=baseline.cell.window,
         record=record_of(baseline.setup.recipe, baseline.model, baseline.input, baseline.labels),
         code=baseline.model.code_digest,
+        files=contents,
+        is_guessing=bool(baseline.model.inspector.untrained_head(baseline.input.values)),
     )
 
 
@@ -126,7 +138,7 @@ def _stable_sentence(baseline: Baseline, reruns: Reruns) -> str:
     where = f", {fresh} of them in fresh processes," if fresh else ""
     stable = f"The map is stable: {len(reruns.runs)} runs{where} came out {{same}}."
     if baseline.cell.capture.prediction.is_flat:
-        stable += " But the model hardly prefers any class here. Its weights may have been saved untrained."
+        stable += " But the model hardly prefers any class here."
     return stable
 
 
@@ -134,7 +146,7 @@ def _notes(baseline: Baseline, reruns: Reruns, unseeded: faults.UnseededBuild, r
     """What the diagnosis could not test or explain."""
     notes = [*reruns.notes, *unseeded.notes]
     if baseline.setup.recipe.live:
-        notes.append("A live model cannot be built again, so its weights were not tested.")
+        notes.append("A live model cannot be built again, so it is not known whether building it gives other weights.")
     if stateful := baseline.model.inspector.stateful_modules:
         notes.append(f"{listed(stateful)} kept state from a pass, so a second pass differs from the first.")
     if remaining and remaining.visible:

@@ -10,6 +10,9 @@ from camboard.errors import InputError
 from camboard.models.observer.launch import observe
 from camboard.models.observer.log import SCORE, Log, ReplayPlan
 from camboard.options import option
+from camboard.stability.fixes.reading import sources_of
+from camboard.stability.observations import changed_meanwhile
+from camboard.util.files import content_digest
 from camboard.util.jobs import Job
 from camboard.util.progress import Progress
 from camboard.util.text import listed
@@ -25,10 +28,12 @@ class Launcher:
         self._script, self._arguments = script.absolute(), list(arguments)
         self._timeout, self._runs, self._progress = timeout, runs, progress
         self._count = 0
+        self._contents: dict[Path, object] = {self._script: sources_of(self._script)}
 
     def __call__(self, plan: ReplayPlan, hash_seed: int | None = None) -> Log:
         """Runs the script to its end under this plan. Raises InputError if it fails or leaves nothing to compare."""
         log, name = self._launch(plan, hash_seed), self._script.name
+        self._contents = {path: sources_of(path) for path in log.sources} | log.loaded | self._contents
         if log.rewritten and log.trained:  # Each further launch would train the user's checkpoint on.
             raise InputError(
                 f"{name} trains the weights in {listed(log.rewritten)} and saves them over that file. So each run "
@@ -42,6 +47,15 @@ class Launcher:
         if any(np.isnan(part).any() for part in last_call.outputs):
             raise InputError(f"The model in {name} gives NaN, so there is no heatmap to compare.")
         return log
+
+    def check_unchanged(self) -> None:
+        """Raises InputError if the script, its modules or its weights have changed since a launch first used them."""
+        now = {
+            path: sources_of(path) if isinstance(then, dict) else content_digest(path)
+            for path, then in self._contents.items()
+        }
+        if changed := [path for path, then in self._contents.items() if now[path] != then]:
+            raise changed_meanwhile(changed)
 
     def _launch(self, plan: ReplayPlan, hash_seed: int | None) -> Log:
         script, arguments = self._script, self._arguments

@@ -1,22 +1,18 @@
 """Finds what changes in a script's own code once its model repeats: the class that it explains, or the heatmap."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from camboard.models.observer.log import Log, Output, ReplayPlan
-from camboard.models.observer.notebook import code_cells
+from camboard.stability.fixes.mends import unordered
+from camboard.stability.fixes.user_code import UserCode
 from camboard.stability.observations import Symptom
 from camboard.stability.script.launches import Launcher
 from camboard.util.arrays import relative_gap
 from camboard.util.text import listed
-from camboard.util.user_code import CELL_MARK, place_in_code
 
 SEEDED_LAUNCHES = 3
 _TOLERANCE = 1e-2  # the relative gap up to which two maps count as the same; a step of 8 bits is well within it
-_STRING_OR_COMMENT = re.compile(r"f?([\"']).*?\1|#.*")
-_MAKES_A_SET = re.compile(r"\b(set|frozenset|hash)\(|(?<![\"'\w])\{[^{}:]+\}")
 
 
 def targets_of(log: Log) -> list[tuple[int, ...]]:
@@ -43,7 +39,7 @@ def differing_outputs(first: Log, second: Log) -> list[int]:
     return [at for at, pair in enumerate(zip(first.outputs, second.outputs, strict=True)) if differ(*pair)]
 
 
-def check_own_code(logs: Sequence[Log], plan: ReplayPlan, script: Path, launch: Launcher | None) -> Symptom | None:
+def check_own_code(logs: Sequence[Log], plan: ReplayPlan, code: UserCode, launch: Launcher | None) -> Symptom | None:
     """The symptom, if the class or the heatmap differs between these launches, in which the model repeats.
 
     `plan` is what they held. With a `launch`, experiments show whether seeds or the order of sets decide it.
@@ -78,16 +74,5 @@ def check_own_code(logs: Sequence[Log], plan: ReplayPlan, script: Path, launch: 
     if differ(ours, launch(seeded, first.hash_seed)):
         return replace(symptom, pattern="not seeded")
     shown = " Seeds made no difference. With Python's order of sets held too, two more launches agreed."
-    lines = tuple(dict.fromkeys([*_lines_with_sets(script), *symptom.lines]))
+    lines = tuple(dict.fromkeys([*map(code.place, unordered(code)[:2]), *symptom.lines]))
     return replace(symptom, evidence=evidence + shown, pattern="between launches", proved=True, lines=lines)
-
-
-def _lines_with_sets(script: Path) -> list[str]:
-    """The script's first few lines that seem to make a set or a hash."""
-    if script.suffix == ".ipynb":
-        sources = {f"{script}{CELL_MARK}{number}": cell for number, cell in enumerate(code_cells(script), 1)}
-    else:
-        sources = {str(script): script.read_text("utf-8", "replace")}
-    lines = ((name, at, line) for name, source in sources.items() for at, line in enumerate(source.splitlines(), 1))
-    code = ((name, at, _STRING_OR_COMMENT.sub("0", line)) for name, at, line in lines)
-    return [place_in_code(name, at) for name, at, line in code if _MAKES_A_SET.search(line)][:2]

@@ -8,10 +8,18 @@ import numpy as np
 
 from camboard.errors import InputError
 from camboard.models.observer.log import MOST_IMAGES, Log, ReplayPlan
-from camboard.models.observer.notebook import code_cells
 from camboard.stability.conclusion import conclude
 from camboard.stability.findings import Factor
-from camboard.stability.observations import Difference, FactorResult, Observations, Symptom, symptoms_of
+from camboard.stability.fixes.reading import sources_of
+from camboard.stability.fixes.user_code import UserCode
+from camboard.stability.observations import (
+    Difference,
+    FactorResult,
+    Observations,
+    Symptom,
+    symptoms_of,
+    untrained_by_its_weights,
+)
 from camboard.stability.script.diagnosis import ScriptDiagnosis, launch_pictures
 from camboard.stability.script.divergence import (
     BEFORE_THE_MODEL,
@@ -51,10 +59,16 @@ def diagnose_script(
         raise InputError(f"There is no script {str(script)!r}.")
     if not 2 <= runs <= MOST_RUNS:
         raise InputError(f"A script is diagnosed in 2 to {MOST_RUNS} runs, not {runs}.")
-    if script.suffix == ".ipynb":
-        code_cells(script)  # so that a damaged one is refused at once
     launch = Launcher(script, arguments, timeout, runs, progress)
+    try:
+        return _diagnose(script, launch, runs, experiments)
+    finally:  # An edit would pass for a cause, or be the reason for an error.
+        launch.check_unchanged()
+
+
+def _diagnose(script: Path, launch: Launcher, runs: int, experiments: bool) -> ScriptDiagnosis:
     first, *others = (launch(ReplayPlan()) for _ in range(runs))
+    code = UserCode(sources_of(script, *first.sources), first.model_variable)
     gap = max(output_gap(first, other) for other in others)
     found = [divergence for other in others for divergence in divergences(first, other)]
     proof = prove(found, gap, launch) if experiments and found else Proof(found)
@@ -68,7 +82,7 @@ def diagnose_script(
     # The script's own code can be judged only on launches whose models agreed.
     alike = [first, *others] if gap <= ROUNDING else proof.agreeing
     plan = ReplayPlan() if gap <= ROUNDING or not alike else alike[0].plan
-    own = check_own_code(alike, plan, script, launch if experiments else None) if alike else None
+    own = check_own_code(alike, plan, code, launch if experiments else None) if alike else None
     factors |= _own_code_results(own, first, judged=bool(alike))
     if (sampling := factors["input"].symptom) and sampling.kind == "method":
         factors |= {"input": FactorResult(remark="the first image is the same"), "method": FactorResult(sampling)}
@@ -76,7 +90,8 @@ def diagnose_script(
     differing = {divergence.factor for divergence in proof.divergences}
     look_for_seeds = experiments and not first.trained and "weights" not in differing
     unseeded = check_untrained(first, differing, launch) if look_for_seeds else UnseededLaunch()
-    faults = [_batch_statistics(first), unseeded.symptom and _with_pattern(unseeded.symptom, [], first)]
+    untrained = unseeded.symptom or _untrained_head(first, proof)
+    faults = [_batch_statistics(first), untrained and _with_pattern(untrained, [], first)]
     calls = [event for event in relevant_events(first).values() if not event.step]
     seen = Observations(
         name=script.name,
@@ -93,6 +108,7 @@ def diagnose_script(
         layer_kinds={event.module: event.kind for event in calls if event.kind},
         weighted=list(dict.fromkeys(event.module for event in calls if event.weights)),
         in_eval_mode=not next(event for event in reversed(calls) if event.image).training,
+        code=code,
     )
     return ScriptDiagnosis(**vars(conclude(seen)), pictures=launch_pictures([first, *others]))
 
@@ -174,7 +190,17 @@ def _with_pattern(symptom: Symptom, own: Sequence[Divergence], log: Log) -> Symp
     if symptom.kind == "input" and all(divergence.place == BEFORE_THE_MODEL for divergence in own):
         return replace(symptom, pattern="no step named", generators=tuple(log.generators_ever))
     height, width = map(str, log.input_size or ("height", "width"))
-    return replace(symptom, facts={"height": height, "width": width, "normalise": ", T.Normalize(mean, std)"})
+    return replace(symptom, facts={"height": height, "width": width})
+
+
+def _untrained_head(log: Log, proof: Proof) -> Symptom | None:
+    """Finds a last layer that is the same in every launch and yet untrained, as one from a checkpoint can be."""
+    weighted = [event for event in relevant_events(log).values() if event.as_initialised is not None]
+    if not weighted or not weighted[-1].as_initialised:
+        return None
+    if any((one.factor, one.place) == ("weights", weighted[-1].module) for one in proof.divergences):
+        return None
+    return untrained_by_its_weights((weighted[-1].module,), tuple(filter(None, [weighted[-1].made_at])))
 
 
 def _batch_statistics(log: Log) -> Symptom | None:
@@ -201,5 +227,5 @@ def _notes(log: Log, results: Sequence[FactorResult], unseeded: UnseededLaunch, 
     if log.cut_short:
         notes.append(f"Of its many model calls, only the first {MOST_IMAGES - 1} and the last were compared.")
     if not experiments:
-        notes.append("Without the experiments, untrained weights that a seed keeps the same were not looked for.")
+        notes.append("Without the experiments, only the last layer was checked for untrained weights.")
     return notes

@@ -26,7 +26,7 @@ from camboard.ui.session import Session, current_session
 from camboard.ui.shell.frame import guarded
 from camboard.ui.view import FIRST_IMAGE
 from camboard.ui.widgets import callback, pick_one, pick_switch
-from camboard.ui.work import answer_to, progress_bar, study_key
+from camboard.ui.work import answer_to, progress_bar, study_key, suited
 from camboard.util.output_folder import FINDINGS_NAME
 from camboard.util.progress import Progress
 from camboard.util.text import listed
@@ -42,7 +42,7 @@ def batch_of(source: Source, row: st.delta_generator.DeltaGenerator) -> Path | N
     study = session.study_of(
         session.view.model_copy(update={"images": (FIRST_IMAGE,), "window": None, "own_classes": ()})
     )
-    study = replace(study, question=replace(study.question, classes=(OWN_LABEL,))) if own_label else study
+    study = replace(study, question=replace(study.question, classes=(OWN_LABEL,))) if own_label else suited(study)
     out = session.workspace.item("batches", source.id) / run_id(study.recipes, study.question)
     if earlier := _pick_earlier_run(out, row):
         show.text("This is an earlier run. Its models' files or its choices are not those of the sidebar.", "warning")

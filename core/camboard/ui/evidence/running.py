@@ -38,6 +38,7 @@ def current_evidence(result: Result, meanwhile: Callable[[Sequence[CellEvidence]
             progress(step, done)
             if len(so_far := list(task.so_far)) > drawn:
                 drawn = len(so_far)
+                session.answers["verdicts so far"] = name, so_far
                 meanwhile(so_far)
 
         return task.result(follow)
@@ -61,4 +62,9 @@ def current_evidence(result: Result, meanwhile: Callable[[Sequence[CellEvidence]
         except background.Stopped as error:
             raise InputError("The tests were stopped in another tab. Reload this page to start them again.") from error
 
-    return answer_to("evidence", lambda: name, kept_or_tested, partial(background.stop, workspace, name))
+    def while_stopped() -> None:
+        asked, so_far = session.answers.get("verdicts so far", (None, None))
+        if asked == name:
+            meanwhile(so_far)
+
+    return answer_to("evidence", lambda: name, kept_or_tested, partial(background.stop, workspace, name), while_stopped)

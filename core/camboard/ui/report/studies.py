@@ -15,17 +15,18 @@ from camboard.models.loading.entries import ModelEntry, matched_recipes
 from camboard.models.recipe import Recipe
 from camboard.models.settings import Settings
 from camboard.report.formats.bundle import Bundle, FileMissing, uploaded_bundle
+from camboard.report.formats.parts import parts_of
 from camboard.report.formats.study_file import StoredStudy
 from camboard.ui import background, show
 from camboard.ui.server import POOL
-from camboard.ui.session import Session, current_session
+from camboard.ui.session import Lacking, Session, current_session
 from camboard.ui.shell.frame import guarded
 from camboard.ui.view import MOST_SHOWN
 from camboard.ui.work import progress_bar
 from camboard.util.progress import Progress
 from camboard.util.text import counted, listed
 from camboard.workspace.images import add_photo
-from camboard.workspace.parts import add_bundle
+from camboard.workspace.parts import Added, add_bundle
 
 _CHECK = "check of the opened study"
 
@@ -65,7 +66,11 @@ def check_of_opened_study() -> None:
         with st.container(), guarded():
             try:
                 with progress_bar("check", dismiss) as progress:
-                    show.text(*task.result(progress))
+                    said, tone = task.result(progress)
+                shown = [part.id for part in workspace.state.parts if not part.removed]
+                for part_id in re.findall("[0-9a-f]{16}", said):  # Parts can be moved and removed at any time.
+                    said = said.replace(part_id, str(shown.index(part_id) + 1) if part_id in shown else "(removed)")
+                show.text(said, tone)
             except background.Stopped:
                 return
         st.button(":material/close:", "dismiss-check", "Dismiss", dismiss, type="tertiary")
@@ -88,19 +93,19 @@ def show_stored(
 ) -> None:
     """Makes the images, the models and the question of a study or a batch the tab's view.
 
-    A model that is a file is left out, with a message, unless the visitor has it.
+    A model that is a file is left out, unless the visitor has its weights or has said which of theirs stands for it.
     """
     own, ids = _own_recipes(session), {}
-    for entry, recipe in zip(entries, matched_recipes(entries, weights, list(own.values()), POOL.load), strict=True):
+    found = matched_recipes(entries, weights, list(own.values()), POOL.load, chosen=_chosen(session, entries, weights))
+    for entry, recipe in zip(entries, found, strict=True):
         if recipe:
-            model = next((model for model, one in own.items() if one.source is recipe.source), entry.spec or "")
+            model = next((model for model, one in own.items() if one.source == recipe.source), entry.spec or "")
             ids[entry.name] = session.models.with_settings(model, recipe.settings, f"{entry.name} (as stored)")
-    if missing := [entry.name for entry in entries if entry.name not in ids]:
-        session.say(
-            f"The sidebar lacks {listed(missing)}. A study never runs a file by itself: upload the model on the Models "
-            "page, or start camboard with it, and open the study again.",
-            tone="warning",
-        )
+    missing = {
+        (entry.name, digest): entry for entry, digest in zip(entries, weights, strict=True) if entry.name not in ids
+    }
+    again = partial(show_stored, session, photos, entries, weights, question)
+    session.lacking = Lacking(list(missing), again) if missing else None
     if len(photos) > MOST_SHOWN:
         session.say(f"The sidebar has the first {MOST_SHOWN} of its {len(photos)} images.", tone="warning")
     session.change(
@@ -120,28 +125,50 @@ def _own_recipes(session: Session) -> dict[str, Recipe]:
     return {model: replace(one, settings=Settings()) for model, one in recipes.items() if one.spec and one.spec.local}
 
 
+def _chosen(session: Session, entries: Sequence[ModelEntry], weights: Sequence[str | None]) -> dict[str, Recipe]:
+    """The models that the visitor has said stand for these stored ones, by the stored names."""
+    own = _own_recipes(session)
+    said = {entry.name: session.stand_ins.get((entry.name, one)) for entry, one in zip(entries, weights, strict=True)}
+    return {name: own[model] for name, model in said.items() if model in own}
+
+
 def _open(session: Session, files: Mapping[str, bytes]) -> None:
     """Adds the study's parts to the report, shows its first comparison in the sidebar, and starts its replay."""
     bundle = uploaded_bundle(files)
-    new, known = add_bundle(session.workspace, bundle)
-    if new or known:
-        kept = f" You had {known} already, and kept your own titles and notes for those." if known else ""
-        session.say(f"The study added {counted(new, 'part')} to your report.{kept}", tone="plain")
+    session.say(_what_was_added(add_bundle(session.workspace, bundle)), tone="plain")
+    _show_and_check(session, bundle)
+
+
+def _what_was_added(added: Added) -> str:
+    said = [f"The study added {counted(added.new, 'part')} to your report."]
+    said += [f"You had {added.known} already."] if added.known else []
+    said += ["Its revised texts replace those that you had not edited."] if added.replaced else []
+    said += ["Where you had both changed a note, both versions are kept."] if added.joined else []
+    return " ".join(said)
+
+
+def _show_and_check(session: Session, bundle: Bundle) -> None:
     studies = [study for study in bundle.content.studies if not study.question.functions]
     if studies:
         show_study(session, bundle, min(studies, key=lambda study: study.task == "diagnose"))
-    check = partial(_replay, bundle, list(_own_recipes(session).values()), session.device)
+    if session.lacking:
+        session.lacking = session.lacking._replace(again=partial(_show_and_check, session, bundle))
+    chosen = {name: one for study in studies for name, one in _chosen(session, study.models, study.weights).items()}
+    check = partial(_replay, bundle, list(_own_recipes(session).values()), chosen, session.device)
     # A diagnosis seeds the random generators, which must not reach the server's other visitors.
     apart = any(study.task == "diagnose" for study in studies)
     background.stop(session.workspace, _CHECK)
     background.started(session.workspace, _CHECK, partial(background.in_a_process, check) if apart else check)
 
 
-def _replay(bundle: Bundle, offered: list[Recipe], device: str, progress: Progress) -> tuple[str, str]:
-    """Runs every part again. Gives what came of it in words, and their tone."""
+def _replay(
+    bundle: Bundle, offered: list[Recipe], chosen: dict[str, Recipe], device: str, progress: Progress
+) -> tuple[str, str]:
+    """Runs every part again. Gives what came of it in words, with ids for the parts' numbers, and their tone."""
     title = f"“{bundle.content.report.title}”" if bundle.content.report.title else "that you opened"
     try:
-        again = tasks.replay(bundle, offered, device, progress, by_position=False, load=POOL.load)
+        again = tasks.replay(bundle, offered, device, progress, chosen=chosen, load=POOL.load)
+        again = replace(again, numbers=[part.section.id for part in parts_of(bundle)])
     except InputError as error:
         return f"Nothing in the study {title} could be checked. {error}", "warning"
     differing = dict.fromkeys(check.what for check in again.checks if not check.matches)

@@ -1,7 +1,7 @@
 """How a browser gets to its workspace: by a cookie, or by a link that the server prints when it starts."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from camboard.util.text import size_in_words
 from camboard.workspace import home
-from camboard.workspace.store import Workspace
+from camboard.workspace.store import Workspace, new_id
 
 LINK_PARAMETER = "workspace"
 NEW = "new"  # as that parameter's value, it leads to an empty workspace
@@ -31,9 +31,9 @@ class WorkspaceEntry(BaseHTTPMiddleware):
         is_file = any(f"/{folder}/" in request.url.path for folder in ("media", "static", "_stcore"))
         if request.method != "GET" or is_file or "text/html" not in request.headers.get("accept", ""):
             return await call_next(request)
-        key = cookie if home.is_key(cookie := request.cookies.get(_COOKIE)) else home.new_key()
+        key: str | None = _key_in(request.cookies)
         if given := request.query_params.get(LINK_PARAMETER):
-            if not (key := home.new_key() if given == NEW else home.workspace_for_link(given, key)):
+            if not (key := home.new_key() if given == NEW else home.workspace_for_link(given, str(key))):
                 return PlainTextResponse("This link leads to no workspace here. Use one that camboard printed.", 404)
             # The key leaves the address bar at once, so that it is not sent along with a link to a view.
             response: Response = RedirectResponse(request.url.remove_query_params(LINK_PARAMETER), 303)
@@ -44,16 +44,31 @@ class WorkspaceEntry(BaseHTTPMiddleware):
             response = Response(body.replace(b"</head>", _SCRIPT + b"</head>", 1), page.status_code)
             response.raw_headers += [one for one in page.raw_headers if one[0] not in (b"content-length", b"etag")]
         response.headers["cache-control"] = "no-store"
-        response.set_cookie(_COOKIE, key, max_age=_COOKIE_SECONDS, httponly=True, samesite="lax")
+        response.set_cookie(_cookie_name(), key, max_age=_COOKIE_SECONDS, httponly=True, samesite="lax")
         return response
 
 
 def own_workspace() -> Workspace:
     """The workspace for this browser's cookie. A browser that takes no cookies gets a new one every time."""
-    cookie = st.context.cookies.get(_COOKIE)
-    workspace = home.workspace_at(str(cookie) if home.is_key(cookie) else home.new_key())
+    workspace = home.workspace_at(_key_in(st.context.cookies))
     workspace.sweep()
     return workspace
+
+
+def _cookie_name() -> str:
+    """A browser gives all the servers on a host the same cookies, so each folder of workspaces has its own name."""
+    try:
+        return f"{_COOKIE}-{new_id(home.owner_key())}"
+    except OSError:
+        return _COOKIE
+
+
+def _key_in(cookies: Mapping[str, str]) -> str:
+    """The key in this server's cookie, or else a new one. A cookie with the plain name counts too."""
+    if home.is_key(key := cookies.get(_cookie_name())):
+        return str(key)
+    is_here = home.is_key(key := cookies.get(_COOKIE)) and home.workspace_at(str(key)).folder.exists()
+    return str(key) if is_here else home.new_key()
 
 
 @contextlib.asynccontextmanager

@@ -19,8 +19,10 @@ from camboard.ui.session import Session, current_session
 from camboard.ui.shell.address import address_of, at_hand, view_at
 from camboard.ui.shell.entry import LINK_PARAMETER, NEW
 from camboard.ui.widgets import callback, tied
+from camboard.util.text import listed
 from camboard.workspace.parts import add_part
 from camboard.workspace.state import Address
+from camboard.workspace.store import new_id
 
 __all__ = ["Part", "add_to_report", "framed", "go_to", "guarded", "header"]
 
@@ -117,7 +119,36 @@ def header(title: str, display: bool = True, grid: bool = True) -> Any:
         with bar.popover("Display", icon=":material/palette:"):
             _display_controls(grid)
     show.messages("top")
+    with st.container():
+        _lacking_models()
     return bar
+
+
+def _lacking_models() -> None:
+    """Says which of an opened study's models are not at hand, and lets the visitor name one of theirs for each."""
+    session = current_session()
+    if not (lacking := session.lacking):
+        return
+    files = {
+        model: name for model, name in session.models.own.items() if (spec := session.recipe(model).spec) and spec.local
+    }
+    show.text(
+        f"The sidebar lacks {listed(name for name, _ in lacking.models)}: none of your models has the same weights. A "
+        "study never runs a file by itself, so upload it on the Models page or start camboard with it, and look again.",
+        "warning",
+    )
+
+    def choose(stored: tuple[str, str | None], model: str) -> None:
+        session.stand_ins[stored] = model
+        lacking.again()
+
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        for stored in lacking.models if files else ():
+            ties = tied(f"stand-in-{new_id(stored)}", None, partial(choose, stored), files)
+            label = show.literal(f"Or let one of yours stand for {stored[0]}")
+            st.selectbox(label, files, None, files.__getitem__, width=380, **ties)
+        st.button("Look again", on_click=callback(lacking.again))
+        st.button("Dismiss", on_click=setattr, args=(session, "lacking", None), type="tertiary")
 
 
 def _display_controls(grid: bool) -> None:

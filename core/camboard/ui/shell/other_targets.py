@@ -9,8 +9,8 @@ from camboard.data.targets.objects import detections
 from camboard.explain.asked import parse_region
 from camboard.explain.result import ModelRun
 from camboard.explain.study import MOST_CLASSES
-from camboard.ui.session import Session
-from camboard.ui.widgets import choose_several, tied
+from camboard.ui.session import PICKED_REGION, Session
+from camboard.ui.widgets import choose_several, image_uploader, tied
 from camboard.util.text import percent
 from camboard.workspace.images import image_names
 
@@ -51,6 +51,7 @@ def object_picker(session: Session) -> None:
     def pick(caption: str | None) -> None:
         name, region = found[caption] if caption else (None, None)
         session.change(classes=(name,) if name else (), region=region)
+        session.pick(PICKED_REGION, ["on"] if region else [])
 
     if found and len(view.images) == 1:
         now = next((caption for caption, choice in found.items() if choice == (*view.classes, view.region)), None)
@@ -72,7 +73,13 @@ def other_targets(session: Session) -> None:
             lambda like: session.change(like=like),
             max_selections=MOST_CLASSES,
             placeholder="For an embedding",
-            help="The map shows what makes the image resemble this one. Upload your own under Images first.",
+            help="The map shows what makes the image resemble this one.",
+        )
+        image_uploader(
+            session,
+            "Or upload a reference",
+            "reference-upload",
+            lambda added: session.change(like=tuple(dict.fromkeys([*view.like, *added]))[-MOST_CLASSES:]),
         )
         choose_several(
             "Matching the text",

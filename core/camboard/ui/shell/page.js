@@ -18,13 +18,64 @@
   }, true);
 
   // A restarted server knows nothing of this page's boxes and buttons, and would drop the next thing done with them.
-  let wasConnected = false;
+  let isCutOff = false;
   window.WebSocket = class extends WebSocket {
     constructor(...given) {
       super(...given);
-      this.addEventListener("open", () => (wasConnected ? location.reload() : (wasConnected = true)));
+      let wasOpen = false;
+      this.addEventListener("open", () => (isCutOff ? location.reload() : (wasOpen = true)));
+      this.addEventListener("close", () => (isCutOff ||= wasOpen));
     }
   };
+
+  // A text that the server has not got yet is kept in the tab, and is put back into its box after a reload.
+  const TEXT_BOX = 'textarea, input[type="text"]:not([role="combobox"])';
+  const DRAFTS = "camboard-drafts";
+  const drafts = JSON.parse(sessionStorage.getItem(DRAFTS) ?? "{}");
+  const saveDrafts = () => sessionStorage.setItem(DRAFTS, JSON.stringify(drafts));
+  // A widget's key gains a number each time that it is drawn afresh.
+  const keyOf = (element) =>
+    element?.closest('[class*="st-key-"]')?.className.match(/st-key-(\S+)/)[1].replace(/-\d{1,4}(?=-|$)/g, "");
+  const withKey = (selector, key) => [...document.querySelectorAll(selector)].find((one) => keyOf(one) === key);
+  const MENU = '[data-testid="stPopoverButton"]';
+  const forget = (boxes) => {
+    if (isCutOff) return;
+    boxes.forEach((box) => delete drafts[keyOf(box)]);
+    saveDrafts();
+  };
+  addEventListener("input", ({ target }) => {
+    if (!target.matches?.(TEXT_BOX) || !keyOf(target)) return;
+    const menu = target.closest('[data-testid="stPopoverBody"]') && keyOf(document.querySelector(`${MENU}[aria-expanded="true"]`));
+    drafts[keyOf(target)] = { text: target.value, page: location.pathname, menu };
+    saveDrafts();
+  }, true);
+  const formOf = (element) => element.closest?.('[data-testid="stForm"]');
+  const send = (target, submits) => {
+    if (formOf(target)) return submits && forget([...formOf(target).querySelectorAll(TEXT_BOX)]);
+    if (target.matches?.(TEXT_BOX)) forget([target]);
+  };
+  addEventListener("focusout", ({ target }) => send(target, false), true);
+  addEventListener("click", ({ target }) => target.closest?.('[data-testid="stFormSubmitButton"]') && send(target, true), true);
+  addEventListener("keydown", ({ target, key, ctrlKey, metaKey }) => {
+    if (key === "Enter" && (target.matches?.("input") || ctrlKey || metaKey)) send(target, true);
+  }, true);
+
+  const unrestored = Object.entries(drafts);
+  const restoring = setInterval(() => {
+    if (!unrestored.length) return clearInterval(restoring);
+    const isIdle = document.querySelector('[data-testid="stApp"][data-test-script-state="notRunning"]');
+    const at = unrestored.findIndex(([key, { page, menu }]) => page === location.pathname && (withKey(TEXT_BOX, key) || withKey(MENU, menu ?? "")));
+    if (!isIdle || at < 0) return;
+    const [key, { text, menu }] = unrestored[at];
+    const box = withKey(TEXT_BOX, key);
+    if (!box) return withKey(`${MENU}:not([aria-expanded="true"])`, menu)?.click();
+    unrestored.splice(at, 1);
+    box.focus();
+    // React takes notice only of a value that is set through the element's own setter.
+    Object.getOwnPropertyDescriptor(Object.getPrototypeOf(box), "value").set.call(box, text);
+    box.dispatchEvent(new Event("input", { bubbles: true }));
+    setTimeout(() => formOf(box) || box.blur(), 100);
+  }, 300);
 
   // A list of several choices would stay open over what the choice has changed.
   const closeList = () => setTimeout(() => document.activeElement?.closest('[data-testid="stMultiSelect"] input')?.blur());
@@ -32,7 +83,7 @@
 
   // A text is sent when its box loses the focus, which closing a menu or leaving the page would skip.
   const sendText = () => {
-    if (document.activeElement?.matches('textarea, input[type="text"]:not([role="combobox"])')) {
+    if (document.activeElement?.matches(TEXT_BOX)) {
       document.activeElement.blur();
     }
   };

@@ -1,12 +1,13 @@
 """The sidebar, with the choices that follow the visitor across pages."""
 
+import re
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import streamlit as st
 
 from camboard.data.imagenet import imagenet_labels
-from camboard.data.images import MAX_BYTES
 from camboard.data.targets import SCORES
 from camboard.data.windowing import parse_window
 from camboard.errors import InputError
@@ -20,10 +21,10 @@ from camboard.ui.dataset.sources import chosen_source
 from camboard.ui.session import Session, current_session
 from camboard.ui.shell.frame import guarded
 from camboard.ui.shell.other_targets import object_picker, other_targets
-from camboard.ui.view import MOST_SHOWN, STARTERS
-from camboard.ui.widgets import choose_several, tied
+from camboard.ui.view import FIRST_IMAGE, MOST_SHOWN, STARTERS
+from camboard.ui.widgets import choose_several, image_uploader, tied
 from camboard.util.cache import default_cache
-from camboard.workspace.images import add_upload, image_names
+from camboard.workspace.images import image_names
 
 # The libraries' models that the sidebar lists.
 SUGGESTED = (
@@ -61,7 +62,9 @@ def sidebar(page: str) -> None:
         with st.container(gap="xsmall"):
             if page != "Dataset":
                 several("Images", "images", image_names(session.workspace), max_selections=MOST_SHOWN, wrap=True)
-                _uploader(session)
+                image_uploader(
+                    session, "Upload images", "upload", partial(_choose_too, session), label_visibility="collapsed"
+                )
                 with guarded():
                     _window(session)
         _models(session)
@@ -98,31 +101,13 @@ def sidebar(page: str) -> None:
             _cache()
 
 
-def _uploader(session: Session) -> None:
-    """Draws the button that adds photos to the workspace and chooses them."""
-    key = session.key("upload")
-
-    def uploaded() -> None:
-        added = []
-        for file in st.session_state[key]:
-            try:
-                added.append(add_upload(session.workspace, file.getvalue(), file.name))
-            except InputError as error:
-                session.say(str(error))
-        session.renew("upload")
-        if added := list(dict.fromkeys(added)):
-            session.change(images=tuple(added[:MOST_SHOWN]), window=None)
-        if len(added) > MOST_SHOWN:
-            session.say(f"All {len(added)} images are kept. The first {MOST_SHOWN} are shown.", tone="warning")
-
-    st.file_uploader(
-        "Upload images",
-        accept_multiple_files=True,
-        key=key,
-        on_change=uploaded,
-        max_upload_size=MAX_BYTES // 10**6,
-        label_visibility="collapsed",
-    )
+def _choose_too(session: Session, added: list[str]) -> None:
+    """Adds uploads to the chosen images. They replace only the sample that a new visitor starts with."""
+    kept = () if session.view.images == (FIRST_IMAGE,) else session.view.images
+    images = tuple(dict.fromkeys([*kept, *added]))
+    session.change(images=images[:MOST_SHOWN], window=session.view.window if kept else None)
+    if len(images) > MOST_SHOWN:
+        session.say(f"All {len(images)} images are kept. The first {MOST_SHOWN} are shown.", tone="warning")
 
 
 def _window(session: Session) -> None:
@@ -141,7 +126,7 @@ def _window(session: Session) -> None:
 
 
 def _models(session: Session) -> None:
-    """Draws the choice of models. A change drops the chosen layers and labels that no chosen model is known to have."""
+    """Draws the choice of models. A change drops the chosen layers that no chosen model is known to have."""
     own = session.models.own
 
     def store(chosen: tuple[str, ...]) -> None:
@@ -156,12 +141,7 @@ def _models(session: Session) -> None:
             *_layer_options(session, chosen=False),
             *(name for model in usable for name in session.layers.get(model, [])),
         }
-        offered = _class_options(session, chosen=False)
-        session.change(
-            layers=tuple(name for name in session.view.layers if name in layers),
-            classes=tuple(name for name in session.view.classes if name in offered or "label:" not in name),
-            own_classes=session.view.own_classes,
-        )
+        session.change(layers=tuple(name for name in session.view.layers if name in layers))
 
     # Once it is chosen, a model has the short name and the colour that it has in the grid.
     captions = own | {model: model for model in (*SUGGESTED, *session.view.models) if model not in own}
@@ -200,18 +180,20 @@ def _layer_options(session: Session, chosen: bool = True) -> dict[str, str]:
     def caption(model: str, layer: str) -> str:
         return f"{layer} · {short[names[model]]}" if model in names else layer
 
-    for model in names:
-        options |= {str(LayerName(model, layer)): caption(model, layer) for layer in session.layers.get(model, [])}
+    # A block comes before its parts, so that typing its name offers it first.
+    owned = [(model, layer) for model in names for layer in session.layers.get(model, [])]
+    for model, layer in sorted(owned, key=lambda pair: len(re.findall(r"[./(]", pair[1]))):
+        options[str(LayerName(model, layer))] = caption(model, layer)
     for value in session.view.layers if chosen else ():
         options.setdefault(value, caption(*LayerName.parse(value)))
     return options
 
 
-def _class_options(session: Session, chosen: bool = True) -> dict[str, str]:
+def _class_options(session: Session) -> dict[str, str]:
     """The classes to offer, as a caption for each value that `Question.classes` could be given.
 
-    Until a model has run, its classes are taken to be ImageNet's. With `chosen`, the classes that are already chosen
-    stay on offer even if no model has them.
+    Until a model has run, its classes are taken to be ImageNet's. The classes that are already chosen stay on offer
+    even if no model has them.
     """
     options = {OWN_TOP: "Each model's own top class"}
     for labels in dict.fromkeys(session.labels.get(model, imagenet_labels()) for model in session.view.models):
@@ -223,7 +205,7 @@ def _class_options(session: Session, chosen: bool = True) -> dict[str, str]:
                 options[f"index:{index}"] = f"{name} ({index})"
     shown = set(options.values())
     for value in session.view.classes:
-        if chosen and value not in options:
+        if value not in options:
             caption = value.removeprefix("label:").replace("index:", "class ")
             options[value] = f"{caption} (chosen)" if caption in shown else caption
     return options

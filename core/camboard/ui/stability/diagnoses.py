@@ -5,12 +5,14 @@ that a restart cut short starts again when its owner comes back.
 """
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import streamlit as st
 
+from camboard import tasks
 from camboard.errors import InputError
 from camboard.report.formats.bundle import Bundle
 from camboard.report.sections.stability import subject_of
@@ -18,10 +20,11 @@ from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.stability.recipe.procedure import MOST_RUNS
 from camboard.stability.script.diagnosis import ScriptDiagnosis
 from camboard.ui import background, show
+from camboard.ui.server import POOL
 from camboard.ui.session import Session, current_session
 from camboard.ui.shell.address import address_of, at_hand, view_at
 from camboard.ui.shell.frame import go_to, guarded
-from camboard.ui.stability.choices import MODEL, changes_since, one_image, pick_question
+from camboard.ui.stability.choices import MODEL, one_image, pick_question
 from camboard.ui.stability.gallery import Example, diagnose_request
 from camboard.ui.view import View
 from camboard.ui.widgets import callback, pick_one
@@ -137,10 +140,9 @@ def shown_diagnosis() -> Shown | ScriptDiagnosis | None:
     return Shown(kept[chosen], diagnosis, next(iter(twin), None), studies)
 
 
-def headline(shown: Shown, asked: View | None) -> None:
+def headline(shown: Shown, changed: Sequence[str]) -> None:
     """Draws what a diagnosis was of and its answer, which is marked as old if the choices or files have changed."""
     saved, diagnosis = shown.saved, shown.diagnosis
-    changed = changes_since(saved, diagnosis, asked)
     with st.container(gap="xxsmall"):
         if changed:
             again = "Run the example again" if saved.example else "Click Diagnose"
@@ -185,7 +187,8 @@ def _task(session: Session, request: DiagnosisRequest) -> background.Task[None]:
             view, lost = at_hand(view_at(request.view, View(), session.models)[0], session.models)
             if lost:
                 raise InputError(f"The diagnosis could not go on. {lost[0]}")
-            work = partial(diagnose_request, session.study_of(view), request)
+            study, _ = tasks.suited(session.study_of(view), partial(POOL.load, progress=progress))
+            work = partial(diagnose_request, study, request)
             keep_diagnosis(workspace, request, background.in_a_process(work, progress))
         if workspace.state.running == request:
             workspace.update(running=None)

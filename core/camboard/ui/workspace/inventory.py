@@ -11,6 +11,7 @@ from camboard.ui.session import Session, current_session
 from camboard.ui.shell.address import at_hand
 from camboard.ui.shell.entry import LINK_PARAMETER
 from camboard.ui.widgets import callback, tied
+from camboard.util.cache import default_cache
 from camboard.util.text import size_in_words
 from camboard.workspace import parts
 from camboard.workspace.items import NamedKind, delete_item, rename_item
@@ -26,8 +27,10 @@ def overview() -> None:
     def clear() -> None:
         background.stop_all(workspace)
         workspace.clear()
+        default_cache().clear()  # An entry does not say whose image it is of.
+        session.say("Everything is deleted, and the cache of activations and gradients is emptied.", tone="plain")
         session.answers.clear()
-        session.study_files = {}
+        session.study_files, session.lacking = {}, None
         session.view = session.first_view
 
     show.text(

@@ -200,10 +200,10 @@ class KerasBackend(Backend):
         layers = {"": self.network, **self.modules}
         return {(name, str(at)): v for name, layer in layers.items() for at, v in enumerate(own_variables(layer))}
 
-    def weights(self) -> Weights:
+    def weights(self, module: str | None = None) -> Weights:
         """The value of every variable, trainable or not. A variable's name is its position in its layer."""
         with PASS_LOCK:  # no other weights are swapped in meanwhile
-            return {key: np.asarray(variable.numpy()) for key, variable in self._state().items()}
+            return {key: np.asarray(one.numpy()) for key, one in self._state().items() if module in (None, key[0])}
 
     @contextmanager
     def weights_swapped(self, weights: Weights) -> Iterator[None]:

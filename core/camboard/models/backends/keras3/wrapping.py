@@ -68,8 +68,8 @@ def _input_form(network: keras.Model, has_preprocess: bool) -> tuple[Order, tupl
         raise InputError(f"This model takes {shape}, not a batch of images.")
     if len(shapes) > 1 and not has_preprocess:
         raise InputError(
-            f"This model has {len(shapes)} inputs, {shape}. Load it in a recipe, with a preprocess that returns them "
-            "all as a tuple or a dict."
+            f"This model has {len(shapes)} inputs, {shape}. Load it in a recipe or in Python, with a preprocess that "
+            "returns them all as a tuple or a dict."
         )
     if len(sides) == 2:
         return "no channels", (sides[0], sides[1]), 1

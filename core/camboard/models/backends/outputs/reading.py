@@ -93,6 +93,8 @@ def _arranged(
         """How far two axes are from having the input's proportions."""
         return abs(math.log(height / width * size[1] / size[0]))
 
+    if values.ndim == 3 and values.shape[1] == math.prod(size):  # a row for each pixel, as Keras segmenters often give
+        return np.moveaxis(values.reshape(batch, *size, -1), -1, 1), lambda array: np.moveaxis(array, 1, -1)
     if values.ndim == 3 and misfit(*values.shape[1:]) < _SAME_PROPORTIONS:
         return values[:, None], lambda array: array  # a map of one value
     if values.ndim == 4:

@@ -34,7 +34,7 @@ class TorchBackend(Backend):
     advice = TORCH_ADVICE
     entry = "forward"
     channels_at = "first"
-    freezes = True
+    freezes = outputs_first = True
     libraries = ("torch", "torchvision", "timm")
     operations = tuple(f"{name}()" for name in ("relu", "leaky_relu", "elu", "gelu", "silu", "add", "mul", "cat"))
 
@@ -283,11 +283,11 @@ class TorchBackend(Backend):
         }
         return state | self._plain_tensors
 
-    def weights(self) -> Weights:
+    def weights(self, module: str | None = None) -> Weights:
         """The parameters, the buffers, and any tensors that modules keep as plain attributes."""
         # Under the lock no other weights are swapped in. Buffers are copied, because a later pass may write to them.
         with PASS_LOCK:
-            state = self._state()
+            state = {key: tensor for key, tensor in self._state().items() if module in (None, key[0])}
             return {key: _view(t) if isinstance(t, nn.Parameter) else _view(t).copy() for key, t in state.items()}
 
     @contextmanager

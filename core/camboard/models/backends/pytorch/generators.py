@@ -2,7 +2,8 @@
 
 import random
 import re
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -14,10 +15,16 @@ from camboard.models.backends.pytorch.operations import operation_name
 _DRAWS = re.compile(r"rand|uniform|normal_?$|bernoulli|orthogonal|multinomial")
 
 
-def saved_generators() -> AbstractContextManager[None]:
-    """Puts torch's generators back as they were when the block ends. A GPU's is included only if it is in use."""
-    # Asking a GPU for its state would start it.
-    return torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else [])
+@contextmanager
+def saved_generators() -> Iterator[None]:
+    """Puts torch's generators back as they were when the block ends. A CUDA GPU's is included only if it is in use."""
+    with ExitStack() as restore:
+        if torch.backends.mps.is_available():
+            restore.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
+        # Asking a CUDA GPU for its state would start it.
+        devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+        restore.enter_context(torch.random.fork_rng(devices, device_type="cuda"))
+        yield
 
 
 class PrivateGenerator(TorchFunctionMode):
@@ -54,4 +61,6 @@ class Unseeded(TorchFunctionMode):
             (kwargs.get("generator") or torch.default_generator).manual_seed(seed)
             if torch.cuda.is_initialized():
                 torch.cuda.manual_seed_all(seed)
+            if torch.backends.mps.is_available():
+                torch.mps.manual_seed(seed)
         return function(*args, **kwargs)

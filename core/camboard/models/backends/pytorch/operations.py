@@ -27,7 +27,9 @@ _OUTPUT_ACTIVATIONS: dict[str, OutputActivation] = {
     "log_sigmoid": "sigmoid",
     "special_expit": "sigmoid",
 }
-_COMPARISONS = {"gt", "ge", "lt", "le", "__gt__", "__ge__", "__lt__", "__le__", "argmax", "argmin", "item", "__float__"}
+# These compare values, or take them out of torch, where they may be compared unseen.
+_COMPARISONS = {"gt", "ge", "lt", "le", "__gt__", "__ge__", "__lt__", "__le__", "argmax", "argmin", "nonzero"}
+_COMPARISONS |= {"item", "__float__", "__bool__", "numpy", "__array__", "tolist"}
 
 
 def operation_name(function: Callable[..., Any]) -> str:
@@ -76,8 +78,10 @@ class OperationLog(TorchFunctionMode):
             if (key := f"{name.strip('_')}()") in route:
                 function = route[key](function)
         result = function(*args, **kwargs)
-        self._has_compared |= name in _COMPARISONS
-        self.decides |= self._has_compared and name == "conv2d"
+        self._has_compared |= name in _COMPARISONS and any(
+            torch.is_tensor(one) and one.is_floating_point() for one in args
+        )
+        self.decides |= self._has_compared and name == "conv2d" and len(result) == 1  # not on a detector's many boxes
         if name.endswith(("conv2d", "pool2d", "convolution", "interpolate")) and getattr(result, "ndim", 0) == 4:
             self.resolutions.add((result.shape[2], result.shape[3]))
         elif name == "conv1d" and min(result.shape[-2:]) > 1 and len(args) > 1 and args[1].shape[2] > 1:

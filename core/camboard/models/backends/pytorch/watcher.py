@@ -21,6 +21,7 @@ class TorchWatcher(Watcher):
     """Watches every torch module in the process."""
 
     advice = TORCH_ADVICE
+    outputs_first = True
 
     def install(self) -> None:
         """Patches torch, for good, to report new modules, module calls, loading, training and backward passes."""
@@ -83,6 +84,11 @@ class TorchWatcher(Watcher):
         reference, name = self._owners.get(module, (lambda: None, ""))
         owner = reference()
         return "" if owner is None else f"{self._path(owner)}.{name}".lstrip(".")
+
+    def owners(self, module: nn.Module) -> list[nn.Module]:
+        """Follows the modules in which each was registered."""
+        owner = self._owners[module][0]() if module in self._owners else None
+        return [module] if owner is None else [*self.owners(owner), module]
 
     def arrays(self, value: Any) -> list[Array]:
         """The tensors in a value, on the CPU. Meta tensors have no values, and are left out."""

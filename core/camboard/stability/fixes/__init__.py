@@ -1,0 +1,1 @@
+"""Shows each fix in the user's own code, with their names, so that it runs where it is pasted."""

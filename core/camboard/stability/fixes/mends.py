@@ -1,0 +1,114 @@
+"""The fixes that change the user's own lines. Each gives None where it finds no line that it can mend."""
+
+import ast
+import re
+
+from camboard.stability.fixes.user_code import UserCode, keyword
+from camboard.stability.observations import Symptom
+
+_CROPS = ("RandomCrop", "RandomResizedCrop")
+
+
+def without_random_steps(code: UserCode, symptom: Symptom) -> str | None:
+    """Puts a resize or a centre crop in the place of a random crop, and takes the other random transforms out."""
+    names = "|".join(map(re.escape, symptom.where))
+    changes: dict[ast.AST, str] = {}
+    imports = []
+    for call in code.calls(names, symptom.lines):
+        prefix, dot, name = ast.unparse(call.func).rpartition(".")
+        if not name[0].isupper():  # a function of the user's own, which may do more than the random step
+            continue
+        if name not in _CROPS:
+            changes[call] = "" if isinstance(code.parent(call), ast.List) else "(lambda image: image)"
+            continue
+        size = next(iter([*call.args[:1], *(one.value for one in keyword(call, "size"))]), None)
+        if size is None:
+            continue
+        if name == "RandomCrop":
+            plain, arguments = "CenterCrop", code.text(size)
+        else:
+            is_pair = isinstance(size, ast.Tuple | ast.List)
+            plain, arguments = "Resize", code.text(size) if is_pair else "({height}, {width})".format(**symptom.facts)
+        changes[call] = f"{prefix}{dot}{plain}({arguments})"
+        if not prefix and not code.is_imported(plain, call):
+            imports.append(f"from torchvision.transforms import {plain}")
+    for call in code.calls("create_transform"):
+        changes |= {one.value: "False" for one in keyword(call, "is_training") if code.text(one.value) == "True"}
+    # A step within another that goes, as in RandomApply, needs no change of its own.
+    inner = {node for outer in changes for node in ast.walk(outer) if node is not outer}
+    for node in list(changes):
+        if (holder := code.around(code.parent(node) or node, ast.Call)) in code.calls("RandomApply|RandomChoice"):
+            changes[holder] = "" if isinstance(code.parent(holder), ast.List) else "(lambda image: image)"
+            inner |= set(ast.walk(holder)) - {holder}
+    return code.mended({node: text for node, text in changes.items() if node not in inner}, imports) or None
+
+
+def in_eval_mode(code: UserCode) -> str | None:
+    """Calls `eval()` on the finished model."""
+    if statement := code.model_line:
+        return code.added_above(statement, [f"{code.model}.eval()"])
+    if isinstance(returned := code.returned, ast.Call):
+        if isinstance(returned.func, ast.Attribute) and returned.func.attr == "train":
+            return code.mended({returned: f"{code.text(returned.func.value)}.eval()"})
+        # A function of the user's own may return (model, preprocess).
+        if returned in code.calls(r"[A-Z]\w*|create_model|from_pretrained|models\.\w+|to|cuda|cpu|half|float"):
+            return code.mended({returned: f"{code.text(returned)}.eval()"})
+    return None
+
+
+def without_training_flag(code: UserCode, symptom: Symptom) -> str | None:
+    """Turns Keras' `training=True` off."""
+    flags = (one.value for call in code.calls(r"[\w)\]]+", symptom.lines) for one in keyword(call, "training"))
+    return code.mended({flag: "False" for flag in flags if code.text(flag) == "True"}) or None
+
+
+def guarded_dropout(code: UserCode) -> str | None:
+    """Tells each functional dropout whether the model is training, which it otherwise always assumes."""
+    changes: dict[ast.AST, str] = {}
+    for call in code.calls(r"(F|functional)\.dropout(\dd)?"):
+        mode = "self.training" if code.around(call, ast.ClassDef) else "False"
+        given = next(iter([*call.args[2:3], *(one.value for one in keyword(call, "training"))]), None)
+        if given is None:
+            last = [*call.args, *call.keywords][-1]
+            changes[last] = f"{code.text(last)}, training={mode}"
+        elif code.text(given) == "True":
+            changes[given] = mode
+    return code.mended(changes) or None
+
+
+def without_prefix(code: UserCode, line: str, prefix: str) -> str | None:
+    """Takes the prefix off a checkpoint's names, and loads it strictly."""
+    for call in code.calls("load_state_dict", [line]):
+        if call.args:
+            state = f"{{key.removeprefix({prefix!r}): value for key, value in {code.text(call.args[0])}.items()}}"
+            return code.mended({call: f"{code.text(call.func)}({state}, strict=True)"})
+    return None
+
+
+def unordered(code: UserCode) -> list[ast.expr]:
+    """The sets and the listings of folders whose order the code depends on."""
+
+    def is_read_in_order(node: ast.expr) -> bool:
+        parent = code.parent(node)
+        return isinstance(parent, ast.For | ast.comprehension) or parent in code.calls("list|tuple|enumerate|zip")
+
+    sets = [*code.calls("set|frozenset"), *code.nodes(ast.Set), *code.nodes(ast.SetComp)]
+    named = {ast.unparse(parent.targets[0]) for one in sets if isinstance(parent := code.parent(one), ast.Assign)}
+    found: list[ast.expr] = [*sets, *(one for one in code.nodes(ast.Name) if one.id in named)]
+    listings = (
+        one for one in code.calls("listdir|glob|rglob|iterdir") if code.parent(one) not in code.calls("sorted|next")
+    )
+    return [*filter(is_read_in_order, found), *listings]
+
+
+def in_order(code: UserCode) -> str | None:
+    """Sorts each set and each listing of a folder."""
+    found = unordered(code)
+    inner = {node for outer in found for node in ast.walk(outer) if node is not outer}
+    return code.mended({node: f"sorted({code.text(node)})" for node in found if node not in inner}) or None
+
+
+def seeded_generator(code: UserCode) -> str | None:
+    """Gives a seed to each of NumPy's generators that has none."""
+    unseeded = (call for call in code.calls("default_rng") if not call.args and not call.keywords)
+    return code.mended({call: f"{code.text(call.func)}(0)" for call in unseeded}) or None

@@ -1,0 +1,91 @@
+"""The fix for an untrained head that needs no training: to keep the head that came with the pretrained network."""
+
+import ast
+import re
+from pathlib import Path
+
+from camboard.stability.fixes.user_code import UserCode, keyword
+from camboard.stability.observations import Symptom
+
+_LOADERS = r"create_model|models\.[a-z]\w+|applications\.(\w+\.)?[A-Z]\w+|[A-Za-z]\w*(?i:net|vgg|vit_|swin_)\w*"
+# The arguments that take a network's own head off, or put a new one on.
+_NEW_HEAD = (
+    "num_classes",
+    "features_only",
+    "global_pool",
+    "include_top",
+    "classes",
+    "pooling",
+    "input_shape",
+    "input_tensor",
+)
+
+
+def with_pretrained_head(code: UserCode, symptom: Symptom) -> str | None:
+    """Undoes the change of the head, or else uses the whole pretrained network. It is None if the code loads none."""
+    loader = next((call for call in code.calls(_LOADERS) if _is_pretrained(code, call)), None)
+    if loader is None:
+        return code.known_fix
+    # A checkpoint that is loaded afterwards would not fit the old head, and the user's class names would not either.
+    is_only_change = not code.calls("load_state_dict|load_weights")
+    holder = code.around(loader, ast.Assign)
+    if holder and is_only_change and (replaced := _replacements(code, ast.unparse(holder.targets[0]), symptom)):
+        return code.mended(dict.fromkeys(replaced, "pass"))
+    counts = [one for one in keyword(loader, "num_classes") if code.text(one.value) != "0"]
+    if counts and is_only_change and not code.calls("Linear"):
+        return code.mended(dict.fromkeys(counts, ""))
+    arguments = [*loader.args, *(one for one in loader.keywords if one.arg not in _NEW_HEAD)]
+    whole = f"{code.text(loader.func)}({', '.join(map(code.text, arguments))})"
+    statement = code.around(loader, ast.stmt)
+    if (returned := code.returned) is None:
+        return code.added_above(statement, _beside(code, whole).split("\n")) if statement else None
+    if not _can_move(code, loader, returned):
+        return None
+    if any(keyword(loader, "include_top")):  # Keras' networks take only their own size and scaling.
+        return code.mended({getattr(code.around(returned, ast.Return), "value", returned): whole})
+    return code.mended({returned: f"{whole}.eval()"})
+
+
+def _is_pretrained(code: UserCode, call: ast.Call) -> bool:
+    given = [code.text(one.value) for one in keyword(call, "pretrained", "weights")]
+    return given[0] not in ("False", "None") if given else any(keyword(call, "include_top"))
+
+
+def _replacements(code: UserCode, network: str, symptom: Symptom) -> list[ast.AST]:
+    """The statements that put the untrained layers into the pretrained network, as `model.fc = Linear(...)` does."""
+    parts = {part for place in symptom.where for part in place.split(".")}
+    found: list[ast.AST] = []
+    for statement in code.nodes(ast.Assign):
+        if target := re.match(rf"{re.escape(network)}\.(\w+)", ast.unparse(statement.targets[0])):
+            if "Identity" in code.text(statement.value):  # The new head stands elsewhere.
+                return []
+            found += [statement] if target[1] in parts else []
+    return found
+
+
+def _can_move(code: UserCode, loader: ast.Call, returned: ast.expr) -> bool:
+    """Whether all the names in the call mean the same at the recipe's `return`."""
+    function = code.around(loader, ast.FunctionDef)
+    if function is code.around(returned, ast.FunctionDef):
+        return True
+    own = {one.arg for one in ast.walk(function) if isinstance(one, ast.arg)} if function else set()
+    stored = (
+        one for one in ast.walk(function or loader) if isinstance(one, ast.Name) and isinstance(one.ctx, ast.Store)
+    )
+    names = {one.id for one in ast.walk(loader) if isinstance(one, ast.Name)}
+    return not names & (own | {one.id for one in stored}) and code.is_imported(
+        ast.unparse(loader.func).split(".")[0], returned
+    )
+
+
+def _beside(code: UserCode, model: str) -> str:
+    """A program that draws this model's map of the user's photo, or else of a sample."""
+    texts = (one.value for one in code.nodes(ast.Constant) if isinstance(one.value, str))
+    photo = next(
+        (one for one in texts if re.search(r"(?i)\w\.(jpe?g|png)$", one) and Path(one).is_file()), "sample:cat"
+    )
+    return (
+        "import camboard\n"
+        f"pretrained_map = camboard.compare({photo!r}, {model}).cell()\n"
+        "camboard.picture(pretrained_map).save('pretrained_heatmap.png')"
+    )

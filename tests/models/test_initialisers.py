@@ -1,0 +1,72 @@
+"""An untrained last layer is told from its weights, and one that had any training is never taken for it."""
+
+import keras
+import pytest
+import timm
+import torch
+from torch import nn
+
+import camboard
+from camboard.models.initialisers import is_as_initialised
+from camboard.report.sections.predictions import guessing_models, prediction_sentences
+from tests.helpers.nets import RESNET, pretrained
+
+STARTS = {
+    "default": lambda layer: None,
+    "glorot": lambda layer: nn.init.xavier_uniform_(layer.weight),
+    "timm": lambda layer: (nn.init.trunc_normal_(layer.weight, std=0.02), nn.init.zeros_(layer.bias)),
+    "he": lambda layer: (nn.init.kaiming_normal_(layer.weight), nn.init.zeros_(layer.bias)),
+    "zeros": lambda layer: (nn.init.zeros_(layer.weight), nn.init.zeros_(layer.bias)),
+}
+
+
+def looks_untrained(layer):
+    return is_as_initialised([one.detach().float().numpy() for one in layer.parameters()], outputs_first=True)
+
+
+@pytest.mark.parametrize("start", STARTS)
+@pytest.mark.parametrize(("inputs", "outputs"), [(512, 1), (512, 2), (192, 3), (84, 10)])
+def test_every_start_is_found_and_none_after_a_little_training(start, inputs, outputs):
+    for seed in range(8):
+        torch.manual_seed(seed)
+        STARTS[start](layer := nn.Linear(inputs, outputs))
+        assert looks_untrained(layer)
+        features, wanted = torch.randn(32, inputs).relu(), torch.randn(32, outputs)
+        optimiser = torch.optim.Adam(layer.parameters(), 1e-3)
+        for _ in range(5):
+            optimiser.zero_grad()
+            nn.functional.mse_loss(layer(features), wanted).backward()
+            optimiser.step()
+        assert not looks_untrained(layer)
+
+
+def test_half_precision_hides_nothing():
+    torch.manual_seed(0)
+    assert looks_untrained(nn.Linear(512, 2).half())
+    assert looks_untrained(nn.Linear(512, 2).bfloat16())
+
+
+def test_trained_weights_under_a_bias_of_zero_are_not_accused():
+    rows = pretrained(RESNET).fc.weight.detach().numpy()
+    for some in (rows, rows[[281, 967]], rows[:10]):
+        assert not is_as_initialised([some, 0 * some[:, 0]], outputs_first=True)
+
+
+def test_a_checkpoint_that_was_saved_untrained_is_named_everywhere(photo, tmp_path):
+    network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=2)
+    torch.save(network.state_dict(), tmp_path / "best.pt")
+    model = camboard.model(f"timm:resnet18@{tmp_path / 'best.pt'}", labels=["bird", "dog"], name="mine")
+    result = camboard.compare(photo, model, "last")
+    assert guessing_models(result)["mine"].startswith("The last layer of mine (fc) is untrained")
+    assert next(prediction_sentences(result)).startswith("mine guesses “")
+    [warning] = camboard.diagnose(photo, network.eval(), 2).warnings
+    assert (warning.kind, warning.where) == ("untrained", ("fc",))
+
+
+def test_a_keras_head_is_found_too(photo):
+    layers = [keras.layers.Rescaling(1 / 255), keras.layers.Conv2D(48, 3), keras.layers.GlobalAveragePooling2D()]
+    model = keras.Sequential([keras.Input((16, 16, 3)), *layers, keras.layers.Dense(2, "softmax", name="head")])
+    assert camboard.compare(photo, model).model_runs[0].untrained_head == "head"
+    model.layers[-1].bias.assign([0.3, -0.3])
+    model.layers[-1].kernel.assign(1.2 * model.layers[-1].kernel)
+    assert camboard.compare(photo, model).model_runs[0].untrained_head is None

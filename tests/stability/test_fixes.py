@@ -1,0 +1,141 @@
+"""Each printed fix runs where it is pasted, and cures what it is for. The pasting follows only what is printed."""
+
+import re
+import textwrap
+
+import pytest
+
+import camboard
+from camboard import InputError
+from camboard.stability.recipe import procedure, reruns
+from camboard.stability.script.launches import Launcher
+
+IMPORTS = """\
+import timm, torch
+import torch.nn.functional as F
+from torch import nn
+from torchvision import transforms
+from torchvision.transforms import RandomCrop
+from tests.helpers.nets import Tiny, settled, to_tensor
+"""
+PRETRAINED = 'timm.create_model("resnet18.a1_in1k", pretrained=True'
+SMALL = "transforms.Compose([transforms.Resize((64, 64)), transforms.ToTensor()])"
+RECIPES = {
+    "a crop and a flip": """
+        steps = transforms.Compose([
+            transforms.RandomResizedCrop(32),  # größer
+            transforms.RandomHorizontalFlip(),
+            transforms.RandomApply([transforms.ColorJitter(0.4)]),
+            transforms.ToTensor(),
+        ])
+        def build():
+            return settled(Tiny()), steps
+    """,
+    "a crop by its bare name": """
+        def build():
+            return settled(Tiny()), lambda image: to_tensor(RandomCrop(size=100)(image))
+    """,
+    "dropout": """
+        def build():
+            net = settled(Tiny())
+            net.head = nn.Sequential(nn.Dropout(), net.head)
+            return net, to_tensor
+    """,
+    "functional dropout": """
+        class Net(Tiny):
+            def forward(self, x):
+                return self.head(F.dropout(self.features(x), p=0.5))
+        def build():
+            return settled(Net()), to_tensor
+    """,
+    "training mode": """
+        def build():
+            return settled(Tiny()).train(), to_tensor
+    """,
+    "a replaced head": f"""
+        def build():
+            net = {PRETRAINED})
+            net.fc = nn.Linear(512, 2)
+            return net.eval(), {SMALL}
+    """,
+    "another number of classes": f"""
+        def build():
+            return {PRETRAINED}, num_classes=2).eval(), {SMALL}
+    """,
+    "a class of one's own": f"""
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.trunk = {PRETRAINED}, num_classes=0)
+                self.head = nn.Linear(512, 2)
+            def forward(self, x):
+                return self.head(self.trunk(x))
+        def build():
+            return Net().eval(), {SMALL}
+    """,
+}
+
+
+def pasted(source, fix):
+    edits = re.findall(
+        r"# In \S+:(\d+), (replace|just above) this:\n((?:#  .*\n)+)# \w+ this:\n((?:[^#\n].*\n?)+)", fix
+    )
+    assert edits
+    lines = source.split("\n")
+    for number, how, quote, code in sorted(edits, key=lambda edit: -int(edit[0])):
+        at, quoted = int(number) - 1, [line[1:].strip() for line in quote.splitlines()]
+        assert [line.strip() for line in lines[at : at + len(quoted)]] == quoted
+        lines[at : at + len(quoted) * (how == "replace")] = code.splitlines()
+    return "\n".join(lines)
+
+
+@pytest.fixture(autouse=True)
+def in_process(monkeypatch):
+    monkeypatch.setattr(reruns, "FRESH_PROCESSES", 0)
+
+
+@pytest.mark.parametrize("case", RECIPES)
+def test_a_recipe_is_cured_by_its_fix(photo, tmp_path, case):
+    (file := tmp_path / "net.py").write_text(source := IMPORTS + textwrap.dedent(RECIPES[case]), "utf-8")
+    before = camboard.diagnose(photo, f"{file}:build", 3)
+    [finding] = before.causes + before.warnings
+    file.write_text(pasted(source, finding.fix), "utf-8")
+    after = camboard.diagnose(photo, f"{file}:build", 3)
+    assert after.causes + after.warnings == []
+
+
+def test_a_script_is_cured_by_its_fixes_and_no_folder_is_shared(photo_file, tmp_path):
+    source = IMPORTS.replace("timm, ", "") + textwrap.dedent(f"""
+        from PIL import Image
+        net = settled(Tiny()).train()
+        x = to_tensor(transforms.RandomCrop(100)(Image.open({str(photo_file)!r})))
+        print(net.head(net.features(x[None])))
+    """)
+    (file := tmp_path / "cam.py").write_text(source)
+    before = camboard.diagnose_script(file, runs=2, experiments=False)
+    assert [one.kind for one in before.causes + before.warnings] == ["input", "batch-statistics"]
+    assert str(tmp_path) not in str(before.as_json())
+    file.write_text(pasted(source, f"{before.causes[0].fix}\n\n{before.warnings[0].fix}"))
+    after = camboard.diagnose_script(file, runs=2, experiments=False)
+    assert after.causes + after.warnings == []
+
+
+def test_a_recipe_that_is_edited_meanwhile_gets_no_verdict(photo, tmp_path):
+    (file := tmp_path / "net.py").write_text(IMPORTS + "def build():\n    return settled(Tiny()), to_tensor\n")
+    study = camboard.compare(photo, f"{file}:build", "last").study
+
+    def edit(task, _):
+        if task == "Run 3 of 4":
+            file.write_text(file.read_text().replace("settled(Tiny())", "Tiny().eval()"))
+
+    with pytest.raises(InputError, match=r"net\.py changed during the diagnosis"):
+        procedure.diagnose_study(study, 4, edit)
+
+
+def test_a_script_that_is_edited_meanwhile_gets_no_verdict(tmp_path):
+    (file := tmp_path / "cam.py").write_text("size = 1")
+    launcher = Launcher(file, [], 10, 2, lambda *_: None)
+    launcher.check_unchanged()
+    file.write_text("size = 2")
+    with pytest.raises(InputError, match=r"cam\.py changed during the diagnosis"):
+        launcher.check_unchanged()
