@@ -18,7 +18,7 @@ from camboard.explain.comparison import Load, OnCell, run_study
 from camboard.explain.explainer import Explainer
 from camboard.explain.model_cells import traced_explainer
 from camboard.explain.result import Result
-from camboard.explain.study import MOST_MODELS, Question, Study, with_owners
+from camboard.explain.study import MOST_MODELS, Question, Study
 from camboard.models.loading.entries import matched_recipes
 from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
@@ -28,7 +28,7 @@ from camboard.report.formats.contents import Savable, contents_of
 from camboard.report.formats.data_files import json_bytes
 from camboard.report.formats.folder import files_of, write_folder
 from camboard.report.formats.replay import Replay, replay_section
-from camboard.report.formats.replay_checks import Rerun, compared, studies_of_followers
+from camboard.report.formats.replay_checks import Rerun, compared, question_for, studies_of_followers
 from camboard.report.formats.study_file import StoredStudy
 from camboard.report.render.figure_options import FigureOptions
 from camboard.report.render.html import report_html
@@ -197,8 +197,7 @@ def replay(
     for at, stored in enumerate(studies):
         found = {entry.name: next(matches) for entry in stored.models}
         recipes = tuple(filter(None, found.values()))
-        layers = with_owners(stored.question.layers, {recipe.name: recipe.name for recipe in recipes})
-        question = replace(stored.question, functions=functions or stored.question.functions, layers=layers)
+        question = replace(stored.question, functions=functions) if functions else stored.question
         if missing := [name for name, recipe in found.items() if not recipe]:
             not_run[stored.id] = (
                 f"This study uses {listed(missing)}. A study never runs a file by itself: if you trust it, give it "
@@ -206,12 +205,13 @@ def replay(
             )
         try:
             if recipes:
+                question = question_for(stored, question, [recipe.name for recipe in recipes])
                 study = Study(bundle.photos(stored), recipes, question, stored.classes_by_image)
                 reruns.append(
                     _rerun(stored, study, load, part_of(progress, at / len(studies), (at + 1) / len(studies)))
                 )
         except InputError as error:
-            not_run[stored.id] = without_folders(str(error))
+            not_run.setdefault(stored.id, without_folders(str(error)))
     if not reruns:
         raise InputError(next(iter(not_run.values()), "No part of this report has a study that could be run again."))
     return Replay(bundle.content, reruns, not_run)

@@ -46,10 +46,10 @@ def test_an_absent_class_and_an_untrained_head_are_never_endorsed_or_ranked_firs
 
 
 def test_a_second_object_is_tested_and_an_absent_one_is_not(photo):
-    evidence = camboard.assess(photo, RESNET, layers="last", classes=["own-top", "espresso", "zebra"])
+    evidence = camboard.assess(photo, RESNET, layers="last", classes=["espresso", "Egyptian cat", "zebra"])
     by_label = {found.cell.label: found for found in evidence.ranked}
-    assert by_label["espresso"].cell.probability < 0.1
-    assert (by_label["espresso"].verdict, by_label["zebra"].verdict) == ("endorsed", "cannot tell")
+    assert by_label["Egyptian cat"].cell.probability < 0.1
+    assert (by_label["Egyptian cat"].verdict, by_label["zebra"].verdict) == ("endorsed", "cannot tell")
     assert all(f"“{label}”" in said for label, said in zip(by_label, findings(evidence), strict=False))
 
 

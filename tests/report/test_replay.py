@@ -101,8 +101,9 @@ def test_a_study_never_runs_a_file_by_itself(cli, tmp_path, monkeypatch):
     (tmp_path / "evil.py").write_text("open('ran', 'w')")
     study = edited(tmp_path, lambda content: content["models"][0].update(spec=f"{tmp_path}/evil.py:load"))
     status, printed = cli("replay", study, "--out", "out")
-    assert status == 2
+    assert status == 1
     assert "with -m" in printed
+    assert "The replay is incomplete" in printed
     assert not (tmp_path / "ran").exists()
 
 
@@ -199,3 +200,10 @@ def test_checkpoints_are_matched_by_their_weights(photo, tmp_path):
         assert again.matches
         assert len(again.checks) == 8
         assert again.differences == []
+
+
+def test_a_live_model_with_other_weights_is_said_to_have_them(photo, tmp_path):
+    model, preprocess = tiny()
+    camboard.save(camboard.compare(photo, (model, preprocess)), tmp_path)
+    model.head.weight.data *= 2
+    assert camboard.replay(tmp_path, (model, preprocess)).differences == ["Tiny: the weights differ."]

@@ -284,7 +284,7 @@ def test_a_notebook_with_magics_is_traced_to_cell_and_line(tmp_path, photo_file)
 def test_a_keras_script_that_loads_its_files_repeats(diagnose, tmp_path):
     import keras
 
-    layers = [keras.layers.Conv2D(4, 3), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(3)]
+    layers = [keras.layers.Conv2D(2, 3), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(3)]
     saved = keras.Sequential([keras.Input((32, 32, 3)), *layers])
     saved.save(tmp_path / "m.keras")
     saved.save_weights(tmp_path / "m.weights.h5")

@@ -70,7 +70,7 @@ def test_a_run_over_a_folder_is_marked_as_old_and_kept_when_its_model_is_retrain
     folders = (fill(tmp_path / "pets", photo, 4),)
     monkeypatch.setattr(server, "launch", server.Launch((Recipe.of(f"{file}:build"),), folders=folders))
     app = visit("compare")
-    assert "returns its model in training mode" in words(app)
+    assert "was left in training mode" in words(app)
     before = words(button(turn_to(app, "dataset"), "Run").click().run(), "cb-table")
     assert "are old" not in words(app)
     torch.save(state | {"head.bias": torch.arange(5.0) * 3}, tmp_path / "w.pt")

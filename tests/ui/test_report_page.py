@@ -1,7 +1,9 @@
 """The Report page through Streamlit's AppTest."""
 
 import camboard
+from camboard.models.recipe import Recipe
 from camboard.report.formats.data_files import zip_bytes
+from camboard.ui import server
 from camboard.workspace.parts import set_text
 from camboard.workspace.state import SavedSettings
 from tests.helpers.apptest import button, cells, control, turn_to, visit, words
@@ -45,3 +47,40 @@ def test_an_example_and_an_opened_study_leave_a_models_settings(tmp_path):
         control(app, "study-files").set_value([(name, (tmp_path / name).read_bytes(), "text/plain")]).run()
     assert "1 of 1 check came out the same" in words(app)
     assert (cells(turn_to(app, "compare"))[0].label, models.settings(RESNET)) == ("285", mine)
+
+
+def test_a_namesake_stands_for_a_studys_model_only_when_the_visitor_says_so(monkeypatch, tmp_path):
+    def written(folder, sign):
+        (tmp_path / folder).mkdir()
+        (file := tmp_path / folder / "net.py").write_text(
+            "from tests.helpers.nets import tiny\ndef build():\n    net, preprocess = tiny()\n"
+            f"    net.head.weight.data *= {sign}\n    return net, preprocess\n"
+        )
+        return f"{file}:build"
+
+    first, second, unrelated = written("a", -1), written("b", 1), written("mine", 2)
+    result = camboard.compare("sample:cat", [first, second])
+    assert result.runs["b/net.py:build"].prediction.top_class != result.cells[0].class_index
+    camboard.save(result, tmp_path / "out")
+    files = [(name, (tmp_path / "out" / name).read_bytes(), "text/plain") for name in ("study.json", "study-image.png")]
+    monkeypatch.setattr(server, "launch", server.Launch((Recipe.of(unrelated), Recipe.of(second))))
+    app = visit("report")
+    control(app, "study-files").set_value(files).run()
+    assert "2 of 2 checks came out the same" in words(app)
+    assert "The sidebar lacks a/net.py:build" in words(app)
+    session = app.session_state["session"]
+    mine, theirs = session.models.launched
+    assert session.view.models == (theirs,)
+    next(box for box in app.selectbox if "stand for" in box.label).set_value(mine).run()
+    assert session.view.models == (mine, theirs)
+    assert "2 of 4 checks came out the same" in words(app)
+    assert "a/net.py:build: the weights differ" in words(app)
+
+
+def test_a_replay_numbers_the_parts_as_the_page_does(launch):
+    launch("healthy")
+    app = visit("compare")
+    button(app, "Add").click().run()
+    files = {path.name: path.read_bytes() for path in STUDY_FORMAT_1.iterdir()}
+    control(turn_to(app, "report"), "study-files").set_value([("s.zip", zip_bytes(files), "application/zip")]).run()
+    assert "Not checked: part 2, “Where they look”" in words(app)

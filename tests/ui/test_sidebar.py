@@ -62,3 +62,43 @@ def test_a_detection_is_picked_in_the_sidebar(launch):
     assert len(picker.options) == 3
     picker.set_value(picker.options[1]).run()
     assert cells(app)[0].marks.frame.left == pytest.approx(20 / 32)
+
+
+def test_an_upload_joins_the_chosen_images_and_a_reference_leaves_them(launch, photo):
+    launch("healthy")
+    app = visit("compare", sample=["cat", "rocket"])
+    control(app, "upload").set_value(("mine.png", encoded(photo.rotate(9), "PNG"), "image/png")).run()
+    control(app, "reference-upload").set_value(("like.png", encoded(photo.rotate(99), "PNG"), "image/png")).run()
+    assert list(dict.fromkeys(cell.image for cell in cells(app))) == ["cat.png", "rocket.png", "mine.png"]
+    assert cells(app)[0].label == "like like.png"
+
+
+def test_choices_that_suit_no_model_wait_for_one_that_does(launch):
+    launch("healthy")
+    app = visit(
+        "compare", model=RESNET, layer="last", text="a cat", region="0,0,0.5,0.5", **{"class": "label:espresso"}
+    )
+    assert [cell.label for cell in cells(app)] == ["espresso"]
+    assert "The text “a cat” is not used for now" in words(app, "cb-warning")
+    assert "The region is not used for now" in words(app, "cb-warning")
+    [own] = app.session_state["session"].models.launched
+    for models in ([], [own]):
+        control(app, "models").set_value(models).run()
+    assert "The class “espresso” is not used for now" in words(app, "cb-warning")
+    assert words(app, "cb-error") == ""
+    control(app, "models").set_value([RESNET]).run()
+    assert "class “espresso” is not used" not in words(app)
+    assert app.query_params["class"] in ("label:espresso", ["label:espresso"])
+
+
+def test_a_picked_box_ends_with_its_class(launch):
+    launch("detector")
+    app = visit("compare")
+    control(app, "found").select_index(1).run()
+    session = app.session_state["session"]
+    assert session.view.region
+    control(app, "classes").set_value(["own-top"]).run()
+    assert session.view.region is None
+    control(app, "region").set_value("0, 0, 0.5, 0.5").run()
+    control(app, "classes").set_value([]).run()
+    assert session.view.region

@@ -1,8 +1,11 @@
 """The Stability page through Streamlit's AppTest."""
 
+import torch
+
 from camboard.models.recipe import Recipe
 from camboard.ui import server
 from tests.helpers.apptest import button, control, pick, turn_to, visit, words
+from tests.helpers.nets import tiny
 from tests.helpers.paths import FIXTURES, recipe
 
 
@@ -59,3 +62,20 @@ def test_a_scripts_diagnosis_is_opened_kept_and_added_to_the_report(launch):
     assert "mobilenet_tutorial.py:24" in words(app, "cb-lead")
     button(app, "Add").click().run()
     assert "mobilenet_tutorial.py:24" in turn_to(app, "report").get("iframe")[0].proto.srcdoc
+
+
+def test_a_checkpoint_that_gains_its_head_makes_untrained_an_old_verdict(monkeypatch, tmp_path):
+    state = tiny()[0].state_dict()
+    torch.save({key: value for key, value in state.items() if "head" not in key}, tmp_path / "best.pt")
+    (file := tmp_path / "mine.py").write_text(
+        "import torch\nfrom tests.helpers.nets import Tiny, to_tensor\ndef build():\n    net = Tiny()\n"
+        f"    net.load_state_dict(torch.load({str(tmp_path / 'best.pt')!r}), strict=False)\n"
+        "    return net.eval(), to_tensor\n"
+    )
+    monkeypatch.setattr(server, "launch", server.Launch((Recipe.of(f"{file}:build"),)))
+    app = pick(visit("stability"), "stability.runs", "4")
+    assert "is untrained" in words(button(app, "Diagnose").click().run(), "cb-lead")
+    torch.save(state, tmp_path / "best.pt")
+    assert "you have changed the model's file since" in words(app.run())
+    button(app, "Add").click().run()
+    assert "Old verdict, from before the model" in turn_to(app, "report").get("iframe")[0].proto.srcdoc

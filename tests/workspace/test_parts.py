@@ -53,12 +53,12 @@ def test_opening_a_study_keeps_the_visitors_texts_and_edits(workspace, photo):
     study = uploaded_bundle({"study.zip": sent(workspace)})
     parts.edit_part(workspace, workspace.state.parts[0].id, title="Edited", notes="since")
     parts.set_text(workspace, "title", "new title")
-    assert parts.add_bundle(workspace, study) == (0, 1)
+    assert parts.add_bundle(workspace, study) == parts.Added(known=1)
     assert [(part.title, part.notes) for part in workspace.state.parts] == [("Edited", "since")]
     assert workspace.state.texts["title"] == "new title"
 
     colleague = home.workspace_at(home.new_key())
-    assert (parts.add_bundle(colleague, study), colleague.state.texts["title"]) == ((1, 0), "old title")
+    assert (parts.add_bundle(colleague, study), colleague.state.texts["title"]) == (parts.Added(new=1), "old title")
     assert_close(
         np.load(io.BytesIO(array_files(shown_parts(colleague))["1-sent/maps.npz"]))["map1"], result.cells[1].map
     )
@@ -78,3 +78,22 @@ def test_a_replay_checks_every_part_and_names_those_that_it_cannot(workspace, ph
     assert list(whole.unchecked) == ["part 3, “Folder”"]
     other = camboard.replay(tmp_path / "study.zip", recipe("new_head"))
     assert {check.what[:6] for check in other.checks if not check.matches} == {"part 2"}
+
+
+def test_a_revised_study_brings_its_notes_and_loses_none_of_the_receivers(workspace, photo):
+    parts.add_part(workspace, part_of(camboard.compare(photo, tiny())), "Sent", "first")
+    part_id, colleague = workspace.state.parts[0].id, home.workspace_at(home.new_key())
+
+    def send(notes):
+        parts.edit_part(workspace, part_id, notes=notes)
+        parts.set_text(workspace, "summary", f"summary {notes}")
+        parts.add_bundle(colleague, study := uploaded_bundle({"study.zip": sent(workspace)}))
+        return study
+
+    earliest = send("first")
+    send("second")
+    parts.add_bundle(colleague, earliest)
+    assert (colleague.state.parts[0].notes, colleague.state.texts["summary"]) == ("second", "summary second")
+    parts.edit_part(colleague, part_id, notes="my doubt")
+    send("third")
+    assert (colleague.state.parts[0].notes, colleague.state.texts["summary"]) == ("my doubt\n\nthird", "summary third")

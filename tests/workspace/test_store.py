@@ -139,3 +139,11 @@ def test_deleting_one_of_two_namesakes_does_not_rename_the_other(workspace, phot
     )
     models.delete(first)
     assert models.own == {second: "best (2)"}
+
+
+def test_an_emptied_file_is_damaged_and_stays_as_it_is(workspace):
+    workspace.update(name="mine")
+    (file := workspace.folder / "workspace.json").write_bytes(b"")
+    with pytest.raises(InputError, match=r"workspace\.json"):
+        Workspace(workspace.folder).update(name="new")
+    assert file.read_bytes() == b""

@@ -101,7 +101,7 @@ def test_send_a_report_that_a_colleague_reruns(browser, cli, photo, tmp_path):
     with serving() as (address, _):
         page = new_page(browser, f"{address}/?model=timm:resnet18.a1_in1k")
         expect(tiles(page)).to_have_count(4)
-        page.get_by_test_id("stSidebar").locator("input[type=file]").set_input_files(tmp_path / "我的.jpg")
+        page.get_by_test_id("stSidebar").locator("input[type=file]").first.set_input_files(tmp_path / "我的.jpg")
         expect(page.get_by_text("The image 我的.jpg looks like")).to_be_visible()
         settle(page)
         drawn = sources(page)

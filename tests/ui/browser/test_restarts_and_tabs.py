@@ -35,9 +35,16 @@ pytestmark = pytest.mark.browser
 
 
 def upload(page, *files):
-    page.get_by_test_id("stSidebar").locator("input[type=file]").set_input_files(files)
+    """Uploads these images, and leaves only them chosen."""
+    sidebar = page.get_by_test_id("stSidebar")
+    sidebar.locator("input[type=file]").first.set_input_files(files)
     expect(page.get_by_test_id("stMain").get_by_text(files[-1].name).first).to_be_visible()
     settle(page)
+    chips = sidebar.locator('[class*="st-key-images"] [data-tag-index]')
+    while (count := chips.count()) > len(files):
+        chips.first.get_by_role("button").click()
+        expect(chips).to_have_count(count - 1)
+        settle(page)
 
 
 def headings(page):
@@ -113,20 +120,36 @@ def test_everything_survives_a_kill_and_a_lost_cookie(browser, photo, tmp_path):
         assert "kept note" in download(page, "Download report", tmp_path / "report.html").read_text()
 
 
-def test_a_tab_left_open_through_a_restart_keeps_the_next_thing_typed(browser):
+def test_tabs_left_open_through_a_restart_keep_what_was_typed_and_what_comes_next(browser, monkeypatch, tmp_path):
     with serving_recipe("healthy") as (address, _):
         page = new_page(browser, f"{address}/report")
         expect(headings(page).first).to_be_visible()
         settle(page)
-    with page.expect_event("load"), contextlib.ExitStack() as starting:
+        other = page.context.new_page()
+        other.goto(address)
+        expect(tiles(other)).to_have_count(2)
+        click(other, "Add to report")
+        other.get_by_role("textbox", name="Notes").fill("still in the menu")
+        page.get_by_role("textbox", name="Report notes").fill("still has the cursor")
+    with page.expect_event("load"), other.expect_event("load"), contextlib.ExitStack() as starting:
         starting.enter_context(serving_recipe("healthy", port=int(address.rpartition(":")[2])))
         running = starting.pop_all()
     with running:
-        expect(headings(page).first).to_be_visible()
+        expect(page.frame_locator("iframe").get_by_text("still has the cursor")).to_be_visible()
         settle(page)
-        page.get_by_role("textbox", name="Report notes").fill("typed afterwards")
+        page.get_by_role("textbox", name="Author").fill("typed afterwards")
         page.keyboard.press("Tab")
         expect(page.frame_locator("iframe").get_by_text("typed afterwards")).to_be_visible()
+        expect(other.get_by_role("textbox", name="Notes")).to_have_value("still in the menu")
+        other.get_by_role("button", name="Add", exact=True).click()
+        expect(other.get_by_text("Added as part 1")).to_be_visible()
+
+        monkeypatch.setenv("CAMBOARD_HOME", str(tmp_path / "another home"))
+        with serving_recipe("healthy") as (neighbour, _):
+            other.goto(f"{neighbour}/?workspace=new")
+            expect(tiles(other)).to_have_count(2)
+        page.reload()
+        expect(page.frame_locator("iframe").get_by_text("still in the menu")).to_be_visible()
 
 
 def test_a_run_over_an_uploaded_zip_goes_on_through_a_reload_and_resumes_after_a_kill(browser, photo, tmp_path):

@@ -10,6 +10,7 @@ import os
 import pickle
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,7 @@ class OutputWatcher:
     """Collects a script's outputs for its log. Each library's patches are applied once the script has imported it."""
 
     def __init__(self, log: Log) -> None:
-        self._log, self._busy = log, False
+        self._log, self._busy, self._start = log, False, time.time()
         self._read: dict[Path, None] = {}
         self._loaded: dict[Path, str | None] = {}  # each file of weights, with its digest when it was first read
         self._written: dict[Path, str] = {}  # with the line that opened each
@@ -88,7 +89,7 @@ class OutputWatcher:
             if content is None and path.suffix.lower() not in (*_DATED_FILES, *_WEIGHT_FILES):
                 self._log.unread_files[path.name] = self._digest(path) or ""
         self._log.rewritten = [path.name for path, then in self._loaded.items() if then and then != self._digest(path)]
-        self._log.loaded = {path: then for path, then in self._loaded.items() if path not in self._written}
+        self._log.loaded = {path: then for path, then in self._loaded.items() if _is_older(path, self._start)}
         photos = list(map(_small_copy, self._log.photos))
         for path in list(self._read)[-_MOST_FILES:]:
             with contextlib.suppress(Exception), self._ignoring():
@@ -206,3 +207,7 @@ def _is_one_of(picture: Array, photos: list[Array]) -> bool:
             if (np.nan_to_num(alike).max(1) > _SAME_PHOTO).all():
                 return True
     return False
+
+
+def _is_older(path: Path, start: float) -> bool:
+    return path.is_file() and path.stat().st_mtime < start

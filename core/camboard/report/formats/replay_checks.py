@@ -1,12 +1,13 @@
 """Checks one study that was run again against what it stored, and looks for the reason if it differs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from camboard.data.images import Photo
 from camboard.explain.provenance import ModelRecord
 from camboard.explain.result import Result
-from camboard.explain.study import Study, with_owners
+from camboard.explain.study import LayerName, Question, Study
+from camboard.methods import METHODS
 from camboard.report.formats.contents import Outcome, contents_of
 from camboard.report.formats.study_file import StoredStudy
 from camboard.util.arrays import relative_gap
@@ -38,6 +39,14 @@ class Rerun:
     differences: list[str]  # between what the two runs were made from
 
 
+def question_for(stored: StoredStudy, question: Question, models: Collection[str]) -> Question:
+    """The question for only some of a study's models. It names their own layers, as the others' may suit none."""
+    if not question.layers or len(models) == len(stored.models):
+        return question
+    own = (entry for entry in stored.maps if entry.model in models and not METHODS[entry.method].reads)
+    return replace(question, layers=tuple(dict.fromkeys(str(LayerName(one.model, one.layer)) for one in own)))
+
+
 def studies_of_followers(stored: StoredStudy, result: Result) -> list[Study]:
     """A study for each model that explains another class now only because the first model is missing or has changed.
 
@@ -54,10 +63,8 @@ def studies_of_followers(stored: StoredStudy, result: Result) -> list[Study]:
         prediction = result.runs[recipe.name].prediction
         classes = tuple((one,) for _, one in sorted(then.items()) if one is not None and one < len(prediction.logits))
         if then != now and prediction.task == "classification" and len(classes) == len(result.images):
-            layers = with_owners(result.study.question.layers, {recipe.name: recipe.name})
-            studies.append(
-                Study(result.study.photos, (recipe,), replace(result.study.question, layers=layers), classes)
-            )
+            question = question_for(stored, stored.question, [recipe.name])
+            studies.append(Study(result.study.photos, (recipe,), question, classes))
     return studies
 
 
