@@ -65,7 +65,11 @@ class Replay(ShowsItself):
             has_results = section.findings or not all(isinstance(block, Text) for block in section.blocks)
             if reasons or (has_results and not known.intersection(section.studies)):
                 found[f"part {number}, “{section.title}”"] = next(iter(reasons), _NO_STUDY)
-        return found | {f"study {id_}": why for id_, why in self.not_run.items() if not self._parts_of(id_)}
+        return found | {
+            f"study {id_}" if known - {id_} else "the study": why
+            for id_, why in self.not_run.items()
+            if not self._parts_of(id_)
+        }
 
     @property
     def matches(self) -> bool:

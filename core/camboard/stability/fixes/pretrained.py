@@ -30,7 +30,7 @@ def with_pretrained_head(code: UserCode, symptom: Symptom) -> str | None:
     is_only_change = not code.calls("load_state_dict|load_weights")
     holder = code.around(loader, ast.Assign)
     if holder and is_only_change and (replaced := _replacements(code, ast.unparse(holder.targets[0]), symptom)):
-        return code.mended(dict.fromkeys(replaced, "pass"))
+        return f"{code.mended(dict.fromkeys(replaced, 'pass'))}\n# That does nothing, so the pretrained layer stays."
     counts = [one for one in keyword(loader, "num_classes") if code.text(one.value) != "0"]
     if counts and is_only_change and not code.calls("Linear"):
         return code.mended(dict.fromkeys(counts, ""))

@@ -91,8 +91,10 @@ class UserCode:
     @property
     def model(self) -> str:
         """What the code calls its model. Where that is not known, it is "model"."""
-        if isinstance(returned := self.returned, ast.Name):
-            return returned.id
+        if named := self.returned and re.fullmatch(
+            r"(\w+)(\.(eval|train|to|cuda|cpu)\(.*\))?", self.text(self.returned)
+        ):
+            return named[1]
         return self._variable.name if self._variable else "model"
 
     @property

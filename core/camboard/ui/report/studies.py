@@ -68,9 +68,8 @@ def check_of_opened_study() -> None:
                 with progress_bar("check", dismiss) as progress:
                     said, tone = task.result(progress)
                 shown = [part.id for part in workspace.state.parts if not part.removed]
-                for part_id in re.findall("[0-9a-f]{16}", said):  # Parts can be moved and removed at any time.
-                    said = said.replace(part_id, str(shown.index(part_id) + 1) if part_id in shown else "(removed)")
-                show.text(said, tone)
+                numbers = {part_id: str(at) for at, part_id in enumerate(shown, 1)}  # Parts can move at any time.
+                show.text(re.sub(r"#([0-9a-f]{16})", lambda part: numbers.get(part[1], "(removed)"), said), tone)
             except background.Stopped:
                 return
         st.button(":material/close:", "dismiss-check", "Dismiss", dismiss, type="tertiary")
@@ -135,7 +134,8 @@ def _chosen(session: Session, entries: Sequence[ModelEntry], weights: Sequence[s
 def _open(session: Session, files: Mapping[str, bytes]) -> None:
     """Adds the study's parts to the report, shows its first comparison in the sidebar, and starts its replay."""
     bundle = uploaded_bundle(files)
-    session.say(_what_was_added(add_bundle(session.workspace, bundle)), tone="plain")
+    if (added := add_bundle(session.workspace, bundle)).new or added.known:
+        session.say(_what_was_added(added), tone="plain")
     _show_and_check(session, bundle)
 
 
@@ -168,7 +168,7 @@ def _replay(
     title = f"“{bundle.content.report.title}”" if bundle.content.report.title else "that you opened"
     try:
         again = tasks.replay(bundle, offered, device, progress, chosen=chosen, load=POOL.load)
-        again = replace(again, numbers=[part.section.id for part in parts_of(bundle)])
+        again = replace(again, numbers=[f"#{part.section.id}" for part in parts_of(bundle)])
     except InputError as error:
         return f"Nothing in the study {title} could be checked. {error}", "warning"
     differing = dict.fromkeys(check.what for check in again.checks if not check.matches)
