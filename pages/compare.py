@@ -44,8 +44,10 @@ with tab:
                 measure = widgets.pick_one("Measure", "compare.measure", agreement.MEASURES, width=220)
                 details = [*agreement.model_tables(one, measure), *agreement.agreement_blocks(one.cells, [measure])]
             else:
-                first = pick_cell("Map A", one.cells, "compare.a", one.cell())
-                second = pick_cell("Map B", one.cells, "compare.b", agreement.nearest_other(one.cells, first))
+                a, b = agreement.first_pair(one)
+                first = pick_cell("Map A", one.cells, "compare.a", a)
+                b = b if first is a else agreement.nearest_other(one.cells, first)
+                second = pick_cell("Map B", one.cells, "compare.b", b)
                 details = agreement.difference(first, second, style)
     show.blocks(details, title)
 add_to_report(

@@ -31,7 +31,11 @@ if isinstance(shown, diagnoses.Shown):
         show.blocks(variance.variance_details(diagnosis, style, colour), "variance")
     add_to_report(
         bar,
-        lambda: Part(stability.diagnosis_section(diagnosis, style, colour, twin, changed), lambda: studies),
+        lambda: Part(
+            stability.as_old(stability.diagnosis_section(diagnosis, style, colour, twin), changed),
+            lambda: studies,
+            made_from=diagnosis.files,
+        ),
         "Does it repeat?",
     )
 elif shown:

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import camboard
-from camboard.models.initialisers import is_as_initialised
+from camboard.models.initialisers import training_of
 from camboard.report.sections.predictions import guessing_models, prediction_sentences
 from tests.helpers.nets import RESNET, pretrained
 
@@ -20,8 +20,12 @@ STARTS = {
 }
 
 
+def training(*layers):
+    return training_of([[one.detach().float().numpy() for one in layer.parameters()] for layer in layers], True)
+
+
 def looks_untrained(layer):
-    return is_as_initialised([one.detach().float().numpy() for one in layer.parameters()], outputs_first=True)
+    return training(layer) == "untrained"
 
 
 @pytest.mark.parametrize("start", STARTS)
@@ -40,6 +44,26 @@ def test_every_start_is_found_and_none_after_a_little_training(start, inputs, ou
         assert not looks_untrained(layer)
 
 
+def test_a_small_layer_is_judged_with_the_one_before_it():
+    torch.manual_seed(0)
+    hidden, last = nn.Linear(512, 16), nn.Linear(16, 2)
+    assert training(hidden, last) == "untrained"
+    hidden.weight.data += 1e-4
+    assert training(hidden, last) == "trained"
+
+
+def test_normal_weights_under_a_random_bias_get_no_verdict(photo):
+    torch.manual_seed(0)
+    network = pretrained(RESNET)
+    network.fc = nn.Linear(512, 2)
+    nn.init.kaiming_normal_(network.fc.weight)
+    evidence = camboard.assess(photo, network, layers="last")
+    assert not evidence.ranked
+    assert "cannot be told from random ones" in repr(evidence)
+    network.fc.bias.data = torch.tensor([1e-3, -1e-3])  # as a fine-tuning leaves one that began at zero
+    assert training(network.fc) == "trained"
+
+
 def test_half_precision_hides_nothing():
     torch.manual_seed(0)
     assert looks_untrained(nn.Linear(512, 2).half())
@@ -49,7 +73,7 @@ def test_half_precision_hides_nothing():
 def test_trained_weights_under_a_bias_of_zero_are_not_accused():
     rows = pretrained(RESNET).fc.weight.detach().numpy()
     for some in (rows, rows[[281, 967]], rows[:10]):
-        assert not is_as_initialised([some, 0 * some[:, 0]], outputs_first=True)
+        assert training_of([[some, 0 * some[:, 0]]], outputs_first=True) == "trained"
 
 
 def test_a_checkpoint_that_was_saved_untrained_is_named_everywhere(photo, tmp_path):
@@ -64,7 +88,7 @@ def test_a_checkpoint_that_was_saved_untrained_is_named_everywhere(photo, tmp_pa
 
 
 def test_a_keras_head_is_found_too(photo):
-    layers = [keras.layers.Rescaling(1 / 255), keras.layers.Conv2D(48, 3), keras.layers.GlobalAveragePooling2D()]
+    layers = [keras.layers.Rescaling(1 / 255), keras.layers.Conv2D(128, 3), keras.layers.GlobalAveragePooling2D()]
     model = keras.Sequential([keras.Input((16, 16, 3)), *layers, keras.layers.Dense(2, "softmax", name="head")])
     assert camboard.compare(photo, model).model_runs[0].untrained_head == "head"
     model.layers[-1].bias.assign([0.3, -0.3])

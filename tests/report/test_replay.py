@@ -154,7 +154,9 @@ def test_a_study_with_any_one_value_changed_opens_or_is_refused(data):
 def test_a_live_models_study_is_replayed_with_the_model(photo, tmp_path):
     camboard.save(camboard.compare(photo, [tiny()]), tmp_path)
     assert camboard.replay(tmp_path, [tiny()]).matches
-    assert camboard.replay(tmp_path, [recipe("new_head")]).differences == ["Tiny: the weights differ."]
+    assert camboard.replay(tmp_path, [recipe("new_head")]).differences == [
+        "Tiny: the weights differ from those of the model that was given for it."
+    ]
 
 
 def test_a_study_with_more_maps_than_fit_still_replays(photo, tmp_path, monkeypatch):
@@ -206,4 +208,6 @@ def test_a_live_model_with_other_weights_is_said_to_have_them(photo, tmp_path):
     model, preprocess = tiny()
     camboard.save(camboard.compare(photo, (model, preprocess)), tmp_path)
     model.head.weight.data *= 2
-    assert camboard.replay(tmp_path, (model, preprocess)).differences == ["Tiny: the weights differ."]
+    assert camboard.replay(tmp_path, (model, preprocess)).differences == [
+        "Tiny: the weights differ from those of the model that was given for it."
+    ]

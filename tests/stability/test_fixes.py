@@ -52,10 +52,18 @@ RECIPES = {
         def build():
             return settled(Tiny()).train(), to_tensor
     """,
+    "a whole checkpoint with a prefix": """
+        def build():
+            weights = {f"module.{key}": value for key, value in settled(Tiny()).state_dict().items()}
+            net = Tiny()
+            net.load_state_dict({"epoch": 3, "state_dict": weights}, strict=False)
+            return net.eval(), to_tensor
+    """,
     "a replaced head": f"""
         def build():
             net = {PRETRAINED})
             net.fc = nn.Linear(512, 2)
+            nn.init.xavier_uniform_(net.fc.weight)
             return net.eval(), {SMALL}
     """,
     "another number of classes": f"""
@@ -97,7 +105,7 @@ def in_process(monkeypatch):
 @pytest.mark.parametrize("case", RECIPES)
 def test_a_recipe_is_cured_by_its_fix(photo, tmp_path, case):
     (file := tmp_path / "net.py").write_text(source := IMPORTS + textwrap.dedent(RECIPES[case]), "utf-8")
-    before = camboard.diagnose(photo, f"{file}:build", 3)
+    before = camboard.diagnose(photo, f"{file}:build", 4)
     [finding] = before.causes + before.warnings
     file.write_text(pasted(source, finding.fix), "utf-8")
     after = camboard.diagnose(photo, f"{file}:build", 3)
@@ -118,6 +126,15 @@ def test_a_script_is_cured_by_its_fixes_and_no_folder_is_shared(photo_file, tmp_
     file.write_text(pasted(source, f"{before.causes[0].fix}\n\n{before.warnings[0].fix}"))
     after = camboard.diagnose_script(file, runs=2, experiments=False)
     assert after.causes + after.warnings == []
+
+
+def test_a_flip_that_has_not_struck_is_not_called_stable(photo_file, tmp_path):
+    (file := tmp_path / "cam.py").write_text(
+        IMPORTS.replace("timm, ", "") + f"from PIL import Image\nphoto = Image.open({str(photo_file)!r})\n"
+        "settled(Tiny())(to_tensor(transforms.RandomHorizontalFlip(1e-9)(photo))[None])"
+    )
+    verdict = camboard.diagnose_script(file, runs=2, experiments=False).verdict
+    assert "perhaps by luck: RandomHorizontalFlip at cam.py:9" in verdict
 
 
 def test_a_recipe_that_is_edited_meanwhile_gets_no_verdict(photo, tmp_path):

@@ -70,7 +70,7 @@ def test_a_namesake_stands_for_a_studys_model_only_when_the_visitor_says_so(monk
     assert "The sidebar lacks a/net.py:build" in words(app)
     session = app.session_state["session"]
     mine, theirs = session.models.launched
-    assert session.view.models == (theirs,)
+    assert (session.view.models, session.view.own_classes) == ((theirs,), ((result.cells[0].class_index,),))
     next(box for box in app.selectbox if "stand for" in box.label).set_value(mine).run()
     assert session.view.models == (mine, theirs)
     assert "2 of 4 checks came out the same" in words(app)

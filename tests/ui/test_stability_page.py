@@ -75,7 +75,7 @@ def test_a_checkpoint_that_gains_its_head_makes_untrained_an_old_verdict(monkeyp
     monkeypatch.setattr(server, "launch", server.Launch((Recipe.of(f"{file}:build"),)))
     app = pick(visit("stability"), "stability.runs", "4")
     assert "is untrained" in words(button(app, "Diagnose").click().run(), "cb-lead")
+    button(app, "Add").click().run()
     torch.save(state, tmp_path / "best.pt")
     assert "you have changed the model's file since" in words(app.run())
-    button(app, "Add").click().run()
     assert "Old verdict, from before the model" in turn_to(app, "report").get("iframe")[0].proto.srcdoc

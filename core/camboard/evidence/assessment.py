@@ -18,7 +18,7 @@ from camboard.evidence.verdict import VERDICTS, CellEvidence
 from camboard.explain.cell import Cell
 from camboard.explain.comparison import Load
 from camboard.explain.explainer import Explainer
-from camboard.explain.result import Result
+from camboard.explain.result import Result, eval_mode_notice
 from camboard.models.tracing.structure import NO_FIXED_PLACE
 from camboard.util.cache import Entry, TensorCache
 from camboard.util.display import ShowsItself, dataframe
@@ -45,7 +45,9 @@ class Evidence(ShowsItself):
     def __repr__(self) -> str:
         passing = sum(not found.flags for found in self.ranked)
         head = f"<Evidence: {passing} of {len(self.ranked)} maps are endorsed; {len(self.untested)} not tested>"
-        return "\n".join([head, *(f"  {one.cell.title}: {one.sentence}" for one in self.ranked[:3])])
+        lines = [f"{one.cell.title}: {one.sentence}" for one in self.ranked[:3]]
+        lines += [self.untested.get(name) or eval_mode_notice(name) for name in self.to_diagnose]
+        return "\n  ".join([head, *lines])
 
     @property
     def groups(self) -> list[list[CellEvidence]]:

@@ -15,6 +15,11 @@ def check_model(explainer: Explainer, run: ModelRun, name: str) -> None:
     """Raises InputError unless the model is trained, is the one that made the maps, and repeats."""
     if run.untrained_head:
         raise InputError(untrained_notice(name, run.untrained_head))
+    if explainer.head_training == "unclear" and explainer.task == "classification":
+        raise InputError(
+            f"The weights of its last layer ({explainer.structure.last_layers[-1]}) cannot be told from random ones. "
+            "It is untrained, or trained so little that its maps may be mostly chance."
+        )
     if run.record.weights not in (None, explainer.model.weights_digest):
         raise InputError("Built again, it has other weights. Diagnose it first.")
     if not explainer.repeats():

@@ -40,7 +40,9 @@ def without_unsuited(question: Question, explainers: Sequence[Explainer]) -> tup
         try:
             check_names(Question(**alone), explainers)
         except InputError as error:
-            said.append(f"{what} is not used for now. {error}")
+            # The advice for an embedding is to give a reference or a text, which may be there already.
+            is_embedding = "classes" in alone and all(one.task == "embedding" for one in explainers)
+            said.append(f"{what} is not used for now. {'An embedding has no classes.' if is_embedding else error}")
             return False
         return True
 

@@ -40,13 +40,18 @@ class Explainer:
         return self.model.task(self.structure)
 
     @cached_property
-    def untrained_head(self) -> str | None:
-        """The name of the model's last layer, if its weights show that it was never trained."""
+    def head_training(self) -> str:
+        """What the weights of the model's last layer show: "untrained", "unclear" or "trained"."""
 
         def looked_at() -> Entry:
-            return {"untrained": np.array([bool(self.model.inspector.untrained_head(self.input.values))])}
+            return {"word": np.frombuffer(self.model.inspector.head_training(self.input.values).encode(), np.uint8)}
 
-        return self.structure.last_layers[-1] if self.known.result(("head",), looked_at)["untrained"][0] else None
+        return self.known.result(("head",), looked_at)["word"].tobytes().decode()
+
+    @property
+    def untrained_head(self) -> str | None:
+        """The name of the model's last layer, if its weights show that it was never trained."""
+        return self.structure.last_layers[-1] if self.head_training == "untrained" else None
 
     def of_another(self, model_input: ModelInput) -> "Explainer":
         """An explainer of the same model, with the same cache, for another input."""

@@ -1,54 +1,87 @@
 """Tells from a layer's weights alone whether they are still those that its initialiser drew.
 
 Weights that were trained only a little look just as random, so their shape is not enough. Two signs do not survive even
-a few steps of training: a uniform initialiser's hard limit, which some weight soon crosses, and a bias of exactly zero.
-A layer with neither, such as one with normal weights and no bias, is never called untrained.
+a few steps of training: a uniform initialiser's hard limit, which some weight soon crosses, and a bias that is the same
+for every output. A layer that looks random and can show neither sign is unclear.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import Literal
 
 import numpy as np
 
 from camboard.util.arrays import Array
 
-_FEWEST_WEIGHTS = 64  # fewer can stay within the limit by chance
+Training = Literal["untrained", "unclear", "trained"]
+Layer = Collection[Array]  # its matrix, and its bias if it has one
+
+_FEWEST_WEIGHTS = 256  # fewer can all stay within the limit through a light training
 _SIGMAS = 4.5  # how far a statistic may be from its expected value, in standard errors
 _ROUNDING = 2**-8  # of a weight that was stored in half precision
 _ROWS_COMPARED = 32
+_LEAST_NORMAL_KURTOSIS = 2.4  # halfway between a uniform and a normal distribution's
 
 
-def is_as_initialised(arrays: Collection[Array], outputs_first: bool) -> bool:
-    """Whether a layer's matrix and bias look untrained. `outputs_first` is true of PyTorch's matrices."""
-    matrices, biases = [one for one in arrays if one.ndim > 1], [one for one in arrays if one.ndim == 1]
-    if len(matrices) != 1 or len(biases) > 1 or matrices[0].size < _FEWEST_WEIGHTS:
-        return False
+def training_of(layers: Sequence[Layer], outputs_first: bool) -> Training:
+    """What the weights show of the last of these layers. If it is small, those before it must show the same.
+
+    `outputs_first` is true of PyTorch's matrices. "trained" stands for all that does not look otherwise.
+    """
+    count = 0
+    for layer in reversed(layers):
+        if (found := _training_of_one(layer, outputs_first)) != "untrained":
+            return found
+        if (count := count + sum(array.size for array in layer if array.ndim > 1)) >= _FEWEST_WEIGHTS:
+            return found
+    return "trained"
+
+
+def _training_of_one(layer: Layer, outputs_first: bool) -> Training:
+    matrices, biases = [one for one in layer if one.ndim > 1], [one for one in layer if one.ndim == 1]
+    if len(matrices) != 1 or len(biases) > 1:
+        return "trained"
     matrix = matrices[0] if outputs_first else matrices[0].T
     rows, bias = matrix.reshape(len(matrix), -1), biases[0] if biases else None
-    if bias is not None and not bias.any():
-        return not rows.any() or _is_noise(rows)
-    fan_in, fan_out = rows.shape[1], matrix.size // matrix.shape[1]
-    if bias is not None and np.ptp(bias) > 0 and np.abs(bias).max() > fan_in**-0.5 * (1 + _ROUNDING):
-        return False
-    # These are the limits of PyTorch's default, and of LeCun's, He's and Glorot's initialisers.
-    limits = np.sqrt([1 / fan_in, 3 / fan_in, 6 / fan_in, 6 / (fan_in + fan_out)])
-    largest, is_rounded = float(np.abs(rows).max()), not (rows.astype(np.float32).view(np.uint32) & 0x1FFF).any()
-    for limit in limits:
-        # Of many uniform values, the largest lies very near the limit.
-        slack = _ROUNDING if is_rounded else 1e-6
-        if 1 - 12 / rows.size - slack <= largest / limit <= 1 + slack:
-            spread = np.mean(np.square(rows / limit, dtype=np.float64))
-            return bool(abs(spread - 1 / 3) < _SIGMAS * np.sqrt(4 / 45 / rows.size) + slack) and _is_noise(rows)
-    return False
+    if bias is not None and (not bias.any() or (bias.size > 1 and not np.ptp(bias))):
+        return "untrained" if not rows.any() or _is_noise(rows) else "trained"
+    # Only PyTorch starts with a random bias, which has a limit too.
+    share_of_limit = 1.0 if bias is None else float(np.abs(bias).max()) * rows.shape[1] ** 0.5
+    if share_of_limit > 1 + _ROUNDING or (bias is not None and not outputs_first):
+        return "trained"
+    if _fills_a_uniform_limit(rows, matrix.size // matrix.shape[1]) and _is_noise(rows):
+        return "untrained"
+    # A bias that began at zero stays tiny through a fine-tuning, and its entries cancel.
+    began_at_zero = bias is not None and (share_of_limit < 0.1 or abs(bias.sum()) < 0.05 * np.abs(bias).sum())
+    is_normal = len(rows) > 1 and rows.any() and _kurtosis(rows) > _LEAST_NORMAL_KURTOSIS
+    return "unclear" if is_normal and not began_at_zero and _is_noise(rows) else "trained"
+
+
+def _fills_a_uniform_limit(rows: Array, fan_out: int) -> bool:
+    """Whether the values are spread evenly up to the limit of PyTorch's, LeCun's, He's or Glorot's initialiser."""
+    fan_in, largest = rows.shape[1], float(np.abs(rows).max())
+    is_rounded = not (rows.ravel()[:64].astype(np.float32).view(np.uint32) & 0x1FFF).any()
+    slack = _ROUNDING if is_rounded else 1e-6
+    # Of many uniform values, the largest lies very near the limit.
+    return any(
+        1 - 12 / rows.size - slack <= largest / limit <= 1 + slack
+        and abs(np.mean(np.square(rows / limit)) - 1 / 3) < _SIGMAS * np.sqrt(4 / 45 / rows.size) + slack
+        for limit in np.sqrt([1 / fan_in, 3 / fan_in, 6 / fan_in, 6 / (fan_in + fan_out)])
+    )
+
+
+def _kurtosis(rows: Array) -> float:
+    squares = np.square(rows[:_ROWS_COMPARED], dtype=np.float64)
+    return float(np.mean(squares**2) / np.mean(squares) ** 2)
 
 
 def _is_noise(rows: Array) -> bool:
     """Whether the values could be independent draws around zero, from a uniform or normal distribution."""
-    values = rows / np.sqrt(np.mean(np.square(rows, dtype=np.float64)))
-    if abs(values.mean()) > _SIGMAS / np.sqrt(values.size):
+    if not (some := rows[:_ROWS_COMPARED]).any():
         return False
-    if np.mean(np.square(np.square(values))) > 3 + _SIGMAS * np.sqrt(24 / values.size):
+    values = some / np.sqrt(np.mean(np.square(some, dtype=np.float64)))
+    error = _SIGMAS / np.sqrt(values.size)
+    if abs(values.mean()) > error or _kurtosis(rows) > 3 + error * np.sqrt(24):
         return False
     # Training ties the classes' rows together: what speaks for one class speaks against another.
-    some = values[:_ROWS_COMPARED]
-    products = (some @ some.T)[np.triu_indices(len(some), 1)] / np.sqrt(rows.shape[1])
+    products = (values @ values.T)[np.triu_indices(len(values), 1)] / np.sqrt(rows.shape[1])
     return not products.size or bool(np.sqrt(np.mean(products**2)) < 1.1 + _SIGMAS / np.sqrt(2 * products.size))

@@ -25,6 +25,7 @@ from camboard.models.loading.spec import ModelSpec, parse_spec
 from camboard.models.loading.unseeding import ignore_seeds
 from camboard.models.locks import GENERATOR_LOCK
 from camboard.models.model import Model
+from camboard.models.observer.log import SkippedKeys
 from camboard.models.randomness import loaded_frameworks, seeded
 from camboard.models.settings import Needs, Settings
 from camboard.util.cache import default_cache
@@ -123,9 +124,11 @@ class Recipe:
             loaded.facts = like._loaded.facts
         return Model(self.name, loaded, self.settings, needs, as_given=True)
 
-    def build_ignoring_seeds(self, seed: int, photo: Photo, like: Model) -> tuple[Model, bool]:
-        """As `build_as_given`, but the seeds that the recipe sets have no effect. Also says whether it trained."""
-        with GENERATOR_LOCK, ignore_seeds(seed) as was_trained:
+    def build_ignoring_seeds(
+        self, seed: int, photo: Photo, like: Model, skipped: list[SkippedKeys]
+    ) -> tuple[Model, bool]:
+        """As `build_as_given`, but under `ignore_seeds`. Also says whether the recipe trained the model."""
+        with GENERATOR_LOCK, ignore_seeds(seed, skipped) as was_trained:
             model = self.build_as_given(seed, photo, like.needs, like)
         return model, was_trained(model._loaded.backend.network)
 

@@ -46,7 +46,12 @@ class Finding:
     @property
     def shared_fix(self) -> str:
         """The fix for a file that others may get, without the folders and access tokens in the lines that it quotes."""
-        return _SECRET.sub(r"\1...", without_folders(self.fix))
+        shared = _SECRET.sub(r"\1...", without_folders(self.fix))
+        return (
+            shared
+            if shared == self.fix
+            else f"# Folders or tokens are left out here. Keep yours as they are.\n{shared}"
+        )
 
     def as_json(self) -> dict[str, Any]:
         """The finding as it stands in diagnosis.json."""

@@ -43,7 +43,6 @@ class Symptom:
     lines: tuple[str, ...] = ()  # of a script, as file:line
     facts: Mapping[str, str] = field(default_factory=dict)  # for the braces in a fix or a sentence
     generators: tuple[str, ...] = ()  # the random generators that a script's own code draws from
-    skipped: SkippedKeys | None = None  # the loading that left these weights out
 
 
 @dataclass(frozen=True)
@@ -85,6 +84,7 @@ class Observations:
     layer_kinds: Mapping[str, str]  # each module's class, by its name
     weighted: Sequence[str]  # the modules that have weights, in the order in which they run
     in_eval_mode: bool  # whether the model as a whole is, whatever its parts are in
+    skipped: Sequence[SkippedKeys]  # what each lenient loading of weights passed over
     code: UserCode  # to show the fixes in
 
 

@@ -7,10 +7,11 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from camboard.models.observer.log import SkippedKeys
 from camboard.options import option
 from camboard.stability.findings import Kind
 from camboard.stability.fixes import choosing
-from camboard.stability.fixes.mends import without_prefix
+from camboard.stability.fixes.mends import with_fitting_keys
 from camboard.stability.fixes.pretrained import with_pretrained_head
 from camboard.stability.observations import Observations, Symptom
 from camboard.util.text import listed
@@ -132,33 +133,43 @@ def _untrained(symptom: Symptom, seen: Observations) -> Words:
 
 def _with_loading(symptom: Symptom, seen: Observations, what: str, why: str, them: str) -> Words:
     """Completes the words for untrained layers, by whether a checkpoint was meant to fill them."""
-    skipped, load = symptom.skipped, choosing.loading(f"Once you have trained {them}, and saved the model:", seen)
-    if not skipped:
-        train = f"rain {them}, and load the saved weights."
-        seed = "" if symptom.pattern == "as initialised" else " A seed only hides the fault."
-        is_head = bool(seen.weighted) and seen.weighted[-1].startswith(symptom.where)
-        if is_head and (kept := with_pretrained_head(seen.code, symptom)):
-            advice = (
-                "The quickest way is to keep the pretrained network whole, with its own trained last layers, as below. "
-                f"It then names its own classes, usually ImageNet's 1000. For classes of your own, t{train}{seed}"
-            )
-            return Words(what, why, advice, f"{kept}\n\n{load}")
-        return Words(what, why, f"T{train}{seed}", choosing.general(load, symptom, seen))
+    load = choosing.loading(f"Once you have trained {them}, and saved the model:", seen)
+    # A library's own lenient loading, as for another number of classes, is no mistake of the user's.
+    own = (one for one in reversed(seen.skipped) if seen.code.calls("load_state_dict|load_weights", [one.line]))
+    if skipped := next((one for one in own if one.explains(symptom.where)), None):
+        return _for_skipped_keys(Words(what, why, "", load), skipped, seen, them)
+    train = f"rain {them}, and load the saved weights."
+    seed = "" if symptom.pattern == "as initialised" else " A seed only hides the fault."
+    is_head = bool(seen.weighted) and seen.weighted[-1].startswith(symptom.where)
+    if is_head and (kept := with_pretrained_head(seen.code)):
+        advice = (
+            "For a heatmap that means something now, keep the pretrained network whole, with its own trained last "
+            f"layers, as below. It names its own classes, usually ImageNet's 1000. For classes of your own, t{train}"
+        )
+        return Words(what, why, advice + seed, f"{kept}\n\n{load}")
+    return Words(what, why, f"T{train}{seed}", choosing.general(load, symptom, seen))
+
+
+def _for_skipped_keys(words: Words, skipped: SkippedKeys, seen: Observations, them: str) -> Words:
+    """Adds why a checkpoint did not fill the layers, and what to do about that."""
     unused = f" From the file, it dropped {listed(skipped.unexpected, 3)}." if skipped.unexpected else ""
     why = (
-        f"{why} The reason is that {seen.advice.lenient_loading} at {skipped.line} left out "
+        f"{words.why} The reason is that {seen.advice.lenient_loading} at {skipped.line} left out "
         f"{listed(skipped.missing, 3)} in silence.{unused}"
     )
-    quote = seen.code.quoted([skipped.line])
-    if prefix := skipped.prefix:
-        advice = f"The file's names start with “{prefix}”, and the model's do not. Take that off, and load strictly."
-        by_hand = f"{quote}\n# Give it key.removeprefix({prefix!r}) for each key, and strict=True."
-        return Words(what, why, advice, without_prefix(seen.code, skipped.line, prefix) or by_hand)
+    quote, reasons = seen.code.quoted([skipped.line]), []
+    if skipped.inner:
+        reasons.append(f"The file keeps its weights under “{skipped.inner}”.")
+    if skipped.prefix:
+        reasons.append(f"The file's names start with “{skipped.prefix}”, and the model's do not.")
+    if reasons:
+        advice = " ".join([*reasons, "Allow for that, and load strictly."])
+        return Words(words.what, why, advice, with_fitting_keys(seen.code, skipped) or quote)
     advice = (
-        f"The file has no weights that fit {them}, as when it was trained for another number of classes. "
-        f"Train {them}, save the model, and load that file strictly."
+        f"The file has no weights under the names that {'they have' if them == 'them' else 'it has'}. If it should, "
+        f"make the names agree. Otherwise train {them}, save the model, and load that file strictly."
     )
-    return Words(what, why, advice, f"{quote}\n{load}")
+    return Words(words.what, why, advice, f"{quote}\n{words.fix}")
 
 
 def _input(symptom: Symptom, seen: Observations) -> Words:

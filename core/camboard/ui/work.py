@@ -60,7 +60,7 @@ def answer_to(
     asked: Callable[[], object],
     work: Callable[[Progress], T],
     on_stop: Callable[[], None] | None = None,
-    while_stopped: Callable[[], None] | None = None,
+    while_stopped: Callable[[], object] | None = None,
 ) -> T:
     """The answer of `work`, which is run only if `asked()` has changed since the last answer under this `name`.
 
@@ -115,11 +115,21 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
     session = current_session()
     study = suited(session.study)
 
+    def draw_finished() -> int:
+        """Draws the cells that were finished before a click on Stop, and gives their number."""
+        asked, so_far = session.answers.get("finished cells", (None, None))
+        if not (meanwhile and asked is study and so_far.cells):
+            return 0
+        meanwhile(so_far)
+        return len(so_far.cells)
+
     def run(progress: Progress) -> Result:
-        drawn = time.monotonic()
+        drawn, shown = time.monotonic(), draw_finished()
 
         def on_cell(so_far: Result) -> None:
             nonlocal drawn
+            if len(so_far.cells) <= shown:  # These come from the cache, and are on show already.
+                return
             cell = so_far.cells[-1]
             session.answers["finished cells"] = study, so_far
             slow = time.monotonic() - drawn > _REDRAW_SECONDS
@@ -129,12 +139,7 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
 
         return tasks.compare(study, load=partial(POOL.load, progress=progress), progress=progress, on_cell=on_cell)
 
-    def while_stopped() -> None:
-        asked, so_far = session.answers.get("finished cells", (None, None))
-        if meanwhile and asked is study and so_far.cells:
-            meanwhile(so_far)
-
-    result = answer_to("result", lambda: study_key(study), run, while_stopped=while_stopped)
+    result = answer_to("result", lambda: study_key(study), run, while_stopped=draw_finished)
     runs = {model: result.runs[name] for model, name in session.names.items() if name in result.runs}
     layers = {model: [layer.name for layer in found.structure.layers] for model, found in runs.items()}
     labels = {model: found.labels for model, found in runs.items()}

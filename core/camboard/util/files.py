@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import hashlib
 import io
 import os
@@ -135,6 +136,16 @@ def content_digest(path: Path) -> str | None:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:
         return None
+
+
+def differs_from(digests: Mapping[str, str | None]) -> bool:
+    """Whether one of the files at these paths no longer has its `content_digest`. Each version is read only once."""
+    return any(_digest_of(Path(path), file_stamp(Path(path))) != then for path, then in digests.items())
+
+
+@functools.lru_cache(1024)
+def _digest_of(path: Path, _stamp: object) -> str | None:
+    return content_digest(path)
 
 
 def file_stamp(path: Path) -> tuple[int, ...]:

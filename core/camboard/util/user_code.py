@@ -72,8 +72,8 @@ class ModelVariable(NamedTuple):
 
 
 def variable_of(candidates: Sequence[object]) -> ModelVariable | None:
-    """The variable by which the user's running code knows the first of these objects that it has one for."""
-    for wanted, frame in itertools.product(candidates, users_frames()):
+    """The variable by which the user's outermost code knows the first of these objects that it has one for."""
+    for wanted, frame in itertools.product(candidates, reversed(list(users_frames()))):
         for name, value in (frame.f_globals | frame.f_locals).items():
             if value is wanted and name != "self" and not name.startswith("_"):
                 return ModelVariable(name, place_in_code(frame.f_code.co_filename, frame.f_lineno))

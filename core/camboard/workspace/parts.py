@@ -8,6 +8,8 @@ from typing import Any
 from camboard.report.blocks import Report, Section, Text
 from camboard.report.formats.bundle import Bundle, read_bundle
 from camboard.report.formats.parts import DATA_FILES, Part, parts_of
+from camboard.report.sections.stability import as_old
+from camboard.util.files import differs_from
 from camboard.workspace.state import SavedPart
 from camboard.workspace.store import Workspace, new_id
 
@@ -102,7 +104,8 @@ def set_text(workspace: Workspace, key: Any, text: str) -> None:
 def read_part(workspace: Workspace, saved: SavedPart) -> Part:
     """A part under its present title and notes. Raises InputError if its files are damaged."""
     part = _stored_part(workspace.item("parts", saved.id))
-    return replace(part, section=part.section.model_copy(update={"title": saved.title, "notes": saved.notes}))
+    section = part.section.model_copy(update={"title": saved.title, "notes": saved.notes})
+    return replace(part, section=as_old(section, ["the model's file"] if differs_from(saved.made_from) else []))
 
 
 def report_of(workspace: Workspace, parts: list[Part]) -> Report:
@@ -117,7 +120,9 @@ def _add(workspace: Workspace, part: Part, title: str, notes: str) -> tuple[int,
     with workspace.editing() as state:
         known = next((saved for saved in state.parts if saved.id == part_id), None)
         if known is None:
-            state.parts.append(SavedPart(id=part_id, title=title or part.section.title, notes=notes))
+            state.parts.append(
+                SavedPart(id=part_id, title=title or part.section.title, notes=notes, made_from=dict(part.made_from))
+            )
         else:
             state.parts[state.parts.index(known)] = known.model_copy(update={"removed": False})
         shown = [saved.id for saved in state.parts if not saved.removed]

@@ -47,6 +47,7 @@ class SavedPart(StoredValue):
     title: str
     notes: str = ""
     removed: bool = False  # it can be brought back until it is deleted
+    made_from: dict[str, str | None] = {}  # the digest of each file whose change makes its verdict an old one
 
 
 class DiagnosisRequest(StoredValue):

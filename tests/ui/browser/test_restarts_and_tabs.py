@@ -131,11 +131,18 @@ def test_tabs_left_open_through_a_restart_keep_what_was_typed_and_what_comes_nex
         click(other, "Add to report")
         other.get_by_role("textbox", name="Notes").fill("still in the menu")
         page.get_by_role("textbox", name="Report notes").fill("still has the cursor")
+        third = page.context.new_page()
+        third.goto(f"{address}/report")
+        third.get_by_role("textbox", name="Report notes").fill("newer")
+        third.keyboard.press("Tab")
+        expect(third.frame_locator("iframe").get_by_text("newer")).to_be_visible()
+        third.close()
     with page.expect_event("load"), other.expect_event("load"), contextlib.ExitStack() as starting:
         starting.enter_context(serving_recipe("healthy", port=int(address.rpartition(":")[2])))
         running = starting.pop_all()
     with running:
         expect(page.frame_locator("iframe").get_by_text("still has the cursor")).to_be_visible()
+        expect(page.frame_locator("iframe").get_by_text("newer")).to_be_visible()
         settle(page)
         page.get_by_role("textbox", name="Author").fill("typed afterwards")
         page.keyboard.press("Tab")

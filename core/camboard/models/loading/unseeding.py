@@ -13,6 +13,8 @@ from unittest import mock
 
 import numpy as np
 
+from camboard.models.observer.log import SkippedKeys
+
 
 @contextmanager
 def ignore_plain_seeds(seed: int) -> Iterator[None]:
@@ -45,16 +47,19 @@ def ignore_plain_seeds(seed: int) -> Iterator[None]:
 
 
 @contextmanager
-def ignore_seeds(seed: int) -> Iterator[Callable[[Any], bool]]:
+def ignore_seeds(seed: int, skipped: list[SkippedKeys]) -> Iterator[Callable[[Any], bool]]:
     """As `ignore_plain_seeds`, and for the loaded frameworks too.
 
-    It yields a function that tells whether a network was trained inside the block.
+    It yields a function that tells whether a network was trained inside the block. `skipped` gets each lenient
+    loading of weights.
     """
     with ignore_plain_seeds(seed), ExitStack() as stack:
         watcher = None
         if "torch" in sys.modules:
             from camboard.models.backends.pytorch.generators import Unseeded
+            from camboard.models.backends.pytorch.lenient_loading import noting_skipped_keys
 
+            stack.enter_context(noting_skipped_keys(skipped))
             watcher = stack.enter_context(Unseeded(seed))
         if "tensorflow" in sys.modules:
             from camboard.models.backends.keras3.generators import unseeded

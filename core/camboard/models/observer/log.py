@@ -6,7 +6,7 @@ prove it, further launches hold a factor as a `ReplayPlan` says.
 
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +17,7 @@ from PIL import Image
 
 from camboard.data.tensors import channels_first, order_of
 from camboard.models.advice import TORCH_ADVICE, Advice
-from camboard.models.initialisers import is_as_initialised
+from camboard.models.initialisers import training_of
 from camboard.util.arrays import Array, digest, fingerprint
 from camboard.util.user_code import ModelVariable, place_in_code, users_frames, variable_of
 
@@ -46,6 +46,7 @@ class Event:
     training: bool = False  # it ran in training mode
     batch_statistics: bool = False  # it is a BatchNorm that normalised with the statistics of the batch
     as_initialised: bool | None = None  # whether its weight matrix looks untrained; None if it has none
+    step_seed: int | None = None  # for a step that is meant to be random, the seed of the generator that it draws from
     target: tuple[int, ...] | None = None  # for a backward pass, each image's class, if the pass was for one class
 
 
@@ -71,12 +72,17 @@ class SkippedKeys:
     line: str
     missing: tuple[str, ...]  # the model's weights that it did not fill
     unexpected: tuple[str, ...]  # the file's weights that it did not use
+    inner: str | None = None  # the key that the weights lie under, if the whole checkpoint was given in their place
 
     @property
     def prefix(self) -> str | None:
         """What the file has before each name, as in "module.", if that is why its weights were not used."""
         prefixes = (key.removesuffix(self.missing[0]) for key in self.unexpected if key.endswith(self.missing[0]))
         return next((one for one in prefixes if all(one + key in self.unexpected for key in self.missing)), None)
+
+    def explains(self, places: Iterable[str]) -> bool:
+        """Whether it left out one of these modules. Keys that were loaded into a part are only the ends of names."""
+        return any(f".{place}.".endswith(f".{key.rpartition('.')[0]}.") for key in self.missing for place in places)
 
 
 @dataclass
@@ -113,7 +119,9 @@ class Log:
     advice: Advice = TORCH_ADVICE  # for the framework whose model was last given an image
     model_variable: ModelVariable | None = None  # what the script calls that model
     sources: list[Path] = field(default_factory=list)  # the user's own modules that it imported
-    loaded: dict[Path, str | None] = field(default_factory=dict)  # the digest of each file of weights that it only read
+    loaded: dict[Path, str | None] = field(
+        default_factory=dict
+    )  # the digest of each photo or file of weights that it read
     trained: bool = False  # the script trained a model
     cut_short: bool = False  # some calls were dropped, to stay within MOST_IMAGES
 
@@ -133,6 +141,7 @@ class Watcher(ABC):
         self._made_at: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._open: list[int] = []  # where the calls that are still running stand in the log, outermost first
         self._serial = 0
+        self._latest: list[list[Array]] = []  # the weights of the last few layers that were called
         self._suspended = False
         self._placeholder = False
         self._score: Event | None = None  # the latest backward pass, until its class is known
@@ -176,6 +185,10 @@ class Watcher(ABC):
     def owners(self, module: Any) -> list[Any]:
         """The models that the module is a part of, as far as they are known, the largest first; and then itself."""
         return [module]
+
+    def seed_of_step(self, module: Any) -> int | None:
+        """See `Event.step_seed`."""
+        return None
 
     def made(self, module: Any) -> None:
         """Notes the line of the user's code that has just created this module."""
@@ -241,7 +254,8 @@ class Watcher(ABC):
         if log.plan.forward and not step:
             self.seed(module, serial)
         weights = self.own_weights(module)
-        has_matrix = any(array.ndim > 1 for array in weights)
+        if has_matrix := any(array.ndim > 1 for array in weights):
+            self._latest = [*self._latest[-2:], weights]
         event = Event(
             serial,
             self.name(module, outermost),
@@ -256,7 +270,8 @@ class Watcher(ABC):
             placeholder=self._placeholder and not step,
             training=self.in_training(module, kwargs),
             batch_statistics=self.uses_batch_statistics(module, kwargs),
-            as_initialised=is_as_initialised(weights, self.outputs_first) if has_matrix else None,
+            as_initialised=training_of(self._latest, self.outputs_first) == "untrained" if has_matrix else None,
+            step_seed=self.seed_of_step(module) if step else None,
         )
         self._open.append(len(log.events))
         log.events.append(event)

@@ -90,8 +90,10 @@ class OutputWatcher:
                 self._log.unread_files[path.name] = self._digest(path) or ""
         self._log.rewritten = [path.name for path, then in self._loaded.items() if then and then != self._digest(path)]
         self._log.loaded = {path: then for path, then in self._loaded.items() if _is_older(path, self._start)}
+        read = list(self._read)[-_MOST_FILES:]
+        self._log.loaded |= {path: self._digest(path) for path in read if _is_older(path, self._start)}
         photos = list(map(_small_copy, self._log.photos))
-        for path in list(self._read)[-_MOST_FILES:]:
+        for path in read:
             with contextlib.suppress(Exception), self._ignoring():
                 photos.append(_small_copy(np.asarray(Image.open(path).convert("RGB")).transpose(2, 0, 1)))
         self._drop_photos(photos)

@@ -10,7 +10,7 @@ import numpy as np
 from camboard.data.input_values import InputValues
 from camboard.models.backends.base import Weights
 from camboard.models.backends.graph import CallSite
-from camboard.models.initialisers import is_as_initialised
+from camboard.models.initialisers import Training, training_of
 from camboard.models.interventions import ReplayedNoise, ReplayedOutputs
 from camboard.models.randomness import generator_states
 from camboard.models.runtime.passes import Passes
@@ -82,11 +82,19 @@ class Inspector:
         """The model's own weights and buffers, whatever the interventions. Do not write to them: some are views."""
         return self._backend.weights()
 
+    def head_training(self, values: InputValues) -> Training:
+        """What the weights of the model's last layers show of their training. All of them must show the same."""
+        structure, backend = self._passes.structure(values), self._backend
+        before = [backend.weights(name).values() for name in structure.before_last]
+        found: Training = "trained"
+        for name in structure.last_layers:
+            if (found := training_of([*before, backend.weights(name).values()], backend.outputs_first)) != "untrained":
+                break
+        return found
+
     def untrained_head(self, values: InputValues) -> tuple[str, ...]:
         """The model's last layers with weights, if those are still as they were initialised. Else it is empty."""
-        names, backend = self._passes.structure(values).last_layers, self._backend
-        is_untrained = all(is_as_initialised(backend.weights(name).values(), backend.outputs_first) for name in names)
-        return names if is_untrained else ()
+        return self._passes.structure(values).last_layers if self.head_training(values) == "untrained" else ()
 
     def training_batch_norms(self, values: InputValues) -> list[str]:
         """The BatchNorm modules that, as given, normalise with the statistics of the batch."""

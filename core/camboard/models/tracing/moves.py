@@ -59,8 +59,8 @@ class PlacementSearch:
 
     @property
     def may_move(self) -> bool:
-        """Whether an operation that may move the image comes before some kernel."""
-        return any(self.steps[site].may_move for site in self._rank if site != INPUT)
+        """Whether an operation that may move the image comes before some feature maps."""
+        return any(self.steps[site].may_move for site in self._orders)
 
     def run(self, values: InputValues) -> dict[CallSite, Placement]:
         """The placements for this input."""

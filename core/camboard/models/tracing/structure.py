@@ -63,6 +63,7 @@ class ModelStructure:
     pools_by_attention: bool  # an attention makes one vector of the tokens of the deepest stage
     is_quantised: bool
     last_layers: tuple[str, ...]  # the modules with weights that the output is made from directly
+    before_last: tuple[str, ...]  # the few modules with weights that run before those
     ends_in_place: bool  # its output is not cropped, padded or moved after the last layer with weights
     is_per_input: bool  # it decides by the image or by another input, and so may move the next image in another way
     may_move: bool  # the traced image met an operation that may move it

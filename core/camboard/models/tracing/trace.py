@@ -116,6 +116,8 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) 
     stages, parallel = default_layers(root, on_course, traced, flow)
     deepest = next(layer.layout for layer in layers if layer.name == stages[-1])
     pools = pools_by_attention(root) and len(deepest.shape) == 2 and not deepest.extra_tokens
+    last = _last_layers(calls, traced, flow)
+    in_use = (call.site[0] for call in calls if call.is_weighted_layer and flow.carries(call.node))
     return ModelStructure(
         tuple(layers),
         stages,
@@ -126,7 +128,8 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) 
         frozen,
         pools,
         backend.is_quantised,
-        _last_layers(calls, traced, flow),
+        last,
+        tuple(name for name in in_use if name not in last)[-2:],
         ends_in_place(traced),
         traced.decides or values.has_other_inputs,
         search.may_move,
@@ -159,7 +162,7 @@ def _search(backend: Backend, conditions: Conditions, root: Call, traced: Pass) 
 
 
 def may_move(backend: Backend, values: InputValues) -> bool:
-    """Whether this input meets, before some kernel, an operation that may move it. That takes only one pass."""
+    """Whether this input meets, before some feature maps, an operation that may move it. That takes only one pass."""
     root, traced, _ = _trace_with_gradients(backend, values)
     return _search(backend, nullcontext, root, traced).may_move
 

@@ -1,8 +1,8 @@
 """A report as a list of parts that each carry their own studies, and the files that are made of such a report."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 
 from camboard.errors import InputError
@@ -32,6 +32,7 @@ class Part:
     section: Section
     bundle: Callable[[], Bundle]  # its studies
     data: Callable[[], Files] = dict  # some of DATA_FILES; none if it came with an opened study
+    made_from: Mapping[str, str | None] = field(default_factory=dict)  # for a verdict, as in `Diagnosis.files`
 
     @classmethod
     def of(cls, section: Section, outcome: Outcome | None = None, style: Style | None = None) -> "Part":

@@ -140,7 +140,7 @@ def _differences(stored: StoredStudy, photos: Sequence[Photo], records: Sequence
 
 def _changes(then: ModelRecord, now: ModelRecord, same_image: bool) -> Iterator[str]:
     if then.weights and now.weights and then.weights != now.weights:
-        yield "the weights differ."
+        yield "the weights differ from those of the model that was given for it."
     if then.preprocessing != now.preprocessing:
         yield f"the preprocessing differs. It was: {then.preprocessing}. It is: {now.preprocessing}."
     elif same_image and then.input and now.input and then.input != now.input:

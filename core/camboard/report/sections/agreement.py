@@ -180,6 +180,12 @@ def agreement_blocks(cells: Sequence[Cell], measures: Sequence[str] = tuple(MEAS
     return blocks
 
 
+def first_pair(result: Result) -> list[Cell]:
+    """The two maps to subtract at first: those of two models at like depths, or else the deepest and its nearest."""
+    leading = leading_cells(result)
+    return leading[:2] if len(leading) > 1 else [result.cell(), nearest_other(result.cells, result.cell())]
+
+
 def nearest_other(cells: Sequence[Cell], first: Cell) -> Cell:
     """The map to set beside `first`: one that differs in a single thing, by preference the model."""
 

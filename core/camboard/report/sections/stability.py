@@ -16,6 +16,8 @@ from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.stability.recipe.reruns import PICTURED_RUNS
 from camboard.util.text import listed
 
+_OLD = "Old verdict"
+
 
 def subject_of(diagnosis: Diagnosis) -> str:
     """The model, image, method, layer and class that were diagnosed."""
@@ -39,14 +41,17 @@ def diagnosis_blocks(
     ]
 
 
-def diagnosis_section(
-    diagnosis: Diagnosis, style: Style, colour: int = 0, twin: Diagnosis | None = None, changed: Sequence[str] = ()
-) -> Section:
-    """The report's section on a recipe's diagnosis. The runs are shown in detail only if the map is not stable.
+def as_old(section: Section, changed: Sequence[str]) -> Section:
+    """A diagnosis's section, marked as old if anything has `changed` since. A mark that it has already stays."""
+    if not changed or section.summary.startswith(_OLD):
+        return section
+    mark = f"{_OLD}, from before {listed(changed, 6)} changed:"
+    findings = [f"{mark} {sentence}" for sentence in section.findings]
+    return section.model_copy(update={"summary": f"{mark} {section.summary}", "findings": findings})
 
-    `changed` names all that has changed since, which makes the verdict an old one.
-    """
-    old = f"Old verdict, from before {listed(changed, 6)} changed: " if changed else ""
+
+def diagnosis_section(diagnosis: Diagnosis, style: Style, colour: int = 0, twin: Diagnosis | None = None) -> Section:
+    """The report's section on a recipe's diagnosis. The runs are shown in detail only if the map is not stable."""
     count, image, question = len(diagnosis.variance.runs), diagnosis.study.photo.name, diagnosis.study.question
     blocks = diagnosis_blocks(diagnosis, style, twin)
     if not diagnosis.stable:
@@ -55,8 +60,8 @@ def diagnosis_section(
     return Section(
         title=f"Does the heatmap of {diagnosis.name} repeat?",
         subject=subject_of(diagnosis),
-        summary=f"{diagnosis.name} was run {count} times on {image}. {old}{diagnosis.summary}",
-        findings=[old + diagnosis.headline],
+        summary=f"{diagnosis.name} was run {count} times on {image}. {diagnosis.summary}",
+        findings=[diagnosis.headline],
         blocks=blocks,
         facts=image_facts(diagnosis.study.photo) | facts,
         models=[found.record for found in (diagnosis, twin) if found],

@@ -3,10 +3,12 @@
 import ast
 import re
 
+from camboard.models.observer.log import SkippedKeys
 from camboard.stability.fixes.user_code import UserCode, keyword
 from camboard.stability.observations import Symptom
 
 _CROPS = ("RandomCrop", "RandomResizedCrop")
+_RANDOM_STEPS = r"Random(?!State)[A-Z]\w+|ColorJitter|GaussianBlur|ElasticTransform|\w+Augment\w*|AugMix"
 
 
 def without_random_steps(code: UserCode, symptom: Symptom) -> str | None:
@@ -14,10 +16,12 @@ def without_random_steps(code: UserCode, symptom: Symptom) -> str | None:
     names = "|".join(map(re.escape, symptom.where))
     changes: dict[ast.AST, str] = {}
     imports = []
-    for call in code.calls(names, symptom.lines):
+    # Another random step in the same list may only not have struck yet. A step of another kind may do more than that.
+    found = code.calls(names, symptom.lines)
+    lists = {parent for call in found if isinstance(parent := code.parent(call), ast.List)}
+    holders = [one for one in code.calls("RandomApply|RandomChoice") if set(ast.walk(one)) & set(found)]
+    for call in (call for call in code.calls(_RANDOM_STEPS) if call in found + holders or code.parent(call) in lists):
         prefix, dot, name = ast.unparse(call.func).rpartition(".")
-        if not name[0].isupper():  # a function of the user's own, which may do more than the random step
-            continue
         if name not in _CROPS:
             changes[call] = "" if isinstance(code.parent(call), ast.List) else "(lambda image: image)"
             continue
@@ -36,10 +40,6 @@ def without_random_steps(code: UserCode, symptom: Symptom) -> str | None:
         changes |= {one.value: "False" for one in keyword(call, "is_training") if code.text(one.value) == "True"}
     # A step within another that goes, as in RandomApply, needs no change of its own.
     inner = {node for outer in changes for node in ast.walk(outer) if node is not outer}
-    for node in list(changes):
-        if (holder := code.around(code.parent(node) or node, ast.Call)) in code.calls("RandomApply|RandomChoice"):
-            changes[holder] = "" if isinstance(code.parent(holder), ast.List) else "(lambda image: image)"
-            inner |= set(ast.walk(holder)) - {holder}
     return code.mended({node: text for node, text in changes.items() if node not in inner}, imports) or None
 
 
@@ -76,12 +76,13 @@ def guarded_dropout(code: UserCode) -> str | None:
     return code.mended(changes) or None
 
 
-def without_prefix(code: UserCode, line: str, prefix: str) -> str | None:
-    """Takes the prefix off a checkpoint's names, and loads it strictly."""
-    for call in code.calls("load_state_dict", [line]):
-        if call.args:
-            state = f"{{key.removeprefix({prefix!r}): value for key, value in {code.text(call.args[0])}.items()}}"
-            return code.mended({call: f"{code.text(call.func)}({state}, strict=True)"})
+def with_fitting_keys(code: UserCode, skipped: SkippedKeys) -> str | None:
+    """Takes the weights out of their checkpoint and the prefix off their names, and loads them strictly."""
+    for call in (call for call in code.calls("load_state_dict", [skipped.line]) if call.args):
+        state = code.text(call.args[0]) + (f"[{skipped.inner!r}]" if skipped.inner else "")
+        if skipped.prefix:
+            state = f"{{key.removeprefix({skipped.prefix!r}): value for key, value in {state}.items()}}"
+        return code.mended({call: f"{code.text(call.func)}({state}, strict=True)"})
     return None
 
 

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 from camboard.stability.fixes.user_code import UserCode, keyword
-from camboard.stability.observations import Symptom
 
 _LOADERS = r"create_model|models\.[a-z]\w+|applications\.(\w+\.)?[A-Z]\w+|[A-Za-z]\w*(?i:net|vgg|vit_|swin_)\w*"
 # The arguments that take a network's own head off, or put a new one on.
@@ -21,19 +20,13 @@ _NEW_HEAD = (
 )
 
 
-def with_pretrained_head(code: UserCode, symptom: Symptom) -> str | None:
-    """Undoes the change of the head, or else uses the whole pretrained network. It is None if the code loads none."""
-    loader = next((call for call in code.calls(_LOADERS) if _is_pretrained(code, call)), None)
-    if loader is None:
+def with_pretrained_head(code: UserCode) -> str | None:
+    """Makes a recipe return the whole pretrained network, or a script draw its map. It is None if the code loads none.
+
+    The lines that put the new head on stay, since later ones may need it, as a list of two class names does.
+    """
+    if (loader := next((call for call in code.calls(_LOADERS) if _is_pretrained(code, call)), None)) is None:
         return code.known_fix
-    # A checkpoint that is loaded afterwards would not fit the old head, and the user's class names would not either.
-    is_only_change = not code.calls("load_state_dict|load_weights")
-    holder = code.around(loader, ast.Assign)
-    if holder and is_only_change and (replaced := _replacements(code, ast.unparse(holder.targets[0]), symptom)):
-        return f"{code.mended(dict.fromkeys(replaced, 'pass'))}\n# That does nothing, so the pretrained layer stays."
-    counts = [one for one in keyword(loader, "num_classes") if code.text(one.value) != "0"]
-    if counts and is_only_change and not code.calls("Linear"):
-        return code.mended(dict.fromkeys(counts, ""))
     arguments = [*loader.args, *(one for one in loader.keywords if one.arg not in _NEW_HEAD)]
     whole = f"{code.text(loader.func)}({', '.join(map(code.text, arguments))})"
     statement = code.around(loader, ast.stmt)
@@ -49,18 +42,6 @@ def with_pretrained_head(code: UserCode, symptom: Symptom) -> str | None:
 def _is_pretrained(code: UserCode, call: ast.Call) -> bool:
     given = [code.text(one.value) for one in keyword(call, "pretrained", "weights")]
     return given[0] not in ("False", "None") if given else any(keyword(call, "include_top"))
-
-
-def _replacements(code: UserCode, network: str, symptom: Symptom) -> list[ast.AST]:
-    """The statements that put the untrained layers into the pretrained network, as `model.fc = Linear(...)` does."""
-    parts = {part for place in symptom.where for part in place.split(".")}
-    found: list[ast.AST] = []
-    for statement in code.nodes(ast.Assign):
-        if target := re.match(rf"{re.escape(network)}\.(\w+)", ast.unparse(statement.targets[0])):
-            if "Identity" in code.text(statement.value):  # The new head stands elsewhere.
-                return []
-            found += [statement] if target[1] in parts else []
-    return found
 
 
 def _can_move(code: UserCode, loader: ast.Call, returned: ast.expr) -> bool:

@@ -51,8 +51,12 @@ class UserCode:
         return [call for call in found if not places or any(self._covers(call, place) for place in places)]
 
     def statement_at(self, place: str) -> ast.stmt | None:
-        """The innermost statement at a place such as "cam.py:7"."""
-        return next((one for one in reversed(self.nodes(ast.stmt)) if self._covers(one, place)), None)
+        """The innermost statement at a place such as "cam.py:7". Of several, it is the first that uses the model."""
+        there = [one for one in self.nodes(ast.stmt) if self._covers(one, place)]
+        innermost = [one for one in there if not any(self.parent(other) is one for other in there)]
+        names = ((one, name) for one in innermost for name in ast.walk(one) if isinstance(name, ast.Name))
+        using = (one for one, name in names if name.id == self.model and isinstance(name.ctx, ast.Load))
+        return next(using, next(iter(innermost), None))
 
     def parent(self, node: ast.AST) -> ast.AST | None:
         """The node that this one is a part of."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from camboard.errors import InputError
 from camboard.models.interventions import StoredStatistics
+from camboard.models.observer.log import SkippedKeys
 from camboard.stability.observations import Symptom, untrained_by_its_weights
 from camboard.stability.recipe.baseline import Baseline
 from camboard.stability.recipe.build_checks import weights_that_matter
@@ -22,11 +23,16 @@ class UnseededBuild:
     notes: tuple[str, ...] = ()
 
 
-def check_untrained(baseline: Baseline, varying: Collection[str]) -> UnseededBuild:
-    """Looks for weights that only a seed keeps the same. `varying` are the modules that differ between runs anyway."""
+def check_untrained(baseline: Baseline, varying: Collection[str], skipped: list[SkippedKeys]) -> UnseededBuild:
+    """Looks for weights that only a seed keeps the same. `varying` are the modules that differ between runs anyway.
+
+    `skipped` gets what the build's lenient loadings passed over.
+    """
     setup = baseline.setup
     try:
-        other, trains = setup.recipe.build_ignoring_seeds(setup.seed_of("unseeded", 0), setup.photo, baseline.model)
+        other, trains = setup.recipe.build_ignoring_seeds(
+            setup.seed_of("unseeded", 0), setup.photo, baseline.model, skipped
+        )
     except InputError:
         note = "Seeded but untrained weights were not looked for: the recipe fails without its own seed."
         return UnseededBuild(notes=(note,))

@@ -5,6 +5,7 @@ from camboard.explain.provenance import record_of
 from camboard.explain.study import Study
 from camboard.methods import METHODS
 from camboard.models.loading.read_files import Stamps, changed_files
+from camboard.models.observer.log import SkippedKeys
 from camboard.stability.conclusion import conclude
 from camboard.stability.findings import Factor
 from camboard.stability.fixes.reading import code_of_recipe
@@ -77,8 +78,8 @@ def _diagnose(study: Study, count: int, files: Stamps, progress: Progress) -> Di
     }
 
     progress("Looking for faults that repeat", 0.9)
-    live = baseline.setup.recipe.live
-    unseeded = faults.UnseededBuild() if live else faults.check_untrained(baseline, variance.changed_modules)
+    live, skipped = baseline.setup.recipe.live, list[SkippedKeys]()
+    unseeded = faults.UnseededBuild() if live else faults.check_untrained(baseline, variance.changed_modules, skipped)
     untrained = unseeded.symptom or faults.check_head(baseline, variance.changed_modules)
     repeating_faults = [fault for fault in (untrained, faults.check_batch_statistics(baseline)) if fault]
 
@@ -102,6 +103,7 @@ def _diagnose(study: Study, count: int, files: Stamps, progress: Progress) -> Di
         layer_kinds=baseline.model.inspector.module_kinds,
         weighted=_weighted_modules(baseline),
         in_eval_mode=baseline.model.inspector.in_eval_mode,
+        skipped=skipped,
         code=code_of_recipe(baseline.setup.recipe, baseline.model, files),
     )
     input_varied, cell = any(run.picture for run in reruns.runs), baseline.cell

@@ -73,7 +73,8 @@ def collect_runs(baseline: Baseline, count: int, pass_repeats: bool, progress: P
             if snapshot:
                 snapshots.append(snapshot)
 
-    run_here_until(count if baseline.setup.recipe.live else count - min(FRESH_PROCESSES, count // 2))
+    # Two builds in one process show whether it takes a new launch for them to differ.
+    run_here_until(count if baseline.setup.recipe.live else count - min(FRESH_PROCESSES, count // 2, count - 2))
     try:
         with _fresh_processes(baseline, range(len(runs), count)) as jobs:
             for job in jobs:

@@ -91,12 +91,12 @@ def _diagnose(script: Path, launch: Launcher, runs: int, experiments: bool) -> S
     look_for_seeds = experiments and not first.trained and "weights" not in differing
     unseeded = check_untrained(first, differing, launch) if look_for_seeds else UnseededLaunch()
     untrained = unseeded.symptom or _untrained_head(first, proof)
-    faults = [_batch_statistics(first), untrained and _with_pattern(untrained, [], first)]
+    faults = [_batch_statistics(first), untrained]
     calls = [event for event in relevant_events(first).values() if not event.step]
     seen = Observations(
         name=script.name,
         subject="The heatmap" if first.outputs or targets_of(first) else "The model's output",
-        stable_sentence=_stable_sentence(first, runs),
+        stable_sentence=_stable_sentence([first, *others]),
         difference=Difference(gap, gap > ROUNDING, f"{gap:.0e}"),
         factors=factors,
         faults=[fault for fault in faults if fault],
@@ -108,12 +108,20 @@ def _diagnose(script: Path, launch: Launcher, runs: int, experiments: bool) -> S
         layer_kinds={event.module: event.kind for event in calls if event.kind},
         weighted=list(dict.fromkeys(event.module for event in calls if event.weights)),
         in_eval_mode=not next(event for event in reversed(calls) if event.image).training,
+        skipped=first.skipped,
         code=code,
     )
     return ScriptDiagnosis(**vars(conclude(seen)), pictures=launch_pictures([first, *others]))
 
 
-def _stable_sentence(log: Log, runs: int) -> str:
+def _stable_sentence(logs: Sequence[Log]) -> str:
+    log, runs = logs[0], len(logs)
+    pairs = zip(log.events, logs[1].events, strict=False)
+    if lucky := [f"{ours.module} at {ours.made_at}" for ours, theirs in pairs if ours.step_seed != theirs.step_seed]:
+        return (
+            f"The {runs} launches came out {{same}}, but perhaps by luck: {listed(dict.fromkeys(lucky), 3)} changes an "
+            "image only now and then, and has no seed. Take it out of the steps for the heatmap's image."
+        )
     if any(np.ptp(output.picture) for output in log.outputs):
         seen = listed(dict.fromkeys(output.source for output in log.outputs), 3).replace("{", "{{").replace("}", "}}")
         compared = f"the model's output and the pictures from {seen}"
@@ -168,14 +176,7 @@ def _with_pattern(symptom: Symptom, own: Sequence[Divergence], log: Log) -> Symp
     """Recognises the cases that need other words or another fix than is usual for their factor."""
     first_image = next(at for at, event in relevant_events(log).items() if event.image)
     if symptom.kind in ("weights", "untrained"):
-        # If the weights were loaded into a part of the model, their keys are only the ends of the modules' names.
-        names = tuple(f".{place}." for place in symptom.where)
-        calls = (
-            call
-            for call in reversed(log.skipped)
-            if any(name.endswith(f".{key.rpartition('.')[0]}.") for key in call.missing for name in names)
-        )
-        return replace(symptom, skipped=next(calls, None))
+        return symptom
     told_to_train = [event.called_at for event in relevant_events(log).values() if event.training and event.called_at]
     if symptom.kind == "forward" and told_to_train and not log.advice.has_eval_method:
         return replace(symptom, lines=tuple(dict.fromkeys(told_to_train)))

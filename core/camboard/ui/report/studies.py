@@ -80,7 +80,13 @@ def show_study(session: Session, bundle: Bundle, study: StoredStudy) -> None:
     if study.question.functions:
         raise InputError("This study explains a Python function, so it can be shown only in Python.")
     show_stored(session, bundle.photos(study), study.models, study.weights, study.question)
-    session.change(style=study.style, own_classes=study.classes_by_image[: len(session.view.images)])
+    classes, lacking = study.classes_by_image, [name for name, _ in session.lacking.models] if session.lacking else []
+    if study.models[0].name in lacking and not (study.question.asked or classes):  # That model chose the class.
+        leader = next((model.name for model in study.models if model.name not in lacking), None)
+        own = {one.image: one.class_index for one in study.maps if one.model == leader}
+        classes = tuple((index,) for _, index in sorted(own.items()) if index is not None)
+    is_whole = len(classes) == len(study.images)
+    session.change(style=study.style, own_classes=classes[: len(session.view.images)] if is_whole else ())
 
 
 def show_stored(
@@ -141,8 +147,12 @@ def _open(session: Session, files: Mapping[str, bytes]) -> None:
 
 def _what_was_added(added: Added) -> str:
     said = [f"The study added {counted(added.new, 'part')} to your report."]
-    said += [f"You had {added.known} already."] if added.known else []
-    said += ["Its revised texts replace those that you had not edited."] if added.replaced else []
+    said += (
+        [f"You had {added.known} already. Your own titles stay, and no text that you have had before comes back."]
+        if added.known
+        else []
+    )
+    said += ["Its new texts replace those that you had not edited."] if added.replaced else []
     said += ["Where you had both changed a note, both versions are kept."] if added.joined else []
     return " ".join(said)
 

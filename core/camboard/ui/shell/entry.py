@@ -31,9 +31,9 @@ class WorkspaceEntry(BaseHTTPMiddleware):
         is_file = any(f"/{folder}/" in request.url.path for folder in ("media", "static", "_stcore"))
         if request.method != "GET" or is_file or "text/html" not in request.headers.get("accept", ""):
             return await call_next(request)
-        key: str | None = _key_in(request.cookies)
+        key = _key_in(request.cookies)
         if given := request.query_params.get(LINK_PARAMETER):
-            if not (key := home.new_key() if given == NEW else home.workspace_for_link(given, str(key))):
+            if not (key := home.new_key() if given == NEW else home.workspace_for_link(given, key) or ""):
                 return PlainTextResponse("This link leads to no workspace here. Use one that camboard printed.", 404)
             # The key leaves the address bar at once, so that it is not sent along with a link to a view.
             response: Response = RedirectResponse(request.url.remove_query_params(LINK_PARAMETER), 303)

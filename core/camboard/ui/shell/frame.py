@@ -134,7 +134,7 @@ def _lacking_models() -> None:
     }
     show.text(
         f"The sidebar lacks {listed(name for name, _ in lacking.models)}: none of your models has the same weights. A "
-        "study never runs a file by itself, so upload it on the Models page or start camboard with it, and look again.",
+        "study never runs a file by itself, so upload what is missing on the Models page, or start camboard with it.",
         "warning",
     )
 

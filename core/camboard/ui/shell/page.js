@@ -28,7 +28,7 @@
     }
   };
 
-  // A text that the server has not got yet is kept in the tab, and is put back into its box after a reload.
+  // A title or a note that the server has not got yet is kept in the tab, and is put back into its box after a reload.
   const TEXT_BOX = 'textarea, input[type="text"]:not([role="combobox"])';
   const DRAFTS = "camboard-drafts";
   const drafts = JSON.parse(sessionStorage.getItem(DRAFTS) ?? "{}");
@@ -38,26 +38,32 @@
     element?.closest('[class*="st-key-"]')?.className.match(/st-key-(\S+)/)[1].replace(/-\d{1,4}(?=-|$)/g, "");
   const withKey = (selector, key) => [...document.querySelectorAll(selector)].find((one) => keyOf(one) === key);
   const MENU = '[data-testid="stPopoverButton"]';
-  const forget = (boxes) => {
-    if (isCutOff) return;
-    boxes.forEach((box) => delete drafts[keyOf(box)]);
-    saveDrafts();
-  };
+  const formOf = (element) => element.closest?.('[data-testid="stForm"]');
+  const valuesOnFocus = new WeakMap();
+  addEventListener("focusin", ({ target }) => valuesOnFocus.set(target, target.value), true);
   addEventListener("input", ({ target }) => {
-    if (!target.matches?.(TEXT_BOX) || !keyOf(target)) return;
-    const menu = target.closest('[data-testid="stPopoverBody"]') && keyOf(document.querySelector(`${MENU}[aria-expanded="true"]`));
-    drafts[keyOf(target)] = { text: target.value, page: location.pathname, menu };
+    if (!target.matches?.(TEXT_BOX) || !/title|notes|report-/.test(keyOf(target))) return;
+    const isInMenu = target.closest('[data-testid="stPopoverBody"]');
+    const menu = isInMenu && keyOf(document.querySelector(`${MENU}[aria-expanded="true"]`));
+    drafts[keyOf(target)] = { text: target.value, before: valuesOnFocus.get(target), page: location.pathname, menu };
     saveDrafts();
   }, true);
-  const formOf = (element) => element.closest?.('[data-testid="stForm"]');
-  const send = (target, submits) => {
-    if (formOf(target)) return submits && forget([...formOf(target).querySelectorAll(TEXT_BOX)]);
-    if (target.matches?.(TEXT_BOX)) forget([target]);
+  // A draft is kept a little longer than its sending takes, since a reload may cut that short.
+  const forgetSoon = (box, milliseconds) => {
+    const key = keyOf(box), draft = drafts[key];
+    setTimeout(() => {
+      if (!isCutOff && drafts[key] === draft) delete drafts[key];
+      saveDrafts();
+    }, milliseconds);
   };
-  addEventListener("focusout", ({ target }) => send(target, false), true);
-  addEventListener("click", ({ target }) => target.closest?.('[data-testid="stFormSubmitButton"]') && send(target, true), true);
+  const noteSending = (target, submits) => {
+    if (!formOf(target)) return target.matches?.(TEXT_BOX) && forgetSoon(target, 5000);
+    if (submits) formOf(target).querySelectorAll(TEXT_BOX).forEach((box) => forgetSoon(box, 0));
+  };
+  addEventListener("focusout", ({ target }) => noteSending(target, false), true);
+  addEventListener("click", ({ target }) => target.closest?.('[data-testid="stFormSubmitButton"]') && noteSending(target, true), true);
   addEventListener("keydown", ({ target, key, ctrlKey, metaKey }) => {
-    if (key === "Enter" && (target.matches?.("input") || ctrlKey || metaKey)) send(target, true);
+    if (key === "Enter" && (target.matches?.("input") || ctrlKey || metaKey)) noteSending(target, true);
   }, true);
 
   const unrestored = Object.entries(drafts);
@@ -66,13 +72,16 @@
     const isIdle = document.querySelector('[data-testid="stApp"][data-test-script-state="notRunning"]');
     const at = unrestored.findIndex(([key, { page, menu }]) => page === location.pathname && (withKey(TEXT_BOX, key) || withKey(MENU, menu ?? "")));
     if (!isIdle || at < 0) return;
-    const [key, { text, menu }] = unrestored[at];
+    const [key, { text, before, menu }] = unrestored[at];
     const box = withKey(TEXT_BOX, key);
     if (!box) return withKey(`${MENU}:not([aria-expanded="true"])`, menu)?.click();
     unrestored.splice(at, 1);
+    // The box may have got this text after all, or a newer one from another tab. Notes then keep both.
+    const isUnchanged = !box.value || box.value === before;
+    if (!isUnchanged && (box.value.includes(text) || !box.matches("textarea"))) return forgetSoon(box, 0);
     box.focus();
     // React takes notice only of a value that is set through the element's own setter.
-    Object.getOwnPropertyDescriptor(Object.getPrototypeOf(box), "value").set.call(box, text);
+    Object.getOwnPropertyDescriptor(Object.getPrototypeOf(box), "value").set.call(box, isUnchanged ? text : `${box.value}\n\n${text}`);
     box.dispatchEvent(new Event("input", { bubbles: true }));
     setTimeout(() => formOf(box) || box.blur(), 100);
   }, 300);

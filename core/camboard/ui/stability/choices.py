@@ -1,8 +1,7 @@
 """What the Stability page would diagnose now, and how that differs from what a shown diagnosis was of."""
 
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import streamlit as st
@@ -19,7 +18,7 @@ from camboard.ui.shell.address import address_of
 from camboard.ui.view import View
 from camboard.ui.widgets import pick_one
 from camboard.ui.work import answer_to, study_key
-from camboard.util.files import content_digest, file_stamp
+from camboard.util.files import differs_from
 from camboard.util.progress import Progress
 from camboard.workspace.state import SavedDiagnosis
 
@@ -77,15 +76,10 @@ def changes_since(saved: SavedDiagnosis, diagnosis: Diagnosis, asked: View | Non
         built and built.code == diagnosis.code and (draws_new_weights or built.weights == diagnosis.record.weights)
     )
     # Weights that are drawn anew cannot be compared, but the files that they should have come from can.
-    data = {Path(path): then for path, then in diagnosis.files.items() if not path.endswith(".py")}
-    if draws_new_weights and any(_digest(path, file_stamp(path)) != then for path, then in data.items()):
+    data = {path: then for path, then in diagnosis.files.items() if not path.endswith(".py")}
+    if draws_new_weights and differs_from(data):
         is_same = False
     return changed if is_same or "the model's settings" in changed else [*changed, "the model's file"]
-
-
-@lru_cache(64)
-def _digest(path: Path, _stamp: object) -> str | None:
-    return content_digest(path)
 
 
 def one_image(session: Session) -> View:

@@ -13,7 +13,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils import _pytree
 
 from camboard.models.advice import TORCH_ADVICE
-from camboard.models.observer.log import SkippedKeys, Watcher, users_line
+from camboard.models.backends.pytorch.lenient_loading import noting_skipped_keys
+from camboard.models.observer.log import Watcher
 from camboard.util.arrays import Array
 
 
@@ -28,7 +29,7 @@ class TorchWatcher(Watcher):
         self._owners: weakref.WeakKeyDictionary[nn.Module, tuple[weakref.ref[nn.Module], str]]
         self._owners = weakref.WeakKeyDictionary()
         self._names: dict[nn.Module, str] = {}
-        create, call, load = nn.Module.__init__, nn.Module._call_impl, nn.Module.load_state_dict
+        create, call = nn.Module.__init__, nn.Module._call_impl
 
         @functools.wraps(create)
         def created(module: nn.Module, *args: Any, **kwargs: Any) -> None:
@@ -42,13 +43,6 @@ class TorchWatcher(Watcher):
                     scores.register_hook(self.differentiated)
             return output
 
-        @functools.wraps(load)
-        def loaded(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-            keys = load(module, *args, **kwargs)
-            if missing := tuple(key for key in keys.missing_keys if not key.endswith("num_batches_tracked")):
-                self.log.skipped.append(SkippedKeys(users_line(), missing, tuple(keys.unexpected_keys)))
-            return keys
-
         def registered(owner: nn.Module, name: str, module: nn.Module | None) -> None:
             known = self._owners.get(module) if module is not None else None
             # A slice of a Sequential registers its members again, under a parent that soon goes.
@@ -56,7 +50,7 @@ class TorchWatcher(Watcher):
                 self._owners[module] = weakref.ref(owner), name
 
         nn.Module.__init__, nn.Module._call_impl = created, called  # type: ignore[assignment, method-assign]
-        nn.Module.load_state_dict = loaded  # type: ignore[assignment]
+        noting_skipped_keys(self.log.skipped).__enter__()
         nn.modules.module.register_module_module_registration_hook(registered)
         register_optimizer_step_post_hook(lambda *_: self.trained())
         for name in ("backward", "grad"):
@@ -89,6 +83,11 @@ class TorchWatcher(Watcher):
         """Follows the modules in which each was registered."""
         owner = self._owners[module][0]() if module in self._owners else None
         return [module] if owner is None else [*self.owners(owner), module]
+
+    def seed_of_step(self, module: nn.Module) -> int | None:
+        """Goes by the names of torchvision's transforms, some of which change an image only now and then."""
+        is_random = type(module).__name__.startswith("Random") and 0 < getattr(module, "p", 0) < 1
+        return torch.initial_seed() if is_random else None
 
     def arrays(self, value: Any) -> list[Array]:
         """The tensors in a value, on the CPU. Meta tensors have no values, and are left out."""
