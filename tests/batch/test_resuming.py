@@ -6,6 +6,9 @@ import pytest
 
 import camboard
 from camboard import InputError
+from camboard.evidence.faithfulness import FaithfulnessTest
+from camboard.explain.explainer import Explainer
+from camboard.models.recipe import Recipe
 from tests.helpers.batches import assert_same_tables, fill, table_in
 from tests.helpers.nets import tiny
 from tests.helpers.paths import recipe
@@ -70,9 +73,10 @@ def test_unreadable_images_are_listed_and_changed_ones_done_again(cli, photo, tm
     status, printed = cli(*command)
     assert (status, table_in(tmp_path / "out")["image"].nunique(), printed.count("Skipped")) == (0, 4, 1)
     assert "espresso/=cut.jpg" in (tmp_path / "out/skipped.csv").read_text()
-    best = camboard.assess(folder / "espresso/001 猫.png", [recipe("healthy")]).ranked[0]
-    row = table_in(tmp_path / "out").set_index(["image", "layer"]).loc["espresso/001 猫.png", best.cell.layer]
-    assert row["faithfulness"] == pytest.approx(best.faithfulness.score, abs=1e-4)
+    cell = camboard.compare(folder / "espresso/001 猫.png", [recipe("healthy")]).cell()
+    test = FaithfulnessTest(Explainer(Recipe.of(recipe("healthy")).build(), cell.input), cell.target)
+    row = table_in(tmp_path / "out").set_index(["image", "layer"]).loc["espresso/001 猫.png", cell.layer]
+    assert row["faithfulness"] == pytest.approx(test.measure(cell.map).score, abs=1e-4)
     photo.save(folder / "espresso/001 猫.png")
     (folder / "espresso/003 猫.png").unlink()
     assert "(2 done earlier)" in cli(*command)[1]

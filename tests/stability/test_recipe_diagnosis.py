@@ -139,7 +139,7 @@ def test_a_notebooks_recipe_reaches_fresh_processes(photo):
         torch.backends.cudnn.benchmark = False
         return tiny()
 
-    assert camboard.diagnose(photo, local, 2).variance.runs[1].fresh_process
+    assert camboard.diagnose(photo, local, 3).variance.runs[2].fresh_process
 
 
 def test_a_stateful_pass_is_noted_and_undone(photo):
