@@ -60,6 +60,8 @@ def test_normal_weights_under_a_random_bias_get_no_verdict(photo):
     evidence = camboard.assess(photo, network, layers="last")
     assert not evidence.ranked
     assert "cannot be told from random ones" in repr(evidence)
+    nn.init.uniform_(network.fc.weight, -0.15, 0.15)
+    assert training(network.fc) == "unclear"
     network.fc.bias.data = torch.tensor([1e-3, -1e-3])  # as a fine-tuning leaves one that began at zero
     assert training(network.fc) == "trained"
 

@@ -128,6 +128,16 @@ def test_a_script_is_cured_by_its_fixes_and_no_folder_is_shared(photo_file, tmp_
     assert after.causes + after.warnings == []
 
 
+def test_steps_that_only_some_launches_run_are_blamed_as_steps(photo_file, tmp_path):
+    (file := tmp_path / "cam.py").write_text(
+        IMPORTS.replace("timm, ", "") + f"from PIL import Image\nimport os\nphoto = Image.open({str(photo_file)!r})\n"
+        "steps = transforms.RandomApply([transforms.Grayscale(3)], p=int(os.environ['PYTHONHASHSEED']) % 2)\n"
+        "settled(Tiny())(to_tensor(steps(photo))[None])"
+    )
+    [cause] = camboard.diagnose_script(file, runs=2, experiments=False).causes
+    assert (cause.kind, cause.where) == ("input", ("RandomApply",))
+
+
 def test_a_flip_that_has_not_struck_is_not_called_stable(photo_file, tmp_path):
     (file := tmp_path / "cam.py").write_text(
         IMPORTS.replace("timm, ", "") + f"from PIL import Image\nphoto = Image.open({str(photo_file)!r})\n"

@@ -112,7 +112,7 @@ def test_what_follows_training_and_many_calls_is_judged(diagnose):
     """
     conclusion = diagnose(body, runs=3)
     assert found(conclusion) == [("forward", ("the code before the score",), ("script.py:13",), True)]
-    assert conclusion.causes[0].fix.endswith("\nnn.functional.dropout(model(x), 0.5, training=False).sum().backward()")
+    assert conclusion.causes[0].fix.count("\nnn.functional.dropout(model(x), 0.5, training=False).sum().backward()")
 
 
 def test_a_seed_that_hides_dropout_is_mentioned(diagnose):

@@ -32,7 +32,7 @@ from camboard.errors import InputError
 from camboard.explain.choices import TargetChooser, check_names
 from camboard.explain.comparison import Load, every_model_failed
 from camboard.explain.explainer import Explainer
-from camboard.explain.model_cells import traced_explainer
+from camboard.explain.model_cells import check_has_a_place, traced_explainer
 from camboard.explain.study import OWN_LABEL, Question
 from camboard.models.loading.entries import ModelEntry
 from camboard.models.names import with_unique_names
@@ -219,6 +219,7 @@ def _try_out(
                 explainer = traced_explainer(load(recipe).serving(question.needs), photo)
                 if explainer.task == "embedding":
                     TargetChooser(question, []).targets(explainer)  # it fails if there is nothing to be like
+                check_has_a_place(explainer)
                 if not explainer.repeats():
                     raise InputError(f"{recipe.name} answers differently on each run. Diagnose it first.")
             explainers[recipe] = explainer

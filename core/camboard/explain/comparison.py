@@ -9,7 +9,7 @@ from camboard.explain.cell import Cell
 from camboard.explain.choices import TargetChooser, check_names
 from camboard.explain.explainer import Explainer
 from camboard.explain.layers import layer_notices
-from camboard.explain.model_cells import explain_images, output_notices, traced_explainer
+from camboard.explain.model_cells import check_has_a_place, explain_images, output_notices, traced_explainer
 from camboard.explain.provenance import record_of
 from camboard.explain.result import ModelRun, Result, eval_mode_notice
 from camboard.explain.study import Study
@@ -88,6 +88,7 @@ def _explainers(result: Result, cache: TensorCache | None, load: Load) -> Iterat
     for recipe in study.recipes:
         with _noting_failure(result, recipe.name):
             explainer = traced_explainer(load(recipe).serving(study.questions[0].needs), study.photos[0], cache)
+            check_has_a_place(explainer)
         if recipe.name not in result.failures:
             yield explainer
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from camboard.data.images import Photo
 from camboard.data.input_values import batches_of
 from camboard.data.targets import TargetChoice
+from camboard.errors import InputError
 from camboard.explain.cell import Cell
 from camboard.explain.choices import TargetChooser
 from camboard.explain.explainer import Explainer
@@ -26,6 +27,15 @@ def traced_explainer(model: Model, photo: Photo, cache: TensorCache | None = Non
     explainer = Explainer(model, model.prepare(photo), cache)
     explainer.labels  # noqa: B018  (computing them traces the model)
     return explainer
+
+
+def check_has_a_place(explainer: Explainer) -> None:
+    """Raises InputError for a model whose maps would land somewhere else on each pass. Only a diagnosis takes one."""
+    if explainer.structure.moves_at_random:
+        raise InputError(
+            f"{explainer.model.name} draws random numbers even in eval mode, and flips, crops or rearranges the image "
+            "before its first layer. So its maps have no known place on the photo. Diagnose it first."
+        )
 
 
 def explain_images(

@@ -51,9 +51,12 @@ def _training_of_one(layer: Layer, outputs_first: bool) -> Training:
     if _fills_a_uniform_limit(rows, matrix.size // matrix.shape[1]) and _is_noise(rows):
         return "untrained"
     # A bias that began at zero stays tiny through a fine-tuning, and its entries cancel.
-    began_at_zero = bias is not None and (share_of_limit < 0.1 or abs(bias.sum()) < 0.05 * np.abs(bias).sum())
-    is_normal = len(rows) > 1 and rows.any() and _kurtosis(rows) > _LEAST_NORMAL_KURTOSIS
-    return "unclear" if is_normal and not began_at_zero and _is_noise(rows) else "trained"
+    began_at_zero = bias is not None and (share_of_limit < 0.1 or abs(bias.sum()) < 0.01 * np.abs(bias).sum())
+    if began_at_zero or len(rows) == 1 or not _is_noise(rows):
+        return "trained"
+    # What is spread like PyTorch's default, but has crossed its limit, has had some training.
+    is_like_default = 0.85 < rows.std() * (3 * rows.shape[1]) ** 0.5 < 1.5 and _kurtosis(rows) < _LEAST_NORMAL_KURTOSIS
+    return "trained" if is_like_default else "unclear"
 
 
 def _fills_a_uniform_limit(rows: Array, fan_out: int) -> bool:

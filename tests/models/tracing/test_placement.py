@@ -8,6 +8,7 @@ from dataclasses import astuple
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 import timm
 import torch
 import torch.nn.functional as F
@@ -440,3 +441,12 @@ def test_the_outline_of_a_segmenter_that_moves_its_input_lies_on_its_object(move
     marks = camboard.compare(spotted(), [(model, to_tensor)], classes=1).cell().marks
     outlined = project(marks.area.astype(np.float32), marks.frame, (SIDE, SIDE))
     assert centre_of(outlined) == pytest.approx(SPOT, abs=0.01)
+
+
+def test_a_flip_at_random_is_refused():
+    with pytest.raises(InputError, match="no known place"):
+        deepest(light_meter(lambda x: x.flip(3) if torch.rand(1) < 0.5 else x, 0))
+    layers = [keras.layers.Lambda(tf.image.random_flip_left_right), keras.layers.Conv2D(4, 3, activation="relu")]
+    model = keras.Sequential([keras.Input((16, 16, 3)), *layers, keras.layers.Flatten(), keras.layers.Dense(2)])
+    with pytest.raises(InputError, match="no known place"):
+        camboard.compare(spotted(), camboard.model(model, preprocess="unit"))

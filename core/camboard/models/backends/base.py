@@ -47,6 +47,7 @@ class Pass:
     # gives the gradient of the logits' weighted sum at each handle, or None where no gradient arrives.
     vjp: Callable[[Array, Sequence[Any]], list[Array | None]]
     decides: bool = False  # values were compared before a convolution, so another image may take another way to it
+    draws: bool = False  # it drew from a generator whose state cannot be read, as TensorFlow's cannot
 
 
 # Gives the weight of each of a pass's logits, from which a backward pass starts.

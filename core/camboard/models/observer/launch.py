@@ -80,6 +80,7 @@ def observe(script: Path, arguments: Sequence[str], plan: ReplayPlan) -> Log:
             except SystemExit as exit_:
                 if exit_.code:
                     raise InputError(f"{script.name} stopped with the exit status {exit_.code!r}.") from exit_
+    log.events = [event for event in log.events if not event.step]  # Those that are left fed no model.
     log.generators, log.generators_ever = generators.used(), generators.used(ever=True)
     files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
     own = (Path(file) for file in files if isinstance(file, str) and file.endswith(".py") and is_users_file(file))

@@ -41,6 +41,7 @@ class Event:
     inputs: list[Array]  # the fingerprint of its first input, if it has one
     outputs: list[Array] = field(default_factory=list)  # a fingerprint of each output
     step: bool = False  # a weightless call on an image, outside any model: preprocessing
+    steps: list["Event"] = field(default_factory=list)  # those that ran since the call before this one
     image: bool = False  # the call through which an image enters a model
     placeholder: bool = False  # part of a call on noise or zeros, as made to find a model's shapes
     training: bool = False  # it ran in training mode
@@ -212,6 +213,7 @@ class Watcher(ABC):
     def scored(self, value: Any) -> None:
         """Notes what a gradient is taken of, which shows randomness that ran outside any module."""
         if self.log.events and not self._open and not self._suspended:
+            self._taken_steps()
             fingerprints, line = list(map(fingerprint, self.arrays(value))), users_line()
             self._score = Event(-1, SCORE, "", line, line, None, "", fingerprints, fingerprints)
             self._score.placeholder = self._placeholder
@@ -232,7 +234,10 @@ class Watcher(ABC):
         inputs = self._values(args[0] if args else kwargs)[:1]
         on_image = outermost and any(map(_is_image, inputs))
         image = on_image and self.is_model(module)
-        serial = self._serial = self._serial + 1
+        step = (on_image and not image) or (not outermost and log.events[self._open[0]].step)
+        # Launches may call different steps, as RandomApply does, so those are kept apart from the other calls.
+        serial = self._serial = self._serial + (not step)
+        steps = self._taken_steps() if outermost and not step else []
         if image:
             if not any(event.image for event in log.events):
                 self._on_first_image()
@@ -246,11 +251,10 @@ class Watcher(ABC):
             if serial in log.plan.inputs and args:
                 inputs[0] = log.plan.inputs[serial] = _recorded_or(log.plan.inputs[serial], inputs[0].copy())
                 args = (self.like(inputs[0], args[0]), *args[1:])
-        if serial in log.plan.weights:
+        if serial in log.plan.weights and not step:
             kept = _recorded_or(log.plan.weights[serial], [array.copy() for array in self.own_weights(module)])
             log.plan.weights[serial] = kept
             self.set_own_weights(module, kept)
-        step = (on_image and not image) or (not outermost and log.events[self._open[0]].step)
         if log.plan.forward and not step:
             self.seed(module, serial)
         weights = self.own_weights(module)
@@ -266,6 +270,7 @@ class Watcher(ABC):
             digest(*weights) if weights else "",
             list(map(fingerprint, inputs)),
             step=step,
+            steps=steps,
             image=image,
             placeholder=self._placeholder and not step,
             training=self.in_training(module, kwargs),
@@ -281,6 +286,13 @@ class Watcher(ABC):
             self._open.pop()
         event.outputs = list(map(fingerprint, self._values(output)))
         return output
+
+    def _taken_steps(self) -> list[Event]:
+        """Takes the steps at the end of the log out of it."""
+        events = self.log.events
+        start = next((at + 1 for at in reversed(range(len(events))) if not events[at].step), 0)
+        events[start:], steps = [], events[start:]
+        return steps
 
     def _make_room(self) -> None:
         """Drops the latest call on an image if the log is full, so that the first few and the very last are kept."""

@@ -67,6 +67,7 @@ class ModelStructure:
     ends_in_place: bool  # its output is not cropped, padded or moved after the last layer with weights
     is_per_input: bool  # it decides by the image or by another input, and so may move the next image in another way
     may_move: bool  # the traced image met an operation that may move it
+    moves_at_random: bool = False  # then no map has a known place
 
     def __getitem__(self, name: str) -> Layer:
         return next(layer for layer in self.layers if layer.name == name)

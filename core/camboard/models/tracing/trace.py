@@ -19,7 +19,7 @@ from camboard.errors import LOG, InputError
 from camboard.models.backends.base import Backend, Pass
 from camboard.models.backends.graph import CallSite
 from camboard.models.backends.wiring import Wiring
-from camboard.models.randomness import seeded
+from camboard.models.randomness import generator_states, seeded
 from camboard.models.tracing.calls import Call, CallTree, Spans, alias_names, call_names
 from camboard.models.tracing.defaults import default_layers
 from camboard.models.tracing.flow import DataFlow
@@ -33,6 +33,7 @@ from camboard.models.tracing.steps import ends_in_place, steps_to
 from camboard.models.tracing.structure import QUANTISED, Layer, ModelStructure, volume_model_refusal
 from camboard.util.arrays import Array, relative_gap
 
+_RANDOM_TRIES = 12
 SAME_OUTPUT = 1e-5  # two passes whose logits are closer than this, relatively, count as giving the same
 
 
@@ -43,9 +44,12 @@ def trace_model(backend: Backend, values: InputValues) -> ModelStructure:
     over the image.
     """
     try:
+        before = generator_states()
         root, traced, wiring = _trace_with_gradients(backend, values)
+        draws = traced.draws or generator_states() != before
         with backend.wired(replace(wiring, form=traced.form)):
-            return _structure(backend, values, root, traced)
+            structure = _structure(backend, values, root, traced)
+            return replace(structure, moves_at_random=draws and _moves_at_random(backend, values))
     except Exception as error:
         if any(backend.kind(module).lower() == "conv3d" for module in backend.modules.values()):
             raise volume_model_refusal() from error
@@ -159,6 +163,19 @@ def _search(backend: Backend, conditions: Conditions, root: Call, traced: Pass) 
     orders = map_orders(calls, traced.resolutions, backend.usual_order)
     steps = steps_to(calls, orders.keys() & weighted, traced, {call.site for call in inside_attention(root)})
     return PlacementSearch(Experiment(backend, conditions, weighted, traced.decides), calls, steps, orders)
+
+
+def _moves_at_random(backend: Backend, values: InputValues) -> bool:
+    """Whether the model may move the image before its first layer, and does not do the same in every pass."""
+    moves, logits = [], []
+    for seed in range(_RANDOM_TRIES):
+        with seeded(seed):
+            root, traced, _ = _trace_with_gradients(backend, values)
+        steps = _search(backend, nullcontext, root, traced).steps
+        first = [steps[call.site] for call in root.descendants() if call.is_weighted_layer][:1]
+        moves.append(any(step.may_move for step in first))
+        logits.append(traced.logits)
+    return any(moves) and (not all(moves) or any(relative_gap(one, logits[0]) > SAME_OUTPUT for one in logits))
 
 
 def may_move(backend: Backend, values: InputValues) -> bool:

@@ -61,7 +61,10 @@ def out_of_training(symptom: Symptom, seen: Observations) -> str:
     if not advice.has_eval_method:
         return mends.without_training_flag(code, symptom) or general(template, symptom, seen)
     if survives:
-        return mends.guarded_dropout(code) or general(template, symptom, seen)
+        classes = {seen.layer_kinds.get(place, place.partition(".")[0]) for place in symptom.where}
+        if mended := mends.guarded_dropout(code, classes):
+            return f"{mended}\n# Draw any other random numbers there only `if self.training:`."
+        return general(template, symptom, seen)
     if code.has_source:  # but no name for the model
         template = "# Call .eval() on the finished model."
     elif seen.in_eval_mode:

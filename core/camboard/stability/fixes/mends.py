@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Collection
 
 from camboard.models.observer.log import SkippedKeys
 from camboard.stability.fixes.user_code import UserCode, keyword
@@ -62,11 +63,13 @@ def without_training_flag(code: UserCode, symptom: Symptom) -> str | None:
     return code.mended({flag: "False" for flag in flags if code.text(flag) == "True"}) or None
 
 
-def guarded_dropout(code: UserCode) -> str | None:
-    """Tells each functional dropout whether the model is training, which it otherwise always assumes."""
+def guarded_dropout(code: UserCode, classes: Collection[str]) -> str | None:
+    """Tells each functional dropout in these classes, or outside any, whether the model is training."""
     changes: dict[ast.AST, str] = {}
     for call in code.calls(r"(F|functional)\.dropout(\dd)?"):
-        mode = "self.training" if code.around(call, ast.ClassDef) else "False"
+        if (owner := code.around(call, ast.ClassDef)) and owner.name not in classes:
+            continue
+        mode = "self.training" if owner else "False"
         given = next(iter([*call.args[2:3], *(one.value for one in keyword(call, "training"))]), None)
         if given is None:
             last = [*call.args, *call.keywords][-1]

@@ -1,5 +1,6 @@
 """Finds where two launches of a script differ, by comparing their logs of module calls."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -48,7 +49,7 @@ def output_gap(first: Log, second: Log) -> float:
     """How far apart the outputs of the script's model calls are. It is infinite if the logs' lengths differ."""
     if len(first.events) != len(second.events):
         return float("inf")
-    outer = {at: event for at, event in relevant_events(first).items() if event.parent is None and not event.step}
+    outer = {at: event for at, event in relevant_events(first).items() if event.parent is None}
     pairs = ((event, second.events[at]) for at, event in outer.items())
     return max(gap(ours.outputs, theirs.outputs) for ours, theirs in pairs if not _of_other_classes(ours, theirs))
 
@@ -81,14 +82,14 @@ def divergences(first: Log, second: Log) -> list[Divergence]:
 
     # An image that differs is blamed on the preprocessing steps that gave another output for the same input.
     images = [at for at, event in events.items() if event.image and differs(at, "inputs")]
-    steps = [e for at, e in events.items() if e.step and differs(at, "outputs") and not differs(at, "inputs")]
+    steps = [step for at, event in events.items() for step in _random_steps(event.steps, theirs[at].steps)]
     for at in images:
         named = [divergence("input", at, step.module, step.made_at) for step in steps]
         found += named or [divergence("input", at, BEFORE_THE_MODEL, events[at].called_at)]
 
     first_known = min((known.position for known in found), default=len(first.events))
     # Only up to the first known difference can an output be judged: after it, inputs differ anyway.
-    judged = [at for at, event in events.items() if at < first_known and not event.step]
+    judged = [at for at, event in events.items() if at < first_known]
     first_changed_input = next((at for at in judged if differs(at, "inputs")), None)
     # A call's output differs whenever something within it does, so only an innermost call is blamed.
     enclosing = _enclosing(first, first_changed_input) | _enclosing(first, first_known)
@@ -102,6 +103,17 @@ def divergences(first: Log, second: Log) -> list[Divergence]:
             event = first.events[at]
             return [*found, divergence("forward", at, f"the code before {event.module}", event.called_at)]
     return found if culprit is None else [*found, divergence("forward", culprit)]
+
+
+def _random_steps(ours: Sequence[Event], theirs: Sequence[Event]) -> list[Event]:
+    """The steps that made something else of the same image, or else the first that only one of the launches ran."""
+    found: list[Event] = []
+    for one, other in itertools.zip_longest(ours, theirs):
+        if not one or not other or one.module != other.module:
+            return found or list(filter(None, [one, other]))
+        if gap(one.outputs, other.outputs) > ROUNDING >= gap(one.inputs, other.inputs):
+            found.append(one)
+    return found
 
 
 def _enclosing(log: Log, position: int | None) -> set[int]:

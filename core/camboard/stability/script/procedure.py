@@ -92,7 +92,7 @@ def _diagnose(script: Path, launch: Launcher, runs: int, experiments: bool) -> S
     unseeded = check_untrained(first, differing, launch) if look_for_seeds else UnseededLaunch()
     untrained = unseeded.symptom or _untrained_head(first, proof)
     faults = [_batch_statistics(first), untrained]
-    calls = [event for event in relevant_events(first).values() if not event.step]
+    calls = list(relevant_events(first).values())
     seen = Observations(
         name=script.name,
         subject="The heatmap" if first.outputs or targets_of(first) else "The model's output",
@@ -116,7 +116,8 @@ def _diagnose(script: Path, launch: Launcher, runs: int, experiments: bool) -> S
 
 def _stable_sentence(logs: Sequence[Log]) -> str:
     log, runs = logs[0], len(logs)
-    pairs = zip(log.events, logs[1].events, strict=False)
+    ours_and_theirs = ([step for event in one.events for step in event.steps] for one in logs[:2])
+    pairs = zip(*ours_and_theirs, strict=False)
     if lucky := [f"{ours.module} at {ours.made_at}" for ours, theirs in pairs if ours.step_seed != theirs.step_seed]:
         return (
             f"The {runs} launches came out {{same}}, but perhaps by luck: {listed(dict.fromkeys(lucky), 3)} changes an "

@@ -63,7 +63,10 @@
   addEventListener("focusout", ({ target }) => noteSending(target, false), true);
   addEventListener("click", ({ target }) => target.closest?.('[data-testid="stFormSubmitButton"]') && noteSending(target, true), true);
   addEventListener("keydown", ({ target, key, ctrlKey, metaKey }) => {
-    if (key === "Enter" && (target.matches?.("input") || ctrlKey || metaKey)) noteSending(target, true);
+    if (key === "Enter" && (target.matches?.("input") || ctrlKey || metaKey)) {
+      noteSending(target, true);
+      valuesOnFocus.set(target, target.value);
+    }
   }, true);
 
   const unrestored = Object.entries(drafts);
@@ -77,7 +80,7 @@
     if (!box) return withKey(`${MENU}:not([aria-expanded="true"])`, menu)?.click();
     unrestored.splice(at, 1);
     // The box may have got this text after all, or a newer one from another tab. Notes then keep both.
-    const isUnchanged = !box.value || box.value === before;
+    const isUnchanged = box.value === before || (box.value !== text && text.includes(box.value));
     if (!isUnchanged && (box.value.includes(text) || !box.matches("textarea"))) return forgetSoon(box, 0);
     box.focus();
     // React takes notice only of a value that is set through the element's own setter.

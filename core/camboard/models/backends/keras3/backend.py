@@ -117,7 +117,9 @@ class KerasBackend(Backend):
             return [None if g is None else self.to_numpy(tf.convert_to_tensor(g)) for g in found]
 
         end = id(read.tensors[0]) if read.tensors else None
-        return Pass(read.logits, read.form, read.boxes, log.resolutions, log, id(tensor), end, vjp, log.decides)
+        return Pass(
+            read.logits, read.form, read.boxes, log.resolutions, log, id(tensor), end, vjp, log.decides, log.draws
+        )
 
     def run_tuned(self, batch: InputBatch, sites: Sequence[CallSite], weigh: Weigh) -> Differentiated:
         """Runs a compiled graph. The latest few are kept, each for one shape of input and one set of sites."""

@@ -27,7 +27,7 @@ class OperationLog(Graph):
     def __init__(self, channels_first: bool, linked: bool) -> None:
         self.resolutions: set[Resolution] = set()
         self.activation_calls: list[ActivationCall] = []
-        self.decides = self._has_compared = False  # see `Pass.decides`
+        self.decides = self.draws = self._has_compared = False  # see `Pass`
         self._channels_first, self._linked, self._eager = channels_first, linked, tf.executing_eagerly()
         # For each tensor: the name of the operation that made it, that operation's inputs, and the tensor itself.
         self._made: dict[Node, tuple[str, list[Any], Any]] = {}
@@ -47,6 +47,7 @@ class OperationLog(Graph):
             return
         operation = tf.compat.as_str(operation)
         self._has_compared |= operation.startswith(("Greater", "Less", "ArgM"))
+        self.draws |= "Random" in operation
         self.decides |= self._has_compared and "Conv2D" in operation
         if operation in _OUTPUT_ACTIVATIONS and (results[0].shape.rank or 0) <= 4:
             self.activation_calls.append(ActivationCall(_OUTPUT_ACTIVATIONS[operation], inputs[0], results[0]))
