@@ -138,16 +138,16 @@ def _with_loading(symptom: Symptom, seen: Observations, what: str, why: str, the
     own = (one for one in reversed(seen.skipped) if seen.code.calls("load_state_dict|load_weights", [one.line]))
     if skipped := next((one for one in own if one.explains(symptom.where)), None):
         return _for_skipped_keys(Words(what, why, "", load), skipped, seen, them)
-    train = f"rain {them}, and load the saved weights."
+    train = f"train {them}, and load the saved weights."
     seed = "" if symptom.pattern == "as initialised" else " A seed only hides the fault."
     is_head = bool(seen.weighted) and seen.weighted[-1].startswith(symptom.where)
     if is_head and (kept := with_pretrained_head(seen.code)):
         advice = (
             "For a heatmap that means something now, keep the pretrained network whole, with its own trained last "
-            f"layers, as below. It names its own classes, usually ImageNet's 1000. For classes of your own, t{train}"
+            f"layers, as below. It names its own classes, usually ImageNet's 1000. For classes of your own, {train}"
         )
         return Words(what, why, advice + seed, f"{kept}\n\n{load}")
-    return Words(what, why, f"T{train}{seed}", choosing.general(load, symptom, seen))
+    return Words(what, why, train.capitalize() + seed, choosing.general(load, symptom, seen))
 
 
 def _for_skipped_keys(words: Words, skipped: SkippedKeys, seen: Observations, them: str) -> Words:

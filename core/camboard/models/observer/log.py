@@ -120,9 +120,8 @@ class Log:
     advice: Advice = TORCH_ADVICE  # for the framework whose model was last given an image
     model_variable: ModelVariable | None = None  # what the script calls that model
     sources: list[Path] = field(default_factory=list)  # the user's own modules that it imported
-    loaded: dict[Path, str | None] = field(
-        default_factory=dict
-    )  # the digest of each photo or file of weights that it read
+    # The digest of each photo or file of weights that it read.
+    loaded: dict[Path, str | None] = field(default_factory=dict)
     trained: bool = False  # the script trained a model
     cut_short: bool = False  # some calls were dropped, to stay within MOST_IMAGES
 

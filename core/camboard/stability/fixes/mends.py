@@ -40,8 +40,7 @@ def without_random_steps(code: UserCode, symptom: Symptom) -> str | None:
     for call in code.calls("create_transform"):
         changes |= {one.value: "False" for one in keyword(call, "is_training") if code.text(one.value) == "True"}
     # A step within another that goes, as in RandomApply, needs no change of its own.
-    inner = {node for outer in changes for node in ast.walk(outer) if node is not outer}
-    return code.mended({node: text for node, text in changes.items() if node not in inner}, imports) or None
+    return code.mended({node: changes[node] for node in _outermost(changes)}, imports) or None
 
 
 def in_eval_mode(code: UserCode) -> str | None:
@@ -107,12 +106,16 @@ def unordered(code: UserCode) -> list[ast.expr]:
 
 def in_order(code: UserCode) -> str | None:
     """Sorts each set and each listing of a folder."""
-    found = unordered(code)
-    inner = {node for outer in found for node in ast.walk(outer) if node is not outer}
-    return code.mended({node: f"sorted({code.text(node)})" for node in found if node not in inner}) or None
+    return code.mended({node: f"sorted({code.text(node)})" for node in _outermost(unordered(code))}) or None
 
 
 def seeded_generator(code: UserCode) -> str | None:
     """Gives a seed to each of NumPy's generators that has none."""
     unseeded = (call for call in code.calls("default_rng") if not call.args and not call.keywords)
     return code.mended({call: f"{code.text(call.func)}(0)" for call in unseeded}) or None
+
+
+def _outermost(nodes: Collection[ast.AST]) -> list[ast.AST]:
+    """Those of the nodes that lie within none of the others."""
+    inner = {node for outer in nodes for node in ast.walk(outer) if node is not outer}
+    return [node for node in nodes if node not in inner]

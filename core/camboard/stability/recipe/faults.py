@@ -48,11 +48,9 @@ def check_untrained(baseline: Baseline, varying: Collection[str], skipped: list[
     return UnseededBuild(Symptom("untrained", where, evidence))
 
 
-def check_head(baseline: Baseline, varying: Collection[str]) -> Symptom | None:
+def check_head(untrained_head: Collection[str], varying: Collection[str]) -> Symptom | None:
     """Looks for a last layer that is the same in every run and yet untrained, as in a checkpoint or a live model."""
-    where = tuple(
-        name for name in baseline.model.inspector.untrained_head(baseline.input.values) if name not in varying
-    )
+    where = tuple(name for name in untrained_head if name not in varying)
     return untrained_by_its_weights(where) if where else None
 
 

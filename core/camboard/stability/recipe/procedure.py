@@ -80,7 +80,8 @@ def _diagnose(study: Study, count: int, files: Stamps, progress: Progress) -> Di
     progress("Looking for faults that repeat", 0.9)
     live, skipped = baseline.setup.recipe.live, list[SkippedKeys]()
     unseeded = faults.UnseededBuild() if live else faults.check_untrained(baseline, variance.changed_modules, skipped)
-    untrained = unseeded.symptom or faults.check_head(baseline, variance.changed_modules)
+    untrained_head = baseline.model.inspector.untrained_head(baseline.input.values)
+    untrained = unseeded.symptom or faults.check_head(untrained_head, variance.changed_modules)
     repeating_faults = [fault for fault in (untrained, faults.check_batch_statistics(baseline)) if fault]
 
     progress("Rerunning with every cause held", 0.95)
@@ -124,7 +125,7 @@ def _diagnose(study: Study, count: int, files: Stamps, progress: Progress) -> Di
         record=record_of(baseline.setup.recipe, baseline.model, baseline.input, baseline.labels),
         code=baseline.model.code_digest,
         files=contents,
-        is_guessing=bool(baseline.model.inspector.untrained_head(baseline.input.values)),
+        is_guessing=bool(untrained_head),
     )
 
 

@@ -175,9 +175,9 @@ def _factor_result(factor: Factor, proof: Proof, log: Log) -> FactorResult:
 
 def _with_pattern(symptom: Symptom, own: Sequence[Divergence], log: Log) -> Symptom:
     """Recognises the cases that need other words or another fix than is usual for their factor."""
-    first_image = next(at for at, event in relevant_events(log).items() if event.image)
-    if symptom.kind in ("weights", "untrained"):
+    if symptom.kind == "weights":
         return symptom
+    first_image = next(at for at, event in relevant_events(log).items() if event.image)
     told_to_train = [event.called_at for event in relevant_events(log).values() if event.training and event.called_at]
     if symptom.kind == "forward" and told_to_train and not log.advice.has_eval_method:
         return replace(symptom, lines=tuple(dict.fromkeys(told_to_train)))
