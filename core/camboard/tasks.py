@@ -40,7 +40,7 @@ from camboard.stability.script import procedure as script_procedure
 from camboard.stability.script.diagnosis import ScriptDiagnosis
 from camboard.util.cache import default_cache
 from camboard.util.files import write_atomically
-from camboard.util.output_folder import FINDINGS_NAME, REPORT_NAME
+from camboard.util.output_folder import FINDINGS_NAME, write_report
 from camboard.util.progress import Progress, part_of, silent
 from camboard.util.text import listed, without_folders
 from camboard.util.user_code import users_traceback
@@ -134,6 +134,8 @@ def batch(
     title: str | None = "",
     faithfulness: bool = False,
     masks: Path | None = None,
+    metadata: Path | None = None,
+    split: str | None = None,
     shortcuts: bool = False,
     scheduler: str | None = None,
     force: bool = False,
@@ -148,10 +150,12 @@ def batch(
     from camboard.batch.dataset import read_dataset
     from camboard.batch.job import run_batch
     from camboard.batch.masks import MaskedImages
+    from camboard.batch.metadata import DescribedImages
     from camboard.report.formats.findings_file import findings_json
     from camboard.report.sections.dataset import dataset_section, findings
 
     images = MaskedImages(images, masks) if masks else images
+    images = DescribedImages(images, metadata) if metadata else images
     summary = run_batch(
         images,
         recipes,
@@ -160,20 +164,26 @@ def batch(
         window=window,
         faithfulness=faithfulness,
         shortcuts=shortcuts,
+        split=split,
         scheduler=scheduler,
         force=force,
         load=load,
         progress=progress,
     )
     dataset = replace(read_dataset(out), source=images)
+    kept = None
     try:
         if title is not None:
             report = Report(title=title, sections=[dataset_section(dataset, dataset.view(), Style())])
-            write_atomically(out / REPORT_NAME, report_html(report).encode())
+            kept = write_report(out, report_html(report))
         write_atomically(out / FINDINGS_NAME, findings_json(dataset))
     except OSError as error:
         raise InputError(f"Cannot write the report to {out}: {error.strerror}. The same command resumes.") from error
-    return replace(summary, findings=findings(dataset, dataset.view()))
+    notices = [
+        *summary.notices,
+        *([f"The earlier report may have been edited, and is kept as {kept}."] if kept else []),
+    ]
+    return replace(summary, notices=notices, findings=findings(dataset, dataset.view()))
 
 
 def replay(

@@ -26,16 +26,6 @@ def dataset(photo, tmp_path_factory):
     return read_dataset(home / "out")
 
 
-@pytest.mark.parametrize(("wrong", "said"), [(9, "On these images, a is the one"), (2, "These images cannot tell")])
-def test_a_model_is_chosen_only_by_a_clear_difference(dataset, wrong, said):
-    view = dataset.view().copy()
-    labelled = view[view["label"].notna()]
-    view.loc[labelled.index, "correct"] = True
-    view.loc[labelled.index[labelled["model"] == "b"][:wrong], "correct"] = False
-    assert next(choice.choice_sentences(dataset, view)).startswith(said)
-    assert choice.summary(dataset, view).rows[0][3] == "1.00 [0.76, 1.00]; only 12 of 13 images could be scored"
-
-
 def test_one_statistic_has_one_interval(dataset):
     table = choice.summary(dataset, dataset.view())
     [entry] = {row[table.columns.index("Agreement")] for row in table.rows}
@@ -114,7 +104,7 @@ def test_the_order_of_the_models_does_not_decide(photo, tmp_path):
         [on_object, _] = choice.all_differences(batch, batch.view())
         found.append((on_object.better, on_object.estimate.count, pytest.approx(on_object.estimate.mean, abs=1e-6)))
     assert found[0] == found[1]
-    assert 2 < found[0][1] < 10
+    assert found[0][1] == 12
 
 
 def test_a_model_without_class_names_is_asked_for_them_and_not_said_to_disagree(photo, tmp_path):
@@ -123,6 +113,6 @@ def test_a_model_without_class_names_is_asked_for_them_and_not_said_to_disagree(
         photo.rotate(ord(label)).save(tmp_path / f"images/{label}/1.png")
     models = {"named": camboard.model(tiny(), labels=list("abcde")), "bare": tiny()}
     said = " ".join(camboard.run_batch(tmp_path / "images", models, tmp_path / "out", methods="eigencam").findings)
-    assert "the classes of bare have no names" in said
+    assert "The classes of bare have no names" in said
     assert "maps agree" in said
     assert "predict the same class" not in said

@@ -24,7 +24,7 @@ def test_a_format_1_table_gets_its_findings():
     pd.testing.assert_frame_equal(old.table[stored.columns], stored)
     assert "on_object" not in stored
     assert old.table["on_object"].isna().all()
-    assert dataset_section(old, old.view(), Style()).findings[0].startswith("These images cannot")
+    assert dataset_section(old, old.view(), Style()).findings[0] == "resnet18 is right on all of the 2 images."
 
 
 def test_a_batch_opens_without_its_photos(folder, tmp_path):

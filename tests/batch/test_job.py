@@ -95,3 +95,13 @@ def test_synset_ids_as_folder_names(photo, tmp_path):
         photo.save(tmp_path / "images" / synset / "a.png")
     table = pd.read_parquet(camboard.run_batch(tmp_path / "images", [RESNET], tmp_path / "out", layers="layer4").table)
     assert dict(zip(table["label"], table["correct"], strict=True)) == {"n07920052": True, "n02124075": False}
+
+
+def test_a_report_that_was_edited_is_kept_and_one_that_was_not_is_replaced(folder, tmp_path):
+    out = tmp_path / "out"
+    for _ in range(2):
+        camboard.run_batch(folder, [tiny()], out, layers="last")
+    assert [file.name for file in out.glob("*.html")] == ["report.html"]
+    (out / "report.html").write_text(edited := (out / "report.html").read_text().replace("<h1>", "<h1>Mine: "))
+    assert "kept as report-edited-1.html" in camboard.run_batch(folder, [tiny()], out, layers="last").notices[-1]
+    assert (out / "report-edited-1.html").read_text() == edited

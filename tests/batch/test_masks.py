@@ -8,8 +8,8 @@ from PIL import Image
 
 import camboard
 from camboard import InputError
-from camboard.batch.annotations import read_annotations
-from tests.helpers.batches import table_in
+from camboard.batch.masks import matched_names
+from tests.helpers.batches import annotations_in, table_in
 from tests.helpers.image_files import dicom
 from tests.helpers.nets import RESNET, tiny
 
@@ -36,6 +36,16 @@ def picture(values, name="a.png", palette=False):
 
 def text(name, content):
     return lambda folder: (folder / name).write_bytes(content.encode())
+
+
+def labelme(kind, points):
+    shapes = [{"label": "cat", "shape_type": kind, "points": points}]
+    return text("a.json", json.dumps({"shapes": shapes, "imageWidth": WIDTH, "imageHeight": HEIGHT}))
+
+
+def cvat(shape):
+    image = f'<image name="a.jpg" width="{WIDTH}" height="{HEIGHT}">{shape}</image>'
+    return text("annotations.xml", f"<annotations>{image}</annotations>")
 
 
 def with_outline():
@@ -69,7 +79,17 @@ FORMS = {
     "palette, cut-out": shrunk([200, 0, 0, 255, 255, 255], transparency=1),
     "probabilities": picture(np.where(INSIDE, 0.97, np.linspace(0, 0.1, WIDTH)).astype(np.float32), "a.tif"),
     "float classes": picture(INSIDE.astype(np.float32) * 2, "a.tif"),
-    "trimap": picture(np.where(INSIDE, 1, 2).astype(np.uint8)),
+    "trimap": picture(np.where(INSIDE, np.where(np.arange(WIDTH) < 25, 3, 1), 2).astype(np.uint8)),
+    "VOC in gray": picture(with_outline()),
+    "YOLO with a track's id": text("a.txt", "3 0.3 0.6 0.4 0.6 0.9 12"),
+    "YOLO outline with confidence": text("a.txt", "0 0.1 0.3 0.5 0.3 0.5 0.9 0.1 0.9 0.8"),
+    "YOLO pose": text("a.txt", "0 0.3 0.6 0.4 0.6 0.2 0.4 2 0.4 0.8 1"),
+    "LabelMe rectangle": labelme("rectangle", [[100, 90], [20, 30]]),
+    "LabelMe polygon": labelme("polygon", [[20, 30], [100, 30], [100, 90], [20, 90]]),
+    "CVAT box": cvat('<box xtl="20" ytl="30" xbr="100" ybr="90"/>'),
+    "CVAT turned box": cvat('<box xtl="30" ytl="20" xbr="90" ybr="100" rotation="90"/>'),
+    "CVAT polygon": cvat('<polygon points="20,30;100,30;100,90;20,90"/>'),
+    "CVAT mask": cvat('<mask rle="80, 4800" left="20" top="29" width="80" height="61"/>'),
     "YOLO": text("a.txt", "\ufeff3 0.3 0.6 0.4 0.6\r\n\r\n"),
     "YOLO with confidence": text("a.txt", "3 0.3 0.6 0.4 0.6 0.9"),
     "YOLO outline": text("a.txt", "0 0.1 0.3 0.5 0.3 0.5 0.9 0.1 0.9"),
@@ -87,7 +107,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_mask(form, tmp_path):
     FORMS[form](tmp_path)
-    [read] = read_annotations(tmp_path).values()
+    [read] = annotations_in(tmp_path).values()
     found = np.asarray(Image.fromarray(read().for_size((WIDTH, HEIGHT))).resize((WIDTH, HEIGHT)))
     assert (found != INSIDE).mean() < 0.005
 
@@ -99,6 +119,8 @@ def test_every_form_gives_the_same_mask(form, tmp_path):
         (text("a.xml", "<annotation>"), "not a Pascal VOC file"),
         (text("a.png", "text"), "not a readable mask"),
         (picture(np.where(INSIDE, 9, 7).astype(np.uint8)), "background is not known"),
+        (picture(np.where(INSIDE, 2, 1).astype(np.uint8)), "background is not known"),
+        (text("a.txt", "0 0.3 0.6 0.4 0.6 0.2 0.4 0.4 0.8"), "could be poses as well as outlines"),
         (picture(np.tile(np.arange(200, dtype=np.uint8), (100, 1))), "looks like a photo"),
         (coco(segmentation={"size": [10**6, 10**6], "counts": [10**12]}), "limit of 150 megapixels"),
     ],
@@ -106,7 +128,7 @@ def test_every_form_gives_the_same_mask(form, tmp_path):
 def test_what_is_no_mask_is_refused_with_its_cause(write, cause, tmp_path):
     write(tmp_path)
     with pytest.raises(InputError, match=cause):
-        [read() for read in read_annotations(tmp_path).values()]
+        [read() for read in annotations_in(tmp_path).values()]
 
 
 def test_scores_equal_those_of_the_full_heatmap_and_follow_an_edited_mask(photo, tmp_path):
@@ -146,3 +168,53 @@ def test_a_mask_is_stretched_with_an_image_whose_pixels_are_not_square(photo, tm
     camboard.run_batch(images, [tiny()], out, layers="last", masks=masks)
     areas = table_in(out).set_index("image")["object_area"].dropna().to_dict()
     assert areas == pytest.approx({"stored.dcm": INSIDE.mean(), "shown.dcm": INSIDE.mean()}, abs=0.005)
+
+
+def test_a_data_file_settles_whether_lines_are_poses(tmp_path):
+    text("a.txt", "0 0.3 0.6 0.4 0.6 0.2 0.4 0.4 0.8")(tmp_path)
+    text("data.yaml", "kpt_shape: [2, 2]")(tmp_path)
+    assert annotations_in(tmp_path)["a.txt"]().values.mean() == pytest.approx(INSIDE.mean(), abs=0.005)
+
+
+@pytest.mark.parametrize("beside", [None, "a.csv", "a.json"])
+@pytest.mark.parametrize("is_a_copy", [False, True])
+def test_a_photo_is_never_its_own_mask(beside, is_a_copy, tmp_path):
+    images, masks = tmp_path / "images", tmp_path / ("copy" if is_a_copy else "images")
+    for folder in {images, masks}:
+        folder.mkdir()
+        picture(INSIDE.astype(np.uint8) * 255)(folder)  # such as a digit, which looks just like a mask
+    if beside:
+        (masks / beside).write_text("{}")
+    with pytest.raises(InputError, match=r"No image has a mask|holds no mask"):
+        camboard.run_batch(images, [tiny()], tmp_path / "out", masks=masks)
+
+
+def test_each_split_has_its_own_coco_file_and_some_images_have_no_object(photo, tmp_path):
+    for split, width in (("train", 40), ("valid", 80)):
+        (folder := tmp_path / "export" / split).mkdir(parents=True)
+        for name in "ab":
+            photo.resize((WIDTH, HEIGHT)).save(folder / f"{name}.jpg")
+        images = [{"id": 7, "file_name": "a.jpg", "width": WIDTH, "height": HEIGHT}]
+        content = {"images": images, "annotations": [{"image_id": 7, "bbox": [0, 0, width, HEIGHT]}]}
+        (folder / "_annotations.coco.json").write_text(json.dumps(content))
+    camboard.run_batch(tmp_path / "export", [tiny()], tmp_path / "out", layers="last", masks=tmp_path / "export")
+    areas = table_in(tmp_path / "out").set_index("image")["object_area"].dropna().to_dict()
+    assert areas == pytest.approx({"train/a.jpg": 0.2, "valid/a.jpg": 0.4}, abs=0.005)
+    assert "as read from the annotations" in (tmp_path / "out/report.html").read_text()
+
+
+def test_a_mask_of_a_photo_that_is_stored_upside_down_is_not_guessed(photo, tmp_path):
+    images, masks = tmp_path / "images", tmp_path / "masks"
+    images.mkdir(), masks.mkdir()
+    for name, orientation in (("a", 1), ("b", 3)):
+        (exif := Image.Exif())[274] = orientation
+        photo.save(images / f"{name}.jpg", exif=exif)
+        picture(INSIDE, f"{name}.png")(masks)
+    summary = camboard.run_batch(images, [tiny()], tmp_path / "out", layers="last", masks=masks)
+    assert table_in(tmp_path / "out")["on_object"].notna().tolist() == [True, False]
+    assert "stored turned or mirrored" in " ".join(summary.notices)
+
+
+def test_thousands_of_namesakes_are_matched_by_their_folders():
+    pairs = {f"case{at}/image.png": f"masks/case{at}/image.png" for at in range(5000)}
+    assert matched_names(pairs, list(pairs.values())) == pairs

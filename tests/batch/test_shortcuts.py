@@ -1,7 +1,5 @@
 """The search for shortcuts, on models whose use of a mark is known because it is written into them."""
 
-import json
-
 import numpy as np
 import pytest
 import torch
@@ -14,6 +12,7 @@ from camboard.batch.dataset import read_dataset
 from camboard.batch.shortcuts.results import Experiment, Search, Trial, TriedSuspect
 from camboard.batch.shortcuts.sample import MOST_IMAGES, sampled
 from camboard.samples import planted
+from tests.helpers.batches import findings_in
 from tests.helpers.nets import to_tensor
 
 SIDE, LABELS = planted.SIDE, ["cat", "coffee"]
@@ -89,10 +88,6 @@ def write_folder(folder, mark):
     return folder
 
 
-def findings_in(out):
-    return json.loads((out / "findings.json").read_text())
-
-
 @pytest.mark.parametrize("name", MARKS)
 def test_a_mark_is_a_finding_only_for_the_model_that_uses_it(name, tmp_path):
     mark, kind, where = MARKS[name]
@@ -107,7 +102,7 @@ def test_a_mark_is_a_finding_only_for_the_model_that_uses_it(name, tmp_path):
     assert where in shortcut["where"]
     assert shortcut["pasted"]["share"] > 0.8
     assert shortcut["pasted"]["control"] < 0.2
-    assert found["conclusions"][0].startswith("Prefer blind: a shortcut was proved in cheat")
+    assert (found["keep"], found["conclusions"][2]) == ("blind", "Prefer blind: a shortcut was proved in cheat.")
     assert any(sentence.startswith("No shortcut was found in blind.") for sentence in found["conclusions"])
 
 

@@ -91,3 +91,11 @@ def test_a_cluster_without_workers_ends_the_batch_with_its_reason(cli, folder, s
     status, printed = cli("batch", folder, *options)
     assert status == 2
     assert "no worker" in printed
+
+
+def test_a_scheduler_without_camboard_is_named(cli, folder, spawn, tmp_path):
+    (hide := tmp_path / "hide.py").write_text("import sys\nsys.modules['camboard'] = None\n")
+    address = start_scheduler(spawn, "--preload", hide)
+    status, printed = cli("batch", folder, "-m", recipe("healthy"), "--scheduler", address, "--out", tmp_path / "out")
+    assert status == 2
+    assert "camboard is not installed on the scheduler" in printed

@@ -20,10 +20,10 @@ def free_port(port=0):
         return probe.getsockname()[1]
 
 
-def start_scheduler(spawn):
+def start_scheduler(spawn, *options):
     """Starts a Dask scheduler with the `spawn` fixture, and gives its address."""
     port = free_port()
-    spawn("dask", "scheduler", "--port", port, *DASK_ON_LOOPBACK)
+    spawn("dask", "scheduler", "--port", port, *DASK_ON_LOOPBACK, *options)
     return f"tcp://127.0.0.1:{port}"
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hypothesis import strategies as st
 
-from camboard.batch.annotations import read_annotations
+from tests.helpers.batches import annotations_in
 
 PIECES = [
     "0",
@@ -49,7 +49,7 @@ def saved(name, content):
 
 def mask_from(name, content):
     with saved(name, content) as path:
-        return [read().values for read in read_annotations(path.parent).values()]
+        return [read().values for read in annotations_in(path.parent).values()]
 
 
 def with_one_value_changed(data, content):

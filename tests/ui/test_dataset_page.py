@@ -1,16 +1,20 @@
 """The Dataset page through Streamlit's AppTest."""
 
+import re
+
 import pytest
 import torch
 
 import camboard
 from camboard.batch.dataset import disagreements, read_dataset
+from camboard.data.images import png_bytes
 from camboard.models.recipe import Recipe
 from camboard.report.formats.data_files import zip_bytes
 from camboard.ui import server
 from camboard.workspace.folders import add_folder
+from camboard.workspace.store import new_id
 from tests.helpers.apptest import button, cells, control, pick, turn_to, visit, words
-from tests.helpers.batches import fill
+from tests.helpers.batches import fill, plant, reader
 from tests.helpers.nets import RESNET, tiny
 from tests.helpers.paths import recipe
 
@@ -51,10 +55,9 @@ def test_the_dataset_page_runs_on_an_uploaded_zip(launch, photo, tmp_path):
             add_folder(workspace, {"bad.zip": bad}, {})
     add_folder(workspace, {"pets.zip": zip_bytes(files | {"__MACOSX/pets/._a.png": b"x"})}, {})
     assert len(workspace.state.folders) == 1
-    assert "click Run" in words(turn_to(app, "dataset"))
+    assert "It has 4 images, 2 classes (Egyptian_cat and espresso) and no splits." in words(turn_to(app, "dataset"))
     shown = words(button(app, "Run").click().run())
     assert "4 images from pets.zip" in shown
-    assert "Egyptian_cat" in shown
     assert "pets/" not in shown
     assert "click Run" in words(control(app, "methods").set_value(["layercam"]).run())
     assert words(control(app, "methods").set_value([]).run()) == shown
@@ -78,5 +81,63 @@ def test_a_run_over_a_folder_is_marked_as_old_and_kept_when_its_model_is_retrain
     assert words(button(app, "Run again").click().run(), "cb-table") != before
     assert "are old" not in words(app)
     batches = app.session_state["session"].workspace.item("batches", "").glob("*/*/findings.json")
-    earlier = min(batches, key=lambda file: file.stat().st_mtime).parent.name
-    assert words(pick(app, "dataset.run", earlier), "cb-table") == before
+    earlier = min(batches, key=lambda file: file.stat().st_mtime).parent
+    assert words(pick(app, "dataset.run", f"{earlier.parent.name}-{earlier.name}"), "cb-table") == before
+
+
+@pytest.fixture
+def erring(launch, tmp_path):
+    """The page of a batch in which one model takes 11 ants for bees and 2 bees for ants, and the other is right."""
+    labels = ["ant", "bee"]
+    answers = {
+        f"{labels[truth]}/{at}.png": [truth ^ (at < (11, 2)[truth]), truth] for truth in (0, 1) for at in range(30)
+    }
+    models = [reader("a", 0, labels), reader("b", 1, labels)]
+    camboard.run_batch(plant(tmp_path / "images", answers), models, tmp_path / "out", layers="last")
+    launch("healthy", batches=(tmp_path / "out",))
+    return visit("dataset")
+
+
+def test_the_gallery_pages_through_all_mistakes_and_narrows_to_one_kind(erring):
+    def shown():
+        return set(re.findall(r"Truly “\w+”\s+(\S+png)", words(erring)))
+
+    first = shown()
+    erring.number_input[0].set_value(2).run()
+    assert (len(first), first | shown()) == (8, {f"ant/{at}.png" for at in range(11)} | {"bee/0.png", "bee/1.png"})
+    pick(erring, "dataset.mistake", new_id("bee", "ant"))
+    assert shown() == {"bee/0.png", "bee/1.png"}
+
+
+def test_a_stopped_search_is_resumed_and_a_stopped_run_stays_in_reach(monkeypatch, photo, tmp_path):
+    def cut_short(*arguments):
+        raise camboard.InputError("Cut short.")
+
+    folders = (fill(tmp_path / "pets", photo, 4),)
+    monkeypatch.setattr(server, "launch", server.Launch((Recipe.of(recipe("healthy")),), folders=folders))
+    app = turn_to(visit("compare"), "dataset")
+    with monkeypatch.context() as patched:
+        patched.setattr("camboard.batch.job.search_shortcuts", cut_short)
+        button(app, "Look for shortcuts").click().run()
+    assert "stopped before its end" in words(app.run())
+    assert "A run with other choices was stopped" in words(control(app, "methods").set_value(["layercam"]).run())
+    button(app, "Go back to its choices").click().run()
+    assert "No shortcut could be looked for" in words(button(app, "Resume").click().run())
+
+
+def test_opening_a_mistake_leaves_the_run_and_a_new_upload_offers_run(monkeypatch, launch, photo, tmp_path):
+    launch("healthy")
+    app = visit("compare")
+    workspace = app.session_state["session"].workspace
+    files = {f"{at}.png": png_bytes(photo.rotate(at)) for at in range(3)}
+    monkeypatch.setattr("camboard.ui.dataset.shown.go_to", lambda title: None)
+    first = add_folder(workspace, files, {}, b"file,label\n0.png,0\n1.png,1\n2.png,2")
+    before = words(button(turn_to(app, "dataset"), "Run").click().run(), "cb-lead")
+    app.button("open-mistake-0-0").click().run()
+    assert len({cell.class_index for cell in cells(turn_to(app, "compare"))}) == 2  # the answer and the label
+    assert words(turn_to(app, "dataset"), "cb-lead") == before != ""
+    [run] = workspace.item("batches", first).iterdir()
+    pick(app, "dataset.run", f"{first}-{run.name}")
+    pick(app, "dataset.source", add_folder(workspace, {"cat.zip": zip_bytes({"cat/1.png": files["1.png"]})}, {}))
+    assert "It has 1 image, 1 class (cat) and no splits." in words(app)
+    assert button(app, "Run")

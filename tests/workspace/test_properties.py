@@ -36,7 +36,7 @@ def test_a_zip_stays_in_its_folder_or_leaves_nothing(paths):
     with tempfile.TemporaryDirectory() as home:
         workspace, inside = Workspace(Path(home, "a/b/workspace")), None
         with contextlib.suppress(InputError):
-            inside, _ = folders.places_of(workspace, folders.add_folder(workspace, {"a.zip": buffer.getvalue()}, {}))
+            inside, *_ = folders.places_of(workspace, folders.add_folder(workspace, {"a.zip": buffer.getvalue()}, {}))
         files = [path for path in Path(home).rglob("*") if path.is_file() and path.parent != workspace.folder]
         assert all(inside and path.is_relative_to(inside) for path in files)
 

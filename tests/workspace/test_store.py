@@ -42,7 +42,7 @@ def test_a_format_1_workspace_opens_whole(tmp_path):
     assert camboard.compare(uploaded, models.recipe(model)).cell().label.startswith("name ")
     assert models.recipe(RESNET).settings.preprocess == "size=64"
     html = report_html(parts.report_of(workspace, shown_parts(workspace)))
-    assert all(text in html for text in ("Cup or cat?", "A. Author", "1. First", "my note"))
+    assert all(text in html for text in ("Cup or cat?", "A. Author", "<h2>First", "my note"))
     assert [len(part.drawable()[0]) for part in shown_parts(workspace)] == [2]
     assert "tensors.npz" in parts.read_part(workspace, state.parts[1]).data()
     made, opened = state.diagnoses
@@ -50,7 +50,7 @@ def test_a_format_1_workspace_opens_whole(tmp_path):
     [diagnosis], _ = outcomes.read_diagnosis(workspace, made)
     assert [cause.kind for cause in diagnosis.causes] == ["input"]
     assert diagnosis.causes[0].advice in report_html(Report(sections=[diagnosis_section(diagnosis, Style())]))
-    pictures, masks = places_of(workspace, *state.folders)
+    pictures, masks, _ = places_of(workspace, *state.folders)
     assert camboard.run_batch(pictures, recipe("healthy"), tmp_path / "out", masks=masks).images == 1
     assert (state.running.runs, workspace.last_view["sample"]) == (4, ["cat"])
 

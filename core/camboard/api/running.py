@@ -249,6 +249,8 @@ def run_batch(
     target: Function | Iterable[Function] | None = None,
     faithfulness: bool = False,
     masks: PathLike | None = None,
+    metadata: PathLike | None = None,
+    split: str | None = None,
     shortcuts: bool = False,
     scheduler: str | None = None,
     title: str = "",
@@ -265,7 +267,10 @@ def run_batch(
         window: As for `compare`. By default one is chosen for the whole folder.
         like: As for `compare`, and so are `text`, `region` and `target`.
         faithfulness: Whether to add deletion and insertion scores, which is slow.
-        masks: Where the objects are: a folder of mask images, YOLO or Pascal VOC files, or a COCO file.
+        masks: Where the objects are: mask images, or COCO, YOLO, Pascal VOC, LabelMe or CVAT files.
+        metadata: A CSV file with a row for each image. One column names the image, one called `label` gives its class,
+            and each other is a group, such as the hospital.
+        split: The split that the verdict rests on. By default it is the held-out one.
         shortcuts: Whether to look for marks, corners, borders and backgrounds that a model relies on.
         scheduler: The address of a Dask scheduler, to spread the work over its workers.
         title: The report's title.
@@ -305,6 +310,8 @@ def run_batch(
             title=text_of(title, "title"),
             faithfulness=faithfulness,
             masks=None if masks is None else path_of(masks, "masks"),
+            metadata=None if metadata is None else path_of(metadata, "metadata"),
+            split=split and text_of(split, "split"),
             shortcuts=shortcuts,
             scheduler=scheduler and text_of(scheduler, "scheduler"),
             force=force,

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from camboard.batch.image_set import ImageSet
 from camboard.batch.listing import list_folder
 from camboard.batch.rows import file_hash
 from camboard.batch.schema import MAP_SIDE, BatchLog, BatchSettings, Experiments
+from camboard.batch.splits import held_out
 from camboard.batch.store import BatchStore, read_experiments, read_log, read_settings, read_table
 from camboard.data.images import MAX_BYTES, Photo, load_photo
 from camboard.models.names import short_names
@@ -63,27 +64,48 @@ class Dataset:
             return photo
         return photo.with_window(self.settings.window or photo.raw.value_range.window_beside(self.log.window))
 
-    @property
+    @cached_property
     def leading_method(self) -> str | None:
         """The method that the summary is about. See `Question.leading_method`."""
         drawn = self.table.loc[self.table["note"].isna(), ["method", "model"]].drop_duplicates()
         return self.settings.question.leading_method(drawn.itertuples(index=False))
 
-    def view(self, depth: int = 0, method: str | None = None, class_slot: int = 0) -> pd.DataFrame:
+    @cached_property
+    def splits(self) -> list[str]:
+        """The names of its images' splits, if they have any."""
+        return list(self.table["split"].dropna().unique())
+
+    @cached_property
+    def split(self) -> str | None:
+        """The split that its figures are about: the user's choice, or else the held-out one. None means all images."""
+        if self.settings.split in self.splits:
+            return self.settings.split
+        # A competition's test images have no labels, or lie in one folder such as "unknown".
+        classes = self.table.groupby("split")["label"].nunique()
+        labelled = list(classes.index[classes >= min(2, classes.max())])
+        return held_out(labelled) or next(iter(labelled), None)
+
+    def with_split(self, split: str) -> "Dataset":
+        """The same batch, judged by another of its `splits`."""
+        return replace(self, settings=self.settings.model_copy(update={"split": split}))
+
+    def view(self, depth: int = 0, method: str | None = None, class_slot: int = 0, whole: bool = False) -> pd.DataFrame:
         """The table's rows for one depth, method and class, which leaves one row per image and model.
 
-        By default those are each model's deepest layer, the `leading_method` and the first class.
+        By default those are each model's deepest layer, the `leading_method` and the first class. Only the images of
+        the `split` are in it, unless the `whole` folder is asked for.
         """
         table, method = self.table, method or self.leading_method
-        table = table[table["method"] == method] if method else table
-        return table[(table["depth"] == depth) & (table["class_slot"] == class_slot)]
+        kept = (table["depth"] == depth) & (table["class_slot"] == class_slot)
+        kept &= table["method"] == method if method else True
+        return table[kept & (table["split"] == self.split) if self.split and not whole else kept]
 
 
 def on_equal_terms(dataset: Dataset, view: pd.DataFrame) -> pd.DataFrame:
     """Blanks the scores against masks for images on which the models disagree, since those favour the first model.
 
-    By default all models explain the first one's top class. A model that gives another answer then has a map of a class
-    that it does not see, and would score badly only because of its place in the list.
+    That matters for a batch of an earlier release, in which all models explain the first one's top class. A model with
+    another answer then has a map of a class that it does not see.
     """
     if dataset.settings.question.classes:
         return view
@@ -95,7 +117,8 @@ def on_equal_terms(dataset: Dataset, view: pd.DataFrame) -> pd.DataFrame:
 def read_dataset(out: str | os.PathLike[str]) -> Dataset:
     """Reads the batch that was written to the folder `out`. Raises InputError if it has no finished table."""
     out = Path(out)
-    settings, images, table = read_settings(out), BatchStore(out).images, read_table(out).to_pandas()
+    settings, images = read_settings(out), BatchStore(out).images
+    table = read_table(out, settings.groups).to_pandas()
     return Dataset(settings, table, list_folder(images).images if images else {}, read_log(out), read_experiments(out))
 
 
@@ -116,10 +139,10 @@ def mean_maps(view: pd.DataFrame) -> dict[tuple[str, str], tuple[Array, int]]:
     """Where each model looks on average for each class, from the rows of a `Dataset.view`.
 
     Each (class, model) has its mean map, (MAP_SIDE, MAP_SIDE), and the number of images in that mean. The class is the
-    image's subfolder, or else the class that was explained.
+    one that the maps explain, whatever the images' labels.
     """
     mapped = view[view["map"].notna()]
-    groups = mapped.groupby([classes_of(mapped), "model"], sort=False)["map"]
+    groups = mapped.groupby(["class_label", "model"], sort=False)["map"]
     means = {}
     for (label, model), maps in groups:
         stack = np.stack(maps.tolist())
@@ -129,17 +152,24 @@ def mean_maps(view: pd.DataFrame) -> dict[tuple[str, str], tuple[Array, int]]:
 
 
 def disagreements(view: pd.DataFrame) -> pd.DataFrame:
-    """A row per image, with the models' mean agreement and their predictions. The least agreement comes first."""
+    """A row per image, with the models' mean agreement. Other answers come first, and then the least agreement.
+
+    A model that sees nothing of another's answer has a blank map of it, and so no agreement at all.
+    """
     images = view.groupby("image", sort=False).agg(
-        agreement=("agreement", "mean"),
-        predictions=("prediction_label", lambda labels: " / ".join(dict.fromkeys(labels.dropna()))),
+        agreement=("agreement", "mean"), answers=("prediction_label", "nunique")
     )
-    return images.dropna(subset="agreement").sort_values("agreement", kind="stable")
+    images["differs"] = (images["answers"] > 1) & (same_prediction_share(view) is not None)
+    images = images[images["differs"] | images["agreement"].notna()]
+    return images.sort_values(["differs", "agreement"], ascending=[False, True], kind="stable", na_position="first")
 
 
 def without_class_names(view: pd.DataFrame) -> list[str]:
     """The classifiers whose classes are only numbered."""
-    numbered = view["prediction_label"].fillna("").str.fullmatch(r"class \d+").groupby(view["model"], sort=False).all()
+    given = view[["model", "prediction_label"]].drop_duplicates()
+    numbered = (
+        given["prediction_label"].fillna("").str.fullmatch(r"class \d+").groupby(given["model"], sort=False).all()
+    )
     return [str(model) for model, is_numbered in numbered.items() if is_numbered]
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator, Mapping
-from numbers import Integral
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -123,15 +123,15 @@ def _unbatched(item: Any) -> list[tuple[Any, int | str | None]]:
 
 
 def _plain_label(label: Any) -> int | str | None:
-    """A class's index or name. It is None for anything else, such as a mask, a box or a regression's value."""
+    """A class's index or name, or a regression's value as a text. It is None for anything else, such as a mask."""
     if is_tensor(label):
         values = as_array(label).ravel()
         is_binary = values.dtype.kind in "biuf" and len(label.shape) < 2 and set(values.tolist()) <= {0, 1}
         if is_binary and (len(values) == 1 or values.sum() == 1):  # a binary label, or a one-hot one
             return int(values[0] if len(values) == 1 else values.argmax())
         label = values.item() if values.size == 1 else None
-    if isinstance(label, Integral):
-        return int(label)
+    if isinstance(label, Real):
+        return int(float(label)) if float(label).is_integer() else f"{float(label):.7g}"
     return label if isinstance(label, str) else None
 
 

@@ -3,7 +3,7 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from camboard.data.images import Photo, decode_photo
@@ -30,11 +30,25 @@ class ImageLabel:
         The innermost of the image's folders that is named after a class decides. Failing that, the Dataset's index
         counts if the Dataset names no classes, or if the model names none and has as many classes as the Dataset.
         """
-        for folder in reversed(self.name.split("/") if self.name else []):
-            with contextlib.suppress(InputError):
-                return labels.index(f"label:{folder}")
+        if (name := self.name_in(labels)) is not None:
+            return labels.index(f"label:{name}")
         unnamed = self.class_count is None or (self.class_count == len(labels) and not labels.source)
-        return self.index if unnamed else None
+        return self.index if unnamed and self.index is not None and 0 <= self.index < len(labels) else None
+
+    @property
+    def number(self) -> float | None:
+        """What a regression should give for the image, if the label is a number."""
+        with contextlib.suppress(ValueError):
+            return float(self.name or "") if self.index is None else self.index
+        return None
+
+    def name_in(self, labels: Labels) -> str | None:
+        """The name itself, or else the innermost of its folders, that is one of a model's classes."""
+        for name in (self.name, *reversed(self.name.split("/"))) if self.name else ():
+            with contextlib.suppress(InputError):
+                labels.index(f"label:{name}")
+                return name
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +57,7 @@ class ObjectMask:
 
     values: Array  # booleans over the whole image, at any size
     proportions: float | None  # the width over the height of the image that it was drawn on, if that is known
+    is_bare: bool = False  # it is a picture that does not say which way up it is
 
     def for_size(self, size: tuple[int, int]) -> Array | None:
         """The values, unless the mask was drawn on an image of another shape than this (width, height)."""
@@ -59,6 +74,7 @@ class ImageItem:
     window: Window | None = None  # for an image with more than 8 bits
     label: ImageLabel = ImageLabel()
     mask: ObjectMask | None = None
+    mask_doubt: str | None = None  # why it has none, although one was found
 
     def photo(self) -> Photo:
         """The image under its window. Raises InputError if it cannot be read."""
@@ -83,6 +99,14 @@ class Scan:
     stamps: dict[str, str]  # by image, in order: changes whenever its pixels could, so that its rows are made again
     left_out: dict[str, str]  # what is not an image, each with the reason
     notices: Sequence[str] = ()
+    splits: dict[str, str] = field(default_factory=dict)  # by image, for those that are in one
+    groups: dict[str, dict[str, str]] = field(default_factory=dict)  # by image, its values in the metadata's columns
+    masks: dict[str, Array] = field(default_factory=dict)  # those of a few images, to show how they were read
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the metadata's columns."""
+        return list(next(iter(self.groups.values()), ()))
 
     @classmethod
     def of(

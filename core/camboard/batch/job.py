@@ -6,16 +6,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from camboard.batch.image_set import ImageItem, ImageSet, Scan
 from camboard.batch.layer_similarity import layer_similarities
-from camboard.batch.listing import NOT_AN_IMAGE
+from camboard.batch.listing import unreadable
 from camboard.batch.queries import features, image_classes
 from camboard.batch.resuming import check_resumable
 from camboard.batch.rows import Rows, compute_rows
 from camboard.batch.schema import BatchLog, BatchSettings, Experiments
 from camboard.batch.shortcuts.search import search_shortcuts
+from camboard.batch.splits import kind_of_split
 from camboard.batch.store import (
     SETTINGS_NAME,
     TABLE_NAME,
@@ -81,7 +83,7 @@ class BatchSummary:
     @property
     def unreadable(self) -> dict[str, str]:
         """Those of the `skipped` files that were meant as images."""
-        return {name: why for name, why in self.skipped.items() if why != NOT_AN_IMAGE}
+        return unreadable(self.skipped)
 
 
 def run_batch(
@@ -93,6 +95,7 @@ def run_batch(
     window: Window | None = None,
     faithfulness: bool = False,
     shortcuts: bool = False,
+    split: str | None = None,
     scheduler: str | None = None,
     force: bool = False,
     load: Load = Recipe.build,
@@ -107,7 +110,7 @@ def run_batch(
         raise InputError(f"A batch takes 1 to {MOST_MODELS} models, not {len(recipes)}.")
     check_batch_folder(out, force)
     scan, store = images.scan(window, progress), BatchStore(out)
-    recipes = with_unique_names(recipes)
+    recipes, split = with_unique_names(recipes), split and _split_named(split, scan)
     question = question.for_models([recipe.name for recipe in recipes])
     if not (question.methods or force) and (out / SETTINGS_NAME).exists():
         # A batch that began with Grad-CAM for every model goes on with it.
@@ -128,6 +131,10 @@ def run_batch(
         window=window,
         code=[model.code_digest for model in models],
         series={name: [one.name for one in recipes if one.series == name] for one in recipes if (name := one.series)},
+        classes=[listed(explainer.labels.titles or explainer.labels.names, 6) for explainer in working.values()],
+        split=split,
+        groups=scan.columns,
+        shortcuts=shortcuts,
     )
     workers = Workers(recipes, models, scheduler, progress)
     skipped: dict[str, str] = {}
@@ -157,17 +164,18 @@ def run_batch(
                     store.write_log(BatchLog(row_notices=list(notices)))
                 done += len(rows.by_image)
                 progress(f"{done} of {len(scan.stamps)} images", (done + len(skipped)) / len(scan.stamps))
-            count = store.merge(scan.stamps, finished := store.finished(scan.stamps))
+            count = store.merge(scan, finished := store.finished(scan.stamps))
             log = BatchLog(
                 failures={name: without_folders(why) for name, why in failures.items()},
                 skipped=dict(sorted((scan.left_out | skipped).items())),
                 notices=list(dict.fromkeys([*notices, *scan.notices])),
                 row_notices=list(notices),
                 window=scan.window,
+                masks={name: np.packbits(mask).tobytes().hex() for name, mask in scan.masks.items()},
             )
             store.write_log(log)
             # What an earlier run measured over the same images and settings is kept.
-            stamp, found = digest(settings.model_dump_json(), list(scan.stamps.items())), read_experiments(out)
+            stamp, found = digest(settings.of_rows, list(scan.stamps.items())), read_experiments(out)
             if found.stamp != stamp:
                 layers = layer_similarities(partial(features, finished), workers.names) if workers.names[1:] else []
                 store.write_experiments(found := Experiments(stamp=stamp, layers=layers))
@@ -179,9 +187,21 @@ def run_batch(
     return BatchSummary(out / TABLE_NAME, done, count, len(resumed), log.skipped, failures, log.notices)
 
 
+def _split_named(name: str, scan: Scan) -> str:
+    """The split that the user means, as "val" means a folder "Valid". Raises InputError if there is none."""
+    splits = sorted(set(scan.splits.values()))
+    same = [one for one in splits if one.casefold() == name.casefold()]
+    if found := same or [one for one in splits if kind_of_split(one) and kind_of_split(one) == kind_of_split(name)]:
+        return found[0]
+    raise InputError(
+        f"There is no split {name!r}. " + (f"They are {listed(splits, 8)}." if splits else "The images have none.")
+    )
+
+
 def _check_labels(images: ImageSet, scan: Scan, explainers: Iterable[Explainer]) -> None:
     """Raises InputError if each image's own label is to be explained, and a model knows none of the labels."""
-    one_each = {name.rpartition("/")[0] if images.folder else name: name for name in scan.stamps}
+    by_folder = images.folder and not scan.groups
+    one_each = {name.rpartition("/")[0] if by_folder else name: name for name in scan.stamps}
     unknown, seen = list(explainers), dict[str | None, None]()
     for item in images.read(list(one_each.values()), {}):
         seen[item.label.name] = None

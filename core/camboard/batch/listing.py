@@ -2,11 +2,12 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from camboard.batch.image_set import ImageItem, ImageLabel, ImageSet, Scan
+from camboard.batch.splits import Place, places_of
 from camboard.data import image_formats
 from camboard.data.images import MAX_BYTES, VOLUME_SUFFIXES, value_range
 from camboard.data.windowing import ValueRange, Window
@@ -16,6 +17,7 @@ from camboard.util.output_folder import own_files
 from camboard.util.progress import Progress
 
 NOT_AN_IMAGE = "It is not an image that camboard can read."
+AN_ANNOTATION = "It lies among the masks or labels, beside the folder of photos."
 # A file with one of these names was meant as an image, so it gets the reader's own reason if it cannot be read.
 _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif", ".tif", ".tiff", ".bmp", ".gif", ".dcm"),
@@ -48,14 +50,20 @@ def list_folder(folder: Path) -> Listing:
     return listing
 
 
+def unreadable(skipped: Mapping[str, str]) -> dict[str, str]:
+    """Those of a batch's skipped files that were meant as images, each with its reason."""
+    return {name: why for name, why in skipped.items() if why not in (NOT_AN_IMAGE, AN_ANNOTATION)}
+
+
 class FolderImages(ImageSet):
-    """The image files in a folder. Each is named by its path within the folder, and labelled by its subfolder."""
+    """The image files in a folder. Each is named by its path within the folder, and labelled by its subfolders."""
 
     folder: Path
 
     def __init__(self, folder: Path) -> None:
         self.name, self.folder = folder.resolve().name, folder
         self._paths: dict[str, Path] = {}
+        self._places: dict[str, Place] = {}
         self._windows: dict[str, Window] = {}
 
     def scan(self, window: Window | None, progress: Progress) -> Scan:
@@ -63,20 +71,25 @@ class FolderImages(ImageSet):
         listing = list_folder(self.folder)
         if not listing.images:
             raise InputError(f"{self.folder} holds no images.")
+        self._places = places = places_of(listing.images)
+        for name in [name for name, place in places.items() if place.is_annotation]:
+            listing.others[name] = AN_ANNOTATION
+            del listing.images[name]
         hashes: dict[str, str | None] = dict.fromkeys(listing.images)
         ranges: dict[str, ValueRange] = {}
         for at, (name, path) in enumerate(listing.images.items()):
             progress(f"Reading {at} of {len(hashes)} images", 0)
             try:
                 data = read_bytes(path, MAX_BYTES)
-                hashes[name] = hashlib.sha256(data).hexdigest()
+                # Another folder can change what this image's folders mean.
+                hashes[name] = f"{hashlib.sha256(data).hexdigest()} {places[name].label}"
                 if found := value_range(data, name):
                     ranges[name] = found
             except InputError:  # the batch lists it as skipped when its turn comes
                 continue
         scan = Scan.of(hashes, ranges, window, listing.others)
         self._paths, self._windows = listing.images, scan.windows
-        return scan
+        return replace(scan, splits={name: split for name in hashes if (split := places[name].split)})
 
     def read(self, names: Collection[str], skipped: dict[str, str]) -> Iterator[ImageItem]:
         """Reads each file's bytes. Decoding them is left to whoever computes their rows."""
@@ -86,7 +99,7 @@ class FolderImages(ImageSet):
             except InputError as error:
                 skipped[name] = str(error)
             else:
-                yield ImageItem(name, data, self._windows.get(name), ImageLabel(name.rpartition("/")[0] or None))
+                yield ImageItem(name, data, self._windows.get(name), ImageLabel(self._places[name].label))
 
 
 def _walk(folder: Path, parents: tuple[Path, ...]) -> Iterator[tuple[Path, str | None]]:

@@ -1,15 +1,21 @@
 """Where the object is in each of a batch's images: finds each image's mask or boxes, and scores a map against them."""
 
-import re
-from collections.abc import Collection, Iterator
+import functools
+import io
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
+from PIL import ExifTags, Image
 
-from camboard.batch.annotations import Annotation, read_annotations
+from camboard.batch.annotations.folder import MASK_ENDING, Annotations, is_named_as_a_mask, read_annotations
+from camboard.batch.annotations.shapes import Annotation
 from camboard.batch.image_set import ImageItem, ImageSet, ObjectMask, Scan
+from camboard.batch.schema import MASK_SIDE
+from camboard.batch.splits import kind_of_split
 from camboard.data.geometry import resized
 from camboard.data.image_formats import HEADER_BYTES, kind_of
 from camboard.data.images import Photo, decode_photo
@@ -18,10 +24,16 @@ from camboard.errors import InputError
 from camboard.explain.cell import Cell
 from camboard.similarity import on_photo
 from camboard.util.arrays import Array, digest
+from camboard.util.files import content_digest
 from camboard.util.progress import Progress
 from camboard.util.text import listed, without_folders
 
-_MASK_ENDING = re.compile(r"[-_. ](masks?|seg|segmentation|gt|labels?)$", re.IGNORECASE)
+_MOST_SHOWN = 12
+_MOST_NAMESAKES = 30  # a folder's name that more of them share does not tell them apart
+_TURNED = (
+    "Some photos are stored turned or mirrored, and their masks do not say whether they were drawn on the stored "
+    "pixels or on the upright photo. Those are not used. Save the photos upright, without an orientation tag."
+)
 _SCORED_SIDE = 224
 
 
@@ -34,26 +46,33 @@ class MaskedImages(ImageSet):
 
     def scan(self, window: Window | None, progress: Progress) -> Scan:
         """Also finds and reads every mask. Raises InputError if no image has one."""
-        annotations, scan = read_annotations(self._masks), self._images.scan(window, progress)
-        if self.folder and (masks := self._masks.resolve()).is_relative_to(self.folder.resolve()):
-            scan = _without_masks(scan, masks.relative_to(self.folder.resolve()), annotations)
+        kinds, scan = read_annotations(self._masks), self._images.scan(window, progress)
+        if self.folder:
+            scan, kinds = _kept_apart(scan, kinds, self.folder.resolve(), self._masks.resolve())
+        found: dict[str, Annotation] = {}
+        for kind in kinds:
+            found = {name: kind[key] for name, key in matched_names(scan.stamps, kind).items()} | found
+        sampled, shown = list(found)[:: max(1, len(found) // _MOST_SHOWN)][:_MOST_SHOWN], {}
         stamps, problems, self._matched = dict(scan.stamps), {}, {}
-        for name, key in matched_names(scan.stamps, annotations).items():
+        for name, annotation in found.items():
             progress("Reading the masks", 0)
             try:
-                stamps[name] = digest(stamps[name], (mask := annotations[key]()).values, mask.proportions)[:32]
-                self._matched[name] = annotations[key]
+                stamps[name] = digest(stamps[name], (mask := annotation()).values, mask.proportions)[:32]
+                self._matched[name] = annotation
+                if name in sampled:
+                    shown[name] = resized(mask.values, MASK_SIDE, MASK_SIDE) > 0.5
             except InputError as error:
                 problems[name] = without_folders(str(error))
         if not self._matched:
-            names = f"The images are called {listed(scan.stamps, 2)}, and the masks {listed(annotations, 2)}."
+            masks = listed((name for kind in kinds for name in kind), 2) or "are only the photos themselves"
+            names = f"The images are called {listed(scan.stamps, 2)}, and the masks {masks}."
             raise InputError(f"No image has a mask in {self._masks.name}. {next(iter(problems.values()), names)}")
         notices = []
         if missing := [name for name in stamps if name not in self._matched and name not in problems]:
             notices.append(f"{len(missing)} of the {len(stamps)} images have no mask: {listed(missing, 3)}.")
         if problems:
             notices.append(f"The masks of {listed(problems, 3)} could not be used. {next(iter(problems.values()))}")
-        return replace(scan, stamps=stamps, notices=notices)
+        return replace(scan, stamps=stamps, notices=[*scan.notices, *notices], masks=shown)
 
     def read(self, names: Collection[str], skipped: dict[str, str]) -> Iterator[ImageItem]:
         """Reads each image with its mask."""
@@ -64,12 +83,23 @@ class MaskedImages(ImageSet):
 def _with_mask(item: ImageItem, mask: ObjectMask) -> ImageItem:
     """Where an image is stretched because its pixels are not square, a mask drawn on the file's own grid is too."""
     photo = item.content
+    if isinstance(photo, bytes) and mask.is_bare and _is_turned_in_place(photo):
+        return replace(item, mask_doubt=_TURNED)
     if isinstance(photo, bytes) and mask.proportions and kind_of(photo[:HEADER_BYTES]) in ("dicom", "tiff"):
         with suppress(InputError):  # the image's own turn reports that
             photo = decode_photo(photo, item.name, item.window)
     if isinstance(photo, Photo) and photo.stored_size and mask.for_size(photo.stored_size) is not None:
         mask = replace(mask, proportions=photo.image.width / photo.image.height)
     return replace(item, mask=mask)
+
+
+def _is_turned_in_place(data: bytes) -> bool:
+    """Whether a photo's orientation tag moves its pixels and leaves its proportions, which then show no misfit."""
+    with suppress(OSError, ValueError, Image.DecompressionBombError):
+        photo = Image.open(io.BytesIO(data))
+        orientation = photo.getexif().get(ExifTags.Base.Orientation, 1)
+        return orientation in (2, 3, 4) or (orientation in (5, 6, 7, 8) and abs(photo.width / photo.height - 1) < 0.03)
+    return False
 
 
 def matched_names(images: Collection[str], annotations: Collection[str]) -> dict[str, str]:
@@ -81,36 +111,57 @@ def matched_names(images: Collection[str], annotations: Collection[str]) -> dict
     {'cat/1.jpg': 'cat/1.png', 'dog/2.jpg': '2_mask.png'}
     """
 
-    def backwards(name: str) -> tuple[str, ...]:
-        path = PurePosixPath(name.replace("\\", "/").casefold())
-        return path.stem, *reversed(path.parts[:-1])
+    theirs = _Paths(annotations, lambda stem: {stem, MASK_ENDING.sub("", stem), _without_suffix(stem)})
+    ours = _Paths(images, lambda stem: {stem})
+    matched = {}
+    for image in images:
+        stem = _backwards(image)[0]
+        if (found := theirs.nearest(stem, image)) and ours.nearest(stem, found) == image:
+            matched[image] = found
+    return matched
 
-    by_stem: dict[str, list[str]] = {}
-    for name in annotations:
-        stem = backwards(name)[0]
-        for form in {stem, _MASK_ENDING.sub("", stem), PurePosixPath(stem).stem if "." in stem[-5:] else stem}:
-            by_stem.setdefault(form, []).append(name)
-    namesakes: dict[str, list[str]] = {}
-    for name in images:
-        namesakes.setdefault(backwards(name)[0], []).append(name)
 
-    def shared_folders(image: str, annotation: str) -> int:
-        pairs = zip(backwards(image)[1:], backwards(annotation)[1:], strict=False)
-        # Trees often differ in one step only, as train/images/1.jpg and train/labels/1.txt do.
-        return sum(ours == theirs for ours, theirs in pairs)
+class _Paths:
+    """Paths by each of the `forms` of their stems, and within those by their folders, so that a search is short."""
 
-    def the_best(scores: dict[str, tuple[int, bool]]) -> str | None:
-        best = [name for name, score in scores.items() if score == max(scores.values())]
+    def __init__(self, names: Collection[str], forms: Callable[[str], set[str]]) -> None:
+        self._parts = {name: _backwards(name) for name in names}
+        self._index: dict[tuple[str, int, str], list[str]] = {}
+        for name, (stem, *folders) in self._parts.items():
+            for form, (level, folder) in itertools.product(forms(stem), enumerate(["", *folders])):
+                self._index.setdefault((form, level, folder), []).append(name)
+
+    def nearest(self, stem: str, other: str) -> str | None:
+        """The one path with this stem that shares the most folders with another. It is None if there is a tie."""
+        folders = _backwards(other)[1:]
+        lists = (self._index.get((stem, level, folder), []) for level, folder in enumerate(["", *folders]))
+        scores = {
+            # Trees often differ in one step only, as train/images/1.jpg and train/labels/1.txt do.
+            name: (sum(map(str.__eq__, folders, self._parts[name][1:])), self._parts[name][0] == stem)
+            for names in lists
+            if len(names) <= _MOST_NAMESAKES
+            for name in names
+            if not _are_of_other_splits(folders, self._parts[name][1:])
+        }
+        top = max(scores.values(), default=None)
+        best = [name for name, score in scores.items() if score == top]
         return best[0] if len(best) == 1 else None
 
-    matched = {}
-    for stem, own in namesakes.items():
-        for image in own:
-            candidates = by_stem.get(stem, [])
-            found = the_best({one: (shared_folders(image, one), backwards(one)[0] == stem) for one in candidates})
-            if found and the_best({other: (shared_folders(other, found), True) for other in own}) == image:
-                matched[image] = found
-    return matched
+
+def _are_of_other_splits(ours: Sequence[str], theirs: Sequence[str]) -> bool:
+    kinds = [set(map(kind_of_split, folders)) - {None} for folders in (ours, theirs)]
+    return all(kinds) and not kinds[0] & kinds[1]
+
+
+def _backwards(name: str) -> tuple[str, ...]:
+    """A path's stem, and then its folders from the nearest on."""
+    path = PurePosixPath(name.replace("\\", "/").casefold())
+    return path.stem, *reversed(path.parts[:-1])
+
+
+def _without_suffix(stem: str) -> str:
+    """The stem of a name such as cat.jpg.json, without its image's suffix."""
+    return PurePosixPath(stem).stem if "." in stem[-5:] else stem
 
 
 def scores_against(cell: Cell, mask: Array) -> dict[str, float | bool]:
@@ -129,11 +180,24 @@ def scores_against(cell: Cell, mask: Array) -> dict[str, float | bool]:
     return {"on_object": share, "pointing": bool(at_peak.mean() >= 0.5), "object_area": float(inside[seen].mean())}
 
 
-def _without_masks(scan: Scan, place: Path, annotations: Collection[str]) -> Scan:
-    """Takes the masks out of the images, where they lie in the images' own folder."""
-    own = {(place / name).as_posix() for name in annotations} | {place.as_posix()}
-    if place == Path():  # beside the images, only a name can tell a mask from a photo
-        own = {name for name in own if name not in scan.stamps or _MASK_ENDING.search(PurePosixPath(name).stem)}
+def _kept_apart(scan: Scan, kinds: Annotations, folder: Path, masks: Path) -> tuple[Scan, Annotations]:
+    """Makes each file either a photo or an annotation, so that no photo can be its own mask."""
+    prefix = masks.relative_to(folder) if masks.is_relative_to(folder) else None
+
+    def is_a_photo(name: str) -> bool:
+        if (path := masks / name).is_relative_to(folder) and path.relative_to(folder).as_posix() in scan.stamps:
+            # A folder of its own among the photos has masks. Elsewhere only a name can tell one from a photo.
+            return prefix in (None, Path()) and not is_named_as_a_mask(name)
+        return path.is_file() and path.stat().st_size in sizes and content_digest(path) in digests()
+
+    sizes = {(folder / name).stat().st_size for name in scan.stamps if (folder / name).is_file()}
+    digests = functools.cache(lambda: {content_digest(folder / name) for name in scan.stamps})
+    kinds = kinds._replace(pictures={name: one for name, one in kinds.pictures.items() if not is_a_photo(name)})
+
+    def within(names: Iterable[str]) -> set[str]:
+        return {path.relative_to(folder).as_posix() for name in names if (path := masks / name).is_relative_to(folder)}
+
+    own, texts = within(kinds.pictures), within(["", *kinds.shapes, *kinds.yolo])
     stamps = {name: stamp for name, stamp in scan.stamps.items() if name not in own}
-    left_out = {name: why for name, why in scan.left_out.items() if name not in own}
-    return replace(scan, stamps=stamps, left_out=left_out)
+    left_out = {name: why for name, why in scan.left_out.items() if name not in own and name not in texts}
+    return replace(scan, stamps=stamps, left_out=left_out), kinds

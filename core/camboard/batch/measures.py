@@ -22,6 +22,7 @@ class Measure:
     span: tuple[float, float] = (0, 1)
     is_share: bool = False  # each image counts as yes or no
     baselines: tuple[tuple[str, str], ...] = ()  # the column and the title of each figure that it must beat
+    is_loss: bool = False  # less is better
 
     def estimate(self, rows: pd.DataFrame) -> Estimate | None:
         """Its mean over those of the rows that have it, or None if none has."""
@@ -39,9 +40,10 @@ FAITHFULNESS = Measure("faithfulness", "Faithfulness", (-1, 1), baselines=_BASEL
 AGREEMENT = Measure("agreement", "Agreement", (-1, 1))
 CONCENTRATION, PROBABILITY = Measure("concentration", "Concentration"), Measure("probability", "Probability")
 VALUE = Measure("value", "Value", (-np.inf, np.inf))
-MEASURES = (CORRECT, ON_OBJECT, POINTING, FAITHFULNESS, AGREEMENT, CONCENTRATION, PROBABILITY, VALUE)
-# Those for which more is better, and that can be compared between models. Faithfulness is on each model's own scale.
-DECIDING = (CORRECT, ON_OBJECT)
+ERROR = Measure("error", "Error", (0, np.inf), is_loss=True)
+MEASURES = (CORRECT, ERROR, ON_OBJECT, POINTING, FAITHFULNESS, AGREEMENT, CONCENTRATION, PROBABILITY, VALUE)
+# Those that say which is better, and can be compared between models. Faithfulness is on each model's own scale.
+DECIDING = (CORRECT, ERROR, ON_OBJECT)
 
 
 def measures_in(view: pd.DataFrame) -> list[Measure]:
@@ -54,28 +56,31 @@ def measures_in(view: pd.DataFrame) -> list[Measure]:
 
 @dataclass(frozen=True)
 class Difference:
-    """By how much one model's measure exceeds another's, image by image."""
+    """By how much one model's measure is better than another's, image by image."""
 
     measure: Measure
-    better: str  # the model with the higher mean
+    better: str  # the model with the better mean
     other: str
     estimate: Estimate
 
 
 def differences(view: pd.DataFrame, measure: Measure, models: Sequence[str]) -> list[Difference]:
-    """The paired differences between the model with the highest mean and each other one, the closest first."""
-    means = {model: found.mean for model in models if (found := measure.estimate(view[view["model"] == model]))}
+    """The paired differences between the model with the best mean and each other one, the closest first."""
+    sign = -1 if measure.is_loss else 1
+    means = {model: sign * found.mean for model in models if (found := measure.estimate(view[view["model"] == model]))}
     if len(means) < 2:
         return []
     best, by_image = (
         max(means, key=means.__getitem__),
         view.pivot(index="image", columns="model", values=measure.column),
     )
-    found_differences = []
+    found_differences, span = [], (-np.inf, np.inf) if measure.is_loss else (-1, 1)
     for other in (model for model in means if model != best):
         first, second = by_image[[best, other]].dropna().to_numpy(float).T
         if len(first):
-            estimate = difference_of_shares(first, second) if measure.is_share else mean_of(first - second, (-1, 1))
+            estimate = (
+                difference_of_shares(first, second) if measure.is_share else mean_of(sign * (first - second), span)
+            )
             found_differences.append(Difference(measure, best, other, estimate))
     return sorted(found_differences, key=lambda one: one.estimate.low)
 

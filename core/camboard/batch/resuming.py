@@ -8,7 +8,7 @@ import numpy as np
 
 from camboard.batch.queries import table_images
 from camboard.batch.rows import Rows
-from camboard.batch.schema import BatchSettings
+from camboard.batch.schema import NOT_OF_ROWS, BatchSettings
 from camboard.batch.store import BatchStore, read_part, read_settings
 from camboard.errors import InputError
 from camboard.options import option
@@ -56,7 +56,9 @@ def check_resumable(
 
 def _changed_settings(earlier: BatchSettings, settings: BatchSettings) -> list[str]:
     then, now = (vars(found) | vars(found.question) for found in (earlier, settings))
-    return [name for name in now if name not in ("question", "folder", "series") and now[name] != then[name]]
+    return [
+        name for name in now if name not in ("question", "folder", "series", *NOT_OF_ROWS) and now[name] != then[name]
+    ]
 
 
 def _same_row(stored: Mapping[str, Any], fresh: Mapping[str, Any]) -> bool:

@@ -2,24 +2,26 @@
 
 import hashlib
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from camboard.batch.image_set import ImageItem
 from camboard.batch.masks import scores_against
+from camboard.batch.other_classes import OtherClasses
 from camboard.batch.schema import MAP_SIDE
 from camboard.data.geometry import project
-from camboard.data.targets import Target
+from camboard.data.targets import Target, ValueTarget
 from camboard.errors import InputError
 from camboard.evidence.faithfulness import FaithfulnessTest
 from camboard.explain.cell import Cell
 from camboard.explain.choices import TargetChooser
 from camboard.explain.explainer import Explainer
 from camboard.explain.model_cells import explain_images, output_notices
-from camboard.explain.study import Question
+from camboard.explain.result import untrained_notice
+from camboard.explain.study import OWN_TOP, Question
 from camboard.models.model import Model
 from camboard.similarity import as_drawn, concentration, on_photo, rank_correlation
 from camboard.util.arrays import Array, digest
@@ -68,42 +70,61 @@ def _rows_together(items: Sequence[ImageItem], models: Sequence[Model], question
                 explainers[item.name] = [Explainer(model, model.prepare(photo)) for model in models]
         except InputError as error:
             rows.skipped[item.name] = without_folders(str(error))
-    names = list(explainers)
-    choosers = [TargetChooser(question, rows.notices, item.label.index_in) for item in items if item.name in explainers]
-    cells: dict[str, list[tuple[Explainer, Cell]]] = {name: [] for name in names}
-    for own in zip(*explainers.values(), strict=True):  # one model's explainers at a time
+    items = [item for item in items if item.name in explainers]
+    own_answers = question if question.asked else replace(question, classes=(OWN_TOP,))
+    choosers = [TargetChooser(own_answers, rows.notices, item.label.index_in) for item in items]
+    by_model = list(zip(*explainers.values(), strict=True))
+    cells: dict[Explainer, list[Cell]] = {explainer: [] for own in by_model for explainer in own}
+    for own in by_model:
         with users_traceback(f"Running {own[0].model.name}"):
             rows.notices += [caveat for explainer in own for caveat in explainer.input.caveats(explainer.model.name)]
             for at, cell in explain_images(own, choosers, question):
-                cells[names[at]].append((own[at], cell))
+                cells[own[at]].append(cell)
                 if cell.seen:
                     rows.notices.append(_NO_PLACE.format(cell.model))
             rows.notices += output_notices(own[0])
-    for item in (item for item in items if item.name in cells):
-        mask = item.mask.for_size(cells[item.name][0][1].photo.image.size) if item.mask else None
-        if item.mask and mask is None:
-            rows.notices.append(_OTHER_SHAPE)
-        rows.by_image[item.name] = list(_image_rows(item, cells[item.name], mask, faithfulness))
+            if own[0].untrained_head:
+                rows.notices.append(untrained_notice(own[0].model.name, own[0].untrained_head))
+    others = OtherClasses(question, cells)
+    for item in items:
+        others.plan(item.label, explainers[item.name], rows.notices)
+    for own in by_model:
+        with users_traceback(f"Running {own[0].model.name}"):
+            others.explain(own)
+    for item in items:
+        mask = item.mask.for_size(explainers[item.name][0].input.photo.image.size) if item.mask else None
+        rows.notices += filter(None, [item.mask_doubt, _OTHER_SHAPE if item.mask and mask is None else None])
+        found = [(explainer, cell) for explainer in explainers[item.name] for cell in cells[explainer]]
+        rows.by_image[item.name] = list(_image_rows(item, found, others, mask, faithfulness))
     rows.notices = list(dict.fromkeys(rows.notices))
     return rows
 
 
 def _image_rows(
-    item: ImageItem, found: list[tuple[Explainer, Cell]], mask: Array | None, faithfulness: bool
+    item: ImageItem, found: list[tuple[Explainer, Cell]], others: OtherClasses, mask: Array | None, faithfulness: bool
 ) -> Iterator[dict[str, Any]]:
     """Yields a row for each of one image's cells. A column that does not apply is left out, and is stored as null."""
     placed = {cell: on_photo(cell) for _, cell in found}
     methods = {
         cell.model: list(dict.fromkeys(one.method for one in placed if one.model == cell.model)) for cell in placed
     }
-    alike = _agreements({cell: values for cell, values in placed.items() if values is not None}, methods)
+    compared = {}
+    for explainer, cell in found:
+        common = others.for_agreement(explainer, cell)
+        if (values := placed[cell] if common is cell else on_photo(common)) is not None:
+            # Any model's early layers differ from its late ones, so named layers are paired by their stages.
+            is_named = others.question.layers and cell.has_layer
+            depth = explainer.structure.stages_after(cell.layer) if is_named else cell.depth
+            compared[cell] = (depth, methods[cell.model].index(cell.method), cell.class_slot), values
+    alike = _agreements(compared)
+    label = next(filter(None, (item.label.name_in(explainer.labels) for explainer, _ in found)), item.label.name)
     tests: dict[tuple[str, Target], tuple[FaithfulnessTest, dict[str, float]]] = {}
-    stamp = file_hash(item.content) if isinstance(item.content, bytes) else None
+    stamp, number = file_hash(item.content) if isinstance(item.content, bytes) else None, item.label.number
     for explainer, cell in found:
         values = placed[cell]
         row: dict[str, Any] = {
             "image": item.name,
-            "label": item.label.name,
+            "label": label,
             "file_hash": stamp,
             "class": cell.class_index,
             "class_label": cell.label,
@@ -117,16 +138,20 @@ def _image_rows(
             top = explainer.prediction.top_class
             row |= {"prediction": top, "prediction_label": explainer.labels.title(top)}
             row["prediction_probability"] = float(explainer.prediction.probabilities[top])
-            row["correct"] = None if (label := item.label.index_in(explainer.labels)) is None else label == top
+            if (true := item.label.index_in(explainer.labels)) is not None:
+                row |= {"correct": true == top, "label_index": true, "label_title": explainer.labels.title(true)}
+            for column, index in (("prediction_map", top), ("label_map", true)):
+                row[column] = _stored(other) if (other := others.made(explainer, cell, index)) else None
+        elif type(cell.target) is ValueTarget and explainer.prediction.logits.size == 1 and number is not None:
+            row |= {"label": f"{number:.10g}", "error": abs(cell.value - number)}
         # A layer's features are the same for every method and class.
         if cell.has_layer and (cell.method, cell.class_slot) == (methods[cell.model][0], 0):
             row["features"] = np.nan_to_num(cell.activation).mean((1, 2), dtype=np.float32)
         if mask is not None:
             row |= scores_against(cell, mask)
+        row["agreement"] = float(np.mean(alike[cell])) if alike.get(cell) else None
         if values is not None and cell.frame:
-            row["agreement"] = float(np.mean(alike[cell])) if alike[cell] else None
-            row["concentration"] = concentration(values)
-            row["map"] = project(as_drawn(cell.map), cell.frame, (MAP_SIDE, MAP_SIDE)).ravel().astype(np.float32)
+            row |= {"concentration": concentration(values), "map": _stored(cell)}
         if faithfulness and not cell.note and not cell.seen:
             if (cell.model, cell.target) not in tests:
                 test = FaithfulnessTest(explainer, cell.target)
@@ -144,21 +169,23 @@ def _image_rows(
         yield row
 
 
+def _stored(cell: Cell) -> Array | None:
+    """A map as the table has it. One that is blank, or has no place on the photo, has none."""
+    if cell.note or not cell.frame:
+        return None
+    return project(as_drawn(cell.map), cell.frame, (MAP_SIDE, MAP_SIDE)).ravel().astype(np.float32)
+
+
 def file_hash(content: bytes) -> str:
     """What the table keeps of an image's file, to tell later whether it has changed."""
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _agreements(placed: dict[Cell, Array], methods: dict[str, list[str]]) -> dict[Cell, list[float]]:
-    """Each map's rank correlations with the other models' maps for the same question, given each model's methods."""
-
-    def asked(cell: Cell) -> tuple[int, int, int]:
-        return cell.depth, methods[cell.model].index(cell.method), cell.class_slot
-
-    alike: dict[Cell, list[float]] = {cell: [] for cell in placed}
-    for cell, other in itertools.combinations(placed, 2):
-        are_peers = cell.model != other.model and asked(cell) == asked(other)
-        if are_peers and np.isfinite(found := rank_correlation(placed[cell], placed[other])):
+def _agreements(compared: Mapping[Cell, tuple[object, Array]]) -> dict[Cell, list[float]]:
+    """Each map's rank correlations with the other models' maps. Each comes with what it answers, which must match."""
+    alike: dict[Cell, list[float]] = {cell: [] for cell in compared}
+    for (cell, (asked, ours)), (other, (its, theirs)) in itertools.combinations(compared.items(), 2):
+        if cell.model != other.model and asked == its and np.isfinite(found := rank_correlation(ours, theirs)):
             alike[cell].append(found)
             alike[other].append(found)
     return alike

@@ -12,6 +12,8 @@ from camboard.models.loading.entries import ModelEntry
 from camboard.util.versioned import StoredValue
 
 FORMAT = 1
+NOT_OF_ROWS = ("classes", "split", "groups", "shortcuts")  # of a batch's settings
+MASK_SIDE = 96  # of the few masks that are kept to be shown
 MAP_SIDE = 14  # each map is stored at this height and width, as it is drawn on the photo
 # The table's columns. docs/folders.md says what each one means.
 SCHEMA = pa.schema(
@@ -33,6 +35,11 @@ SCHEMA = pa.schema(
         *((name, pa.float64()) for name in ("faithfulness_random", "faithfulness_centre", "on_object", "object_area")),
         ("pointing", pa.bool_()),
         ("file_hash", pa.string()),
+        ("error", pa.float64()),
+        ("label_index", pa.int32()),
+        ("label_title", pa.string()),
+        *((name, pa.list_(pa.float32())) for name in ("prediction_map", "label_map")),
+        ("split", pa.string()),
     ]
 )
 # A part has two more: the stamp of the image's file, and the mean of each of the layer's channels.
@@ -52,6 +59,16 @@ class BatchSettings(StoredValue):
     window: Window | None = None  # the one that the user gave
     code: list[str | None] = []  # the digest of each model's code, where that is known
     series: dict[str, list[str]] = {}  # the names of the models that each pattern stood for, in order
+    # The rest do not change a row, and so may differ when it resumes.
+    classes: list[str] = []  # each model's first few, in words
+    split: str | None = None  # the one that the user chose for the verdict
+    groups: list[str] = []  # the table's columns that came from the metadata
+    shortcuts: bool = False  # whether a search was asked for
+
+    @property
+    def of_rows(self) -> str:
+        """What the rows depend on, as a text."""
+        return self.model_dump_json(exclude=set(NOT_OF_ROWS))
 
 
 class BatchLog(StoredValue):
@@ -63,6 +80,7 @@ class BatchLog(StoredValue):
     notices: list[str] = []
     row_notices: list[str] = []  # those that came with the rows, which a resumed run would not see again
     window: Window | None = None  # the one that the images with more than 8 bits share
+    masks: dict[str, str] = {}  # those of a few images, each as MASK_SIDE × MASK_SIDE bits in hexadecimal
 
 
 class Experiments(StoredValue):

@@ -6,7 +6,7 @@ Each finished chunk is a file of its own, called a part, so a killed process los
 import itertools
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
+from camboard.batch.image_set import Scan
 from camboard.batch.schema import FORMAT, PART_SCHEMA, SCHEMA, BatchLog, BatchSettings, Experiments
 from camboard.errors import InputError
 from camboard.migrations import Content, batch_from_0_1
@@ -60,10 +61,10 @@ def read_log(out: Path) -> BatchLog:
     return log.model_copy(update=notices | {"failures": {name: reworded(why) for name, why in log.failures.items()}})
 
 
-def read_table(out: Path) -> pa.Table:
+def read_table(out: Path, groups: Sequence[str] = ()) -> pa.Table:
     """Reads the table of the finished batch in the folder `out`. A column that an earlier release lacked is null."""
     try:
-        return pq.read_table(out / TABLE_NAME, schema=SCHEMA)
+        return pq.read_table(out / TABLE_NAME, schema=_with_groups(groups))
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"{out.name} holds no finished table. Run its batch command again to finish it.") from error
 
@@ -72,6 +73,10 @@ def check_batch_folder(out: Path, force: bool) -> set[str]:
     """Raises InputError unless a batch can start or resume in `out`. Gives the names of camboard's files there."""
     names = (*BATCH_FILES, FINDINGS_NAME, EXPERIMENTS_NAME, PARTS_NAME, REPORT_NAME)
     return check_output_folder(out, force, names, may_keep=names if SETTINGS_NAME in own_files(out) else [PARTS_NAME])
+
+
+def _with_groups(groups: Sequence[str]) -> pa.Schema:
+    return pa.schema([*SCHEMA, *((name, pa.string()) for name in groups)])
 
 
 def _read_json(path: Path, kind: type[T], migrated: Callable[[Content], Content] = dict) -> T:
@@ -150,21 +155,31 @@ class BatchStore:
             found |= {name: part for name, stamp in pairs if stamps.get(name) == stamp}
         return found
 
-    def merge(self, images: Iterable[str], parts: Mapping[str, Path]) -> int:
-        """Writes the table from the `finished` parts, in the order of `images`, and gives the number of rows."""
+    def merge(self, scan: Scan, parts: Mapping[str, Path]) -> int:
+        """Writes the table from the `finished` parts, with each image's split and groups. Gives the number of rows."""
         partial, count = partial_path(self.out / TABLE_NAME), 0
         pending: list[pa.Table] = []
-        names = [name for name in images if name in parts]
-        with pq.ParquetWriter(partial, SCHEMA) as writer:
+        names = [name for name in scan.stamps if name in parts]
+
+        def completed(tables: list[pa.Table]) -> pa.Table:
+            table = pa.concat_tables(tables).drop_columns("split")
+            images = table["image"].to_pylist()
+            table = table.append_column("split", pa.array(map(scan.splits.get, images), pa.string()))
+            for column in scan.columns:
+                values = (scan.groups.get(image, {}).get(column) or None for image in images)
+                table = table.append_column(column, pa.array(values, pa.string()))
+            return table
+
+        with pq.ParquetWriter(partial, _with_groups(scan.columns)) as writer:
             for part, run in itertools.groupby(names, parts.__getitem__):
                 table = read_part(part)
                 pending.append(table.filter(pc.field("image").isin(list(run))).select(SCHEMA.names))
                 count += len(pending[-1])
                 if sum(map(len, pending)) >= _GROUP_ROWS:
-                    writer.write_table(pa.concat_tables(pending))
+                    writer.write_table(completed(pending))
                     pending.clear()
             if pending:
-                writer.write_table(pa.concat_tables(pending))
+                writer.write_table(completed(pending))
         put_in_place(partial, self.out / TABLE_NAME)
         return count
 

@@ -3,11 +3,12 @@
 The images travel with each task, so the workers need not see their folder. Each worker builds each model once.
 """
 
+import importlib.util
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from camboard.errors import InputError
 from camboard.models.model import Model
@@ -15,6 +16,7 @@ from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
 from camboard.models.settings import Needs
 from camboard.util.progress import Progress
+from camboard.util.text import listed
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60  # how long to wait for a worker while there is none
@@ -74,6 +76,18 @@ def _as_it_is(task: Task) -> Task:
     return task
 
 
+def _check_installed(client: Any) -> None:
+    """Raises InputError if the scheduler or a worker lacks camboard. Both need it to unpack a task."""
+
+    def has_it() -> bool:  # A nested function travels as code, and so needs no camboard itself.
+        return importlib.util.find_spec("camboard") is not None
+
+    lacking = [] if client.run_on_scheduler(has_it) else ["the scheduler"]
+    lacking += [f"the worker {address}" for address, found in client.run(has_it).items() if not found]
+    if lacking:
+        raise InputError(f"camboard is not installed on {listed(lacking, 3)}. Install it there, and start that again.")
+
+
 def _on_cluster(
     address: str, work: Callable[[Callable[[], Task]], Outcome], chunks: Iterator[Task], progress: Progress
 ) -> Iterator[Outcome]:
@@ -110,6 +124,7 @@ def _on_cluster(
 
     with client:
         try:
+            _check_installed(client)
             running = distributed.as_completed(loop=client.loop)
             while True:
                 while running.count() < chunks_wanted() and (chunk := next(chunks, None)):

@@ -85,7 +85,13 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     batch.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler, as in tcp://127.0.0.1:8786")
     batch.add_argument("--shortcuts", action="store_true", help="look for marks, corners and borders that a model uses")
     for sub in (batch, parser):
-        sub.add_argument("--masks", type=Path, metavar="PATH", help="a folder of masks or boxes, or a COCO file")
+        sub.add_argument(
+            "--masks", type=Path, metavar="PATH", help="a folder of masks or boxes, or a COCO or CVAT file"
+        )
+        sub.add_argument(
+            "--metadata", type=Path, metavar="FILE.csv", help="each image's label, and groups such as its camera"
+        )
+    batch.add_argument("--split", metavar="NAME", help="the split that the verdict rests on; default: the held-out one")
     batch.add_argument("--faithfulness", action="store_true", help="add deletion and insertion scores (slow)")
 
     actions = [action for one in (parser, *commands.choices.values()) for action in one._actions]  # noqa: SLF001

@@ -95,6 +95,8 @@ def batch(arguments: Namespace) -> bool:
             title=arguments.title,
             faithfulness=arguments.faithfulness,
             masks=arguments.masks,
+            metadata=arguments.metadata,
+            split=arguments.split,
             shortcuts=arguments.shortcuts,
             scheduler=arguments.scheduler,
             force=arguments.force,

@@ -27,6 +27,8 @@ def serve(arguments: argparse.Namespace) -> None:
         raise InputError(f"{folder} is not a folder.")
     if arguments.masks and not (arguments.folder and arguments.masks.exists()):
         raise InputError("--masks needs a --folder, and a path that exists.")
+    if arguments.metadata and not (arguments.folder and arguments.metadata.is_file()):
+        raise InputError("--metadata needs a --folder, and a file that exists.")
     script = dashboard_script()
     config = _flattened(tomllib.loads((script.parent / ".streamlit" / "config.toml").read_text()))
     if arguments.headless:
@@ -40,6 +42,7 @@ def serve(arguments: argparse.Namespace) -> None:
         arguments.device,
         tuple(folder.resolve() for folder in arguments.folder),
         arguments.masks and arguments.masks.resolve(),
+        arguments.metadata and arguments.metadata.resolve(),
     )
     spec = importlib.util.spec_from_file_location("camboard_dashboard", script)
     assert spec and spec.loader

@@ -29,7 +29,9 @@ class Text(StoredValue):
 
     kind: Literal["text"] = "text"
     text: str
-    tone: Literal["plain", "heading", "help", "warning", "code"] = "plain"
+    tone: Literal["plain", "heading", "help", "warning", "code", "fold"] = (
+        "plain"  # all after a "fold" is folded under it
+    )
 
 
 class Tile(StoredValue):

@@ -38,6 +38,11 @@ class Task(Generic[T]):
             progress(*self._progress)
         return self._outcome.result()
 
+    @property
+    def is_running(self) -> bool:
+        """Whether the work has not ended yet."""
+        return not self._outcome.done()
+
     def stop(self) -> None:
         """Ends the work at its next report of progress. Whoever waits for it gets `Stopped`."""
         self._stopping = True

@@ -16,6 +16,7 @@ class Launch:
     device: str = "auto"
     folders: tuple[Path, ...] = ()  # those given with --folder
     masks: Path | None = None  # for all of those
+    metadata: Path | None = None  # likewise
 
 
 launch = Launch()  # replaced by `cli.serve` before the server starts
@@ -32,6 +33,7 @@ CONTROLS = {
     "like": "“Like the image” in the sidebar",
     "text": "“Matching the text” in the sidebar",
     "class": "“Classes” in the sidebar",
+    "split": "“Split” under Filter",
     "window": "“Window” in the sidebar",
     "device": "“Device” in the sidebar",
 }

@@ -12,6 +12,8 @@ from camboard.report.render.interactive import chart_figure, matrix_figure
 from camboard.ui.session import current_session
 
 PLOT_CONFIG = {"displayModeBar": False}
+_MOST_UNSCROLLED = 12  # rows of a table
+_MARK_STYLES = {"pass": "background-color: #00997733", "fail": "background-color: #cc331144; font-weight: bold"}
 
 
 def text(words: str, tone: str = "plain") -> None:
@@ -113,6 +115,14 @@ def sortable(table: Table, key: str, **selecting: Any) -> None:
     """Draws a table that scrolls and sorts. `selecting` are `st.dataframe`'s arguments for ticking rows."""
     data = {name: [row[at] for row in table.rows] for at, name in enumerate(table.columns)}
     formats = {name: st.column_config.NumberColumn(format="%.3g") for name in data if isinstance(data[name][0], float)}
-    st.dataframe(data, height=330, hide_index=True, column_config=formats, key=key, **selecting)
+    shown: Any = data
+    if table.marks:
+        import pandas as pd  # only here, since the first page would wait for the import
+
+        colours = [[_MARK_STYLES.get(own.get(name, ""), "color: #8888") for name in data] for own in table.marks]
+        styles = pd.DataFrame(colours, columns=table.columns).assign(**{table.columns[0]: ""})
+        shown = pd.DataFrame(data).style.apply(lambda _: styles, axis=None)
+    height = 38 + 35 * (len(table.rows) if len(table.rows) <= _MOST_UNSCROLLED else 8)
+    st.dataframe(shown, height=height, hide_index=True, column_config=formats, key=key, **selecting)
     if table.help:
         text(table.help, "help")

@@ -5,6 +5,8 @@ recognised by its content, and vouches for the files that are written with it.
 """
 
 import contextlib
+import hashlib
+import itertools
 import json
 import re
 import shutil
@@ -15,7 +17,7 @@ from typing import Any
 
 from camboard.errors import InputError
 from camboard.options import option
-from camboard.util.files import check_replaceable, read_bytes
+from camboard.util.files import check_replaceable, read_bytes, write_atomically
 from camboard.util.text import listed
 from camboard.util.versioned import MAX_BYTES
 
@@ -35,6 +37,7 @@ _GROUPS = {
     ("diagnosis.json",): {"verdict", "causes"},
     ("replay.json",): {"matches", "checks"},
 }
+_CHECKSUM = b"\n<!-- SHA-256 of the above: "
 _SIGNATURE = re.compile(rb"<th>Made with</th><td>camboard ")
 
 
@@ -86,6 +89,21 @@ def check_output_folder(folder: Path, force: bool, names: Iterable[str], may_kee
             f"Choose another folder, or overwrite with {option('force')}."
         )
     return own
+
+
+def write_report(folder: Path, html: str) -> str | None:
+    """Writes a report that each run makes again. One that was edited since is renamed, and its new name is given."""
+    path, kept = folder / REPORT_NAME, None
+    body, _, mark = _content(path).rpartition(_CHECKSUM)
+    if path.exists() and mark != _checksum(body):
+        kept = next(name for at in itertools.count(1) if not (folder / (name := f"report-edited-{at}.html")).exists())
+        path.rename(folder / kept)
+    write_atomically(path, html.encode() + _CHECKSUM + _checksum(html.encode()))
+    return kept
+
+
+def _checksum(body: bytes) -> bytes:
+    return f"{hashlib.sha256(body).hexdigest()} -->\n".encode()
 
 
 def remove_own_files(folder: Path, names: Iterable[str]) -> None:

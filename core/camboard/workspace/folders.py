@@ -7,36 +7,41 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 
+from camboard.batch import splits
 from camboard.batch.listing import FolderImages, list_folder
 from camboard.batch.masks import MaskedImages
+from camboard.batch.metadata import read_metadata
 from camboard.errors import InputError
 from camboard.options import option
 from camboard.util.progress import silent
-from camboard.util.text import counted, size_in_words
+from camboard.util.text import counted, listed, size_in_words
 from camboard.workspace.items import list_item
 from camboard.workspace.state import SavedFolder
 from camboard.workspace.store import Workspace, new_id
 
-MOST_FILES, MOST_BYTES = 20_000, 4_000_000_000  # in one zip, unpacked
-_IMAGES, _MASKS = "images", "masks"
+MOST_FILES, MOST_BYTES = 100_000, 4_000_000_000  # in one zip, unpacked
+_IMAGES, _MASKS, _METADATA = "images", "masks", "metadata.csv"
 
 Uploads = Mapping[str, bytes]  # each file's content, by its name
 
 
-def add_folder(workspace: Workspace, images: Uploads, masks: Uploads) -> str:
+def add_folder(workspace: Workspace, images: Uploads, masks: Uploads, metadata: bytes | None = None) -> str:
     """Keeps these files as a folder, and gives its id. Raises InputError, and keeps nothing, if they cannot be used."""
-    if masks and not images:
-        raise InputError("Masks are kept together with their images. Upload the images here again, with the masks.")
+    if (masks or metadata) and not images:
+        raise InputError("Masks and metadata are kept together with their images. Upload the images here again too.")
     hashes = (
         [(name, hashlib.sha256(data).hexdigest()) for name, data in sorted(files.items())] for files in (images, masks)
     )
-    folder_id = new_id(*hashes)
+    folder_id = new_id(*hashes, *([hashlib.sha256(metadata).hexdigest()] if metadata else []))
     if folder_id in workspace.state.folders:
         return folder_id
     with workspace.making_item("folders", folder_id) as folder:
         _unpack(images, folder / _IMAGES)
-        if not (count := len(list_folder(folder / _IMAGES).images)):
+        if not (count := len(found := list_folder(folder / _IMAGES).images)):
             raise InputError("There are no images among those files.")
+        if metadata:
+            (folder / _METADATA).write_bytes(metadata)
+            read_metadata(folder / _METADATA, found)  # checks that it fits
         if masks:
             _unpack(masks, folder / _MASKS)
             MaskedImages(FolderImages(folder / _IMAGES), folder / _MASKS).scan(None, silent)  # checks that they fit
@@ -47,10 +52,24 @@ def add_folder(workspace: Workspace, images: Uploads, masks: Uploads) -> str:
     return folder_id
 
 
-def places_of(workspace: Workspace, folder_id: str) -> tuple[Path, Path | None]:
-    """Where an uploaded folder's images lie, and its masks if it has any."""
+def places_of(workspace: Workspace, folder_id: str) -> tuple[Path, Path | None, Path | None]:
+    """Where an uploaded folder's images lie, and its masks and its metadata if it has any."""
     folder = workspace.item("folders", folder_id)
-    return folder / _IMAGES, folder / _MASKS if workspace.state.folders[folder_id].has_masks else None
+    masks, metadata = (path if path.exists() else None for path in (folder / _MASKS, folder / _METADATA))
+    return folder / _IMAGES, masks, metadata
+
+
+def contents_in_words(images: Path, metadata: Path | None) -> str:
+    """How many images, classes and splits a folder has."""
+    places = {name: one for name, one in splits.places_of(list_folder(images).images).items() if not one.is_annotation}
+    records = read_metadata(metadata, places) if metadata else {}
+    rows = [{"label": one.label, "split": one.split} | records.get(name, {}) for name, one in places.items()]
+    labels, named = (sorted({row[key] or "" for row in rows} - {""}) for key in ("label", "split"))
+    classes = (
+        f"{len(labels)} {'class' if len(labels) == 1 else 'classes'} ({listed(labels, 5)})" if labels else "no classes"
+    )
+    in_splits = f"{counted(len(named), 'split')} ({listed(named)})" if named else "no splits"
+    return f"It has {counted(len(rows), 'image')}, {classes} and {in_splits}."
 
 
 def _unpack(files: Uploads, folder: Path) -> None:
@@ -59,12 +78,12 @@ def _unpack(files: Uploads, folder: Path) -> None:
     for name, data in files.items():
         plain = PureWindowsPath(name).name.lstrip(".") or "file"
         if plain.lower().endswith(".zip"):
-            _unzip(data, plain, folder if len(files) == 1 else folder / plain[:-4])
+            _unzip(data, plain, folder if len(files) == 1 else folder / plain[:-4], len(files) == 1)
         else:
             (folder / plain).write_bytes(data)
 
 
-def _unzip(data: bytes, name: str, folder: Path) -> None:
+def _unzip(data: bytes, name: str, folder: Path, is_alone: bool) -> None:
     try:
         try:  # macOS writes names in UTF-8, and does not say so.
             archive = zipfile.ZipFile(io.BytesIO(data), metadata_encoding="utf-8")
@@ -81,8 +100,10 @@ def _unzip(data: bytes, name: str, folder: Path) -> None:
                 f"{name} is past the limit of {MOST_FILES} files and {size_in_words(MOST_BYTES)}. Start camboard with "
                 f"{option('folder')} in its place."
             )
-        # Zipping a folder puts that folder around everything, and it is no class.
-        while members and len({parts[0] for parts in members.values()}) == 1 and min(map(len, members.values())) > 1:
+        # Zipping a folder puts that folder around everything. It stays only if it may be their class or their split.
+        while len(tops := {parts[0] for parts in members.values()}) == 1 and min(map(len, members.values())) > 1:
+            if splits.kind_of_split(tops.pop()) or (is_alone and max(map(len, members.values())) == 2):
+                break
             members = {member: parts[1:] for member, parts in members.items()}
         for member, parts in members.items():
             member.filename = "/".join(parts)

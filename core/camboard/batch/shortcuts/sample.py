@@ -83,7 +83,8 @@ def answers_of(model: Model, sample: Sequence[Example]) -> Answers | None:
     classes = {}
     for group in dict.fromkeys(one.group for one in sample):
         own = [at for at, one in enumerate(sample) if one.group == group]
-        named = sample[own[0]].label.index_in(explainers[0].labels) if sample[own[0]].label.name == group else None
+        label, labels = sample[own[0]].label, explainers[0].labels
+        named = label.index_in(labels) if group in (label.name, label.name_in(labels)) else None
         # Where the model's classes have no names, its usual answer for the group shows which one is meant.
         usual, count = Counter(top_classes[at] for at in own).most_common(1)[0]
         if named is not None or count > len(own) / 2:

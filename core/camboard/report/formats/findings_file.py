@@ -5,10 +5,12 @@ from typing import Any
 
 from camboard.batch.dataset import Dataset
 from camboard.batch.measures import measures_in
+from camboard.batch.mistakes import confusions
 from camboard.batch.shortcuts.results import Experiment, Search
 from camboard.report.formats.data_files import json_bytes
-from camboard.report.sections.choice import all_differences
+from camboard.report.sections.choice import all_differences, choose
 from camboard.report.sections.dataset import findings, question_in_words
+from camboard.report.sections.mistakes import scored_models
 from camboard.report.sections.series import group_differences
 from camboard.report.sections.shortcuts import shortcut_sentence
 
@@ -43,6 +45,13 @@ def findings_json(dataset: Dataset) -> bytes:
             "format": FORMAT,
             "maps": question_in_words(dataset, view),
             "conclusions": findings(dataset, view),
+            "keep": choose(dataset).keep,
+            "split": dataset.split,
+            "confusions": [
+                {"model": model, "label": label, "prediction": answer, "count": count}
+                for model in scored_models(dataset)
+                for label, answer, count in confusions(view[view["model"] == model])
+            ],
             "shortcuts": shortcuts,
             "searched": searched if dataset.experiments.search else None,
             "models": {model: measured(model) for model in dataset.models},

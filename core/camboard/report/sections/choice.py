@@ -1,13 +1,16 @@
 """Says which of a batch's models to keep, or that its images cannot tell, and gives the figures behind that."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import astuple
+from typing import NamedTuple
 
 import pandas as pd
 
-from camboard.batch.dataset import Dataset, on_equal_terms, without_class_names
+from camboard.batch.dataset import Dataset, on_equal_terms
 from camboard.batch.measures import (
     CORRECT,
     DECIDING,
+    ERROR,
     ON_OBJECT,
     POINTING,
     VALUE,
@@ -16,14 +19,22 @@ from camboard.batch.measures import (
     differences,
     measures_in,
 )
-from camboard.options import option
+from camboard.batch.mistakes import by_class
+from camboard.batch.splits import kind_of_split
 from camboard.report.blocks import Block, Row, Table
+from camboard.report.sections.preconditions import other_obstacles, unscored_models
 from camboard.util.intervals import Estimate
 from camboard.util.text import listed
 
-_LARGE_GAP = 0.15  # in accuracy
+_LARGE_GAP, _SMALL_GAP = 0.15, 0.02  # in accuracy
+_IN_WORDS = {
+    "correct": ("accuracy", "is right more often"),
+    "error": ("the mean error", "has a smaller mean error"),
+    "on_object": ("the heat's share on the object", "puts more of its heat on the object"),
+}
 _MEANINGS = {
     "correct": "Correct is the share of the images whose label is the model's top class.",
+    "error": "Error is the distance between the model's value and the label.",
     "on_object": "On the object is the share of a map inside the mask; an even map would get the object's area.",
     "pointing": "Peak on the object is the pointing game.",
     "faithfulness": "Faithfulness is higher if the map's hottest pixels are those that the answer depends on.",
@@ -33,11 +44,22 @@ _MEANINGS = {
 }
 
 
-def choice_sentences(dataset: Dataset, view: pd.DataFrame) -> Iterator[str]:
-    """The conclusion on which model to keep, and then the differences that it rests on. One model has none."""
+class Choice(NamedTuple):
+    """Which model to keep, if any, and the sentences that say so or say why not."""
+
+    keep: str | None
+    sentences: list[str]
+
+
+def choose(dataset: Dataset) -> Choice:
+    """The verdict, and then the differences that it rests on. It is about all of the split, whatever a page filters."""
     if len(dataset.models) < 2:
-        return
-    names, search = dataset.short_names, dataset.experiments.search
+        return Choice(None, [])
+    if unscored := [dataset.short_names[model] for model in unscored_models(dataset)]:
+        return Choice(None, [f"No model is chosen, since {listed(unscored)} could not be scored on all the images."])
+    if obstacle := next(other_obstacles(dataset), None):
+        return Choice(None, [f"No model is chosen. {obstacle}"])
+    view, names, search = dataset.view(), dataset.short_names, dataset.experiments.search
     proved = {model for _, model in search.proved} if search else set()
     cheats = [model for model in dataset.models if model in proved]
     # A model that only guesses has no shortcut either.
@@ -47,67 +69,88 @@ def choice_sentences(dataset: Dataset, view: pd.DataFrame) -> Iterator[str]:
     closest = [found[0] for measure in DECIDING if (found := differences(equal, measure, candidates))]
     closest.sort(key=lambda one: one.estimate.low <= 0)  # what decides is said first
     winners = list(dict.fromkeys(one.better for one in closest if one.estimate.low > 0))
+    keep = None
     if cheats and clean:
-        kept = winners if len(winners) == 1 else clean
-        yield _against_cheats(dataset, view, kept, cheats)
+        keep, said = _against_cheats(dataset, view, winners if len(winners) == 1 else clean, cheats)
         closest = [one for one in closest if one.estimate.low > 0]
     elif len(winners) == 1 and winners[0] in cheats:
-        best = names[winners[0]]
-        yield f"{best} scores best here, but it relies on a shortcut, so these images cannot say which to keep."
+        said = f"{names[winners[0]]} scores best here, but it relies on a shortcut, so no model is chosen."
     elif cheats and len(winners) != 1:
-        yield f"A shortcut was proved in {listed(names[m] for m in cheats)}, and no other model is shown to be better."
+        said = f"A shortcut was proved in {listed(names[m] for m in cheats)}, and no other model is shown to be better."
     elif len(winners) == 1:
-        yield f"On these images, {names[winners[0]]} is the one to keep."
+        keep, said = _for_the_winner(dataset, view, winners[0])
     elif winners:
-        yield "No model is best in every way."
+        said = "No model is best in every way."
     elif closest:
-        best, other = names[closest[0].better], names[closest[0].other]
-        yield f"These images cannot tell {'the models' if len(names) == 2 else f'{best} and {other}'} apart."
-    elif view["label"].nunique() > 1 and (unnamed := without_class_names(view)):
-        yield (
-            f"These images cannot say which model is better, since the classes of "
-            f"{listed(names[model] for model in unnamed)} have no names to match the subfolders. "
-            f"Give them with {option('labels')}."
-        )
+        pair = "the models" if len(names) == 2 else f"{names[closest[0].better]} and {names[closest[0].other]}"
+        said = f"These images cannot tell {pair} apart."
     else:
-        needed = "subfolders named after their classes, or masks"
-        yield f"These images cannot say which model is better. That needs {needed}."
-    yield from (_difference_sentence(dataset, one) for one in closest)
+        said = (
+            "These images cannot say which model is better. That needs subfolders named after their classes, or masks."
+        )
+    return Choice(keep, [said, *(_difference_sentence(dataset, one) for one in closest)])
 
 
-def _against_cheats(dataset: Dataset, view: pd.DataFrame, kept: Sequence[str], cheats: Sequence[str]) -> str:
+def _for_the_winner(dataset: Dataset, view: pd.DataFrame, model: str) -> tuple[str | None, str]:
+    """Keeps the model that wins, unless it wins only by favouring a large class, or only by where its maps lie."""
+    name, has_answers = dataset.short_names[model], view["correct"].notna().any()
+    if has_answers:
+        balanced = {one: by_class(view[view["model"] == one])["share"].mean() for one in dataset.models}
+        if balanced[best := max(balanced, key=balanced.__getitem__)] > balanced[model] + _SMALL_GAP:
+            return None, (
+                f"No model is best in every way. {name} leads here, but averaged over the classes "
+                f"{dataset.short_names[best]} is right more often ({balanced[best]:.0%} against {balanced[model]:.0%})."
+            )
+        if not _beats_a_guess(view[view["model"] == model]):
+            return None, f"No model is chosen. Even {name}, which leads, is not shown to do better than a guess."
+    held_out = "held-out " if kind_of_split(dataset.split or "") in ("val", "test") else ""
+    images = f"the {held_out}images in “{dataset.split}”" if dataset.split else "these images"
+    said = f"On {images}, {name} is the one to keep"
+    said += "." if has_answers or view["error"].notna().any() else ", going only by where the maps lie."
+    if not dataset.experiments.search and has_answers:
+        said += " No search for shortcuts has run, so it may be right for a wrong reason."
+    return model, said
+
+
+def _against_cheats(
+    dataset: Dataset, view: pd.DataFrame, kept: Sequence[str], cheats: Sequence[str]
+) -> tuple[str | None, str]:
     """Prefers the models without a shortcut, unless they are so much less accurate that they may be the worse ones."""
     ours, theirs = (listed(dataset.short_names[model] for model in side) for side in (kept, cheats))
     own, other = (
         max((found.mean for model in side if (found := CORRECT.estimate(view[view["model"] == model]))), default=0)
         for side in (kept, cheats)
     )
-    if own and other - own > _LARGE_GAP:
-        return (
+    if other - own > _LARGE_GAP:
+        return None, (
             f"A shortcut was proved in {theirs}, and none in {ours}. But that is right far less often ({own:.0%} "
             f"against {other:.0%}), so compare them on images without the shortcut before you choose."
         )
-    return f"Prefer {ours}: a shortcut was proved in {theirs}."
+    return kept[0] if len(kept) == 1 else None, f"Prefer {ours}: a shortcut was proved in {theirs}."
 
 
 def _beats_a_guess(rows: pd.DataFrame) -> bool:
-    """Whether a model is clearly more accurate than always giving the most common label. True without labels."""
-    found, labels = CORRECT.estimate(rows), rows.loc[rows["correct"].notna(), "label"]
-    return found is None or found.low > labels.value_counts(normalize=True).max()
+    """Whether a model's answers clearly depend on the class. Without labels, that is not known."""
+    if not len(classes := by_class(rows)):
+        return False
+    # Any way of guessing, such as always giving the largest class, averages one in so many over the classes.
+    smoothed = (classes["right"] + 1) / (classes["count"] + 2)
+    error = (smoothed * (1 - smoothed) / classes["count"]).sum() ** 0.5 / len(classes)
+    return bool(classes["share"].mean() - 1.64 * error > 1 / len(classes))
 
 
 def _difference_sentence(dataset: Dataset, found: Difference) -> str:
     better, other, estimate = dataset.short_names[found.better], dataset.short_names[found.other], found.estimate
-    size = f"{100 * estimate.mean:z.0f} points"
-    agreed = "" if found.measure is CORRECT or dataset.settings.question.classes else " for which all give one answer"
-    over = f"over {estimate.count} images{agreed if dataset.table['prediction'].notna().all() else ''}"
-    interval = f"(95% interval {100 * estimate.low:z.0f} to {100 * estimate.high:z.0f}, {over})"
+    mean, low, high = (
+        f"{one:z.3g}" if found.measure is ERROR else f"{100 * one:z.0f}" for one in astuple(estimate)[:3]
+    )
+    size = mean if found.measure is ERROR else f"{mean} points"
+    interval = f"(95% interval {low} to {high}, over {estimate.count} images)"
     next_best = ", the closest," if len(dataset.models) > 2 else ""
+    noun, verb = _IN_WORDS[found.measure.column]
     if estimate.low <= 0:
-        what = "accuracy" if found.measure is CORRECT else "the maps' share on the object"
-        return f"In {what}, {better} and {other} differ by {size} {interval}, which may be chance."
-    what = "is right more often" if found.measure is CORRECT else "puts more of its maps on the object"
-    return f"{better} {what} than {other}{next_best} by {size} {interval}."
+        return f"In {noun}, {better} and {other} differ by {size} {interval}, which may be chance."
+    return f"{better} {verb} than {other}{next_best} by {size} {interval}."
 
 
 def object_sentences(dataset: Dataset, view: pd.DataFrame) -> Iterator[str]:
@@ -116,8 +159,9 @@ def object_sentences(dataset: Dataset, view: pd.DataFrame) -> Iterator[str]:
         rows = view[view["model"] == model]
         if (share := ON_OBJECT.estimate(rows)) and (pointing := POINTING.estimate(rows)):
             yield (
-                f"{dataset.short_names[model]} has {share.mean:.0%} of its maps on the object, and the peak in "
-                f"{pointing.mean:.0%} of {pointing.count} images; chance would give {rows['object_area'].mean():.0%}."
+                f"On average, {share.mean:.0%} of the heat of {dataset.short_names[model]} lies on the object, and its "
+                f"peak does in {pointing.mean:.0%} of {pointing.count} images. Chance would give "
+                f"{rows['object_area'].mean():.0%}."
             )
 
 
@@ -127,7 +171,7 @@ def summary(dataset: Dataset, view: pd.DataFrame) -> Table:
     rows: list[Row] = []
     for model, name in dataset.short_names.items():
         own = view[view["model"] == model]
-        rows.append([name, len(own), int(own["note"].notna().sum()), *(_entry(one, own) for one in measures)])
+        rows.append([name, len(own), int(own["note"].notna().sum()), *(entry(one, own) for one in measures)])
     meanings = [_MEANINGS[one.column] for one in measures if one is not VALUE]
     return Table(
         title="Each model over the images",
@@ -137,10 +181,13 @@ def summary(dataset: Dataset, view: pd.DataFrame) -> Table:
     )
 
 
-def _entry(measure: Measure, rows: pd.DataFrame) -> str | None:
+def entry(measure: Measure, rows: pd.DataFrame) -> str | None:
+    """A measure over these rows, for a table."""
     if not (found := measure.estimate(rows)):
         return None
-    fewer = f"; only {found.count} of {len(rows)} images could be scored" if found.count < len(rows) else ""
+    if measure is CORRECT:
+        return f"{found.mean:.0%} right ({round(found.mean * found.count)} of {found.count})"
+    fewer = f"; from {found.count} of the {len(rows)} images" if found.count < len(rows) else ""
     known = [(column, title) for column, title in measure.baselines if rows[column].notna().any()]
     return _with_interval(found) + "".join(f"; {title} {rows[column].mean():z.2f}" for column, title in known) + fewer
 
@@ -162,7 +209,7 @@ def difference_blocks(dataset: Dataset, found: Sequence[Difference]) -> list[Blo
     rows: list[Row] = [
         [
             one.measure.title,
-            f"{names[one.better]} less {names[one.other]}",
+            f"{names[one.better]} over {names[one.other]}",
             _with_interval(one.estimate),
             one.estimate.count,
             "a real difference" if one.estimate.excludes_zero else "cannot tell",

@@ -7,16 +7,19 @@ import pandas as pd
 
 from camboard.batch.dataset import Dataset, disagreements, image_changes, same_prediction_share
 from camboard.batch.listing import NOT_AN_IMAGE
-from camboard.batch.measures import AGREEMENT, VALUE, measures_in
+from camboard.batch.measures import AGREEMENT, ERROR, VALUE, measures_in
 from camboard.explain.provenance import ModelRecord
 from camboard.explain.study import OWN_LABEL, OWN_TOP
 from camboard.methods import METHODS, titles_of
 from camboard.report.blocks import Block, Chart, Charts, Row, Section, Table, Text, heading, warning
-from camboard.report.sections import choice, gallery, series, shortcuts
+from camboard.report.sections import choice, gallery, mistakes, series, shortcuts
 from camboard.report.sections.charts import histogram
 from camboard.report.style import Style
+from camboard.util.files import csv_bytes
+from camboard.util.intervals import Estimate
 from camboard.util.text import counted, listed
 
+STATISTICS = "More statistics"
 DISAGREEMENTS = "Where the models disagree most"
 _MOST_LISTED = 30
 _MOST_LINES = 6  # in one chart; a longer series has charts of its own
@@ -36,9 +39,9 @@ def target_names(dataset: Dataset) -> list[str]:
         elif own is not None:
             names.append(str(own))
         else:
-            is_shared = table[table["class_slot"] == slot].groupby("image")["class_label"].nunique().max() == 1
-            others = "" if is_shared else ", or a model's own where it has other outputs"
-            names.append(f"the first model's top answer{others}")
+            rows = table[table["class_slot"] == slot]
+            is_own = (rows["prediction"].isna() | rows["class"].eq(rows["prediction"])).all()
+            names.append("each model's own answer" if is_own else "the first model's top answer")
     return names
 
 
@@ -56,16 +59,23 @@ def question_in_words(dataset: Dataset, view: pd.DataFrame) -> str:
     return f"{'; '.join(by_method)}, for {target_names(dataset)[view['class_slot'].iloc[0]]}"
 
 
-def conclusions(dataset: Dataset, view: pd.DataFrame) -> list[str]:
-    """What the batch decides: which model to keep, and what each relies on."""
-    which = list(choice.choice_sentences(dataset, view))
+def conclusions(dataset: Dataset) -> list[str]:
+    """How good each model is, which to keep, and what each relies on. No filter changes these."""
+    view, which = dataset.view(), choice.choose(dataset).sentences
     return [
+        *mistakes.accuracy_sentences(dataset),
         *which[:1],
         *shortcuts.shortcut_sentences(dataset),
+        *mistakes.group_sentences(dataset),
         *series.group_sentences(dataset, view),
         *which[1:],
         *choice.object_sentences(dataset, view),
     ]
+
+
+def leading(dataset: Dataset) -> int:
+    """Which of the `conclusions` is the answer: the choice among several models, or else the first."""
+    return len(mistakes.accuracy_sentences(dataset)) if len(dataset.models) > 1 else 0
 
 
 def remarks(dataset: Dataset, view: pd.DataFrame) -> list[str]:
@@ -75,40 +85,45 @@ def remarks(dataset: Dataset, view: pd.DataFrame) -> list[str]:
         if notes.notna().all():
             title, name = METHODS[str(method)].title, dataset.short_names[str(model)]
             said.append(f"All {title} maps of {name} are blank. {notes.mode()[0]}")
+    if others := [f"“{one}”" for one in dataset.splits if dataset.split not in (None, one)]:
+        said.append(f"The images in {listed(others)} are in the table, but not in these figures.")
     if log.failures:
         said.append(f"{listed(log.failures)} could not be run.")
     if log.skipped:
         total = len(log.skipped) + dataset.table["image"].nunique()
         said.append(f"Left out: {len(log.skipped)} of the {total} files. skipped.csv gives each one's reason.")
-    return [*said, *log.notices]
+    return [*filter(None, said), *log.notices]
 
 
 def findings(dataset: Dataset, view: pd.DataFrame) -> list[str]:
     """The conclusions, and then the remarks."""
-    return [*conclusions(dataset, view), *remarks(dataset, view)]
+    return [*conclusions(dataset), *remarks(dataset, view)]
 
 
 def _agreement_finding(dataset: Dataset, view: pd.DataFrame) -> str:
     """How often the models predict the same class, and how far their maps agree."""
     said = f"{counted(view['image'].nunique(), 'image')} from {dataset.settings.folder}"
     if not (found := AGREEMENT.estimate(disagreements(view))):
-        return f"These are the results for {said}."
+        return "" if mistakes.scored_models(dataset) else f"These are the results for {said}."
     share = same_prediction_share(view)
     same = "the" if share is None else f"the models predict the same class for {share:.0%}, and their"
     placed = view[view["agreement"].notna()]
     method, differ = titles_of(placed["method"]), (placed.groupby("image")["class_label"].nunique() > 1).any()
+    if differ and share is not None and not dataset.settings.question.asked:
+        return f"Over {said}, {same} {method} maps of the first model's answer agree {_so_far(found)}."
     mixed = " They do not all explain the same class or target, so they need not agree." if differ else ""
-    return (
-        f"Over {said}, {same} {method} maps agree with a mean rank correlation of {found.mean:z.2f} "
-        f"(95% interval {found.low:z.2f} to {found.high:z.2f}).{mixed}"
-    )
+    return f"Over {said}, {same} {method} maps agree {_so_far(found)}.{mixed}"
+
+
+def _so_far(found: Estimate) -> str:
+    return f"with a mean rank correlation of {found.mean:z.2f} (95% interval {found.low:z.2f} to {found.high:z.2f})"
 
 
 def distributions(dataset: Dataset, view: pd.DataFrame) -> list[Block]:
     """A histogram of each measure over the images. Several models are drawn as lines, so that none hides another."""
     charts: list[Chart | None] = []
     bins = 10 if len(view) < 300 else 20
-    for measure in (one for one in measures_in(view) if not one.is_share and one is not VALUE):
+    for measure in (one for one in measures_in(view) if not one.is_share and one not in (VALUE, ERROR)):
         own = [
             histogram(view.loc[view["model"] == model, measure.column].to_numpy(float), at, name, measure.span, bins)
             for at, (model, name) in enumerate(dataset.short_names.items())
@@ -133,39 +148,53 @@ def log_blocks(dataset: Dataset) -> list[Block]:
 
 
 def detail_blocks(dataset: Dataset, view: pd.DataFrame, style: Style) -> list[Block]:
-    """The end of a batch's section: its tables, series, histograms, mean maps and log."""
+    """What follows the mistakes: the metadata's groups, the masks, the series and the log."""
     return [
+        *mistakes.group_tables(dataset, view, gallery.drawn_models(dataset)),
+        *gallery.mask_blocks(dataset),
         *gallery.wrong_reason_blocks(dataset, view, style),
-        choice.summary(dataset, view),
-        *choice.difference_blocks(dataset, choice.all_differences(dataset, view)),
         *series.series_blocks(dataset, view, style),
-        *distributions(dataset, view),
-        heading("Mean map per class"),
-        gallery.class_maps(dataset, view, style),
-        *series.layer_blocks(dataset),
         *log_blocks(dataset),
     ]
+
+
+def statistics_blocks(dataset: Dataset, view: pd.DataFrame, style: Style) -> list[Block]:
+    """What is folded away: each measure with its interval, the histograms, the mean maps and the layers' likeness."""
+    return [
+        choice.summary(dataset, view),
+        *choice.difference_blocks(dataset, choice.all_differences(dataset, dataset.view())),
+        *distributions(dataset, view),
+        *gallery.class_maps(dataset, view, style),
+        *series.layer_blocks(dataset),
+    ]
+
+
+def rows_csv(view: pd.DataFrame) -> bytes:
+    """The view's rows for a spreadsheet, without their maps and without the columns that are empty."""
+    kept = view.drop(columns=["map", "prediction_map", "label_map"]).dropna(axis=1, how="all").astype(object)
+    return csv_bytes([list(kept.columns), *kept.where(kept.notna(), None).itertuples(index=False)])
 
 
 def dataset_section(dataset: Dataset, view: pd.DataFrame, style: Style, narrowing: str = "") -> Section:
     """The report's section on a batch. `narrowing` says which of its images the view has, if not all."""
     _, grid = gallery.disagreement_grid(dataset, view, style)
-    blocks: list[Block] = [Text(text=said, tone="help") for said in (narrowing, *remarks(dataset, view)) if said]
-    blocks += shortcuts.shortcut_blocks(dataset)
-    if grid:
-        blocks += [heading(DISAGREEMENTS), grid]
+    blocks: list[Block] = [warning(narrowing)] if narrowing else []
+    blocks += [*shortcuts.shortcut_blocks(dataset), *mistakes.mistake_blocks(dataset, view, style)]
+    blocks += [heading(DISAGREEMENTS), grid] if grid else []
+    blocks += [*detail_blocks(dataset, view, style), *(Text(text=one, tone="help") for one in remarks(dataset, view))]
+    blocks += [Text(text=STATISTICS, tone="fold"), *statistics_blocks(dataset, view, style)]
     settings = dataset.settings
     made = zip(settings.models, settings.weights, settings.preprocessing, strict=True)
     # A batch does not record its labels, its device or the libraries' versions.
     records = [ModelRecord(model.name, weights, None, how, "", "", {}, model.spec) for model, weights, how in made]
-    said, models = conclusions(dataset, view), listed(dataset.short_names.values(), 8)
+    said, models = conclusions(dataset), listed(dataset.short_names.values(), 8)
     images = counted(view["image"].nunique(), "image")
     ran = f"camboard ran {models} on {images} from {settings.folder}."
     return Section(
         title=f"Over {settings.folder}",
-        subject=f"{models} on {images}: {question_in_words(dataset, view)}",
-        summary=" ".join([ran, *filter(None, [narrowing]), *said[:2]]),
+        subject=f"{models} on {images}. The maps are {question_in_words(dataset, view)}.",
+        summary=" ".join(said[: len(mistakes.accuracy_sentences(dataset)) + 1]) or ran,
         findings=said,
-        blocks=[*blocks, *detail_blocks(dataset, view, style)],
+        blocks=blocks,
         models=records,
     )

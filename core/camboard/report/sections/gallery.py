@@ -1,15 +1,18 @@
 """Pictures of a batch's images with their stored maps: disagreements, right answers for wrong reasons, class means."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+import cv2
 import numpy as np
 import pandas as pd
 from PIL import Image
 
 from camboard.batch.dataset import Dataset, classes_of, disagreements, mean_maps
 from camboard.batch.measures import right_for_the_wrong_reason
-from camboard.batch.schema import MAP_SIDE
-from camboard.data.geometry import WHOLE
+from camboard.batch.schema import MAP_SIDE, MASK_SIDE
+from camboard.data.geometry import WHOLE, resized
 from camboard.data.images import png_bytes, scaled_size
 from camboard.errors import InputError
 from camboard.report.blocks import Block, Grid, GridRow, Legend, Text, Tile, heading
@@ -17,6 +20,7 @@ from camboard.report.render.arrangement import MOST_COLUMNS
 from camboard.report.sections.tiles import legend, map_tile, tiled
 from camboard.report.style import Style
 from camboard.util.arrays import Array
+from camboard.util.text import counted
 
 PER_ROW = MOST_COLUMNS  # of the images and of the classes that are shown
 _MOST_MODELS = 4  # whose maps are drawn
@@ -51,42 +55,81 @@ def stored_map_tile(
     return tile.model_copy(update={"note": photo.note or tile.note})
 
 
+def answer_tile(row: Mapping[Any, Any], index: float, photo: StoredPhoto, style: Style, lines: list[str]) -> Tile:
+    """The stored map of a row's answer or label, which is the class of this index. Without one, it says why."""
+    is_own = pd.isna(row["prediction"]) or row["class"] == index
+    values = row["map" if is_own else "prediction_map" if row["prediction"] == index else "label_map"]
+    if values is not None:
+        return stored_map_tile(values, StoredPhoto(photo.picture), style, lines)
+    why = (row["note"] if pd.notna(row["note"]) else None) if is_own else None
+    why = why or ("This batch has no map of it." if pd.isna(row["label_index"]) else "Nothing here counts for it.")
+    return stored_map_tile(np.zeros(MAP_SIDE**2), StoredPhoto(photo.picture, why), style, lines)
+
+
+def map_legend(style: Style) -> Legend:
+    """The colour bar for stored maps."""
+    bar = legend(_plain(style))
+    return bar.model_copy(update={"high": f"{bar.high}; a batch keeps its maps at {MAP_SIDE} × {MAP_SIDE}"})
+
+
 def _plain(style: Style) -> Style:
     return style.model_copy(update={"signed": False})
 
 
-def _drawn_models(dataset: Dataset) -> list[str]:
+def drawn_models(dataset: Dataset) -> list[str]:
     """All the models, or of many, the first few and the last."""
     return list(dict.fromkeys([*dataset.models[: _MOST_MODELS - 1], dataset.models[-1]]))
 
 
 def disagreement_grid(dataset: Dataset, view: pd.DataFrame, style: Style) -> tuple[list[str], Grid | None]:
-    """The images on which the models' maps agree least, and a grid with a column for each: its photo, then its maps."""
+    """The images on which the models disagree most, and a grid with a column for each: its photo, then its maps."""
     worst = disagreements(view).head(PER_ROW)["agreement"]
     if worst.empty:
         return [], None
     photos, gaps = {name: stored_photo(dataset, name) for name in worst.index}, [None] * (PER_ROW - len(worst))
     originals = [
-        Tile(image=png_bytes(photo.picture), lines=[name, f"agreement {worst[name]:z.2f}"], note=photo.note)
+        Tile(
+            image=png_bytes(photo.picture),
+            lines=[name, *([] if pd.isna(worst[name]) else [f"agreement {worst[name]:z.2f}"])],
+            note=photo.note,
+        )
         for name, photo in photos.items()
     ]
-    rows, by_image = [GridRow(tiles=[*originals, *gaps])], view.set_index(["model", "image"])
+    rows = [GridRow(tiles=[*originals, *gaps])]
+    by_image = {(row["model"], row["image"]): row for row in view[view["image"].isin(photos)].to_dict("records")}
 
     def tile(model: str, name: str) -> Tile | None:
-        row = by_image.loc[model, name]
-        if row["map"] is None:
+        if (row := by_image.get((model, name))) is None:
             return None
-        lines = [f"for “{row['class_label']}”"]
-        if pd.notna(row["prediction_label"]):
-            lines.append(f"predicts “{row['prediction_label']}”")
-        return stored_map_tile(row["map"], StoredPhoto(photos[name].picture), style, lines)
+        is_about_its_answer = pd.notna(row["prediction"]) and row["prediction_map"] is not None
+        label, index = (
+            (row["prediction_label"], row["prediction"]) if is_about_its_answer else (row["class_label"], row["class"])
+        )
+        answer = [f"its answer: “{row['prediction_label']}”"] if pd.notna(row["prediction"]) else []
+        return answer_tile(
+            row,
+            index,
+            photos[name],
+            style,
+            answer if answer and index == row["prediction"] else [f"for “{label}”", *answer],
+        )
 
-    for model in _drawn_models(dataset):
+    for model in drawn_models(dataset):
         if any(tiles := [*(tile(model, name) for name in photos), *gaps]):
             rows.append(GridRow(title=dataset.short_names[model], colour=dataset.models.index(model), tiles=tiles))
-    bar = legend(_plain(style))
-    coarse = {"high": f"{bar.high}; a batch keeps its maps at {MAP_SIDE} × {MAP_SIDE}"}
-    return list(photos), Grid(rows=rows, legend=bar.model_copy(update=coarse))
+    return list(photos), Grid(rows=rows, legend=map_legend(style))
+
+
+def mask_blocks(dataset: Dataset) -> list[Block]:
+    """A few photos with all but their objects darkened, to show whether the annotations were read rightly."""
+    used, tiles = set(dataset.table.loc[dataset.table["object_area"].notna(), "image"]), []
+    for name in [name for name in dataset.log.masks if name in used][:PER_ROW]:
+        photo, bits = stored_photo(dataset, name), np.frombuffer(bytes.fromhex(dataset.log.masks[name]), np.uint8)
+        inside = resized(np.unpackbits(bits).reshape(MASK_SIDE, MASK_SIDE), *photo.picture.size[::-1]) > 0.5
+        pixels = np.asarray(photo.picture) * np.where(inside, 1, 0.3)[..., None]
+        pixels[cv2.morphologyEx(inside.astype(np.uint8), cv2.MORPH_GRADIENT, np.ones((3, 3))) > 0] = 255, 220, 0
+        tiles.append(Tile(image=png_bytes(Image.fromarray(pixels.astype(np.uint8))), lines=[name], note=photo.note))
+    return [heading("The objects, as read from the annotations"), Grid(rows=tiled(tiles, PER_ROW))] if tiles else []
 
 
 def wrong_reason_blocks(dataset: Dataset, view: pd.DataFrame, style: Style) -> list[Block]:
@@ -106,15 +149,24 @@ def wrong_reason_blocks(dataset: Dataset, view: pd.DataFrame, style: Style) -> l
     return [heading("Right for the wrong reason"), Grid(rows=rows[:_MOST_MODELS]), Text(text=meaning, tone="help")]
 
 
-def class_maps(dataset: Dataset, view: pd.DataFrame, style: Style) -> Grid:
-    """Each model's mean map for the classes with the most images."""
-    means, labels = mean_maps(view), common_classes(view)[:PER_ROW]
+def class_maps(dataset: Dataset, view: pd.DataFrame, style: Style) -> list[Block]:
+    """Each model's mean map for the classes that it explains most often."""
+    every = list(view.loc[view["map"].notna(), "class_label"].value_counts().index)
+    if not (labels := every[:PER_ROW]):
+        return []
+    means = mean_maps(view[view["class_label"].isin(labels)])
     plain = _plain(style).model_copy(update={"view": "heatmap"})
-    blank = Image.new("RGB", (3, 2)), WHOLE  # a mean map has no photo, so this only gives the picture its proportions
+    # A mean map has no photo, so one of them only gives the picture its proportions.
+    first = stored_photo(dataset, view["image"].iloc[0])
+    blank = Image.new("RGB", (1, 1) if first.note else first.picture.size), WHOLE
 
     def tile(label: str, model: str) -> Tile | None:
         values, count = means.get((label, model), (None, 0))
-        return None if values is None else map_tile(values, blank, plain, [label, f"{count} images"], 1, _SIDE)
+        return (
+            None
+            if values is None
+            else map_tile(values, blank, plain, [f"for “{label}”", counted(count, "image")], 1, _SIDE)
+        )
 
     gaps = [None] * (PER_ROW - len(labels))
     rows = [
@@ -122,7 +174,11 @@ def class_maps(dataset: Dataset, view: pd.DataFrame, style: Style) -> Grid:
         for at, (model, name) in enumerate(dataset.short_names.items())
     ]
     rows = [row for row in rows if any(row.tiles)]
-    return Grid(rows=rows, legend=Legend(colour_map=plain.colour_map, low="0", high="1"))
+    some = f": the {len(labels)} most common of {len(every)}" if every[PER_ROW:] else ""
+    return [
+        heading(f"Mean map per class explained{some}"),
+        Grid(rows=rows, legend=Legend(colour_map=plain.colour_map, low="0", high="1")),
+    ]
 
 
 def common_classes(view: pd.DataFrame) -> list[str]:

@@ -5,6 +5,7 @@ Those of a model that has been retrained since can still be picked among the ear
 """
 
 import contextlib
+import json
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -23,15 +24,21 @@ from camboard.ui import background, show
 from camboard.ui.dataset.sources import Source
 from camboard.ui.server import POOL
 from camboard.ui.session import Session, current_session
+from camboard.ui.shell.address import address_of, view_at
 from camboard.ui.shell.frame import guarded
 from camboard.ui.view import FIRST_IMAGE
 from camboard.ui.widgets import callback, pick_one, pick_switch
 from camboard.ui.work import answer_to, progress_bar, study_key, suited
+from camboard.util.files import file_stamp, write_atomically
 from camboard.util.output_folder import FINDINGS_NAME
 from camboard.util.progress import Progress
 from camboard.util.text import listed
+from camboard.workspace.folders import contents_in_words
 from camboard.workspace.ids import run_id
 from camboard.workspace.store import new_id
+
+_SHOWN_RUN = "dataset.run"
+_VIEW_NAME = "view.json"  # in a run's folder: the address of the choices that it was started with
 
 
 def batch_of(source: Source, row: st.delta_generator.DeltaGenerator) -> Path | None:
@@ -44,16 +51,19 @@ def batch_of(source: Source, row: st.delta_generator.DeltaGenerator) -> Path | N
     )
     study = replace(study, question=replace(study.question, classes=(OWN_LABEL,))) if own_label else suited(study)
     out = session.workspace.item("batches", source.id) / run_id(study.recipes, study.question)
-    if earlier := _pick_earlier_run(out, row):
-        show.text("This is an earlier run. Its models' files or its choices are not those of the sidebar.", "warning")
-        return earlier
+    earlier = _pick_earlier_run(out, row)
     buttons = row.container(horizontal=True, width="content")
+    _other_unfinished_runs(session, out)
     _wait(session, out)
     finished, started = (out / FINDINGS_NAME).exists(), (out / SETTINGS_NAME).exists()
     start = partial(callback(_start), session, source, study, out)
     label = "Run again" if finished else "Resume" if started else "Run"
     meaning = "It takes in new and changed images, and starts afresh if a model has changed." if finished else None
-    buttons.button(label, "run-batch", meaning, partial(start, False), type="secondary" if finished else "primary")
+    goes_on = partial(start, started and read_settings(out).shortcuts)
+    buttons.button(label, "run-batch", meaning, goes_on, type="secondary" if finished else "primary")
+    if earlier:
+        show.text("This is an earlier run. Its models' files or its choices are not those of the sidebar.", "warning")
+        return earlier
     if not (finished and read_experiments(out).search):
         buttons.button("Look for shortcuts", on_click=partial(start, True), icon=":material/search:")
     if finished and (changed := _retrained(study, out)):
@@ -61,11 +71,39 @@ def batch_of(source: Source, row: st.delta_generator.DeltaGenerator) -> Path | N
     if not finished:
         kept = " Earlier runs are under Results." if any(out.parent.glob(f"*/{FINDINGS_NAME}")) else ""
         stopped = "This run was stopped before its end. What it had done is kept."
-        show.text(
-            stopped if started else f"Choose the models in the sidebar, and click Run.{kept}",
-            "warning" if started else "help",
-        )
+        if started:
+            show.text(stopped, "warning")
+        else:
+            show.text(_contents(source))
+            show.text(f"Choose the models in the sidebar, and click Run.{kept}", "help")
     return out if (out / TABLE_NAME).exists() else None
+
+
+def _contents(source: Source) -> str:
+    images = source.images
+    assert images
+    return answer_to(
+        "contents", lambda: (source, file_stamp(images)), lambda _: contents_in_words(images, source.metadata)
+    )
+
+
+def _other_unfinished_runs(session: Session, out: Path) -> None:
+    """Draws a line for each run over these images that is under way or stopped, and that has other choices."""
+
+    def go_back(file: Path) -> None:
+        view, _ = view_at(json.loads(file.read_bytes()), session.first_view, session.models)
+        session.view = view.model_copy(update={"images": session.view.images, "own_classes": ()})
+
+    with st.container():
+        for file in sorted(out.parent.glob(f"*/{_VIEW_NAME}")):
+            if (folder := file.parent) != out and not (folder / FINDINGS_NAME).exists():
+                task = background.existing(session.workspace, str(folder))
+                if not (task and task.is_running) and not (folder / SETTINGS_NAME).exists():
+                    continue
+                state = "is still running" if task and task.is_running else "was stopped before its end"
+                with st.container(horizontal=True, vertical_alignment="center"):
+                    show.text(f"A run with other choices {state}.", "help")
+                    st.button("Go back to its choices", f"back-{folder.name}", on_click=callback(go_back), args=(file,))
 
 
 def _pick_earlier_run(out: Path, row: st.delta_generator.DeltaGenerator) -> Path | None:
@@ -76,10 +114,12 @@ def _pick_earlier_run(out: Path, row: st.delta_generator.DeltaGenerator) -> Path
     titles = {"now": "For the sidebar's choices"}
     for when, folder in sorted(finished.items(), reverse=True):
         models = short_names(model.name for model in read_settings(folder).models).values()
-        titles[folder.name] = f"Earlier, {datetime.fromtimestamp(when):%d %b %H:%M:%S}: {listed(models, 3)}"
+        titles[f"{out.parent.name}-{folder.name}"] = (
+            f"Earlier, {datetime.fromtimestamp(when):%d %b %H:%M:%S}: {listed(models, 3)}"
+        )
     with row:
-        picked = pick_one("Results", "dataset.run", titles, width=260) if finished else "now"
-    return None if picked == "now" else out.with_name(picked)
+        picked = pick_one("Results", _SHOWN_RUN, titles, width=260) if finished else "now"
+    return None if picked == "now" else out.with_name(picked.partition("-")[2])
 
 
 def _retrained(study: Study, out: Path) -> list[str]:
@@ -119,7 +159,16 @@ def _start(session: Session, source: Source, study: Study, out: Path, shortcuts:
     images.name = source.name
 
     def run(progress: Progress) -> None:
-        batch = partial(tasks.batch, images, study.recipes, out, study.question, title=None, masks=source.masks)
+        batch = partial(
+            tasks.batch,
+            images,
+            study.recipes,
+            out,
+            study.question,
+            title=None,
+            masks=source.masks,
+            metadata=source.metadata,
+        )
         batch = partial(batch, shortcuts=shortcuts, load=partial(POOL.load, progress=progress), progress=progress)
         try:
             batch()
@@ -128,4 +177,7 @@ def _start(session: Session, source: Source, study: Study, out: Path, shortcuts:
             batch()
 
     session.workspace.update()  # makes its folder, which only its owner can read
+    session.pick(_SHOWN_RUN, [])
+    out.mkdir(parents=True, exist_ok=True)
+    write_atomically(out / _VIEW_NAME, json.dumps(address_of(session.view, session.models)).encode(), durable=False)
     background.started(session.workspace, str(out), run)

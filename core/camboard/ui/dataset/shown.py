@@ -8,15 +8,16 @@ import pandas as pd
 import streamlit as st
 
 from camboard.batch.dataset import Dataset, narrowed, read_dataset
+from camboard.batch.splits import kind_of_split
 from camboard.batch.store import TABLE_NAME
-from camboard.explain.study import OWN_LABEL
+from camboard.explain.study import MOST_CLASSES, OWN_LABEL
 from camboard.methods import METHODS
 from camboard.report.render.arrangement import depth_name
 from camboard.report.sections.dataset import DISAGREEMENTS, target_names
 from camboard.report.sections.gallery import common_classes, disagreement_grid
 from camboard.ui import show
 from camboard.ui.dataset.runs import batch_of
-from camboard.ui.dataset.sources import EXAMPLE_STORY, example_dataset, pick_source
+from camboard.ui.dataset.sources import EXAMPLE_STORY, chosen_source, example_dataset, pick_source
 from camboard.ui.report.studies import show_stored
 from camboard.ui.session import current_session
 from camboard.ui.shell.frame import go_to
@@ -24,6 +25,7 @@ from camboard.ui.widgets import callback, pick_one, pick_several, pick_switch
 from camboard.ui.work import answer_to
 from camboard.util.output_folder import EXPERIMENTS_NAME
 from camboard.util.text import listed
+from camboard.workspace.images import add_photo
 
 
 def shown_dataset() -> Dataset | None:
@@ -54,8 +56,15 @@ def _stored(out: Path) -> Dataset:
     )
 
 
-def choose_view(dataset: Dataset) -> tuple[pd.DataFrame, str]:
-    """Draws a box for each choice that the batch offers. Gives the chosen rows, and words for any filter."""
+def choose_view(dataset: Dataset) -> tuple[Dataset, pd.DataFrame, str]:
+    """Draws a box for each choice that the batch offers. Gives it by its split, the rows, and words for any filter."""
+    if dataset.splits:
+        split = pick_one("Split", "dataset.split", {one: one for one in dataset.splits}, dataset.split)
+        is_said = current_session().picked("dataset.split") == split or (
+            kind_of_split(split) == "train" == kind_of_split(dataset.split or "")
+            and pick_switch("No model was trained on them", "dataset.unseen")
+        )
+        dataset = dataset.with_split(split) if is_said else dataset
     question, table = dataset.settings.question, dataset.table
 
     def pick(label: str, name: str, options: dict[str, str]) -> str:
@@ -72,32 +81,48 @@ def choose_view(dataset: Dataset) -> tuple[pd.DataFrame, str]:
     classes = pick_several("Images of the classes", "dataset.classes", common_classes(view), placeholder="All")
     only_wrong = bool(view["correct"].notna().any()) and pick_switch("Only wrong predictions", "dataset.wrong")
     which = [*([f"of {listed(classes)}"] if classes else []), *(["that a model gets wrong"] if only_wrong else [])]
-    words = f"Only the images {' '.join(which)} count here, except in the shortcuts and the layers." if which else ""
-    return narrowed(view, classes, only_wrong), words
+    words = (
+        f"Only the images {' '.join(which)} are in the tables and pictures. The sentences are about all."
+        if which
+        else ""
+    )
+    return dataset, narrowed(view, classes, only_wrong), words
+
+
+def open_in_compare(dataset: Dataset, rows: pd.DataFrame) -> None:
+    """Shows one image on the Compare page, for the classes that its rows are about. The next run's class stays."""
+    session, settings = current_session(), dataset.settings
+
+    def compare() -> None:
+        photo = dataset.photo(rows["image"].iloc[0])
+        if chosen_source(session).images and session.picked("dataset.run") in (
+            None,
+            "now",
+        ):  # The sidebar has the rest.
+            session.change(images=(add_photo(session.workspace, photo),), window=None)
+        else:
+            classes = tuple(one for one in settings.question.classes if one != OWN_LABEL)
+            show_stored(
+                session, [photo], settings.models, settings.weights, replace(settings.question, classes=classes)
+            )
+        indices = (int(one) for column in ("prediction", "label_index") for one in rows[column].dropna())
+        if own := tuple(dict.fromkeys(indices))[:MOST_CLASSES]:
+            session.change(own_classes=(own,))
+        go_to("Compare")
+
+    callback(compare)()
+    st.rerun()
+
+
+def is_at_hand(dataset: Dataset, name: str) -> bool:
+    """Whether the image can be opened."""
+    return name in dataset.paths or name in dataset.photos
 
 
 def disagreements(dataset: Dataset, view: pd.DataFrame) -> None:
     """Draws the images on which the models disagree most. A button on each opens it on the Compare page."""
-    session = current_session()
-    names, grid = disagreement_grid(dataset, view, session.style)
-
-    def compare(name: str) -> None:
-        settings, own = dataset.settings, f"index:{view.loc[view['image'] == name, 'class'].iloc[0]:.0f}"
-        classes = tuple(own if one == OWN_LABEL else one for one in settings.question.classes)
-        show_stored(
-            session,
-            [dataset.photo(name)],
-            settings.models,
-            settings.weights,
-            replace(settings.question, classes=classes),
-        )
-        go_to("Compare")
-
-    def opened(name: str) -> None:
-        callback(compare)(name)
-        st.rerun()
-
+    names, grid = disagreement_grid(dataset, view, current_session().style)
     if grid:
         show.text(DISAGREEMENTS, "heading")
-        at_hand = {at: name for at, name in enumerate(names) if name in dataset.paths or name in dataset.photos}
-        show.grid(grid, {(0, at): partial(opened, name) for at, name in at_hand.items()}, "image-")
+        rows = {at: view[view["image"] == name] for at, name in enumerate(names) if is_at_hand(dataset, name)}
+        show.grid(grid, {(0, at): partial(open_in_compare, dataset, own) for at, own in rows.items()}, "image-")

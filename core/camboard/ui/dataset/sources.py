@@ -42,13 +42,24 @@ class Source:
     batch: Path | None = None  # the folder of a batch that the command has made
     images: Path | None = None
     masks: Path | None = None
+    metadata: Path | None = None
 
 
 def sources(session: Session) -> dict[str, Source]:
     """All that this visitor can choose, by id. The first is the default."""
     launch, workspace = server.launch, session.workspace
     found = [Source(new_id(out), f"{out.name} (a finished batch)", batch=out) for out in launch.batches]
-    found += [Source(new_id(one, launch.masks), one.name, None, one, launch.masks) for one in launch.folders]
+    found += [
+        Source(
+            new_id(one, launch.masks, *filter(None, [launch.metadata])),
+            one.name,
+            None,
+            one,
+            launch.masks,
+            launch.metadata,
+        )
+        for one in launch.folders
+    ]
     found += [
         Source(one, saved.name, None, *places_of(workspace, one))
         for one, saved in reversed(workspace.state.folders.items())
@@ -84,7 +95,8 @@ def upload_menu(bar: Any) -> None:
         )
         if len(images) < len(st.session_state[f"{key}-images"]):
             raise InputError("Two of those files have one name. Zip their folders, and upload that.")
-        session.pick(_SOURCE, [add_folder(session.workspace, images, masks)])
+        metadata = st.session_state[f"{key}-metadata"]
+        session.pick(_SOURCE, [add_folder(session.workspace, images, masks, metadata and metadata.getvalue())])
         session.renew("folder")
 
     with bar.popover("Your images", icon=":material/upload:", key=key), st.form(f"{key}-form", border=False, width=380):
@@ -92,8 +104,11 @@ def upload_menu(bar: Any) -> None:
             "Images, or a zip with a subfolder for each class", accept_multiple_files=True, key=f"{key}-images"
         )
         st.file_uploader(
-            "Masks or boxes, if you have them: a zip, or a COCO file", accept_multiple_files=True, key=f"{key}-masks"
+            "Masks or boxes, if you have them: a zip, or a COCO or CVAT file",
+            accept_multiple_files=True,
+            key=f"{key}-masks",
         )
+        st.file_uploader("A CSV file of labels and groups, if you have one", key=f"{key}-metadata")
         show.messages("folder")
         st.form_submit_button("Keep them", type="primary", on_click=callback(add, "folder"))
 

@@ -1,0 +1,108 @@
+"""Reads YOLO's text files, which have a line for each object: its class, and then numbers in shares of the image.
+
+The numbers are a box, a box with keypoints, or an outline, and a prediction adds its confidence and perhaps a track's
+id. Their count alone cannot tell these apart, so the whole folder is looked at, and its data.yaml.
+"""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from camboard.batch.annotations.shapes import MAX_BOXES_BYTES, corners, drawn, reading
+from camboard.batch.image_set import ObjectMask
+from camboard.errors import InputError
+from camboard.util.files import read_bytes
+from camboard.util.lazy import cached_property
+
+_MOST_SAMPLED, _LEVELS_UP = 200, 4
+_WHAT = "a YOLO file, with a class and four shares of the image on each line"
+_AMBIGUOUS = "its lines could be poses as well as outlines. Put the data.yaml that has their kpt_shape beside them"
+
+
+class YoloFiles:
+    """The text files of one dataset."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        self._files = files
+
+    def read(self, path: Path) -> ObjectMask:
+        """The objects in one of the files."""
+        with reading(path.name, _WHAT):
+            lines = [words[: len(words) - self._has_ids] for words in _lines(path)]
+            return ObjectMask(drawn([self._outline(list(map(float, words))) for words in lines], 1, 1), None)
+
+    def _outline(self, numbers: list[float]) -> list[float]:
+        if len(numbers) < 4 or not all(-0.5 <= number <= 1.5 for number in numbers[:4]):
+            raise ValueError(f"it has the numbers {' '.join(f'{one:g}' for one in numbers[:6])}")
+        if len(numbers) > 5 and not self._are_poses:
+            if self._are_poses is None:
+                raise ValueError(_AMBIGUOUS)
+            return numbers[: len(numbers) // 2 * 2]
+        across, down, width, height = numbers[:4]
+        return corners(across - width / 2, down - height / 2, across + width / 2, down + height / 2)
+
+    @cached_property
+    def _sample(self) -> list[list[str]]:
+        lines = []
+        for path in self._files[:: math.ceil(len(self._files) / _MOST_SAMPLED)]:
+            with contextlib.suppress(ValueError, InputError):  # It may be a list of classes, or a readme.
+                lines += [words for words in _lines(path) if len(list(map(float, words))) >= 4]
+        return lines
+
+    @cached_property
+    def _has_ids(self) -> bool:
+        """Whether every line ends in a track's id, which is a whole number after a confidence."""
+        has_the_form = all(
+            len(words) > 5 and words[-1].isdecimal() and 0 < float(words[-2]) <= 1 for words in self._sample
+        )
+        are_keypoints = all(len(words) % 3 == 1 and set(words[6::3]) <= {"0", "1", "2"} for words in self._sample)
+        return has_the_form and not are_keypoints and all(int(words[-1]) for words in self._sample)
+
+    @cached_property
+    def _are_poses(self) -> bool | None:
+        """Whether the long lines are a box and its keypoints, and no outline. It is None if both would fit."""
+        lines = [np.array(words[: len(words) - self._has_ids], float) for words in self._sample]
+        if len(counts := {len(line) for line in lines if len(line) > 5}) != 1:
+            return False
+        count, lines = counts.pop(), [line for line in lines if len(line) > 5]
+        if (stated := _keypoint_numbers(self._files[0])) is not None:
+            return count - 4 - stated in (0, 1)
+        fitting = []
+        for each in (3, 2):  # the numbers of one keypoint; the third says whether it is visible
+            points = [line[4 : 4 + (count - 4) // each * each].reshape(-1, each) for line in lines]
+            if (count - 4) % each < 2 and len(points[0]) > 1:
+                if each == 3 and all(np.isin(own[:, 2], (0, 1, 2)).all() for own in points):
+                    return True
+                fitting.append(
+                    np.mean([_fill_their_box(line[:4], own[:, :2]) for line, own in zip(lines, points, strict=True)])
+                )
+        return None if max(fitting, default=0) > 0.8 else False
+
+
+def _lines(path: Path) -> list[list[str]]:
+    """The words of each line, after its class."""
+    return [
+        line.split()[1:] for line in read_bytes(path, MAX_BOXES_BYTES).decode("utf-8-sig").splitlines() if line.strip()
+    ]
+
+
+def _fill_their_box(box: np.ndarray, points: np.ndarray) -> bool:
+    """Whether the points could be the keypoints of this box: within it, and spread over a fair part of it."""
+    seen = points[points.any(1)]
+    is_inside = (np.abs(seen - box[:2]) <= 0.6 * box[2:]).all()
+    return bool(len(seen) and is_inside and (np.ptp(seen, 0) / np.maximum(box[2:], 1e-9)).max() > 0.4)
+
+
+def _keypoint_numbers(file: Path) -> int | None:
+    """How many numbers of a line are keypoints, by a data.yaml in one of the file's folders. None if none says."""
+    for path in (
+        one for folder in itertools.islice(file.absolute().parents, _LEVELS_UP) for one in folder.glob("*.y*ml")
+    ):
+        with contextlib.suppress(yaml.YAMLError, InputError, LookupError, TypeError):
+            return int(math.prod(yaml.safe_load(read_bytes(path, MAX_BOXES_BYTES))["kpt_shape"]))
+    return None

@@ -1,0 +1,136 @@
+"""A CSV file with a row for each image, which gives its label, its split, and groups such as its hospital."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from camboard.batch.image_set import ImageItem, ImageLabel, ImageSet, Scan
+from camboard.batch.schema import SCHEMA
+from camboard.data.text_files import text_of
+from camboard.data.windowing import Window
+from camboard.errors import InputError
+from camboard.util.arrays import digest
+from camboard.util.files import read_bytes
+from camboard.util.progress import Progress
+from camboard.util.text import counted, listed
+
+MAX_BYTES, MOST_COLUMNS = 200_000_000, 100
+Record = dict[str, str]  # one row, by the columns' names
+
+
+class DescribedImages(ImageSet):
+    """Another set's images, with what a CSV file says of each. An image whose label changes is computed again."""
+
+    def __init__(self, images: ImageSet, file: Path) -> None:
+        self.name, self.folder, self._images, self._file = images.name, images.folder, images, file
+        self._labels: dict[str, ImageLabel] = {}
+
+    def scan(self, window: Window | None, progress: Progress) -> Scan:
+        """Also reads the file. Raises InputError if it names none of the images."""
+        scan = self._images.scan(window, progress)
+        records = read_metadata(self._file, scan.stamps)
+        has_labels = "label" in next(iter(records.values()))
+        self._labels = {name: _label(records.get(name, {}).get("label", "")) for name in scan.stamps if has_labels}
+        splits = scan.splits | {name: own["split"] for name, own in records.items() if own.get("split")}
+        groups = {
+            name: {key: own[key] for key in own if key not in ("label", "split")} for name, own in records.items()
+        }
+        stamps = {name: digest(stamp, self._labels.get(name))[:32] for name, stamp in scan.stamps.items()}
+        notices = list(scan.notices)
+        if missing := [name for name in stamps if name not in records]:
+            notices.append(f"{self._file.name} has no row for {counted(len(missing), 'image')}: {listed(missing, 3)}.")
+        if not has_labels:
+            notices.append(f"{self._file.name} has no column called label, so the labels are the images' folders.")
+        return replace(scan, stamps=stamps, splits=splits, groups=groups, notices=notices)
+
+    def read(self, names: Collection[str], skipped: dict[str, str]) -> Iterator[ImageItem]:
+        """Reads each image, and gives it the file's label."""
+        return (replace(one, label=self._labels.get(one.name, one.label)) for one in self._images.read(names, skipped))
+
+
+def read_metadata(file: Path, images: Collection[str]) -> dict[str, Record]:
+    """The row of each image that has one, without the column that names it. Raises InputError if it cannot be used."""
+    header, *rows = _table(file)
+    keys = [_key(name) for name in header]
+    if len(keys) > MOST_COLUMNS or len(set(keys)) < len(keys):
+        raise InputError(f"{file.name} must have at most {MOST_COLUMNS} columns, each with a name of its own.")
+    find = _image_finder(images)
+    named = [[find(row[at]) for row in rows] for at in range(len(keys))]
+    # Numbers in any column may name images called 0.jpg and 1.jpg, but only the right one names each once.
+    counts = [
+        len(set(own) - {None}) if key not in ("label", "split") else 0 for key, own in zip(keys, named, strict=True)
+    ]
+    if not max(counts):
+        first = listed(rows[0], 4)
+        raise InputError(
+            f"No column of {file.name} names the images. They are {listed(images, 2)}; its first row is {first}."
+        )
+    column = max(range(len(keys)), key=lambda at: (counts[at], bool(re.search("(?i)file|image|path|name", keys[at]))))
+    records: dict[str, Record] = {}
+    for image, row in zip(named[column], rows, strict=True):
+        record = {key: value for at, (key, value) in enumerate(zip(keys, row, strict=True)) if key and at != column}
+        if image and records.setdefault(image, record).get("label") != record.get("label"):
+            raise InputError(f"{file.name} gives {image} several labels, and camboard takes one for each image.")
+    return records
+
+
+def _table(file: Path) -> list[list[str]]:
+    """The header and at least one row, all of one length."""
+    try:
+        text = text_of(read_bytes(file, MAX_BYTES)).lstrip("\ufeff")
+        delimiter = max(
+            ",;\t", key=text.lstrip().partition("\n")[0].count
+        )  # Excel writes semicolons in many countries.
+        lines = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        rows = [[value.strip() for value in row] for row in lines if any(map(str.strip, row))]
+    except InputError:
+        raise
+    except (ValueError, csv.Error) as error:
+        raise InputError(f"{file.name} cannot be read as a CSV file: {error}.") from error
+    if len(rows) < 2:
+        raise InputError(f"{file.name} needs a line of column names, and then a line for each image.")
+    width = len(rows[0])
+    if long := next((row for row in rows if any(row[width:])), None):
+        raise InputError(f"{file.name} has a row with more values than there are columns: {listed(long, 4)}.")
+    return [[*row, *[""] * width][:width] for row in rows]
+
+
+def _key(name: str) -> str:
+    """A column's name in the table. One that the table has already gets a prefix."""
+    if name.casefold() in ("label", "split"):
+        return name.casefold()
+    return f"metadata_{name}" if name in (*SCHEMA.names, "truth") else name
+
+
+def _plain(name: str) -> str:
+    return name.replace("\\", "/").casefold().removeprefix("./")
+
+
+def _image_finder(images: Collection[str]) -> Callable[[str], str | None]:
+    """Gives the one image that a value names: by an ending of its path, even without its suffix, or a longer path."""
+    forms = {image: (_plain(image), str(PurePosixPath(_plain(image)).with_suffix(""))) for image in images}
+    pairs = {(ending, image) for image, own in forms.items() for name in own for ending in _endings(name)}
+    counts = Counter(ending for ending, _ in pairs)
+    by_ending = {ending: image for ending, image in pairs if counts[ending] == 1}
+    whole = {name: image for image, own in forms.items() for name in own}
+
+    def find(value: str) -> str | None:
+        longer = (whole[ending] for ending in _endings(_plain(value)) if ending in whole)
+        return by_ending.get(_plain(value)) or next(longer, None)
+
+    return find
+
+
+def _endings(name: str) -> Sequence[str]:
+    parts = name.split("/")
+    return ["/".join(parts[at:]) for at in range(len(parts))]
+
+
+def _label(text: str) -> ImageLabel:
+    """A whole number is also an index, for a model that has no class of that name."""
+    number = re.fullmatch(r"(\d{1,9})(\.0*)?", text)
+    return ImageLabel(number[1], int(number[1])) if number else ImageLabel(text or None)

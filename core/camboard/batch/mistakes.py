@@ -1,0 +1,111 @@
+"""What a model gets wrong: which classes it confuses, on which images, and in which of the metadata's groups.
+
+Each `rows` here has one model's rows from a `Dataset.view`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from camboard.util.intervals import difference_of_shares
+
+_LEAST_PER_CLASS = 3  # with fewer images, any answers fit some other order of the labels
+_MOST_GROUPS, _MOST_NUMBERS = 60, 8  # a column with more is an id, or a quantity that is cut into quarters
+_SIGNIFICANT, _LEAST_FOR_A_TREND = 0.05, 8
+
+
+def scored(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows that are right or wrong, each with its `truth`: the label as the model itself calls that class."""
+    rows = rows[rows["correct"].notna()].astype({"correct": bool})
+    # A batch of an earlier release has no titles, but a right answer shows one.
+    titles = rows[rows["correct"]].drop_duplicates("label").set_index("label")["prediction_label"]
+    return rows.assign(truth=rows["label_title"].fillna(rows["label"].map(titles)).fillna(rows["label"]))
+
+
+def wrong(rows: pd.DataFrame) -> pd.DataFrame:
+    """The `scored` rows that are wrong, the most confident first."""
+    rows = scored(rows)
+    return rows[~rows["correct"]].sort_values("prediction_probability", ascending=False, kind="stable")
+
+
+def confusions(rows: pd.DataFrame) -> list[tuple[str, str, int]]:
+    """Each true class and wrong answer with the number of images, the most common first."""
+    counts = wrong(rows).groupby(["truth", "prediction_label"]).size().sort_values(ascending=False, kind="stable")
+    return list(counts.reset_index().itertuples(index=False, name=None))
+
+
+def by_class(rows: pd.DataFrame) -> pd.DataFrame:
+    """For each true class, how many of its images are `right`, their `count` and that `share`, the worst first."""
+    found = scored(rows).groupby("truth")["correct"].agg(right="sum", count="size", share="mean")
+    return found.sort_values("share", kind="stable")
+
+
+def in_another_order(rows: pd.DataFrame, has_given_labels: bool) -> float | None:
+    """The accuracy that the model would have with its labels in another order, if that is clearly why it errs."""
+    rows = scored(rows)
+    rows = rows[rows.groupby("truth")["truth"].transform("size") >= _LEAST_PER_CLASS]
+    counts = rows.groupby(["truth", "prediction_label"]).size().sort_values(ascending=False, kind="stable")
+    usual = counts.reset_index().drop_duplicates("truth").set_index("truth")["prediction_label"]
+    if len(usual) < 2 or usual.nunique() < 0.9 * len(usual):  # One answer for several classes is plain confusion.
+        return None
+    fitting, correct = rows["truth"].map(usual).eq(rows["prediction_label"]).to_numpy(), rows["correct"].to_numpy()
+    # Where the folder has only some of the classes, the usual answers may lie outside it.
+    is_reordering = usual.isin(usual.index).all() or (has_given_labels and correct.mean() < 0.05)
+    is_clear = fitting.mean() > 0.6 and difference_of_shares(fitting, correct).low > 0.05
+    return float(fitting.mean()) if is_reordering and is_clear else None
+
+
+def is_on_another_scale(rows: pd.DataFrame) -> bool:
+    """Whether a regression's values follow the labels closely, and yet are farther off than one constant would be."""
+    rows = rows.dropna(subset="error")
+    labels = rows["label"].astype(float)
+    if len(rows) < _LEAST_FOR_A_TREND or min(labels.nunique(), rows["value"].nunique()) < 2:
+        return False
+    return bool(
+        abs(labels.corr(rows["value"])) > 0.7 and rows["error"].mean() > (labels - labels.median()).abs().mean()
+    )
+
+
+def groups_in(view: pd.DataFrame, column: str) -> "pd.Series[str] | None":
+    """Each row's group by one of the metadata's columns. It is None for one that makes no groups, such as an id."""
+    values = view[column]
+    numbers = pd.to_numeric(values, errors="coerce")
+    if values.nunique() > _MOST_NUMBERS and numbers.count() == values.count() and np.isfinite(numbers.dropna()).all():
+        quarters = numbers.groupby(pd.qcut(numbers, 4, labels=False, duplicates="drop"))
+        names = {at: f"{own.min():g} to {own.max():g}" for at, own in quarters}
+        values = quarters.ngroup().map(dict(enumerate(names.values())))
+    return values if 1 < values.nunique() <= min(_MOST_GROUPS, view["image"].nunique() / 2) else None
+
+
+@dataclass(frozen=True)
+class WeakGroup:
+    """A group on which a model is right less often than chance would make it."""
+
+    column: str
+    name: str
+    right: int
+    count: int
+    elsewhere: float  # its accuracy on the other images
+
+
+def worst_group(rows: pd.DataFrame, columns: Sequence[str]) -> WeakGroup | None:
+    """The group that stands out most, if it does so after allowing for the number of groups that were looked at."""
+    rows, tried = scored(rows), []
+    for column in columns:
+        if (groups := groups_in(rows, column)) is not None:
+            counts = rows["correct"].groupby(groups).agg(["sum", "size"])
+            total, everything = counts["sum"].sum(), counts["size"].sum()
+            for name, right, count in counts.itertuples():
+                found = WeakGroup(column, str(name), right, count, (total - right) / (everything - count))
+                tried.append((_chance_of_so_few(right, count, total, everything), found))
+    chance, worst = min(tried, key=lambda pair: pair[0], default=(1, None))
+    return worst if chance * len(tried) < _SIGNIFICANT else None
+
+
+def _chance_of_so_few(right: int, count: int, total: int, everything: int) -> float:
+    """Fisher's exact test: the chance of at most so many right answers among `count` images drawn at random."""
+    from scipy.stats import hypergeom  # only here, since its import takes half a second
+
+    return float(hypergeom.cdf(right, everything, total, count))

@@ -1,0 +1,70 @@
+"""Reads an image's split and class from the folders that it lies in."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+_KINDS = {
+    "train": "train(ing)?",
+    "val": "val|valid|validat(e|ion)|dev",
+    "test": "test(ing)?|eval(uation)?|h[eo]ld.?out",
+}
+_SPLITS = {
+    kind: re.compile(rf"(?i)(.*[_ -])?({words})([_ -]?(\d+|set|data|images))?") for kind, words in _KINDS.items()
+}
+_PHOTO_FOLDER = re.compile(r"(?i)images?|imgs?|JPEGImages")
+ANNOTATION_FOLDER = re.compile(r"(?i)labels?|masks?|annotations?|trimaps?|gt|ground[_ -]?truths?|segmentations?\w*")
+
+
+class Place(NamedTuple):
+    """What an image's folders say of it."""
+
+    split: str | None
+    label: str | None  # its other folders, as in "pets/cat"
+    is_annotation: bool  # it lies in a folder of masks beside the folder of photos
+
+
+def kind_of_split(name: str) -> str | None:
+    """Gives "train", "val" or "test" for a name such as "Validation" or "val2017", and None for any other."""
+    return next((kind for kind, pattern in _SPLITS.items() if pattern.fullmatch(name)), None)
+
+
+def places_of(names: Iterable[str]) -> dict[str, Place]:
+    """The place of each image, by its path within the folder.
+
+    >>> places_of(["Val/images/cat/1.jpg"]), places_of(["train/1.jpg", "car/2.jpg"])["train/1.jpg"].label
+    ({'Val/images/cat/1.jpg': Place(split='Val', label='cat', is_annotation=False)}, 'train')
+    """
+    folders = {name: tuple(name.split("/")[:-1]) for name in names}
+    siblings: dict[tuple[str, ...], set[str]] = {}
+    for parts in set(folders.values()):
+        for depth, part in enumerate(parts):
+            siblings.setdefault(parts[:depth], set()).add(part)
+    are_splits = {parent: _are_splits(parent, siblings) for parent in siblings}
+    has_photos = {parent: any(map(_PHOTO_FOLDER.fullmatch, own)) for parent, own in siblings.items()}
+
+    def place(parts: tuple[str, ...]) -> Place:
+        split, label, is_annotation = None, [], False
+        for depth, part in enumerate(parts):
+            if has_photos[parts[:depth]] and ANNOTATION_FOLDER.fullmatch(part):
+                is_annotation = True
+            elif are_splits[parts[:depth]] and not _PHOTO_FOLDER.fullmatch(part):
+                split = split or part
+            elif not _PHOTO_FOLDER.fullmatch(part):
+                label.append(part)
+        return Place(split, "/".join(label) or None, is_annotation)
+
+    by_folder = {parts: place(parts) for parts in set(folders.values())}
+    return {name: by_folder[parts] for name, parts in folders.items()}
+
+
+def _are_splits(parent: tuple[str, ...], subfolders: Mapping[tuple[str, ...], Collection[str]]) -> bool:
+    """Whether a folder's subfolders are splits. "train" beside "car", or "valid" beside "invalid", is a class."""
+    kinds = {name: kind_of_split(name) for name in subfolders[parent]}
+    has_classes = any(kind and len(subfolders.get((*parent, name), ())) > 1 for name, kind in kinds.items())
+    return has_classes or len(set(kinds.values()) - {None}) > 1 or (len(kinds) == 1 and None not in kinds.values())
+
+
+def held_out(splits: Collection[str]) -> str | None:
+    """The split to judge a model by: that for testing, or else for validation, or else any that is not for training."""
+    return next((one for kind in ("test", "val", None) for one in sorted(splits) if kind_of_split(one) == kind), None)

@@ -1,0 +1,129 @@
+"""What a batch says and shows of a model's mistakes, and of the metadata's groups."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from torch import nn
+from torchvision.transforms import ToTensor
+
+import camboard
+from camboard.batch.dataset import disagreements, read_dataset
+from camboard.batch.mistakes import worst_group
+from camboard.report.sections import gallery, mistakes
+from camboard.report.style import Style
+from tests.helpers.batches import fill, findings_in, plant, reader, table_in
+from tests.helpers.nets import tiny
+
+LABELS = ["ant", "bee", "cow"]
+# Model a takes 5 ants for bees and 2 cows for ants, and model b is always right.
+ANSWERS = {
+    f"{label}/{at}.png": [{0: 1, 2: 0}[truth] if at < (5, 0, 2)[truth] else truth, truth]
+    for truth, label in enumerate(LABELS)
+    for at in range(8)
+}
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    home = tmp_path_factory.mktemp("mistakes")
+    camboard.run_batch(plant(home / "images", ANSWERS), [reader("a", 0, LABELS), reader("b", 1, LABELS)], home / "out")
+    return home / "out"
+
+
+def test_the_summary_and_the_tables_count_the_planted_mistakes(out):
+    found, rows = findings_in(out), mistakes.rows_of(read_dataset(out).view(), "a")
+    assert found["conclusions"][:2] == [
+        "a is right on 71% of the 24 images. "
+        "Its 7 mistakes are “ant” taken for “bee” (5) and “cow” taken for “ant” (2).",
+        "b is right on all of the 24 images.",
+    ]
+    assert [tuple(one.values()) for one in found["confusions"]] == [("a", "ant", "bee", 5), ("a", "cow", "ant", 2)]
+    assert mistakes.confusion_table(rows, "a").rows == [["ant", 3, 5, 0], ["bee", 0, 8, 0], ["cow", 2, 0, 6]]
+    assert [row[::2] for row in mistakes.class_table(rows, "a").rows[:2]] == [["ant", "3 of 8"], ["cow", "6 of 8"]]
+    assert mistakes.worst_first(rows)["prediction_probability"].is_monotonic_decreasing
+    assert "b is right and a wrong on 7 images" in (out / "report.html").read_text()
+
+
+def test_each_model_explains_its_own_answer_and_every_disagreement_is_listed(out):
+    view = read_dataset(out).view()
+    assert view["class"].eq(view["prediction"]).all()
+    assert set(disagreements(view).index[:7]) == {name for name, (a, b) in ANSWERS.items() if a != b}
+
+
+def test_a_mean_map_is_captioned_with_the_class_that_it_explains(out):
+    dataset = read_dataset(out)
+    _, grid = gallery.class_maps(dataset, dataset.view(), Style())
+    counts = {tile.lines[0]: tile.lines[1] for tile in grid.rows[0].tiles if tile}
+    assert counts == {"for “ant”": "5 images", "for “bee”": "13 images", "for “cow”": "6 images"}
+
+
+def test_a_mistake_keeps_the_maps_of_both_classes(photo, tmp_path):
+    model = camboard.model(tiny(classes=2), labels=["Egyptian_cat", "espresso"])
+    fill(tmp_path / "images", photo, 6)
+    own, true = (
+        camboard.run_batch(tmp_path / "images", model, tmp_path / name, layers="last", **options).to_dataframe()
+        for name, options in (("own", {}), ("true", {"classes": "label"}))
+    )
+    wrong = ~own["correct"] & own["map"].notna() & true["map"].notna()
+    assert wrong.any()
+    np.testing.assert_allclose(np.stack(own["label_map"][wrong]), np.stack(true["map"][wrong]), atol=1e-5)
+    np.testing.assert_allclose(np.stack(own["map"][wrong]), np.stack(true["prediction_map"][wrong]), atol=1e-5)
+
+
+def run_on_grays(tmp_path, labels, **gains):
+    """Runs models whose one value is an image's gray level times their gain, on an image for each level."""
+    models, (images, file) = [], (tmp_path / "images", tmp_path / "labels.csv")
+    for name, gain in gains.items():
+        net = nn.Sequential(nn.Conv2d(3, 1, 4, 4), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(1, 1))
+        net[0].weight.data[:], net[0].bias.data[:], net[3].weight.data[:], net[3].bias.data[:] = gain / 48, 0, 255, 0
+        models.append(camboard.model(net.eval(), preprocess=ToTensor(), name=name))
+    images.mkdir()
+    for gray in labels:
+        Image.new("RGB", (16, 16), (gray,) * 3).save(images / f"{gray}.png")
+    file.write_text("file,label\n" + "\n".join(f"{gray}.png,{label}" for gray, label in labels.items()))
+    return camboard.run_batch(images, models, tmp_path / "out", metadata=file).findings
+
+
+def test_a_regression_shows_its_largest_errors(tmp_path):
+    said = run_on_grays(tmp_path, {10: 11, 20: 12.5, 30: 30.5}, age=1)
+    assert said[0] == "age is off by 3 on average over the 3 images, and by 7.5 at most."
+    assert list(mistakes.worst_first(read_dataset(tmp_path / "out").view())["image"]) == ["20.png", "10.png", "30.png"]
+
+
+@pytest.mark.parametrize(
+    ("label_of", "gain", "words", "keep"),
+    [
+        (lambda gray: gray, 1.2, "a has a smaller mean error than b", "a"),
+        (lambda gray: gray, 0.01, "b follow the labels, but on another scale", None),
+        (lambda gray: int(gray > 100), 0.01, "If it tells two classes apart", None),
+    ],
+)
+def test_errors_decide_only_between_values_in_the_labels_units(label_of, gain, words, keep, tmp_path):
+    said = run_on_grays(tmp_path, {gray: label_of(gray) for gray in range(10, 200, 10)}, a=1, b=gain)
+    assert words in " ".join(said)
+    assert findings_in(tmp_path / "out")["keep"] == keep
+
+
+def test_metadata_gives_labels_and_groups_and_the_worst_group_is_named(tmp_path):
+    answers = {f"{at}.png": [at % 2 if at >= 10 else 1 - at % 2] for at in range(48)}
+    lines = [f"{at},{LABELS[at % 2]},{'north' if at < 12 else 'south'},{at % 3}" for at in range(48)]
+    (file := tmp_path / "train.csv").write_text("\n".join(["id,Label,hospital,model", *lines]))
+    images, model = plant(tmp_path / "images", answers), reader("a", 0, LABELS[:2])
+    said = camboard.run_batch(images, model, tmp_path / "out", metadata=file).findings
+    assert "a does worst where hospital is “north”: it is right on 17% there (2 of 12), against 100%" in said[1]
+    row = table_in(tmp_path / "out").set_index("image").loc["13.png"]
+    assert list(row[["label", "hospital", "model", "metadata_model"]]) == ["bee", "south", "a", "1"]
+    file.write_text(file.read_text().replace("0,ant,north", "0,bee,east", 1))
+    assert camboard.run_batch(images, model, tmp_path / "out", metadata=file).resumed == 47
+    assert list(table_in(tmp_path / "out").loc[0, ["hospital", "correct"]]) == ["east", True]
+
+
+def test_groups_that_differ_only_by_chance_are_seldom_named():
+    generator, named = np.random.default_rng(0), 0
+    for _ in range(100):
+        columns = {name: generator.choice(list("abcdef"), 120) for name in "xyz"}
+        texts = dict.fromkeys(["label", "label_title", "prediction_label"], "cat")
+        rows = pd.DataFrame(columns | texts | {"image": range(120), "correct": generator.random(120) < 0.7})
+        named += worst_group(rows, list(columns)) is not None
+    assert named <= 8

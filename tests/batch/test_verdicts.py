@@ -1,0 +1,152 @@
+"""Which model to keep, on folders and models whose truth is planted."""
+
+import shutil
+
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+import camboard
+from camboard.batch.dataset import narrowed, read_dataset
+from camboard.report.sections.dataset import dataset_section
+from camboard.report.style import Style
+from tests.helpers.batches import findings_in, plant, reader
+
+PETS = ["cat", "dog"]
+LAYOUTS = [
+    ("{label}", None),
+    ("{split}/{label}", ("train", "val")),
+    ("pets/{split}/images/{label}", ("Train", "TEST")),
+    ("{label}/{split}", ("training", "validation")),
+    ("{split}/{label}", ("train", "my photos")),
+]
+FAULTS = [None, None, None, "misspelt", "reordered", "unnamed"]
+
+
+def run(tmp_path, answers, models, **options):
+    camboard.run_batch(plant(tmp_path / "images", answers), models, tmp_path / "out", layers="last", **options)
+    found = findings_in(tmp_path / "out")
+    return found, " ".join(found["conclusions"])
+
+
+def pets(folder, count, *rules):
+    """So many images of each pet. Each rule says of an image's number whether that model is right on it."""
+    return {
+        f"{folder}{name}/{at}.png": [truth if is_right(at) else 1 - truth for is_right in rules]
+        for truth, name in enumerate(PETS)
+        for at in range(count)
+    }
+
+
+def always(at):
+    return True
+
+
+def half(at):
+    return at % 2
+
+
+def pair(labels=PETS):
+    return [reader("a", 0, labels), reader("b", 1, PETS)]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_kept_model_is_the_best_on_the_held_out_images_and_a_clear_one_is_kept(seed, tmp_path):
+    generator = np.random.default_rng(seed)
+    (layout, splits), fault = LAYOUTS[seed % 5], FAULTS[seed % 6]
+    labels = ["ant", "bee", "cow", "doe"][: generator.integers(2, 5)]
+    skills = generator.permutation([0.97, generator.uniform(0.5, 0.95), 0.55])[: generator.integers(2, 4)]
+    answers, right = {}, []
+    for split in splits or [None]:
+        is_held_out = not splits or split == splits[1]
+        for truth, label in enumerate(labels):
+            for at in range(generator.integers(10, 20) if is_held_out else 4):
+                # On the training images the order is the other way round.
+                is_right = generator.random(len(skills)) < (skills if is_held_out else 1.5 - skills)
+                others = (truth + generator.integers(1, len(labels), len(skills))) % len(labels)
+                answers[f"{layout.format(split=split, label=label)}/{at}.png"] = np.where(is_right, truth, others)
+                right += [is_right] if is_held_out else []
+    right, names = np.array(right), ["a", "b", "c"][: len(skills)]
+    best = int(right.sum(0).argmax())
+    faulty = {
+        "misspelt": [*labels[:-1], "other"],
+        "reordered": np.roll(labels, 1).tolist(),
+        "unnamed": [""] * len(labels),
+    }
+    models = [reader(name, at, faulty.get(fault, labels) if at == best else labels) for at, name in enumerate(names)]
+    found, said = run(tmp_path, answers, models)
+    assert found["split"] == (splits and splits[1])
+    if fault:
+        assert found["keep"] is None
+        assert f"since {names[best]} could not be scored" in said
+        return
+    for at, name in enumerate(names):
+        assert sum(one["count"] for one in found["confusions"] if one["model"] == name) == (~right[:, at]).sum()
+        assert f"{name} is right on {'all' if right[:, at].all() else f'{right[:, at].mean():.0%}'} of the" in said
+    wins = [((right[:, best] > own).sum(), (right[:, best] != own).sum()) for own in np.delete(right, best, 1).T]
+    chance = max(binomtest(won, max(1, differing)).pvalue for won, differing in wins)  # McNemar's exact test
+    assert found["keep"] in ([names[best]] if chance < 0.01 else [None] if chance > 0.15 else [names[best], None])
+
+
+def test_a_verdict_names_its_split_and_the_search_that_has_not_run(tmp_path):
+    answers = pets("train/", 20, always, half) | pets("valid/", 10, lambda at: False, always)
+    found, said = run(tmp_path, answers, pair())
+    assert found["keep"] == "b"
+    assert "On the held-out images in “valid”, b is the one to keep. No search for shortcuts has run" in said
+    assert run(tmp_path, answers, pair(), split="TRAIN")[0]["keep"] == "a"
+    with pytest.raises(camboard.InputError, match=r"no split 'test'\. They are train and valid"):
+        run(tmp_path, answers, pair(), split="test")
+
+
+def test_a_filter_to_one_class_does_not_change_the_verdict(tmp_path):
+    run(tmp_path, pets("", 16, always, half), pair())
+    dataset = read_dataset(tmp_path / "out")
+    whole, cats = (dataset_section(dataset, narrowed(dataset.view(), own, False), Style()) for own in ([], ["cat"]))
+    assert cats.findings == whole.findings
+    assert "a is the one to keep" in cats.summary
+
+
+def test_unlabelled_test_images_leave_the_verdict_to_the_validation_ones(tmp_path):
+    answers = pets("val/", 16, always, half) | {f"test/unknown/{at}.png": [0, 0] for at in range(4)}
+    found, _ = run(tmp_path, answers, pair())
+    assert (found["split"], found["keep"]) == ("val", "a")
+
+
+@pytest.mark.parametrize(
+    ("answers", "reason"),
+    [
+        (pets("train/", 16, always, half), "Only the images in “train” have labels"),
+        ({f"cat/{at}.png": [0, at % 2] for at in range(30)}, "All the images are of “cat”"),
+        (pets("", 10, always, lambda at: at), "These images cannot tell the models apart"),
+        (
+            {f"cat/{at}.png": [0, at % 3 == 0] for at in range(60)} | {f"dog/{at}.png": [0, 1] for at in range(4)},
+            "averaged over the classes b is right more often",
+        ),
+    ],
+)
+def test_no_model_is_kept_where_the_images_cannot_say(answers, reason, tmp_path):
+    found, said = run(tmp_path, {name: list(map(int, own)) for name, own in answers.items()}, pair())
+    assert found["keep"] is None
+    assert reason in said
+
+
+def test_no_model_is_kept_if_many_images_are_left_out_or_are_training_images(tmp_path):
+    images = plant(tmp_path / "images", pets("val/", 16, always, half))
+    shutil.copytree(images / "val/cat", images / "train/cat")
+    found, said = run(tmp_path, {}, pair())
+    assert found["keep"] is None
+    assert "16 of the images in “val” are copies of training images" in said
+    shutil.rmtree(images / "train")
+    for at in range(4):
+        (images / f"val/dog/{at}.png").write_bytes(b"")
+    found, said = run(tmp_path, {}, pair())
+    assert found["keep"] is None
+    assert "4 images were left out" in said
+
+
+def test_without_any_names_a_search_chooses_no_model(tmp_path):
+    models = [reader("a", 0, ["", ""]), reader("b", 1, ["", ""])]
+    found, said = run(tmp_path, pets("", 12, always, half), models, shortcuts=True)
+    assert found["keep"] is None
+    assert said.count("have no names") == 1
+    assert "The classes of a and b have no names" in said
