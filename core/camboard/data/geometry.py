@@ -142,7 +142,8 @@ def recover_frame(preprocess: Callable[[Image.Image], Array], image: Image.Image
         return preprocess(test_image.convert("RGB")).astype(np.float32).mean(0)
 
     across, down = (np.rint((np.arange(side) + 0.5) / side * 255) for side in image.size)
-    texture = np.random.default_rng(0).integers(0, 256, (32, 32))
+    squares = int(np.clip(min(*seen.shape[1:], *image.size) // 3, 4, 32))  # a small input would blur finer ones away
+    texture = np.random.default_rng(0).integers(0, 256, (squares, squares))
     with np.errstate(all="ignore"):
         outputs = [shown(p) for p in (np.zeros((1, 1)), np.full((1, 1), 255), across[None], down[:, None], texture)]
         if any(output.shape != seen.shape[1:] for output in outputs):
@@ -156,10 +157,12 @@ def recover_frame(preprocess: Callable[[Image.Image], Array], image: Image.Image
             top, bottom = _edges(((ys - black) / (white - black)).T, content.T)
             candidates.append(Frame(left, top, right, bottom))
     original = Image.fromarray(texture.astype(np.uint8)).resize(image.size, Image.Resampling.BILINEAR)
+    # What the preprocess always blacks out, as around a retina, predicts nothing.
+    kept = np.where(content, 1, np.nan) if content.mean() > 0.3 else 1
     for frame in [*candidates, WHOLE]:
         upright = frame.right > frame.left and frame.bottom > frame.top
-        fits_texture = upright and _predicts(frame, original, textured, _TEXTURE_FIT)
-        if fits_texture and _predicts(frame, image, seen.mean(0), _IMAGE_FIT):
+        fits_texture = upright and _predicts(frame, original, textured * kept, _TEXTURE_FIT)
+        if fits_texture and _predicts(frame, image, seen.mean(0) * kept, _IMAGE_FIT):
             return frame
     return None
 

@@ -33,8 +33,8 @@ def check_has_a_place(explainer: Explainer) -> None:
     """Raises InputError for a model whose maps would land somewhere else on each pass. Only a diagnosis takes one."""
     if explainer.structure.moves_at_random:
         raise InputError(
-            f"{explainer.model.name} draws random numbers even in eval mode, and flips, crops or rearranges the image "
-            "before its first layer. So its maps have no known place on the photo. Diagnose it first."
+            f"{explainer.model.name} flips, crops or rearranges the image at random before its first layer, even "
+            "in eval mode. So its maps have no known place on the photo. Diagnose it first."
         )
 
 
@@ -88,6 +88,11 @@ def output_notices(explainer: Explainer) -> Iterator[str]:
     name, form, task = explainer.model.name, explainer.structure.output, explainer.task
     if explainer.model.ignores_steps:
         yield f"{name} brings its own preprocess, so the crop, size or scaling that was asked for is not applied to it."
+    if kept := explainer.structure.kept_in_training:
+        yield (
+            f"{name} calls {kept[0]} with training=True, and camboard has run it with False. Your own predict "
+            "may give other answers and maps: diagnose it."
+        )
     if form.passed_over:
         others, advice = listed(map(repr, form.passed_over)), f"{option('output')} chooses another."
         yield f"Of the outputs of {name}, {form.name!r} is explained, and not {others}. {advice}"

@@ -64,17 +64,19 @@ class ModelRun:
         """The name of the image that this run is of, as in `Result.images`."""
         return self.input.photo.name
 
-    def top(self, count: int = 5) -> list[tuple[str, float]]:
+    def top(self, count: int = 5, as_classes: bool = False) -> list[tuple[str, float]]:
         """The first `count` things in the output, each with its number. An embedding has none.
 
         They are the likeliest classes or boxes with their probabilities, the largest segments with their shares of the
-        input, or a regression's values.
+        input, or a regression's values. Outputs that are not known to be classes are given as they are, unless they are
+        to be read `as_classes`.
         """
         prediction, title = self.prediction, self.labels.title
         match prediction.task:
             case "classification":
-                chances = prediction.probabilities
-                return [(title(index), float(chances[index])) for index in prediction.top(count)]
+                is_unknown = self.guesses_classes and not (as_classes or prediction.independent)
+                numbers = prediction.logits if is_unknown else prediction.probabilities
+                return [(title(index), float(numbers[index])) for index in prediction.top(count)]
             case "detection":
                 return [(box.title(self.labels), box.probability(prediction)) for box in detections(prediction, count)]
             case "segmentation":

@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import nn
+from torchvision.transforms import ColorJitter
 
 import camboard
 from camboard import InputError
@@ -450,3 +451,55 @@ def test_a_flip_at_random_is_refused():
     model = keras.Sequential([keras.Input((16, 16, 3)), *layers, keras.layers.Flatten(), keras.layers.Dense(2)])
     with pytest.raises(InputError, match="no known place"):
         camboard.compare(spotted(), camboard.model(model, preprocess="unit"))
+
+
+def test_a_flip_from_a_generator_of_its_own_is_refused():
+    generator = np.random.default_rng(2)
+    with pytest.raises(InputError, match="no known place"):
+        deepest(light_meter(lambda x: x.flip(3) if generator.random() < 0.5 else x, 0))
+
+
+@pytest.mark.parametrize("before", [lambda x: x[:, [2, 1, 0]], lambda x: x[..., 8:88, 8:88], ColorJitter(0.2, 0.2)])
+def test_randomness_that_moves_nothing_is_not_refused(before):
+    model = nn.Sequential(light_meter(before, 0), Step(lambda x: x + F.dropout(x, 0.1)))
+    assert_on_the_spot(camboard.compare(spotted(), [(model, to_tensor)], "0.3", classes=1).cell(), SPOT)
+
+
+def test_a_keras_layer_that_is_kept_in_training_mode_is_named():
+    x = inputs = keras.Input((16, 16, 3))
+    x = keras.layers.Conv2D(4, 3)(keras.layers.RandomFlip(name="flips")(x, training=True))
+    model = keras.Model(inputs, keras.layers.Dense(2)(keras.layers.GlobalAveragePooling2D()(x)))
+    notices = camboard.compare(spotted(), camboard.model(model, preprocess="unit")).notices
+    assert "calls flips with training=True" in " ".join(notices)
+
+
+def outline_of(model):
+    marks = camboard.compare(spotted(), [model], classes=1).cell().marks
+    return centre_of(np.nan_to_num(project(marks.area.astype(np.float32), marks.frame, (SIDE, SIDE))))
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x: x[..., 12:-12, 12:-12],
+        lambda x: F.interpolate(x[..., 8:80, 16:], SIDE),
+        lambda x: x.flip(3),
+        lambda x: F.pad(x, (30, 0, 10, 0)),
+    ],
+)
+def test_the_outline_of_a_segmenter_that_moves_its_output_lies_on_its_object(move):
+    head = nn.Conv2d(3, 2, 1)
+    head.weight.data[0], head.weight.data[1], head.bias.data = 0, 1, torch.tensor([1.0, 0])
+
+    class Trimmed(nn.Sequential):
+        def forward(self, x):
+            return move(self[0](x))
+
+    assert outline_of((Trimmed(head), to_tensor)) == pytest.approx(SPOT, abs=0.012)
+
+
+def test_the_outline_of_a_keras_segmenter_that_trims_its_output_lies_on_its_object():
+    head = keras.layers.Conv2D(1, 1, activation="sigmoid")
+    model = keras.Sequential([keras.Input((SIDE, SIDE, 3)), head, keras.layers.Cropping2D(12)])
+    head.set_weights([np.ones((1, 1, 3, 1)), np.array([-1.0])])
+    assert outline_of(camboard.model(model, preprocess="unit")) == pytest.approx(SPOT, abs=0.012)

@@ -48,6 +48,7 @@ class Pass:
     vjp: Callable[[Array, Sequence[Any]], list[Array | None]]
     decides: bool = False  # values were compared before a convolution, so another image may take another way to it
     draws: bool = False  # it drew from a generator whose state cannot be read, as TensorFlow's cannot
+    kept_in_training: tuple[str, ...] = ()  # the layers that the model itself asked to run in training mode
 
 
 # Gives the weight of each of a pass's logits, from which a backward pass starts.

@@ -10,6 +10,7 @@ running the model on test patterns.
 - `flow.py`: which values were computed from which.
 - `moves.py`: where the model crops, pads, flips or warps the image. `steps.py` says where it could, `origins.py` runs
   the experiment, and `placement.py` reads its result. `spans.py` follows convolutions without padding.
+- `ends.py`: moves at random before the first layer, and crops of the output after the last.
 - `layout.py`: which axes of an output are the channels, the rows and the columns.
 - `stages.py`: which layers to show by default.
 """

@@ -15,7 +15,7 @@ from typing import Literal
 
 import numpy as np
 
-from camboard.data.geometry import resized
+from camboard.data.geometry import Frame, resized
 from camboard.models.backends.graph import CallSite, Resolution
 from camboard.util.arrays import Array
 
@@ -40,6 +40,11 @@ class Orientation:
     transposed: bool = False
     upside_down: bool = False
     mirrored: bool = False
+
+    @property
+    def frame(self) -> Frame:
+        """A whole picture that runs backwards along each axis that is flipped."""
+        return Frame(*map(float, (self.mirrored, self.upside_down, not self.mirrored, not self.upside_down)))
 
 
 UPRIGHT = Orientation()

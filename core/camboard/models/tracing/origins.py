@@ -273,8 +273,8 @@ def _with_values(backend: Backend, value: Any, array: Array) -> Any:
     return backend.with_main_tensor(value, lambda own: backend.watch(backend.like(array, own))[0])
 
 
-def arriving(backend: Backend, values: InputValues, site: CallSite, order: Order) -> Array:
-    """Inside `running`: what reaches this call, which takes it in this order, as (channels, height, width)."""
+def arriving(backend: Backend, values: InputValues, site: CallSite, order: Order = "channels first") -> Array:
+    """Inside `running`: what reaches this call. Feature maps that it takes in this order get their channels first."""
     found = []
 
     def handler(at: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

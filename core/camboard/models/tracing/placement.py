@@ -56,7 +56,7 @@ def read_placement(
     if blur.max() > _MOST_BLUR * np.linalg.norm(staying) or (spread < np.maximum(2 * blur, _LEAST_SHIFT)).any():
         is_near = (staying < np.maximum(_MOST_REACH, cell)).all()
         return inherited if is_near else Placement(None, start=start, is_mixed=True)
-    for fitted in (_fitted(origins, transposed, start) for transposed in (False, True)):
+    for fitted in (fitted_rectangle(origins, transposed, start) for transposed in (False, True)):
         if is_explained(origins, fitted, cell):
             return fitted
     if unmoved := next((one for one in (inherited, Placement()) if is_mostly_at(origins, one, cell)), None):
@@ -79,7 +79,7 @@ def is_mostly_at(origins: Origins, placement: Placement, cell: Array) -> bool:
     return bool(np.average(is_shifted, weights=origins.weight) < _LEAST_WARPED)
 
 
-def _fitted(origins: Origins, transposed: bool, start: tuple[CallSite, Order] | None) -> Placement:
+def fitted_rectangle(origins: Origins, transposed: bool, start: tuple[CallSite, Order] | None) -> Placement:
     """The rectangle, perhaps flipped, that suits the origins best: a line is fitted across them, and one down."""
     weight, (across, down) = (one.swapaxes(-1, -2) if transposed else one for one in (origins.weight, origins.product))
     ends = []

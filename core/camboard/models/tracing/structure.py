@@ -68,25 +68,26 @@ class ModelStructure:
     is_per_input: bool  # it decides by the image or by another input, and so may move the next image in another way
     may_move: bool  # the traced image met an operation that may move it
     moves_at_random: bool = False  # then no map has a known place
+    output_part: Frame | None = None  # of the last layer, if a map of outputs was cropped, padded or flipped after it
+    kept_in_training: tuple[str, ...] = ()  # see `Pass`
 
     def __getitem__(self, name: str) -> Layer:
         return next(layer for layer in self.layers if layer.name == name)
 
     def output_window(self, prediction: Prediction) -> Frame | None:
-        """The part of the input that a map of outputs covers: all, unless it is the last layer as it is or resized.
+        """The part of the input that a map of outputs covers, which is all unless the last layer shows otherwise.
 
         It runs backwards if the output is flipped, and is None if the output is warped or transposed.
         """
         last, orientation = self.layers[-1], self.layers[-1].layout.orientation
         is_alike = last.shape[1:] == prediction.logits.shape[1:]
-        if self.output.kind != "map" or not (self.ends_in_place or (is_alike and orientation == UPRIGHT)):
+        is_known = self.output_part or self.ends_in_place or (is_alike and orientation == UPRIGHT)
+        if self.output.kind != "map" or not is_known:
             return WHOLE
-        if last.seen_at or orientation.transposed:
-            return None if self.ends_in_place else WHOLE
-        across, down = (1, 0) if orientation.mirrored else (0, 1), (1, 0) if orientation.upside_down else (0, 1)
-        return (last.window.grid if is_alike else last.window).upright.around(
-            Frame(across[0], down[0], across[1], down[1])
-        )
+        if last.seen_at or (orientation.transposed and not self.output_part):
+            return None if self.ends_in_place or self.output_part else WHOLE
+        part = self.output_part or orientation.frame
+        return (last.window.grid if is_alike or part.upright != WHOLE else last.window).upright.around(part)
 
     def stages_after(self, name: str) -> int:
         """How many stages begin after this layer. It is 0 for a layer in the last stage, whatever the model."""

@@ -22,6 +22,7 @@ from camboard.models.backends.wiring import Wiring
 from camboard.models.randomness import generator_states, seeded
 from camboard.models.tracing.calls import Call, CallTree, Spans, alias_names, call_names
 from camboard.models.tracing.defaults import default_layers
+from camboard.models.tracing.ends import moves_at_random, output_part
 from camboard.models.tracing.flow import DataFlow
 from camboard.models.tracing.layout import Layout, Observe, find_layouts
 from camboard.models.tracing.moves import PlacementSearch, map_orders
@@ -33,7 +34,6 @@ from camboard.models.tracing.steps import ends_in_place, steps_to
 from camboard.models.tracing.structure import QUANTISED, Layer, ModelStructure, volume_model_refusal
 from camboard.util.arrays import Array, relative_gap
 
-_RANDOM_TRIES = 12
 SAME_OUTPUT = 1e-5  # two passes whose logits are closer than this, relatively, count as giving the same
 
 
@@ -48,8 +48,8 @@ def trace_model(backend: Backend, values: InputValues) -> ModelStructure:
         root, traced, wiring = _trace_with_gradients(backend, values)
         draws = traced.draws or generator_states() != before
         with backend.wired(replace(wiring, form=traced.form)):
-            structure = _structure(backend, values, root, traced)
-            return replace(structure, moves_at_random=draws and _moves_at_random(backend, values))
+            structure, first = _structure(backend, values, root, traced), _first_layer(root, traced)
+            return replace(structure, moves_at_random=moves_at_random(backend, values, first, draws))
     except Exception as error:
         if any(backend.kind(module).lower() == "conv3d" for module in backend.modules.values()):
             raise volume_model_refusal() from error
@@ -120,7 +120,10 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) 
     stages, parallel = default_layers(root, on_course, traced, flow)
     deepest = next(layer.layout for layer in layers if layer.name == stages[-1])
     pools = pools_by_attention(root) and len(deepest.shape) == 2 and not deepest.extra_tokens
-    last = _last_layers(calls, traced, flow)
+    last, part = _last_layers(calls, traced, flow), None
+    if traced.form.kind == "map" and not ends_in_place(traced):
+        with conditions():
+            part = output_part(backend, values, layers[-1])
     in_use = (call.site[0] for call in calls if call.is_weighted_layer and flow.carries(call.node))
     return ModelStructure(
         tuple(layers),
@@ -137,6 +140,8 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) 
         ends_in_place(traced),
         traced.decides or values.has_other_inputs,
         search.may_move,
+        output_part=part,
+        kept_in_training=traced.kept_in_training,
     )
 
 
@@ -165,17 +170,10 @@ def _search(backend: Backend, conditions: Conditions, root: Call, traced: Pass) 
     return PlacementSearch(Experiment(backend, conditions, weighted, traced.decides), calls, steps, orders)
 
 
-def _moves_at_random(backend: Backend, values: InputValues) -> bool:
-    """Whether the model may move the image before its first layer, and does not do the same in every pass."""
-    moves, logits = [], []
-    for seed in range(_RANDOM_TRIES):
-        with seeded(seed):
-            root, traced, _ = _trace_with_gradients(backend, values)
-        steps = _search(backend, nullcontext, root, traced).steps
-        first = [steps[call.site] for call in root.descendants() if call.is_weighted_layer][:1]
-        moves.append(any(step.may_move for step in first))
-        logits.append(traced.logits)
-    return any(moves) and (not all(moves) or any(relative_gap(one, logits[0]) > SAME_OUTPUT for one in logits))
+def _first_layer(root: Call, traced: Pass) -> CallSite | None:
+    """The first call with weights that the image goes through."""
+    flow = DataFlow(traced.graph, traced.source, traced.end)
+    return next((call.site for call in root.descendants() if call.is_weighted_layer and flow.carries(call.taken)), None)
 
 
 def may_move(backend: Backend, values: InputValues) -> bool:

@@ -80,7 +80,7 @@ def data_files(result: Result, tensors: bool) -> Files:
         "score": result.study.question.score,
         "cells": cells,
         "models": [
-            vars(run.record) | {"image": run.image, "task": run.prediction.task, "top": run.top()}
+            vars(run.record) | {"image": run.image, "task": run.prediction.task, "top": run.top(as_classes=True)}
             for run in result.model_runs
         ],
         "failures": {model: without_folders(why) for model, why in result.failures.items()},

@@ -42,13 +42,6 @@ def _has_chances(run: ModelRun) -> bool:
     return run.prediction.task == "classification" and not run.guesses_classes
 
 
-def _top(run: ModelRun) -> list[tuple[str, float]]:
-    """As `ModelRun.top`, but with the outputs themselves where it is not known that they are classes."""
-    if not run.guesses_classes or run.prediction.task != "classification" or run.prediction.independent:
-        return run.top()
-    return [(run.labels.title(index), float(run.prediction.logits[index])) for index in run.prediction.top(5)]
-
-
 def _accord(result: Result) -> Iterator[str]:
     """What the first classifier predicts, and on how many images those that share its classes predict the same."""
     count, names = len(result.images), result.short_names
@@ -106,7 +99,7 @@ def _entries(result: Result, run: ModelRun) -> list[str]:
     if run.prediction.task == "regression":
         return [f"{label} {value:.4g}" for label, value in run.top()]
     if run.guesses_classes and run.prediction.task == "classification":
-        return [f"{label} ({value:.4g})" for label, value in _top(run)]
+        return [f"{label} ({value:.4g})" for label, value in run.top()]
     ending = " of it" if run.prediction.task == "segmentation" else ""
     if run.prediction.task == "classification":
         return [f"{label} · {percent(share)}" for label, share in run.top()]
@@ -127,6 +120,6 @@ def prediction_table(result: Result) -> Table:
     rows: list[Row] = []
     for run in result.model_runs:
         is_chance = _has_chances(run) or run.prediction.task == "detection"
-        for rank, (label, number) in enumerate(_top(run), 1):
+        for rank, (label, number) in enumerate(run.top(), 1):
             rows.append([run.name, rank, label, *((number, None) if is_chance else (None, number)), run.image])
     return Table(columns=["model", "rank", "label", "probability", "value", "image"], rows=rows)

@@ -44,6 +44,7 @@ class KerasBackend(Backend):
         self._tape: Any = None
         self._compiled: dict[Hashable, CompiledPass] = {}
         self._in_eval_mode: Sequence[str] = ()
+        self._overruled: dict[str, None] = {}  # the layers that the last pass's own code gave `training=True`
 
     def _name_layers(self, layers: dict[str, Any]) -> None:
         self.modules = layers
@@ -117,9 +118,8 @@ class KerasBackend(Backend):
             return [None if g is None else self.to_numpy(tf.convert_to_tensor(g)) for g in found]
 
         end = id(read.tensors[0]) if read.tensors else None
-        return Pass(
-            read.logits, read.form, read.boxes, log.resolutions, log, id(tensor), end, vjp, log.decides, log.draws
-        )
+        seen = log.decides, log.draws, tuple(self._overruled)
+        return Pass(read.logits, read.form, read.boxes, log.resolutions, log, id(tensor), end, vjp, *seen)
 
     def run_tuned(self, batch: InputBatch, sites: Sequence[CallSite], weigh: Weigh) -> Differentiated:
         """Runs a compiled graph. The latest few are kept, each for one shape of input and one set of sites."""
@@ -133,8 +133,11 @@ class KerasBackend(Backend):
         """Calls the network, and forces `training=False` on the layers that are to run in eval mode."""
 
         def inference(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            if kwargs.get("training") is True:
+                self._overruled[site[0]] = None
             return call(*args, **{**kwargs, "training": False})
 
+        self._overruled = {}
         inputs = _inputs(self.network, tensor, others)
         with_mode = [
             name for name in self._in_eval_mode if getattr(self.modules[name], "_call_has_training_arg", False)

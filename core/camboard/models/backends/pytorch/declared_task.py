@@ -1,8 +1,9 @@
 """What timm, torchvision, Hugging Face and segmentation-models-pytorch say that a network's output means."""
 
+import inspect
 import re
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, get_args
 
 from torch import nn
 
@@ -56,7 +57,10 @@ def _hugging_face(network: Any) -> DeclaredTask:
     if name.endswith("WithProjection"):
         return DeclaredTask("embedding", "image_embeds")
     if name.endswith("Model"):
-        has_no_pooler = getattr(network, "pooler", True) is None
+        returned = inspect.signature(network.forward).return_annotation
+        forms = [one for one in (returned, *get_args(returned)) if is_dataclass(one)]
+        lacks_it = bool(forms) and not any(field.name == "pooler_output" for one in forms for field in fields(one))
+        has_no_pooler = lacks_it or getattr(network, "pooler", True) is None
         return DeclaredTask("embedding", "last_hidden_state" if has_no_pooler else "pooler_output")
     return DeclaredTask()
 

@@ -40,7 +40,8 @@ def fetch(spec: ModelSpec) -> Any:
     """
     names = registered(spec.library)
     if spec.architecture not in names and not (spec.path and spec.architecture == AUTO):
-        raise InputError(f"{spec.library} has no model {spec.architecture!r}.{suggestion(spec.architecture, names)}")
+        hint = suggestion(spec.architecture, names) or " A model in a folder needs a recipe that loads it."
+        raise InputError(f"{spec.library} has no model {spec.architecture!r}.{hint}")
     if spec.kind != "library":
         return None
     instead = f"give a file of weights as {spec.name}@FILE"

@@ -1,0 +1,68 @@
+"""Measures what a model does to the image before its first layer, and to a map of outputs after its last."""
+
+from contextlib import nullcontext, suppress
+
+import numpy as np
+
+from camboard.data.geometry import WHOLE, Frame
+from camboard.data.input_values import InputValues
+from camboard.errors import LOG
+from camboard.models.backends.base import Backend
+from camboard.models.backends.graph import CallSite
+from camboard.models.randomness import seeded
+from camboard.models.tracing.origins import Origins, arriving
+from camboard.models.tracing.placement import Placement, fitted_rectangle, is_explained
+from camboard.models.tracing.structure import Layer
+from camboard.util.arrays import Array
+
+_RANDOM_TRIES, _SQUARES = 12, 12
+_LEAST_ALIKE = 0.6  # a correlation; a change of colours, a blur or a little noise leave more
+
+
+def moves_at_random(backend: Backend, values: InputValues, first: CallSite | None, draws: bool) -> bool:
+    """Whether a pattern of gray squares reaches the first layer in other places from one pass to the next.
+
+    Each pass ends at that layer, so this is cheap. If the model `draws` from the shared generators, they are put back.
+    """
+    if first is None:
+        return False
+    tensor, arrivals = values.tensor, []
+    rows, columns = (np.arange(side) * _SQUARES // side for side in tensor.shape[1:])
+    shares = np.random.default_rng(0).random((_SQUARES, _SQUARES))[np.ix_(rows, columns)]
+    pattern = tensor.min() + np.broadcast_to(shares, tensor.shape) * (float(np.ptp(tensor)) or 1)
+    try:
+        for seed in range(_RANDOM_TRIES):
+            with seeded(seed) if draws else nullcontext(), backend.running(as_given=False):
+                arrivals.append(arriving(backend, values.with_tensor(pattern.astype(tensor.dtype)), first).ravel())
+    except Exception:  # such as a model that looks for an object first
+        LOG.info("A test pattern did not reach the model's first layer.", exc_info=True)
+    return any(_lie_differently(arrivals[0], one) for one in arrivals)
+
+
+def _lie_differently(one: Array, other: Array) -> bool:
+    if one.shape != other.shape or np.array_equal(one, other):
+        return one.shape != other.shape
+    return bool(abs(np.corrcoef(one, other)[0, 1]) < _LEAST_ALIKE)
+
+
+def output_part(backend: Backend, values: InputValues, last: Layer) -> Frame | None:
+    """The part of the last layer that a map of outputs covers, which runs backwards if it is flipped.
+
+    Three backward passes show where in the output each of the layer's positions ends up. It is None if that is no crop,
+    padding or flip.
+    """
+    _, handles, run = backend.run_watching(values.batch(), [last.site])
+    if not handles or run.logits.ndim != 4:
+        return None
+    plain = np.broadcast_to(np.random.default_rng(0).normal(size=(run.logits.shape[1], 1, 1)), run.logits.shape)
+    weights = np.ones(run.logits.shape[2:]), *(Placement().places(*run.logits.shape[2:]) - 0.5)
+    effects = [run.vjp((plain * one).astype(np.float32), [handles[last.site]])[0] for one in weights]
+    maps = [last.layout.maps(last.layout.rows(one))[0] for one in effects if one is not None]
+    if not maps or not (origins := Origins.of(np.stack(maps))):
+        return None
+    found = fitted_rectangle(origins, transposed=False, start=None)
+    assert found.window
+    with suppress(ZeroDivisionError):
+        if is_explained(origins, found, np.reciprocal(np.array(run.logits.shape[:1:-1], float))):
+            return WHOLE.inside(found.window.around(found.orientation.frame))
+    return None
