@@ -1,5 +1,8 @@
 """The Evidence page: which maps of the grid deserve belief."""
 
+from dataclasses import replace
+from functools import partial
+
 import streamlit as st
 
 from camboard.report.blocks import Grid
@@ -9,7 +12,7 @@ from camboard.ui.evidence.running import current_evidence
 from camboard.ui.session import current_session
 from camboard.ui.shell.frame import Part, add_to_report, header
 from camboard.ui.stability.diagnoses import diagnose_button
-from camboard.ui.work import current_result, pick_cell, pick_image
+from camboard.ui.work import current_result, model_files, pick_cell, pick_image
 
 bar = header("Which map deserves belief")
 result, style = current_result().of_image(pick_image().name), current_session().style
@@ -47,6 +50,7 @@ if found.ranked:
             cells = [one.cell for one in found.ranked]
             detailed = found.ranked[cells.index(pick_cell("Map", cells, "evidence.map", cells[0]))]
             show.blocks(evidence.details(detailed, list(result.short_names).index(detailed.cell.model)), "detail")
+section = partial(evidence.evidence_section, found, style, detailed)
 add_to_report(
-    bar, lambda: Part.of(evidence.evidence_section(found, style, detailed), found, style), "Which maps can be trusted"
+    bar, lambda: replace(Part.of(section(), found, style), made_from=model_files(result)), "Which maps can be trusted"
 )

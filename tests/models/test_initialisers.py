@@ -96,3 +96,13 @@ def test_a_keras_head_is_found_too(photo):
     model.layers[-1].bias.assign([0.3, -0.3])
     model.layers[-1].kernel.assign(1.2 * model.layers[-1].kernel)
     assert camboard.compare(photo, model).model_runs[0].untrained_head is None
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+@pytest.mark.parametrize("start", [nn.init.xavier_normal_, nn.init.kaiming_normal_, nn.init.orthogonal_])
+def test_a_normal_start_under_the_default_bias_is_hardly_ever_called_trained(start, outputs):
+    torch.manual_seed(0)
+    layers = [nn.Linear(512, outputs) for _ in range(200)]
+    for layer in layers:
+        start(layer.weight)
+    assert sum(training(layer) == "trained" for layer in layers) <= 2

@@ -70,6 +70,17 @@ RECIPES = {
         def build():
             return {PRETRAINED}, num_classes=2).eval(), {SMALL}
     """,
+    "a setting that turns the pretrained weights off": f"""
+        PRETRAINED = False
+        def build():
+            return timm.create_model("resnet18.a1_in1k", pretrained=PRETRAINED, num_classes=2).eval(), {SMALL}
+    """,
+    "a trunk that gives its features": f"""
+        def build():
+            trunk = {PRETRAINED}, features_only=True, out_indices=[4])
+            trunk.register_forward_hook(lambda module, given, output: output[0].mean((2, 3)))
+            return nn.Sequential(trunk, nn.Linear(512, 2)).eval(), {SMALL}
+    """,
     "a class of one's own": f"""
         class Net(nn.Module):
             def __init__(self):

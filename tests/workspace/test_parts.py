@@ -1,6 +1,7 @@
 """The parts of a workspace's report: stored, sent, opened and replayed."""
 
 import io
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +13,9 @@ from camboard.report.formats.parts import Part, array_files, study_files
 from camboard.report.render.heatmap import picture
 from camboard.report.sections.comparison import comparison_section
 from camboard.report.style import Style
+from camboard.util.files import content_digest
 from camboard.workspace import home, parts
+from camboard.workspace.store import Workspace
 from tests.helpers.nets import RESNET, assert_close, embedder, tiny, to_tensor
 from tests.helpers.paths import recipe
 from tests.helpers.workspaces import shown_parts
@@ -97,3 +100,28 @@ def test_a_revised_study_brings_its_notes_and_loses_none_of_the_receivers(worksp
     parts.edit_part(colleague, part_id, notes="my doubt")
     send("third")
     assert (colleague.state.parts[0].notes, colleague.state.texts["summary"]) == ("my doubt\n\nthird", "summary third")
+
+
+def test_a_senders_summary_and_the_mark_of_an_old_verdict_always_arrive(workspace, tmp_path):
+    def verdict(name, **more):
+        return replace(Part.of(Section(title=name, summary=f"{name} is stable.", findings=["Stable."])), **more)
+
+    def receive(receiver):
+        return parts.add_bundle(receiver, uploaded_bundle({"study.zip": sent(workspace)}))
+
+    fresh, busy = (Workspace(tmp_path / name) for name in ("fresh", "busy"))
+    parts.add_part(busy, verdict("mine"))
+    (weights := tmp_path / "best.pt").write_text("old")
+    parts.add_part(workspace, verdict("a", made_from={str(weights): content_digest(weights)}))
+    parts.add_part(workspace, verdict("b"))
+    parts.set_text(workspace, "summary", "Use it.")
+    receive(fresh)
+    weights.write_text("newer")
+    parts.delete_part(workspace, workspace.state.parts[1].id)
+    parts.set_text(workspace, "summary", "Do not use it.")
+    assert receive(fresh).left == 1
+    assert fresh.state.texts["summary"] == "Do not use it."
+    assert shown_parts(fresh)[0].section.summary.startswith("Old verdict")
+    receive(busy)
+    assert not busy.state.texts.get("summary")
+    assert shown_parts(busy)[1].section.blocks[0].text == "Do not use it."

@@ -18,7 +18,7 @@ Layer = Collection[Array]  # its matrix, and its bias if it has one
 _FEWEST_WEIGHTS = 256  # fewer can all stay within the limit through a light training
 _SIGMAS = 4.5  # how far a statistic may be from its expected value, in standard errors
 _ROUNDING = 2**-8  # of a weight that was stored in half precision
-_ROWS_COMPARED = 32
+_ROWS_COMPARED, _LEAST_CHANCE = 32, 0.002
 _LEAST_NORMAL_KURTOSIS = 2.4  # halfway between a uniform and a normal distribution's
 
 
@@ -50,13 +50,26 @@ def _training_of_one(layer: Layer, outputs_first: bool) -> Training:
         return "trained"
     if _fills_a_uniform_limit(rows, matrix.size // matrix.shape[1]) and _is_noise(rows):
         return "untrained"
-    # A bias that began at zero stays tiny through a fine-tuning, and its entries cancel.
-    began_at_zero = bias is not None and (share_of_limit < 0.1 or abs(bias.sum()) < 0.01 * np.abs(bias).sum())
-    if began_at_zero or len(rows) == 1 or not _is_noise(rows):
+    if not _is_noise(rows) or (bias is not None and _began_at_zero(bias, share_of_limit)):
         return "trained"
+    if len(rows) == 1:  # One row looks like noise after any training, so only its spread can tell.
+        return "unclear" if _is_spread_as_drawn(rows) else "trained"
     # What is spread like PyTorch's default, but has crossed its limit, has had some training.
     is_like_default = 0.85 < rows.std() * (3 * rows.shape[1]) ** 0.5 < 1.5 and _kurtosis(rows) < _LEAST_NORMAL_KURTOSIS
     return "trained" if is_like_default else "unclear"
+
+
+def _began_at_zero(bias: Array, share_of_limit: float) -> bool:
+    """Whether a bias is too tiny, or cancels too well, to be a random one. A fine-tuning leaves it so."""
+    is_tiny = share_of_limit < 0.1 and share_of_limit**bias.size < _LEAST_CHANCE
+    return is_tiny or bool(abs(bias.sum()) < _LEAST_CHANCE * np.abs(bias).sum())
+
+
+def _is_spread_as_drawn(row: Array) -> bool:
+    """Whether one row is normal, with the deviation of LeCun's, He's or Glorot's initialiser or a usual fixed one."""
+    deviations = np.array([*np.sqrt([1 / row.size, 2 / row.size, 2]), 0.001, 0.01, 0.02, 0.05, 0.1, 1])
+    is_near = np.abs(row.std() / deviations - 1) < 3.5 / np.sqrt(2 * row.size)
+    return bool(is_near.any()) and _kurtosis(row) > _LEAST_NORMAL_KURTOSIS
 
 
 def _fills_a_uniform_limit(rows: Array, fan_out: int) -> bool:

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from camboard.models.loading.downloads import bytes_arriving
 from camboard.models.loading.loaded import LoadedModel
@@ -93,13 +94,14 @@ class ModelPool:
         if waiting:
             threading.Thread(target=build, daemon=True).start()
 
-    def revision(self, recipe: Recipe) -> list[tuple[int, ...]]:
-        """A value that changes when one of the model's files does. Asking for it builds nothing."""
+    def files(self, recipe: Recipe) -> list[Path]:
+        """The files that the model is known to be made from. Asking for them builds nothing."""
         slot, path = self._slots.get(_key(recipe)), recipe.spec and recipe.spec.path
-        files = set(slot.stamps) if slot else set()
-        if path:
-            files.add(path)
-        return [file_stamp(file) for file in sorted(files)]
+        return sorted({*(slot.stamps if slot else ()), *([path] if path else [])})
+
+    def revision(self, recipe: Recipe) -> list[tuple[int, ...]]:
+        """A value that changes when one of the model's `files` does."""
+        return [file_stamp(file) for file in self.files(recipe)]
 
     def forget(self, recipe: Recipe) -> None:
         """Drops the recipe's model from the pool, if it is there."""

@@ -166,8 +166,9 @@ def _for_skipped_keys(words: Words, skipped: SkippedKeys, seen: Observations, th
         advice = " ".join([*reasons, "Allow for that, and load strictly."])
         return Words(words.what, why, advice, with_fitting_keys(seen.code, skipped) or quote)
     advice = (
-        f"The file has no weights under the names that {'they have' if them == 'them' else 'it has'}. If it should, "
-        f"make the names agree. Otherwise train {them}, save the model, and load that file strictly."
+        f"Nothing in the file has {'the names of those layers' if them == 'them' else 'the name of that layer'}. If "
+        f"the weights are there under other names, make the names agree. "
+        f"Otherwise train {them}, save the model, and load that file strictly."
     )
     return Words(words.what, why, advice, f"{quote}\n{words.fix}")
 

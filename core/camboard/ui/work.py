@@ -21,6 +21,7 @@ from camboard.ui.shell.other_targets import found_objects
 from camboard.ui.show import literal, text
 from camboard.ui.widgets import pick_one
 from camboard.util.arrays import digest
+from camboard.util.files import content_digest
 from camboard.util.progress import Progress
 
 T = TypeVar("T")
@@ -185,3 +186,8 @@ def pick_cell(label: str, cells: Sequence[Cell], name: str, default: Cell) -> Ce
     keys = [digest(ids.get(cell.model), cell.layer, cell.method, cell.class_slot)[:8] for cell in cells]
     titles = dict(zip(keys, short_titles(cells), strict=True))
     return cells[keys.index(pick_one(label, name, titles, keys[cells.index(default)]))]
+
+
+def model_files(result: Result) -> dict[str, str | None]:
+    """The digest of each file that the result's models are made from, by which a verdict is later known to be old."""
+    return {str(file): content_digest(file) for recipe in result.study.recipes for file in POOL.files(recipe)}

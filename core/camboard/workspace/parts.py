@@ -8,7 +8,7 @@ from typing import Any
 from camboard.report.blocks import Report, Section, Text
 from camboard.report.formats.bundle import Bundle, read_bundle
 from camboard.report.formats.parts import DATA_FILES, Part, parts_of
-from camboard.report.sections.stability import as_old
+from camboard.report.sections.stability import as_old, is_old
 from camboard.util.files import differs_from
 from camboard.workspace.state import SavedPart
 from camboard.workspace.store import Workspace, new_id
@@ -24,10 +24,11 @@ def add_part(workspace: Workspace, part: Part, title: str = "", notes: str = "")
 
 @dataclass
 class Added:
-    """What opening a study did to the report. The first two count parts, and the others texts."""
+    """What opening a study did to the report. The first three count parts, and the others texts."""
 
     new: int = 0
     known: int = 0
+    left: int = 0  # that came with an earlier study, and that this revision does not have
     replaced: int = 0  # by a revision, since the visitor had not edited them
     joined: int = 0  # with a revision, since both had
 
@@ -36,18 +37,25 @@ def add_bundle(workspace: Workspace, bundle: Bundle) -> Added:
     """Adds an opened study's parts after the visitor's own, and takes in the revised texts of those that are here."""
     parts, theirs, before = parts_of(bundle), bundle.content.report, workspace.state
     added = Added(known=len({part.section.id for part in parts} & {part.id for part in before.parts}))
-    is_empty, own_notes = not any(before.texts.values()) and not before.parts, before.texts.get("notes")
-    if theirs.notes and own_notes and not added.known and theirs.notes != own_notes:
-        title = f"Notes from “{theirs.title or 'a study'}”"
-        parts.insert(0, Part.of(Section(id=new_id(theirs.notes), title=title, blocks=[Text(text=theirs.notes)])))
+    is_empty, ids = not any(before.texts.values()) and not before.parts, {part.section.id for part in parts}
+    others = [part for part in before.parts if part.id not in ids and not part.removed]
+    added.left = sum(new_id(part.id, "title", part.title) in before.received for part in others) if added.known else 0
+    # A name, a date and a summary are about one whole report, and would be false of one with the visitor's own parts.
+    is_whole = is_empty or (added.known and added.left == len(others))
+    apart = {"Summary": "" if is_whole else theirs.summary}
+    if before.texts.get("notes") not in (None, "", theirs.notes) and not added.known:
+        apart["Notes"] = theirs.notes
+    for kind, text in apart.items():
+        if text and text != before.texts.get("summary"):
+            title = f"{kind} from “{theirs.title or 'a study'}”"
+            parts.insert(0, Part.of(Section(id=new_id(text), title=title, blocks=[Text(text=text)])))
     added.new = sum(_add(workspace, part, part.section.title, part.section.notes)[1] for part in parts)
     with workspace.editing() as state:
 
         def merged(owner: str, key: str, own: str, text: str, first: str = "") -> str:
             """The text to keep. `first` is the one that the part was stored with."""
-            was_received, is_unedited = (
-                one == first or new_id(owner, key, one) in state.received for one in (text, own)
-            )
+            was_received = (owner and text == first) or new_id(owner, key, text) in state.received
+            is_unedited = own == first or new_id(owner, key, own) in state.received
             state.received.extend({new_id(owner, key, text)}.difference(state.received))
             is_note = key in ("notes", "summary")
             if was_received or text == own or (is_note and not is_unedited and text in own):
@@ -65,9 +73,9 @@ def add_bundle(workspace: Workspace, bundle: Bundle) -> Added:
                 key: merged(saved.id, key, *(getattr(one, key) for one in (saved, part.section, first)))
                 for key in ("title", "notes")
             }
-            state.parts[at] = saved.model_copy(update=texts)
-        # A name, a date and a summary are about one whole report, and would be false of a mixed one.
-        is_whole = (is_empty or added.known) and len(state.parts) == len(parts)
+            state.parts[at] = saved.model_copy(update=texts | {"is_old": saved.is_old or is_old(part.section)})
+        if added.known and not is_whole and new_id("", "summary", state.texts.get("summary")) in state.received:
+            state.texts["summary"] = ""  # It is an earlier version's.
         for key in ("title", "notes", "author", "date", "summary") if is_whole else ("title", "notes"):
             if added.known or not state.texts.get(key):
                 state.texts[key] = merged("", key, state.texts.get(key, ""), getattr(theirs, key))
@@ -105,7 +113,8 @@ def read_part(workspace: Workspace, saved: SavedPart) -> Part:
     """A part under its present title and notes. Raises InputError if its files are damaged."""
     part = _stored_part(workspace.item("parts", saved.id))
     section = part.section.model_copy(update={"title": saved.title, "notes": saved.notes})
-    return replace(part, section=as_old(section, ["the model's file"] if differs_from(saved.made_from) else []))
+    has_changed = saved.is_old or differs_from(saved.made_from)
+    return replace(part, section=as_old(section, ["the model's file"] if has_changed else []))
 
 
 def report_of(workspace: Workspace, parts: list[Part]) -> Report:

@@ -41,12 +41,17 @@ def diagnosis_blocks(
     ]
 
 
+def is_old(section: Section) -> bool:
+    """Whether a section has the mark of `as_old`."""
+    return section.summary.startswith(_OLD)
+
+
 def as_old(section: Section, changed: Sequence[str]) -> Section:
-    """A diagnosis's section, marked as old if anything has `changed` since. A mark that it has already stays."""
-    if not changed or section.summary.startswith(_OLD):
+    """A verdict's section, marked as old if anything has `changed` since. A mark that it has already stays."""
+    if not changed or is_old(section):
         return section
     mark = f"{_OLD}, from before {listed(changed, 6)} changed:"
-    findings = [f"{mark} {sentence}" for sentence in section.findings]
+    findings = [f"{mark} {sentence}" for sentence in section.findings[:1]] + section.findings[1:]
     return section.model_copy(update={"summary": f"{mark} {section.summary}", "findings": findings})
 
 

@@ -7,17 +7,8 @@ from pathlib import Path
 from camboard.stability.fixes.user_code import UserCode, keyword
 
 _LOADERS = r"create_model|models\.[a-z]\w+|applications\.(\w+\.)?[A-Z]\w+|[A-Za-z]\w*(?i:net|vgg|vit_|swin_)\w*"
-# The arguments that take a network's own head off, or put a new one on.
-_NEW_HEAD = (
-    "num_classes",
-    "features_only",
-    "global_pool",
-    "include_top",
-    "classes",
-    "pooling",
-    "input_shape",
-    "input_tensor",
-)
+# The arguments that say which network it is and what it takes. Any other may change its head.
+_KEPT = ("model_name", "in_chans", "img_size", "dynamic_img_size", "include_preprocessing")
 
 
 def with_pretrained_head(code: UserCode) -> str | None:
@@ -27,8 +18,8 @@ def with_pretrained_head(code: UserCode) -> str | None:
     """
     if (loader := next((call for call in code.calls(_LOADERS) if _is_pretrained(code, call)), None)) is None:
         return code.known_fix
-    arguments = [*loader.args, *(one for one in loader.keywords if one.arg not in _NEW_HEAD)]
-    whole = f"{code.text(loader.func)}({', '.join(map(code.text, arguments))})"
+    arguments = [*map(code.text, [*loader.args, *keyword(loader, *_KEPT)]), _pretrained_weights(code, loader)]
+    whole = f"{code.text(loader.func)}({', '.join(arguments)})"
     statement = code.around(loader, ast.stmt)
     if (returned := code.returned) is None:
         return code.added_above(statement, _beside(code, whole).split("\n")) if statement else None
@@ -44,6 +35,16 @@ def _is_pretrained(code: UserCode, call: ast.Call) -> bool:
     return given[0] not in ("False", "None") if given else any(keyword(call, "include_top"))
 
 
+def _pretrained_weights(code: UserCode, loader: ast.Call) -> str:
+    """The argument that asks for them. The user's own is kept only if it surely does, which a variable may not."""
+    if any(keyword(loader, "pretrained")):
+        return "pretrained=True"
+    given = "".join(map(code.text, keyword(loader, "weights")))
+    if re.search(r"(['\"]imagenet['\"]|(DEFAULT|IMAGENET1K_\w+)['\"]?)$", given):
+        return given
+    return 'weights="imagenet"' if any(keyword(loader, "include_top")) else 'weights="DEFAULT"'
+
+
 def _can_move(code: UserCode, loader: ast.Call, returned: ast.expr) -> bool:
     """Whether all the names in the call mean the same at the recipe's `return`."""
     function = code.around(loader, ast.FunctionDef)
@@ -53,7 +54,8 @@ def _can_move(code: UserCode, loader: ast.Call, returned: ast.expr) -> bool:
     stored = (
         one for one in ast.walk(function or loader) if isinstance(one, ast.Name) and isinstance(one.ctx, ast.Store)
     )
-    names = {one.id for one in ast.walk(loader) if isinstance(one, ast.Name)}
+    kept = (one for part in (loader.func, *loader.args, *keyword(loader, *_KEPT)) for one in ast.walk(part))
+    names = {one.id for one in kept if isinstance(one, ast.Name)}
     return not names & (own | {one.id for one in stored}) and code.is_imported(
         ast.unparse(loader.func).split(".")[0], returned
     )

@@ -152,8 +152,10 @@ def _what_was_added(added: Added) -> str:
         if added.known
         else []
     )
+    if added.left:
+        said.append(f"It lacks {counted(added.left, 'part')} that came with an earlier study, which you still have.")
     said += ["Its new texts replace those that you had not edited."] if added.replaced else []
-    said += ["Where you had both changed a note, both versions are kept."] if added.joined else []
+    said += ["Where your note and the study's differ, both are kept."] if added.joined else []
     return " ".join(said)
 
 

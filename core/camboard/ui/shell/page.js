@@ -36,6 +36,7 @@
   // A widget's key gains a number each time that it is drawn afresh.
   const keyOf = (element) =>
     element?.closest('[class*="st-key-"]')?.className.match(/st-key-(\S+)/)[1].replace(/-\d{1,4}(?=-|$)/g, "");
+  const idOf = (box) => `${location.pathname} ${keyOf(box)}`;
   const withKey = (selector, key) => [...document.querySelectorAll(selector)].find((one) => keyOf(one) === key);
   const MENU = '[data-testid="stPopoverButton"]';
   const formOf = (element) => element.closest?.('[data-testid="stForm"]');
@@ -45,14 +46,14 @@
     if (!target.matches?.(TEXT_BOX) || !/title|notes|report-/.test(keyOf(target))) return;
     const isInMenu = target.closest('[data-testid="stPopoverBody"]');
     const menu = isInMenu && keyOf(document.querySelector(`${MENU}[aria-expanded="true"]`));
-    drafts[keyOf(target)] = { text: target.value, before: valuesOnFocus.get(target), page: location.pathname, menu };
+    drafts[idOf(target)] = { key: keyOf(target), text: target.value, before: valuesOnFocus.get(target), page: location.pathname, menu };
     saveDrafts();
   }, true);
   // A draft is kept a little longer than its sending takes, since a reload may cut that short.
   const forgetSoon = (box, milliseconds) => {
-    const key = keyOf(box), draft = drafts[key];
+    const id = idOf(box), draft = drafts[id];
     setTimeout(() => {
-      if (!isCutOff && drafts[key] === draft) delete drafts[key];
+      if (!isCutOff && drafts[id] === draft) delete drafts[id];
       saveDrafts();
     }, milliseconds);
   };
@@ -69,13 +70,16 @@
     }
   }, true);
 
-  const unrestored = Object.entries(drafts);
-  const restoring = setInterval(() => {
-    if (!unrestored.length) return clearInterval(restoring);
+  let unrestored = Object.values(drafts), shownPage = location.pathname;
+  setInterval(() => {
+    // What was typed in a menu is also gone from its box after a visit to another page.
+    if (shownPage !== location.pathname) unrestored = Object.values(drafts).filter((one) => one.menu || unrestored.includes(one));
+    shownPage = location.pathname;
+    if (!unrestored.length) return;
     const isIdle = document.querySelector('[data-testid="stApp"][data-test-script-state="notRunning"]');
-    const at = unrestored.findIndex(([key, { page, menu }]) => page === location.pathname && (withKey(TEXT_BOX, key) || withKey(MENU, menu ?? "")));
+    const at = unrestored.findIndex(({ key, page, menu }) => page === location.pathname && (withKey(TEXT_BOX, key) || withKey(MENU, menu ?? "")));
     if (!isIdle || at < 0) return;
-    const [key, { text, before, menu }] = unrestored[at];
+    const { key, text, before, menu } = unrestored[at];
     const box = withKey(TEXT_BOX, key);
     if (!box) return withKey(`${MENU}:not([aria-expanded="true"])`, menu)?.click();
     unrestored.splice(at, 1);
@@ -95,7 +99,7 @@
 
   // A text is sent when its box loses the focus, which closing a menu or leaving the page would skip.
   const sendText = () => {
-    if (document.activeElement?.matches(TEXT_BOX)) {
+    if (!isCutOff && document.activeElement?.matches(TEXT_BOX)) {
       document.activeElement.blur();
     }
   };
