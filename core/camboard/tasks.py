@@ -171,19 +171,14 @@ def batch(
         progress=progress,
     )
     dataset = replace(read_dataset(out), source=images)
-    kept = None
     try:
         if title is not None:
             report = Report(title=title, sections=[dataset_section(dataset, dataset.view(), Style())])
-            kept = write_report(out, report_html(report))
+            write_report(out, report_html(report))
         write_atomically(out / FINDINGS_NAME, findings_json(dataset))
     except OSError as error:
         raise InputError(f"Cannot write the report to {out}: {error.strerror}. The same command resumes.") from error
-    notices = [
-        *summary.notices,
-        *([f"The earlier report may have been edited, and is kept as {kept}."] if kept else []),
-    ]
-    return replace(summary, notices=notices, findings=findings(dataset, dataset.view()))
+    return replace(summary, findings=findings(dataset, dataset.view()))
 
 
 def replay(

@@ -105,3 +105,6 @@ def test_a_report_that_was_edited_is_kept_and_one_that_was_not_is_replaced(folde
     (out / "report.html").write_text(edited := (out / "report.html").read_text().replace("<h1>", "<h1>Mine: "))
     assert "kept as report-edited-1.html" in camboard.run_batch(folder, [tiny()], out, layers="last").notices[-1]
     assert (out / "report-edited-1.html").read_text() == edited
+    (out / "report.html").write_text(edited := (out / "report.html").read_text().replace("<h1>", "<h1>Again: "))
+    camboard.run_batch(folder, [tiny()], out, layers="last", force=True)
+    assert (out / "report-edited-2.html").read_text() == edited

@@ -218,3 +218,20 @@ def test_a_mask_of_a_photo_that_is_stored_upside_down_is_not_guessed(photo, tmp_
 def test_thousands_of_namesakes_are_matched_by_their_folders():
     pairs = {f"case{at}/image.png": f"masks/case{at}/image.png" for at in range(5000)}
     assert matched_names(pairs, list(pairs.values())) == pairs
+
+
+def test_a_mask_in_another_classs_folder_is_not_used():
+    assert matched_names(["eight/1.png", "nine/3.png"], ["eight/1.png", "eight/3.png"]) == {
+        "eight/1.png": "eight/1.png"
+    }
+
+
+def test_masks_beside_their_photo_count_together_and_are_no_photos(photo, tmp_path):
+    (images := tmp_path / "images").mkdir()
+    photo.resize((WIDTH, HEIGHT)).save(images / "a (1).png")
+    picture(INSIDE, "a (1)_mask.png")(images)
+    picture(INSIDE[:, ::-1], "a (1)_mask_1.png")(images)
+    assert camboard.run_batch(images, [tiny()], tmp_path / "plain", layers="last").images == 1
+    summary = camboard.run_batch(images, [tiny()], tmp_path / "out", layers="last", masks=images)
+    assert summary.to_dataframe()["object_area"].tolist() == pytest.approx([2 * INSIDE.mean()], abs=0.01)
+    assert not summary.skipped

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 from torch import nn
 from torchvision.transforms import ToTensor
@@ -96,6 +97,7 @@ def test_a_regression_shows_its_largest_errors(tmp_path):
     [
         (lambda gray: gray, 1.2, "a has a smaller mean error than b", "a"),
         (lambda gray: gray, 0.01, "b follow the labels, but on another scale", None),
+        (lambda gray: -gray % 7, 1.2, "not shown to do better than a guess", None),
         (lambda gray: int(gray > 100), 0.01, "If it tells two classes apart", None),
     ],
 )
@@ -127,3 +129,22 @@ def test_groups_that_differ_only_by_chance_are_seldom_named():
         rows = pd.DataFrame(columns | texts | {"image": range(120), "correct": generator.random(120) < 0.7})
         named += worst_group(rows, list(columns)) is not None
     assert named <= 8
+
+
+@pytest.mark.parametrize("form", ["small", "round", "hidden"])
+def test_a_map_is_placed_behind_a_usual_preprocess_and_is_never_called_blank_behind_another(form, photo, tmp_path):
+    def preprocess(image):
+        tensor = ToTensor()(image.resize((28, 28) if form == "small" else (64, 64)))
+        inside = np.hypot(*np.ogrid[-32:32, -32:32]) < 30
+        return {
+            "small": lambda: tensor,
+            "round": lambda: tensor * torch.tensor(inside),
+            "hidden": lambda: tensor.roll(20, 2),
+        }[form]()
+
+    model = camboard.model(tiny(classes=2)[0], preprocess=preprocess, labels=["Egyptian_cat", "espresso"])
+    summary = camboard.run_batch(fill(tmp_path / "images", photo, 4), model, tmp_path / "out", layers="last")
+    rows = summary.to_dataframe().query("note.isna()")
+    assert set(rows["map"].isna()) == {form == "hidden"}
+    assert ("hides where some of its maps lie" in " ".join(summary.notices)) == (form == "hidden")
+    assert ("It cannot be drawn here" in (tmp_path / "out/report.html").read_text()) == (form == "hidden")

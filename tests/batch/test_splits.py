@@ -18,6 +18,7 @@ IMAGES = ["train/cat/1.jpg", "train/dog/2.jpg"]
         (["seg_test/seg_test/sea", "seg_train/seg_train/sea"], "seg_test", "sea"),
         (["cat/test", "cat/train"], "test", "cat"),
         (["mine/cat", "train/cat", "train/dog"], "mine", "cat"),
+        (["test_tube", "bullet_train", *"abcdefgh"], None, "test_tube"),
         (["train", "car"], None, "train"),
         (["valid", "invalid"], None, "valid"),
         (["pets/cat", "pets/dog"], None, "pets/cat"),
@@ -59,3 +60,12 @@ def test_metadata_that_cannot_be_used_is_refused_with_its_cause(content, cause, 
     (file := tmp_path / "metadata.csv").write_text(content)
     with pytest.raises(InputError, match=cause):
         read_metadata(file, IMAGES)
+
+
+def test_a_column_of_splits_tells_namesakes_apart_and_decimal_commas_are_points(tmp_path):
+    (file := tmp_path / "metadata.csv").write_text("id;label;data set\n0;3,5;train\n0;-1,25;test\n7;1;test")
+    assert read_metadata(file, ["train/0.png", "test/0.png"], notices := []) == {
+        "train/0.png": {"label": "3.5", "split": "train"},
+        "test/0.png": {"label": "-1.25", "split": "test"},
+    }
+    assert notices == ["1 of the rows of metadata.csv name no image here, or several: 7."]

@@ -18,7 +18,7 @@ LAYOUTS = [
     ("{split}/{label}", ("train", "val")),
     ("pets/{split}/images/{label}", ("Train", "TEST")),
     ("{label}/{split}", ("training", "validation")),
-    ("{split}/{label}", ("train", "my photos")),
+    ("{split}/{label}", ("train_dir", "ValData")),
 ]
 FAULTS = [None, None, None, "misspelt", "reordered", "unnamed"]
 
@@ -116,6 +116,12 @@ def test_unlabelled_test_images_leave_the_verdict_to_the_validation_ones(tmp_pat
     ("answers", "reason"),
     [
         (pets("train/", 16, always, half), "Only the images in “train” have labels"),
+        (pets("train/", 4, half, half) | pets("mine/", 16, always, half), "which of the splits “mine” and “train”"),
+        (pets("train/", 4, half, half) | pets("train_more/", 16, always, half), "Only the images in “train"),
+        (
+            {f"cat/{at}.png": [1, at < 6] for at in range(40)} | {f"dog/{at}.png": [at > 0, 1] for at in range(6)},
+            "with its labels in another order",
+        ),
         ({f"cat/{at}.png": [0, at % 2] for at in range(30)}, "All the images are of “cat”"),
         (pets("", 10, always, lambda at: at), "These images cannot tell the models apart"),
         (
@@ -150,3 +156,12 @@ def test_without_any_names_a_search_chooses_no_model(tmp_path):
     assert found["keep"] is None
     assert said.count("have no names") == 1
     assert "The classes of a and b have no names" in said
+
+
+def test_coded_splits_and_labels_are_not_guessed(tmp_path):
+    answers, file = pets("", 12, always, half), tmp_path / "data.csv"
+    file.write_text("\n".join(["file,split", *(f"{name},{at % 3}" for at, name in enumerate(answers))]))
+    assert "Say which with --split" in run(tmp_path, answers, pair(), metadata=file)[1]
+    file.write_text("\n".join(["file,label", *(f"{name},{at % 2}" for at, name in enumerate(answers))]))
+    answers, others = dict.fromkeys(answers, (2,)), reader("a", 0, ["tench", "goldfish", "cat", "dog"])
+    assert "The labels are numbers" in run(tmp_path, answers, [others], metadata=file, force=True)[1]

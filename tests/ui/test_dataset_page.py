@@ -76,6 +76,9 @@ def test_a_run_over_a_folder_is_marked_as_old_and_kept_when_its_model_is_retrain
     assert "was left in training mode" in words(app)
     before = words(button(turn_to(app, "dataset"), "Run").click().run(), "cb-table")
     assert "are old" not in words(app)
+    (extra := folders[0] / "notes.txt").write_text("new")
+    assert "the images, masks or metadata have changed" in words(app.run())
+    extra.unlink()
     torch.save(state | {"head.bias": torch.arange(5.0) * 3}, tmp_path / "w.pt")
     assert "These results are old: the weights of mine.py:build" in words(app.run())
     assert words(button(app, "Run again").click().run(), "cb-table") != before

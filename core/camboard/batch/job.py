@@ -41,7 +41,7 @@ from camboard.models.names import with_unique_names
 from camboard.models.recipe import Recipe
 from camboard.options import option
 from camboard.util.arrays import digest
-from camboard.util.output_folder import FINDINGS_NAME, REPORT_NAME
+from camboard.util.output_folder import FINDINGS_NAME, REPORT_NAME, keep_edited_report
 from camboard.util.progress import Progress, silent
 from camboard.util.text import counted, listed, without_folders
 from camboard.util.user_code import users_traceback
@@ -144,6 +144,7 @@ def run_batch(
 
     try:
         with store.locked():
+            kept = keep_edited_report(out, force) if force else None
             if force:
                 store.clear()
             resumed = store.finished(scan.stamps)
@@ -152,6 +153,7 @@ def run_batch(
             notices = dict.fromkeys(read_log(out).row_notices if resumed else ())  # a set that keeps its order
             if len(set(scan.windows.values())) > 1:
                 notices[_SEVERAL_WINDOWS.format(option("window"))] = None
+            kept = kept or keep_edited_report(out, force)
             (out / FINDINGS_NAME).unlink(missing_ok=True)  # if this run is cut short, they would be of the last one
             store.begin(settings, images.folder)
             chunks = _chunks(images.read([name for name in scan.stamps if name not in resumed], skipped))
@@ -184,7 +186,8 @@ def run_batch(
                 store.write_experiments(found.model_copy(update={"search": search}))
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror or error}. The same command resumes.") from error
-    return BatchSummary(out / TABLE_NAME, done, count, len(resumed), log.skipped, failures, log.notices)
+    said = [*log.notices, *([f"The earlier report may have been edited, and is kept as {kept}."] if kept else [])]
+    return BatchSummary(out / TABLE_NAME, done, count, len(resumed), log.skipped, failures, said)
 
 
 def _split_named(name: str, scan: Scan) -> str:

@@ -12,12 +12,13 @@ from camboard.data import image_formats
 from camboard.data.images import MAX_BYTES, VOLUME_SUFFIXES, value_range
 from camboard.data.windowing import ValueRange, Window
 from camboard.errors import InputError
-from camboard.util.files import read_bytes
+from camboard.util.arrays import digest
+from camboard.util.files import file_stamp, read_bytes
 from camboard.util.output_folder import own_files
 from camboard.util.progress import Progress
 
 NOT_AN_IMAGE = "It is not an image that camboard can read."
-AN_ANNOTATION = "It lies among the masks or labels, beside the folder of photos."
+AN_ANNOTATION = "It is a mask or a label, by its name or its folder."
 # A file with one of these names was meant as an image, so it gets the reader's own reason if it cannot be read.
 _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif", ".tif", ".tiff", ".bmp", ".gif", ".dcm"),
@@ -127,3 +128,11 @@ def _is_image(path: Path) -> bool:
             return image_formats.kind_of(file.read(image_formats.HEADER_BYTES)) is not None
     except OSError:
         return True  # so that the reason is given when it is read
+
+
+def tree_stamp(*paths: Path | None) -> str:
+    """A text that changes when one of these files does, or any file in these folders. It reads none of them."""
+    files = [
+        file for path in paths if path for file in ([one for one, _ in _walk(path, ())] if path.is_dir() else [path])
+    ]
+    return digest([(str(file), file_stamp(file)[:2]) for file in files])

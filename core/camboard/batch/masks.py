@@ -11,11 +11,12 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from PIL import ExifTags, Image
 
-from camboard.batch.annotations.folder import MASK_ENDING, Annotations, is_named_as_a_mask, read_annotations
+from camboard.batch.annotations.folder import TEXT_SUFFIXES, Annotations, is_named_as_a_mask, read_annotations
 from camboard.batch.annotations.shapes import Annotation
 from camboard.batch.image_set import ImageItem, ImageSet, ObjectMask, Scan
+from camboard.batch.listing import AN_ANNOTATION
 from camboard.batch.schema import MASK_SIDE
-from camboard.batch.splits import kind_of_split
+from camboard.batch.splits import MASK_ENDING, kind_of_split
 from camboard.data.geometry import resized
 from camboard.data.image_formats import HEADER_BYTES, kind_of
 from camboard.data.images import Photo, decode_photo
@@ -113,10 +114,12 @@ def matched_names(images: Collection[str], annotations: Collection[str]) -> dict
 
     theirs = _Paths(annotations, lambda stem: {stem, MASK_ENDING.sub("", stem), _without_suffix(stem)})
     ours = _Paths(images, lambda stem: {stem})
-    matched = {}
+    matched, folders = {}, {folder for image in images for folder in _backwards(image)[1:]}
     for image in images:
-        stem = _backwards(image)[0]
-        if (found := theirs.nearest(stem, image)) and ours.nearest(stem, found) == image:
+        stem, *own = _backwards(image)
+        found = theirs.nearest(stem, image)
+        # One that lies under the name of another image's folder belongs to an image that is gone.
+        if found and ours.nearest(stem, found) == image and folders.intersection(_backwards(found)[1:]) <= set(own):
             matched[image] = found
     return matched
 
@@ -197,7 +200,13 @@ def _kept_apart(scan: Scan, kinds: Annotations, folder: Path, masks: Path) -> tu
     def within(names: Iterable[str]) -> set[str]:
         return {path.relative_to(folder).as_posix() for name in names if (path := masks / name).is_relative_to(folder)}
 
-    own, texts = within(kinds.pictures), within(["", *kinds.shapes, *kinds.yolo])
+    own = within(kinds.pictures)
     stamps = {name: stamp for name, stamp in scan.stamps.items() if name not in own}
-    left_out = {name: why for name, why in scan.left_out.items() if name not in own and name not in texts}
+    left_out = {
+        name: why
+        for name, why in scan.left_out.items()
+        if not (
+            (folder / name).is_relative_to(masks) and (why == AN_ANNOTATION or name.lower().endswith(TEXT_SUFFIXES))
+        )
+    }
     return replace(scan, stamps=stamps, left_out=left_out), kinds

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -10,6 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from camboard.batch.image_set import ImageItem, ImageLabel, ImageSet, Scan
 from camboard.batch.schema import SCHEMA
+from camboard.batch.splits import kind_of_split
 from camboard.data.text_files import text_of
 from camboard.data.windowing import Window
 from camboard.errors import InputError
@@ -32,7 +34,7 @@ class DescribedImages(ImageSet):
     def scan(self, window: Window | None, progress: Progress) -> Scan:
         """Also reads the file. Raises InputError if it names none of the images."""
         scan = self._images.scan(window, progress)
-        records = read_metadata(self._file, scan.stamps)
+        records = read_metadata(self._file, scan.stamps, notices := list(scan.notices))
         has_labels = "label" in next(iter(records.values()))
         self._labels = {name: _label(records.get(name, {}).get("label", "")) for name in scan.stamps if has_labels}
         splits = scan.splits | {name: own["split"] for name, own in records.items() if own.get("split")}
@@ -40,7 +42,6 @@ class DescribedImages(ImageSet):
             name: {key: own[key] for key in own if key not in ("label", "split")} for name, own in records.items()
         }
         stamps = {name: digest(stamp, self._labels.get(name))[:32] for name, stamp in scan.stamps.items()}
-        notices = list(scan.notices)
         if missing := [name for name in stamps if name not in records]:
             notices.append(f"{self._file.name} has no row for {counted(len(missing), 'image')}: {listed(missing, 3)}.")
         if not has_labels:
@@ -52,14 +53,22 @@ class DescribedImages(ImageSet):
         return (replace(one, label=self._labels.get(one.name, one.label)) for one in self._images.read(names, skipped))
 
 
-def read_metadata(file: Path, images: Collection[str]) -> dict[str, Record]:
+def read_metadata(file: Path, images: Collection[str], notices: list[str] | None = None) -> dict[str, Record]:
     """The row of each image that has one, without the column that names it. Raises InputError if it cannot be used."""
     header, *rows = _table(file)
     keys = [_key(name) for name in header]
     if len(keys) > MOST_COLUMNS or len(set(keys)) < len(keys):
         raise InputError(f"{file.name} must have at most {MOST_COLUMNS} columns, each with a name of its own.")
-    find = _image_finder(images)
-    named = [[find(row[at]) for row in rows] for at in range(len(keys))]
+    if "split" not in keys and (splits := [at for at, own in enumerate(zip(*rows, strict=True)) if _are_splits(own)]):
+        keys[splits[0]] = "split"
+    find, folders = _image_finder(images), [at for at, key in enumerate(keys) if key in ("split", "label")]
+
+    def image_of(value: str, row: Sequence[str]) -> str | None:
+        """A row's split or label tells namesakes apart, where that is their folder."""
+        within = [[row[at] for at in some] for count in (2, 1) for some in itertools.permutations(folders, count)]
+        return find(value) or next(filter(None, (find("/".join([*one, value])) for one in within)), None)
+
+    named = [[image_of(row[at], row) for row in rows] for at in range(len(keys))]
     # Numbers in any column may name images called 0.jpg and 1.jpg, but only the right one names each once.
     counts = [
         len(set(own) - {None}) if key not in ("label", "split") else 0 for key, own in zip(keys, named, strict=True)
@@ -75,22 +84,35 @@ def read_metadata(file: Path, images: Collection[str]) -> dict[str, Record]:
         record = {key: value for at, (key, value) in enumerate(zip(keys, row, strict=True)) if key and at != column}
         if image and records.setdefault(image, record).get("label") != record.get("label"):
             raise InputError(f"{file.name} gives {image} several labels, and camboard takes one for each image.")
+    if notices is not None and (
+        unmatched := [row[column] for image, row in zip(named[column], rows, strict=True) if not image]
+    ):
+        notices.append(
+            f"{len(unmatched)} of the rows of {file.name} name no image here, or several: {listed(unmatched, 3)}."
+        )
     return records
+
+
+def _are_splits(values: Sequence[str]) -> bool:
+    """Whether a column says which split each image is in, whatever it is called."""
+    kinds = {kind_of_split(one) if one.isalpha() else None for one in set(values) - {""}}
+    return len(kinds) > 1 and None not in kinds
 
 
 def _table(file: Path) -> list[list[str]]:
     """The header and at least one row, all of one length."""
     try:
         text = text_of(read_bytes(file, MAX_BYTES)).lstrip("\ufeff")
-        delimiter = max(
-            ",;\t", key=text.lstrip().partition("\n")[0].count
-        )  # Excel writes semicolons in many countries.
+        header = text.lstrip().partition("\n")[0]
+        delimiter = max(",;\t", key=header.count)  # Excel writes semicolons in many countries.
         lines = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
         rows = [[value.strip() for value in row] for row in lines if any(map(str.strip, row))]
     except InputError:
         raise
     except (ValueError, csv.Error) as error:
         raise InputError(f"{file.name} cannot be read as a CSV file: {error}.") from error
+    if delimiter != ",":  # Where that is not a comma, the decimal point often is.
+        rows = [[re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", value) for value in row] for row in rows]
     if len(rows) < 2:
         raise InputError(f"{file.name} needs a line of column names, and then a line for each image.")
     width = len(rows[0])

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from camboard.util.intervals import difference_of_shares
+from camboard.util.intervals import Estimate, difference_of_shares, mean_of, share_of
 
 _LEAST_PER_CLASS = 3  # with fewer images, any answers fit some other order of the labels
 _MOST_GROUPS, _MOST_NUMBERS = 60, 8  # a column with more is an id, or a quantity that is cut into quarters
@@ -48,13 +48,31 @@ def in_another_order(rows: pd.DataFrame, has_given_labels: bool) -> float | None
     rows = rows[rows.groupby("truth")["truth"].transform("size") >= _LEAST_PER_CLASS]
     counts = rows.groupby(["truth", "prediction_label"]).size().sort_values(ascending=False, kind="stable")
     usual = counts.reset_index().drop_duplicates("truth").set_index("truth")["prediction_label"]
-    if len(usual) < 2 or usual.nunique() < 0.9 * len(usual):  # One answer for several classes is plain confusion.
+    correct = rows["correct"].to_numpy()
+    if len(usual) < 2 or rows["prediction_label"].nunique() < 2:
         return None
-    fitting, correct = rows["truth"].map(usual).eq(rows["prediction_label"]).to_numpy(), rows["correct"].to_numpy()
+    if usual.nunique() < 0.9 * len(
+        usual
+    ):  # One answer for several classes is plain confusion, unless it is mostly wrong.
+        if share_of(correct).high >= 1 / len(usual):
+            return None
+        from scipy.optimize import linear_sum_assignment
+
+        table = counts.unstack(fill_value=0)
+        truths, answers = linear_sum_assignment(table.to_numpy(), maximize=True)
+        usual = pd.Series(table.columns[answers], table.index[truths])
+    fitting = rows["truth"].map(usual).eq(rows["prediction_label"]).to_numpy()
     # Where the folder has only some of the classes, the usual answers may lie outside it.
-    is_reordering = usual.isin(usual.index).all() or (has_given_labels and correct.mean() < 0.05)
+    is_reordering = usual.isin(rows["truth"]).all() or (has_given_labels and correct.mean() < 0.05)
     is_clear = fitting.mean() > 0.6 and difference_of_shares(fitting, correct).low > 0.05
     return float(fitting.mean()) if is_reordering and is_clear else None
+
+
+def lead_over_a_constant(rows: pd.DataFrame) -> Estimate:
+    """By how much a regression's error is smaller than that of always answering the labels' median."""
+    rows = rows.dropna(subset="error")
+    labels = rows["label"].astype(float)
+    return mean_of(((labels - labels.median()).abs() - rows["error"]).to_numpy())
 
 
 def is_on_another_scale(rows: pd.DataFrame) -> bool:
@@ -63,9 +81,7 @@ def is_on_another_scale(rows: pd.DataFrame) -> bool:
     labels = rows["label"].astype(float)
     if len(rows) < _LEAST_FOR_A_TREND or min(labels.nunique(), rows["value"].nunique()) < 2:
         return False
-    return bool(
-        abs(labels.corr(rows["value"])) > 0.7 and rows["error"].mean() > (labels - labels.median()).abs().mean()
-    )
+    return bool(abs(labels.corr(rows["value"])) > 0.7 and lead_over_a_constant(rows).mean < 0)
 
 
 def groups_in(view: pd.DataFrame, column: str) -> "pd.Series[str] | None":

@@ -29,6 +29,9 @@ from camboard.util.text import without_folders
 from camboard.util.user_code import users_traceback
 
 _NO_PLACE = "{} moves, warps or mixes the image inside, so its maps have no place on the photos and are not compared."
+_HIDDEN_PLACE = (
+    "The preprocess of {} hides where some of its maps lie on the photos. Those are not drawn, compared or scored here."
+)
 _OTHER_SHAPE = (
     "Some masks have other proportions than their images, and are not used. Were the images turned or cropped?"
 )
@@ -80,8 +83,8 @@ def _rows_together(items: Sequence[ImageItem], models: Sequence[Model], question
             rows.notices += [caveat for explainer in own for caveat in explainer.input.caveats(explainer.model.name)]
             for at, cell in explain_images(own, choosers, question):
                 cells[own[at]].append(cell)
-                if cell.seen:
-                    rows.notices.append(_NO_PLACE.format(cell.model))
+                if not cell.frame:
+                    rows.notices.append((_NO_PLACE if cell.seen else _HIDDEN_PLACE).format(cell.model))
             rows.notices += output_notices(own[0])
             if own[0].untrained_head:
                 rows.notices.append(untrained_notice(own[0].model.name, own[0].untrained_head))
@@ -141,7 +144,8 @@ def _image_rows(
             if (true := item.label.index_in(explainer.labels)) is not None:
                 row |= {"correct": true == top, "label_index": true, "label_title": explainer.labels.title(true)}
             for column, index in (("prediction_map", top), ("label_map", true)):
-                row[column] = _stored(other) if (other := others.made(explainer, cell, index)) else None
+                if other := others.made(explainer, cell, index):
+                    row[column] = np.zeros(MAP_SIDE**2, np.float32) if other.note else _stored(other)
         elif type(cell.target) is ValueTarget and explainer.prediction.logits.size == 1 and number is not None:
             row |= {"label": f"{number:.10g}", "error": abs(cell.value - number)}
         # A layer's features are the same for every method and class.

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 _KINDS = {
-    "train": "train(ing)?",
-    "val": "val|valid|validat(e|ion)|dev",
+    "train": "train(ing|val)?",
     "test": "test(ing)?|eval(uation)?|h[eo]ld.?out",
+    "val": "val(id|idate|idation)?|dev",
 }
-_SPLITS = {
-    kind: re.compile(rf"(?i)(.*[_ -])?({words})([_ -]?(\d+|set|data|images))?") for kind, words in _KINDS.items()
-}
+_SPLITS = {kind: re.compile(rf"(?<![a-z])({words})(set|data|imgs?|images)?(?![a-z])") for kind, words in _KINDS.items()}
+_MOST_SPLITS = 8  # among more folders, "bullet_train" and "test_tube" are classes
+MASK_ENDING = re.compile(r"(?i)[-_. ](masks?|seg|segmentation|gt|labels?)([-_ ]\d{1,2})?$")
 _PHOTO_FOLDER = re.compile(r"(?i)images?|imgs?|JPEGImages")
 ANNOTATION_FOLDER = re.compile(r"(?i)labels?|masks?|annotations?|trimaps?|gt|ground[_ -]?truths?|segmentations?\w*")
 
@@ -21,12 +21,13 @@ class Place(NamedTuple):
 
     split: str | None
     label: str | None  # its other folders, as in "pets/cat"
-    is_annotation: bool  # it lies in a folder of masks beside the folder of photos
+    is_annotation: bool  # it lies in a folder of masks beside that of the photos, or is named as a photo's mask
 
 
 def kind_of_split(name: str) -> str | None:
-    """Gives "train", "val" or "test" for a name such as "Validation" or "val2017", and None for any other."""
-    return next((kind for kind, pattern in _SPLITS.items() if pattern.fullmatch(name)), None)
+    """Gives "train", "val" or "test" for a name such as "Validation" or "val_dir", and None for any other."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
+    return next((kind for kind, pattern in _SPLITS.items() if pattern.search(words)), None)
 
 
 def places_of(names: Iterable[str]) -> dict[str, Place]:
@@ -55,16 +56,27 @@ def places_of(names: Iterable[str]) -> dict[str, Place]:
         return Place(split, "/".join(label) or None, is_annotation)
 
     by_folder = {parts: place(parts) for parts in set(folders.values())}
-    return {name: by_folder[parts] for name, parts in folders.items()}
+    stems = {name: name.rpartition(".")[0] for name in folders}
+    every_stem = set(stems.values())
+    masks = {
+        name for name, stem in stems.items() if MASK_ENDING.search(stem) and MASK_ENDING.sub("", stem) in every_stem
+    }
+    return {
+        name: by_folder[parts]._replace(is_annotation=True) if name in masks else by_folder[parts]
+        for name, parts in folders.items()
+    }
 
 
 def _are_splits(parent: tuple[str, ...], subfolders: Mapping[tuple[str, ...], Collection[str]]) -> bool:
     """Whether a folder's subfolders are splits. "train" beside "car", or "valid" beside "invalid", is a class."""
     kinds = {name: kind_of_split(name) for name in subfolders[parent]}
     has_classes = any(kind and len(subfolders.get((*parent, name), ())) > 1 for name, kind in kinds.items())
-    return has_classes or len(set(kinds.values()) - {None}) > 1 or (len(kinds) == 1 and None not in kinds.values())
+    is_named = len(set(kinds.values()) - {None}) > 1 or (len(kinds) == 1 and None not in kinds.values())
+    return len(kinds) <= _MOST_SPLITS and (has_classes or is_named)
 
 
 def held_out(splits: Collection[str]) -> str | None:
     """The split to judge a model by: that for testing, or else for validation, or else any that is not for training."""
-    return next((one for kind in ("test", "val", None) for one in sorted(splits) if kind_of_split(one) == kind), None)
+    return next(
+        (one for kind in ("test", "val", None) for one in sorted(splits, key=len) if kind_of_split(one) == kind), None
+    )

@@ -122,7 +122,7 @@ def sortable(table: Table, key: str, **selecting: Any) -> None:
         colours = [[_MARK_STYLES.get(own.get(name, ""), "color: #8888") for name in data] for own in table.marks]
         styles = pd.DataFrame(colours, columns=table.columns).assign(**{table.columns[0]: ""})
         shown = pd.DataFrame(data).style.apply(lambda _: styles, axis=None)
-    height = 38 + 35 * (len(table.rows) if len(table.rows) <= _MOST_UNSCROLLED else 8)
+    height: Any = "content" if len(table.rows) <= _MOST_UNSCROLLED else 330
     st.dataframe(shown, height=height, hide_index=True, column_config=formats, key=key, **selecting)
     if table.help:
         text(table.help, "help")

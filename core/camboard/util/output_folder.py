@@ -91,14 +91,18 @@ def check_output_folder(folder: Path, force: bool, names: Iterable[str], may_kee
     return own
 
 
-def write_report(folder: Path, html: str) -> str | None:
-    """Writes a report that each run makes again. One that was edited since is renamed, and its new name is given."""
-    path, kept = folder / REPORT_NAME, None
-    body, _, mark = _content(path).rpartition(_CHECKSUM)
-    if path.exists() and mark != _checksum(body):
-        kept = next(name for at in itertools.count(1) if not (folder / (name := f"report-edited-{at}.html")).exists())
-        path.rename(folder / kept)
-    write_atomically(path, html.encode() + _CHECKSUM + _checksum(html.encode()))
+def write_report(folder: Path, html: str) -> None:
+    """Writes a report that each run makes again, with a checksum by which an edit shows."""
+    write_atomically(folder / REPORT_NAME, html.encode() + _CHECKSUM + _checksum(html.encode()))
+
+
+def keep_edited_report(folder: Path, force: bool) -> str | None:
+    """Renames a report that may have been edited, and gives its new name. With `force`, only one that surely was."""
+    body, found, mark = _content(path := folder / REPORT_NAME).rpartition(_CHECKSUM)
+    if not path.exists() or mark == _checksum(body) or (force and not found):
+        return None
+    kept = next(name for at in itertools.count(1) if not (folder / (name := f"report-edited-{at}.html")).exists())
+    path.rename(folder / kept)
     return kept
 
 

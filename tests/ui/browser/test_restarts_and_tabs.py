@@ -148,6 +148,9 @@ def test_tabs_left_open_through_a_restart_keep_what_was_typed_and_what_comes_nex
         page.keyboard.press("Tab")
         expect(page.frame_locator("iframe").get_by_text("typed afterwards")).to_be_visible()
         expect(other.get_by_role("textbox", name="Notes")).to_have_value("still in the menu")
+        go_to(other, "Models")
+        go_to(other, "Compare")
+        expect(other.get_by_role("textbox", name="Notes")).to_have_value("still in the menu")
         other.get_by_role("button", name="Add", exact=True).click()
         expect(other.get_by_text("Added as part 1")).to_be_visible()
 
@@ -177,7 +180,12 @@ def test_a_run_over_an_uploaded_zip_goes_on_through_a_reload_and_resumes_after_a
     with serving("-m", RESNET, port=int(address.rpartition(":")[2])):
         page = new_page(browser, f"{address}/dataset", storage_state=cookies)
         page.get_by_role("button", name="Resume").click()
-        expect(page.get_by_text("These are the results for 240 images from pets.zip.")).to_be_visible()
+        expect(page.locator(".cb-lead")).to_contain_text("of the 240 images")
+        settle(page)
+        # The table is a canvas. Its first row is the most common mistake, or has it in the second column of answers.
+        table = page.get_by_test_id("stDataFrame").first
+        table.click(position={"x": table.bounding_box()["width"] - 40, "y": 52})
+        expect(page.get_by_role("combobox", name="Show").first).to_have_value(re.compile("taken for"))
 
 
 def test_two_tabs_and_double_clicks_give_one_report_whose_files_hold_its_parts(browser, cli, photo, tmp_path):

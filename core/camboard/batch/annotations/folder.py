@@ -2,24 +2,28 @@
 
 import json
 import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
+
+import numpy as np
 
 from camboard.batch.annotations.coco import read_coco
 from camboard.batch.annotations.drawn_shapes import read_cvat, read_labelme, read_voc
 from camboard.batch.annotations.mask_images import read_mask_image
 from camboard.batch.annotations.shapes import MAX_LIST_BYTES, Annotation, reading
 from camboard.batch.annotations.yolo import YoloFiles
+from camboard.batch.image_set import ObjectMask
 from camboard.batch.listing import list_folder
-from camboard.batch.splits import ANNOTATION_FOLDER, kind_of_split
+from camboard.batch.splits import ANNOTATION_FOLDER, MASK_ENDING, kind_of_split
 from camboard.errors import InputError
 from camboard.util.files import read_bytes
 from camboard.util.text import listed
 
-MASK_ENDING = re.compile(r"[-_. ](masks?|seg|segmentation|gt|labels?)$", re.IGNORECASE)
 _FORMATS = "mask images, nor files of COCO, YOLO, Pascal VOC, LabelMe or CVAT"
-_ANNOTATION_SUFFIXES = (".json", ".xml", ".txt", ".csv")
+TEXT_SUFFIXES = (".json", ".xml", ".txt", ".csv")
 _HEAD_BYTES = 2000
 
 
@@ -40,7 +44,7 @@ def read_annotations(path: Path) -> Annotations:
         raise InputError(f"There are no masks at {str(path)!r}.")
     listing = list_folder(path)
     json_files, xml_files, text_files, tables = (
-        [name for name in listing.others if name.lower().endswith(suffix)] for suffix in _ANNOTATION_SUFFIXES
+        [name for name in listing.others if name.lower().endswith(suffix)] for suffix in TEXT_SUFFIXES
     )
     shapes: dict[str, Annotation] = {}
     for name in json_files:
@@ -59,13 +63,26 @@ def read_annotations(path: Path) -> Annotations:
     stems = {PurePosixPath(name).stem for name in names}
     others = (*json_files, *xml_files, *(one for one in (*text_files, *tables) if _is_about(one, stems)))
     kinds = Annotations(
-        {name: partial(read_mask_image, listing.images[name]) for name in masks or ([] if others else names)},
+        _pictures(listing.images, masks or ([] if others else names)),
         shapes,
         {name: partial(yolo.read, path / name) for name in text_files},
     )
     if not any(kinds):
         raise InputError(f"{path.name} holds no {_FORMATS}." + (f" It has {listed(others, 3)}." if others else ""))
     return kinds
+
+
+def _pictures(paths: Mapping[str, Path], names: Sequence[str]) -> dict[str, Annotation]:
+    """The masks that are pictures. Those of one photo, such as a_mask.png and a_mask_1.png, count together."""
+    by_photo: dict[str, list[str]] = {}
+    for name in names:
+        by_photo.setdefault(MASK_ENDING.sub(r"_\1", name.rpartition(".")[0] or name), []).append(name)
+
+    def together(own: Sequence[str]) -> ObjectMask:
+        masks = [read_mask_image(paths[name]) for name in own]
+        return replace(masks[0], values=np.any([one.values for one in masks], 0))
+
+    return {own[0]: partial(together, own) for own in by_photo.values()}
 
 
 def is_named_as_a_mask(name: str) -> bool:

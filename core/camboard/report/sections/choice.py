@@ -19,7 +19,7 @@ from camboard.batch.measures import (
     differences,
     measures_in,
 )
-from camboard.batch.mistakes import by_class
+from camboard.batch.mistakes import by_class, lead_over_a_constant
 from camboard.batch.splits import kind_of_split
 from camboard.report.blocks import Block, Row, Table
 from camboard.report.sections.preconditions import other_obstacles, unscored_models
@@ -101,8 +101,8 @@ def _for_the_winner(dataset: Dataset, view: pd.DataFrame, model: str) -> tuple[s
                 f"No model is best in every way. {name} leads here, but averaged over the classes "
                 f"{dataset.short_names[best]} is right more often ({balanced[best]:.0%} against {balanced[model]:.0%})."
             )
-        if not _beats_a_guess(view[view["model"] == model]):
-            return None, f"No model is chosen. Even {name}, which leads, is not shown to do better than a guess."
+    if (has_answers or view["error"].notna().any()) and not _beats_a_guess(view[view["model"] == model]):
+        return None, f"No model is chosen. Even {name}, which leads, is not shown to do better than a guess."
     held_out = "held-out " if kind_of_split(dataset.split or "") in ("val", "test") else ""
     images = f"the {held_out}images in “{dataset.split}”" if dataset.split else "these images"
     said = f"On {images}, {name} is the one to keep"
@@ -130,7 +130,9 @@ def _against_cheats(
 
 
 def _beats_a_guess(rows: pd.DataFrame) -> bool:
-    """Whether a model's answers clearly depend on the class. Without labels, that is not known."""
+    """Whether a model's answers clearly follow the labels. Without labels, that is not known."""
+    if rows["error"].notna().any():
+        return lead_over_a_constant(rows).low > 0
     if not len(classes := by_class(rows)):
         return False
     # Any way of guessing, such as always giving the largest class, averages one in so many over the classes.

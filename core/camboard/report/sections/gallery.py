@@ -25,6 +25,7 @@ from camboard.util.text import counted
 PER_ROW = MOST_COLUMNS  # of the images and of the classes that are shown
 _MOST_MODELS = 4  # whose maps are drawn
 _SIDE = 240
+_BLANK = "This map is blank."
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,8 @@ def answer_tile(row: Mapping[Any, Any], index: float, photo: StoredPhoto, style:
     is_own = pd.isna(row["prediction"]) or row["class"] == index
     values = row["map" if is_own else "prediction_map" if row["prediction"] == index else "label_map"]
     if values is not None:
-        return stored_map_tile(values, StoredPhoto(photo.picture), style, lines)
-    why = (row["note"] if pd.notna(row["note"]) else None) if is_own else None
-    why = why or ("This batch has no map of it." if pd.isna(row["label_index"]) else "Nothing here counts for it.")
+        return stored_map_tile(values, StoredPhoto(photo.picture, None if values.any() else _BLANK), style, lines)
+    why = row["note"] if is_own and pd.notna(row["note"]) else "It cannot be drawn here. Open the photo in Compare."
     return stored_map_tile(np.zeros(MAP_SIDE**2), StoredPhoto(photo.picture, why), style, lines)
 
 
@@ -101,18 +101,12 @@ def disagreement_grid(dataset: Dataset, view: pd.DataFrame, style: Style) -> tup
     def tile(model: str, name: str) -> Tile | None:
         if (row := by_image.get((model, name))) is None:
             return None
-        is_about_its_answer = pd.notna(row["prediction"]) and row["prediction_map"] is not None
-        label, index = (
-            (row["prediction_label"], row["prediction"]) if is_about_its_answer else (row["class_label"], row["class"])
-        )
-        answer = [f"its answer: “{row['prediction_label']}”"] if pd.notna(row["prediction"]) else []
-        return answer_tile(
-            row,
-            index,
-            photos[name],
-            style,
-            answer if answer and index == row["prediction"] else [f"for “{label}”", *answer],
-        )
+        if pd.isna(row["prediction"]):
+            return answer_tile(row, row["class"], photos[name], style, [f"for “{row['class_label']}”"])
+        answer = f"its answer: “{row['prediction_label']}”"
+        if row["class"] == row["prediction"] or row["prediction_map"] is not None:
+            return answer_tile(row, row["prediction"], photos[name], style, [answer])
+        return answer_tile(row, row["class"], photos[name], style, [f"for “{row['class_label']}”", answer])
 
     for model in drawn_models(dataset):
         if any(tiles := [*(tile(model, name) for name in photos), *gaps]):

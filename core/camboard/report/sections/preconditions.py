@@ -32,6 +32,11 @@ def unscored_models(dataset: Dataset) -> dict[str, str]:
         elif unknown := tuple(rows.loc[rows["correct"].isna(), "label"].unique()):
             classes = None if model in unnamed else "".join(dataset.settings.classes[at : at + 1])
             mismatched.setdefault((unknown, classes), []).append(model)
+        elif _are_no_indices(rows):
+            reasons[model] = (
+                f"The labels are numbers, and as indices they are classes that {name} hardly ever answers, such as "
+                f"“{rows['label_title'].iloc[0]}”. Write each class's name in their place."
+            )
         elif reordered := _reordered(dataset, whole[whole["model"] == model], at):
             reasons[model] = (
                 f"{name} is right on {rows['correct'].astype(float).mean():.0%}, but would be on {reordered:.0%} with "
@@ -44,12 +49,22 @@ def unscored_models(dataset: Dataset) -> dict[str, str]:
     return reasons
 
 
+def _are_no_indices(rows: pd.DataFrame) -> bool:
+    """Whether labels such as 0 and 1 were taken for the first classes of a model that has quite other ones."""
+    are_numbers = rows["label"].str.fullmatch(r"(class )?\d+").all() and rows["label_index"].notna().all()
+    return bool(are_numbers and rows["prediction"].isin(rows["label_index"]).mean() < _SMALL_SHARE)
+
+
 def _doubt_of_values(rows: pd.DataFrame, name: str, task: str | None) -> str | None:
     """Why the distance from a model's one value to the label would mislead, if it would."""
     if rows["label"].nunique() == 2 and rows["class_label"].eq("value").all() and task != "regression":
         return (
             f"{name} gives one number, and the images have two labels. If it tells two classes apart, give their "
             f"names with {option('labels')}. If it predicts a quantity, say {option('task', 'regression')}."
+        )
+    if rows["error"].notna().any() and len(texts := rows.loc[rows["error"].isna(), "label"]):
+        return (
+            f"{name} cannot be scored on {len(texts)} images. Their labels, such as “{texts.iloc[0]}”, are no numbers."
         )
     if is_on_another_scale(rows):
         return f"The values of {name} follow the labels, but on another scale. Make it answer in the labels' units."
@@ -104,6 +119,9 @@ def other_obstacles(dataset: Dataset) -> Iterator[str]:
             f"Only the images in “{split}” have labels, and a model may have learnt those by heart. Add a folder of "
             f"held-out ones, or say that these are such with {option('split', split)}."
         )
+    if split and not kind_of_split(split) and not dataset.settings.split:
+        splits = listed((f"“{one}”" for one in sorted(dataset.splits)), 6)
+        yield f"It is not known which of the splits {splits} was held out. Say which with {option('split')}."
     if view["correct"].notna().any() and view["label"].nunique() == 1:
         label = view["label"].dropna().iloc[0]
         yield f"All the images are of “{label}”, on which a model that always says so would win. Add other classes."

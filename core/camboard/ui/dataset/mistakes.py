@@ -57,7 +57,7 @@ def draw_mistakes(dataset: Dataset, view: pd.DataFrame) -> None:
 def _confusions(table: Table) -> None:
     """Draws the table, in which a click on a cell chooses that kind of mistake."""
     session = current_session()
-    key = session.key("dataset-confusions")
+    key = f"dataset-confusions-{new_id(table.model_dump_json())}"  # Another table must not inherit the selection.
 
     def clicked() -> None:
         for at, column in st.session_state[key]["selection"]["cells"]:

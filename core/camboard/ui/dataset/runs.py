@@ -14,7 +14,7 @@ from pathlib import Path
 import streamlit as st
 
 from camboard import tasks
-from camboard.batch.listing import FolderImages
+from camboard.batch.listing import FolderImages, tree_stamp
 from camboard.batch.resuming import AnotherBatch
 from camboard.batch.store import SETTINGS_NAME, TABLE_NAME, read_experiments, read_settings
 from camboard.errors import InputError
@@ -29,7 +29,7 @@ from camboard.ui.shell.frame import guarded
 from camboard.ui.view import FIRST_IMAGE
 from camboard.ui.widgets import callback, pick_one, pick_switch
 from camboard.ui.work import answer_to, progress_bar, study_key, suited
-from camboard.util.files import file_stamp, write_atomically
+from camboard.util.files import write_atomically
 from camboard.util.output_folder import FINDINGS_NAME
 from camboard.util.progress import Progress
 from camboard.util.text import listed
@@ -39,6 +39,7 @@ from camboard.workspace.store import new_id
 
 _SHOWN_RUN = "dataset.run"
 _VIEW_NAME = "view.json"  # in a run's folder: the address of the choices that it was started with
+_STAMP_NAME = "files.txt"  # likewise: the stamp that its files had then
 
 
 def batch_of(source: Source, row: st.delta_generator.DeltaGenerator) -> Path | None:
@@ -68,6 +69,8 @@ def batch_of(source: Source, row: st.delta_generator.DeltaGenerator) -> Path | N
         buttons.button("Look for shortcuts", on_click=partial(start, True), icon=":material/search:")
     if finished and (changed := _retrained(study, out)):
         show.text(f"These results are old: the weights of {listed(changed)} have changed. Click Run again.", "warning")
+    if finished and (stamp := out / _STAMP_NAME).exists() and stamp.read_text() != _stamp_of(source):
+        show.text("These results are old: the images, masks or metadata have changed. Click Run again.", "warning")
     if not finished:
         kept = " Earlier runs are under Results." if any(out.parent.glob(f"*/{FINDINGS_NAME}")) else ""
         stopped = "This run was stopped before its end. What it had done is kept."
@@ -79,11 +82,17 @@ def batch_of(source: Source, row: st.delta_generator.DeltaGenerator) -> Path | N
     return out if (out / TABLE_NAME).exists() else None
 
 
+def _stamp_of(source: Source) -> str:
+    """Changes with the source's files. An upload's never change."""
+    is_upload = source.id in current_session().workspace.state.folders
+    return "" if is_upload else tree_stamp(source.images, source.masks, source.metadata)
+
+
 def _contents(source: Source) -> str:
     images = source.images
     assert images
     return answer_to(
-        "contents", lambda: (source, file_stamp(images)), lambda _: contents_in_words(images, source.metadata)
+        "contents", lambda: (source, _stamp_of(source)), lambda _: contents_in_words(images, source.metadata)
     )
 
 
@@ -180,4 +189,5 @@ def _start(session: Session, source: Source, study: Study, out: Path, shortcuts:
     session.pick(_SHOWN_RUN, [])
     out.mkdir(parents=True, exist_ok=True)
     write_atomically(out / _VIEW_NAME, json.dumps(address_of(session.view, session.models)).encode(), durable=False)
+    write_atomically(out / _STAMP_NAME, _stamp_of(source).encode(), durable=False)
     background.started(session.workspace, str(out), run)

@@ -61,8 +61,7 @@ def choose_view(dataset: Dataset) -> tuple[Dataset, pd.DataFrame, str]:
     if dataset.splits:
         split = pick_one("Split", "dataset.split", {one: one for one in dataset.splits}, dataset.split)
         is_said = current_session().picked("dataset.split") == split or (
-            kind_of_split(split) == "train" == kind_of_split(dataset.split or "")
-            and pick_switch("No model was trained on them", "dataset.unseen")
+            kind_of_split(split) in ("train", None) and pick_switch("No model was trained on them", "dataset.unseen")
         )
         dataset = dataset.with_split(split) if is_said else dataset
     question, table = dataset.settings.question, dataset.table
