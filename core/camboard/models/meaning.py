@@ -1,6 +1,6 @@
 """What a model's output means: its task, and the names of its classes or values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from camboard.data.imagenet import imagenet_labels, labels_from
 from camboard.data.labels import Labels
@@ -64,6 +64,11 @@ class Meaning:
             return with_classes
         is_features = not form.has_head and (form.width >= _LEAST_EMBEDDING or form.kind == "map")
         return "embedding" if is_features or form.unit_length or self.wants_likeness else with_classes
+
+    def as_meant(self, form: OutputForm) -> OutputForm:
+        """The form by which to read the output. What could be a value or a probability is the latter for classes."""
+        is_classes = form.is_squashed and self.task(form) in ("classification", "segmentation")
+        return replace(form, activation="chances") if is_classes and not self.guesses_classes(form) else form
 
     def guesses_classes(self, form: OutputForm) -> bool:
         """Whether the output is taken for classes only because nothing says what it is. It could as well be values.

@@ -9,7 +9,7 @@ import camboard
 from camboard import InputError
 from camboard.report.sections.comparison import findings
 from tests.helpers.explaining import assert_equals_autograd, explain
-from tests.helpers.nets import RESNET, Wrapped, assert_close, regressor, segmenter, settled, to_tensor
+from tests.helpers.nets import RESNET, Wrapped, assert_close, regressor, segmenter, settled, tiny, to_tensor
 
 
 @pytest.mark.parametrize("offset", [58, -30])
@@ -85,3 +85,15 @@ def test_of_several_outputs_none_is_picked_in_silence(photo):
 def test_timms_headless_models_and_clip_towers_are_embeddings(photo, name, options):
     with pytest.raises(InputError, match="embedding, which has no classes"):
         camboard.compare(photo, [timm.create_model(name, **options)])
+
+
+@pytest.mark.parametrize(
+    ("end", "labels"),
+    [(lambda z: (z / 1.5).sigmoid()[:, :3], list("abc")), (lambda z: 0.9 * z[:, :1].sigmoid(), list("ab"))],
+)
+def test_probabilities_that_were_rescaled_or_cut_are_not_squashed_again(photo, end, labels):
+    network, preprocess = tiny()
+    network.register_forward_hook(lambda module, given, output: end(4 * output))
+    model = camboard.model(network, preprocess=preprocess, labels=labels, multi_label=len(labels) == 3)
+    cell = camboard.compare(photo, model, "last", classes=labels[-1]).cell()
+    assert cell.probability == pytest.approx(network(preprocess(photo)[None])[0, -1].item(), abs=1e-4)

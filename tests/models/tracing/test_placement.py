@@ -459,7 +459,9 @@ def test_a_flip_from_a_generator_of_its_own_is_refused():
         deepest(light_meter(lambda x: x.flip(3) if generator.random() < 0.5 else x, 0))
 
 
-@pytest.mark.parametrize("before", [lambda x: x[:, [2, 1, 0]], lambda x: x[..., 8:88, 8:88], ColorJitter(0.2, 0.2)])
+@pytest.mark.parametrize(
+    "before", [lambda x: x[:, [2, 1, 0]], lambda x: x[..., 8:88, 8:88], ColorJitter(0.2, 0.2), F.dropout]
+)
 def test_randomness_that_moves_nothing_is_not_refused(before):
     model = nn.Sequential(light_meter(before, 0), Step(lambda x: x + F.dropout(x, 0.1)))
     assert_on_the_spot(camboard.compare(spotted(), [(model, to_tensor)], "0.3", classes=1).cell(), SPOT)
@@ -485,6 +487,7 @@ def outline_of(model):
         lambda x: F.interpolate(x[..., 8:80, 16:], SIDE),
         lambda x: x.flip(3),
         lambda x: F.pad(x, (30, 0, 10, 0)),
+        None,  # It runs tile by tile.
     ],
 )
 def test_the_outline_of_a_segmenter_that_moves_its_output_lies_on_its_object(move):
@@ -493,7 +496,7 @@ def test_the_outline_of_a_segmenter_that_moves_its_output_lies_on_its_object(mov
 
     class Trimmed(nn.Sequential):
         def forward(self, x):
-            return move(self[0](x))
+            return move(self[0](x)) if move else torch.cat([self[0](tile) for tile in x.chunk(2, 3)], 3)
 
     assert outline_of((Trimmed(head), to_tensor)) == pytest.approx(SPOT, abs=0.012)
 

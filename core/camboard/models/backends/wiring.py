@@ -20,6 +20,7 @@ class OutputForm:
     activation: OutputActivation = "none"
     has_head: bool = True  # a Linear layer or a convolution made it, and no activation or normalisation came after
     unit_length: bool = False  # as an embedding is often made
+    is_squashed: bool = False  # it is made from a sigmoid and lies within 0 and 1, so as classes it has probabilities
 
 
 @dataclass(frozen=True)

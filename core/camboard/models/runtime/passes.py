@@ -58,7 +58,9 @@ class Passes:
     def wiring(self) -> Wiring:
         """How the backend is to be connected, with what tracing has found out so far."""
         traced = next(iter(list(self.facts.structures.values())), None)
-        return Wiring(self.readout, traced.output, traced.forces_gradients) if traced else Wiring(self.readout)
+        if not traced:
+            return Wiring(self.readout)
+        return Wiring(self.readout, self.meaning.as_meant(traced.output), traced.forces_gradients)
 
     @contextmanager
     def running(self) -> Iterator[None]:

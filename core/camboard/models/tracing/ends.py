@@ -16,6 +16,7 @@ from camboard.models.tracing.structure import Layer
 from camboard.util.arrays import Array
 
 _RANDOM_TRIES, _SQUARES = 12, 12
+_LEAST_UNTOUCHED = 0.35  # a share of the values; dropout and erasing leave more
 _LEAST_ALIKE = 0.6  # a correlation; a change of colours, a blur or a little noise leave more
 
 
@@ -40,7 +41,7 @@ def moves_at_random(backend: Backend, values: InputValues, first: CallSite | Non
 
 
 def _lie_differently(one: Array, other: Array) -> bool:
-    if one.shape != other.shape or np.array_equal(one, other):
+    if one.shape != other.shape or np.mean(one == other) > _LEAST_UNTOUCHED:
         return one.shape != other.shape
     return bool(abs(np.corrcoef(one, other)[0, 1]) < _LEAST_ALIKE)
 

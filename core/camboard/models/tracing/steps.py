@@ -74,7 +74,9 @@ def steps_to(
 def ends_in_place(traced: Pass) -> bool:
     """Whether the output is at most resized after the last layer with weights, and so lies as that layer does."""
     operations = [traced.graph.operation(node) for node in traced.graph.since_weights(traced.end)]
-    return traced.end is not None and all(_KEEPS_PLACES.search(one) and not _PADS.search(one) for one in operations)
+    is_joined = any(re.match("(?i)cat|concat", one) for one in operations)  # perhaps of tiles
+    keeps_places = all(_KEEPS_PLACES.search(one) and not _PADS.search(one) for one in operations)
+    return traced.end is not None and keeps_places and not is_joined
 
 
 def _joined(parents: Iterable[Step], operation: str) -> Step | None:

@@ -128,6 +128,11 @@ def before_activation(tensor: Any, seen: Sequence[ActivationCall], backend: Back
     return tensor, kind
 
 
+def is_squashed(values: Array, steps: Sequence[str]) -> bool:
+    """Whether values with these `last_steps` come from a sigmoid, and are still within its range."""
+    return bool(0 <= values.min() <= values.max() <= 1 + 1e-6) and any("igmoid" in step for step in steps)
+
+
 def probabilities_kind(values: Array, steps: Sequence[str]) -> OutputActivation:
     """Whether (batch, classes, ...) values with no logits behind them are probabilities, such as a mean of several.
 

@@ -68,7 +68,8 @@ def read_output(
             activation = choosing.probabilities_kind(values, steps)
         unit_length = values.shape[1] > 1 and np.abs(np.linalg.norm(values, axis=1) - 1).max() < _UNIT_LENGTH
         headed = activation != "none" or choosing.has_head(steps)
-        known = OutputForm("vector", 0, name, passed_over, activation, headed, bool(unit_length))
+        squashed = activation == "none" and choosing.is_squashed(values, steps)
+        known = OutputForm("vector", 0, name, passed_over, activation, headed, bool(unit_length), squashed)
     elif activation == "none" and known.activation in ("shares", "chances"):
         activation = known.activation
     logits, slope = _as_logits(values, activation)
