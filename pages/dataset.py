@@ -5,9 +5,9 @@ from functools import partial
 import streamlit as st
 
 from camboard.report.sections import dataset as sections
-from camboard.report.sections import shortcuts
 from camboard.ui import show
 from camboard.ui.dataset.mistakes import draw_mistakes
+from camboard.ui.dataset.shortcuts import draw_shortcuts
 from camboard.ui.dataset.shown import choose_view, disagreements, shown_dataset
 from camboard.ui.dataset.sources import upload_menu
 from camboard.ui.session import current_session
@@ -31,7 +31,7 @@ if whole := shown_dataset():
         show.blocks(sections.log_blocks(dataset), "log")
     else:
         bar.download_button("Rows", partial(sections.rows_csv, view), "rows.csv", icon=":material/download:")
-        show.blocks(shortcuts.shortcut_blocks(dataset), "shortcuts")
+        draw_shortcuts(dataset)
         draw_mistakes(dataset, view)
         disagreements(dataset, view)
         show.blocks(sections.detail_blocks(dataset, view, style), "details")

@@ -39,8 +39,7 @@ from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.stability.script import procedure as script_procedure
 from camboard.stability.script.diagnosis import ScriptDiagnosis
 from camboard.util.cache import default_cache
-from camboard.util.files import write_atomically
-from camboard.util.output_folder import FINDINGS_NAME, write_report
+from camboard.util.output_folder import write_report
 from camboard.util.progress import Progress, part_of, silent
 from camboard.util.text import listed, without_folders
 from camboard.util.user_code import users_traceback
@@ -137,6 +136,7 @@ def batch(
     metadata: Path | None = None,
     split: str | None = None,
     shortcuts: bool = False,
+    repair: bool = False,
     scheduler: str | None = None,
     force: bool = False,
     load: Load = Recipe.build,
@@ -151,7 +151,7 @@ def batch(
     from camboard.batch.job import run_batch
     from camboard.batch.masks import MaskedImages
     from camboard.batch.metadata import DescribedImages
-    from camboard.report.formats.findings_file import findings_json
+    from camboard.report.formats.findings_file import write_findings
     from camboard.report.sections.dataset import dataset_section, findings
 
     images = MaskedImages(images, masks) if masks else images
@@ -164,6 +164,7 @@ def batch(
         window=window,
         faithfulness=faithfulness,
         shortcuts=shortcuts,
+        repair=repair,
         split=split,
         scheduler=scheduler,
         force=force,
@@ -175,10 +176,11 @@ def batch(
         if title is not None:
             report = Report(title=title, sections=[dataset_section(dataset, dataset.view(), Style())])
             write_report(out, report_html(report))
-        write_atomically(out / FINDINGS_NAME, findings_json(dataset))
+        write_findings(dataset, out)
     except OSError as error:
         raise InputError(f"Cannot write the report to {out}: {error.strerror}. The same command resumes.") from error
-    return replace(summary, findings=findings(dataset, dataset.view()))
+    search = dataset.experiments.search
+    return replace(summary, findings=findings(dataset, dataset.view()), has_shortcut=bool(search and search.proved))
 
 
 def replay(

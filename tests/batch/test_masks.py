@@ -235,3 +235,14 @@ def test_masks_beside_their_photo_count_together_and_are_no_photos(photo, tmp_pa
     summary = camboard.run_batch(images, [tiny()], tmp_path / "out", layers="last", masks=images)
     assert summary.to_dataframe()["object_area"].tolist() == pytest.approx([2 * INSIDE.mean()], abs=0.01)
     assert not summary.skipped
+
+
+def test_photos_in_a_class_called_mask_stay_photos(photo, tmp_path):
+    for at, label in enumerate(("mask", "no_mask")):
+        (folder := tmp_path / "faces" / label).mkdir(parents=True)
+        photo.rotate(at).resize((WIDTH, HEIGHT)).save(folder / "a.png")
+        FORMS["LabelMe polygon"](folder)
+    rows = camboard.run_batch(
+        folder.parent, [tiny()], tmp_path / "out", layers="last", masks=folder.parent
+    ).to_dataframe()
+    assert rows.dropna(subset="object_area")["label"].tolist() == ["mask", "no_mask"]

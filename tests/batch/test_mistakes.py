@@ -10,7 +10,7 @@ from torchvision.transforms import ToTensor
 
 import camboard
 from camboard.batch.dataset import disagreements, read_dataset
-from camboard.batch.mistakes import worst_group
+from camboard.batch.mistakes import telling_columns, worst_group
 from camboard.report.sections import gallery, mistakes
 from camboard.report.style import Style
 from tests.helpers.batches import fill, findings_in, plant, reader, table_in
@@ -113,7 +113,7 @@ def test_metadata_gives_labels_and_groups_and_the_worst_group_is_named(tmp_path)
     (file := tmp_path / "train.csv").write_text("\n".join(["id,Label,hospital,model", *lines]))
     images, model = plant(tmp_path / "images", answers), reader("a", 0, LABELS[:2])
     said = camboard.run_batch(images, model, tmp_path / "out", metadata=file).findings
-    assert "a does worst where hospital is “north”: it is right on 17% there (2 of 12), against 100%" in said[1]
+    assert "a does worse where hospital is “north”: it is right on 17% there (2 of 12), against 100%" in said[1]
     row = table_in(tmp_path / "out").set_index("image").loc["13.png"]
     assert list(row[["label", "hospital", "model", "metadata_model"]]) == ["bee", "south", "a", "1"]
     file.write_text(file.read_text().replace("0,ant,north", "0,bee,east", 1))
@@ -148,3 +148,14 @@ def test_a_map_is_placed_behind_a_usual_preprocess_and_is_never_called_blank_beh
     assert set(rows["map"].isna()) == {form == "hidden"}
     assert ("hides where some of its maps lie" in " ".join(summary.notices)) == (form == "hidden")
     assert ("It cannot be drawn here" in (tmp_path / "out/report.html").read_text()) == (form == "hidden")
+
+
+def test_only_a_column_that_tells_the_label_is_named():
+    labels, generator = np.repeat(["ill", "well"], 50), np.random.default_rng(0)
+    columns = {
+        "hospital": np.repeat(list("abab"), [45, 5, 5, 45]),
+        "sex": generator.choice(list("fm"), 100),
+        "name": labels,
+    }
+    rows = pd.DataFrame(columns | {"image": range(100), "label": labels, "label_title": labels})
+    assert list(telling_columns(rows, list(columns))) == [("hospital", 0.9, 0.5)]

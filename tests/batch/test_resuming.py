@@ -57,7 +57,7 @@ def test_a_full_disk_at_the_report_loses_no_rows(cli, folder, tmp_path, monkeypa
 
     command = ["batch", folder, "-m", recipe("healthy"), "--out", tmp_path / "out"]
     with monkeypatch.context() as patch:
-        patch.setattr("camboard.tasks.write_atomically", full)
+        patch.setattr("camboard.util.output_folder.write_atomically", full)
         status, printed = cli(*command)
     assert status == 2
     assert "No space left" in printed

@@ -9,7 +9,7 @@ from torch import nn
 
 import camboard
 from camboard.batch.dataset import read_dataset
-from camboard.batch.shortcuts.results import Experiment, Search, Trial, TriedSuspect
+from camboard.batch.shortcuts.results import Experiment, Search, Trial, TriedSuspect, corrected
 from camboard.batch.shortcuts.sample import MOST_IMAGES, sampled
 from camboard.samples import planted
 from tests.helpers.batches import findings_in
@@ -102,7 +102,7 @@ def test_a_mark_is_a_finding_only_for_the_model_that_uses_it(name, tmp_path):
     assert where in shortcut["where"]
     assert shortcut["pasted"]["share"] > 0.8
     assert shortcut["pasted"]["control"] < 0.2
-    assert (found["keep"], found["conclusions"][2]) == ("blind", "Prefer blind: a shortcut was proved in cheat.")
+    assert (found["keep"], found["conclusions"][0]) == ("blind", shortcut["sentence"])
     assert any(sentence.startswith("No shortcut was found in blind.") for sentence in found["conclusions"])
 
 
@@ -156,5 +156,18 @@ def test_a_near_miss_is_not_cleared():
         )
 
     assert [
-        (len(one.proved), len(one.unsettled), one.cleared) for one in (search(16, 2), search(9, 5), search(5, 5))
+        (len(one.proved), len(one.near_misses), one.cleared) for one in (search(16, 2), search(9, 5), search(5, 5))
     ] == [(1, 0, []), (0, 1, []), (0, 0, ["m"])]
+
+
+def test_hardly_any_honest_model_is_accused_by_chance():
+    """Each edit and each control changes a third of the answers, in each of 16 trials."""
+    generator, accused = np.random.default_rng(0), np.zeros(2)
+    for _ in range(400):
+        pasted = [
+            Experiment(changed=own[0], control=own[1]) for own in (generator.random((16, 2, 40)) < 1 / 3).tolist()
+        ]
+        trials = {at: Trial(pasted=one, covered=Experiment(), proved=one.is_clear) for at, one in enumerate(pasted)}
+        accused += [any(one.proved for one in own.values()) for own in (trials, corrected(trials))]
+    assert accused[0] > 16
+    assert accused[1] <= 4

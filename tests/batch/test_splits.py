@@ -38,6 +38,7 @@ def test_the_test_split_is_preferred_and_a_training_one_is_never_held_out():
         b"image,label\ntrain/cat/1.jpg,a\ntrain/dog/2.jpg,b\n",
         b"\xef\xbb\xbfLABEL;file_name\r\na;1.jpg\r\nb;2.jpg\r\n;\r\n",
         b",id,label\n0,1,a\n1,2,b\n",
+        b",id,label\n1,2,b\n2,1,a\n",
         b"path, label\nC:\\data\\train\\cat\\1.JPG, a\nC:\\data\\train\\dog\\2.JPG, b",
         "image\tlabel\n1.jpg\ta\n2.jpg\tb\n".encode("utf-16"),
     ],
@@ -52,6 +53,7 @@ def test_metadata_is_read_as_people_save_it(content, tmp_path):
     [
         ("image,label\nother.jpg,a", "No column of metadata.csv names the images"),
         ("image,label\n1.jpg,a\n1.jpg,b", "several labels"),
+        ("a,b,label\n1,2,x\n2,1,y", "Both a and b could name the images"),
         ("image,label", "a line for each image"),
         ("image,label\n1.jpg,a,b", "more values than there are columns"),
     ],
@@ -69,3 +71,8 @@ def test_a_column_of_splits_tells_namesakes_apart_and_decimal_commas_are_points(
         "test/0.png": {"label": "-1.25", "split": "test"},
     }
     assert notices == ["1 of the rows of metadata.csv name no image here, or several: 7."]
+
+
+def test_fastais_flag_is_a_split(tmp_path):
+    (file := tmp_path / "metadata.csv").write_text("name,is_valid\n1.jpg,False\n2.jpg,True")
+    assert list(read_metadata(file, IMAGES).values()) == [{"split": "train"}, {"split": "val"}]

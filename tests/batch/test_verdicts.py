@@ -115,9 +115,9 @@ def test_unlabelled_test_images_leave_the_verdict_to_the_validation_ones(tmp_pat
 @pytest.mark.parametrize(
     ("answers", "reason"),
     [
-        (pets("train/", 16, always, half), "Only the images in “train” have labels"),
+        (pets("train/", 16, always, half), "The images in “train” are for training"),
         (pets("train/", 4, half, half) | pets("mine/", 16, always, half), "which of the splits “mine” and “train”"),
-        (pets("train/", 4, half, half) | pets("train_more/", 16, always, half), "Only the images in “train"),
+        (pets("train/", 4, half, half) | pets("train_more/", 16, always, half), "are for training"),
         (
             {f"cat/{at}.png": [1, at < 6] for at in range(40)} | {f"dog/{at}.png": [at > 0, 1] for at in range(6)},
             "with its labels in another order",
@@ -165,3 +165,8 @@ def test_coded_splits_and_labels_are_not_guessed(tmp_path):
     file.write_text("\n".join(["file,label", *(f"{name},{at % 2}" for at, name in enumerate(answers))]))
     answers, others = dict.fromkeys(answers, (2,)), reader("a", 0, ["tench", "goldfish", "cat", "dog"])
     assert "The labels are numbers" in run(tmp_path, answers, [others], metadata=file, force=True)[1]
+
+
+def test_the_training_folder_itself_earns_no_verdict(tmp_path):
+    summary = camboard.run_batch(plant(tmp_path / "train", pets("", 16, always, half)), pair(), tmp_path / "out")
+    assert "No model is chosen. The images in “train” are for training" in " ".join(summary.findings)

@@ -13,6 +13,7 @@ import torch
 import camboard
 from camboard.cli.arguments import parse_arguments
 from camboard.samples import sample
+from tests.helpers.bars import write_bars
 from tests.helpers.batches import fill
 from tests.helpers.explaining import cells_in
 from tests.helpers.nets import RESNET, assert_close, gradcam_by_hand, tiny, to_tensor
@@ -166,3 +167,13 @@ def test_compare_takes_an_output_a_task_and_a_reference(cli, photo, photo_file, 
     assert f"“like cat.png” similarity {expected:.3g}" in printed
     assert cli("replay", tmp_path / "out", *options[:2], "--out", tmp_path / "again")[0] == 0
     assert "A region is" in cli("compare", photo_file, *options, "--region", "0,0,200,100", "--out", tmp_path / "o")[1]
+
+
+def test_a_proved_shortcut_exits_with_1(cli, tmp_path):
+    (file := tmp_path / "mine.py").write_text(
+        "from torchvision.transforms import ToTensor\nfrom tests.helpers.bars import bars\n"
+        "def cheater():\n    return bars(150), ToTensor()\ndef honest():\n    return bars(0), ToTensor()\n"
+    )
+    folder = write_bars(tmp_path / "bars")
+    for name, status in (("cheater", 1), ("honest", 0)):
+        assert cli("batch", folder, "-m", f"{file}:{name}", "--shortcuts", "--out", tmp_path / name)[0] == status

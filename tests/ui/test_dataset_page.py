@@ -1,6 +1,7 @@
 """The Dataset page through Streamlit's AppTest."""
 
 import re
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,10 +10,12 @@ import camboard
 from camboard.batch.dataset import disagreements, read_dataset
 from camboard.data.images import png_bytes
 from camboard.models.recipe import Recipe
+from camboard.models.settings import Settings
 from camboard.report.formats.data_files import zip_bytes
 from camboard.ui import server
 from camboard.workspace.folders import add_folder
 from camboard.workspace.store import new_id
+from tests.helpers import bars
 from tests.helpers.apptest import button, cells, control, pick, turn_to, visit, words
 from tests.helpers.batches import fill, plant, reader
 from tests.helpers.nets import RESNET, tiny
@@ -80,7 +83,7 @@ def test_a_run_over_a_folder_is_marked_as_old_and_kept_when_its_model_is_retrain
     assert "the images, masks or metadata have changed" in words(app.run())
     extra.unlink()
     torch.save(state | {"head.bias": torch.arange(5.0) * 3}, tmp_path / "w.pt")
-    assert "These results are old: the weights of mine.py:build" in words(app.run())
+    assert "These results are old: mine.py:build has changed" in words(app.run())
     assert words(button(app, "Run again").click().run(), "cb-table") != before
     assert "are old" not in words(app)
     batches = app.session_state["session"].workspace.item("batches", "").glob("*/*/findings.json")
@@ -144,3 +147,19 @@ def test_opening_a_mistake_leaves_the_run_and_a_new_upload_offers_run(monkeypatc
     pick(app, "dataset.source", add_folder(workspace, {"cat.zip": zip_bytes({"cat/1.png": files["1.png"]})}, {}))
     assert "It has 1 image, 1 class (cat) and no splits." in words(app)
     assert button(app, "Run")
+
+
+def test_the_page_repairs_a_model_and_keeps_an_answer_through_another_run(monkeypatch, tmp_path):
+    (file := tmp_path / "mine.py").write_text(
+        "from torchvision.transforms import ToTensor\nfrom tests.helpers.bars import bars\n"
+        "def build():\n    return bars(150), ToTensor()\n"
+    )
+    mine = replace(Recipe.of(f"{file}:build"), settings=Settings(labels=tuple(bars.LABELS)))
+    monkeypatch.setattr(server, "launch", server.Launch((mine,), folders=(bars.write_bars(tmp_path / "bars"),)))
+    app = turn_to(visit("compare"), "dataset")
+    assert "relies on a mark at the bottom right" in words(button(app, "Look for shortcuts").click().run())
+    assert "mine.py:build is repaired" in words(button(app, "Repair").click().run())
+    assert "relies on" not in words(button(app, "It belongs to the class").click().run())
+    control(app, "methods").set_value(["layercam"]).run()
+    assert "You have said that a mark at the bottom right" in words(button(app, "Look for shortcuts").click().run())
+    assert "relies on a mark" in words(button(app, "It does not").click().run())

@@ -252,6 +252,7 @@ def run_batch(
     metadata: PathLike | None = None,
     split: str | None = None,
     shortcuts: bool = False,
+    repair: bool = False,
     scheduler: str | None = None,
     title: str = "",
     force: bool = False,
@@ -271,7 +272,9 @@ def run_batch(
         metadata: A CSV file with a row for each image. One column names the image, one called `label` gives its class,
             and each other is a group, such as the hospital.
         split: The split that the verdict rests on. By default it is the held-out one.
-        shortcuts: Whether to look for marks, corners, borders and backgrounds that a model relies on.
+        shortcuts: Whether to look for what a model should not rely on, such as a watermark or a tint.
+        repair: Whether to do that, and then refit the last layer of each model that does. The models stay as they are,
+            and the new weights are written to `out`.
         scheduler: The address of a Dask scheduler, to spread the work over its workers.
         title: The report's title.
         force: Whether to start afresh if `out` holds a batch already.
@@ -313,6 +316,7 @@ def run_batch(
             metadata=None if metadata is None else path_of(metadata, "metadata"),
             split=split and text_of(split, "split"),
             shortcuts=shortcuts,
+            repair=repair,
             scheduler=scheduler and text_of(scheduler, "scheduler"),
             force=force,
             progress=progress,

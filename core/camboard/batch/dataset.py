@@ -13,6 +13,7 @@ from camboard.batch.image_set import ImageSet
 from camboard.batch.listing import list_folder
 from camboard.batch.rows import file_hash
 from camboard.batch.schema import MAP_SIDE, BatchLog, BatchSettings, Experiments
+from camboard.batch.shortcuts.answers import read_answers
 from camboard.batch.splits import held_out
 from camboard.batch.store import BatchStore, read_experiments, read_log, read_settings, read_table
 from camboard.data.images import MAX_BYTES, Photo, load_photo
@@ -34,6 +35,8 @@ class Dataset:
     experiments: Experiments
     source: ImageSet | None = None  # where the images came from, while the program that ran the batch still has it
     photos: dict[str, Photo] = field(default_factory=dict)  # by name, if they are kept in memory
+    out: Path | None = None  # the folder that it was read from
+    shown_split: str | None = None  # one that a page looks at, which is not thereby said to be held out
 
     def __repr__(self) -> str:
         return f"<Dataset {self.settings.folder}: {len(self.table)} rows of {listed(self.models)}>"
@@ -78,16 +81,17 @@ class Dataset:
     @cached_property
     def split(self) -> str | None:
         """The split that its figures are about: the user's choice, or else the held-out one. None means all images."""
-        if self.settings.split in self.splits:
-            return self.settings.split
+        if chosen := next((one for one in (self.shown_split, self.settings.split) if one in self.splits), None):
+            return chosen
         # A competition's test images have no labels, or lie in one folder such as "unknown".
         classes = self.table.groupby("split")["label"].nunique()
         labelled = list(classes.index[classes >= min(2, classes.max())])
         return held_out(labelled) or next(iter(labelled), None)
 
-    def with_split(self, split: str) -> "Dataset":
-        """The same batch, judged by another of its `splits`."""
-        return replace(self, settings=self.settings.model_copy(update={"split": split}))
+    def with_split(self, split: str, is_held_out: bool) -> "Dataset":
+        """The same batch, by another of its `splits`."""
+        settings = self.settings.model_copy(update={"split": split if is_held_out else None})
+        return replace(self, settings=settings, shown_split=split)
 
     def view(self, depth: int = 0, method: str | None = None, class_slot: int = 0, whole: bool = False) -> pd.DataFrame:
         """The table's rows for one depth, method and class, which leaves one row per image and model.
@@ -119,7 +123,9 @@ def read_dataset(out: str | os.PathLike[str]) -> Dataset:
     out = Path(out)
     settings, images = read_settings(out), BatchStore(out).images
     table = read_table(out, settings.groups).to_pandas()
-    return Dataset(settings, table, list_folder(images).images if images else {}, read_log(out), read_experiments(out))
+    if search := (experiments := read_experiments(out)).search:
+        experiments = experiments.model_copy(update={"search": search.answered(read_answers(out))})
+    return Dataset(settings, table, list_folder(images).images if images else {}, read_log(out), experiments, out=out)
 
 
 def classes_of(view: pd.DataFrame) -> "pd.Series[str]":

@@ -16,7 +16,9 @@ from camboard.batch.queries import features, image_classes
 from camboard.batch.resuming import check_resumable
 from camboard.batch.rows import Rows, compute_rows
 from camboard.batch.schema import BatchLog, BatchSettings, Experiments
-from camboard.batch.shortcuts.search import search_shortcuts
+from camboard.batch.shortcuts.answers import read_answers
+from camboard.batch.shortcuts.repair import repair_model
+from camboard.batch.shortcuts.search import read_sample, search_shortcuts
 from camboard.batch.splits import kind_of_split
 from camboard.batch.store import (
     SETTINGS_NAME,
@@ -64,6 +66,7 @@ class BatchSummary:
     failures: dict[str, str]  # the models that were left out, and why
     notices: list[str]  # what a reader must know to compare the models fairly
     findings: Sequence[str] = ()  # the sentences that the report leads with
+    has_shortcut: bool = False  # whether one was proved in any model
 
     def __repr__(self) -> str:
         left_out = f"{counted(len(self.skipped), 'file')} skipped, {counted(len(self.failures), 'model')} failed"
@@ -95,6 +98,7 @@ def run_batch(
     window: Window | None = None,
     faithfulness: bool = False,
     shortcuts: bool = False,
+    repair: bool = False,
     split: str | None = None,
     scheduler: str | None = None,
     force: bool = False,
@@ -134,7 +138,8 @@ def run_batch(
         classes=[listed(explainer.labels.titles or explainer.labels.names, 6) for explainer in working.values()],
         split=split,
         groups=scan.columns,
-        shortcuts=shortcuts,
+        shortcuts=shortcuts or repair,
+        repair=repair,
     )
     workers = Workers(recipes, models, scheduler, progress)
     skipped: dict[str, str] = {}
@@ -181,13 +186,28 @@ def run_batch(
             if found.stamp != stamp:
                 layers = layer_similarities(partial(features, finished), workers.names) if workers.names[1:] else []
                 store.write_experiments(found := Experiments(stamp=stamp, layers=layers))
-            if shortcuts and not found.search:
-                search = search_shortcuts(images, image_classes(out), workers, progress)
-                store.write_experiments(found.model_copy(update={"search": search}))
+            if repair or (shortcuts and not (found.search and found.search.has_looks)):
+                held_out = {name for name, own in scan.splits.items() if kind_of_split(own) in ("val", "test")}
+                _search_and_repair(store, images, workers, found, held_out if repair else None)
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror or error}. The same command resumes.") from error
     said = [*log.notices, *([f"The earlier report may have been edited, and is kept as {kept}."] if kept else [])]
     return BatchSummary(out / TABLE_NAME, done, count, len(resumed), log.skipped, failures, said)
+
+
+def _search_and_repair(
+    store: BatchStore, images: ImageSet, workers: Workers, found: Experiments, held_out: set[str] | None
+) -> None:
+    """Stores a search for shortcuts. Unless `held_out` is None, it then repairs each model that relies on one."""
+    classes, progress = image_classes(store.out), workers.progress
+    searched = search_shortcuts(read_sample(images, classes, progress), classes.values(), workers, progress)
+    store.write_experiments(found := found.model_copy(update={"search": searched.search, "repairs": []}))
+    searched = searched._replace(search=searched.search.answered(read_answers(store.out)))
+    for at, name in enumerate(workers.names):
+        if held_out is not None and any(whose == name for _, whose in searched.search.proved):
+            with users_traceback(f"Repairing {name}"):
+                repairs = [*found.repairs, repair_model(searched, workers, at, held_out, store.out)]
+            store.write_experiments(found := found.model_copy(update={"repairs": repairs}))
 
 
 def _split_named(name: str, scan: Scan) -> str:

@@ -183,14 +183,20 @@ def scores_against(cell: Cell, mask: Array) -> dict[str, float | bool]:
     return {"on_object": share, "pointing": bool(at_peak.mean() >= 0.5), "object_area": float(inside[seen].mean())}
 
 
+def _is_readable(annotation: Annotation) -> bool:
+    with suppress(InputError):
+        return annotation() is not None
+    return False
+
+
 def _kept_apart(scan: Scan, kinds: Annotations, folder: Path, masks: Path) -> tuple[Scan, Annotations]:
     """Makes each file either a photo or an annotation, so that no photo can be its own mask."""
     prefix = masks.relative_to(folder) if masks.is_relative_to(folder) else None
 
     def is_a_photo(name: str) -> bool:
         if (path := masks / name).is_relative_to(folder) and path.relative_to(folder).as_posix() in scan.stamps:
-            # A folder of its own among the photos has masks. Elsewhere only a name can tell one from a photo.
-            return prefix in (None, Path()) and not is_named_as_a_mask(name)
+            # A folder of its own among the photos has masks. Elsewhere a mask must be named as one, and look it.
+            return prefix in (None, Path()) and not (is_named_as_a_mask(name) and _is_readable(kinds.pictures[name]))
         return path.is_file() and path.stat().st_size in sizes and content_digest(path) in digests()
 
     sizes = {(folder / name).stat().st_size for name in scan.stamps if (folder / name).is_file()}

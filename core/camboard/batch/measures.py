@@ -67,22 +67,17 @@ class Difference:
 def differences(view: pd.DataFrame, measure: Measure, models: Sequence[str]) -> list[Difference]:
     """The paired differences between the model with the best mean and each other one, the closest first."""
     sign = -1 if measure.is_loss else 1
-    means = {model: sign * found.mean for model in models if (found := measure.estimate(view[view["model"] == model]))}
-    if len(means) < 2:
+    by_image = view[view["model"].isin(models)].pivot(index="image", columns="model", values=measure.column)
+    by_image = by_image.dropna(axis=1, how="all").dropna().astype(float)  # the images that count for all
+    if by_image.shape[1] < 2 or by_image.empty:
         return []
-    best, by_image = (
-        max(means, key=means.__getitem__),
-        view.pivot(index="image", columns="model", values=measure.column),
-    )
-    found_differences, span = [], (-np.inf, np.inf) if measure.is_loss else (-1, 1)
-    for other in (model for model in means if model != best):
-        first, second = by_image[[best, other]].dropna().to_numpy(float).T
-        if len(first):
-            estimate = (
-                difference_of_shares(first, second) if measure.is_share else mean_of(sign * (first - second), span)
-            )
-            found_differences.append(Difference(measure, best, other, estimate))
-    return sorted(found_differences, key=lambda one: one.estimate.low)
+    best = max((model for model in models if model in by_image), key=lambda model: sign * by_image[model].mean())
+    found, span = [], (-np.inf, np.inf) if measure.is_loss else (-1, 1)
+    for other in (model for model in models if model in by_image and model != best):
+        first, second = by_image[[best, other]].to_numpy().T
+        estimate = difference_of_shares(first, second) if measure.is_share else mean_of(sign * (first - second), span)
+        found.append(Difference(measure, best, other, estimate))
+    return sorted(found, key=lambda one: one.estimate.low)
 
 
 def right_for_the_wrong_reason(view: pd.DataFrame) -> pd.DataFrame:

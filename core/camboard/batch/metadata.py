@@ -21,6 +21,7 @@ from camboard.util.progress import Progress
 from camboard.util.text import counted, listed
 
 MAX_BYTES, MOST_COLUMNS = 200_000_000, 100
+_NAMES = re.compile("(?i)file|im(a)?g|path|name|id$")
 Record = dict[str, str]  # one row, by the columns' names
 
 
@@ -59,8 +60,7 @@ def read_metadata(file: Path, images: Collection[str], notices: list[str] | None
     keys = [_key(name) for name in header]
     if len(keys) > MOST_COLUMNS or len(set(keys)) < len(keys):
         raise InputError(f"{file.name} must have at most {MOST_COLUMNS} columns, each with a name of its own.")
-    if "split" not in keys and (splits := [at for at, own in enumerate(zip(*rows, strict=True)) if _are_splits(own)]):
-        keys[splits[0]] = "split"
+    _name_the_split(keys, rows)
     find, folders = _image_finder(images), [at for at, key in enumerate(keys) if key in ("split", "label")]
 
     def image_of(value: str, row: Sequence[str]) -> str | None:
@@ -69,34 +69,52 @@ def read_metadata(file: Path, images: Collection[str], notices: list[str] | None
         return find(value) or next(filter(None, (find("/".join([*one, value])) for one in within)), None)
 
     named = [[image_of(row[at], row) for row in rows] for at in range(len(keys))]
-    # Numbers in any column may name images called 0.jpg and 1.jpg, but only the right one names each once.
-    counts = [
-        len(set(own) - {None}) if key not in ("label", "split") else 0 for key, own in zip(keys, named, strict=True)
-    ]
-    if not max(counts):
+    if not any(any(own) for key, own in zip(keys, named, strict=True) if key not in ("label", "split")):
         first = listed(rows[0], 4)
         raise InputError(
             f"No column of {file.name} names the images. They are {listed(images, 2)}; its first row is {first}."
         )
-    column = max(range(len(keys)), key=lambda at: (counts[at], bool(re.search("(?i)file|image|path|name", keys[at]))))
+    column = _naming_column(keys, named, file.name)
     records: dict[str, Record] = {}
     for image, row in zip(named[column], rows, strict=True):
         record = {key: value for at, (key, value) in enumerate(zip(keys, row, strict=True)) if key and at != column}
         if image and records.setdefault(image, record).get("label") != record.get("label"):
             raise InputError(f"{file.name} gives {image} several labels, and camboard takes one for each image.")
-    if notices is not None and (
-        unmatched := [row[column] for image, row in zip(named[column], rows, strict=True) if not image]
-    ):
-        notices.append(
-            f"{len(unmatched)} of the rows of {file.name} name no image here, or several: {listed(unmatched, 3)}."
-        )
+    unmatched = [row[column] for image, row in zip(named[column], rows, strict=True) if not image]
+    if unmatched and notices is not None:
+        some = listed(unmatched, 3)
+        notices.append(f"{len(unmatched)} of the rows of {file.name} name no image here, or several: {some}.")
     return records
 
 
-def _are_splits(values: Sequence[str]) -> bool:
-    """Whether a column says which split each image is in, whatever it is called."""
-    kinds = {kind_of_split(one) if one.isalpha() else None for one in set(values) - {""}}
-    return len(kinds) > 1 and None not in kinds
+def _naming_column(keys: Sequence[str], named: Sequence[Sequence[str | None]], file: str) -> int:
+    """Which column names the images. Numbers in any may name 0.jpg and 1.jpg, so it raises InputError if two could."""
+
+    def rank(at: int) -> tuple[bool, bool, int, bool]:
+        counts_rows = bool(re.fullmatch(r"(?i)|unnamed: \d+|index", keys[at]))  # as pandas writes its own numbers
+        count = len(set(named[at]) - {None}) if keys[at] not in ("label", "split") else 0
+        return count > 0, not counts_rows and count > len(named[at]) / 10, count, bool(_NAMES.search(keys[at]))
+
+    best, *rest = sorted(range(len(keys)), key=rank, reverse=True)
+    if rest and rank(rest[0]) == rank(best) and named[rest[0]] != named[best]:
+        raise InputError(
+            f"Both {keys[best]} and {keys[rest[0]]} could name the images in {file}. Remove the other one."
+        )
+    return best
+
+
+def _name_the_split(keys: list[str], rows: Sequence[list[str]]) -> None:
+    """Calls a column "split" if it says which split each image is in, in words or as fastai's is_valid does."""
+    for at, key in enumerate(keys):
+        values = {row[at] for row in rows} - {""}
+        kinds = {kind_of_split(one) if one.isalpha() else None for one in values}
+        is_flag = re.match("(?i)is_", key) and {one.casefold() for one in values} <= {"true", "false", "1", "0"}
+        if "split" not in keys and is_flag and (kind := kind_of_split(key)):
+            for row in (row for row in rows if row[at]):
+                row[at] = kind if row[at].casefold() in ("true", "1") else "test" if kind == "train" else "train"
+            keys[at] = "split"
+        elif "split" not in keys and len(kinds) > 1 and None not in kinds:
+            keys[at] = "split"
 
 
 def _table(file: Path) -> list[list[str]]:

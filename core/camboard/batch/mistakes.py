@@ -3,7 +3,7 @@
 Each `rows` here has one model's rows from a `Dataset.view`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -107,7 +107,7 @@ class WeakGroup:
 
 
 def worst_group(rows: pd.DataFrame, columns: Sequence[str]) -> WeakGroup | None:
-    """The group that stands out most, if it does so after allowing for the number of groups that were looked at."""
+    """The worst of the groups that stand out, after allowing for the number of groups that were looked at."""
     rows, tried = scored(rows), []
     for column in columns:
         if (groups := groups_in(rows, column)) is not None:
@@ -116,8 +116,8 @@ def worst_group(rows: pd.DataFrame, columns: Sequence[str]) -> WeakGroup | None:
             for name, right, count in counts.itertuples():
                 found = WeakGroup(column, str(name), right, count, (total - right) / (everything - count))
                 tried.append((_chance_of_so_few(right, count, total, everything), found))
-    chance, worst = min(tried, key=lambda pair: pair[0], default=(1, None))
-    return worst if chance * len(tried) < _SIGNIFICANT else None
+    clear = (found for chance, found in tried if chance * len(tried) < _SIGNIFICANT)
+    return min(clear, key=lambda found: found.right / found.count, default=None)
 
 
 def _chance_of_so_few(right: int, count: int, total: int, everything: int) -> float:
@@ -125,3 +125,19 @@ def _chance_of_so_few(right: int, count: int, total: int, everything: int) -> fl
     from scipy.stats import hypergeom  # only here, since its import takes half a second
 
     return float(hypergeom.cdf(right, everything, total, count))
+
+
+def telling_columns(rows: pd.DataFrame, columns: Sequence[str]) -> Iterator[tuple[str, float, float]]:
+    """Each column that tells the label far better than a guess, with how often it does, and how often a guess would."""
+    from scipy.stats import chi2_contingency
+
+    rows = rows.dropna(subset="label")
+    for column in columns if 1 < rows["label"].nunique() <= len(rows) / 5 else ():
+        if (groups := groups_in(rows, column)) is None or any(
+            groups.eq(rows[one]).all() for one in ("label", "label_title")
+        ):
+            continue  # It is an id, or the label by another name.
+        counts = pd.crosstab(groups, rows["label"]).to_numpy()
+        told, guessed = counts.max(1).sum() / counts.sum(), counts.sum(0).max() / counts.sum()
+        if told - guessed > (1 - guessed) / 2 and chi2_contingency(counts).pvalue * len(columns) < _SIGNIFICANT / 5:
+            yield column, float(told), float(guessed)

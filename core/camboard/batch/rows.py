@@ -145,7 +145,7 @@ def _image_rows(
                 row |= {"correct": true == top, "label_index": true, "label_title": explainer.labels.title(true)}
             for column, index in (("prediction_map", top), ("label_map", true)):
                 if other := others.made(explainer, cell, index):
-                    row[column] = np.zeros(MAP_SIDE**2, np.float32) if other.note else _stored(other)
+                    row[column] = np.zeros(MAP_SIDE**2, np.float32) if other.note else stored_map(other)
         elif type(cell.target) is ValueTarget and explainer.prediction.logits.size == 1 and number is not None:
             row |= {"label": f"{number:.10g}", "error": abs(cell.value - number)}
         # A layer's features are the same for every method and class.
@@ -155,7 +155,7 @@ def _image_rows(
             row |= scores_against(cell, mask)
         row["agreement"] = float(np.mean(alike[cell])) if alike.get(cell) else None
         if values is not None and cell.frame:
-            row |= {"concentration": concentration(values), "map": _stored(cell)}
+            row |= {"concentration": concentration(values), "map": stored_map(cell)}
         if faithfulness and not cell.note and not cell.seen:
             if (cell.model, cell.target) not in tests:
                 test = FaithfulnessTest(explainer, cell.target)
@@ -173,7 +173,7 @@ def _image_rows(
         yield row
 
 
-def _stored(cell: Cell) -> Array | None:
+def stored_map(cell: Cell) -> Array | None:
     """A map as the table has it. One that is blank, or has no place on the photo, has none."""
     if cell.note or not cell.frame:
         return None

@@ -5,14 +5,14 @@ from typing import Literal
 import pyarrow as pa
 
 from camboard.batch.layer_similarity import LayerSimilarity
-from camboard.batch.shortcuts.results import Search
+from camboard.batch.shortcuts.results import Repair, Search
 from camboard.data.windowing import Window
 from camboard.explain.study import Question
 from camboard.models.loading.entries import ModelEntry
 from camboard.util.versioned import StoredValue
 
 FORMAT = 1
-NOT_OF_ROWS = ("classes", "split", "groups", "shortcuts")  # of a batch's settings
+NOT_OF_ROWS = ("classes", "split", "groups", "shortcuts", "repair")  # of a batch's settings
 MASK_SIDE = 96  # of the few masks that are kept to be shown
 MAP_SIDE = 14  # each map is stored at this height and width, as it is drawn on the photo
 # The table's columns. docs/folders.md says what each one means.
@@ -64,6 +64,7 @@ class BatchSettings(StoredValue):
     split: str | None = None  # the one that the user chose for the verdict
     groups: list[str] = []  # the table's columns that came from the metadata
     shortcuts: bool = False  # whether a search was asked for
+    repair: bool = False  # likewise
 
     @property
     def of_rows(self) -> str:
@@ -90,3 +91,4 @@ class Experiments(StoredValue):
     stamp: str = ""  # of the images, the masks and the settings, so that a search is not done twice
     search: Search | None = None
     layers: list[LayerSimilarity] = []
+    repairs: list[Repair] = []

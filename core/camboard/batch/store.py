@@ -72,7 +72,9 @@ def read_table(out: Path, groups: Sequence[str] = ()) -> pa.Table:
 def check_batch_folder(out: Path, force: bool) -> set[str]:
     """Raises InputError unless a batch can start or resume in `out`. Gives the names of camboard's files there."""
     names = (*BATCH_FILES, FINDINGS_NAME, EXPERIMENTS_NAME, PARTS_NAME, REPORT_NAME)
-    return check_output_folder(out, force, names, may_keep=names if SETTINGS_NAME in own_files(out) else [PARTS_NAME])
+    own = own_files(out)
+    marks = [name for name in own if name.startswith("mark-")]
+    return check_output_folder(out, force, names, may_keep=[*names, *marks] if SETTINGS_NAME in own else [PARTS_NAME])
 
 
 def _with_groups(groups: Sequence[str]) -> pa.Schema:

@@ -82,7 +82,7 @@ def diagnose_script(arguments: Namespace) -> bool:
 
 
 def batch(arguments: Namespace) -> bool:
-    """Compares the models over a folder of images. Returns True if a model failed."""
+    """Compares the models over a folder of images. Returns True if a model failed or relies on a shortcut."""
     from camboard.batch.listing import FolderImages
 
     with progress_bar() as progress:
@@ -98,6 +98,7 @@ def batch(arguments: Namespace) -> bool:
             metadata=arguments.metadata,
             split=arguments.split,
             shortcuts=arguments.shortcuts,
+            repair=arguments.repair,
             scheduler=arguments.scheduler,
             force=arguments.force,
             progress=progress,
@@ -107,7 +108,7 @@ def batch(arguments: Namespace) -> bool:
     resumed = f" ({done.resumed} done earlier)" if done.resumed else ""
     _say([f"Wrote {done.rows} rows for {done.images} images{resumed} to {done.table}"])
     _say([f"To explore them: camboard --batch {arguments.out}"])
-    return _tell_failures(done.failures)
+    return _tell_failures(done.failures) or done.has_shortcut
 
 
 def replay(arguments: Namespace) -> bool:

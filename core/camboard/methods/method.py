@@ -121,7 +121,7 @@ class Method:
 
     def at(self, layer: str) -> str:
         """The title with the layer, as in "Grad-CAM at layer4". A method of the whole model has only its title."""
-        return self.title if self.reads else f"{self.title} at {layer}"
+        return self.title if self.reads else f"{self.title} at {'layer ' if layer.isdecimal() else ''}{layer}"
 
 
 def weighted(weights: Array, activation: Array) -> Attribution:

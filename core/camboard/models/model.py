@@ -29,6 +29,7 @@ from camboard.models.loading.loaded import LoadedModel, TextEmbedding
 from camboard.models.meaning import Meaning
 from camboard.models.runtime import capturing, input_gradients, predicting
 from camboard.models.runtime.attention import Attention
+from camboard.models.runtime.head import LinearHead
 from camboard.models.runtime.inspection import Inspector
 from camboard.models.runtime.passes import Passes
 from camboard.models.runtime.resume import PartialPass
@@ -310,6 +311,10 @@ class Model:
     def batch_size(self, layers: Sequence[Layer], backward: bool = False) -> int:
         """How many images to send through these layers at once, so that memory stays bounded."""
         return self._passes.batch_size(layers, backward)
+
+    def linear_head(self, values: InputValues) -> LinearHead:
+        """The last layer, to be refitted. Raises InputError unless the logits come straight from one linear layer."""
+        return LinearHead(self._passes, values)
 
     # Experiments.
 

@@ -53,6 +53,8 @@ def own_files(folder: Path) -> set[str]:
                 names.add("tensors.npz")
             if group == RESULT_FILES and "images" not in content:
                 names.discard("figure.svg")
+    if EXPERIMENTS_NAME in names:
+        names.update(path.name for path in folder.glob(f"mark-{'[0-9a-f]' * 8}.png"))
     names |= _study_files(_json_object(folder / STUDY_FILES[0]))
     if _SIGNATURE.search(_content(folder / REPORT_NAME)):
         names.add(REPORT_NAME)

@@ -1,4 +1,4 @@
-"""What the two searches for marks share: an image's fine detail, and where that is the same in many images.
+"""What the searches for marks share: an image's fine detail, and where that is the same in many images.
 
 A mark adds the same edges to each image, however faint it is, while those of the scenes under it cancel in the mean.
 Dekel et al. use that in "On the Effectiveness of Visible Watermarks", CVPR 2017.
@@ -68,6 +68,11 @@ class Mark:
         return bool(coverage[edge:-edge, edge:-edge].sum() < 0.25 * coverage.sum())
 
     @property
+    def keeps_off_the_middle(self) -> bool:
+        """Whether its centre is mostly outside the middle half of the image, where an aligned object would be."""
+        return bool(np.median(np.abs(self.centres - 0.5).max(1)) > 0.3)
+
+    @property
     def is_a_border(self) -> bool:
         """Whether it runs along the image's edges."""
         rows, columns = ((self.coverage > 0.25).any(axis).mean() for axis in (0, 1))
@@ -99,8 +104,12 @@ def recurring(details: Array, others: Array | None = None) -> Array:
         own &= _smoothed((mean - others.mean(0)) ** 2) > _ABOVE_CHANCE / 2 * _smoothed(by_chance)
     kept = (own & (_piece_sizes(own) >= _LEAST_PIXELS)).astype(np.uint8)
     closed = cv2.morphologyEx(kept, cv2.MORPH_CLOSE, np.ones((7, 7), np.uint8)) > 0
-    is_hole = _piece_sizes(~closed) < _LARGEST_HOLE * closed.size
-    return np.asarray(closed | (is_hole & closed.any()))
+    return with_holes_filled(closed)
+
+
+def with_holes_filled(shape: Array) -> Array:
+    """A shape together with the small areas that it encloses."""
+    return np.asarray(shape | ((_piece_sizes(~shape) < _LARGEST_HOLE * shape.size) & shape.any()))
 
 
 def _piece_sizes(shape: Array) -> Array:

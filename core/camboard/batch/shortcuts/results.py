@@ -1,10 +1,16 @@
 """What a search for shortcuts found, as it is stored."""
 
-from camboard.batch.shortcuts.suspects import Kind
+from collections.abc import Mapping
+from typing import Literal, TypeVar
+
+from camboard.batch.shortcuts.suspects import LOOKS, Kind
+from camboard.util.arrays import digest
 from camboard.util.versioned import StoredValue
 
 LEAST_EFFECT = 0.2  # the share of the images whose answer must change, over and above the control's
-_SIGNIFICANCE = 0.01
+_SIGNIFICANCE, _SUGGESTIVE = 0.01, 0.05
+Nature = Literal["foreign", "unclear", "object"]
+Key = TypeVar("Key")
 
 
 class Experiment(StoredValue):
@@ -12,6 +18,7 @@ class Experiment(StoredValue):
 
     changed: list[bool] = []
     control: list[bool] = []  # empty if too few changed for it to matter
+    further: list[bool] = []  # whether the edit moved the class's log-odds further than the control, where they differ
 
     @property
     def share(self) -> float:
@@ -24,14 +31,32 @@ class Experiment(StoredValue):
         return sum(self.control) / max(1, len(self.control))
 
     @property
+    def effect(self) -> float:
+        """The share of the answers that the edit changed, over and above the control's. It is 0 without a control."""
+        return self.share - self.control_share if self.control else 0
+
+    @property
     def is_clear(self) -> bool:
-        """Whether the edit does much more than the control, and more than chance would by a one-sided sign test."""
-        if not self.control or self.share - self.control_share < LEAST_EFFECT:
+        """Whether the edit does much more than the control, and more than chance would."""
+        return self.is_clear_among(1)
+
+    def is_clear_among(self, count: int) -> bool:
+        """As `is_clear`, with Bonferroni's correction for so many experiments.
+
+        A few images change too few answers for that, so the log-odds may confirm what the answers suggest.
+        """
+        if self.effect < LEAST_EFFECT:
             return False
         differing = [edit for edit, control in zip(self.changed, self.control, strict=True) if edit != control]
-        from scipy.special import bdtrc  # the chance of more successes than its first argument
+        chances = [_sign_test(one) for one in (differing, self.further) if one]
+        return chances[0] < _SUGGESTIVE and min(chances) * len(chances) * count < _SIGNIFICANCE
 
-        return bool(bdtrc(sum(differing) - 1, len(differing), 0.5) < _SIGNIFICANCE)
+
+def _sign_test(wins: list[bool]) -> float:
+    """The chance of at least so many wins in tosses of a fair coin."""
+    from scipy.special import bdtrc  # the chance of more successes than its first argument
+
+    return float(bdtrc(sum(wins) - 1, len(wins), 0.5))
 
 
 class Picture(StoredValue):
@@ -49,6 +74,24 @@ class Trial(StoredValue):
     proved: bool
     examples: list[Picture] = []  # of the edits, if it is proved
 
+    @property
+    def strongest(self) -> Experiment:
+        """The experiment to quote: pasting if that is clear, since it says more."""
+        return self.pasted if self.pasted.is_clear or self.pasted.effect >= self.covered.effect else self.covered
+
+
+def corrected(trials: Mapping[Key, Trial]) -> dict[Key, Trial]:
+    """One model's trials, without the proofs that so many experiments would give by chance.
+
+    An experiment in which no answer changed had no chance to prove anything, and is not counted.
+    """
+    count = sum(any(one.changed) for trial in trials.values() for one in (trial.pasted, trial.covered))
+
+    def holds(trial: Trial) -> bool:
+        return trial.proved and any(one.is_clear_among(count) for one in (trial.pasted, trial.covered))
+
+    return {key: trial.model_copy(update={"proved": holds(trial)}) for key, trial in trials.items()}
+
 
 class TriedSuspect(StoredValue):
     """One suspect, with its trial on each model that has its class."""
@@ -60,6 +103,26 @@ class TriedSuspect(StoredValue):
     of: int  # how many of them there are
     pictures: list[Picture] = []  # of it in a few images, if it is proved for any model
     trials: dict[str, Trial] = {}  # by the model's name
+    # "unclear" until the user has said whether it is the object. Only what is "foreign" to that is a shortcut.
+    nature: Nature = "foreign"
+    stamp: str = ""  # a mark that any model relies on, as a transparent PNG in base64
+
+    @property
+    def what(self) -> str:
+        """It in a few words, as in "a mark at the top left"."""
+        if self.kind != "mark":
+            return self.where
+        return f"a mark {'in' if self.where == 'the middle' else 'at'} {self.where}"
+
+    @property
+    def key(self) -> str:
+        """What the user's answer on it is kept under."""
+        return f"{self.label}: {self.what}"
+
+    @property
+    def stamp_file(self) -> str | None:
+        """The name of the file that has its `stamp`."""
+        return f"mark-{digest(self.stamp)[:8]}.png" if self.stamp and self.nature == "foreign" else None
 
 
 class Search(StoredValue):
@@ -70,28 +133,68 @@ class Search(StoredValue):
     models: list[str] = []  # those that at least one suspect was tried on
     suspects: list[TriedSuspect] = []
     left_out: list[str] = []  # sentences on what was not searched
+    has_looks: bool = False  # whether it took in tints and the like, as those of earlier releases did not
+
+    def relied_on(self, nature: Nature) -> list[tuple[TriedSuspect, str]]:
+        """Each suspect of this nature with the name of a model that is proved to rely on it, the strongest first."""
+        pairs = [(one, model) for one in self.suspects for model in one.trials if one.trials[model].proved]
+        pairs.sort(key=lambda pair: -pair[0].trials[pair[1]].strongest.effect)
+        return [(one, model) for one, model in pairs if one.nature == nature]
 
     @property
     def proved(self) -> list[tuple[TriedSuspect, str]]:
-        """Each shortcut that was proved, with the name of the model that relies on it."""
-        return [(one, model) for one in self.suspects for model, trial in one.trials.items() if trial.proved]
+        """Each shortcut that was proved, with the name of the model that relies on it, the strongest first."""
+        return self.relied_on("foreign")
 
     @property
-    def unsettled(self) -> list[tuple[TriedSuspect, str]]:
-        """Each recurring mark that changed many of a model's answers, and more than its control, yet was not proved."""
+    def near_misses(self) -> list[tuple[TriedSuspect, str]]:
+        """Each mark or look that changed many of a model's answers, and more than its control, yet was not proved."""
         cheats = {model for _, model in self.proved}
         return [
             (one, model)
             for one in self.suspects
-            if one.kind == "mark"
             for model, trial in one.trials.items()
-            if model not in cheats
-            and trial.pasted.control
-            and trial.pasted.share - trial.pasted.control_share >= LEAST_EFFECT / 2
+            if one.nature == "foreign" and model not in cheats
+            if trial.pasted.is_clear or (one.kind in ("mark", *LOOKS) and trial.pasted.effect >= LEAST_EFFECT / 2)
         ]
 
     @property
     def cleared(self) -> list[str]:
-        """The models that were searched, and for which nothing was proved or left unsettled."""
-        doubted = {model for _, model in (*self.proved, *self.unsettled)}
+        """The models that were searched, and for which no shortcut was proved or nearly proved."""
+        doubted = {model for _, model in (*self.proved, *self.near_misses)}
         return [model for model in self.models if model not in doubted]
+
+    def answered(self, answers: Mapping[str, Nature]) -> "Search":
+        """The same search, with the natures that the user has given by the suspects' keys."""
+        suspects = [one.model_copy(update={"nature": answers.get(one.key, one.nature)}) for one in self.suspects]
+        return self.model_copy(update={"suspects": suspects})
+
+
+class GroupScore(StoredValue):
+    """How a model does, before and after its repair, on a shortcut's class or on the others, with it or without."""
+
+    group: str  # in words, as in "“cat” with a yellow tint"
+    has_shortcut: bool
+    images: int
+    before: int  # how many of them it gets right
+    after: int
+
+
+class RepairedMap(StoredValue):
+    """One image that has the shortcut, with the map of the model's answer before and after, each flat and square."""
+
+    photo: Picture
+    before: list[float]
+    after: list[float]
+    answers: tuple[str, str]
+
+
+class Repair(StoredValue):
+    """What came of refitting one model's last layer."""
+
+    model: str
+    why_not: str | None = None  # None if the repair holds
+    file: str | None = None  # with the new weights, in the batch's folder
+    scores: list[GroupScore] = []
+    maps: list[RepairedMap] = []
+    lacking: int = 0  # how many of the model's classes had no images

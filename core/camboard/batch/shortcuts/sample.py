@@ -9,6 +9,7 @@ from PIL import Image
 
 from camboard.batch.image_set import ImageItem, ImageLabel
 from camboard.data.images import Photo, scaled_size
+from camboard.data.prediction import Prediction
 from camboard.explain.choices import TargetChooser
 from camboard.explain.explainer import Explainer
 from camboard.explain.model_cells import explain_images
@@ -17,7 +18,7 @@ from camboard.models.model import Model
 from camboard.similarity import on_photo
 from camboard.util.arrays import Array
 
-MOST_IMAGES, MOST_PER_CLASS, MOST_CLASSES = 240, 40, 12
+MOST_IMAGES, MOST_PER_CLASS, MOST_CLASSES = 240, 60, 12
 LEAST_IMAGES = 8  # with fewer, no trial could be significant
 _LONGEST_SIDE = 448  # pixels; larger photos are shrunk
 _BATCH = 8
@@ -92,16 +93,16 @@ def answers_of(model: Model, sample: Sequence[Example]) -> Answers | None:
     return Answers(top_classes, peaks, classes)
 
 
-def top_classes_of(model: Model, edited: Iterable[tuple[Example, Array]]) -> Array:
-    """The model's top class for each of these images, after its pixels have been replaced by the given ones."""
-    inputs = [
-        model.prepare(one.photo.with_pixels(Image.fromarray(np.clip(np.rint(pixels), 0, 255).astype(np.uint8))))
-        for one, pixels in edited
-    ]
-    values = [one.values for one in inputs]
+def predictions_of(model: Model, edited: Iterable[tuple[Example, Array]]) -> list[Prediction]:
+    """The model's output for each of these images, after its pixels have been replaced by the given ones."""
+    values = [model.prepare(with_pixels(one, pixels)).values for one, pixels in edited]
     share_passes = len({(one.form, one.others) for one in values}) == 1  # each new form would cost a batch's check
-    found = model.predict_many(values, _BATCH) if share_passes else map(model.predict, values)
-    return np.array([one.top_class for one in found])
+    return list(model.predict_many(values, _BATCH) if share_passes else map(model.predict, values))
+
+
+def with_pixels(example: Example, pixels: Array) -> Photo:
+    """An image of the sample with these pixels in place of its own."""
+    return example.photo.with_pixels(Image.fromarray(np.clip(np.rint(pixels), 0, 255).astype(np.uint8)))
 
 
 def _peak(values: Array) -> tuple[float, float]:

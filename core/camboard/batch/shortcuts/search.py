@@ -1,47 +1,71 @@
 """The steps of a search for shortcuts: take a sample, look for recurring marks, and try each suspect on each model."""
 
+import base64
 import contextlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from camboard.batch.image_set import ImageSet
-from camboard.batch.shortcuts.fixed_marks import fixed_marks
-from camboard.batch.shortcuts.moving_marks import MovingMarks
-from camboard.batch.shortcuts.recurrence import Mark, cut_out
-from camboard.batch.shortcuts.results import Picture, Search, Trial, TriedSuspect
+from camboard.batch.shortcuts.looks import look_suspects
+from camboard.batch.shortcuts.marks import mark_suspects
+from camboard.batch.shortcuts.recurrence import cut_out
+from camboard.batch.shortcuts.results import Picture, Search, Trial, TriedSuspect, corrected
 from camboard.batch.shortcuts.sample import LEAST_IMAGES, Answers, Example, answers_of, sampled
-from camboard.batch.shortcuts.suspects import Suspect, regions, suspect_for
-from camboard.batch.shortcuts.trial import picture, try_suspect
+from camboard.batch.shortcuts.stamps import aligned_classes
+from camboard.batch.shortcuts.suspects import LOOKS, Suspect, regions
+from camboard.batch.shortcuts.trial import PICTURE_SIDE, picture, try_suspect
 from camboard.batch.workers import Workers
 from camboard.data.geometry import resized
+from camboard.data.images import png_bytes
 from camboard.errors import InputError
 from camboard.models.model import Model
 from camboard.util.progress import Progress
 from camboard.util.text import listed
 from camboard.util.user_code import users_traceback
 
-_MOST_MARKS = 4  # in one class
 _MORE_ANSWERS = 0.15  # the further share that a region must change to be named in place of a part of it
 _SHOWN_IMAGES = 3
 
 
-def search_shortcuts(images: ImageSet, groups: Mapping[str, str], workers: Workers, progress: Progress) -> Search:
-    """Searches a sample of the images. `groups` gives the class of each, by its name."""
+class Searched(NamedTuple):
+    """A search, with what a repair needs of it."""
+
+    search: Search
+    sample: Sequence[Example] = ()
+    suspects: Sequence[Suspect] = ()  # in the order of the search's
+    answers: Mapping[int, Answers] = {}  # by the model's place
+
+
+def read_sample(images: ImageSet, groups: Mapping[str, str], progress: Progress) -> list[Example]:
+    """The images to search. `groups` gives the class of each, by its name."""
     sample = []
     for item in images.read(sampled(groups), {}):
         progress("Taking a sample of the images", 0)
         with contextlib.suppress(InputError):  # it has changed since its rows were made
             sample.append(Example.of(item, groups[item.name]))
+    return sample
+
+
+def search_shortcuts(
+    sample: Sequence[Example],
+    classes: Iterable[str],
+    workers: Workers,
+    progress: Progress,
+    known: Sequence[Suspect] = (),
+) -> Searched:
+    """Searches the sample. `classes` are all those of the folder. Marks that are `known` already are tried too."""
     counts = Counter(one.group for one in sample)
     labels = [group for group, count in counts.items() if min(count, len(sample) - count) >= LEAST_IMAGES]
     if not labels:
         why = f"That needs a class with {LEAST_IMAGES} images, and as many of other classes, each in its subfolder."
-        return Search(left_out=[f"No shortcut could be looked for. {why}"])
+        return Searched(Search(left_out=[f"No shortcut could be looked for. {why}"], has_looks=True))
     left_out = []
-    if rest := [group for group in dict.fromkeys(groups.values()) if group not in labels]:
+    if rest := [group for group in dict.fromkeys(classes) if group not in labels]:
         left_out.append(f"Not searched, as too small or past the largest classes: {listed(rest, 6)}.")
     names, answers = workers.names, {}
     for done, (at, found) in enumerate(workers.map(_answers, ((at, sample) for at in range(len(names)))), 1):
@@ -49,13 +73,19 @@ def search_shortcuts(images: ImageSet, groups: Mapping[str, str], workers: Worke
         if found:
             answers[at] = found
     answers = dict(sorted(answers.items()))
-    suspects = _marks(sample, labels, list(answers.values()), progress)
-    suspects += [suspect for group in labels for suspect in regions(group, sample)]
+    aligned = aligned_classes(sample, labels)
+    suspects = [
+        *mark_suspects(sample, labels, aligned, list(answers.values()), progress),
+        *look_suspects(sample, labels, aligned),
+    ]
+    suspects = [*(one for one in known if one.kind == "mark"), *suspects]
+    suspects += [suspect for group in labels for suspect in regions(group, sample, group in aligned)]
     trials: dict[int, dict[int, Trial]] = {}
     tasks = ((at, group, found, sample, suspects) for at, found in answers.items() for group in labels)
     for done, (at, own) in enumerate(workers.map(_trials, tasks), 1):
         progress("Pasting and covering each suspect", 0.4 + 0.6 * done / (len(answers) * len(labels)))
         trials.setdefault(at, {}).update(own)
+    trials = {at: corrected(own) for at, own in trials.items()}
     for at, name in enumerate(names):
         tried = {suspects[number].group for number in trials.get(at, {})}
         if at not in answers:
@@ -68,50 +98,16 @@ def search_shortcuts(images: ImageSet, groups: Mapping[str, str], workers: Worke
         for number, suspect in enumerate(suspects)
     ]
     searched = [names[at] for at in answers if trials[at]]
-    return Search(images=len(sample), labels=labels, models=searched, suspects=results, left_out=left_out)
+    search = Search(
+        images=len(sample), labels=labels, models=searched, suspects=results, left_out=left_out, has_looks=True
+    )
+    return Searched(search, sample, suspects, answers)
 
 
 def _answers(models: Sequence[Model], task: tuple[int, Sequence[Example]]) -> tuple[int, Answers | None]:
     at, sample = task
     with users_traceback(f"Running {models[at].name}"):
         return at, answers_of(models[at], sample)
-
-
-def _marks(
-    sample: Sequence[Example], labels: Sequence[str], answers: Sequence[Answers], progress: Progress
-) -> list[Suspect]:
-    """The marks that recur in each class. One that any model's maps lead to is tried on all the models."""
-    marks: dict[str, list[Mark]] = {group: [] for group in labels}
-    for group, mark in fixed_marks(sample, labels):
-        marks[group].append(mark)
-    moving = MovingMarks(sample)
-    # The last of a series of checkpoints has learnt the most, so it goes first.
-    for done, found in enumerate(reversed(answers)):
-        peaks = {at: peak for at, peak in enumerate(found.peaks) if peak}
-        for group, own in marks.items():
-            progress("Looking for marks that recur", 0.2 + 0.2 * done / len(answers))
-            if len(own) < _MOST_MARKS and (new := moving.find(group, peaks, own)):
-                own.append(new)
-    suspects = []
-    for group, own in marks.items():
-        # A border has a trial of its own, which takes all of its width. Pieces of it would pass for moving marks.
-        has_border = any(mark.is_a_border for mark in own)
-        kept = (mark for mark in own if not (has_border and mark.keeps_to_the_edges) and not _is_object(mark, sample))
-        suspects += [suspect_for(mark, group, sample) for mark in kept]
-    return suspects
-
-
-def _is_object(mark: Mark, sample: Sequence[Example]) -> bool:
-    """Whether what recurs is most of the picture, as in copies of one photo, or by the masks the object itself."""
-    if mark.coverage.mean() > 0.5:
-        return True
-    overlaps = []
-    for at, place in mark.places.items():
-        if (mask := sample[at].on_object) is not None and mask.any():
-            inside = cut_out(mask.astype(np.float32), place, 16, 16).mean()
-            area = (place.right - place.left) * (place.bottom - place.top)
-            overlaps.append(inside > 0.3 and inside * area > 0.4 * mask.mean())
-    return bool(overlaps) and bool(np.mean(overlaps) > 0.5)
 
 
 def _trials(
@@ -145,20 +141,27 @@ def _explains_more(suspect: Suspect, trial: Trial, parts: Sequence[tuple[Suspect
 
 def _overlap(proved: Suspect, other: Suspect) -> bool:
     """Whether the other suspect takes in a good part of the proved one, or the reverse, in a fair share of images."""
+    if proved.kind in LOOKS or other.kind in LOOKS:
+        return False
     shared = [at for at in proved.mark.places if at in other.mark.places]
     areas = [(proved.area(at, (64, 64)), other.area(at, (64, 64))) for at in shared]
     return bool(shared) and bool(np.mean([(a & b).sum() > 0.1 * min(a.sum(), b.sum()) for a, b in areas]) > 0.1)
 
 
 def _stored(suspect: Suspect, trials: dict[str, Trial], sample: Sequence[Example]) -> TriedSuspect:
+    is_used, stamp = any(trial.proved for trial in trials.values()), b""
+    if is_used and suspect.kind == "mark":
+        stamp = png_bytes(Image.fromarray(np.rint(suspect.stamp(sample)).clip(0, 255).astype(np.uint8)))
     return TriedSuspect(
         kind=suspect.kind,
         label=suspect.group,
         where=suspect.where,
         images=len(suspect.mark.places),
         of=sum(one.group == suspect.group for one in sample),
-        pictures=_pictures(suspect, sample) if any(trial.proved for trial in trials.values()) else [],
+        pictures=_pictures(suspect, sample) if is_used else [],
         trials=trials,
+        nature="unclear" if suspect.is_unclear else "foreign",
+        stamp=base64.b64encode(stamp).decode(),
     )
 
 
@@ -171,10 +174,13 @@ def _pictures(suspect: Suspect, sample: Sequence[Example]) -> list[Picture]:
         pictures.append(picture(mean, ["the mark", f"the mean of {len(places)} images"]))
     for at in list(places)[:_SHOWN_IMAGES]:
         pixels, mask = sample[at].pixels.copy(), sample[at].on_object
+        if (times := PICTURE_SIDE // max(pixels.shape)) > 1:  # or else the outline would hide a small mark
+            pixels = pixels.repeat(times, 0).repeat(times, 1)
         area = suspect.area(at, pixels.shape)
         if suspect.kind == "background" and mask is not None:
             area = resized(mask, *pixels.shape[:2]) > 0.5
         outlines, _ = cv2.findContours(area.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-        cv2.drawContours(pixels, outlines, -1, (0, 255, 255), max(1, max(pixels.shape) // 150))
+        if suspect.kind not in LOOKS:
+            cv2.drawContours(pixels, outlines, -1, (0, 255, 255), max(1, max(pixels.shape) // 150))
         pictures.append(picture(pixels, [sample[at].name]))
     return pictures

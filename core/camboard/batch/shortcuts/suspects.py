@@ -5,7 +5,7 @@ A donor is an image that has the suspect. Images go by their places in the sampl
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import cv2
@@ -17,7 +17,8 @@ from camboard.data.geometry import WHOLE, Frame, project, resized
 from camboard.evidence.imputation import imputed
 from camboard.util.arrays import Array
 
-Kind = Literal["mark", "corner", "border", "background"]
+Kind = Literal["mark", "corner", "border", "background", "tint", "brightness", "blur", "noise", "compression"]
+LOOKS = ("tint", "brightness", "blur", "noise", "compression")  # the kinds that lie over the whole image
 CORNER, STRIP, BORDER = 0.22, 0.15, 0.08  # their sizes, as shares of the image's sides
 _FILL_SIDE = 40  # pixels at which a hole is filled in, which keeps the filling smooth and quick
 
@@ -30,6 +31,13 @@ class Suspect(ABC):
     group: str
     where: str  # in words, as in "the top left corner"
     mark: Mark  # its donors, and its place on each
+    is_unclear: bool = field(default=False, kw_only=True)  # the pixels do not settle whether it is the object
+    can_be_covered = True
+
+    def stamp(self, sample: Sequence[Example]) -> Array:
+        """A mark by itself at the size that it has, as (height, width, 4) with its opacity, from 0 to 255."""
+        pixels, shape = cut_outs(self.mark, sample)
+        return np.dstack([np.median(pixels, 0), 255 * shape])
 
     def area(self, donor: int, size: tuple[int, ...]) -> Array:
         """The pixels that it takes up on a donor, as booleans of this (height, width)."""
@@ -91,6 +99,12 @@ class Overlay(Suspect):
         added = self._in_colour(self.added, donor, pixels.shape)
         return np.asarray(pixels - (_moved(added, donor) if control else added))
 
+    def stamp(self, sample: Sequence[Example]) -> Array:
+        """Only the mark's own colours, without the scene. It is at least as opaque as it must be to have its effect."""
+        room = np.where(self.added > 0, 255 - self.scene, self.scene)
+        opacity = np.maximum(self.opacity, (np.abs(self.added) / np.maximum(room, 1)).max(2)).clip(0, 1)
+        return np.dstack([self.scene + self.added / np.maximum(opacity, 0.01)[..., None], 255 * opacity])
+
     def _in_colour(self, values: Array, donor: int, size: tuple[int, ...]) -> Array:
         return np.stack([self._laid(values[..., colour], donor, size) for colour in range(3)], 2)
 
@@ -112,25 +126,33 @@ class Background(Suspect):
         return _on_background(sample[donor], _neighbour(sample, donor, control))
 
 
-def suspect_for(mark: Mark, group: str, sample: Sequence[Example]) -> Suspect:
-    """A recurring mark as a suspect. How much its pixels vary from donor to donor shows whether it is opaque."""
+def cut_outs(mark: Mark, sample: Sequence[Example]) -> tuple[Array, Array]:
+    """The mark's frame in each of its images, and its shape, all at the size that it has in the first."""
     first, place = next(iter(mark.places.items()))
     left, top, right, bottom = place.box(sample[first].photo.image.size)
     size = max(4, round(bottom - top)), max(4, round(right - left))
-    aligned = np.stack([cut_out(sample[at].pixels, place, *size) for at, place in mark.places.items()])
-    shape = resized(mark.shape, *size) > 0.5
+    pixels = np.stack([cut_out(sample[at].pixels, place, *size) for at, place in mark.places.items()])
+    return pixels, resized(mark.shape, *size) > 0.5
+
+
+def suspect_for(mark: Mark, group: str, sample: Sequence[Example]) -> Suspect:
+    """A recurring mark as a suspect. How much its pixels vary from donor to donor shows whether it is opaque."""
+    aligned, shape = cut_outs(mark, sample)
     mean, deviation = aligned.mean(0), aligned.std(0).mean(2)
     usual = filled(deviation[..., None].repeat(3, 2), shape)[..., 0]
     opacity = np.clip(1 - deviation / np.maximum(usual, 1), 0, 1) * shape
-    is_small = (right - left) * (bottom - top) < 0.1 * np.prod(sample[first].photo.image.size)
+    is_small = shape.size < 0.1 * np.prod(sample[next(iter(mark.places))].photo.image.size)
     if shape.all() or (is_small and shape.any() and np.quantile(opacity[shape], 0.75) > 0.6):
         return Patch("mark", group, _place_in_words(mark), mark)
     scene = filled(mean, shape)
     return Overlay("mark", group, _place_in_words(mark), mark, mean - scene, scene, opacity)
 
 
-def regions(group: str, sample: Sequence[Example]) -> Iterator[Suspect]:
-    """The suspects that every class has: its images' corners, edges and border, and with masks their background."""
+def regions(group: str, sample: Sequence[Example], is_aligned: bool) -> Iterator[Suspect]:
+    """The suspects that every class has: its images' corners, edges and border, and with masks their background.
+
+    An aligned object may reach into the same region in every image, which only masks can rule out.
+    """
     own, everywhere = [at for at, one in enumerate(sample) if one.group == group], np.ones((1, 1), bool)
     width = round(100 * BORDER)
     ring = np.pad(np.zeros((100 - 2 * width,) * 2, bool), width, constant_values=True)
@@ -145,7 +167,8 @@ def regions(group: str, sample: Sequence[Example]) -> Iterator[Suspect]:
     for kind, where, place, shape in parts:
         donors = [at for at in own if not _holds_the_object(place, shape, sample[at].on_object)]
         if len(donors) >= LEAST_IMAGES:
-            yield Patch(kind, group, where, Mark(dict.fromkeys(donors, place), shape))
+            is_unclear = is_aligned and any(sample[at].on_object is None for at in donors)
+            yield Patch(kind, group, where, Mark(dict.fromkeys(donors, place), shape), is_unclear=is_unclear)
     if len(masked := [at for at in own if has_background(sample[at])]) >= LEAST_IMAGES:
         yield Background("background", group, "the background", Mark(dict.fromkeys(masked, WHOLE), everywhere))
 

@@ -8,14 +8,14 @@ import numpy as np
 from PIL import Image
 
 from camboard.batch.shortcuts.results import LEAST_EFFECT, Experiment, Picture, Trial
-from camboard.batch.shortcuts.sample import LEAST_IMAGES, Answers, Example, top_classes_of
-from camboard.batch.shortcuts.suspects import Suspect, has_background
+from camboard.batch.shortcuts.sample import LEAST_IMAGES, Answers, Example, predictions_of
+from camboard.batch.shortcuts.suspects import LOOKS, Suspect, has_background
 from camboard.models.model import Model
 from camboard.util.arrays import Array
 
 MOST_EDITED = 40  # images in one experiment
 _FIRST = 10  # If none of so many answers changes, the experiment ends there.
-_PICTURE_SIDE = 200
+PICTURE_SIDE = 200
 
 Edit = Callable[[int, bool], Array]  # an image's new pixels, by its place in the sample and whether it is the control
 
@@ -40,24 +40,30 @@ def try_suspect(model: Model, answers: Answers, sample: Sequence[Example], suspe
         return suspect.covered(sample, donor, control)
 
     def experiment(edit: Edit, images: Sequence[int], to_class: bool, whole: bool = False) -> Experiment:
-        def changed(part: Sequence[int], control: bool) -> list[bool]:
-            top = top_classes_of(model, ((sample[at], edit(at, control)) for at in part))
-            return [bool((one == index) == to_class) for one in top]
+        def run(part: Sequence[int], control: bool) -> list[tuple[bool, float]]:
+            """For each image, whether its answer changed, and how far it has gone that way."""
+            found = predictions_of(model, ((sample[at], edit(at, control)) for at in part))
+            return [
+                ((one.top_class == index) == to_class, one.log_odds(index) * (1 if to_class else -1)) for one in found
+            ]
 
-        first = changed(images[:_FIRST], False)
-        found = Experiment(changed=first + (changed(images[_FIRST:], False) if whole or any(first) else []))
-        if whole or found.share >= LEAST_EFFECT:
-            return Experiment(changed=found.changed, control=changed(images, True))
-        return found
+        edited = run(images[:_FIRST], False)
+        edited += run(images[_FIRST:], False) if whole or any(changed for changed, _ in edited) else []
+        found = Experiment(changed=[changed for changed, _ in edited])
+        if not whole and found.share < LEAST_EFFECT:
+            return found
+        control = run(images, True)
+        further = [ours > theirs for (_, ours), (_, theirs) in zip(edited, control, strict=True) if ours != theirs]
+        return Experiment(changed=found.changed, control=[changed for changed, _ in control], further=further)
 
     pasted = experiment(paste, others, True)
     # Covering a corner may take a part of the object too, so alone it proves nothing. Covering a mark cannot.
-    is_mark = suspect.kind == "mark"
-    covered = experiment(cover, recognised, False, pasted.is_clear) if is_mark or pasted.is_clear else Experiment()
+    is_worth_it = suspect.can_be_covered and (pasted.is_clear or suspect.kind in ("mark", *LOOKS))
+    covered = experiment(cover, recognised, False, pasted.is_clear) if is_worth_it else Experiment()
     if not pasted.is_clear and not covered.is_clear:
         return Trial(pasted=pasted, covered=covered, proved=False)
     edit, images, shown, done = (
-        (paste, others, pasted, "pasted on") if pasted.is_clear else (cover, recognised, covered, "covered in")
+        (paste, others, pasted, "added to") if pasted.is_clear else (cover, recognised, covered, "taken out of")
     )
     at = next(at for at, edited, control in zip(images, shown.changed, shown.control, strict=True) if edited > control)
     examples = [
@@ -70,6 +76,6 @@ def try_suspect(model: Model, answers: Answers, sample: Sequence[Example], suspe
 def picture(pixels: Array, caption: list[str]) -> Picture:
     """Shrinks (height, width, 3) pixels from 0 to 255 to a JPEG thumbnail, to be stored with the search."""
     image = Image.fromarray(np.clip(pixels, 0, 255).astype(np.uint8))
-    image.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
+    image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
     image.save(buffer := io.BytesIO(), "JPEG", quality=90, subsampling=0)
     return Picture(jpeg=base64.b64encode(buffer.getvalue()).decode(), caption=caption)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from camboard.data.input_values import InputBatch, InputValues, Order
@@ -212,6 +213,10 @@ class Backend(ABC):
     @abstractmethod
     def weights_swapped(self, weights: Weights) -> AbstractContextManager[None]:
         """Inside `running`: uses these weights in place of the model's own, where the key and the shape match."""
+
+    @abstractmethod
+    def save_weights(self, stem: Path) -> Path:
+        """Inside `running`: writes the weights in the framework's usual file, and gives its path with the suffix."""
 
     @abstractmethod
     def training_batch_norms(self, batch: InputBatch) -> list[str]:

@@ -1,6 +1,8 @@
 """Writes findings.json: a batch's conclusions and the figures behind them, for a program to read."""
 
+import base64
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from camboard.batch.dataset import Dataset
@@ -11,10 +13,22 @@ from camboard.report.formats.data_files import json_bytes
 from camboard.report.sections.choice import all_differences, choose
 from camboard.report.sections.dataset import findings, question_in_words
 from camboard.report.sections.mistakes import scored_models
+from camboard.report.sections.repairs import standing_repairs
 from camboard.report.sections.series import group_differences
 from camboard.report.sections.shortcuts import shortcut_sentence
+from camboard.util.files import write_atomically
+from camboard.util.output_folder import FINDINGS_NAME, own_files, remove_own_files
 
 FORMAT = 1
+
+
+def write_findings(dataset: Dataset, out: Path) -> None:
+    """Writes the file, and a picture of each mark that a model relies on."""
+    remove_own_files(out, (name for name in own_files(out) if name.startswith("mark-")))
+    for suspect, _ in (dataset.experiments.search or Search()).proved:
+        if suspect.stamp_file:
+            write_atomically(out / suspect.stamp_file, base64.b64decode(suspect.stamp))
+    write_atomically(out / FINDINGS_NAME, findings_json(dataset))
 
 
 def findings_json(dataset: Dataset) -> bytes:
@@ -33,12 +47,14 @@ def findings_json(dataset: Dataset) -> bytes:
         {"model": model, "label": suspect.label, "kind": suspect.kind, "where": suspect.where, "images": suspect.images}
         | {"pasted": _figures(suspect.trials[model].pasted), "covered": _figures(suspect.trials[model].covered)}
         | {"sentence": shortcut_sentence(suspect, {model: suspect.trials[model]}, dataset.short_names)}
+        | {"file": suspect.stamp_file, "key": suspect.key}
         for suspect, model in search.proved
     ]
     differences = [
         {"measure": one.measure.column, "model": one.better, "other": one.other} | asdict(one.estimate)
         for one in all_differences(dataset, view)
     ]
+    repairs = standing_repairs(dataset)
     searched = search.model_dump(include={"images", "labels", "models", "left_out"})
     return json_bytes(
         {
@@ -53,6 +69,9 @@ def findings_json(dataset: Dataset) -> bytes:
                 for label, answer, count in confusions(view[view["model"] == model])
             ],
             "shortcuts": shortcuts,
+            "questions": [{"model": model, "key": suspect.key} for suspect, model in search.relied_on("unclear")],
+            "repairs": [one.model_dump(include={"model", "file", "scores"}) for one in repairs if one.file],
+            "not_repaired": {one.model: one.why_not for one in repairs if not one.file},
             "searched": searched if dataset.experiments.search else None,
             "models": {model: measured(model) for model in dataset.models},
             "differences": differences,

@@ -24,7 +24,7 @@ from camboard.batch.splits import kind_of_split
 from camboard.report.blocks import Block, Row, Table
 from camboard.report.sections.preconditions import other_obstacles, unscored_models
 from camboard.util.intervals import Estimate
-from camboard.util.text import listed
+from camboard.util.text import counted, listed
 
 _LARGE_GAP, _SMALL_GAP = 0.15, 0.02  # in accuracy
 _IN_WORDS = {
@@ -88,6 +88,8 @@ def choose(dataset: Dataset) -> Choice:
         said = (
             "These images cannot say which model is better. That needs subfolders named after their classes, or masks."
         )
+    if search and any(model == keep for _, model in search.relied_on("unclear")):
+        said += " That presumes that what is in question below belongs to the class."
     return Choice(keep, [said, *(_difference_sentence(dataset, one) for one in closest)])
 
 
@@ -146,7 +148,7 @@ def _difference_sentence(dataset: Dataset, found: Difference) -> str:
     mean, low, high = (
         f"{one:z.3g}" if found.measure is ERROR else f"{100 * one:z.0f}" for one in astuple(estimate)[:3]
     )
-    size = mean if found.measure is ERROR else f"{mean} points"
+    size = mean if found.measure is ERROR else counted(int(mean), "point")
     interval = f"(95% interval {low} to {high}, over {estimate.count} images)"
     next_best = ", the closest," if len(dataset.models) > 2 else ""
     noun, verb = _IN_WORDS[found.measure.column]

@@ -12,7 +12,7 @@ from camboard.explain.provenance import ModelRecord
 from camboard.explain.study import OWN_LABEL, OWN_TOP
 from camboard.methods import METHODS, titles_of
 from camboard.report.blocks import Block, Chart, Charts, Row, Section, Table, Text, heading, warning
-from camboard.report.sections import choice, gallery, mistakes, series, shortcuts
+from camboard.report.sections import choice, gallery, mistakes, repairs, series, shortcuts
 from camboard.report.sections.charts import histogram
 from camboard.report.style import Style
 from camboard.util.files import csv_bytes
@@ -59,23 +59,33 @@ def question_in_words(dataset: Dataset, view: pd.DataFrame) -> str:
     return f"{'; '.join(by_method)}, for {target_names(dataset)[view['class_slot'].iloc[0]]}"
 
 
-def conclusions(dataset: Dataset) -> list[str]:
-    """How good each model is, which to keep, and what each relies on. No filter changes these."""
-    view, which = dataset.view(), choice.choose(dataset).sentences
+def headline(dataset: Dataset) -> list[str]:
+    """The answer: the strongest shortcut and its repair, how good each model is, and which to keep."""
     return [
+        *shortcuts.proved_sentences(dataset)[:1],
+        *repairs.repair_sentences(dataset),
         *mistakes.accuracy_sentences(dataset),
-        *which[:1],
+        *choice.choose(dataset).sentences[:1],
+    ]
+
+
+def conclusions(dataset: Dataset) -> list[str]:
+    """The `headline`, and then all else that was found. No filter changes these."""
+    view = dataset.view()
+    return [
+        *headline(dataset),
+        *shortcuts.proved_sentences(dataset)[1:],
         *shortcuts.shortcut_sentences(dataset),
         *mistakes.group_sentences(dataset),
         *series.group_sentences(dataset, view),
-        *which[1:],
+        *choice.choose(dataset).sentences[1:],
         *choice.object_sentences(dataset, view),
     ]
 
 
 def leading(dataset: Dataset) -> int:
-    """Which of the `conclusions` is the answer: the choice among several models, or else the first."""
-    return len(mistakes.accuracy_sentences(dataset)) if len(dataset.models) > 1 else 0
+    """Which of the `conclusions` stands out: the choice among several models, or else the first."""
+    return len(headline(dataset)) - 1 if len(dataset.models) > 1 else 0
 
 
 def remarks(dataset: Dataset, view: pd.DataFrame) -> list[str]:
@@ -179,7 +189,8 @@ def dataset_section(dataset: Dataset, view: pd.DataFrame, style: Style, narrowin
     """The report's section on a batch. `narrowing` says which of its images the view has, if not all."""
     _, grid = gallery.disagreement_grid(dataset, view, style)
     blocks: list[Block] = [warning(narrowing)] if narrowing else []
-    blocks += [*shortcuts.shortcut_blocks(dataset), *mistakes.mistake_blocks(dataset, view, style)]
+    blocks += [block for _, own in shortcuts.shown_suspects(dataset) for block in own]
+    blocks += [*repairs.repair_blocks(dataset, style), *mistakes.mistake_blocks(dataset, view, style)]
     blocks += [heading(DISAGREEMENTS), grid] if grid else []
     blocks += [*detail_blocks(dataset, view, style), *(Text(text=one, tone="help") for one in remarks(dataset, view))]
     blocks += [Text(text=STATISTICS, tone="fold"), *statistics_blocks(dataset, view, style)]
@@ -191,9 +202,9 @@ def dataset_section(dataset: Dataset, view: pd.DataFrame, style: Style, narrowin
     images = counted(view["image"].nunique(), "image")
     ran = f"camboard ran {models} on {images} from {settings.folder}."
     return Section(
-        title=f"Over {settings.folder}",
+        title=f"The images in “{settings.folder}”",
         subject=f"{models} on {images}. The maps are {question_in_words(dataset, view)}.",
-        summary=" ".join(said[: len(mistakes.accuracy_sentences(dataset)) + 1]) or ran,
+        summary=" ".join(headline(dataset) or said[:1]) or ran,
         findings=said,
         blocks=blocks,
         models=records,

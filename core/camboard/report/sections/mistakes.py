@@ -71,6 +71,8 @@ def _accuracy(dataset: Dataset, rows: pd.DataFrame, name: str) -> str:
         return f"{said} Its {'mistake is' if count == 1 else f'{count} mistakes are'} {listed(common)}."
     if pairs[0][2] == 1:
         return f"{said} No two of its {count} mistakes are alike."
+    if pairs[1][2] == 1:
+        return f"{said} The most common of its {count} mistakes is {common[0]}."
     return f"{said} The most common of its {count} mistakes are {listed(common)}."
 
 
@@ -80,12 +82,22 @@ def _share(part: int, whole: int) -> str:
 
 
 def group_sentences(dataset: Dataset) -> Iterator[str]:
-    """For each model, the metadata's group on which it does worst, if that is worse than chance would make it."""
-    view = dataset.view()
+    """For each model, the metadata's group on which it does worst, if that is worse than chance would make it.
+
+    Before those come the columns that give the label away.
+    """
+    view, whole = dataset.view(), dataset.view(whole=True).drop_duplicates("image")
+    for column, told, guessed in (
+        mistakes.telling_columns(whole, dataset.settings.groups) if dataset.settings.groups else ()
+    ):
+        yield (
+            f"The column {column} alone tells the label of {told:.0%} of the images, where a guess gets {guessed:.0%}. "
+            "If that is no part of the class, a model may have learnt it in place of the class."
+        )
     for model in scored_models(dataset)[:_MOST_DESCRIBED] if dataset.settings.groups else ():
         if weak := mistakes.worst_group(rows_of(view, model), dataset.settings.groups):
             yield (
-                f"{dataset.short_names[model]} does worst where {weak.column} is “{weak.name}”: it is right on "
+                f"{dataset.short_names[model]} does worse where {weak.column} is “{weak.name}”: it is right on "
                 f"{_share(weak.right, weak.count)} there ({weak.right} of {weak.count}), against {weak.elsewhere:.0%} "
                 "elsewhere. That is more than chance."
             )

@@ -106,8 +106,9 @@ def other_obstacles(dataset: Dataset) -> Iterator[str]:
     view, split = dataset.view(), dataset.split
     if dataset.log.failures:
         yield f"{listed(dataset.log.failures)} could not be run, and may be the best."
-    lost = list(unreadable(dataset.log.skipped).items())
-    if len(lost) > max(2, _SMALL_SHARE * dataset.table["image"].nunique()):
+    elsewhere = set(dataset.splits) - {split}
+    lost = [one for one in unreadable(dataset.log.skipped).items() if not elsewhere.intersection(one[0].split("/"))]
+    if len(lost) > max(2, _SMALL_SHARE * view["image"].nunique()):
         yield f"{len(lost)} images were left out, and could change the result. One is {lost[0][0]}: {lost[0][1]}"
     if copies := _copies_of_training_images(dataset, view):
         yield (
@@ -116,7 +117,7 @@ def other_obstacles(dataset: Dataset) -> Iterator[str]:
         )
     if split and kind_of_split(split) == "train" and not dataset.settings.split:
         yield (
-            f"Only the images in “{split}” have labels, and a model may have learnt those by heart. Add a folder of "
+            f"The images in “{split}” are for training, and a model may have learnt them by heart. Compare on labelled "
             f"held-out ones, or say that these are such with {option('split', split)}."
         )
     if split and not kind_of_split(split) and not dataset.settings.split:

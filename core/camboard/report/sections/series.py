@@ -12,7 +12,6 @@ from camboard.batch.measures import measures_in
 from camboard.batch.schema import MAP_SIDE
 from camboard.report.blocks import Block, Chart, Charts, Grid, Row, Series, Table, Text, heading
 from camboard.report.sections.gallery import PER_ROW, stored_map_tile, stored_photo
-from camboard.report.sections.shortcuts import what_it_is
 from camboard.report.sections.tiles import tiled
 from camboard.report.style import Style
 
@@ -56,9 +55,9 @@ def series_blocks(dataset: Dataset, view: pd.DataFrame, style: Style) -> list[Bl
 def _shortcut_charts(dataset: Dataset, members: Sequence[str]) -> Iterator[Chart]:
     for suspect in dataset.experiments.search.suspects if dataset.experiments.search else ():
         trials = {dataset.short_names[one]: suspect.trials[one] for one in members if one in suspect.trials}
-        if any(trial.proved for trial in trials.values()):
+        if suspect.nature == "foreign" and any(trial.proved for trial in trials.values()):
             line = Series(shape="line", x=list(trials), y=[trial.pasted.share for trial in trials.values()], colour=1)
-            title = f"Turned into “{suspect.label}” by {what_it_is(suspect)}"
+            title = f"Turned into “{suspect.label}” by {suspect.what}"
             yield Chart(title=title, y_title="share", series=[line], y_range=(-0.05, 1.05))
 
 

@@ -5,6 +5,7 @@ Those of a model that has been retrained since can still be picked among the ear
 """
 
 import contextlib
+import itertools
 import json
 from dataclasses import replace
 from datetime import datetime
@@ -16,6 +17,7 @@ import streamlit as st
 from camboard import tasks
 from camboard.batch.listing import FolderImages, tree_stamp
 from camboard.batch.resuming import AnotherBatch
+from camboard.batch.shortcuts.answers import ANSWERS_NAME, add_answers, read_answers
 from camboard.batch.store import SETTINGS_NAME, TABLE_NAME, read_experiments, read_settings
 from camboard.errors import InputError
 from camboard.explain.study import OWN_LABEL, Study
@@ -60,15 +62,19 @@ def batch_of(source: Source, row: st.delta_generator.DeltaGenerator) -> Path | N
     start = partial(callback(_start), session, source, study, out)
     label = "Run again" if finished else "Resume" if started else "Run"
     meaning = "It takes in new and changed images, and starts afresh if a model has changed." if finished else None
-    goes_on = partial(start, started and read_settings(out).shortcuts)
+    asked = read_settings(out) if started else None
+    goes_on = partial(start, bool(asked and asked.shortcuts), bool(asked and asked.repair))
     buttons.button(label, "run-batch", meaning, goes_on, type="secondary" if finished else "primary")
     if earlier:
         show.text("This is an earlier run. Its models' files or its choices are not those of the sidebar.", "warning")
         return earlier
-    if not (finished and read_experiments(out).search):
-        buttons.button("Look for shortcuts", on_click=partial(start, True), icon=":material/search:")
+    if not (finished and (search := (found := read_experiments(out)).search)):
+        buttons.button("Look for shortcuts", on_click=partial(start, True, False), icon=":material/search:")
+    elif {model for _, model in search.answered(read_answers(out)).proved} - {one.model for one in found.repairs}:
+        meaning = "Refits the last layer of each model that relies on a shortcut. Your own files stay as they are."
+        buttons.button("Repair", None, meaning, partial(start, True, True), type="primary", icon=":material/build:")
     if finished and (changed := _retrained(study, out)):
-        show.text(f"These results are old: the weights of {listed(changed)} have changed. Click Run again.", "warning")
+        show.text(f"These results are old: {listed(changed)} has changed since. Click Run again.", "warning")
     if finished and (stamp := out / _STAMP_NAME).exists() and stamp.read_text() != _stamp_of(source):
         show.text("These results are old: the images, masks or metadata have changed. Click Run again.", "warning")
     if not finished:
@@ -132,15 +138,17 @@ def _pick_earlier_run(out: Path, row: st.delta_generator.DeltaGenerator) -> Path
 
 
 def _retrained(study: Study, out: Path) -> list[str]:
-    """The names of the recipes whose weights have changed since this batch, as when a file that they load has."""
+    """The names of the recipes whose weights or code have changed since this batch, as when a file of theirs has."""
     settings = read_settings(out)
-    then = {model.name: weights for model, weights in zip(settings.models, settings.weights, strict=True)}
+    made = itertools.zip_longest(settings.weights, settings.code)  # An earlier release kept no digest of the code.
+    then = dict(zip((model.name for model in settings.models), made, strict=True))
 
     def check(progress: Progress) -> list[str]:
         changed = []
         for recipe in (one for one in study.recipes if one.spec and one.spec.kind == "recipe" and one.name in then):
             with contextlib.suppress(InputError):  # a recipe that fails now will say so when it is run
-                if POOL.load(recipe, progress).weights_digest != then[recipe.name]:
+                model, (weights, code) = POOL.load(recipe, progress), then[recipe.name]
+                if model.weights_digest != weights or code not in (None, model.code_digest):
                     changed.append(recipe.name)
         return changed
 
@@ -162,10 +170,21 @@ def _wait(session: Session, out: Path) -> None:
             background.forget(workspace, str(out))
 
 
-def _start(session: Session, source: Source, study: Study, out: Path, shortcuts: bool) -> None:
+def _start(session: Session, source: Source, study: Study, out: Path, shortcuts: bool, repair: bool) -> None:
     assert source.images
     images = FolderImages(source.images)
     images.name = source.name
+
+    view, stamp = json.dumps(address_of(session.view, session.models)), _stamp_of(source)
+
+    def prepare() -> None:
+        out.mkdir(parents=True, exist_ok=True)
+        write_atomically(out / _VIEW_NAME, view.encode(), durable=False)
+        write_atomically(out / _STAMP_NAME, stamp.encode(), durable=False)
+        # What the visitor has said of these images holds for every model. The latest answer wins.
+        files = sorted(out.parent.glob(f"*/{ANSWERS_NAME}"), key=lambda file: file.stat().st_mtime)
+        if answers := {key: nature for file in files for key, nature in read_answers(file.parent).items()}:
+            add_answers(out, answers)
 
     def run(progress: Progress) -> None:
         batch = partial(
@@ -177,17 +196,19 @@ def _start(session: Session, source: Source, study: Study, out: Path, shortcuts:
             title=None,
             masks=source.masks,
             metadata=source.metadata,
+            shortcuts=shortcuts,
+            repair=repair,
+            load=partial(POOL.load, progress=progress),
+            progress=progress,
         )
-        batch = partial(batch, shortcuts=shortcuts, load=partial(POOL.load, progress=progress), progress=progress)
         try:
             batch()
         except AnotherBatch:  # A model was edited or retrained, so the rows here become an earlier run.
             out.rename(out.with_name(new_id(out.name, datetime.now())))
+            prepare()
             batch()
 
     session.workspace.update()  # makes its folder, which only its owner can read
     session.pick(_SHOWN_RUN, [])
-    out.mkdir(parents=True, exist_ok=True)
-    write_atomically(out / _VIEW_NAME, json.dumps(address_of(session.view, session.models)).encode(), durable=False)
-    write_atomically(out / _STAMP_NAME, _stamp_of(source).encode(), durable=False)
+    prepare()
     background.started(session.workspace, str(out), run)

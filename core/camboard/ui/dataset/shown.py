@@ -8,6 +8,7 @@ import pandas as pd
 import streamlit as st
 
 from camboard.batch.dataset import Dataset, narrowed, read_dataset
+from camboard.batch.shortcuts.answers import ANSWERS_NAME
 from camboard.batch.splits import kind_of_split
 from camboard.batch.store import TABLE_NAME
 from camboard.explain.study import MOST_CLASSES, OWN_LABEL
@@ -43,12 +44,15 @@ def shown_dataset() -> Dataset | None:
     if not (dataset := _stored(source.batch)).experiments.search:
         with row:
             show.text("To look for shortcuts, run its command again with --shortcuts.", "help")
+    elif dataset.experiments.search.proved and not dataset.experiments.repairs:
+        with row:
+            show.text("To repair a model, run its command again with --repair.", "help")
     return dataset
 
 
 def _stored(out: Path) -> Dataset:
     """The batch that was written to the folder `out`. It is read again when its files change."""
-    files = out / TABLE_NAME, out / EXPERIMENTS_NAME
+    files = out / TABLE_NAME, out / EXPERIMENTS_NAME, out / ANSWERS_NAME
     return answer_to(
         "dataset",
         lambda: [(file, file.exists() and file.stat().st_mtime_ns) for file in files],
@@ -60,10 +64,10 @@ def choose_view(dataset: Dataset) -> tuple[Dataset, pd.DataFrame, str]:
     """Draws a box for each choice that the batch offers. Gives it by its split, the rows, and words for any filter."""
     if dataset.splits:
         split = pick_one("Split", "dataset.split", {one: one for one in dataset.splits}, dataset.split)
-        is_said = current_session().picked("dataset.split") == split or (
-            kind_of_split(split) in ("train", None) and pick_switch("No model was trained on them", "dataset.unseen")
+        is_held_out = kind_of_split(split) in ("val", "test") or split == dataset.settings.split
+        dataset = dataset.with_split(
+            split, is_held_out or pick_switch("No model was trained on them", "dataset.unseen")
         )
-        dataset = dataset.with_split(split) if is_said else dataset
     question, table = dataset.settings.question, dataset.table
 
     def pick(label: str, name: str, options: dict[str, str]) -> str:

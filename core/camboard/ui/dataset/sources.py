@@ -129,7 +129,9 @@ def example_dataset() -> Dataset:
                 FolderImages(folder), recipes, out, question, title=None, shortcuts=True, load=load, progress=progress
             )
             dataset = read_dataset(out)
-            _example[:] = [replace(dataset, photos={name: dataset.photo(name) for name in dataset.paths}, paths={})]
+            _example[:] = [
+                replace(dataset, photos={name: dataset.photo(name) for name in dataset.paths}, paths={}, out=None)
+            ]
         return _example[0]
 
     return _example[0] if _example else answer_to("dataset", lambda: _EXAMPLE, run)

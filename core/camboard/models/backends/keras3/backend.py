@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -220,6 +221,14 @@ class KerasBackend(Backend):
                     restore.callback(state[key].assign, tf.convert_to_tensor(state[key].value))
                     state[key].assign(array)
             yield
+
+    def save_weights(self, stem: Path) -> Path:
+        """Writes the whole model, which `load_weights` reads too, or only its weights if it cannot be stored."""
+        try:
+            self.network.save(path := stem.with_suffix(".keras"))
+        except (NotImplementedError, TypeError, ValueError):
+            self.network.save_weights(path := stem.with_suffix(".weights.h5"))
+        return path
 
     @contextmanager
     def modules_in_eval_mode(self, names: Sequence[str]) -> Iterator[None]:

@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -302,6 +303,11 @@ class TorchBackend(Backend):
                     restore.callback(setattr, tensor, "data", tensor.data)
                     tensor.data = torch.empty_like(tensor.data).copy_(torch.from_numpy(array))
             yield
+
+    def save_weights(self, stem: Path) -> Path:
+        """Writes the state dict, under the model's own keys."""
+        torch.save({key: one.cpu() for key, one in self.network.state_dict().items()}, path := stem.with_suffix(".pt"))
+        return path
 
     @contextmanager
     def modules_in_eval_mode(self, names: Sequence[str]) -> Iterator[None]:

@@ -1,0 +1,189 @@
+"""What may differ between classes over the whole image, as with another camera: colour, sharpness, noise, compression.
+
+Each is measured in every image. If a class stands out, the edit that gives other images its look is a suspect.
+"""
+
+import io
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from camboard.batch.shortcuts.recurrence import Mark
+from camboard.batch.shortcuts.sample import Example
+from camboard.batch.shortcuts.suspects import Kind, Suspect
+from camboard.data.geometry import WHOLE, resized
+from camboard.util.arrays import Array
+
+_APART, _SOMEWHAT_APART = 0.8, 0.68  # how often an image of the class has more of it than one of another class
+_FAR_APART = 0.93  # likewise; one class may well be somewhat smoother than another by nature
+_LEAST_SHIFT = 0.1  # as the logarithm of a ratio
+_DARK = 8  # levels; added before a ratio is taken, so that black has no colour
+_SIDE, _TRIED_ON = 224, 10
+_HUES = ("red", "yellow", "green", "cyan", "blue", "magenta")
+
+
+@dataclass(frozen=True, eq=False)
+class Cast(Suspect):
+    """A gain on each colour. The control is the opposite gain."""
+
+    gains: Array
+
+    def pasted(self, sample: Sequence[Example], donor: int, onto: int, control: bool) -> Array:
+        """Gives the other image the class's colours."""
+        return np.asarray(sample[onto].pixels * self.gains ** (-1 if control else 1))
+
+    def covered(self, sample: Sequence[Example], donor: int, control: bool) -> Array:
+        """Gives the donor the other classes' colours."""
+        return self.pasted(sample, donor, donor, not control)
+
+
+class _Damage(NamedTuple):
+    """One way of spoiling an image."""
+
+    kind: Kind
+    where: str
+    level: Callable[[Array], float]  # how much of it an image has
+    least_gap: float  # in that level, between the classes
+    edit: Callable[[Array, float], Array]
+    strengths: Sequence[float]  # the first is too weak to be a suspect
+
+
+@dataclass(frozen=True, eq=False)
+class Spoiled(Suspect):
+    """Blur, noise or compression. The control changes the pixels as much in another of those ways."""
+
+    damage: _Damage
+    strength: float
+    can_be_covered = False
+
+    def pasted(self, sample: Sequence[Example], donor: int, onto: int, control: bool) -> Array:
+        """Spoils the other image as much as the class's own are."""
+        pixels = sample[onto].pixels
+        edited = self.damage.edit(pixels, self.strength)
+        if not control:
+            return edited
+        # Grain that is coarser than a pixel gets through a model's resizing, as blur does.
+        other = _blur(pixels, 2) - pixels if self.kind == "noise" else _blur(_noise(0 * pixels, 1), 1)
+        size = np.linalg.norm(edited - pixels) / max(1e-6, float(np.linalg.norm(other)))
+        return np.asarray(pixels + other * (min(1, size) if self.kind == "noise" else size))
+
+    def covered(self, sample: Sequence[Example], donor: int, control: bool) -> Array:
+        """The donor as it is, since what was lost cannot be put back."""
+        return sample[donor].pixels
+
+
+def look_suspects(sample: Sequence[Example], labels: Sequence[str], aligned: Collection[str]) -> Iterator[Suspect]:
+    """A suspect for each look in which a class differs from the others."""
+    groups, colours = np.array([one.group for one in sample]), np.stack([_colours(one.pixels) for one in sample])
+    levels = [np.array([damage.level(one.pixels) for one in sample]) for damage in _DAMAGES]
+    casts: list[Cast] = []
+    for group in labels:
+        is_own = groups == group
+        everywhere = Mark(dict.fromkeys(np.flatnonzero(is_own).tolist(), WHOLE), np.ones((1, 1), bool))
+        casts += filter(None, [_cast(group, everywhere, colours[is_own], colours[~is_own], len(set(groups)) == 2)])
+        tried_on = np.random.default_rng(0).permutation(np.flatnonzero(~is_own))[:_TRIED_ON]
+        for damage, level in zip(_DAMAGES, levels, strict=True):
+            apart, wanted = _apart(level[is_own], level[~is_own]), float(np.median(level[is_own]))
+            if apart < _APART or wanted - np.median(level[~is_own]) < damage.least_gap:
+                continue
+            if strength := _strength(damage, [sample[at].pixels for at in tried_on], wanted):
+                # An aligned object's shape decides how sharp its image seems.
+                is_unclear = apart < _FAR_APART or (damage.kind == "blur" and group in aligned)
+                yield Spoiled(damage.kind, group, damage.where, everywhere, damage, strength, is_unclear=is_unclear)
+                break  # Compression blurs too, and is named first.
+    # One class's cast gives each other class a weaker, opposite one.
+    sizes = [np.linalg.norm(np.log(cast.gains)) for cast in casts]
+    yield from (cast for cast, size in zip(casts, sizes, strict=True) if size > 0.75 * max(sizes))
+
+
+def _colours(pixels: Array) -> Array:
+    """The logarithm of the mean colour of an image's middle, of its surroundings and of its highlights, as (3, 3)."""
+    small, is_middle = resized(pixels, 48, 48), np.pad(np.ones((28, 28), bool), 10)
+    brightness = small.sum(2)
+    areas = is_middle, ~is_middle, brightness >= np.quantile(brightness, 0.97)
+    return np.log(np.stack([small[area].mean(0) for area in areas]) + _DARK)
+
+
+def _cast(group: str, mark: Mark, own: Array, others: Array, is_a_pair: bool) -> Cast | None:
+    """The class's tint or its brightness, if one stands out. Of a pair of classes, only the odder one has it.
+
+    The object's own colour shows only where it lies. A camera's shows all over, even in the highlights.
+    """
+    shifts = np.median(own, 0) - np.median(others, 0)
+    shift = (shifts[0] + shifts[2]) / 2
+    tint, light = shift - shift.mean(), np.full(3, shift.mean())
+    hue = _HUES[round(np.arctan2(3**0.5 * (tint[1] - tint[2]), 2 * tint[0] - tint[1] - tint[2]) / np.pi * 3) % 6]
+    is_more_tinted = np.median(own[:, 2], 0).std() > np.median(others[:, 2], 0).std()
+    parts: list[tuple[float, Kind, str, Array, bool]] = [
+        (float(np.ptp(tint)), "tint", f"a {hue} tint", tint, is_more_tinted),
+        (abs(light[0]), "brightness", f"a {'darker' if light[0] < 0 else 'brighter'} image", light, light[0] < 0),
+    ]
+    is_black_around, found = np.exp(np.median(own[:, 1])) < 3 * _DARK, []
+    for size, kind, where, direction, is_odder in sorted(parts, reverse=True, key=lambda part: part[0]):
+        middle, around, highlights = (_apart(own[:, at] @ direction, others[:, at] @ direction) for at in range(3))
+        is_all_over = min(middle, highlights if is_black_around else around) > _SOMEWHAT_APART
+        if size > _LEAST_SHIFT and is_all_over and max(middle, around, highlights) > _APART:
+            is_unclear = min(highlights, around) < _SOMEWHAT_APART
+            found.append((Cast(kind, group, where, mark, np.exp(direction), is_unclear=is_unclear), is_odder))
+    if not found or (is_a_pair and not found[0][1]):
+        return None
+    return replace(found[0][0], gains=np.prod([cast.gains for cast, _ in found], 0))
+
+
+def _apart(own: Array, others: Array) -> float:
+    """How often one of `own` is larger than one of the `others`, where a tie counts half."""
+    return float(np.sign(own[:, None] - others).mean() + 1) / 2
+
+
+def _strength(damage: _Damage, images: Sequence[Array], wanted: float) -> float | None:
+    """The strength that brings these images nearest to the wanted level. It is None if that is the weakest."""
+    reached = [np.median([damage.level(damage.edit(one, strength)) for one in images]) for strength in damage.strengths]
+    nearest = int(np.argmin(np.abs(np.subtract(reached, wanted))))
+    return damage.strengths[nearest] if nearest else None
+
+
+def _blur(pixels: Array, sigma: float) -> Array:
+    """Blurs by so many pixels, as counted at a model's usual input size."""
+    return cv2.GaussianBlur(pixels, (0, 0), sigma * max(1, max(pixels.shape) / _SIDE))
+
+
+def _softness(pixels: Array) -> float:
+    """How weak an image's sharpest edges are beside its coarse ones. A small original is soft once it is enlarged."""
+    gray = resized(pixels.mean(2), _SIDE, _SIDE)
+    fine, coarse = (np.quantile(np.abs(_blur(gray, sigma) - _blur(gray, 2 * sigma)), 0.99) for sigma in (0.5, 2))
+    return float(np.log((coarse + 0.1) / (fine + 0.1)))
+
+
+def _noise(pixels: Array, deviation: float) -> Array:
+    noise = np.random.default_rng(int(pixels[0].sum())).standard_normal(pixels.shape, np.float32)
+    return np.asarray(pixels + deviation * noise)
+
+
+def _graininess(pixels: Array) -> float:
+    """The strength of the finest detail in an image's flatter parts."""
+    finest = np.abs(pixels.clip(0, 255) - cv2.blur(pixels.clip(0, 255), (3, 3))).mean(2)
+    return float(np.log(np.quantile(cv2.blur(finest, (7, 7)), 0.15) + 0.5))
+
+
+def _compressed(pixels: Array, quality: float) -> Array:
+    Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file := io.BytesIO(), "JPEG", quality=int(quality))
+    return np.asarray(Image.open(file), np.float32)
+
+
+def _blockiness(pixels: Array) -> float:
+    """How much more often the brightness jumps at the edges of JPEG's blocks than in their middle."""
+    gray = pixels.mean(2)
+    steps = [np.minimum(np.abs(np.diff(one, axis=0)), 8).mean(1) for one in (gray, gray.T)]
+    at_edges, within = (sum(one[start::8].sum() / max(1, len(one[start::8])) for one in steps) for start in (7, 3))
+    return float(np.log((at_edges + 0.2) / (within + 0.2)))
+
+
+_DAMAGES = (
+    _Damage("compression", "strong JPEG compression", _blockiness, 0.15, _compressed, (85, 50, 30, 20, 12, 8, 4)),
+    _Damage("blur", "blur or a small original size", _softness, 0.25, _blur, (0.4, 0.7, 1, 1.4, 2, 2.8, 4)),
+    _Damage("noise", "noise", _graininess, 0.4, _noise, (2, 4, 7, 10, 14, 20, 30, 45)),
+)

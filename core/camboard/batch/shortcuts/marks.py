@@ -1,0 +1,98 @@
+"""Gathers the marks that recur in each class. What is plainly the object is dropped, and what may be is flagged."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from camboard.batch.shortcuts.fixed_marks import fixed_marks
+from camboard.batch.shortcuts.moving_marks import MovingMarks
+from camboard.batch.shortcuts.recurrence import SIDE, Mark, cut_out, detail
+from camboard.batch.shortcuts.sample import Answers, Example
+from camboard.batch.shortcuts.stamps import exact_stamp, working_side
+from camboard.batch.shortcuts.suspects import Suspect, cut_outs, suspect_for
+from camboard.data.geometry import resized
+from camboard.util.progress import Progress
+
+_MOST_MARKS = 4  # in one class
+_LEAST_SIDE = 96  # pixels; in smaller images, an aligned object's edges are as sharp in the mean as a faint mark's
+_MOST_DEVIATION = 25  # in levels, of an opaque mark's pixels from image to image
+_MOST_LOOKED_AT = 12
+
+
+def mark_suspects(
+    sample: Sequence[Example],
+    labels: Sequence[str],
+    aligned: Collection[str],
+    answers: Sequence[Answers],
+    progress: Progress,
+) -> Iterator[Suspect]:
+    """The marks of each class. One that any model's maps lead to is tried on all the models."""
+    stamps = {group: stamp for group in aligned if (stamp := exact_stamp(sample, group))}
+    marks: dict[str, list[Mark]] = {group: [stamps[group]] if group in stamps else [] for group in labels}
+    is_large = working_side(sample) >= _LEAST_SIDE
+    for group, mark in fixed_marks(sample, [one for one in labels if one not in aligned or is_large]):
+        marks[group] = marks[group] or [mark]
+    moving = MovingMarks(sample)
+    # The last of a series of checkpoints has learnt the most, so it goes first.
+    for done, found in enumerate(reversed(answers)):
+        peaks = {at: peak for at, peak in enumerate(found.peaks) if peak}
+        for group, own in marks.items():
+            progress("Looking for marks that recur", 0.2 + 0.2 * done / len(answers))
+            new = moving.find(group, peaks, own) if len(own) < _MOST_MARKS else None
+            if new and (group not in aligned or (new.moves and new.keeps_off_the_middle)):
+                own.append(new)
+    for group, own in marks.items():
+        # A border has a trial of its own, which takes all of its width. Pieces of it would pass for moving marks.
+        has_border = any(mark.is_a_border for mark in own)
+        for mark in (one for one in own if not (has_border and one.keeps_to_the_edges)):
+            if not (is_object := _is_object(mark, sample)):
+                suspect = suspect_for(mark, group, sample)
+                is_exact = mark is stamps.get(group) or (mark.moves and _is_steady(mark, sample))
+                may_vary = not is_exact and (group in aligned or (mark.moves and not _is_see_through(mark, sample)))
+                is_unclear = is_object is None and (may_vary or _is_all_there_is(suspect, sample))
+                yield replace(suspect, is_unclear=is_unclear)
+
+
+def _is_object(mark: Mark, sample: Sequence[Example]) -> bool | None:
+    """Whether it is most of the picture, as in copies of one photo, or by the masks the object. None if none say."""
+    if mark.coverage.mean() > 0.5:
+        return True
+    overlaps = []
+    for at, place in mark.places.items():
+        if (mask := sample[at].on_object) is not None and mask.any():
+            inside = cut_out(mask.astype(np.float32), place, 16, 16).mean()
+            area = (place.right - place.left) * (place.bottom - place.top)
+            overlaps.append((inside > 0.3 and inside * area > 0.4 * mask.mean(), inside < 0.3))
+    if not overlaps:
+        return None
+    is_most_of_it, is_beside_it = np.mean(overlaps, 0) > 0.5
+    return True if is_most_of_it else False if is_beside_it else None
+
+
+def _is_steady(mark: Mark, sample: Sequence[Example]) -> bool:
+    """Whether a good part of the mark has the same colours in most of its images."""
+    pixels, shape = cut_outs(mark, sample)
+    gaps = np.median(np.abs(pixels - np.median(pixels, 0)).max(3), 0)[shape]
+    return bool(gaps.size and np.quantile(gaps, 0.3) < _MOST_DEVIATION)
+
+
+def _is_see_through(mark: Mark, sample: Sequence[Example]) -> bool:
+    """Whether the mark's colour follows that of its surroundings from image to image, as an object's would not."""
+    pixels, shape = cut_outs(mark, sample)
+    core = cv2.erode(shape.astype(np.uint8), np.ones((5, 5), np.uint8)) > 0
+    if shape.all() or not core.any():
+        return False
+    inside, around = ((means := pixels[:, area].mean(1)) - means.mean(0) for area in (core, ~shape))
+    return bool((inside * around).sum() > 0.6 * np.linalg.norm(inside) * np.linalg.norm(around))
+
+
+def _is_all_there_is(suspect: Suspect, sample: Sequence[Example]) -> bool:
+    """Whether its images show little else, so that a model has nothing else to go by."""
+    shares = []
+    for at in list(suspect.mark.places)[:_MOST_LOOKED_AT]:
+        has_detail = np.abs(detail(resized(sample[at].pixels, SIDE // 2, SIDE // 2))).max(2) > 0.5
+        near = cv2.dilate(suspect.area(at, has_detail.shape).astype(np.uint8), np.ones((7, 7), np.uint8)) > 0
+        shares.append((has_detail & near).sum() / max(1, has_detail.sum()))
+    return bool(np.median(shares) > 0.6)

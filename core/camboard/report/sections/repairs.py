@@ -1,0 +1,71 @@
+"""Says and shows what came of repairing the models that rely on a shortcut."""
+
+import base64
+import io
+from collections.abc import Iterator
+
+import numpy as np
+from PIL import Image
+
+from camboard.batch.dataset import Dataset
+from camboard.batch.shortcuts.results import Repair, RepairedMap, Search
+from camboard.report.blocks import Block, Grid, Row, Table, Tile, heading
+from camboard.report.sections.gallery import PER_ROW, StoredPhoto, map_legend, stored_map_tile
+from camboard.report.sections.tiles import tiled
+from camboard.report.style import Style
+
+_METHOD = (
+    "Only the last layer was refitted, on the images and on twins with the shortcut added or taken out. Each image is "
+    "judged by a refit that had seen neither it nor its twins."
+)
+
+
+def standing_repairs(dataset: Dataset) -> list[Repair]:
+    """The repairs of those models that still count as relying on a shortcut, after the user's answers."""
+    cheats = {model for _, model in (dataset.experiments.search or Search()).proved}
+    return [one for one in dataset.experiments.repairs if one.model in cheats]
+
+
+def repair_sentences(dataset: Dataset) -> Iterator[str]:
+    """For each model that a repair was tried on, its proof, or the reason why it does not hold."""
+    for repair in standing_repairs(dataset):
+        name = dataset.short_names[repair.model]
+        if not repair.file:
+            yield f"{name} is not repaired. {repair.why_not}"
+            continue
+        before, after = (min(getattr(one, when) / one.images for one in repair.scores) for when in ("before", "after"))
+        lacking = (
+            f" Its other {repair.lacking} classes keep their weights, and were not tested." if repair.lacking else ""
+        )
+        yield (
+            f"{name} is repaired. In the group where it does worst, with the shortcut or without, it was right on "
+            f"{before:.0%} and is now right on {after:.0%}, of images that the refit had not seen. A new search proves "
+            f"no shortcut. The weights are in {repair.file}.{lacking}"
+        )
+
+
+def repair_blocks(dataset: Dataset, style: Style) -> list[Block]:
+    """Each repair's maps before and after, and its figures for each class with the shortcut and without."""
+    blocks: list[Block] = []
+    for repair in (one for one in standing_repairs(dataset) if one.scores):
+        rows: list[Row] = [
+            [one.group, one.images, f"{one.before / one.images:.0%}", f"{one.after / one.images:.0%}"]
+            for one in repair.scores
+        ]
+        tiles = [tile for one in repair.maps for tile in _tiles(one, style)]
+        blocks += [heading(f"{dataset.short_names[repair.model]} before and after the refit")]
+        blocks += [Grid(rows=tiled(tiles, PER_ROW), legend=map_legend(style))] if tiles else []
+        blocks.append(Table(columns=["Group", "Images", "Right before", "Right after"], rows=rows, help=_METHOD))
+    return blocks
+
+
+def _tiles(shown: RepairedMap, style: Style) -> Iterator[Tile]:
+    yield Tile(image=(jpeg := base64.b64decode(shown.photo.jpeg)), lines=shown.photo.caption)
+    photo = StoredPhoto(Image.open(io.BytesIO(jpeg), formats=["JPEG"]))
+    for when, values, answer in zip(("Before", "After"), (shown.before, shown.after), shown.answers, strict=True):
+        lines = [f"{when}: taken for “{answer}”"]
+        yield (
+            stored_map_tile(np.array(values), photo, style, lines)
+            if values
+            else Tile(image=jpeg, lines=lines, note="No map.")
+        )

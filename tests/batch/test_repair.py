@@ -1,0 +1,137 @@
+"""Aligned objects, whole-image shortcuts and repairs, on small networks whose reliance is written into them."""
+
+import copy
+import io
+import json
+
+import keras
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageFilter
+from torch import nn
+from torchvision.transforms import ToTensor
+
+import camboard
+from camboard.batch.image_set import ImageLabel
+from camboard.batch.shortcuts.looks import look_suspects
+from camboard.batch.shortcuts.refit import Twins, refitted
+from camboard.batch.shortcuts.sample import Example
+from camboard.data.images import Photo
+from camboard.samples import planted
+from tests.helpers.bars import LABELS, bars, drawn, tagged, write_bars
+from tests.helpers.batches import findings_in
+
+
+def accuracy(net, labels, edit):
+    generator = np.random.default_rng(9)
+    inputs = torch.stack([ToTensor()(edit(drawn(label, generator))) for label in labels for _ in range(30)])
+    return (net(inputs).argmax(1).numpy() == np.repeat(list(map(LABELS.index, labels)), 30)).mean()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return write_bars(tmp_path_factory.mktemp("bars"))
+
+
+def as_model(net, name):
+    return camboard.model(net, preprocess=ToTensor(), labels=LABELS, name=name)
+
+
+def test_the_tag_is_outlined_the_object_is_not_accused_and_the_repair_holds_on_new_images(folder, tmp_path):
+    cheater, honest = bars(150), bars(0)
+    original = copy.deepcopy(cheater.state_dict())
+    assert accuracy(cheater, ["across"], tagged) == 0
+    models = [as_model(cheater, "cheater"), as_model(honest, "honest")]
+    summary = camboard.run_batch(folder, models, tmp_path, repair=True)
+    found = findings_in(tmp_path)
+    [shortcut], [repair] = found["shortcuts"], found["repairs"]
+    assert summary.findings[0].startswith("cheater relies on a mark at the bottom right for “down”")
+    assert (found["keep"], repair["model"], summary.has_shortcut) == ("honest", "cheater", True)
+    stamp = np.asarray(Image.open(tmp_path / shortcut["file"]))
+    assert stamp[stamp[..., 3] > 0].tolist() == [[255, 0, 0, 255]] * 30
+    (repaired := bars(0)).load_state_dict(torch.load(tmp_path / repair["file"]))
+    assert min(accuracy(repaired, [label], edit) for label in LABELS[:2] for edit in (tagged, copy.copy)) > 0.9
+    assert accuracy(repaired, ["ring"], copy.copy) >= accuracy(cheater, ["ring"], copy.copy) - 0.04 > 0.8
+    assert all(torch.equal(original[key], value) for key, value in cheater.state_dict().items())
+    camboard.run_batch(folder, models[1:], tmp_path, force=True)
+    assert [file.name for file in (*tmp_path.glob("*.pt"), *tmp_path.glob("*.png"))] == [repair["file"]]
+
+
+def test_a_keras_model_is_repaired_into_a_file_that_loads(folder, tmp_path):
+    source, layers = bars(150), keras.layers
+    body = [layers.Conv2D(4, 3, use_bias=False, activation="relu"), layers.GlobalAveragePooling2D()]
+    model = keras.Sequential([keras.Input((32, 32, 3)), *body, layers.Dense(3, "softmax")])
+    model.set_weights(
+        [one.detach().numpy() for one in (source[0].weight.permute(2, 3, 1, 0), source[4].weight.T, source[4].bias)]
+    )
+    camboard.run_batch(folder, camboard.model(model, preprocess="unit", labels=LABELS), tmp_path, repair=True)
+    repaired = keras.models.load_model(tmp_path / findings_in(tmp_path)["repairs"][0]["file"])
+    image = np.asarray(tagged(drawn("across", np.random.default_rng(5))))[None] / 255
+    assert (np.argmax(model(image)), np.argmax(repaired(image))) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("net", "reason"),
+    [
+        (bars(150, sees_bars=0), "needs training again"),
+        (bars(150).append(nn.Softsign()), "do not come straight from one linear layer"),
+    ],
+)
+def test_a_model_that_cannot_be_repaired_gets_the_reason_and_no_file(net, reason, folder, tmp_path):
+    camboard.run_batch(folder, as_model(net, "mine"), tmp_path, repair=True)
+    assert reason in findings_in(tmp_path)["not_repaired"]["mine"]
+    assert not list(tmp_path.glob("*.pt"))
+
+
+def test_a_mark_that_is_all_there_is_counts_only_after_the_users_answer(tmp_path):
+    for label, at in np.ndindex(2, 16):
+        (folder := tmp_path / "images" / LABELS[label]).mkdir(parents=True, exist_ok=True)
+        image = Image.new("RGB", (32, 32), (20 + at,) * 3)
+        (tagged(image) if label else image).save(folder / f"{at}.png")
+    net, out = bars(150), tmp_path / "out"
+    net[4].bias.data[0] = 1
+    assert not camboard.run_batch(tmp_path / "images", as_model(net, "mine"), out, shortcuts=True).has_shortcut
+    key = findings_in(out)["questions"][0]["key"]
+    for is_the_object in (False, True):
+        (out / "answers.json").write_text(json.dumps({"format": 1, "is_the_object": {key: is_the_object}}))
+        summary = camboard.run_batch(tmp_path / "images", as_model(net, "mine"), out, shortcuts=True, force=True)
+        assert summary.has_shortcut != is_the_object
+
+
+def compressed(image):
+    image.save(file := io.BytesIO(), "JPEG", quality=10)
+    return Image.open(file)
+
+
+LOOKS = {
+    None: lambda image: image,
+    "a blue tint": lambda image: Image.fromarray(np.uint8(np.asarray(image) * (0.5, 0.6, 1))),
+    "a darker image": lambda image: image.point(lambda value: value // 2),
+    "blur or a small original size": lambda image: image.filter(ImageFilter.GaussianBlur(2.5)),
+    "noise": lambda image: Image.fromarray(np.uint8(np.random.default_rng(0).normal(image, 12).clip(0, 255))),
+    "strong JPEG compression": compressed,
+}
+
+
+@pytest.mark.parametrize("look", LOOKS)
+def test_a_look_is_named_and_its_edit_gives_it_to_the_other_class(look):
+    crops = list(planted.crops("coffee", 32, 0))
+    images = [*crops[:16], *map(LOOKS[look], crops[16:])]
+    sample = [Example("", "ab"[at // 16], ImageLabel(), Photo("", one), 128, None) for at, one in enumerate(images)]
+    suspects = list(look_suspects(sample, "ab", ()))
+    assert [(one.group, one.where, one.is_unclear) for one in suspects] == ([("b", look, False)] if look else [])
+    for suspect in suspects:
+        true_change = np.abs(np.asarray(LOOKS[look](crops[0])) - sample[0].pixels).mean()
+        assert np.abs(suspect.pasted(sample, 16, 0, False) - sample[0].pixels).mean() == pytest.approx(
+            true_change, rel=0.35
+        )
+
+
+def test_a_refit_of_one_logit_drops_the_feature_in_which_twins_differ():
+    generator, classes = np.random.default_rng(0), np.arange(40) % 2
+    plain = np.stack([classes + generator.normal(0, 0.2, 40), classes], 1)
+    twins = Twins(np.vstack([plain, plain * (1, -1) + (0, 1)]), np.tile(classes, 2), np.tile(np.arange(40), 2))
+    matrix, bias = refitted(np.array([[0.0, 10]]), np.array([-5.0]), twins, np.ones(80, bool), np.empty((0, 2)), 1e-4)
+    assert abs(matrix[0, 1]) < 0.02 * matrix[0, 0]
+    assert np.mean((twins.features @ matrix[0] + bias > 0) == twins.classes) > 0.95
