@@ -65,9 +65,11 @@ def test_metadata_that_cannot_be_used_is_refused_with_its_cause(content, cause, 
 
 
 def test_a_column_of_splits_tells_namesakes_apart_and_decimal_commas_are_points(tmp_path):
-    (file := tmp_path / "metadata.csv").write_text("id;label;data set\n0;3,5;train\n0;-1,25;test\n7;1;test")
+    (file := tmp_path / "metadata.csv").write_text(
+        "My study;;\nid;label;data set\n0;1.003,5;train\n0;-1,25;test\n7;1;test"
+    )
     assert read_metadata(file, ["train/0.png", "test/0.png"], notices := []) == {
-        "train/0.png": {"label": "3.5", "split": "train"},
+        "train/0.png": {"label": "1003.5", "split": "train"},
         "test/0.png": {"label": "-1.25", "split": "test"},
     }
     assert notices == ["1 of the rows of metadata.csv name no image here, or several: 7."]

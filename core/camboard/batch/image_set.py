@@ -1,6 +1,7 @@
 """What a batch needs of its images, whether they are a folder's files or a Dataset's examples."""
 
 import contextlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -39,7 +40,8 @@ class ImageLabel:
     def number(self) -> float | None:
         """What a regression should give for the image, if the label is a number."""
         with contextlib.suppress(ValueError):
-            return float(self.name or "") if self.index is None else self.index
+            number = float(self.name or "") if self.index is None else self.index
+            return number if math.isfinite(number) else None
         return None
 
     def name_in(self, labels: Labels) -> str | None:

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+import statistics
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
@@ -21,6 +22,8 @@ from camboard.util.progress import Progress
 from camboard.util.text import counted, listed
 
 MAX_BYTES, MOST_COLUMNS = 200_000_000, 100
+_SNIFFED = 5000  # characters that show the delimiter
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 _NAMES = re.compile("(?i)file|im(a)?g|path|name|id$")
 Record = dict[str, str]  # one row, by the columns' names
 
@@ -58,7 +61,7 @@ def read_metadata(file: Path, images: Collection[str], notices: list[str] | None
     """The row of each image that has one, without the column that names it. Raises InputError if it cannot be used."""
     header, *rows = _table(file)
     keys = [_key(name) for name in header]
-    if len(keys) > MOST_COLUMNS or len(set(keys)) < len(keys):
+    if len(keys) > MOST_COLUMNS or len(set(keys) - {""}) < len(keys) - keys.count(""):
         raise InputError(f"{file.name} must have at most {MOST_COLUMNS} columns, each with a name of its own.")
     _name_the_split(keys, rows)
     find, folders = _image_finder(images), [at for at, key in enumerate(keys) if key in ("split", "label")]
@@ -121,22 +124,32 @@ def _table(file: Path) -> list[list[str]]:
     """The header and at least one row, all of one length."""
     try:
         text = text_of(read_bytes(file, MAX_BYTES)).lstrip("\ufeff")
-        header = text.lstrip().partition("\n")[0]
-        delimiter = max(",;\t", key=header.count)  # Excel writes semicolons in many countries.
+        start = text[:_SNIFFED].splitlines()
+        # Excel writes semicolons in many countries.
+        delimiter = max(";\t,", key=lambda one: sum(one in line for line in start))
         lines = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
         rows = [[value.strip() for value in row] for row in lines if any(map(str.strip, row))]
     except InputError:
         raise
     except (ValueError, csv.Error) as error:
         raise InputError(f"{file.name} cannot be read as a CSV file: {error}.") from error
-    if delimiter != ",":  # Where that is not a comma, the decimal point often is.
-        rows = [[re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", value) for value in row] for row in rows]
+    if any(_DECIMAL_COMMA.fullmatch(value) for row in rows for value in row) and delimiter != ",":
+        rows = [[_with_a_point(value) for value in row] for row in rows]
+    filled = [sum(map(bool, row)) for row in rows]
+    if filled and statistics.median(filled) > 2:  # A title or a note may stand above the names of the columns.
+        rows = rows[next(at for at, count in enumerate(filled) if count >= statistics.median(filled) - 1) :]
     if len(rows) < 2:
         raise InputError(f"{file.name} needs a line of column names, and then a line for each image.")
     width = len(rows[0])
     if long := next((row for row in rows if any(row[width:])), None):
         raise InputError(f"{file.name} has a row with more values than there are columns: {listed(long, 4)}.")
     return [[*row, *[""] * width][:width] for row in rows]
+
+
+def _with_a_point(value: str) -> str:
+    """A number as Python reads it, from a file with decimal commas. There a point or a space parts the thousands."""
+    is_number = _DECIMAL_COMMA.fullmatch(value) or re.fullmatch(r"-?\d{1,3}([. ]\d{3})+(,\d+)?", value)
+    return re.sub("[. ]", "", value).replace(",", ".") if is_number else value
 
 
 def _key(name: str) -> str:

@@ -11,13 +11,12 @@ from camboard.batch.shortcuts.moving_marks import MovingMarks
 from camboard.batch.shortcuts.recurrence import SIDE, Mark, cut_out, detail
 from camboard.batch.shortcuts.sample import Answers, Example
 from camboard.batch.shortcuts.stamps import exact_stamp, working_side
-from camboard.batch.shortcuts.suspects import Suspect, cut_outs, suspect_for
+from camboard.batch.shortcuts.suspects import Suspect, cut_outs, steady_part, suspect_for
 from camboard.data.geometry import resized
 from camboard.util.progress import Progress
 
 _MOST_MARKS = 4  # in one class
 _LEAST_SIDE = 96  # pixels; in smaller images, an aligned object's edges are as sharp in the mean as a faint mark's
-_MOST_DEVIATION = 25  # in levels, of an opaque mark's pixels from image to image
 _MOST_LOOKED_AT = 12
 
 
@@ -49,7 +48,7 @@ def mark_suspects(
         for mark in (one for one in own if not (has_border and one.keeps_to_the_edges)):
             if not (is_object := _is_object(mark, sample)):
                 suspect = suspect_for(mark, group, sample)
-                is_exact = mark is stamps.get(group) or (mark.moves and _is_steady(mark, sample))
+                is_exact = mark is stamps.get(group) or (mark.moves and steady_part(*cut_outs(mark, sample)).any())
                 may_vary = not is_exact and (group in aligned or (mark.moves and not _is_see_through(mark, sample)))
                 is_unclear = is_object is None and (may_vary or _is_all_there_is(suspect, sample))
                 yield replace(suspect, is_unclear=is_unclear)
@@ -69,13 +68,6 @@ def _is_object(mark: Mark, sample: Sequence[Example]) -> bool | None:
         return None
     is_most_of_it, is_beside_it = np.mean(overlaps, 0) > 0.5
     return True if is_most_of_it else False if is_beside_it else None
-
-
-def _is_steady(mark: Mark, sample: Sequence[Example]) -> bool:
-    """Whether a good part of the mark has the same colours in most of its images."""
-    pixels, shape = cut_outs(mark, sample)
-    gaps = np.median(np.abs(pixels - np.median(pixels, 0)).max(3), 0)[shape]
-    return bool(gaps.size and np.quantile(gaps, 0.3) < _MOST_DEVIATION)
 
 
 def _is_see_through(mark: Mark, sample: Sequence[Example]) -> bool:

@@ -11,7 +11,7 @@ from typing import Literal
 import cv2
 import numpy as np
 
-from camboard.batch.shortcuts.recurrence import Mark, cut_out
+from camboard.batch.shortcuts.recurrence import Mark, cut_out, with_holes_filled
 from camboard.batch.shortcuts.sample import LEAST_IMAGES, Example
 from camboard.data.geometry import WHOLE, Frame, project, resized
 from camboard.evidence.imputation import imputed
@@ -20,6 +20,7 @@ from camboard.util.arrays import Array
 Kind = Literal["mark", "corner", "border", "background", "tint", "brightness", "blur", "noise", "compression"]
 LOOKS = ("tint", "brightness", "blur", "noise", "compression")  # the kinds that lie over the whole image
 CORNER, STRIP, BORDER = 0.22, 0.15, 0.08  # their sizes, as shares of the image's sides
+_MOST_DEVIATION = 25  # in levels, of an opaque mark's pixels from image to image
 _FILL_SIDE = 40  # pixels at which a hole is filled in, which keeps the filling smooth and quick
 
 
@@ -37,7 +38,8 @@ class Suspect(ABC):
     def stamp(self, sample: Sequence[Example]) -> Array:
         """A mark by itself at the size that it has, as (height, width, 4) with its opacity, from 0 to 255."""
         pixels, shape = cut_outs(self.mark, sample)
-        return np.dstack([np.median(pixels, 0), 255 * shape])
+        steady = steady_part(pixels, shape)  # The rest is the scene around it, unless all of it varies.
+        return np.dstack([np.median(pixels, 0), 255 * (steady if steady.any() else shape)])
 
     def area(self, donor: int, size: tuple[int, ...]) -> Array:
         """The pixels that it takes up on a donor, as booleans of this (height, width)."""
@@ -133,6 +135,12 @@ def cut_outs(mark: Mark, sample: Sequence[Example]) -> tuple[Array, Array]:
     size = max(4, round(bottom - top)), max(4, round(right - left))
     pixels = np.stack([cut_out(sample[at].pixels, place, *size) for at, place in mark.places.items()])
     return pixels, resized(mark.shape, *size) > 0.5
+
+
+def steady_part(pixels: Array, shape: Array) -> Array:
+    """The part of a shape that has the same colours in most `cut_outs`. It is empty if that is only a little of it."""
+    steady = shape & (np.median(np.abs(pixels - np.median(pixels, 0)).max(3), 0) < _MOST_DEVIATION)
+    return with_holes_filled(steady) if steady.sum() > 0.3 * shape.sum() else np.zeros_like(shape)
 
 
 def suspect_for(mark: Mark, group: str, sample: Sequence[Example]) -> Suspect:

@@ -204,7 +204,7 @@ def dataset_section(dataset: Dataset, view: pd.DataFrame, style: Style, narrowin
     return Section(
         title=f"The images in “{settings.folder}”",
         subject=f"{models} on {images}. The maps are {question_in_words(dataset, view)}.",
-        summary=" ".join(headline(dataset) or said[:1]) or ran,
+        summary="\n".join(headline(dataset) or said[:1]) or ran,
         findings=said,
         blocks=blocks,
         models=records,

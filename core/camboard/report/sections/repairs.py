@@ -38,9 +38,9 @@ def repair_sentences(dataset: Dataset) -> Iterator[str]:
             f" Its other {repair.lacking} classes keep their weights, and were not tested." if repair.lacking else ""
         )
         yield (
-            f"{name} is repaired. In the group where it does worst, with the shortcut or without, it was right on "
-            f"{before:.0%} and is now right on {after:.0%}, of images that the refit had not seen. A new search proves "
-            f"no shortcut. The weights are in {repair.file}.{lacking}"
+            f"{name} is repaired, with the new weights in {repair.file}. On images that the refit had not seen, its "
+            f"worst group, with the shortcut or without, goes from {before:.0%} right to {after:.0%}. A new search "
+            f"proves no shortcut.{lacking}"
         )
 
 

@@ -70,7 +70,7 @@ def _what_to_do(dataset: Dataset, suspect: TriedSuspect) -> str:
         training = f"train again with {suspect.what} covered, or swapped between the classes"
     if dataset.experiments.repairs:
         return f"For a lasting cure, {training}."
-    return f"What to do: refit the last layer with {option('repair')}, or {training}."
+    return f"What to do: {training}. Or refit the last layer with {option('repair')}."
 
 
 def shortcut_sentences(dataset: Dataset) -> Iterator[str]:
@@ -103,8 +103,9 @@ def shortcut_sentences(dataset: Dataset) -> Iterator[str]:
         places = ["recurring marks", "corners", "edges", "tint", "brightness", "blur", "noise", "compression"]
         places += ["the background"] if any(one.kind == "background" for one in search.suspects) else []
         places = places if search.has_looks else [one for one in places if one not in LOOKS]
+        classes = f"{len(labels)} classes" if labels[4:] else f"each of {listed(labels)}"
         yield (
-            f"No shortcut was found in {listed(names[model] for model in clean)}. For each of {listed(labels)}, "
+            f"No shortcut was found in {listed(names[model] for model in clean)}. For {classes}, "
             f"camboard looked at {listed(places, 9)}, on {search.images} images in all. A weak shortcut, or one of "
             "another kind, would not show."
         )
