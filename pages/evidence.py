@@ -16,6 +16,7 @@ from camboard.ui.work import current_result, model_files, pick_cell, pick_image
 
 bar = header("Which map deserves belief")
 result, style = current_result().of_image(pick_image().name), current_session().style
+digests = model_files(result)
 # The tests are slow, so a few maps are shown first, then each verdict as it comes, and at last the best maps.
 status, meanwhile = st.container(), st.empty()
 
@@ -51,6 +52,4 @@ if found.ranked:
             detailed = found.ranked[cells.index(pick_cell("Map", cells, "evidence.map", cells[0]))]
             show.blocks(evidence.details(detailed, list(result.short_names).index(detailed.cell.model)), "detail")
 section = partial(evidence.evidence_section, found, style, detailed)
-add_to_report(
-    bar, lambda: replace(Part.of(section(), found, style), made_from=model_files(result)), "Which maps can be trusted"
-)
+add_to_report(bar, lambda: replace(Part.of(section(), found, style), made_from=digests()), "Which maps can be trusted")

@@ -106,7 +106,7 @@ def test_moved_maps_are_moved_back(crop):
     pooled = Step(lambda x: x.mean((2, 3)))
     model = nn.Sequential(nn.Conv2d(3, 1, 1, bias=False), pooled, nn.Linear(1, 1))
     for weight in model.parameters():
-        nn.init.ones_(weight)
+        nn.init.constant_(weight, 2)  # which no initialiser draws
     pixels = np.zeros((200, 300, 3), np.uint8)
     pixels[40:52, 110:122] = 255
     [found] = camboard.assess(

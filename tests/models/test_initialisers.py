@@ -49,7 +49,9 @@ def test_a_small_layer_is_judged_with_the_one_before_it():
     hidden, last = nn.Linear(512, 16), nn.Linear(16, 2)
     assert training(hidden, last) == "untrained"
     hidden.weight.data += 1e-4
-    assert training(hidden, last) == "trained"
+    assert training(hidden, last) == "unclear"
+    nn.init.zeros_(last.bias)
+    assert training(hidden, last) == "untrained"
 
 
 def test_normal_weights_under_a_random_bias_get_no_verdict(photo):

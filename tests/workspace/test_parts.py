@@ -124,4 +124,9 @@ def test_a_senders_summary_and_the_mark_of_an_old_verdict_always_arrive(workspac
     assert shown_parts(fresh)[0].section.summary.startswith("Old verdict")
     receive(busy)
     assert not busy.state.texts.get("summary")
-    assert shown_parts(busy)[1].section.blocks[0].text == "Do not use it."
+    assert [part.notes for part in busy.state.parts] == ["", "Do not use it.", ""]
+    parts.set_text(workspace, "summary", "It is fine after all.")
+    assert receive(busy).left == 0
+    assert [part.notes for part in busy.state.parts] == ["", "It is fine after all.", ""]
+    parts.add_bundle(workspace, uploaded_bundle({"study.zip": sent(fresh)}))
+    assert workspace.state.texts["summary"] == "It is fine after all."

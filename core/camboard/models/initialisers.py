@@ -23,17 +23,18 @@ _LEAST_NORMAL_KURTOSIS = 2.4  # halfway between a uniform and a normal distribut
 
 
 def training_of(layers: Sequence[Layer], outputs_first: bool) -> Training:
-    """What the weights show of the last of these layers. If it is small, those before it must show the same.
+    """What the weights show of the last of these layers. A small one is unclear unless more shows the same.
 
     `outputs_first` is true of PyTorch's matrices. "trained" stands for all that does not look otherwise.
     """
     count = 0
     for layer in reversed(layers):
         if (found := _training_of_one(layer, outputs_first)) != "untrained":
+            return "unclear" if count else found
+        count += sum(array.size for array in layer if array.ndim > 1)
+        if count >= _FEWEST_WEIGHTS or any(array.ndim == 1 and not array.any() for array in layer):
             return found
-        if (count := count + sum(array.size for array in layer if array.ndim > 1)) >= _FEWEST_WEIGHTS:
-            return found
-    return "trained"
+    return "unclear" if count else "trained"
 
 
 def _training_of_one(layer: Layer, outputs_first: bool) -> Training:

@@ -21,7 +21,7 @@ from camboard.ui.shell.other_targets import found_objects
 from camboard.ui.show import literal, text
 from camboard.ui.widgets import pick_one
 from camboard.util.arrays import digest
-from camboard.util.files import content_digest
+from camboard.util.files import content_digest, file_stamp
 from camboard.util.progress import Progress
 
 T = TypeVar("T")
@@ -188,6 +188,12 @@ def pick_cell(label: str, cells: Sequence[Cell], name: str, default: Cell) -> Ce
     return cells[keys.index(pick_one(label, name, titles, keys[cells.index(default)]))]
 
 
-def model_files(result: Result) -> dict[str, str | None]:
-    """The digest of each file that the result's models are made from, by which a verdict is later known to be old."""
-    return {str(file): content_digest(file) for recipe in result.study.recipes for file in POOL.files(recipe)}
+def model_files(result: Result) -> Callable[[], dict[str, str | None]]:
+    """A function that gives the digest of each of the models' files, by which a verdict is later known to be old.
+
+    A file that changes before it is called gets a digest that fits no content.
+    """
+    stamps = {file: file_stamp(file) for recipe in result.study.recipes for file in POOL.files(recipe)}
+    return lambda: {
+        str(file): content_digest(file) if file_stamp(file) == then else "" for file, then in stamps.items()
+    }

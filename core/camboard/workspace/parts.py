@@ -1,18 +1,20 @@
 """The report in a workspace: its parts, their order, and the texts that its author wrote."""
 
 import functools
+import itertools
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from camboard.report.blocks import Report, Section, Text
+from camboard.report.blocks import Report, Section
 from camboard.report.formats.bundle import Bundle, read_bundle
 from camboard.report.formats.parts import DATA_FILES, Part, parts_of
 from camboard.report.sections.stability import as_old, is_old
 from camboard.util.files import differs_from
-from camboard.workspace.state import SavedPart
+from camboard.workspace.state import SavedPart, State
 from camboard.workspace.store import Workspace, new_id
 
+_MOST_EARLIER = 2000
 _MOST_READ = 64  # parts that stay in memory, for all visitors together
 
 
@@ -37,24 +39,32 @@ def add_bundle(workspace: Workspace, bundle: Bundle) -> Added:
     """Adds an opened study's parts after the visitor's own, and takes in the revised texts of those that are here."""
     parts, theirs, before = parts_of(bundle), bundle.content.report, workspace.state
     added = Added(known=len({part.section.id for part in parts} & {part.id for part in before.parts}))
-    is_empty, ids = not any(before.texts.values()) and not before.parts, {part.section.id for part in parts}
-    others = [part for part in before.parts if part.id not in ids and not part.removed]
+    is_empty, here = not any(before.texts.values()) and not before.parts, {part.id for part in before.parts}
+    ids = [part.section.id for part in parts]
+    # In a report with other parts, the study's summary and notes become parts, which its revisions find again.
+    homes: dict[Any, str | None] = {
+        key: next((one for part in ids if (one := new_id(key, part)) in here), None) for key in ("notes", "summary")
+    }
+    others = [part for part in before.parts if part.id not in (*ids, *homes.values()) and not part.removed]
     added.left = sum(new_id(part.id, "title", part.title) in before.received for part in others) if added.known else 0
     # A name, a date and a summary are about one whole report, and would be false of one with the visitor's own parts.
     is_whole = is_empty or (added.known and added.left == len(others))
-    apart = {"Summary": "" if is_whole else theirs.summary}
-    if before.texts.get("notes") not in (None, "", theirs.notes) and not added.known:
-        apart["Notes"] = theirs.notes
-    for kind, text in apart.items():
-        if text and text != before.texts.get("summary"):
-            title = f"{kind} from “{theirs.title or 'a study'}”"
-            parts.insert(0, Part.of(Section(id=new_id(text), title=title, blocks=[Text(text=text)])))
+    needs_a_part = {
+        "notes": not added.known and before.texts.get("notes"),
+        "summary": not is_whole and new_id("", "summary", theirs.summary) not in before.earlier,
+    }
+    for kind, text in ((kind, getattr(theirs, kind)) for kind in homes):
+        if homes[kind] or (needs_a_part[kind] and text and text != before.texts.get(kind)):
+            homes[kind] = home = homes[kind] or new_id(kind, next(iter(ids), text))
+            parts.insert(
+                0, Part.of(Section(id=home, title=f"{kind.title()} from “{theirs.title or 'a study'}”", notes=text))
+            )
     added.new = sum(_add(workspace, part, part.section.title, part.section.notes)[1] for part in parts)
     with workspace.editing() as state:
 
         def merged(owner: str, key: str, own: str, text: str, first: str = "") -> str:
             """The text to keep. `first` is the one that the part was stored with."""
-            was_received = (owner and text == first) or new_id(owner, key, text) in state.received
+            was_received = (owner and text == first) or new_id(owner, key, text) in (*state.received, *state.earlier)
             is_unedited = own == first or new_id(owner, key, own) in state.received
             state.received.extend({new_id(owner, key, text)}.difference(state.received))
             is_note = key in ("notes", "summary")
@@ -77,7 +87,7 @@ def add_bundle(workspace: Workspace, bundle: Bundle) -> Added:
         if added.known and not is_whole and new_id("", "summary", state.texts.get("summary")) in state.received:
             state.texts["summary"] = ""  # It is an earlier version's.
         for key in ("title", "notes", "author", "date", "summary") if is_whole else ("title", "notes"):
-            if added.known or not state.texts.get(key):
+            if (added.known or not state.texts.get(key)) and not homes.get(key):
                 state.texts[key] = merged("", key, state.texts.get(key, ""), getattr(theirs, key))
     return added
 
@@ -85,6 +95,9 @@ def add_bundle(workspace: Workspace, bundle: Bundle) -> Added:
 def edit_part(workspace: Workspace, part_id: str, **changes: Any) -> None:
     """Changes a part's `title`, `notes` or whether it is `removed`. Nothing happens if it is gone."""
     with workspace.editing() as state:
+        for part, key in itertools.product(state.parts, changes.keys() & {"title", "notes"}):
+            if part.id == part_id:
+                _note_as_earlier(state, part_id, key, getattr(part, key))
         state.parts[:] = [part.model_copy(update=changes) if part.id == part_id else part for part in state.parts]
 
 
@@ -106,6 +119,7 @@ def delete_part(workspace: Workspace, part_id: str) -> None:
 def set_text(workspace: Workspace, key: Any, text: str) -> None:
     """Sets the report's title, author, date, summary or notes."""
     with workspace.editing() as state:
+        _note_as_earlier(state, "", key, state.texts.get(key, ""))
         state.texts[key] = text
 
 
@@ -120,6 +134,12 @@ def read_part(workspace: Workspace, saved: SavedPart) -> Part:
 def report_of(workspace: Workspace, parts: list[Part]) -> Report:
     """The report with the workspace's texts and these parts."""
     return Report(**workspace.state.texts, sections=[part.section for part in parts])
+
+
+def _note_as_earlier(state: State, owner: str, key: str, text: str) -> None:
+    """Remembers a text that is being replaced, so that a study which was sent with it does not bring it back."""
+    if text:
+        state.earlier[:] = [*state.earlier[-_MOST_EARLIER:], new_id(owner, key, text)]
 
 
 def _add(workspace: Workspace, part: Part, title: str, notes: str) -> tuple[int, bool]:

@@ -89,6 +89,7 @@ class State(StoredValue):
     texts: dict[Literal["title", "author", "date", "summary", "notes"], str] = {}  # of the report
     parts: list[SavedPart] = []
     received: list[Id] = []  # the id of each title and note that came with a study, to tell it from the owner's edits
+    earlier: list[Id] = []  # likewise of each text that the owner has since replaced
     diagnoses: dict[Id, SavedDiagnosis] = {}  # the latest last
     folders: dict[Id, SavedFolder] = {}
     running: DiagnosisRequest | None = None
