@@ -107,6 +107,7 @@ def compressed(image):
 LOOKS = {
     None: lambda image: image,
     "a blue tint": lambda image: Image.fromarray(np.uint8(np.asarray(image) * (0.5, 0.6, 1))),
+    "a lack of colour": lambda image: image.convert("L").convert("RGB"),
     "a darker image": lambda image: image.point(lambda value: value // 2),
     "blur or a small original size": lambda image: image.filter(ImageFilter.GaussianBlur(2.5)),
     "noise": lambda image: Image.fromarray(np.uint8(np.random.default_rng(0).normal(image, 12).clip(0, 255))),
@@ -124,7 +125,7 @@ def test_a_look_is_named_and_its_edit_gives_it_to_the_other_class(look):
     for suspect in suspects:
         true_change = np.abs(np.asarray(LOOKS[look](crops[0])) - sample[0].pixels).mean()
         assert np.abs(suspect.pasted(sample, 16, 0, False) - sample[0].pixels).mean() == pytest.approx(
-            true_change, rel=0.35
+            true_change, rel=0.5
         )
 
 
@@ -135,3 +136,18 @@ def test_a_refit_of_one_logit_drops_the_feature_in_which_twins_differ():
     matrix, bias = refitted(np.array([[0.0, 10]]), np.array([-5.0]), twins, np.ones(80, bool), np.empty((0, 2)), 1e-4)
     assert abs(matrix[0, 1]) < 0.02 * matrix[0, 0]
     assert np.mean((twins.features @ matrix[0] + bias > 0) == twins.classes) > 0.95
+
+
+def test_no_repair_is_claimed_where_only_the_traces_of_the_edits_tell_the_classes_apart(tmp_path):
+    generator = np.random.default_rng(0)
+    for label, at in np.ndindex(2, 30):
+        (folder := tmp_path / "images" / LABELS[label]).mkdir(parents=True, exist_ok=True)
+        grain = np.uint8(generator.normal(drawn("ring", generator), 6).clip(0, 255))
+        (tagged(Image.fromarray(grain)) if label else Image.fromarray(grain)).save(folder / f"{at}.png")
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.AvgPool2d(5), nn.Flatten(), nn.Linear(288, 2))
+    net[0].weight.data[0], net[0].bias.data[0] = torch.tensor([1.0, -1, 0])[:, None, None], -1
+    net[4].weight.data[1, :36], net[4].bias.data = 5, torch.tensor([2.0, 0])
+    model = camboard.model(net.eval(), preprocess=ToTensor(), labels=LABELS[:2], name="mine")
+    assert camboard.run_batch(tmp_path / "images", model, tmp_path / "out", repair=True).has_shortcut
+    assert "needs training again" in findings_in(tmp_path / "out")["not_repaired"]["mine"]

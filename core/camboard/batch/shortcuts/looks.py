@@ -20,7 +20,8 @@ from camboard.util.arrays import Array
 
 _APART, _SOMEWHAT_APART = 0.8, 0.68  # how often an image of the class has more of it than one of another class
 _FAR_APART = 0.93  # likewise; one class may well be somewhat smoother than another by nature
-_LEAST_SHIFT = 0.1  # as the logarithm of a ratio
+_LEAST_SHIFT, _MOST_OFF_WHITE = 0.1, 0.25  # as logarithms of a ratio
+_LEAST_VARIETY = 0.12  # how much an image's parts differ, as a share of its brightness
 _DARK = 8  # levels; added before a ratio is taken, so that black has no colour
 _SIDE, _TRIED_ON = 224, 10
 _HUES = ("red", "yellow", "green", "cyan", "blue", "magenta")
@@ -39,6 +40,12 @@ class Cast(Suspect):
     def covered(self, sample: Sequence[Example], donor: int, control: bool) -> Array:
         """Gives the donor the other classes' colours."""
         return self.pasted(sample, donor, donor, not control)
+
+    def twins(self, sample: Sequence[Example], at: int) -> tuple[Array, Array | None]:
+        """The gains are only an estimate, so they scatter. Otherwise their error would tell the class."""
+        scatter = np.exp(np.random.default_rng(at).normal(0, 0.25 * np.abs(np.log(self.gains)).max(), (2, 3)))
+        without = sample[at].pixels / (self.gains if at in self.mark.places else 1)
+        return without * self.gains * scatter[0], without * scatter[1]
 
 
 class _Damage(NamedTuple):
@@ -75,16 +82,27 @@ class Spoiled(Suspect):
         """The donor as it is, since what was lost cannot be put back."""
         return sample[donor].pixels
 
+    def twins(self, sample: Sequence[Example], at: int) -> tuple[Array, Array | None]:
+        """The class's own images are spoiled a little more, so that they do not lack the edit's traces."""
+        strengths, is_own = self.damage.strengths, at in self.mark.places
+        step = strengths.index(self.strength) + (-1 - at % 2 if is_own else at % 3 - 1)
+        edited = self.damage.edit(sample[at].pixels, strengths[int(np.clip(step, not is_own, len(strengths) - 1))])
+        return edited, None if is_own else sample[at].pixels
+
 
 def look_suspects(sample: Sequence[Example], labels: Sequence[str], aligned: Collection[str]) -> Iterator[Suspect]:
     """A suspect for each look in which a class differs from the others."""
     groups, colours = np.array([one.group for one in sample]), np.stack([_colours(one.pixels) for one in sample])
     levels = [np.array([damage.level(one.pixels) for one in sample]) for damage in _DAMAGES]
+    variety = np.array([resized(one.pixels, 6, 6).std((0, 1)).max() for one in sample])
     casts: list[Cast] = []
     for group in labels:
         is_own = groups == group
         everywhere = Mark(dict.fromkeys(np.flatnonzero(is_own).tolist(), WHOLE), np.ones((1, 1), bool))
-        casts += filter(None, [_cast(group, everywhere, colours[is_own], colours[~is_own], len(set(groups)) == 2)])
+        # A picture of one surface, such as sand or the sea, has nothing but its colour and its grain.
+        is_plain = bool(np.median(variety[is_own]) < _LEAST_VARIETY * np.median(np.exp(colours[is_own, 0])))
+        if cast := _cast(group, everywhere, colours[is_own], colours[~is_own], len(set(groups)) == 2):
+            casts.append(replace(cast, is_unclear=cast.is_unclear or is_plain))
         tried_on = np.random.default_rng(0).permutation(np.flatnonzero(~is_own))[:_TRIED_ON]
         for damage, level in zip(_DAMAGES, levels, strict=True):
             apart, wanted = _apart(level[is_own], level[~is_own]), float(np.median(level[is_own]))
@@ -92,10 +110,11 @@ def look_suspects(sample: Sequence[Example], labels: Sequence[str], aligned: Col
                 continue
             if strength := _strength(damage, [sample[at].pixels for at in tried_on], wanted):
                 # An aligned object's shape decides how sharp its image seems.
-                is_unclear = apart < _FAR_APART or (damage.kind == "blur" and group in aligned)
+                is_unclear = apart < _FAR_APART or (damage.kind == "blur" and group in aligned) or is_plain
                 yield Spoiled(damage.kind, group, damage.where, everywhere, damage, strength, is_unclear=is_unclear)
                 break  # Compression blurs too, and is named first.
     # One class's cast gives each other class a weaker, opposite one.
+    casts = [] if np.ptp([np.median(levels[0][groups == group]) for group in labels]) else casts  # gray beside colour
     sizes = [np.linalg.norm(np.log(cast.gains)) for cast in casts]
     yield from (cast for cast, size in zip(casts, sizes, strict=True) if size > 0.75 * max(sizes))
 
@@ -127,7 +146,9 @@ def _cast(group: str, mark: Mark, own: Array, others: Array, is_a_pair: bool) ->
         middle, around, highlights = (_apart(own[:, at] @ direction, others[:, at] @ direction) for at in range(3))
         is_all_over = min(middle, highlights if is_black_around else around) > _SOMEWHAT_APART
         if size > _LEAST_SHIFT and is_all_over and max(middle, around, highlights) > _APART:
-            is_unclear = min(highlights, around) < _SOMEWHAT_APART
+            # Without a white in the other classes, such as forests beside seas, no one class has the cast.
+            has_white = min(np.ptp(np.median(one[:, 2], 0)) for one in (own, others)) < _MOST_OFF_WHITE
+            is_unclear = min(highlights, around) < _SOMEWHAT_APART or not has_white
             found.append((Cast(kind, group, where, mark, np.exp(direction), is_unclear=is_unclear), is_odder))
     if not found or (is_a_pair and not found[0][1]):
         return None
@@ -154,7 +175,13 @@ def _blur(pixels: Array, sigma: float) -> Array:
 def _softness(pixels: Array) -> float:
     """How weak an image's sharpest edges are beside its coarse ones. A small original is soft once it is enlarged."""
     gray = resized(pixels.mean(2), _SIDE, _SIDE)
-    fine, coarse = (np.quantile(np.abs(_blur(gray, sigma) - _blur(gray, 2 * sigma)), 0.99) for sigma in (0.5, 2))
+
+    def edges(sigma: float) -> float:
+        """The strongest edges in the fifth best of 16 tiles, since a crisp stamp may lie in a few."""
+        tiles = np.abs(_blur(gray, sigma) - _blur(gray, 2 * sigma)).reshape(4, _SIDE // 4, 4, -1)
+        return float(np.sort(np.quantile(tiles, 0.98, (1, 3)), None)[-5])
+
+    fine, coarse = edges(0.5), edges(2)
     return float(np.log((coarse + 0.1) / (fine + 0.1)))
 
 
@@ -182,7 +209,16 @@ def _blockiness(pixels: Array) -> float:
     return float(np.log((at_edges + 0.2) / (within + 0.2)))
 
 
+def _is_gray(pixels: Array) -> float:
+    return float(np.quantile(np.ptp(pixels[::2, ::2], 2), 0.9) < 3)
+
+
+def _grayed(pixels: Array, share: float) -> Array:
+    return np.asarray(pixels + share * (pixels @ np.array([[0.299], [0.587], [0.114]], np.float32) - pixels))
+
+
 _DAMAGES = (
+    _Damage("tint", "a lack of colour", _is_gray, 0.5, _grayed, (0, 1)),
     _Damage("compression", "strong JPEG compression", _blockiness, 0.15, _compressed, (85, 50, 30, 20, 12, 8, 4)),
     _Damage("blur", "blur or a small original size", _softness, 0.25, _blur, (0.4, 0.7, 1, 1.4, 2, 2.8, 4)),
     _Damage("noise", "noise", _graininess, 0.4, _noise, (2, 4, 7, 10, 14, 20, 30, 45)),

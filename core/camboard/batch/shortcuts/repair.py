@@ -1,6 +1,6 @@
 """Repairs a model that relies on a shortcut, by refitting its last layer on images and their edited twins.
 
-A twin has the shortcut added if its image is of another class, and taken out if it is of the shortcut's own. The proof
+Each image has one twin with the shortcut and one without, which are made alike in every class. The proof
 is cross-validated: each image is judged by a refit that saw neither it nor its twins.
 """
 
@@ -9,7 +9,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,13 +64,11 @@ def repair_model(searched: Searched, workers: Workers, at: int, held_out: set[st
         return Repair(model=name, why_not=str(error))
     rows = list(_rows(sample, suspects, answers))
 
+    twins_of = lru_cache(1)(lambda at, number: suspects[number].twins(sample, at))
+
     def pixels(row: _Row) -> Array:
-        if row.edit is None:
-            return sample[row.at].pixels
-        suspect, donors = suspects[row.edit], list(suspects[row.edit].mark.places)
-        if row.edit in row.shortcuts:
-            return suspect.pasted(sample, donors[row.at % len(donors)], row.at, False)
-        return suspect.covered(sample, row.at, False)
+        twin = None if row.edit is None else twins_of(row.at, row.edit)[row.edit not in row.shortcuts]
+        return sample[row.at].pixels if twin is None else twin
 
     def inputs() -> Iterator[InputValues]:
         for done, row in enumerate(rows):
@@ -98,7 +96,8 @@ def repair_model(searched: Searched, workers: Workers, at: int, held_out: set[st
         scores = list(_scores(sample, rows, tried, before == twins.classes, after == twins.classes))
         if min(one.after / one.images for one in scores) >= _AMPLY_RIGHT:
             break
-    found = Repair(model=name, scores=scores, lacking=lacking)
+    untested = [f"“{one.group}” without {one.where}" for one in suspects if not one.can_be_covered]
+    found = Repair(model=name, scores=scores, lacking=lacking, untested=untested)
     if why_not := _failure(scores):
         return found.model_copy(update={"why_not": f"{why_not} {_GIVE_ALL if lacking else _TRAIN_AGAIN}"})
     fitted = fit(may_fit)
@@ -142,20 +141,23 @@ def _rows(sample: Sequence[Example], suspects: Sequence[Suspect], answers: Answe
         own = frozenset(number for number, suspect in enumerate(suspects) if at in suspect.mark.places)
         yield _Row(at, None, own)
         for number, suspect in enumerate(suspects):
-            if number in own and suspect.can_be_covered:
-                yield _Row(at, number, own - {number})
-            elif one.group != suspect.group and (suspect.kind != "background" or has_background(one)):
+            if suspect.kind != "background" or has_background(one):
                 yield _Row(at, number, own | {number})
+                if suspect.can_be_covered or number not in own:
+                    yield _Row(at, number, own - {number})
 
 
 def _scores(
     sample: Sequence[Example], rows: Sequence[_Row], tried: Sequence[TriedSuspect], before: Array, after: Array
 ) -> Iterator[GroupScore]:
-    """For each shortcut, how many rows are right in its class and in the others, with it and without any."""
+    """For each shortcut, how many rows are right in its class and in the others, with it and without.
+
+    Only twins count. In the folder's own images, whether they were edited would give the class away.
+    """
     labels = np.array([sample[row.at].group for row in rows])
     for (number, suspect), is_own, has_it in itertools.product(enumerate(tried), (True, False), (True, False)):
         own = ((labels == suspect.label) == is_own) & [
-            number in row.shortcuts if has_it else not row.shortcuts for row in rows
+            row.edit == number and (number in row.shortcuts) == has_it for row in rows
         ]
         if own.sum() >= LEAST_IMAGES // 2:
             whose = f"“{labels[own][0]}”" if len(set(labels[own])) == 1 else "the other classes"

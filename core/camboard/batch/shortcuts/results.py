@@ -198,3 +198,4 @@ class Repair(StoredValue):
     scores: list[GroupScore] = []
     maps: list[RepairedMap] = []
     lacking: int = 0  # how many of the model's classes had no images
+    untested: list[str] = []  # in words, the groups that no edit can make

@@ -4,6 +4,7 @@ import base64
 import contextlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
@@ -93,6 +94,11 @@ def search_shortcuts(
         elif untried := [group for group in labels if group not in tried]:
             why = "it has no such class, or gives that answer for nearly every image"
             left_out.append(f"{name} was not searched for {listed(untried)}: {why}.")
+    # Spoiling an image also wipes out another class's mark, which may be all that changes the answer.
+    marked = {suspects[n].group for own in trials.values() for n in own if own[n].proved and suspects[n].kind == "mark"}
+    suspects = [
+        replace(one, is_unclear=True) if not one.can_be_covered and marked - {one.group} else one for one in suspects
+    ]
     results = [
         _stored(suspect, {names[at]: trials[at][number] for at in answers if number in trials[at]}, sample)
         for number, suspect in enumerate(suspects)

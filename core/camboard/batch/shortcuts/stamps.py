@@ -19,7 +19,7 @@ _SEEDS, _MOST_OTHERS = 8, 24
 _MOST_MISMATCH = 0.03  # of two images' detail, where they have the same stamp
 _LEAST_ENERGY = 20  # the mean square of a stamp's detail, in levels
 _LEAST_CONTRAST, _MOST_DEVIATION = 22, 18  # in levels
-_LEAST_AREA = 12  # pixels
+_LEAST_AREA, _REACH = 12, 12  # pixels; the second is how far it may go beyond its exact part
 _MOST_OPEN = 0.1  # of its outline
 
 
@@ -63,9 +63,10 @@ def exact_stamp(sample: Sequence[Example], group: str) -> Mark | None:
         row, column = np.unravel_index(lead.argmax(), lead.shape)
         donors = np.flatnonzero(matches[: len(own), row, column])
         if len(donors) >= max(LEAST_COUNT, LEAST_SHARE * len(own)) and lead.max() > len(donors) / len(own) / 2:
-            candidates.append((len(donors), donors, matches[donors].mean(0) > 0.8))
-    for _, donors, exact in sorted(candidates, key=lambda one: -one[0]):
-        if (shape := _outline(exact, pixels[donors], pixels[len(own) :])).any():
+            without = len(own) + np.flatnonzero(~matches[len(own) :, row, column])  # Another class may have it too.
+            candidates.append((donors, without, matches[donors].mean(0) > 0.8))
+    for donors, without, exact in sorted(candidates, key=lambda one: -len(one[0])):
+        if len(without) and (shape := _outline(exact, pixels[donors], pixels[without])).any():
             rows, columns = bounds(shape, 2)
             place = Frame(columns.start / side, rows.start / side, columns.stop / side, rows.stop / side)
             return Mark({own[at]: place for at in donors}, shape[rows, columns])
@@ -78,14 +79,16 @@ def _outline(exact: Array, donors: Array, others: Array) -> Array:
     background = np.median(mean, (0, 1))
     contrast = np.minimum(_gap(mean, usual), _gap(mean, background))
     is_its_own = (donors.std(0).mean(2) < _MOST_DEVIATION) & (contrast > _LEAST_CONTRAST)
-    _, pieces = cv2.connectedComponents(with_holes_filled(is_its_own & _grown(exact, 3)).astype(np.uint8))
+    is_its_own = with_holes_filled(is_its_own)
+    # The letters of a word are one piece.
+    _, pieces = cv2.connectedComponents(_grown(is_its_own & _grown(exact, _REACH), 2).astype(np.uint8))
     shape = np.zeros(exact.shape, bool)
-    for piece in (pieces == number for number in np.unique(pieces[exact & (pieces > 0)])):
+    for piece in (is_its_own & (pieces == number) for number in np.unique(pieces[exact & is_its_own])):
         outside, colour = _grown(piece, 2) & ~_grown(piece, 1), _local_mean(mean, piece) - background
         # A steady part of the object, such as the end of a stroke, goes on beyond its outline in the same colour.
         amount = ((mean - background) * colour).sum(2) / np.maximum((colour**2).sum(2), 1)
         goes_on = (amount > 0.25) & (_gap(mean - background, amount[..., None] * colour) < _LEAST_CONTRAST)
-        if outside.any() and goes_on[outside].mean() < _MOST_OPEN and exact[piece].mean() > 0.4:
+        if outside.any() and goes_on[outside].mean() < _MOST_OPEN and exact[piece].mean() > 0.25:
             shape |= piece
     return shape if shape.sum() >= _LEAST_AREA else np.zeros_like(shape)
 

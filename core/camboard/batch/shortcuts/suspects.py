@@ -5,14 +5,14 @@ A donor is an image that has the suspect. Images go by their places in the sampl
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import cv2
 import numpy as np
 
 from camboard.batch.shortcuts.recurrence import Mark, cut_out, with_holes_filled
-from camboard.batch.shortcuts.sample import LEAST_IMAGES, Example
+from camboard.batch.shortcuts.sample import LEAST_IMAGES, Example, with_pixels
 from camboard.data.geometry import WHOLE, Frame, project, resized
 from camboard.evidence.imputation import imputed
 from camboard.util.arrays import Array
@@ -53,6 +53,19 @@ class Suspect(ABC):
     def covered(self, sample: Sequence[Example], donor: int, control: bool) -> Array:
         """The donor without the suspect, or with as large a change elsewhere."""
 
+    def twins(self, sample: Sequence[Example], at: int) -> tuple[Array, Array | None]:
+        """An image with the suspect and without, edited alike whatever its class, so that no edit tells the class."""
+        places, donor = self.mark.places, self._donor(at)
+        if at not in places:
+            sample = _replaced(sample, at, self.pasted(sample, donor, at, False))
+        without = replace(self, mark=Mark({at: places[donor], **places}, self.mark.shape)).covered(sample, at, False)
+        return self.pasted(_replaced(sample, at, without), donor, at, False), without
+
+    def _donor(self, at: int) -> int:
+        """Another image that has the suspect."""
+        donors = [one for one in self.mark.places if one != at]
+        return donors[at % len(donors)]
+
     def _laid(self, values: Array, donor: int, size: tuple[int, ...]) -> Array:
         return np.nan_to_num(project(values, self.mark.places[donor], (size[1], size[0])))
 
@@ -74,6 +87,13 @@ class Patch(Suspect):
         pixels = sample[donor].pixels
         area = self.area(donor, pixels.shape)
         return filled(pixels, _moved(area, donor) if control else area)
+
+    def twins(self, sample: Sequence[Example], at: int) -> tuple[Array, Array | None]:
+        """Takes a margin too, since any rest of a mark would be learnt in its place."""
+        if self.kind != "mark":
+            return super().twins(sample, at)
+        places = {one: place.around(Frame(-0.1, -0.1, 1.1, 1.1)) for one, place in self.mark.places.items()}
+        return Suspect.twins(replace(self, mark=Mark(places, np.ones((1, 1), bool))), sample, at)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +146,13 @@ class Background(Suspect):
     def covered(self, sample: Sequence[Example], donor: int, control: bool) -> Array:
         """Puts the donor's object on a background of another class, or as the control on one of its own."""
         return _on_background(sample[donor], _neighbour(sample, donor, control))
+
+    def twins(self, sample: Sequence[Example], at: int) -> tuple[Array, Array | None]:
+        """The image's object on a background of the suspect's class, and on one of another."""
+        is_own = sample[at].group == self.group
+        return _on_background(
+            sample[at], _neighbour(sample, at, True) if is_own else sample[self._donor(at)]
+        ), _on_background(sample[at], _neighbour(sample, at, not is_own))
 
 
 def cut_outs(mark: Mark, sample: Sequence[Example]) -> tuple[Array, Array]:
@@ -205,6 +232,11 @@ def filled(pixels: Array, hidden: Array) -> Array:
     return np.where(hidden[..., None], resized(smooth, *hidden.shape), pixels)
 
 
+def _replaced(sample: Sequence[Example], at: int, pixels: Array) -> list[Example]:
+    """The sample with other pixels in one image."""
+    return [*sample[:at], replace(sample[at], photo=with_pixels(sample[at], pixels)), *sample[at + 1 :]]
+
+
 def _moved(values: Array, seed: int) -> Array:
     """The picture shifted by a quarter to three quarters of each side, with what falls off put back opposite."""
     shares = np.random.default_rng(seed).uniform(0.25, 0.75, 2)
@@ -233,6 +265,8 @@ def _on_background(example: Example, other: Example) -> Array:
 def _place_in_words(mark: Mark) -> str:
     if mark.moves:
         return f"changing places along the {mark.runs_along}" if mark.runs_along else "changing places"
-    middle = np.median(mark.centres, 0)
-    across, down = np.clip(middle * 3, 0, 2).astype(int)
+    coverage = mark.coverage
+    if mark.keeps_to_the_edges and min(np.ptp(np.argwhere(coverage > 0.25 * coverage.max()), 0)) > len(coverage) / 2:
+        return "the edges"
+    down, across = (np.median(np.argwhere(coverage > 0.25 * coverage.max()), 0) * 3 / len(coverage)).astype(int)
     return f"the {' '.join(filter(None, [('top', '', 'bottom')[down], ('left', '', 'right')[across]])) or 'middle'}"

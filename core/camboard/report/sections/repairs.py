@@ -13,6 +13,7 @@ from camboard.report.blocks import Block, Grid, Row, Table, Tile, heading
 from camboard.report.sections.gallery import PER_ROW, StoredPhoto, map_legend, stored_map_tile
 from camboard.report.sections.tiles import tiled
 from camboard.report.style import Style
+from camboard.util.text import listed
 
 _METHOD = (
     "Only the last layer was refitted, on the images and on twins with the shortcut added or taken out. Each image is "
@@ -37,10 +38,11 @@ def repair_sentences(dataset: Dataset) -> Iterator[str]:
         lacking = (
             f" Its other {repair.lacking} classes keep their weights, and were not tested." if repair.lacking else ""
         )
+        untested = f" No edit can make {listed(repair.untested)}, so try it on such images." if repair.untested else ""
         yield (
             f"{name} is repaired, with the new weights in {repair.file}. On images that the refit had not seen, its "
             f"worst group, with the shortcut or without, goes from {before:.0%} right to {after:.0%}. A new search "
-            f"proves no shortcut.{lacking}"
+            f"proves no shortcut.{lacking}{untested}"
         )
 
 
