@@ -110,7 +110,7 @@ def test_errors_decide_only_between_values_in_the_labels_units(label_of, gain, w
 def test_metadata_gives_labels_and_groups_and_the_worst_group_is_named(tmp_path):
     answers = {f"{at}.png": [at % 2 if at >= 10 else 1 - at % 2] for at in range(48)}
     lines = [f"{at},{LABELS[at % 2]},{'north' if at < 12 else 'south'},{at % 3}" for at in range(48)]
-    (file := tmp_path / "train.csv").write_text("\n".join(["id,Label,hospital,model", *lines]))
+    (file := tmp_path / "cases.csv").write_text("\n".join(["id,Label,hospital,model", *lines]))
     images, model = plant(tmp_path / "images", answers), reader("a", 0, LABELS[:2])
     said = camboard.run_batch(images, model, tmp_path / "out", metadata=file).findings
     assert "a does worse where hospital is “north”: it is right on 17% there (2 of 12), against 100%" in said[1]

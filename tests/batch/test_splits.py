@@ -78,3 +78,9 @@ def test_a_column_of_splits_tells_namesakes_apart_and_decimal_commas_are_points(
 def test_fastais_flag_is_a_split(tmp_path):
     (file := tmp_path / "metadata.csv").write_text("name,is_valid\n1.jpg,False\n2.jpg,True")
     assert list(read_metadata(file, IMAGES).values()) == [{"split": "train"}, {"split": "val"}]
+
+
+def test_a_training_folder_keeps_the_rows_that_the_file_holds_out(tmp_path):
+    (file := tmp_path / "metadata.csv").write_text("name,split\n1.jpg,test\n1.jpg,train\n2.jpg,val")
+    found = read_metadata(file, ["1.jpg", "2.jpg"], folder=tmp_path / "train_images")
+    assert found == {"1.jpg": {"split": "train"}, "2.jpg": {"split": "val"}}

@@ -170,3 +170,25 @@ def test_coded_splits_and_labels_are_not_guessed(tmp_path):
 def test_the_training_folder_itself_earns_no_verdict(tmp_path):
     summary = camboard.run_batch(plant(tmp_path / "train", pets("", 16, always, half)), pair(), tmp_path / "out")
     assert "No model is chosen. The images in “train” are for training" in " ".join(summary.findings)
+
+
+def test_a_folder_that_is_one_split_takes_only_its_own_rows_and_masks(tmp_path):
+    names = [f"{split}/{at}.png" for split in ("train", "test") for at in range(4)]
+    images = plant(tmp_path / "pets", dict.fromkeys(names, (0, 0)))
+    (file := tmp_path / "all.csv").write_text("\n".join(["file,site", *(f"{name},{name[:2]}" for name in names)]))
+    for name, width in (("train/0", 0.2), ("train/1", 0.2), ("test/1", 0.6)):
+        (box := tmp_path / f"labels/{name}.txt").parent.mkdir(parents=True, exist_ok=True)
+        box.write_text(f"0 0.5 0.5 {width} 1")
+    options = {"metadata": file, "masks": tmp_path / "labels", "layers": "last"}
+    rows = camboard.run_batch(images / "test", pair()[:1], tmp_path / "one", **options).to_dataframe()
+    assert set(rows["site"]) == {"te"}
+    assert rows.set_index("image")["object_area"].dropna().to_dict() == pytest.approx({"1.png": 0.6}, abs=0.01)
+    (file := images / "test/metadata.csv").write_text("file_name,label\n0.png,cat\n1.png,dog")
+    rows = camboard.run_batch(images, pair()[:1], tmp_path / "all", layers="last", metadata=file).to_dataframe()
+    assert rows.set_index("image")["label"].dropna().to_dict() == {"test/0.png": "cat", "test/1.png": "dog"}
+
+
+def test_kaggles_training_file_earns_no_verdict(tmp_path):
+    answers = pets("", 16, always, half)
+    (file := tmp_path / "train.csv").write_text("\n".join(["file,label", *(f"{one},{one[:3]}" for one in answers)]))
+    assert "are for training" in run(tmp_path, answers, pair(), metadata=file)[1]

@@ -175,6 +175,7 @@ def run_batch(
             log = BatchLog(
                 failures={name: without_folders(why) for name, why in failures.items()},
                 skipped=dict(sorted((scan.left_out | skipped).items())),
+                skipped_splits={name: scan.splits[name] for name in skipped if name in scan.splits},
                 notices=list(dict.fromkeys([*notices, *scan.notices])),
                 row_notices=list(notices),
                 window=scan.window,

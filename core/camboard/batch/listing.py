@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from camboard.batch.image_set import ImageItem, ImageLabel, ImageSet, Scan
-from camboard.batch.splits import Place, kind_of_split, places_of
+from camboard.batch.splits import Place, kind_of_split, places_of, split_of_folder
 from camboard.data import image_formats
 from camboard.data.images import MAX_BYTES, VOLUME_SUFFIXES, value_range
 from camboard.data.windowing import ValueRange, Window
@@ -91,8 +91,9 @@ class FolderImages(ImageSet):
         scan = Scan.of(hashes, ranges, window, listing.others)
         self._paths, self._windows = listing.images, scan.windows
         splits = {name: split for name in hashes if (split := places[name].split)}
-        is_for_training = not splits and kind_of_split(self.name) == "train"
-        return replace(scan, splits=dict.fromkeys(hashes, self.name) if is_for_training else splits)
+        if not splits and kind_of_split(own := split_of_folder(self.folder) or "") == "train":
+            splits = dict.fromkeys(hashes, own)
+        return replace(scan, splits=splits)
 
     def read(self, names: Collection[str], skipped: dict[str, str]) -> Iterator[ImageItem]:
         """Reads each file's bytes. Decoding them is left to whoever computes their rows."""

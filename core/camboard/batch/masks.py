@@ -3,7 +3,7 @@
 import functools
 import io
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -16,7 +16,7 @@ from camboard.batch.annotations.shapes import Annotation
 from camboard.batch.image_set import ImageItem, ImageSet, ObjectMask, Scan
 from camboard.batch.listing import AN_ANNOTATION
 from camboard.batch.schema import MASK_SIDE
-from camboard.batch.splits import MASK_ENDING, kind_of_split
+from camboard.batch.splits import MASK_ENDING, are_of_other_splits, split_of_folder
 from camboard.data.geometry import resized
 from camboard.data.image_formats import HEADER_BYTES, kind_of
 from camboard.data.images import Photo, decode_photo
@@ -51,7 +51,9 @@ class MaskedImages(ImageSet):
         if self.folder:
             scan, kinds = _kept_apart(scan, kinds, self.folder.resolve(), self._masks.resolve())
         found: dict[str, Annotation] = {}
+        own = [] if len(set(scan.splits.values())) > 1 else [split_of_folder(self.folder) or ""]
         for kind in kinds:
+            kind = {key: one for key, one in kind.items() if not are_of_other_splits(own, key.split("/")[:-1])}
             found = {name: kind[key] for name, key in matched_names(scan.stamps, kind).items()} | found
         sampled, shown = list(found)[:: max(1, len(found) // _MOST_SHOWN)][:_MOST_SHOWN], {}
         stamps, problems, self._matched = dict(scan.stamps), {}, {}
@@ -144,16 +146,11 @@ class _Paths:
             for names in lists
             if len(names) <= _MOST_NAMESAKES
             for name in names
-            if not _are_of_other_splits(folders, self._parts[name][1:])
+            if not are_of_other_splits(folders, self._parts[name][1:])
         }
         top = max(scores.values(), default=None)
         best = [name for name, score in scores.items() if score == top]
         return best[0] if len(best) == 1 else None
-
-
-def _are_of_other_splits(ours: Sequence[str], theirs: Sequence[str]) -> bool:
-    kinds = [set(map(kind_of_split, folders)) - {None} for folders in (ours, theirs)]
-    return all(kinds) and not kinds[0] & kinds[1]
 
 
 def _backwards(name: str) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from camboard.batch.image_set import ImageItem, ImageLabel, ImageSet, Scan
 from camboard.batch.schema import SCHEMA
-from camboard.batch.splits import kind_of_split
+from camboard.batch.splits import are_of_other_splits, kind_of_split, places_of, split_of_folder
 from camboard.data.text_files import text_of
 from camboard.data.windowing import Window
 from camboard.errors import InputError
@@ -22,6 +22,7 @@ from camboard.util.progress import Progress
 from camboard.util.text import counted, listed
 
 MAX_BYTES, MOST_COLUMNS = 200_000_000, 100
+_MOST_SPLITS = 6
 _SNIFFED = 5000  # characters that show the delimiter
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 _NAMES = re.compile("(?i)file|im(a)?g|path|name|id$")
@@ -38,10 +39,12 @@ class DescribedImages(ImageSet):
     def scan(self, window: Window | None, progress: Progress) -> Scan:
         """Also reads the file. Raises InputError if it names none of the images."""
         scan = self._images.scan(window, progress)
-        records = read_metadata(self._file, scan.stamps, notices := list(scan.notices))
+        records = read_metadata(self._file, scan.stamps, notices := list(scan.notices), self.folder)
         has_labels = "label" in next(iter(records.values()))
         self._labels = {name: _label(records.get(name, {}).get("label", "")) for name in scan.stamps if has_labels}
         splits = scan.splits | {name: own["split"] for name, own in records.items() if own.get("split")}
+        if not splits and kind_of_split(self._file.stem) == "train":  # as Kaggle's train.csv
+            splits = dict.fromkeys(records, self._file.stem)
         groups = {
             name: {key: own[key] for key in own if key not in ("label", "split")} for name, own in records.items()
         }
@@ -57,7 +60,9 @@ class DescribedImages(ImageSet):
         return (replace(one, label=self._labels.get(one.name, one.label)) for one in self._images.read(names, skipped))
 
 
-def read_metadata(file: Path, images: Collection[str], notices: list[str] | None = None) -> dict[str, Record]:
+def read_metadata(
+    file: Path, images: Collection[str], notices: list[str] | None = None, folder: Path | None = None
+) -> dict[str, Record]:
     """The row of each image that has one, without the column that names it. Raises InputError if it cannot be used."""
     header, *rows = _table(file)
     keys = [_key(name) for name in header]
@@ -66,10 +71,18 @@ def read_metadata(file: Path, images: Collection[str], notices: list[str] | None
     _name_the_split(keys, rows)
     find, folders = _image_finder(images), [at for at, key in enumerate(keys) if key in ("split", "label")]
 
+    home, own_split = file.resolve().parent, [split_of_folder(folder) or ""]
+    beside = (
+        [[home.relative_to(folder.resolve()).as_posix()]] if folder and home.is_relative_to(folder.resolve()) else []
+    )
+    if len({place.split for place in places_of(images).values()}) == 1:
+        # The file may cover all the splits, and the folder be only one of them.
+        rows = [row for row in rows if not are_of_other_splits(own_split, _folders_in(row))] or rows
+
     def image_of(value: str, row: Sequence[str]) -> str | None:
-        """A row's split or label tells namesakes apart, where that is their folder."""
+        """The file's own folder tells namesakes apart, and so does a row's split or label."""
         within = [[row[at] for at in some] for count in (2, 1) for some in itertools.permutations(folders, count)]
-        return find(value) or next(filter(None, (find("/".join([*one, value])) for one in within)), None)
+        return find(value) or next(filter(None, (find("/".join([*one, value])) for one in (*within, *beside))), None)
 
     named = [[image_of(row[at], row) for row in rows] for at in range(len(keys))]
     if not any(any(own) for key, own in zip(keys, named, strict=True) if key not in ("label", "split")):
@@ -81,13 +94,25 @@ def read_metadata(file: Path, images: Collection[str], notices: list[str] | None
     records: dict[str, Record] = {}
     for image, row in zip(named[column], rows, strict=True):
         record = {key: value for at, (key, value) in enumerate(zip(keys, row, strict=True)) if key and at != column}
-        if image and records.setdefault(image, record).get("label") != record.get("label"):
+        if not image:
+            continue
+        known = records.setdefault(image, record)
+        if known.get("split") != record.get("split"):  # They are namesakes, and the folder has one of them.
+            if not any(own_split):
+                raise InputError(f"{file.name} puts {image} in two splits. Write each image's folder before its name.")
+            records[image] = known if are_of_other_splits(own_split, [record["split"]]) else record
+        elif known.get("label") != record.get("label"):
             raise InputError(f"{file.name} gives {image} several labels, and camboard takes one for each image.")
     unmatched = [row[column] for image, row in zip(named[column], rows, strict=True) if not image]
     if unmatched and notices is not None:
         some = listed(unmatched, 3)
         notices.append(f"{len(unmatched)} of the rows of {file.name} name no image here, or several: {some}.")
     return records
+
+
+def _folders_in(row: Sequence[str]) -> list[str]:
+    """The folders of any path in a row."""
+    return [part for value in row for part in _plain(value).split("/")[:-1]]
 
 
 def _naming_column(keys: Sequence[str], named: Sequence[Sequence[str | None]], file: str) -> int:
@@ -110,13 +135,17 @@ def _name_the_split(keys: list[str], rows: Sequence[list[str]]) -> None:
     """Calls a column "split" if it says which split each image is in, in words or as fastai's is_valid does."""
     for at, key in enumerate(keys):
         values = {row[at] for row in rows} - {""}
-        kinds = {kind_of_split(one) if one.isalpha() else None for one in values}
+        kinds = (
+            Counter(kind_of_split(row[at]) for row in rows if not re.search(r"[/\\.]", row[at]))
+            if len(values) <= _MOST_SPLITS
+            else Counter()
+        )
         is_flag = re.match("(?i)is_", key) and {one.casefold() for one in values} <= {"true", "false", "1", "0"}
         if "split" not in keys and is_flag and (kind := kind_of_split(key)):
             for row in (row for row in rows if row[at]):
                 row[at] = kind if row[at].casefold() in ("true", "1") else "test" if kind == "train" else "train"
             keys[at] = "split"
-        elif "split" not in keys and len(kinds) > 1 and None not in kinds:
+        elif "split" not in keys and len(kinds.keys() - {None}) > 1 and kinds[None] < len(rows) / 4:
             keys[at] = "split"
 
 

@@ -78,6 +78,7 @@ class BatchLog(StoredValue):
     format: Literal[1] = 1
     failures: dict[str, str] = {}  # the models that were left out, and why
     skipped: dict[str, str] = {}  # the files that were left out, and why
+    skipped_splits: dict[str, str] = {}  # the split of each of those that has one
     notices: list[str] = []
     row_notices: list[str] = []  # those that came with the rows, which a resumed run would not see again
     window: Window | None = None  # the one that the images with more than 8 bits share

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 _KINDS = {
@@ -28,6 +29,19 @@ def kind_of_split(name: str) -> str | None:
     """Gives "train", "val" or "test" for a name such as "Validation" or "val_dir", and None for any other."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
     return next((kind for kind, pattern in _SPLITS.items() if pattern.search(words)), None)
+
+
+def split_of_folder(folder: Path | None) -> str | None:
+    """The split that a whole folder is, as pets/val and pets/val/images are."""
+    path = folder.resolve() if folder else Path()
+    name = path.parent.name if _PHOTO_FOLDER.fullmatch(path.name) and path.parent.name.isalpha() else path.name
+    return name if kind_of_split(name) else None
+
+
+def are_of_other_splits(ours: Iterable[str], theirs: Iterable[str]) -> bool:
+    """Whether both lists of names have splits among them, and none of the same kind."""
+    kinds = [set(map(kind_of_split, names)) - {None} for names in (ours, theirs)]
+    return all(kinds) and not kinds[0] & kinds[1]
 
 
 def places_of(names: Iterable[str]) -> dict[str, Place]:

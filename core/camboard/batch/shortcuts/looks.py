@@ -113,8 +113,9 @@ def look_suspects(sample: Sequence[Example], labels: Sequence[str], aligned: Col
                 is_unclear = apart < _FAR_APART or (damage.kind == "blur" and group in aligned) or is_plain
                 yield Spoiled(damage.kind, group, damage.where, everywhere, damage, strength, is_unclear=is_unclear)
                 break  # Compression blurs too, and is named first.
+    if len({np.median(levels[0][groups == group]) for group in labels}) > 1:
+        return  # Beside a gray class, every other would seem tinted.
     # One class's cast gives each other class a weaker, opposite one.
-    casts = [] if np.ptp([np.median(levels[0][groups == group]) for group in labels]) else casts  # gray beside colour
     sizes = [np.linalg.norm(np.log(cast.gains)) for cast in casts]
     yield from (cast for cast, size in zip(casts, sizes, strict=True) if size > 0.75 * max(sizes))
 

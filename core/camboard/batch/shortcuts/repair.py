@@ -32,10 +32,10 @@ from camboard.explain.study import LAST, OWN_TOP, Question
 from camboard.models.model import Model
 from camboard.options import option
 from camboard.util.arrays import Array, digest
-from camboard.util.progress import silent
+from camboard.util.progress import Progress
 
 _FOLDS, _MOST_SHORTCUTS, _SHOWN = 5, 4, 2
-LEAST_RIGHT, _AMPLY_RIGHT = 0.75, 0.85  # in the worst group of images
+_LEAST_RIGHT, _AMPLY_RIGHT = 0.75, 0.85  # in the worst group of images
 _MOST_LOSS = 0.05  # of the accuracy on images without a shortcut
 _MOST_TAKEN = 0.05  # of the stand-ins for the classes without images
 _GIVE_ALL = "Try it on a folder with all of its classes. Failing that, it needs training again."
@@ -50,77 +50,95 @@ class _Row(NamedTuple):
     shortcuts: frozenset[int]  # those that it then has
 
 
-def repair_model(searched: Searched, workers: Workers, at: int, held_out: set[str], out: Path) -> Repair:
-    """Repairs the model at this place, and writes its weights to `out` if the proof holds.
+class _Outcome(NamedTuple):
+    """What a refit gives."""
 
-    The `held_out` images are only judged, unless too few others are left to fit on.
-    """
-    model, name, search, sample = workers.models[at], workers.names[at], searched.search, searched.sample
+    weights: tuple[Array, Array | None]  # the matrix and the bias
+    scores: list[GroupScore]
+    takes_from_others: bool  # whether it takes answers from the stand-ins for the classes without images
+    mended: list[_Row]  # those with a shortcut that were wrong and are now right
+
+
+class _Refit:
+    """One model's last layer, and what it makes of the sample and its twins."""
+
+    def __init__(self, model: Model, searched: Searched, answers: Answers, tried: Sequence[TriedSuspect]) -> None:
+        """Raises InputError for a model that cannot be refitted."""
+        self._model, self._sample, self._answers, self._tried = model, searched.sample, answers, tried
+        self.head = model.linear_head(_checked_values(model, searched.sample, answers))
+        self.suspects = [searched.suspects[searched.search.suspects.index(one)] for one in tried]
+        self._rows = list(_rows(searched.sample, self.suspects, answers))
+        self._twins_of = lru_cache(1)(lambda at, number: self.suspects[number].twins(searched.sample, at))
+        self.lacking = max(2, len(self.head.matrix)) - len(answers.classes)  # the classes without images
+
+    def run(self, progress: Progress) -> Twins:
+        """Runs the model on every row."""
+
+        def inputs() -> Iterator[InputValues]:
+            for done, row in enumerate(self._rows):
+                progress(f"Repairing {self._model.name}", done / len(self._rows))
+                yield self._model.prepare(with_pixels(self._sample[row.at], self._pixels(row))).values
+
+        first = {row.at: number for number, row in enumerate(self._rows) if row.edit is None}
+        classes = [self._answers.classes[self._sample[row.at].group] for row in self._rows]
+        return Twins(self.head.features(inputs()), np.array(classes), np.array([first[row.at] for row in self._rows]))
+
+    def cross_validated(self, twins: Twins, held_out: set[str]) -> _Outcome:
+        """Refits the layer. The `held_out` images are only judged, unless too few others are left to fit on."""
+        old, classes = (self.head.matrix, self.head.bias), twins.classes
+        may_fit = np.array([self._sample[row.at].name not in held_out for row in self._rows])
+        may_fit |= min(len(set(twins.originals[may_fit & (classes == one)])) for one in set(classes)) < LEAST_IMAGES
+        before, others = logits_of(twins.features, *old).argmax(1) == classes, stand_ins(*old, twins, seed=0)
+        after, folds = before.copy(), np.array([row.at % _FOLDS for row in self._rows])
+        # Classes without images are safest with the smallest change that works.
+        for stiffness in STIFFNESSES if self.lacking else STIFFNESSES[-1:]:
+            fit = partial(refitted, *old, twins, others=others, stiffness=stiffness)
+            for is_judged in (folds == fold for fold in range(_FOLDS)):
+                logits = logits_of(twins.features[is_judged], *fit(may_fit & ~is_judged))
+                after[is_judged] = logits.argmax(1) == classes[is_judged]
+            scores = list(_scores(self._sample, self._rows, self._tried, before, after))
+            if min(one.after / one.images for one in scores) >= _AMPLY_RIGHT:
+                break
+        new, unseen = fit(may_fit), stand_ins(*old, twins, seed=1)
+        taken = np.isin(logits_of(unseen, *new).argmax(1), classes).sum()
+        mended = [
+            row for row, is_mended in zip(self._rows, after & ~before, strict=True) if is_mended and row.shortcuts
+        ]
+        return _Outcome(new, scores, bool(self.lacking and taken >= _MOST_TAKEN * len(unseen)), mended)
+
+    def maps(self, repaired: Model, rows: Sequence[_Row]) -> list[RepairedMap]:
+        """The maps before and after, for a few of these rows."""
+        shown = rows[:: max(1, len(rows) // _SHOWN)][:_SHOWN]
+        return [_maps((self._model, repaired), self._sample[row.at], self._pixels(row)) for row in shown]
+
+    def _pixels(self, row: _Row) -> Array:
+        twin = None if row.edit is None else self._twins_of(row.at, row.edit)[row.edit not in row.shortcuts]
+        return self._sample[row.at].pixels if twin is None else twin
+
+
+def repair_model(searched: Searched, workers: Workers, at: int, held_out: set[str], out: Path) -> Repair:
+    """Repairs the model at this place, and writes its weights to `out` if the proof holds."""
+    model, name, search = workers.models[at], workers.names[at], searched.search
     tried = [one for one, whose in search.proved if whose == name][:_MOST_SHORTCUTS]
-    suspects, answers = [searched.suspects[search.suspects.index(one)] for one in tried], searched.answers[at]
     try:
-        head = model.linear_head(_checked_values(model, sample, answers))
+        refit = _Refit(model, searched, searched.answers[at], tried)
     except InputError as error:
         return Repair(model=name, why_not=str(error))
-    rows = list(_rows(sample, suspects, answers))
-
-    twins_of = lru_cache(1)(lambda at, number: suspects[number].twins(sample, at))
-
-    def pixels(row: _Row) -> Array:
-        twin = None if row.edit is None else twins_of(row.at, row.edit)[row.edit not in row.shortcuts]
-        return sample[row.at].pixels if twin is None else twin
-
-    def inputs() -> Iterator[InputValues]:
-        for done, row in enumerate(rows):
-            workers.progress(f"Repairing {name}", done / len(rows))
-            yield model.prepare(with_pixels(sample[row.at], pixels(row))).values
-
-    first = {row.at: number for number, row in enumerate(rows) if row.edit is None}
-    twins = Twins(
-        head.features(inputs()),
-        np.array([answers.classes[sample[row.at].group] for row in rows]),
-        np.array([first[row.at] for row in rows]),
-    )
-    may_fit = np.array([sample[row.at].name not in held_out for row in rows])
-    if min(len(set(twins.originals[may_fit & (twins.classes == one)])) for one in set(twins.classes)) < LEAST_IMAGES:
-        may_fit[:] = True
-    before = logits_of(twins.features, head.matrix, head.bias).argmax(1)
-    after, folds = before.copy(), np.array([row.at % _FOLDS for row in rows])
-    others = stand_ins(head.matrix, head.bias, twins, seed=0)
-    lacking = max(2, len(head.matrix)) - len(set(twins.classes))
-    # Classes without images are safest with the smallest change that works.
-    for stiffness in STIFFNESSES if lacking else STIFFNESSES[-1:]:
-        fit = partial(refitted, head.matrix, head.bias, twins, others=others, stiffness=stiffness)
-        for fold in range(_FOLDS):
-            after[folds == fold] = logits_of(twins.features[folds == fold], *fit(may_fit & (folds != fold))).argmax(1)
-        scores = list(_scores(sample, rows, tried, before == twins.classes, after == twins.classes))
-        if min(one.after / one.images for one in scores) >= _AMPLY_RIGHT:
-            break
-    untested = [f"“{one.group}” without {one.where}" for one in suspects if not one.can_be_covered]
-    found = Repair(model=name, scores=scores, lacking=lacking, untested=untested)
-    if why_not := _failure(scores):
-        return found.model_copy(update={"why_not": f"{why_not} {_GIVE_ALL if lacking else _TRAIN_AGAIN}"})
-    fitted = fit(may_fit)
-    unseen = stand_ins(head.matrix, head.bias, twins, seed=1)
-    if lacking and np.isin(logits_of(unseen, *fitted).argmax(1), twins.classes).sum() >= _MOST_TAKEN * len(unseen):
-        why_not = f"A refit may take answers from the classes that were not among the images. {_GIVE_ALL}"
-        return found.model_copy(update={"why_not": why_not})
-    weights = head.replaced(*fitted)
-    repaired = model.under(weights)
-    alone = replace(workers, recipes=[workers.recipes[at]], models=[repaired], scheduler=None, progress=silent)
-    again = search_shortcuts(sample, search.labels, alone, workers.progress, searched.suspects).search
+    outcome = refit.cross_validated(refit.run(workers.progress), held_out)
+    untested = [f"“{one.group}” without {one.where}" for one in refit.suspects if not one.can_be_covered]
+    found = partial(Repair, model=name, scores=outcome.scores, lacking=refit.lacking, untested=untested)
+    if why_not := _failure(outcome):
+        return found(why_not=f"{why_not} {_GIVE_ALL if refit.lacking else _TRAIN_AGAIN}")
+    repaired = model.under(weights := refit.head.replaced(*outcome.weights))
+    alone = replace(workers, recipes=[workers.recipes[at]], models=[repaired], scheduler=None)
+    again = search_shortcuts(searched.sample, search.labels, alone, workers.progress, searched.suspects).search
     if left := again.answered({one.key: one.nature for one in search.suspects}).proved:
-        why_not = f"After the refit, the search still proves that it relies on {left[0][0].what}. Train it again."
-        return found.model_copy(update={"why_not": why_not})
-    mended = np.flatnonzero(
-        (after == twins.classes) & (before != twins.classes) & [bool(row.shortcuts) for row in rows]
-    )
-    shown = [(sample[rows[one].at], pixels(rows[one])) for one in mended[:: -(-len(mended) // _SHOWN) or 1]]
+        return found(why_not=f"After the refit, it still relies on {left[0][0].what}, so it needs training again.")
     # The name has the weights' digest, so that no file is ever replaced by another.
     stem = f"repaired-{re.sub(r'[^A-Za-z0-9]+', '-', name)[-40:].strip('-')}-{digest(*weights.weights.values())[:8]}"
     with tempfile.TemporaryDirectory(dir=out, prefix=".") as scratch:
-        file = (written := head.save(weights, Path(scratch) / stem)).replace(out / written.name)
-    return found.model_copy(update={"file": file.name, "maps": [_maps((model, repaired), *one) for one in shown]})
+        file = (written := refit.head.save(weights, Path(scratch) / stem)).replace(out / written.name)
+    return found(file=file.name, maps=refit.maps(repaired, outcome.mended))
 
 
 def _checked_values(model: Model, sample: Sequence[Example], answers: Answers) -> InputValues:
@@ -167,15 +185,18 @@ def _scores(
             )
 
 
-def _failure(scores: Sequence[GroupScore]) -> str | None:
-    """Why these scores prove no repair, if they do not."""
+def _failure(outcome: _Outcome) -> str | None:
+    """Why this is no repair, if it is not."""
+    scores = outcome.scores
     worst = min(scores, key=lambda one: one.after / one.images)
-    if worst.after < LEAST_RIGHT * worst.images:
+    if worst.after < _LEAST_RIGHT * worst.images:
         images = f"{worst.after} of {worst.images} images of {worst.group}"
         return f"After a refit it is right on only {images}."
     plain = [one for one in scores if not one.has_shortcut]
     if (lost := sum(one.before - one.after for one in plain)) > max(2, _MOST_LOSS * sum(one.images for one in plain)):
         return f"A refit gets {lost} more of the images without the shortcut wrong."
+    if outcome.takes_from_others:
+        return "A refit may take answers from the classes that were not among the images."
     return None
 
 

@@ -27,6 +27,8 @@ from camboard.util.intervals import Estimate
 from camboard.util.text import counted, listed
 
 _LARGE_GAP, _SMALL_GAP = 0.15, 0.02  # in accuracy
+_LEAST_MASKED = 8
+_TOO_FEW = "Where the maps lie does not count, since only {} with a mask got a map from every model."
 _IN_WORDS = {
     "correct": ("accuracy", "is right more often"),
     "error": ("the mean error", "has a smaller mean error"),
@@ -67,6 +69,12 @@ def choose(dataset: Dataset) -> Choice:
     candidates = clean if cheats and clean else dataset.models
     equal = on_equal_terms(dataset, view)
     closest = [found[0] for measure in DECIDING if (found := differences(equal, measure, candidates))]
+    # A blank map has no share on the object, and the few images that are left may not stand for the rest.
+    masked = view.loc[view["object_area"].notna(), "image"].nunique()
+    too_few = [
+        one for one in closest if one.measure is ON_OBJECT and one.estimate.count < max(_LEAST_MASKED, 0.7 * masked)
+    ]
+    closest = [one for one in closest if one not in too_few]
     closest.sort(key=lambda one: one.estimate.low <= 0)  # what decides is said first
     winners = list(dict.fromkeys(one.better for one in closest if one.estimate.low > 0))
     keep = None
@@ -81,8 +89,9 @@ def choose(dataset: Dataset) -> Choice:
         keep, said = _for_the_winner(dataset, view, winners[0])
     elif winners:
         said = "No model is best in every way."
-    elif closest:
-        pair = "the models" if len(names) == 2 else f"{names[closest[0].better]} and {names[closest[0].other]}"
+    elif closest or too_few:
+        closest_pair = (closest or too_few)[0]
+        pair = "the models" if len(names) == 2 else f"{names[closest_pair.better]} and {names[closest_pair.other]}"
         said = f"These images cannot tell {pair} apart."
     else:
         said = (
@@ -90,7 +99,8 @@ def choose(dataset: Dataset) -> Choice:
         )
     if search and any(model == keep for _, model in search.relied_on("unclear")):
         said += " That presumes that what is in question below belongs to the class."
-    return Choice(keep, [said, *(_difference_sentence(dataset, one) for one in closest)])
+    left_out = [_TOO_FEW.format(counted(one.estimate.count, "image")) for one in too_few]
+    return Choice(keep, [said, *(_difference_sentence(dataset, one) for one in closest), *left_out])
 
 
 def _for_the_winner(dataset: Dataset, view: pd.DataFrame, model: str) -> tuple[str | None, str]:

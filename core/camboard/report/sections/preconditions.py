@@ -106,8 +106,8 @@ def other_obstacles(dataset: Dataset) -> Iterator[str]:
     view, split = dataset.view(), dataset.split
     if dataset.log.failures:
         yield f"{listed(dataset.log.failures)} could not be run, and may be the best."
-    elsewhere = set(dataset.splits) - {split}
-    lost = [one for one in unreadable(dataset.log.skipped).items() if not elsewhere.intersection(one[0].split("/"))]
+    log = dataset.log
+    lost = [one for one in unreadable(log.skipped).items() if log.skipped_splits.get(one[0], split) == split]
     if len(lost) > max(2, _SMALL_SHARE * view["image"].nunique()):
         yield f"{len(lost)} images were left out, and could change the result. One is {lost[0][0]}: {lost[0][1]}"
     if copies := _copies_of_training_images(dataset, view):
