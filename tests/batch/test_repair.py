@@ -15,7 +15,7 @@ from torchvision.transforms import ToTensor
 import camboard
 from camboard.batch.image_set import ImageLabel
 from camboard.batch.shortcuts.looks import look_suspects
-from camboard.batch.shortcuts.refit import Twins, refitted
+from camboard.batch.shortcuts.refit import Twins, folds_of, refitted
 from camboard.batch.shortcuts.sample import Example
 from camboard.data.images import Photo
 from camboard.samples import planted
@@ -121,7 +121,7 @@ def test_a_look_is_named_and_its_edit_gives_it_to_the_other_class(look):
     images = [*crops[:16], *map(LOOKS[look], crops[16:])]
     sample = [Example("", "ab"[at // 16], ImageLabel(), Photo("", one), 128, None) for at, one in enumerate(images)]
     suspects = list(look_suspects(sample, "ab", ()))
-    assert [(one.group, one.where, one.is_unclear) for one in suspects] == ([("b", look, False)] if look else [])
+    assert {(one.group, one.where, one.is_unclear) for one in suspects} == ({("b", look, False)} if look else set())
     for suspect in suspects:
         true_change = np.abs(np.asarray(LOOKS[look](crops[0])) - sample[0].pixels).mean()
         assert np.abs(suspect.pasted(sample, 16, 0, False) - sample[0].pixels).mean() == pytest.approx(
@@ -151,3 +151,12 @@ def test_no_repair_is_claimed_where_only_the_traces_of_the_edits_tell_the_classe
     model = camboard.model(net.eval(), preprocess=ToTensor(), labels=LABELS[:2], name="mine")
     assert camboard.run_batch(tmp_path / "images", model, tmp_path / "out", repair=True).has_shortcut
     assert "needs training again" in findings_in(tmp_path / "out")["not_repaired"]["mine"]
+
+
+def test_copies_of_an_image_share_a_fold():
+    generator = np.random.default_rng(0)
+    source = generator.permutation(np.arange(120) // 3)
+    features = generator.normal(size=(40, 64))[source] + generator.normal(0, 0.4, (120, 64))
+    folds = folds_of(Twins(features, source % 2, np.arange(120)), 5)
+    assert all(len(set(folds[source == one])) == 1 for one in range(40))
+    assert np.bincount(folds).max() < 40

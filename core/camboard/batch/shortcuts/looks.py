@@ -6,6 +6,7 @@ Each is measured in every image. If a class stands out, the edit that gives othe
 import io
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import cv2
@@ -93,7 +94,8 @@ class Spoiled(Suspect):
 def look_suspects(sample: Sequence[Example], labels: Sequence[str], aligned: Collection[str]) -> Iterator[Suspect]:
     """A suspect for each look in which a class differs from the others."""
     groups, colours = np.array([one.group for one in sample]), np.stack([_colours(one.pixels) for one in sample])
-    levels = [np.array([damage.level(one.pixels) for one in sample]) for damage in _DAMAGES]
+    damages = _damages(sample)
+    levels = [np.array([damage.level(one.pixels) for one in sample]) for damage in damages]
     variety = np.array([resized(one.pixels, 6, 6).std((0, 1)).max() for one in sample])
     casts: list[Cast] = []
     for group in labels:
@@ -104,7 +106,7 @@ def look_suspects(sample: Sequence[Example], labels: Sequence[str], aligned: Col
         if cast := _cast(group, everywhere, colours[is_own], colours[~is_own], len(set(groups)) == 2):
             casts.append(replace(cast, is_unclear=cast.is_unclear or is_plain))
         tried_on = np.random.default_rng(0).permutation(np.flatnonzero(~is_own))[:_TRIED_ON]
-        for damage, level in zip(_DAMAGES, levels, strict=True):
+        for damage, level in zip(damages, levels, strict=True):
             apart, wanted = _apart(level[is_own], level[~is_own]), float(np.median(level[is_own]))
             if apart < _APART or wanted - np.median(level[~is_own]) < damage.least_gap:
                 continue
@@ -112,7 +114,8 @@ def look_suspects(sample: Sequence[Example], labels: Sequence[str], aligned: Col
                 # An aligned object's shape decides how sharp its image seems.
                 is_unclear = apart < _FAR_APART or (damage.kind == "blur" and group in aligned) or is_plain
                 yield Spoiled(damage.kind, group, damage.where, everywhere, damage, strength, is_unclear=is_unclear)
-                break  # Compression blurs too, and is named first.
+                if damage.kind != "blur":
+                    break  # Compression blurs too, and is named first.
     if len({np.median(levels[0][groups == group]) for group in labels}) > 1:
         return  # Beside a gray class, every other would seem tinted.
     # One class's cast gives each other class a weaker, opposite one.
@@ -163,7 +166,10 @@ def _apart(own: Array, others: Array) -> float:
 
 def _strength(damage: _Damage, images: Sequence[Array], wanted: float) -> float | None:
     """The strength that brings these images nearest to the wanted level. It is None if that is the weakest."""
-    reached = [np.median([damage.level(damage.edit(one, strength)) for one in images]) for strength in damage.strengths]
+    reached = [
+        np.median([damage.level(np.rint(damage.edit(one, strength))) for one in images])
+        for strength in damage.strengths
+    ]
     nearest = int(np.argmin(np.abs(np.subtract(reached, wanted))))
     return damage.strengths[nearest] if nearest else None
 
@@ -173,16 +179,24 @@ def _blur(pixels: Array, sigma: float) -> Array:
     return cv2.GaussianBlur(pixels, (0, 0), sigma * max(1, max(pixels.shape) / _SIDE))
 
 
-def _softness(pixels: Array) -> float:
+def _shrunk(pixels: Array, times: float) -> Array:
+    """The image as if it had been enlarged from one that is so many times smaller than a model's usual input."""
+    height, width = pixels.shape[:2]
+    times *= max(1, max(height, width) / _SIDE)
+    small = resized(pixels, max(1, round(height / times)), max(1, round(width / times)))
+    return cv2.resize(small, (width, height), interpolation=cv2.INTER_LINEAR)
+
+
+def _softness(pixels: Array, side: int) -> float:
     """How weak an image's sharpest edges are beside its coarse ones. A small original is soft once it is enlarged."""
-    gray = resized(pixels.mean(2), _SIDE, _SIDE)
+    gray = resized(pixels.mean(2), side, side)
 
     def edges(sigma: float) -> float:
         """The strongest edges in the fifth best of 16 tiles, since a crisp stamp may lie in a few."""
-        tiles = np.abs(_blur(gray, sigma) - _blur(gray, 2 * sigma)).reshape(4, _SIDE // 4, 4, -1)
+        tiles = np.abs(_blur(gray, sigma) - _blur(gray, 2 * sigma)).reshape(4, side // 4, 4, -1)
         return float(np.sort(np.quantile(tiles, 0.98, (1, 3)), None)[-5])
 
-    fine, coarse = edges(0.5), edges(2)
+    fine, coarse = edges(0.6), edges(3)
     return float(np.log((coarse + 0.1) / (fine + 0.1)))
 
 
@@ -218,9 +232,14 @@ def _grayed(pixels: Array, share: float) -> Array:
     return np.asarray(pixels + share * (pixels @ np.array([[0.299], [0.587], [0.114]], np.float32) - pixels))
 
 
-_DAMAGES = (
-    _Damage("tint", "a lack of colour", _is_gray, 0.5, _grayed, (0, 1)),
-    _Damage("compression", "strong JPEG compression", _blockiness, 0.15, _compressed, (85, 50, 30, 20, 12, 8, 4)),
-    _Damage("blur", "blur or a small original size", _softness, 0.25, _blur, (0.4, 0.7, 1, 1.4, 2, 2.8, 4)),
-    _Damage("noise", "noise", _graininess, 0.4, _noise, (2, 4, 7, 10, 14, 20, 30, 45)),
-)
+def _damages(sample: Sequence[Example]) -> list[_Damage]:
+    """The ways of spoiling an image. Softness is measured at the larger images' size, up to a model's usual one."""
+    side = int(np.clip(np.quantile([max(one.photo.image.size) for one in sample], 0.9), 16, _SIDE)) // 4 * 4
+    soft = partial(_Damage, "blur", "blur or a small original size", partial(_softness, side=side), 0.25)
+    return [
+        _Damage("tint", "a lack of colour", _is_gray, 0.5, _grayed, (0, 1)),
+        _Damage("compression", "strong JPEG compression", _blockiness, 0.15, _compressed, (85, 50, 30, 20, 12, 8, 4)),
+        soft(_blur, (0.4, 0.7, 1, 1.4, 2, 2.8, 4)),
+        soft(_shrunk, (1.2, 1.6, 2, 3, 4, 6, 8)),
+        _Damage("noise", "noise", _graininess, 0.4, _noise, (2, 4, 7, 10, 14, 20, 30, 45)),
+    ]

@@ -13,6 +13,7 @@ from camboard.util.arrays import Array
 _TWIN_WEIGHT = 0.3  # of the squared gap between the logits of twins, against the cross-entropy
 STIFFNESSES = (0.5, 0.05, 0.005, 0.0002)  # weights of the squared change of the weights; the last fits best
 _OTHERS_WEIGHT = 1.0  # of all the stand-ins together, against all the images
+_COPIES = 4  # the mean number of like images that are kept in one fold
 _SPREAD = 10  # the length that the features are scaled to, around their mean
 _MOST_STEPS, _MOST_STAND_INS, _MOVES = 300, 1200, 60
 
@@ -97,3 +98,22 @@ def refitted(
         bias = bias.copy()
         bias[changed] += _SPREAD * change[:, -1] - change[:, :-1] @ centre / scale
     return matrix, bias
+
+
+def folds_of(twins: Twins, count: int) -> Array:
+    """Each row's fold. A refit must not be judged on a copy of an image that it has seen.
+
+    So each image goes with the few that are most like it, as augmented copies are, and a fold is one run of the files,
+    as the frames of a video are.
+    """
+    from scipy.cluster.hierarchy import fcluster, linkage
+
+    folds = np.zeros(len(twins.classes), int)
+    for own in (np.unique(twins.originals[twins.classes == one]) for one in set(twins.classes)):
+        means = np.stack([twins.features[twins.originals == one].mean(0) for one in own])
+        clusters = (
+            fcluster(linkage(means, "ward"), max(count, len(own) // _COPIES), "maxclust") if own[1:].size else [0]
+        )
+        middles = [np.median(np.flatnonzero(np.equal(clusters, one))) + one / 1000 for one in clusters]
+        folds[own] = np.searchsorted(np.sort(middles), middles) * count // len(own)
+    return folds[twins.originals]

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from camboard.batch.rows import stored_map
-from camboard.batch.shortcuts.refit import STIFFNESSES, Twins, logits_of, refitted, stand_ins
+from camboard.batch.shortcuts.refit import STIFFNESSES, Twins, folds_of, logits_of, refitted, stand_ins
 from camboard.batch.shortcuts.results import GroupScore, Repair, RepairedMap, TriedSuspect
 from camboard.batch.shortcuts.sample import LEAST_IMAGES, Answers, Example, with_pixels
 from camboard.batch.shortcuts.search import Searched, search_shortcuts
@@ -89,11 +89,11 @@ class _Refit:
         may_fit = np.array([self._sample[row.at].name not in held_out for row in self._rows])
         may_fit |= min(len(set(twins.originals[may_fit & (classes == one)])) for one in set(classes)) < LEAST_IMAGES
         before, others = logits_of(twins.features, *old).argmax(1) == classes, stand_ins(*old, twins, seed=0)
-        after, folds = before.copy(), np.array([row.at % _FOLDS for row in self._rows])
+        after, folds = before.copy(), folds_of(twins, _FOLDS)
         # Classes without images are safest with the smallest change that works.
         for stiffness in STIFFNESSES if self.lacking else STIFFNESSES[-1:]:
             fit = partial(refitted, *old, twins, others=others, stiffness=stiffness)
-            for is_judged in (folds == fold for fold in range(_FOLDS)):
+            for is_judged in (folds == fold for fold in set(folds)):
                 logits = logits_of(twins.features[is_judged], *fit(may_fit & ~is_judged))
                 after[is_judged] = logits.argmax(1) == classes[is_judged]
             scores = list(_scores(self._sample, self._rows, self._tried, before, after))

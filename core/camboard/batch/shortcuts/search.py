@@ -148,7 +148,7 @@ def _explains_more(suspect: Suspect, trial: Trial, parts: Sequence[tuple[Suspect
 def _overlap(proved: Suspect, other: Suspect) -> bool:
     """Whether the other suspect takes in a good part of the proved one, or the reverse, in a fair share of images."""
     if proved.kind in LOOKS or other.kind in LOOKS:
-        return False
+        return proved.where == other.where  # Blur is tried in two ways.
     shared = [at for at in proved.mark.places if at in other.mark.places]
     areas = [(proved.area(at, (64, 64)), other.area(at, (64, 64))) for at in shared]
     return bool(shared) and bool(np.mean([(a & b).sum() > 0.1 * min(a.sum(), b.sum()) for a, b in areas]) > 0.1)

@@ -266,7 +266,11 @@ def _place_in_words(mark: Mark) -> str:
     if mark.moves:
         return f"changing places along the {mark.runs_along}" if mark.runs_along else "changing places"
     coverage = mark.coverage
-    if mark.keeps_to_the_edges and min(np.ptp(np.argwhere(coverage > 0.25 * coverage.max()), 0)) > len(coverage) / 2:
+    middle = slice(len(coverage) // 3, -(len(coverage) // 3))
+    if (
+        coverage[middle, middle].mean() < coverage.mean() / 4
+        and min(np.ptp(np.argwhere(coverage > 0.25 * coverage.max()), 0)) > len(coverage) / 2
+    ):
         return "the edges"
     down, across = (np.median(np.argwhere(coverage > 0.25 * coverage.max()), 0) * 3 / len(coverage)).astype(int)
     return f"the {' '.join(filter(None, [('top', '', 'bottom')[down], ('left', '', 'right')[across]])) or 'middle'}"
