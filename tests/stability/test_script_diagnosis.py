@@ -286,6 +286,7 @@ def test_a_keras_script_that_loads_its_files_repeats(diagnose, tmp_path):
 
     layers = [keras.layers.Conv2D(2, 3), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(3)]
     saved = keras.Sequential([keras.Input((32, 32, 3)), *layers])
+    saved.set_weights([weights + 0.1 for weights in saved.get_weights()])  # as no initialiser leaves them
     saved.save(tmp_path / "m.keras")
     saved.save_weights(tmp_path / "m.weights.h5")
     body = f"""\

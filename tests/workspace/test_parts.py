@@ -130,3 +130,24 @@ def test_a_senders_summary_and_the_mark_of_an_old_verdict_always_arrive(workspac
     assert [part.notes for part in busy.state.parts] == ["", "It is fine after all.", ""]
     parts.add_bundle(workspace, uploaded_bundle({"study.zip": sent(fresh)}))
     assert workspace.state.texts["summary"] == "It is fine after all."
+
+
+def test_a_study_that_comes_back_from_two_readers_keeps_both_comments_and_its_removals(workspace, tmp_path):
+    for title in "ab":
+        parts.add_part(workspace, Part.of(Section(title=title)))
+    for key in ("notes", "summary"):
+        parts.set_text(workspace, key, "Mine.")
+    first, returns = sent(workspace), []
+    for name in ("One", "Two"):
+        parts.add_bundle(reader := Workspace(tmp_path / name), uploaded_bundle({"study.zip": first}))
+        parts.set_text(reader, "notes", f"Mine.\n{name}.")
+        returns.append(sent(reader))
+    parts.edit_part(workspace, workspace.state.parts[1].id, removed=True)
+    for study in (*returns, first):
+        parts.add_bundle(workspace, uploaded_bundle({"study.zip": study}))
+        parts.add_part(workspace, Part.of(Section(title="later")))
+    assert (workspace.state.texts["notes"].split(), workspace.state.texts["summary"]) == (
+        ["Mine.", "One.", "Two."],
+        "Mine.",
+    )
+    assert [part.section.title for part in shown_parts(workspace)] == ["a", "later"]

@@ -18,7 +18,7 @@ def check_model(explainer: Explainer, run: ModelRun, name: str) -> None:
     if explainer.head_training == "unclear" and explainer.task == "classification":
         raise InputError(
             f"The weights of its last layer ({explainer.structure.last_layers[-1]}) cannot be told from random ones. "
-            "It is untrained, or trained so little that its maps may be mostly chance."
+            "It may be untrained, or have too few weights or too little training to tell, so its maps get no verdict."
         )
     if run.record.weights not in (None, explainer.model.weights_digest):
         raise InputError("Built again, it has other weights. Diagnose it first.")

@@ -70,7 +70,7 @@ def _is_spread_as_drawn(row: Array) -> bool:
     """Whether one row is normal, with the deviation of LeCun's, He's or Glorot's initialiser or a usual fixed one."""
     deviations = np.array([*np.sqrt([1 / row.size, 2 / row.size, 2]), 0.001, 0.01, 0.02, 0.05, 0.1, 1])
     is_near = np.abs(row.std() / deviations - 1) < 3.5 / np.sqrt(2 * row.size)
-    return bool(is_near.any()) and _kurtosis(row) > _LEAST_NORMAL_KURTOSIS
+    return bool(is_near.any()) and (row.size < _FEWEST_WEIGHTS or _kurtosis(row) > _LEAST_NORMAL_KURTOSIS)
 
 
 def _fills_a_uniform_limit(rows: Array, fan_out: int) -> bool:

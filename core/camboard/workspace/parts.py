@@ -46,9 +46,11 @@ def add_bundle(workspace: Workspace, bundle: Bundle) -> Added:
         key: next((one for part in ids if (one := new_id(key, part)) in here), None) for key in ("notes", "summary")
     }
     others = [part for part in before.parts if part.id not in (*ids, *homes.values()) and not part.removed]
-    added.left = sum(new_id(part.id, "title", part.title) in before.received for part in others) if added.known else 0
+    added.left = sum(part.is_received for part in others) if added.known else 0
     # A name, a date and a summary are about one whole report, and would be false of one with the visitor's own parts.
     is_whole = is_empty or (added.known and added.left == len(others))
+    # The visitor's own study may come back from several readers, none of whom has seen another's comments.
+    is_own = any(part.id in ids and not part.is_received for part in before.parts)
     needs_a_part = {
         "notes": not added.known and before.texts.get("notes"),
         "summary": not is_whole and new_id("", "summary", theirs.summary) not in before.earlier,
@@ -59,22 +61,25 @@ def add_bundle(workspace: Workspace, bundle: Bundle) -> Added:
             parts.insert(
                 0, Part.of(Section(id=home, title=f"{kind.title()} from “{theirs.title or 'a study'}”", notes=text))
             )
-    added.new = sum(_add(workspace, part, part.section.title, part.section.notes)[1] for part in parts)
+    for part in (part for part in parts if part.section.id not in here):  # One that was removed stays so.
+        added.new += _add(workspace, part, part.section.title, part.section.notes, is_received=True)[1]
     with workspace.editing() as state:
 
         def merged(owner: str, key: str, own: str, text: str, first: str = "") -> str:
             """The text to keep. `first` is the one that the part was stored with."""
             was_received = (owner and text == first) or new_id(owner, key, text) in (*state.received, *state.earlier)
-            is_unedited = own == first or new_id(owner, key, own) in state.received
+            is_unedited = own == first or (not is_own and new_id(owner, key, own) in state.received)
             state.received.extend({new_id(owner, key, text)}.difference(state.received))
             is_note = key in ("notes", "summary")
             if was_received or text == own or (is_note and not is_unedited and text in own):
                 return own
+            _note_as_earlier(state, owner, key, own)
             if is_unedited or (is_note and own in text):
                 added.replaced += bool(added.known)
                 return text
             added.joined += is_note
-            return f"{own}\n\n{text}" if is_note else own
+            new_lines = [line for line in text.splitlines() if line not in own.splitlines()]
+            return "\n".join([own, "", *new_lines]).rstrip() if is_note else own
 
         for part in parts:
             at = [saved.id for saved in state.parts].index(part.section.id)
@@ -84,8 +89,6 @@ def add_bundle(workspace: Workspace, bundle: Bundle) -> Added:
                 for key in ("title", "notes")
             }
             state.parts[at] = saved.model_copy(update=texts | {"is_old": saved.is_old or is_old(part.section)})
-        if added.known and not is_whole and new_id("", "summary", state.texts.get("summary")) in state.received:
-            state.texts["summary"] = ""  # It is an earlier version's.
         for key in ("title", "notes", "author", "date", "summary") if is_whole else ("title", "notes"):
             if (added.known or not state.texts.get(key)) and not homes.get(key):
                 state.texts[key] = merged("", key, state.texts.get(key, ""), getattr(theirs, key))
@@ -142,7 +145,7 @@ def _note_as_earlier(state: State, owner: str, key: str, text: str) -> None:
         state.earlier[:] = [*state.earlier[-_MOST_EARLIER:], new_id(owner, key, text)]
 
 
-def _add(workspace: Workspace, part: Part, title: str, notes: str) -> tuple[int, bool]:
+def _add(workspace: Workspace, part: Part, title: str, notes: str, is_received: bool = False) -> tuple[int, bool]:
     part_id = part.section.id
     if not workspace.item("parts", part_id).exists():
         workspace.write_item("parts", part_id, part.files())
@@ -150,7 +153,13 @@ def _add(workspace: Workspace, part: Part, title: str, notes: str) -> tuple[int,
         known = next((saved for saved in state.parts if saved.id == part_id), None)
         if known is None:
             state.parts.append(
-                SavedPart(id=part_id, title=title or part.section.title, notes=notes, made_from=dict(part.made_from))
+                SavedPart(
+                    id=part_id,
+                    title=title or part.section.title,
+                    notes=notes,
+                    made_from=dict(part.made_from),
+                    is_received=is_received,
+                )
             )
         else:
             state.parts[state.parts.index(known)] = known.model_copy(update={"removed": False})

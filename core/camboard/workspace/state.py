@@ -48,6 +48,7 @@ class SavedPart(StoredValue):
     notes: str = ""
     removed: bool = False  # it can be brought back until it is deleted
     made_from: dict[str, str | None] = {}  # the digest of each file whose change makes its verdict an old one
+    is_received: bool = False  # it came with a study
     is_old: bool = False  # a revision of the study that it came with has marked it so
 
 

@@ -148,7 +148,7 @@ def _open(session: Session, files: Mapping[str, bytes]) -> None:
 def _what_was_added(added: Added) -> str:
     said = [f"The study added {counted(added.new, 'part')} to your report."]
     said += (
-        [f"You had {added.known} already. Your own titles stay, and no text that you have had before comes back."]
+        [f"You had {added.known} already. Your own titles stay, and what you have removed or replaced stays so."]
         if added.known
         else []
     )
