@@ -160,3 +160,10 @@ def test_copies_of_an_image_share_a_fold():
     folds = folds_of(Twins(features, source % 2, np.arange(120)), 5)
     assert all(len(set(folds[source == one])) == 1 for one in range(40))
     assert np.bincount(folds).max() < 40
+
+
+def test_one_tinted_class_among_gray_ones_has_the_tint():
+    images = [one.convert("L").convert("RGB") for one in planted.crops("coffee", 48, 0)]
+    images[:12] = map(LOOKS["a blue tint"], images[:12])
+    sample = [Example("", "abcd"[at // 12], ImageLabel(), Photo("", one), 128, None) for at, one in enumerate(images)]
+    assert [(one.group, one.where) for one in look_suspects(sample, "abcd", ())] == [("a", "a blue tint")]

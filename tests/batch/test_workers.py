@@ -79,7 +79,7 @@ def test_a_two_worker_cluster_gives_the_local_table_also_when_a_worker_is_killed
     for out, more in (here, there):
         assert cli(*command, "--shortcuts", "--out", out, *more)[0] == 0
     assert read_dataset(there[0]).experiments.search == read_dataset(here[0]).experiments.search
-    assert read_dataset(there[0]).experiments.search.images == 80
+    assert read_dataset(there[0]).experiments.search.images == 96
     builds = (home / "builds").read_text().split()
     assert [builds.count(str(worker.pid)) for worker in workers] == [1, 1]
 

@@ -191,6 +191,8 @@ def _predicts(frame: Frame, image: Image.Image, seen: Array, at_least: float) ->
     for view in (seen, seen[::-1], seen[:, ::-1]):
         laid = project(view.astype(np.float32), frame, size)
         inside = np.isfinite(laid)
+        if fits and inside.sum() < 2:
+            continue  # Flipped, it has only its padding there.
         if inside.sum() < 2 or np.ptp(expected[inside]) == 0:
             return bool(inside.any())
         if np.ptp(laid[inside]) == 0:

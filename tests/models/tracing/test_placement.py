@@ -143,6 +143,7 @@ def test_a_spatial_transformer_gets_what_it_saw_and_no_verdict_that_needs_a_plac
     assert "cannot be laid over" in masked.note
     with pytest.raises(InputError, match="cannot be laid over"):
         cell.heatmap  # noqa: B018
+    model[-1].bias.data += 1  # as no initialiser leaves it
     evidence = camboard.assess(spotted(), [(model, to_tensor)], layers="3", classes=1)
     assert not evidence.ranked
     assert "cannot be laid over" in evidence.untested[cell.title]
@@ -506,3 +507,13 @@ def test_the_outline_of_a_keras_segmenter_that_trims_its_output_lies_on_its_obje
     model = keras.Sequential([keras.Input((SIDE, SIDE, 3)), head, keras.layers.Cropping2D(12)])
     head.set_weights([np.ones((1, 1, 3, 1)), np.array([-1.0])])
     assert outline_of(camboard.model(model, preprocess="unit")) == pytest.approx(SPOT, abs=0.012)
+
+
+def test_every_tile_of_many_has_its_map():
+    class Tiled(nn.Sequential):
+        def forward(self, x):
+            return torch.stack([self[0](tile) for tile in x.chunk(6, 3)]).mean(0)
+
+    result = camboard.compare(spotted(0.08), [(Tiled(light_meter(nn.Identity(), 0)), to_tensor)], classes=1)
+    assert len(result.cells) == 6
+    assert_on_the_spot(result.cells[0], (0.08, SPOT[1]))

@@ -97,7 +97,7 @@ def look_suspects(sample: Sequence[Example], labels: Sequence[str], aligned: Col
     damages = _damages(sample)
     levels = [np.array([damage.level(one.pixels) for one in sample]) for damage in damages]
     variety = np.array([resized(one.pixels, 6, 6).std((0, 1)).max() for one in sample])
-    casts: list[Cast] = []
+    casts, has_a_gray_class = list[Cast](), False
     for group in labels:
         is_own = groups == group
         everywhere = Mark(dict.fromkeys(np.flatnonzero(is_own).tolist(), WHOLE), np.ones((1, 1), bool))
@@ -114,9 +114,10 @@ def look_suspects(sample: Sequence[Example], labels: Sequence[str], aligned: Col
                 # An aligned object's shape decides how sharp its image seems.
                 is_unclear = apart < _FAR_APART or (damage.kind == "blur" and group in aligned) or is_plain
                 yield Spoiled(damage.kind, group, damage.where, everywhere, damage, strength, is_unclear=is_unclear)
+                has_a_gray_class |= damage.edit is _grayed
                 if damage.kind != "blur":
                     break  # Compression blurs too, and is named first.
-    if len({np.median(levels[0][groups == group]) for group in labels}) > 1:
+    if has_a_gray_class:
         return  # Beside a gray class, every other would seem tinted.
     # One class's cast gives each other class a weaker, opposite one.
     sizes = [np.linalg.norm(np.log(cast.gains)) for cast in casts]

@@ -44,7 +44,8 @@ def find_stages(root: Call, layers: list[Layer], flow: DataFlow) -> tuple[tuple[
         ends, parallel = [unit for unit in units if unit.node in last], True
     elif len(stages) == 1:
         ends = _evenly_spaced(_blocks(stages[0], spatial) or ends)
-    return tuple(dict.fromkeys(spatial[call.site].name for call in ends[-MOST_STAGES:])), parallel
+    ends = ends if parallel else ends[-MOST_STAGES:]  # Any branch may be the one that has the object.
+    return tuple(dict.fromkeys(spatial[call.site].name for call in ends)), parallel
 
 
 def stage_ends(root: Call, layers: list[Layer], flow: DataFlow) -> tuple[str, ...]:

@@ -129,8 +129,8 @@ def before_activation(tensor: Any, seen: Sequence[ActivationCall], backend: Back
 
 
 def is_squashed(values: Array, steps: Sequence[str]) -> bool:
-    """Whether values with these `last_steps` come from a sigmoid, and are still within its range."""
-    return bool(0 <= values.min() <= values.max() <= 1 + 1e-6) and any("igmoid" in step for step in steps)
+    """Whether values with these `last_steps` come from a sigmoid, and are in its range but for a resize's overshoot."""
+    return bool(-0.25 <= values.min() <= values.max() <= 1.25) and any("igmoid" in step for step in steps)
 
 
 def probabilities_kind(values: Array, steps: Sequence[str]) -> OutputActivation:

@@ -114,7 +114,8 @@ def _as_logits(values: Array, activation: OutputActivation) -> tuple[Array, Arra
     if activation == "shares":
         return np.log(chances), 1 / chances
     rest = np.maximum(1 - values, _LEAST_REST)
-    return np.log(chances) - np.log(rest), 1 / (chances * rest)
+    is_in_range = (values >= 0) & (values <= 1 + 1e-6)
+    return np.log(chances) - np.log(rest), is_in_range / (chances * rest)
 
 
 def _of_candidates(found: Candidates) -> Reading:
