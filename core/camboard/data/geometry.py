@@ -187,7 +187,7 @@ def _predicts(frame: Frame, image: Image.Image, seen: Array, at_least: float) ->
     size = (min(64, image.width), min(64, image.height))
     expected = np.asarray(image.resize(size, Image.Resampling.BOX), np.float32)
     expected = expected.mean(2) if expected.ndim == 3 else expected
-    fits = []
+    fits: list[float] = []
     for view in (seen, seen[::-1], seen[:, ::-1]):
         laid = project(view.astype(np.float32), frame, size)
         inside = np.isfinite(laid)

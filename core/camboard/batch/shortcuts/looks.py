@@ -166,13 +166,15 @@ def _apart(own: Array, others: Array) -> float:
 
 
 def _strength(damage: _Damage, images: Sequence[Array], wanted: float) -> float | None:
-    """The strength that brings these images nearest to the wanted level. It is None if that is the weakest."""
-    reached = [
-        np.median([damage.level(np.rint(damage.edit(one, strength))) for one in images])
-        for strength in damage.strengths
-    ]
-    nearest = int(np.argmin(np.abs(np.subtract(reached, wanted))))
-    return damage.strengths[nearest] if nearest else None
+    """The most that leaves these images short of the wanted level, since more would sway honest models too.
+
+    It is None if that is the weakest.
+    """
+    for at in range(len(damage.strengths) - 1, 0, -1):
+        edited = (np.rint(damage.edit(one, damage.strengths[at])) for one in images)
+        if np.median([damage.level(one) for one in edited]) <= wanted:
+            return damage.strengths[at]
+    return None
 
 
 def _blur(pixels: Array, sigma: float) -> Array:
@@ -185,7 +187,7 @@ def _shrunk(pixels: Array, times: float) -> Array:
     height, width = pixels.shape[:2]
     times *= max(1, max(height, width) / _SIDE)
     small = resized(pixels, max(1, round(height / times)), max(1, round(width / times)))
-    return cv2.resize(small, (width, height), interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(small, (width, height), interpolation=cv2.INTER_CUBIC)
 
 
 def _softness(pixels: Array, side: int) -> float:
@@ -239,8 +241,10 @@ def _damages(sample: Sequence[Example]) -> list[_Damage]:
     soft = partial(_Damage, "blur", "blur or a small original size", partial(_softness, side=side), 0.25)
     return [
         _Damage("tint", "a lack of colour", _is_gray, 0.5, _grayed, (0, 1)),
-        _Damage("compression", "strong JPEG compression", _blockiness, 0.15, _compressed, (85, 50, 30, 20, 12, 8, 4)),
-        soft(_blur, (0.4, 0.7, 1, 1.4, 2, 2.8, 4)),
-        soft(_shrunk, (1.2, 1.6, 2, 3, 4, 6, 8)),
-        _Damage("noise", "noise", _graininess, 0.4, _noise, (2, 4, 7, 10, 14, 20, 30, 45)),
+        _Damage(
+            "compression", "strong JPEG compression", _blockiness, 0.15, _compressed, (85, 50, 30, 20, 15, 12, 8, 4)
+        ),
+        soft(_blur, (0.4, 0.7, 0.9, 1.1, 1.35, 1.7, 2.1, 2.8, 4)),
+        soft(_shrunk, (1.2, 1.6, 2, 2.5, 3, 4, 6)),
+        _Damage("noise", "noise", _graininess, 0.4, _noise, (2, 4, 6, 8, 10, 13, 17, 22, 30, 45)),
     ]
