@@ -221,7 +221,7 @@ def test_two_tabs_and_double_clicks_give_one_report_whose_files_hold_its_parts(b
         page.locator("[class*=st-key-remove-] button:visible").first.dblclick(delay=150)
         expect(headings(page)).to_have_text(["1. On b.png", "2. On c.png", "Provenance"])
         other.locator("[class*=st-key-remove-] button:visible").nth(1).click()  # It still shows all three.
-        expect(headings(other)).to_have_text(["1. On c.png", "Provenance"])
+        expect(headings(other)).to_have_text(["On c.png", "How to read this", "Provenance"])
         click(page, "Undo")
         expect(headings(page)).to_have_text(["1. On a.png", "2. On c.png", "Provenance"])
 
