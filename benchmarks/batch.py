@@ -4,24 +4,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import timm
+from folder import fill
 from measure import launch, medians, report
 from peers import LAYERS, PREPROCESS
 from PIL import Image
 from pytorch_grad_cam import GradCAM
 
 import camboard
-from camboard.samples import sample
-
-
-def fill(folder, count):
-    folder.mkdir()
-    generator = np.random.default_rng(0)
-    for at in range(count):
-        image = sample(("cat", "coffee", "rocket")[at % 3]).image
-        image.crop((*generator.integers(0, 100, 2), *image.size)).save(folder / f"{at:04}.jpg")
-    return folder
 
 
 def grad_cam_loop(model, folder):

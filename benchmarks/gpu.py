@@ -1,5 +1,7 @@
 """On a CUDA GPU: the maps against the CPU's, what the arithmetic alone does to a map, and a full memory."""
 
+import logging
+import sys
 from contextlib import nullcontext
 from unittest import mock
 
@@ -12,17 +14,22 @@ from camboard.methods import METHODS
 from camboard.util.arrays import relative_gap
 
 IMAGE, SPECS = "sample:cat-and-coffee", ["timm:resnet18.a1_in1k", "timm:mobilenetv3_large_100.ra_in1k"]
+TRANSFORMER = "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 
 
-def cells(device, methods, layers=None):
-    models = [camboard.model(spec, device=device) for spec in SPECS]
-    return camboard.compare(IMAGE, models, layers, methods, cache=False).cells
+def cells(device, methods, layers=None, specs=SPECS, images=IMAGE):
+    models = [camboard.model(spec, device=device) for spec in specs]
+    result = camboard.compare(images, models, layers, methods, cache=False)
+    if result.failures:
+        raise SystemExit(f"On {device}: {result.failures}")
+    return result.cells
 
 
 def largest_gaps(first, second):
     gaps = {}
     for ours, theirs in zip(first, second, strict=True):
-        gaps[ours.method] = max(gaps.get(ours.method, 0), relative_gap(ours.map, theirs.map))
+        if not (ours.note and theirs.note):  # a method that suits neither would count as exact
+            gaps[ours.method] = max(gaps.get(ours.method, 0), relative_gap(ours.map, theirs.map))
     return ", ".join(f"{method} {gap:.0e}" for method, gap in gaps.items())
 
 
@@ -49,11 +56,21 @@ def dropout():
 
 
 def main():
+    logging.basicConfig(stream=sys.stdout)
+    logging.getLogger("camboard").setLevel(logging.INFO)  # so that it says if a fast path is not taken
     quick = [name for name in METHODS if name not in ("scorecam", "ablationcam", "rise")]
     on_cpu = cells("cpu", quick)
     print("Against the CPU, as a share of the peak:", largest_gaps(cells("auto", quick), on_cpu))
     with mock.patch("camboard.models.backends.pytorch.precision.exact", nullcontext):
         print("The same with PyTorch's default, TF32:", largest_gaps(cells("auto", quick), on_cpu))
+    on_both = (cells(device, quick, "last", [TRANSFORMER]) for device in ("auto", "cpu"))
+    print("A transformer:", largest_gaps(*on_both))
+    images = [IMAGE, "sample:cat", "sample:coffee", "sample:rocket"]
+    on_both = (
+        cells(device, ["gradcam", "layercam"], None, [*SPECS, TRANSFORMER], images) for device in ("auto", "cpu")
+    )
+    print("Several images in a batch:", largest_gaps(*on_both))
+    print("RISE:", largest_gaps(*(cells(device, "rise", "last", SPECS[:1]) for device in ("auto", "cpu"))))
     slow = ["scorecam", "ablationcam"], ["layer4", "blocks.4"]
     on_cpu = cells("cpu", *slow)
     print("Probing methods:", largest_gaps(cells("auto", *slow), on_cpu))

@@ -14,6 +14,7 @@ import timm
 import torch
 import torchcam.methods as torchcam
 from captum import attr as captum
+from folder import race_on_folder
 from measure import report, timed
 from pytorch_grad_cam.utils.image import scale_cam_image
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
@@ -210,19 +211,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parts = ["grid", "slow", "tensors", "first", "input"]
+    parts = ["grid", "slow", "tensors", "first", "input", "folder"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     large, small = (
         timm.create_model(f"{n}.a1_in1k", pretrained=True).eval().to(arguments.device) for n in ("resnet50", "resnet18")
     )
+    on_gpu = arguments.device != "cpu"
     works = {
         "grid": partial(grids, large),
         "slow": partial(slow_methods, small),
         "tensors": partial(many_tensors, small),
         "first": partial(first_calls, arguments.device),
         "input": partial(input_methods, small),
+        "folder": partial(race_on_folder, "ResNet-50", large, "layer4", 1000 if on_gpu else 100, 2, loader=on_gpu),
     }
     for part in arguments.only:
         works[part]()
