@@ -3,6 +3,7 @@
 import argparse
 import copy
 
+import psutil
 import pytorch_grad_cam as grad_cam
 import torch
 import torchcam.methods as torchcam
@@ -25,6 +26,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
     torch.set_num_threads(threads := parser.parse_args().threads)
+    process = psutil.Process()
+    process.cpu_affinity(process.cpu_affinity()[-threads:])  # a batch decodes on every core that it may use
     model, x = cheap_model().eval(), PREPROCESS(sample("cat").image)[None]
     theirs, many = copy.deepcopy(model), torch.cat([x.roll(7 * at, 3) for at in range(64)])
 

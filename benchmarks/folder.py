@@ -41,13 +41,13 @@ def race_on_folder(title, model, layer, count, goal, loader=False):
     def loop():
         with GradCAM(theirs, [theirs.get_submodule(layer)]) as cam:
             for path in photos.iterdir():
-                cam(PREPROCESS(Image.open(path).convert("RGB"))[None].to(device))
+                cam(PREPROCESS(Image.open(path).convert("RGB"))[None].to(device), None)
 
     def batches():
         images = datasets.ImageFolder(photos.parent, PREPROCESS)
         with GradCAM(theirs, [theirs.get_submodule(layer)]) as cam:
             for batch, _ in torch.utils.data.DataLoader(images, 64, num_workers=min(8, torch.get_num_threads())):
-                cam(batch.to(device))
+                cam(batch.to(device), None)
 
     def ours():
         camboard.run_batch(photos, (model, PREPROCESS), Path(scratch, "out"), layers=layer, force=True)

@@ -28,6 +28,7 @@ MODELS = {
     "DINOv2-S, a likeness": ("hf:facebook/dinov2-small", "like"),
     "SigLIP, a text": ("hf:google/siglip-base-patch16-224", "text"),
     "SigLIP, a likeness": ("hf:google/siglip-base-patch16-224", "like"),
+    "DETR, a box": ("hf:facebook/detr-resnet-50", "box"),
 }
 SIDE = 224
 
@@ -44,6 +45,9 @@ def built(spec, kind):
     library, name = spec.split(":")
     if library == "timm":
         return timm.create_model(name, pretrained=True)
+    if kind == "box":
+        processor = transformers.AutoImageProcessor.from_pretrained(name, size={"height": 448, "width": 448})
+        return transformers.AutoModelForObjectDetection.from_pretrained(name), processor
     return (
         transformers.AutoModelForImageClassification if kind == "class" else transformers.AutoModel
     ).from_pretrained(name)
@@ -96,6 +100,7 @@ def main(folder, wanted):
         for at, cases in enumerate((birds + dogs, pairs)):
             for case in cases:
                 asked = {"class": {"classes": case.index}, "like": {"like": case.reference}}
+                asked["box"] = {"classes": case.animal}
                 asked = asked.get(kind, {"text": f"a photo of a {case.animal}"})
                 cells = [
                     camboard.compare(case.image, [model], "last", way, cache=False, **asked).cell()

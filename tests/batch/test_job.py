@@ -1,5 +1,8 @@
 """A batch's rows, labels and report, also when a model or an image fails."""
 
+import threading
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -108,3 +111,16 @@ def test_a_report_that_was_edited_is_kept_and_one_that_was_not_is_replaced(folde
     (out / "report.html").write_text(edited := (out / "report.html").read_text().replace("<h1>", "<h1>Again: "))
     camboard.run_batch(folder, [tiny()], out, layers="last", force=True)
     assert (out / "report-edited-2.html").read_text() == edited
+
+
+def test_a_users_own_preprocess_runs_on_the_callers_thread(photo, tmp_path):
+    threads = set()
+
+    def preprocess(image):
+        threads.add(threading.get_ident())
+        return to_tensor(image)
+
+    filters = list(warnings.filters)
+    camboard.run_batch(fill(tmp_path / "images", photo, 20), [(tiny()[0], preprocess)], tmp_path / "out")
+    assert threads == {threading.get_ident()}
+    assert ("ignore", None, Warning, None, 0) not in [one for one in warnings.filters if one not in filters]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from camboard.data.geometry import WHOLE, Frame, project
+from camboard.data.geometry import WHOLE, Frame, InsetFrame, project
 from camboard.data.masks import Masks
 
 
@@ -33,10 +33,12 @@ def test_enlarging_equals_torchs_bilinear(rows, columns, width, height):
     np.testing.assert_allclose(project(values, WHOLE, (width, height)), expected, atol=1e-5)
 
 
-@given(st.integers(2, 30), st.integers(2, 30), st.lists(st.integers(-20, 30), min_size=4, max_size=4))
-def test_coarse_masks_equal_masks_enlarged_first(rows, columns, margins):
+@given(st.integers(2, 30), st.integers(2, 30), st.lists(st.integers(-20, 30), min_size=4, max_size=4), st.booleans())
+def test_coarse_masks_equal_masks_enlarged_first(rows, columns, margins, is_inset):
     left, top, right, bottom = (margin / 100 for margin in margins)
     window, cells = Frame(left, top, 1 - right, 1 - bottom), np.random.default_rng(0).normal(size=(3, rows, columns))
+    if is_inset:
+        window = InsetFrame(*window.box((1, 1)), spans=(0.6, 0.8), shifts=(-0.05, 0))
     masked = Masks.over(cells.astype(np.float32), window, 53, 64).stretched().applied(np.ones((1, 53, 64), np.float32))
     for [ours], values in zip(masked, cells, strict=True):
         enlarged = np.nan_to_num(project(values - values.min(), window, (64, 53)))

@@ -115,6 +115,7 @@ def test_a_torchvision_detector_from_a_checkpoint(photo, tmp_path):
 def test_a_box_is_the_best_of_its_class_in_the_region(photo, options, box):
     cell = explain(photo, model := settled(Detector()), **options).cell()
     assert_equals_autograd(cell, model, lambda out: out[0]["scores"][box].logit())
+    assert cell.method == "layercam"
     assert cell.marks.frame.box((32, 32)) == pytest.approx(model(to_tensor(photo)[None])[0]["boxes"][box].tolist())
 
 

@@ -14,8 +14,8 @@ def one_map(photo, model, layer="net.deep", classes=1, preprocess=to_tensor, **o
     return camboard.compare(photo, [(model, preprocess)], layer, classes=classes, **options).cell()
 
 
-def by_autograd(model, layer, x, score):
-    """Grad-CAM of `score(output)` at a module, by a plain hook."""
+def by_autograd(model, layer, x, score, method="gradcam"):
+    """Grad-CAM or LayerCAM of `score(output)` at a module, by a plain hook."""
     kept = []
 
     def keep(_, __, output):
@@ -25,11 +25,12 @@ def by_autograd(model, layer, x, score):
     with model.get_submodule(layer).register_forward_hook(keep):
         value = score(model(torch.as_tensor(np.array(x))[None].requires_grad_()))
     [gradient] = torch.autograd.grad(value, kept[0])
-    return (gradient.mean((2, 3), keepdim=True) * kept[0]).sum(1)[0].detach().numpy(), value.item()
+    weights = {"gradcam": gradient.mean((2, 3), keepdim=True), "layercam": gradient.relu()}[method]
+    return (weights * kept[0]).sum(1)[0].detach().numpy(), value.item()
 
 
 def assert_equals_autograd(cell, model, score):
-    expected, value = by_autograd(model, cell.layer, cell.input.tensor, score)
+    expected, value = by_autograd(model, cell.layer, cell.input.tensor, score, cell.method)
     assert_close(cell.map, expected, 1e-3)
     assert cell.value == pytest.approx(value, rel=1e-3, abs=1e-5)
 

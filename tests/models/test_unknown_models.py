@@ -28,6 +28,18 @@ def test_three_unnamed_outputs_get_no_probability_until_the_task_is_said(photo):
     assert "Nothing says what the 3 outputs" in result.notices[0]
     for told in ({"task": "classification"}, {"labels": ["a", "b", "c"]}):
         assert camboard.compare(photo, [camboard.model((model, preprocess), **told)]).cell().reading == ">99.9%"
+    named = camboard.compare(photo, [camboard.model((model, preprocess), labels=["yaw", "Pitch", "x_min"])])
+    assert (named.cell().label, named.cell().reading) == ("Pitch", f"output {value:.4g}")
+
+
+def test_one_output_is_a_value_or_a_class_by_its_label(photo):
+    model, preprocess = tiny(classes=1)
+    model.head.bias.data[:] = 34
+    value = model(preprocess(photo)[None]).item()
+    cells = [
+        camboard.compare(photo, [camboard.model((model, preprocess), labels=[one])]).cell() for one in ("age", "damage")
+    ]
+    assert [(cell.label, cell.reading) for cell in cells] == [("age", f"{value:.4g}"), ("damage", ">99.9%")]
 
 
 @pytest.mark.filterwarnings("ignore")

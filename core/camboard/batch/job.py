@@ -38,6 +38,7 @@ from camboard.explain.comparison import Load, every_model_failed
 from camboard.explain.explainer import Explainer
 from camboard.explain.model_cells import check_has_a_place, traced_explainer
 from camboard.explain.study import OWN_LABEL, Question
+from camboard.methods import METHODS
 from camboard.models.loading.entries import ModelEntry
 from camboard.models.names import with_unique_names
 from camboard.models.recipe import Recipe
@@ -48,8 +49,8 @@ from camboard.util.progress import Progress, silent
 from camboard.util.text import counted, listed, without_folders
 from camboard.util.user_code import users_traceback
 
-# A chunk is computed and stored as one. It ends at this many images, or once its files exceed this many bytes.
-CHUNK_IMAGES = 8
+# A chunk is computed and stored as one. It has between these numbers of images, or ends once it exceeds these bytes.
+CHUNK_IMAGES, MOST_CHUNK_IMAGES = 8, 64
 CHUNK_BYTES = 20_000_000
 _SEVERAL_WINDOWS = "Some images are on another scale, and keep their own window. Set one for all with {}."
 
@@ -161,7 +162,8 @@ def run_batch(
             kept = kept or keep_edited_report(out, force)
             (out / FINDINGS_NAME).unlink(missing_ok=True)  # if this run is cut short, they would be of the last one
             store.begin(settings, images.folder)
-            chunks = _chunks(images.read([name for name in scan.stamps if name not in resumed], skipped))
+            waiting = images.read([name for name in scan.stamps if name not in resumed], skipped)
+            chunks = _chunks(waiting, _chunk_size(list(working.values()), question, faithfulness))
             done = len(resumed)
             for rows in workers.map(partial(compute_rows, question=question, faithfulness=faithfulness), chunks):
                 store.add([row | {"stamp": scan.stamps[row["image"]]} for own in rows.by_image.values() for row in own])
@@ -276,12 +278,22 @@ def _try_out(
     return explainers
 
 
-def _chunks(items: Iterable[ImageItem]) -> Iterator[list[ImageItem]]:
+def _chunk_size(explainers: Sequence[Explainer], question: Question, faithfulness: bool) -> int:
+    """As many images as a GPU takes in one pass. Where each image takes long, a small chunk loses less to a kill."""
+    is_quick = not faithfulness and all(METHODS[name].formula for name in question.methods)
+    if not is_quick or any(one.model.device == "cpu" for one in explainers):
+        return CHUNK_IMAGES
+    # All the models' activations are kept until the chunk ends.
+    at_once = min(one.model.batch_size(one.input.values, backward=True) for one in explainers)
+    return max(CHUNK_IMAGES, min(MOST_CHUNK_IMAGES, at_once // len(explainers)))
+
+
+def _chunks(items: Iterable[ImageItem], size: int) -> Iterator[list[ImageItem]]:
     """Takes the images a few at a time."""
     chunk: list[ImageItem] = []
     for item in items:
         chunk.append(item)
-        if len(chunk) == CHUNK_IMAGES or sum(item.size for item in chunk) > CHUNK_BYTES:
+        if len(chunk) == size or sum(item.size for item in chunk) > CHUNK_BYTES:
             yield chunk
             chunk = []
     if chunk:

@@ -11,6 +11,7 @@ import numpy as np
 from camboard.batch.image_set import ImageItem
 from camboard.batch.masks import scores_against
 from camboard.batch.other_classes import OtherClasses
+from camboard.batch.preparing import prepared
 from camboard.batch.schema import MAP_SIDE
 from camboard.data.geometry import project
 from camboard.data.targets import Target, ValueTarget
@@ -66,13 +67,11 @@ def compute_rows(models: Sequence[Model], items: Sequence[ImageItem], question: 
 def _rows_together(items: Sequence[ImageItem], models: Sequence[Model], question: Question, faithfulness: bool) -> Rows:
     """Computes the rows with the images batched together. Raises InputError if a model fails on any of them."""
     rows, explainers = Rows(), {}
-    for item in items:
-        try:
-            photo = item.photo()
-            with users_traceback("Preprocessing"):
-                explainers[item.name] = [Explainer(model, model.prepare(photo)) for model in models]
-        except InputError as error:
-            rows.skipped[item.name] = without_folders(str(error))
+    for item, inputs in zip(items, prepared(items, models), strict=True):
+        if isinstance(inputs, InputError):
+            rows.skipped[item.name] = without_folders(str(inputs))
+        else:
+            explainers[item.name] = list(map(Explainer, models, inputs))
     items = [item for item in items if item.name in explainers]
     own_answers = question if question.asked else replace(question, classes=(OWN_TOP,))
     choosers = [TargetChooser(own_answers, rows.notices, item.label.index_in) for item in items]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from camboard.data.geometry import Frame, project
+from camboard.data.geometry import Frame, laid_along
 from camboard.util.arrays import Array, cast_like_input
 
 
@@ -26,8 +26,7 @@ class Masks:
         They are zero outside the window.
         """
         rows, columns = (np.eye(side, dtype=np.float32) for side in coarse.shape[1:])
-        down = project(rows, replace(window, left=0, right=1), (len(rows), height))
-        across = project(columns, replace(window, top=0, bottom=1), (width, len(columns)))
+        down, across = laid_along(rows, window, 1, height), laid_along(columns, window, 0, width).T
         return cls(coarse, np.nan_to_num(down), np.nan_to_num(across))
 
     def __getitem__(self, part: slice) -> "Masks":

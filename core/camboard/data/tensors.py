@@ -4,6 +4,7 @@ The model gets the tensor as it stands. The picture is only for people, so a wro
 normalised can change its colours and nothing else.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -58,12 +59,14 @@ class GivenTensor:
         if max(array.shape) > _MOST_SIDE:
             raise InputError(f"{name} has the shape {array.shape}. A tensor may be up to {_MOST_SIDE} pixels a side.")
         given = cls(frozen(array.astype(np.float32)), None)
-        if not np.isfinite(given.array).all():
+        # A scaling keeps the order of each channel's values, so its lowest and highest stand for all of them.
+        ends = np.stack([given.values.min((1, 2)), given.values.max((1, 2))], 1)[:, None]
+        if not np.isfinite(ends).all():
             raise InputError(f"{name} holds NaN or infinite values.")
         # From the narrowest range of values to the widest.
-        tried = (replace(given, scaling=preset) for preset in ("unit", "symmetric", "imagenet", "raw", "caffe"))
-        fitting = [one for one in tried if one.looks_like_a_photo()]
-        return [*filter(cls.has_whole_levels, fitting), *fitting, given][0]
+        tried = (cls(given.array, preset) for preset in ("unit", "symmetric", "imagenet", "raw", "caffe"))
+        fitting = [one for one in tried if one.looks_like_a_photo(ends)]
+        return next(itertools.chain(filter(cls.has_whole_levels, fitting), fitting), given)
 
     @property
     def order(self) -> Order:
@@ -83,8 +86,10 @@ class GivenTensor:
 
     def picture(self) -> Image.Image:
         """The first three channels as an RGB picture, or the first alone if there are fewer."""
-        levels = np.rint(self._shares().clip(0, 1) * 255).astype(np.uint8)
-        return Image.fromarray(levels.transpose(1, 2, 0) if len(levels) == 3 else levels[0]).convert("RGB")
+        levels = self._shares(self.values)
+        levels *= 255
+        bands = [Image.fromarray(band) for band in np.rint(levels.clip(0, 255, levels), levels).astype(np.uint8)]
+        return Image.merge("RGB", bands if len(bands) == 3 else bands * 3)
 
     def with_pixels(self, image: Image.Image) -> "GivenTensor":
         """The tensor that an edited copy of `picture` stands for. Channels that the picture leaves out stay."""
@@ -109,20 +114,22 @@ class GivenTensor:
         mean, std = (np.array(PRESETS[self.scaling][part], np.float32).reshape(-1, 1, 1) for part in ("mean", "std"))
         return mean, std
 
-    def _shares(self) -> Array:
-        """The shown channels with the scaling undone, so that 0 is black and 1 is white."""
+    def _shares(self, values: Array) -> Array:
+        """The shown channels of some of its values, with the scaling undone, so that 0 is black and 1 is white."""
         mean, std = self._mean_and_std()
-        return np.asarray(self._shown(self.values) * std + mean)
+        shares: Array = self._shown(values) * std
+        shares += mean
+        return shares
 
     def has_whole_levels(self) -> bool:
         """Whether undoing `scaling` gives 8-bit levels again, which all but proves that it was the one."""
-        levels = self._shares()[:, ::8, ::8] * 255
+        levels = self._shares(self.values[:, ::8, ::8]) * 255
         return bool(np.abs(levels - np.rint(levels)).max() < 0.01)
 
-    def looks_like_a_photo(self) -> bool:
-        """Whether undoing `scaling` leaves values from black to white, with some contrast."""
+    def looks_like_a_photo(self, ends: Array) -> bool:
+        """Whether undoing `scaling` leaves values from black to white, with some contrast, given the extremes."""
         if len(self.values) < len(self._mean_and_std()[0]):
             return False
-        shares = self._shares()
+        shares = self._shares(ends)
         in_range = shares.min() >= -_OVERSHOOT and shares.max() <= 1 + _OVERSHOOT
         return bool(in_range and np.ptp(shares) >= _LEAST_BRIGHTNESS)

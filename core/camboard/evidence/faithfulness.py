@@ -191,7 +191,7 @@ class FaithfulnessTest:
         explainer, own = self._explainer, self._explainer.input.values
 
         def run() -> Entry:
-            size = explainer.model.batch_size(explainer.structure.layers)
+            size = explainer.model.batch_size(own)
             predictions = explainer.model.predict_many(
                 (own.with_tensor(one.astype(own.tensor.dtype)) for one in inputs), size
             )

@@ -60,7 +60,7 @@ def explain_images(
                 and (explainers[other].input.values.form, len(targets[other]))
                 == (explainer.input.values.form, len(targets[at]))
             ]
-            members = alike[: explainer.model.batch_size(explainer.structure.layers, backward=True)]
+            members = alike[: explainer.model.batch_size(explainer.input.values, backward=True)]
             _capture_together({explainers[member]: targets[member] for member in members}, question)
             captured.update(members)
         methods = question.methods_of(explainer.model.name, explainer.structure)
@@ -101,9 +101,7 @@ def output_notices(explainer: Explainer) -> Iterator[str]:
         yield f"{name} returns probabilities whose logits cannot be reached, so the score is the {score}."
     if task == "embedding" and form.kind != "vector":
         yield f"{name} gives a vector for each position, and their mean is taken as its embedding."
-    if explainer.labels.source or explainer.model.task_is_stated:
-        return
-    if task == "regression" and form.kind == "map":
+    if task == "regression" and form.kind == "map" and not (explainer.labels.source or explainer.model.task_is_stated):
         advice = f"If it is a mask's logits, give {option('task', 'segmentation')}."
         yield f"The output of {name} is taken for a map of values. {advice}"
     elif explainer.model.guesses_classes(explainer.structure):

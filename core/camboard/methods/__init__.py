@@ -48,7 +48,6 @@ from itertools import groupby
 from camboard.errors import InputError
 from camboard.methods import at_the_input, attention, extra_passes, formulas
 from camboard.methods.method import Attribution, Method, MethodContext, Purpose, from_formula
-from camboard.models.tracing.defaults import class_branches
 from camboard.models.tracing.structure import ModelStructure
 from camboard.util.text import listed, suggestion
 
@@ -128,9 +127,9 @@ def default_method(structure: ModelStructure, names_layers: bool = False) -> str
 
     If the user `names_layers`, the method is one that looks at a layer.
     """
-    if class_branches(structure.stages):  # a YOLO
+    if structure.output.kind == "boxes":  # a channel's mean gradient cannot tell one object from another
         return "layercam"
-    if structure.output.kind in ("map", "boxes"):
+    if structure.output.kind == "map":
         return "gradcam"
     if structure.pools_by_attention and not names_layers:
         return "patch-scores"

@@ -1,6 +1,8 @@
 """What a model's output means: its task, and the names of its classes or values."""
 
+import re
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from camboard.data.imagenet import imagenet_labels, labels_from
 from camboard.data.labels import Labels
@@ -12,6 +14,11 @@ from camboard.options import option
 _LEAST_EMBEDDING = 32  # a narrower output that ends in an activation is a classifier with one ReLU too many
 _IMAGENET_CLASSES = 1000
 _MOST_BOX_CLASSES = 1300  # assumed for a detector that shows neither its classes nor their number; LVIS has 1204
+# A name with one of these words, such as "bone age" or "x_min", is more likely a value's than a class's.
+_QUANTITY = re.compile(
+    r"(?i)(?<![a-z])(age|yaw|pitch|roll|angle|steering|throttle|speed|c?[xyzwh]_?(min|max)?|width|height|depth|length"
+    r"|distance|size|area|volume|weight|mass|count|score|price|value|lat(itude)?|lon(gitude)?|valence|arousal|bmi)\d*$"
+)
 _FITTING_KINDS = {
     "classification": ("vector",),
     "regression": ("vector", "map"),
@@ -48,8 +55,9 @@ class Meaning:
             return task
         if form.kind == "boxes":
             return "detection"
+        names_classes = self.given_labels and (form.width > 1 or self.labels_show == "classes")
         own_names = self.own_labels and self.own_labels.source and len(self.own_labels) == max(2, form.width)
-        has_classes = bool(self.given_labels or own_names or self.multi_label or form.activation != "none")
+        has_classes = bool(names_classes or own_names or self.multi_label or form.activation != "none")
         if form.kind == "tokens":
             if form.has_head:
                 raise InputError(
@@ -76,7 +84,15 @@ class Meaning:
         Several sigmoids do not tell, since they also end a model that gives a box's corners, or a picture.
         """
         is_told = self.said or self.multi_label or form.activation in ("softmax", "shares") or form.width == 1
-        return self.task(form) in ("classification", "segmentation") and not is_told and not self.labels(form).source
+        is_named = self.labels(form).source and self.labels_show != "values"
+        return self.task(form) in ("classification", "segmentation") and not is_told and not is_named
+
+    @property
+    def labels_show(self) -> Literal["classes", "values"] | None:
+        """What the user's labels seem to be the names of, if they gave any."""
+        if not self.given_labels:
+            return None
+        return "values" if all(map(_QUANTITY.search, self.given_labels)) else "classes"
 
     def labels(self, form: OutputForm) -> Labels:
         """The names of the classes or values: the user's, else the model's own, else ImageNet's or plain numbers."""

@@ -1,5 +1,6 @@
 """`Model`: all that the rest of camboard can ask of a built model, in NumPy arrays, whatever its framework."""
 
+import contextlib
 import copy
 import re
 import uuid
@@ -196,7 +197,7 @@ class Model:
         """A cache key for `parts` under this model. Another model gets the same key only if it computes the same."""
         assert not self._passes.interventions, "the results of an experiment must never be cached"
         meaning = replace(self._meaning, model="", given_labels=None, own_labels=None)
-        reading = self._readout_key, self._function_key, meaning, bool(self._meaning.given_labels)
+        reading = self._readout_key, self._function_key, meaning, self._meaning.labels_show
         return digest(self._loaded.identity, self.device, *reading, *parts)
 
     def varies(self, values: InputValues) -> bool:
@@ -227,6 +228,12 @@ class Model:
         if photo.tensor:
             self._check_tensor(made.values, photo.name, photo.tensor.array.shape)
         return made
+
+    def prepares_in_threads(self, photo: Photo) -> bool:
+        """Whether this photo may be prepared while others are. A user's own code is never run in that way."""
+        with contextlib.suppress(InputError):  # `prepare` will say why
+            return not photo.tensor and self.preprocess.is_thread_safe
+        return False
 
     @cached_property
     def _no_preprocess(self) -> NoPreprocess:
@@ -308,9 +315,9 @@ class Model:
         """A way to edit this layer's output and run only what follows it. Nothing runs until it is used."""
         return PartialPass(self._passes, values, layer)
 
-    def batch_size(self, layers: Sequence[Layer], backward: bool = False) -> int:
-        """How many images to send through these layers at once, so that memory stays bounded."""
-        return self._passes.batch_size(layers, backward)
+    def batch_size(self, values: InputValues, backward: bool = False) -> int:
+        """How many inputs like this one to send through the model at once, so that memory stays bounded."""
+        return self._passes.batch_size(self._passes.structure(values).layers, backward, values)
 
     def linear_head(self, values: InputValues) -> LinearHead:
         """The last layer, to be refitted. Raises InputError unless the logits come straight from one linear layer."""

@@ -15,7 +15,7 @@ from camboard.util.arrays import digest
 def loaded_frameworks() -> set[str]:
     """Which of "torch" and "tensorflow" have been imported."""
     with IMPORT_LOCK:
-        return {"torch", "tensorflow"} & set(sys.modules)
+        return {name for name in ("torch", "tensorflow") if name in sys.modules}
 
 
 @contextmanager

@@ -517,3 +517,60 @@ def test_every_tile_of_many_has_its_map():
     result = camboard.compare(spotted(0.08), [(Tiled(light_meter(nn.Identity(), 0)), to_tensor)], classes=1)
     assert len(result.cells) == 6
     assert_on_the_spot(result.cells[0], (0.08, SPOT[1]))
+
+
+def halving_five_times(pool):
+    convolutions = [nn.Conv2d(channels, 4, 1, bias=False) for channels in (3, 4, 4, 4, 4, 4)]
+    steps = [step for conv in convolutions[1:] for step in (pool(), conv)]
+    model = nn.Sequential(convolutions[0], *steps, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 2)).eval()
+    for weight in model.parameters():
+        weight.data.abs_()
+    return model, lambda image: torch.tensor(np.asarray(image, np.float32)).permute(2, 0, 1)
+
+
+def halving_five_times_in_keras():
+    ones = {"kernel_initializer": "ones"}
+    steps = [step for _ in range(5) for step in (keras.layers.MaxPooling2D(), keras.layers.Conv2D(4, 1, **ones))]
+    head = keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(2, **ones)
+    model = keras.Sequential([keras.Input((150, 150, 3)), keras.layers.Conv2D(4, 1, **ones), *steps, *head])
+    return model, lambda image: np.asarray(image, np.float32)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: halving_five_times(lambda: nn.MaxPool2d(2)),
+        lambda: halving_five_times(lambda: Step(lambda x: F.avg_pool2d(x, 2).relu_())),
+        halving_five_times_in_keras,
+    ],
+)
+def test_rows_that_poolings_drop_do_not_shift_the_heat(build):
+    """Of 150 pixels, the four positions read 32 each. The third is centred on 80, and stretching would put it at 94."""
+    image = Image.new("RGB", (150, 150))
+    image.paste("white", (76, 76, 84, 84))
+    heat = camboard.compare(image, [build()], "last", classes=0).cell().heatmap
+    assert np.argwhere(heat > 0.5).mean(0) + 0.5 == pytest.approx((80, 80), abs=1.5)
+
+
+def test_a_flip_that_needs_a_margin_is_not_overruled_by_a_noisy_probe():
+    def bright_side_left(x):
+        return x.flip(3) if x[..., :48].mean() < x[..., 48:].mean() - 0.1 else x
+
+    image = Image.new("RGB", (SIDE, SIDE))
+    image.paste("gray", (48, 0, SIDE, 40))
+    cell = camboard.compare(image, [(light_meter(bright_side_left, 0), to_tensor)], "last", classes=0).cell()
+    assert cell.seen or cell.heatmap[:, 48:].sum() > 10 * cell.heatmap[:, :48].sum()
+
+
+def test_a_gate_that_is_declared_before_the_stem_does_not_set_the_inputs_channels():
+    class Gated(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gate, self.stem, self.head = nn.Conv2d(4, 1, 1), nn.Conv2d(3, 4, 3), nn.Linear(4, 2)
+
+        def forward(self, x):
+            maps = self.stem(x)
+            return self.head((maps * self.gate(maps).sigmoid()).mean((2, 3)))
+
+    result = camboard.compare(spotted(), camboard.model(Gated(), preprocess="unit,size=32"), "stem")
+    assert result.cell().input.tensor.shape == (3, 32, 32)

@@ -2,8 +2,10 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any
+
+import numpy as np
 
 from camboard.util.arrays import Array
 
@@ -27,6 +29,10 @@ class Graph(ABC):
     def softmax(self, node: Node) -> tuple[Array, Any] | None:
         """If a softmax made the node's value: that value, and a handle on it for `Pass.vjp`."""
 
+    @abstractmethod
+    def share_pooled(self, node: Node) -> tuple[float, float]:
+        """If a pooling without padding made the node's value, its `share_read`. Else it is (1, 1)."""
+
     def since_weights(self, node: Node) -> set[Node]:
         """The node and what it was computed from, back to the last matrix products or convolutions and without them."""
         found: set[Node] = set()
@@ -49,6 +55,18 @@ class Graph(ABC):
             elif current not in order:
                 pending += [(current, True), *((parent, False) for parent in self.parents(current))]
         return list(order)
+
+
+def share_read(sides: Sequence[int], window: Sequence[int], stride: Sequence[int]) -> tuple[float, float]:
+    """The shares of its input's width and height that a pooling reads. It drops the last rows that fill no window.
+
+    The arguments give the height first.
+
+    >>> share_read((8, 5), (2, 2), (2, 2))
+    (0.8, 1.0)
+    """
+    down, across = (1 - np.subtract(sides, window) % stride / sides).tolist()
+    return across, down
 
 
 # A module's name, and which of its calls in a pass is meant, counting from 1.

@@ -3,14 +3,15 @@
 import contextlib
 import copy
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image, ImageChops
 
-from camboard.data.geometry import Frame, recover_frame
+from camboard.data.frame_recovery import FrameRule, recover_frame
+from camboard.data.geometry import Frame
 from camboard.data.images import Photo
 from camboard.data.input_values import InputValues, Order, OtherInputs, channels_first
 from camboard.data.tensors import as_array, is_tensor, order_of
@@ -23,6 +24,8 @@ from camboard.models.tracing.structure import volume_model_refusal
 from camboard.options import option
 from camboard.util.arrays import Array, frozen, relative_gap
 from camboard.util.text import without_folders
+
+T = TypeVar("T")
 
 
 class GivenPreprocess(Preprocess):
@@ -37,6 +40,7 @@ class GivenPreprocess(Preprocess):
         self._takes_rgba = False
         # What trials have shown about the function, so that each is made only once.
         self._measured: dict[object, bool] = {}
+        self._rules: dict[bool, FrameRule | None] = {}  # by whether it takes RGBA
         self._image_at: dict[tuple[Hashable, ...], Hashable] = {}  # which of these several inputs is the image
 
     def prepare(self, photo: Photo) -> ModelInput:
@@ -51,13 +55,20 @@ class GivenPreprocess(Preprocess):
         return ModelInput(photo, own.run(photo.image), own)
 
     def frame(self, made: ModelInput) -> Frame | None:
-        """Finds out with test patterns."""
-        try:
-            # The seed matters only to a random preprocess, and the frame is checked against the real input anyway.
-            with seeded_unless_busy(0):
-                return recover_frame(self, made.photo.image, made.tensor)
-        except Exception:  # a preprocess that looks for a face, say, finds none in a test pattern
-            return None
+        """Goes by the function's rule where the tensor bears that out, and else finds out with test patterns."""
+        image, rule = made.photo.image, self._rule()
+        by_rule = rule.frame(image, made.tensor) if rule else None
+        return by_rule or _on_test_patterns(lambda: recover_frame(self, image, made.tensor))
+
+    def _rule(self) -> FrameRule | None:
+        if self._takes_rgba not in self._rules:
+            self._rules[self._takes_rgba] = _on_test_patterns(lambda: FrameRule.of(self))
+        return self._rules[self._takes_rgba]
+
+    @property
+    def is_thread_safe(self) -> bool:
+        """Only torchvision's own steps are known to keep nothing from one call to the next."""
+        return _is_torchvisions(self.function)
 
     def scaled(self, image: Image.Image) -> Array:
         """What the function makes of the pattern's colours."""
@@ -170,6 +181,9 @@ class FileValuesPreprocess(GivenPreprocess):
         assert photo.raw
         return image_of_values(photo.raw.values).copy()
 
+    def _rule(self) -> None:
+        """It serves only one photo, so a rule would save nothing."""
+
     def caveats(self, made: ModelInput, model_name: str) -> list[str]:
         """A reminder that the window does not reach the model."""
         return [f"{model_name} is given the file's own values, so the window changes only the picture."]
@@ -184,6 +198,22 @@ def callable_name(function: Any) -> str:
     if getattr(function, "__name__", "") == "<lambda>":
         return f"the lambda at {Path(function.__code__.co_filename).name}:{function.__code__.co_firstlineno}"
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _on_test_patterns(measure: Callable[[], T]) -> T | None:
+    """What `measure` finds, or None if it fails: a preprocess that looks for a face, say, finds none in a pattern."""
+    try:
+        # The seed matters only to a random preprocess, and each frame is checked against the real input anyway.
+        with seeded_unless_busy(0):
+            return measure()
+    except Exception:
+        return None
+
+
+def _is_torchvisions(step: Any) -> bool:
+    """Whether it is one of torchvision's transforms, with none of the user's functions inside."""
+    is_own = type(step).__module__.startswith("torchvision.transforms.") and not hasattr(step, "lambd")
+    return is_own and all(map(_is_torchvisions, getattr(step, "transforms", ())))
 
 
 def _copied(value: Any) -> Any:

@@ -22,6 +22,11 @@ class Preprocess(ABC):
 
     key: Hashable = None  # identifies what it does to any photo; None where that is up to the user's code
 
+    @property
+    def is_thread_safe(self) -> bool:
+        """Whether it may prepare several photos at once."""
+        return True
+
     @abstractmethod
     def prepare(self, photo: Photo) -> "ModelInput":
         """Preprocesses the photo. Raises InputError if the model cannot take it."""

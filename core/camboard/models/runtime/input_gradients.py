@@ -31,7 +31,7 @@ def input_gradients(passes: Passes, example: InputValues, inputs: Iterable[Array
     def of_batch(batch: Array) -> Iterator[Array]:
         return passes.in_batches(len(batch), size, lambda part: _gradients(passes, example, batch[part], target, tuned))
 
-    size = passes.batch_size(passes.structure(example).layers, backward=True)
+    size = passes.batch_size(passes.structure(example).layers, backward=True, values=example)
     tuned = passes.can_be_tuned("input gradients", example, lambda: gap(True))
     if not tuned and not passes.fast_path_works("input gradients", example, lambda: gap(False)):
         size = 1

@@ -1,6 +1,7 @@
 """The conditions under which a model's passes run: its mode, the interventions, checked fast paths and batch sizes."""
 
 import copy
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
@@ -102,8 +103,8 @@ class Passes:
                 structure = self.facts.structures[values.form] = trace_model(self.backend, values)
             if structure.is_per_input:
                 self.facts.own_structures[values.form, values.digest] = structure
-            if structure.runs_frozen and not self.as_given:  # Tracing has seen two passes agree.
-                self.varies.setdefault(self.readout, False)
+        if structure.runs_frozen and not self.as_given:  # Tracing has seen two passes agree.
+            self.varies.setdefault(self.readout, False)
         return structure
 
     def own_structure(self, values: InputValues) -> ModelStructure:
@@ -156,9 +157,12 @@ class Passes:
         changes = self.as_given or self.interventions or values.others or self.readout.functions
         return not (self.backend.compiles and changes) and self.fast_path_works(f"tuned {name}", values, gap, detail)
 
-    def batch_size(self, layers: Sequence[Layer], backward: bool = False) -> int:
-        """How many images to send through these layers at once, so that memory stays bounded."""
-        largest = max(4 * int(np.prod(layer.layout.shape)) for layer in layers)
+    def batch_size(self, layers: Sequence[Layer], backward: bool = False, values: InputValues | None = None) -> int:
+        """How many images to send through these layers at once, so that memory stays bounded.
+
+        `values` is one of the inputs, if each image has its own. An input can be larger than any layer.
+        """
+        largest = 4 * max(values.tensor.size if values else 1, *(math.prod(layer.layout.shape) for layer in layers))
         room = _BATCH_BYTES["cpu" if self.loaded.device == "cpu" else "gpu"]
         return max(1, min(self._batch_limit, room // largest // (_BACKWARD_COST if backward else 1)))
 

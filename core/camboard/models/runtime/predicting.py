@@ -38,7 +38,7 @@ def predict_masked(passes: Passes, values: InputValues, masks: Masks) -> Iterato
         with passes.running():
             return passes.predictions(passes.backend.run_masked(values, masks[part]))
 
-    size = passes.batch_size(passes.structure(values).layers)
+    size = passes.batch_size(passes.structure(values).layers, values=values)
     yield from passes.in_batches(len(masks.coarse), size, predict_batch)
 
 

@@ -164,6 +164,8 @@ class PlacementSearch:
         is_silent = found is inherited and found.window and not responded and step.direct and not step.attends
         is_unclear = found.is_mixed or is_silent
         is_warped = found is not inherited and found.warp is not None  # rounding can look like that too
+        # Large changes may make a model that decides take another way, on which the image does stay.
+        is_warped &= not (self.experiment.decides and step.may_move)
         if (is_unclear or is_warped) and self.experiment.stays(values, self._places(), self._orders, site):
             return inherited
         if not is_unclear:

@@ -1,7 +1,8 @@
 """How far convolutions and poolings without padding draw a map's positions in from the edges.
 
 Six 5 × 5 convolutions leave 40 positions of 64, and those lie over the middle 40 pixels. Stretched over all 64, the
-heat of an object near the edge would miss it.
+heat of an object near the edge would miss it. And five poolings by 2 leave 4 positions of 150, which lie over the first
+128 pixels, since each drops the last row of an odd number.
 """
 
 from collections.abc import Mapping, Sequence
@@ -45,6 +46,21 @@ def spans_of(calls: Sequence[Call], steps: Mapping[CallSite, Step]) -> dict[Call
     return spans
 
 
-def with_spans(window: Frame, spans: Spans) -> Frame:
-    """The window with these spans, if they are far enough from 1 to matter."""
-    return InsetFrame(**asdict(window), spans=spans) if max(abs(1 - one) for one in spans) >= _LEAST_INSET else window
+def shares_pooled(calls: Sequence[Call], steps: Mapping[CallSite, Step]) -> dict[CallSite, Spans]:
+    """For each call, the shares of the width and the height that the poolings before it have not dropped."""
+    shares: dict[CallSite, Spans] = {INPUT: (1.0, 1.0)}
+    for call in calls:
+        step = steps[call.site]
+        across, down = max(shares[source] for source in step.sources)
+        shares[call.site] = across * step.pooled[0], down * step.pooled[1]
+    return shares
+
+
+def with_spans(window: Frame, spans: Spans, pooled: Spans) -> Frame:
+    """The window with these spans, less what poolings dropped. Each counts only if it is large enough to matter."""
+    spans = spans if max(abs(1 - one) for one in spans) >= _LEAST_INSET else (1, 1)
+    pooled = pooled if 1 - min(pooled) >= _LEAST_INSET / 2 else (1, 1)  # all of it is lost at one edge
+    if spans == pooled == (1, 1):
+        return window
+    across, down = (span * (1 - share) for span, share in zip(spans, pooled, strict=True))
+    return InsetFrame(**asdict(window), spans=(spans[0] - across, spans[1] - down), shifts=(-across / 2, -down / 2))

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from camboard.models.backends.base import Pass
-from camboard.models.backends.graph import INPUT, CallSite, Node
+from camboard.models.backends.graph import INPUT, CallSite, Graph, Node
 from camboard.models.tracing.calls import Call, Spans
 
 # These match the names of operations in both frameworks' graphs.
@@ -36,6 +36,7 @@ class Step:
     padded: bool = False  # such a path pads the image
     placeless: bool = False  # every path goes through a layer that gives one vector, or a strip of rearranged values
     span: Spans = (1.0, 1.0)  # of the poolings on the way, as in `Call.span`
+    pooled: Spans = (1.0, 1.0)  # the shares of the width and the height that those poolings do not drop
 
 
 def steps_to(
@@ -52,7 +53,7 @@ def steps_to(
         for node in traced.graph.ancestors(end, known):
             if node not in known:
                 parents = filter(None, map(known.get, traced.graph.parents(node)))
-                known[node] = _joined(parents, traced.graph.operation(node))
+                known[node] = _joined(parents, traced.graph, node)
         step = steps[call.site] = known.get(end) or Step(frozenset([latest]), is_direct, may_move=True)
         if call.site in in_attention:
             steps[call.site] = replace(step, attends=True)
@@ -79,7 +80,7 @@ def ends_in_place(traced: Pass) -> bool:
     return traced.end is not None and keeps_places and not is_joined
 
 
-def _joined(parents: Iterable[Step], operation: str) -> Step | None:
+def _joined(parents: Iterable[Step], graph: Graph, node: Node) -> Step | None:
     """The step to the result of an operation. It is None for a value that does not come from the image."""
     if not (steps := list(parents)):
         return None
@@ -90,9 +91,13 @@ def _joined(parents: Iterable[Step], operation: str) -> Step | None:
     )
     if not direct:
         return joined
+    operation = graph.operation(node)
     may_move = any(step.may_move for step in direct) or not _KEEPS_PLACES.search(operation)
     steered = any(step.steered for step in direct) or (len(steps) > 1 and bool(_SAMPLES.search(operation)))
     padded = any(step.padded for step in direct) or bool(_PADS.search(operation))
     attends = any(step.attends for step in direct) or "Softmax" in operation
     span = min(step.span for step in direct)
-    return replace(joined, may_move=may_move, steered=steered, attends=attends, padded=padded, span=span)
+    # What a pooling drops of a padding is no part of the image.
+    before, own = max(step.pooled for step in direct), (1.0, 1.0) if padded else graph.share_pooled(node)
+    pooled = before[0] * own[0], before[1] * own[1]
+    return replace(joined, may_move=may_move, steered=steered, attends=attends, padded=padded, span=span, pooled=pooled)

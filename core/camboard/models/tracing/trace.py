@@ -28,7 +28,7 @@ from camboard.models.tracing.layout import Layout, Observe, find_layouts
 from camboard.models.tracing.moves import PlacementSearch, map_orders
 from camboard.models.tracing.origins import Conditions, Experiment, arriving, input_replaced
 from camboard.models.tracing.placement import Placement
-from camboard.models.tracing.spans import own_span, with_spans
+from camboard.models.tracing.spans import own_span, shares_pooled, with_spans
 from camboard.models.tracing.stages import inside_attention, pools_by_attention
 from camboard.models.tracing.steps import ends_in_place, steps_to
 from camboard.models.tracing.structure import QUANTISED, Layer, ModelStructure, volume_model_refusal
@@ -104,8 +104,12 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) 
         shapes = {call.site: call.shape for call in calls if call.shape and placements[call.site] == placement}
         picture, observe = _seen_from(placement, experiment, values)
         layouts |= find_layouts(shapes, distrusted, traced.resolutions, backend.channels_at, picture, observe)
+    # A map of outputs is trained to fill the input, whatever was dropped on the way.
+    pooled = {} if traced.form.kind == "map" else shares_pooled(calls, search.steps)
     layers = [
-        _layer(call, names[site], layouts[site], placements[site], search.spans[site], backend.aliases)
+        _layer(
+            call, names[site], layouts[site], placements[site], search.spans[site], pooled.get(site), backend.aliases
+        )
         for call in calls
         if (site := call.site) in layouts
     ]
@@ -214,11 +218,14 @@ def _layer(
     layout: Layout,
     placement: Placement,
     spans: Spans,
+    pooled: Spans | None,
     aliases: dict[str, list[str]],
 ) -> Layer:
     layout = replace(layout, orientation=placement.orientation, batch_first=call.batch_first)
     window, seen_at = (placement.window, None) if placement.window else (WHOLE, placement.start)
-    window = with_spans(window, (spans[1], spans[0]) if placement.orientation.transposed else spans)
+    # After a flip or a measured crop, it is not known at which edge the poolings dropped their rows.
+    pooled = pooled if pooled and placement == Placement() else (1, 1)
+    window = with_spans(window, (spans[1], spans[0]) if placement.orientation.transposed else spans, pooled)
     return Layer(name, call.site, call.kind, layout, window, alias_names(call, name, aliases), seen_at)
 
 

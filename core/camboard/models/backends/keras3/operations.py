@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
 
-from camboard.models.backends.graph import Graph, Node, Resolution
+from camboard.models.backends.graph import Graph, Node, Resolution, share_read
 from camboard.models.backends.outputs.choosing import ActivationCall
 from camboard.models.backends.wiring import OutputActivation
 from camboard.util.arrays import Array
@@ -31,6 +31,7 @@ class OperationLog(Graph):
         self._channels_first, self._linked, self._eager = channels_first, linked, tf.executing_eagerly()
         # For each tensor: the name of the operation that made it, that operation's inputs, and the tensor itself.
         self._made: dict[Node, tuple[str, list[Any], Any]] = {}
+        self._poolings: dict[Node, tuple[Any, ...]] = {}  # the names and values of each one's settings, in turn
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -54,6 +55,8 @@ class OperationLog(Graph):
         elif _SPATIAL.match(operation) and results[0].shape.rank == 4:
             self.resolutions.add(tuple(results[0].shape[2:] if self._channels_first else results[0].shape[1:3]))
         if self._linked:
+            if operation in ("MaxPool", "AvgPool"):
+                self._poolings[id(results[0])] = attributes
             for result in filter(is_float, results or ()):
                 self._made[id(result)] = operation, list(filter(is_float, inputs)), result
 
@@ -64,6 +67,17 @@ class OperationLog(Graph):
     def operation(self, node: Node) -> str:
         """The name of the operation that made this tensor, such as `MatMul`. It is empty for one from outside."""
         return self._made[node][0] if node in self._made else ""
+
+    def share_pooled(self, node: Node) -> tuple[float, float]:
+        """Reads the settings that the pooling was called with."""
+        noted = self._poolings.get(node, ())
+        settings = dict(zip(noted[::2], noted[1::2], strict=True))
+        if tf.compat.as_str(settings.get("padding", "")) != "VALID":
+            return 1.0, 1.0
+        axes = slice(2, 4) if tf.compat.as_str(settings["data_format"]) == "NCHW" else slice(1, 3)
+        return share_read(
+            *(list(one)[axes] for one in (self._made[node][1][0].shape, settings["ksize"], settings["strides"]))
+        )
 
     def softmax(self, node: Node) -> tuple[Array, Any] | None:
         """A softmax's values, and the tensor itself as the handle for its gradient. None for any other operation."""

@@ -164,13 +164,17 @@ class TorchBackend(Backend):
         if values.order != "channels first" or values.tensor.dtype.kind != "f":
             return super().run_masked(values, masks)
         weight = self._first_weight()
-        image, coarse, down, across = (
-            torch.tensor(array, dtype=torch.float32, device=weight.device)
-            for array in (values.tensor, masks.coarse, masks.down, masks.across)
+        channels, height, width = values.tensor.shape
+        # With a mask's value repeated for each channel, the product comes out with its channels last in one step.
+        arrays = (
+            values.tensor.transpose(1, 2, 0).reshape(height, -1),
+            masks.coarse,
+            masks.down,
+            masks.across.repeat(channels, 1),
         )
-        masked = (
-            (image * (down @ coarse @ across)[:, None]).to(weight.dtype).contiguous(memory_format=torch.channels_last)
-        )
+        image, coarse, down, across = (torch.tensor(one, dtype=torch.float32, device=weight.device) for one in arrays)
+        rows = (down @ coarse @ across).mul_(image).to(weight.dtype)
+        masked = rows.view(-1, height, width, channels).permute(0, 3, 1, 2)
         return self.run(values.repeated(len(masked)), gradients=False, ready=masked)
 
     def _as_input(self, batch: InputBatch, gradients: bool) -> torch.Tensor:

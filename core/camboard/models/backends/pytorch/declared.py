@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from camboard.data.geometry import recover_frame
+from camboard.data.frame_recovery import recover_frame
 from camboard.data.imagenet import imagenet_labels, labels_from
 from camboard.data.labels import Labels
 from camboard.data.preprocessing import FILTERS, Preprocessing
@@ -46,9 +46,16 @@ def own_preprocessing(network: nn.Module) -> Preprocessing | UserPreprocess:
 
 
 def input_channels(network: nn.Module) -> int:
-    """How many channels the network's input has, judged by its first convolution. It is 3 if that cannot tell."""
-    first = next((module for module in network.modules() if isinstance(module, nn.Conv2d)), None)
-    return first.in_channels if first is not None and first.in_channels <= _MOST_INPUT_CHANNELS else 3
+    """How many channels the network's input has, judged by its first convolution. It is 3 if that cannot tell.
+
+    A gate or a filter may be declared before the stem. So the first gives way to one that takes RGB, if another
+    convolution could feed the first, and none could feed that one.
+    """
+    convolutions = [module for module in network.modules() if isinstance(module, nn.Conv2d)]
+    taken, made = [one.in_channels for one in convolutions], {one.out_channels for one in convolutions}
+    if not taken or taken[0] > _MOST_INPUT_CHANNELS or (taken[0] in made and 3 in set(taken) - made):
+        return 3
+    return taken[0]
 
 
 def timm_preprocessing(network: Any) -> Preprocessing:

@@ -12,7 +12,7 @@ import torch
 from torch.autograd.graph import GradientEdge
 from torch.overrides import TorchFunctionMode
 
-from camboard.models.backends.graph import Graph, Node, Resolution
+from camboard.models.backends.graph import Graph, Node, Resolution, share_read
 from camboard.models.backends.outputs.choosing import ActivationCall
 from camboard.models.backends.wiring import OutputActivation
 from camboard.util.arrays import Array
@@ -108,6 +108,16 @@ class AutogradGraph(Graph):
     def operation(self, node: Any) -> str:
         """The node's name, such as `AddmmBackward0`."""
         return str(node.name())
+
+    def share_pooled(self, node: Any) -> tuple[float, float]:
+        """Reads the pooling's settings, which autograd saved."""
+        is_pooling = node.name().startswith(("MaxPool2D", "AvgPool2D"))
+        if not is_pooling or node._saved_ceil_mode or any(node._saved_padding):
+            return 1.0, 1.0
+        # The saved input may have been changed in place since, which would make reading it an error.
+        source, at = node.next_functions[0]
+        sides = source._input_metadata[at].shape[-2:]
+        return share_read(sides, node._saved_kernel_size, node._saved_stride or node._saved_kernel_size)
 
     def softmax(self, node: Any) -> tuple[Array, Handle] | None:
         """Reads the value that autograd saved for the backward pass."""
