@@ -18,7 +18,7 @@ from camboard.batch.rows import Rows, compute_rows
 from camboard.batch.schema import BatchLog, BatchSettings, Experiments
 from camboard.batch.shortcuts.answers import read_answers
 from camboard.batch.shortcuts.repair import repair_model
-from camboard.batch.shortcuts.search import read_sample, search_shortcuts
+from camboard.batch.shortcuts.search import Searched, read_sample, search_shortcuts
 from camboard.batch.splits import kind_of_split
 from camboard.batch.store import (
     SETTINGS_NAME,
@@ -190,24 +190,29 @@ def run_batch(
                 layers = layer_similarities(partial(features, finished), workers.names) if workers.names[1:] else []
                 store.write_experiments(found := Experiments(stamp=stamp, layers=layers))
             if repair or (shortcuts and not (found.search and found.search.has_looks)):
-                held_out = {name for name, own in scan.splits.items() if kind_of_split(own) in ("val", "test")}
-                _search_and_repair(store, images, workers, found, held_out if repair else None)
+                searched = _search(store, images, workers)
+                if repair:
+                    _repair(store, searched, workers, scan)
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror or error}. The same command resumes.") from error
     said = [*log.notices, *([f"The earlier report may have been edited, and is kept as {kept}."] if kept else [])]
     return BatchSummary(out / TABLE_NAME, done, count, len(resumed), log.skipped, failures, said)
 
 
-def _search_and_repair(
-    store: BatchStore, images: ImageSet, workers: Workers, found: Experiments, held_out: set[str] | None
-) -> None:
-    """Stores a search for shortcuts. Unless `held_out` is None, it then repairs each model that relies on one."""
+def _search(store: BatchStore, images: ImageSet, workers: Workers) -> Searched:
+    """Stores a search for shortcuts, and gives it with the user's answers applied."""
     classes, progress = image_classes(store.out), workers.progress
     searched = search_shortcuts(read_sample(images, classes, progress), classes.values(), workers, progress)
-    store.write_experiments(found := found.model_copy(update={"search": searched.search, "repairs": []}))
-    searched = searched._replace(search=searched.search.answered(read_answers(store.out)))
+    store.write_experiments(read_experiments(store.out).model_copy(update={"search": searched.search, "repairs": []}))
+    return searched._replace(search=searched.search.answered(read_answers(store.out)))
+
+
+def _repair(store: BatchStore, searched: Searched, workers: Workers, scan: Scan) -> None:
+    """Repairs each model that relies on a shortcut, and stores each outcome as it comes."""
+    held_out = {name for name, own in scan.splits.items() if kind_of_split(own) in ("val", "test")}
+    found = read_experiments(store.out)
     for at, name in enumerate(workers.names):
-        if held_out is not None and any(whose == name for _, whose in searched.search.proved):
+        if any(whose == name for _, whose in searched.search.proved):
             with users_traceback(f"Repairing {name}"):
                 repairs = [*found.repairs, repair_model(searched, workers, at, held_out, store.out)]
             store.write_experiments(found := found.model_copy(update={"repairs": repairs}))

@@ -27,6 +27,7 @@ from camboard.util.output_folder import (
     BATCH_FILES,
     EXPERIMENTS_NAME,
     FINDINGS_NAME,
+    MARK_PREFIX,
     PARTS_NAME,
     REPORT_NAME,
     check_output_folder,
@@ -73,7 +74,7 @@ def check_batch_folder(out: Path, force: bool) -> set[str]:
     """Raises InputError unless a batch can start or resume in `out`. Gives the names of camboard's files there."""
     names = (*BATCH_FILES, FINDINGS_NAME, EXPERIMENTS_NAME, PARTS_NAME, REPORT_NAME)
     own = own_files(out)
-    marks = [name for name in own if name.startswith("mark-")]
+    marks = [name for name in own if name.startswith(MARK_PREFIX)]
     return check_output_folder(out, force, names, may_keep=[*names, *marks] if SETTINGS_NAME in own else [PARTS_NAME])
 
 

@@ -62,7 +62,8 @@ class Meaning:
             if form.has_head:
                 raise InputError(
                     f"{self.model} returns a sequence of vectors. Give {option('task', 'embedding')} if their mean is "
-                    "an embedding, or in Python a `target` function that makes one number of them."
+                    "an embedding, or in Python a `target` function that makes one number of them. If they are a "
+                    "YOLO's boxes, give the YOLO itself, without a wrapper."
                 )
             return "embedding"
         with_classes: Task = "classification" if form.kind == "vector" else "segmentation"

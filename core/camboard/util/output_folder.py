@@ -27,6 +27,7 @@ RESULT_FILES = ("result.json", "maps.npz", "cells.csv", "figure.png", "figure.pd
 EVIDENCE_FILES = ("evidence.json", "evidence.csv")
 BATCH_FILES = ("batch.json", "table.parquet", "skipped.csv", "batch-log.json")
 FINDINGS_NAME, EXPERIMENTS_NAME = "findings.json", "experiments.json"
+MARK_PREFIX = "mark-"  # of the picture of a proved mark
 # Each group's first file is JSON with a format number and these keys.
 _GROUPS = {
     RESULT_FILES: {"image", "cells", "notices"},
@@ -54,7 +55,7 @@ def own_files(folder: Path) -> set[str]:
             if group == RESULT_FILES and "images" not in content:
                 names.discard("figure.svg")
     if EXPERIMENTS_NAME in names:
-        names.update(path.name for path in folder.glob(f"mark-{'[0-9a-f]' * 8}.png"))
+        names.update(path.name for path in folder.glob(f"{MARK_PREFIX}{'[0-9a-f]' * 8}.png"))
     names |= _study_files(_json_object(folder / STUDY_FILES[0]))
     if _SIGNATURE.search(_content(folder / REPORT_NAME)):
         names.add(REPORT_NAME)

@@ -5,6 +5,7 @@ from typing import Literal, TypeVar
 
 from camboard.batch.shortcuts.suspects import LOOKS, Kind
 from camboard.util.arrays import digest
+from camboard.util.output_folder import MARK_PREFIX
 from camboard.util.versioned import StoredValue
 
 LEAST_EFFECT = 0.2  # the share of the images whose answer must change, over and above the control's
@@ -122,7 +123,7 @@ class TriedSuspect(StoredValue):
     @property
     def stamp_file(self) -> str | None:
         """The name of the file that has its `stamp`."""
-        return f"mark-{digest(self.stamp)[:8]}.png" if self.stamp and self.nature == "foreign" else None
+        return f"{MARK_PREFIX}{digest(self.stamp)[:8]}.png" if self.stamp and self.nature == "foreign" else None
 
 
 class Search(StoredValue):

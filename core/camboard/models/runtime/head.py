@@ -11,10 +11,10 @@ from camboard.data.input_values import InputBatch, InputValues, batches_of, chan
 from camboard.errors import InputError
 from camboard.models.backends.graph import CallSite
 from camboard.models.interventions import OtherWeights
-from camboard.models.runtime.passes import Passes, trial_batch
+from camboard.models.runtime.passes import SAME_ANSWER, Passes, trial_batch
 from camboard.util.arrays import Array, relative_gap
 
-_BATCH, _SAME = 8, 1e-3
+_BATCH = 8
 _NOT_LINEAR = "Its answers do not come straight from one linear layer, so there is none to refit. Train it again."
 
 
@@ -35,7 +35,7 @@ class LinearHead:
         features, logits = self._run(trial[-1:])
         if features.shape[1] != self.matrix.shape[1] or logits.shape[1:] != (len(self.matrix),):
             raise InputError(_NOT_LINEAR)
-        if relative_gap(features @ self.matrix.T + (0 if self.bias is None else self.bias), logits) > _SAME:
+        if relative_gap(features @ self.matrix.T + (0 if self.bias is None else self.bias), logits) > SAME_ANSWER:
             raise InputError(_NOT_LINEAR)
         batches = passes.fast_path_works("head", values, lambda: relative_gap(self._run(trial)[0][-1:], features))
         self._size = _BATCH if batches else 1

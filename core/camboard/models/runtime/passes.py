@@ -24,7 +24,7 @@ from camboard.util.arrays import Array, frozen
 
 T = TypeVar("T")
 _BACKWARD_COST = 3  # a batch is this many times smaller for a backward pass, which keeps every activation
-_SAME = 1e-3  # rounding differs between batch sizes; a broken fast path is far further off
+SAME_ANSWER = 1e-3  # rounding differs between batch sizes; a broken fast path is far further off
 _BATCH_BYTES = {"cpu": 40_000_000, "gpu": 600_000_000}  # of a batch's largest activation
 _MOST_OWN_STRUCTURES = 64
 
@@ -144,7 +144,7 @@ class Passes:
         known, key, model = self.facts.fast_paths, (name, values.form, detail, self.as_given), self.meaning.model
         if key not in known:
             try:
-                known[key] = (found := gap()) < _SAME
+                known[key] = (found := gap()) < SAME_ANSWER
                 if not known[key]:
                     LOG.info("%s does not take the fast path %r, which is off by %.2g.", model, name, found)
             except Exception:  # whatever breaks, the plain path will either work or say why not

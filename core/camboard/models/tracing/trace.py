@@ -48,7 +48,8 @@ def trace_model(backend: Backend, values: InputValues) -> ModelStructure:
         root, traced, wiring = _trace_with_gradients(backend, values)
         draws = traced.draws or generator_states() != before
         with backend.wired(replace(wiring, form=traced.form)):
-            structure, first = _structure(backend, values, root, traced), _first_layer(root, traced)
+            flow = DataFlow(traced.graph, traced.source, traced.end)
+            structure, first = _structure(backend, values, root, traced, flow), _first_layer(root, flow)
             return replace(structure, moves_at_random=moves_at_random(backend, values, first, draws))
     except Exception as error:
         if any(backend.kind(module).lower() == "conv3d" for module in backend.modules.values()):
@@ -78,8 +79,7 @@ def _trace_with_gradients(backend: Backend, values: InputValues) -> tuple[Call, 
     return root, traced, wiring
 
 
-def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass) -> ModelStructure:
-    flow = DataFlow(traced.graph, traced.source, traced.end)
+def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass, flow: DataFlow) -> ModelStructure:
     _keep_needed_operations(root, flow, {call.value for call in root.descendants() if not call.operation})
     calls = root.descendants()
     names = call_names(calls)
@@ -174,9 +174,8 @@ def _search(backend: Backend, conditions: Conditions, root: Call, traced: Pass) 
     return PlacementSearch(Experiment(backend, conditions, weighted, traced.decides), calls, steps, orders)
 
 
-def _first_layer(root: Call, traced: Pass) -> CallSite | None:
+def _first_layer(root: Call, flow: DataFlow) -> CallSite | None:
     """The first call with weights that the image goes through."""
-    flow = DataFlow(traced.graph, traced.source, traced.end)
     return next((call.site for call in root.descendants() if call.is_weighted_layer and flow.carries(call.taken)), None)
 
 

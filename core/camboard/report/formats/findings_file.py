@@ -17,14 +17,14 @@ from camboard.report.sections.repairs import standing_repairs
 from camboard.report.sections.series import group_differences
 from camboard.report.sections.shortcuts import shortcut_sentence
 from camboard.util.files import write_atomically
-from camboard.util.output_folder import FINDINGS_NAME, own_files, remove_own_files
+from camboard.util.output_folder import FINDINGS_NAME, MARK_PREFIX, own_files, remove_own_files
 
 FORMAT = 1
 
 
 def write_findings(dataset: Dataset, out: Path) -> None:
     """Writes the file, and a picture of each mark that a model relies on."""
-    remove_own_files(out, (name for name in own_files(out) if name.startswith("mark-")))
+    remove_own_files(out, (name for name in own_files(out) if name.startswith(MARK_PREFIX)))
     for suspect, _ in (dataset.experiments.search or Search()).proved:
         if suspect.stamp_file:
             write_atomically(out / suspect.stamp_file, base64.b64decode(suspect.stamp))

@@ -210,3 +210,16 @@ def test_a_train_method_of_the_users_own_is_never_called(photo):
     cell = camboard.compare(photo, [(model := Learner(*layers), to_tensor)]).cell()
     assert model[1].training
     assert_equals_autograd(cell, nn.Sequential(*layers).eval(), torch.max)
+
+
+def test_raw_boxes_from_a_wrapper_are_not_called_an_embedding(photo):
+    class Raw(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = network("yolov8n", photo)
+
+        def forward(self, x):
+            return self.inner(x)[0]
+
+    with pytest.raises(InputError, match="give the YOLO itself"):
+        camboard.compare(photo, [camboard.model(Raw(), preprocess=f"unit,size={SIDE}")])

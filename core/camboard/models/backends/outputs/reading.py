@@ -67,7 +67,9 @@ def read_output(
         if activation == "none" and not readout.as_returned:
             activation = choosing.probabilities_kind(values, steps)
         unit_length = values.shape[1] > 1 and np.abs(np.linalg.norm(values, axis=1) - 1).max() < _UNIT_LENGTH
-        headed = activation != "none" or choosing.has_head(steps)
+        # Tokens end in a norm. Rows that end in a sigmoid alone have scores in them, as a detector's raw boxes do.
+        bends = [step for step in steps if values.ndim != 3 or "igmoid" not in step]
+        headed = activation != "none" or choosing.has_head(bends)
         squashed = activation == "none" and choosing.is_squashed(values, steps)
         known = OutputForm("vector", 0, name, passed_over, activation, headed, bool(unit_length), squashed)
     elif activation == "none" and known.activation in ("shares", "chances"):
