@@ -8,7 +8,7 @@ from camboard.ui import show, widgets
 from camboard.ui.channels.switches import ticked_channels
 from camboard.ui.session import current_session
 from camboard.ui.shell.frame import Part, add_to_report, header
-from camboard.ui.work import current_result, pick_cell, pick_image
+from camboard.ui.work import current_result, pick_cell, pick_image, with_model_files
 
 bar = header("Which channels make the map")
 result, style = current_result(), current_session().style
@@ -47,10 +47,11 @@ with tab:
         details = [switched, carried]
     else:
         show.blocks(details := channels.weight_blocks(channels.cells_like(result, cell), names), "histograms")
+dated = with_model_files(result)
 add_to_report(
     bar,
-    lambda: Part.of(
-        channels.channels_section(result, cell, [*gallery, *details]), channels.shown_part(result, cell), style
+    lambda: dated(
+        Part.of(channels.channels_section(result, cell, [*gallery, *details]), channels.shown_part(result, cell), style)
     ),
     "Channel weights",
 )

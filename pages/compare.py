@@ -11,7 +11,7 @@ from camboard.ui.compare.presets import PRESETS
 from camboard.ui.session import current_session
 from camboard.ui.shell.frame import Part, add_to_report, header
 from camboard.ui.stability.diagnoses import diagnose_button
-from camboard.ui.work import current_result, pick_cell, pick_image
+from camboard.ui.work import current_result, pick_cell, pick_image, with_model_files
 
 bar, session = header("Where each model looks"), current_session()
 with bar.popover("Examples", icon=":material/lightbulb:", key=session.key("examples")):
@@ -50,6 +50,9 @@ with tab:
                 second = pick_cell("Map B", one.cells, "compare.b", b)
                 details = agreement.difference(first, second, style)
     show.blocks(details, title)
+dated = with_model_files(result)
 add_to_report(
-    bar, lambda: Part.of(comparison.comparison_section(result, style, details), result, style), "Where the models look"
+    bar,
+    lambda: dated(Part.of(comparison.comparison_section(result, style, details), result, style)),
+    "Where the models look",
 )

@@ -1,6 +1,5 @@
 """The Evidence page: which maps of the grid deserve belief."""
 
-from dataclasses import replace
 from functools import partial
 
 import streamlit as st
@@ -12,11 +11,11 @@ from camboard.ui.evidence.running import current_evidence
 from camboard.ui.session import current_session
 from camboard.ui.shell.frame import Part, add_to_report, header
 from camboard.ui.stability.diagnoses import diagnose_button
-from camboard.ui.work import current_result, model_files, pick_cell, pick_image
+from camboard.ui.work import current_result, pick_cell, pick_image, with_model_files
 
 bar = header("Which map deserves belief")
 result, style = current_result().of_image(pick_image().name), current_session().style
-digests = model_files(result)
+dated = with_model_files(result)
 # The tests are slow, so a few maps are shown first, then each verdict as it comes, and at last the best maps.
 status, meanwhile = st.container(), st.empty()
 
@@ -52,4 +51,4 @@ if found.ranked:
             detailed = found.ranked[cells.index(pick_cell("Map", cells, "evidence.map", cells[0]))]
             show.blocks(evidence.details(detailed, list(result.short_names).index(detailed.cell.model)), "detail")
 section = partial(evidence.evidence_section, found, style, detailed)
-add_to_report(bar, lambda: replace(Part.of(section(), found, style), made_from=digests()), "Which maps can be trusted")
+add_to_report(bar, lambda: dated(Part.of(section(), found, style)), "Which maps can be trusted")

@@ -7,7 +7,7 @@ from camboard.ui import show, widgets
 from camboard.ui.models import forms
 from camboard.ui.session import current_session
 from camboard.ui.shell.frame import Part, add_to_report, guarded, header
-from camboard.ui.work import trial_result
+from camboard.ui.work import trial_result, with_model_files
 
 bar = header("Your models")
 session = current_session()
@@ -23,4 +23,5 @@ with left, guarded():
         result, style = trial_result(model), session.style
         show.blocks(sections.trial(result, style), "trial")
         show.sortable(sections.layer_table(result), "layer-table")
-        add_to_report(bar, lambda: Part.of(sections.model_section(result, style), result, style), "The model")
+        dated = with_model_files(result)
+        add_to_report(bar, lambda: dated(Part.of(sections.model_section(result, style), result, style)), "The model")

@@ -108,3 +108,38 @@ def test_a_normal_start_under_the_default_bias_is_hardly_ever_called_trained(sta
     for layer in layers:
         start(layer.weight)
     assert sum(training(layer) == "trained" for layer in layers) <= 2
+
+
+class Cosine(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(512, 2, bias=False)
+
+    def forward(self, x):
+        return 30 * nn.functional.linear(nn.functional.normalize(x), nn.functional.normalize(self.fc.weight))
+
+
+def with_a_prior():
+    nn.init.constant_((layer := nn.Linear(512, 1)).bias, -2.2)
+    return layer
+
+
+@pytest.mark.parametrize(
+    ("head", "name"),
+    [(with_a_prior, "fc"), (Cosine, "fc.fc"), (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(512, 2)), "fc")],
+)
+def test_an_unusual_head_that_was_never_trained_is_found(photo, head, name):
+    torch.manual_seed(0)
+    network = pretrained(RESNET)
+    network.fc = head()
+    model = camboard.model(network, task="classification")
+    assert camboard.compare(photo, model, "last").model_runs[0].untrained_head == name
+    for weight in network.fc.parameters():
+        weight.data += 0.02 * torch.randn_like(weight)
+    assert camboard.compare(photo, model, "last").model_runs[0].untrained_head is None
+
+
+def test_a_bias_that_was_set_by_hand_proves_no_training():
+    torch.manual_seed(0)
+    nn.init.normal_((layer := with_a_prior()).weight, std=0.01)
+    assert training(layer) == "unclear"

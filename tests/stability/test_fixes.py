@@ -70,6 +70,14 @@ RECIPES = {
         def build():
             return {PRETRAINED}, num_classes=2).eval(), {SMALL}
     """,
+    "a stem for gray images": f"""
+        def build():
+            model = {PRETRAINED})
+            stem = nn.Conv2d(1, 64, 7, 2, 3, bias=False)
+            stem.weight.data = model.conv1.weight.data.sum(1, keepdim=True)
+            model.conv1, model.fc = stem, nn.Linear(512, 2)
+            return model.eval(), transforms.Compose([transforms.Grayscale(), {SMALL}])
+    """,
     "a setting that turns the pretrained weights off": f"""
         PRETRAINED = False
         def build():

@@ -1,5 +1,7 @@
 """The Stability page through Streamlit's AppTest."""
 
+import re
+
 import torch
 
 from camboard.models.recipe import Recipe
@@ -76,6 +78,12 @@ def test_a_checkpoint_that_gains_its_head_makes_untrained_an_old_verdict(monkeyp
     app = pick(visit("stability"), "stability.runs", "4")
     assert "is untrained" in words(button(app, "Diagnose").click().run(), "cb-lead")
     button(app, "Add").click().run()
+    button(turn_to(app, "compare"), "Add").click().run()
+    turn_to(app, "stability")
     torch.save(state, tmp_path / "best.pt")
     assert "you have changed the model's file since" in words(app.run())
-    assert "Old verdict, from before the model" in turn_to(app, "report").get("iframe")[0].proto.srcdoc
+    report = turn_to(app, "report").get("iframe")[0].proto.srcdoc
+    assert all(
+        re.search(f"Old verdict, from before the model[^:]*: {start}", report)
+        for start in ("mine.py:build was", "[^<]*cat")
+    )

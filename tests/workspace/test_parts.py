@@ -95,8 +95,11 @@ def test_a_revised_study_brings_its_notes_and_loses_none_of_the_receivers(worksp
 
     earliest = send("first")
     send("second")
-    parts.add_bundle(colleague, earliest)
+    assert parts.add_bundle(colleague, earliest).is_earlier
     assert (colleague.state.parts[0].notes, colleague.state.texts["summary"]) == ("second", "summary second")
+    parts.set_text(workspace, "notes", "The second note was wrong.")
+    send("first")
+    assert (colleague.state.parts[0].notes, colleague.state.texts["summary"]) == ("first", "summary first")
     parts.edit_part(colleague, part_id, notes="my doubt")
     send("third")
     assert (colleague.state.parts[0].notes, colleague.state.texts["summary"]) == ("my doubt\n\nthird", "summary third")

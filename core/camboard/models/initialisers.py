@@ -38,19 +38,21 @@ def training_of(layers: Sequence[Layer], outputs_first: bool) -> Training:
 
 
 def _training_of_one(layer: Layer, outputs_first: bool) -> Training:
-    matrices, biases = [one for one in layer if one.ndim > 1], [one for one in layer if one.ndim == 1]
+    # Weight norm keeps each row's length in a column of its own.
+    matrices = [one for one in layer if one.ndim > 1 and (one.size > len(one) or not outputs_first)]
+    biases = [one for one in layer if one.ndim == 1]
     if len(matrices) != 1 or len(biases) > 1:
         return "trained"
     matrix = matrices[0] if outputs_first else matrices[0].T
     rows, bias = matrix.reshape(len(matrix), -1), biases[0] if biases else None
     if bias is not None and (not bias.any() or (bias.size > 1 and not np.ptp(bias))):
         return "untrained" if not rows.any() or _is_noise(rows) else "trained"
-    # Only PyTorch starts with a random bias, which has a limit too.
-    share_of_limit = 1.0 if bias is None else float(np.abs(bias).max()) * rows.shape[1] ** 0.5
-    if share_of_limit > 1 + _ROUNDING or (bias is not None and not outputs_first):
-        return "trained"
+    # A bias may have been set by hand, as to the classes' shares, so it does not outweigh the matrix.
     if _fills_a_uniform_limit(rows, matrix.size // matrix.shape[1]) and _is_noise(rows):
         return "untrained"
+    if bias is not None and not outputs_first:  # Only PyTorch starts with a random bias.
+        return "trained"
+    share_of_limit = 1.0 if bias is None else float(np.abs(bias).max()) * rows.shape[1] ** 0.5
     if not _is_noise(rows) or (bias is not None and _began_at_zero(bias, share_of_limit)):
         return "trained"
     if len(rows) == 1:  # One row looks like noise after any training, so only its spread can tell.

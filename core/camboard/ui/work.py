@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from camboard.explain.cell import Cell
 from camboard.explain.result import Result
 from camboard.explain.study import Question, Study
 from camboard.methods import METHODS
+from camboard.report.formats.parts import Part
 from camboard.report.sections.agreement import short_titles
 from camboard.ui.server import POOL
 from camboard.ui.session import SHOWN_IMAGE, current_session
@@ -188,12 +190,15 @@ def pick_cell(label: str, cells: Sequence[Cell], name: str, default: Cell) -> Ce
     return cells[keys.index(pick_one(label, name, titles, keys[cells.index(default)]))]
 
 
-def model_files(result: Result) -> Callable[[], dict[str, str | None]]:
-    """A function that gives the digest of each of the models' files, by which a verdict is later known to be old.
+def with_model_files(result: Result) -> Callable[[Part], Part]:
+    """A function that gives a part the digest of each of the models' files, by which it is later known to be old.
 
     A file that changes before it is called gets a digest that fits no content.
     """
     stamps = {file: file_stamp(file) for recipe in result.study.recipes for file in POOL.files(recipe)}
-    return lambda: {
-        str(file): content_digest(file) if file_stamp(file) == then else "" for file, then in stamps.items()
-    }
+
+    def marked(part: Part) -> Part:
+        digests = {str(file): content_digest(file) if file_stamp(file) == then else "" for file, then in stamps.items()}
+        return replace(part, made_from=digests)
+
+    return marked

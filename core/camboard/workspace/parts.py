@@ -33,6 +33,7 @@ class Added:
     left: int = 0  # that came with an earlier study, and that this revision does not have
     replaced: int = 0  # by a revision, since the visitor had not edited them
     joined: int = 0  # with a revision, since both had
+    is_earlier: bool = False  # the study was opened before, and a text of the report has been revised since
 
 
 def add_bundle(workspace: Workspace, bundle: Bundle) -> Added:
@@ -63,7 +64,11 @@ def add_bundle(workspace: Workspace, bundle: Bundle) -> Added:
             )
     for part in (part for part in parts if part.section.id not in here):  # One that was removed stays so.
         added.new += _add(workspace, part, part.section.title, part.section.notes, is_received=True)[1]
+    all_texts = [(part.section.id, part.section.title, part.section.notes) for part in parts]
+    revision = new_id(all_texts, theirs.title, theirs.notes, theirs.summary)
     with workspace.editing() as state:
+        is_revision = revision not in state.received
+        state.received.extend({revision}.difference(state.received))
 
         def merged(owner: str, key: str, own: str, text: str, first: str = "") -> str:
             """The text to keep. `first` is the one that the part was stored with."""
@@ -71,6 +76,10 @@ def add_bundle(workspace: Workspace, bundle: Bundle) -> Added:
             is_unedited = own == first or (not is_own and new_id(owner, key, own) in state.received)
             state.received.extend({new_id(owner, key, text)}.difference(state.received))
             is_note = key in ("notes", "summary")
+            if was_received and is_unedited and own and text != own and not is_own:
+                # A revision may go back to an earlier wording, as when it withdraws a claim.
+                was_received = not is_revision
+                added.is_earlier |= was_received
             if was_received or text == own or (is_note and not is_unedited and text in own):
                 return own
             _note_as_earlier(state, owner, key, own)

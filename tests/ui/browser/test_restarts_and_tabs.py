@@ -19,6 +19,7 @@ import camboard
 from tests.helpers.batches import fill
 from tests.helpers.browsing import (
     add_to_report,
+    choose,
     click,
     download,
     go_to,
@@ -256,3 +257,20 @@ def test_two_tabs_and_double_clicks_give_one_report_whose_files_hold_its_parts(b
             assert all(name in row for row in list(csv.reader(io.StringIO(tables.read(table).decode("utf-8-sig"))))[1:])
     status, printed = cli("replay", tmp_path / "study.zip", "--out", tmp_path / "again")
     assert (status, printed.count("part 1: "), printed.count("part 2: ")) == (0, 2, 2)
+
+
+def test_a_note_in_the_menu_outlasts_a_swap_of_the_only_model(browser):
+    with serving_recipe("healthy") as (address, _):
+        page = new_page(browser, address)
+        expect(tiles(page)).to_have_count(2)
+        click(page, "Add to report")
+        page.get_by_role("textbox", name="Notes").fill("a draft")
+        page.keyboard.press("Escape")
+        page.get_by_test_id("stSidebar").get_by_role("combobox", name="Models").click()
+        page.keyboard.press("Backspace")
+        page.keyboard.press("Escape")
+        expect(tiles(page)).to_have_count(0)
+        choose(page, "Models", "healthy")
+        expect(tiles(page)).to_have_count(2)
+        click(page, "Add to report")
+        expect(page.get_by_role("textbox", name="Notes")).to_have_value("a draft")

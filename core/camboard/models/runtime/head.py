@@ -67,6 +67,8 @@ class LinearHead:
 
         with self._passes.running(), backend.intercept(handler, [self.name]):
             logits = backend.run(batch, gradients=len(batch) == 1).logits
+        if not found:  # the model only borrows its matrix
+            raise InputError(_NOT_LINEAR)
         if found[-1].ndim == 4:
             return np.stack([channels_first(one, backend.usual_order).mean((1, 2)) for one in found[-1]]), logits
         return found[-1].reshape(len(batch), -1), logits

@@ -125,6 +125,7 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass, 
     deepest = next(layer.layout for layer in layers if layer.name == stages[-1])
     pools = pools_by_attention(root) and len(deepest.shape) == 2 and not deepest.extra_tokens
     last, part = _last_layers(calls, traced, flow), None
+    last = _uncalled_heads(backend, calls, traced, last) or last
     if traced.form.kind == "map" and not ends_in_place(traced):
         with conditions():
             part = output_part(backend, values, layers[-1])
@@ -159,6 +160,20 @@ def _last_layers(calls: Sequence[Call], traced: Pass, flow: DataFlow) -> tuple[s
         return (holding[0].site[0],)
     last = flow.last_of({call.node for call in weighted})
     return tuple(call.site[0] for call in weighted if call.node in last)
+
+
+def _uncalled_heads(backend: Backend, calls: Sequence[Call], traced: Pass, last: Sequence[str]) -> tuple[str, ...]:
+    """The modules that lend their matrix without being called, as in a cosine head, if `last` gives no logits."""
+    width, called = traced.form.width, {call.site[0] for call in calls}
+    widths = [call.shape[0 if len(call.shape) == 3 else -1] for call in calls if call.site[0] in last and call.shape]
+    if traced.form.kind != "vector" or width in widths:
+        return ()
+    idle = (
+        name for name, module in backend.modules.items() if name not in called and backend.has_weight_matrix(module)
+    )
+    return tuple(
+        name for name in idle if any(one.ndim == 2 and len(one) == width for one in backend.weights(name).values())
+    )
 
 
 def _has_inside(call: Call, traced: Pass) -> bool:

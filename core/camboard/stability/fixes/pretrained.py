@@ -25,9 +25,17 @@ def with_pretrained_head(code: UserCode) -> str | None:
         return code.added_above(statement, _beside(code, whole).split("\n")) if statement else None
     if not _can_move(code, loader, returned):
         return None
-    if any(keyword(loader, "include_top")):  # Keras' networks take only their own size and scaling.
-        return code.mended({getattr(code.around(returned, ast.Return), "value", returned): whole})
-    return code.mended({returned: f"{whole}.eval()"})
+    is_keras = any(keyword(loader, "include_top"))
+    # Keras' networks take only their own size and scaling. A preprocess for another first layer does not fit either.
+    keeps_preprocess = not is_keras and not _has_another_stem(code)
+    replaced = returned if keeps_preprocess else getattr(code.around(returned, ast.Return), "value", returned)
+    return code.mended({replaced: whole if is_keras else f"{whole}.eval()"})
+
+
+def _has_another_stem(code: UserCode) -> bool:
+    """Whether the code makes a convolution that takes a gray image, or one of two or four channels."""
+    firsts = ([*call.args, *(one.value for one in keyword(call, "in_channels"))][:1] for call in code.calls("Conv2d"))
+    return any(code.text(one) in ("1", "2", "4") for first in firsts for one in first)
 
 
 def _is_pretrained(code: UserCode, call: ast.Call) -> bool:

@@ -75,6 +75,9 @@
     // What was typed in a menu is also gone from its box after a visit to another page.
     if (shownPage !== location.pathname) unrestored = Object.values(drafts).filter((one) => one.menu || unrestored.includes(one));
     shownPage = location.pathname;
+    // So is a form's text once the form has left the page, as it does while no model is chosen.
+    const isEmptied = (box) => box && formOf(box) && !box.value;
+    unrestored.push(...Object.values(drafts).filter((one) => one.text && !unrestored.includes(one) && one.page === shownPage && isEmptied(withKey(TEXT_BOX, one.key))));
     if (!unrestored.length) return;
     const isIdle = document.querySelector('[data-testid="stApp"][data-test-script-state="notRunning"]');
     const at = unrestored.findIndex(({ key, page, menu }) => page === location.pathname && (withKey(TEXT_BOX, key) || withKey(MENU, menu ?? "")));

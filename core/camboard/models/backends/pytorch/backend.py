@@ -292,7 +292,11 @@ class TorchBackend(Backend):
         """The parameters, the buffers, and any tensors that modules keep as plain attributes."""
         # Under the lock no other weights are swapped in. Buffers are copied, because a later pass may write to them.
         with PASS_LOCK:
-            state = {key: tensor for key, tensor in self._state().items() if module in (None, key[0])}
+            state = {
+                key: tensor
+                for key, tensor in self._state().items()
+                if module in (None, key[0].partition(".parametrizations.")[0])
+            }
             return {key: _view(t) if isinstance(t, nn.Parameter) else _view(t).copy() for key, t in state.items()}
 
     @contextmanager
