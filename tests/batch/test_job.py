@@ -11,8 +11,9 @@ import camboard
 from camboard import InputError
 from camboard.batch.dataset import disagreements, mean_maps, read_dataset
 from camboard.data.geometry import project
+from camboard.models.loading.loaded import LoadedModel
 from camboard.similarity import agreement, as_drawn
-from tests.helpers.batches import fill, table_in
+from tests.helpers.batches import assert_same_tables, fill, table_in
 from tests.helpers.nets import RESNET, assert_close, tiny, to_tensor
 from tests.helpers.paths import recipe
 
@@ -124,3 +125,13 @@ def test_a_users_own_preprocess_runs_on_the_callers_thread(photo, tmp_path):
     camboard.run_batch(fill(tmp_path / "images", photo, 20), [(tiny()[0], preprocess)], tmp_path / "out")
     assert threads == {threading.get_ident()}
     assert ("ignore", None, Warning, None, 0) not in [one for one in warnings.filters if one not in filters]
+
+
+def test_a_gpu_gets_large_batches_and_gives_the_same_rows(photo, tmp_path, passes, monkeypatch):
+    folder, model = fill(tmp_path / "images", photo, 70), tiny()
+    camboard.run_batch(folder, [model], tmp_path / "cpu")
+    assert max(passes) == 8
+    monkeypatch.setattr(LoadedModel, "device", "cuda")
+    camboard.run_batch(folder, [model], tmp_path / "gpu")
+    assert max(passes) == 64
+    assert_same_tables(table_in(tmp_path / "gpu"), table_in(tmp_path / "cpu"))
