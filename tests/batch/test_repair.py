@@ -3,21 +3,26 @@
 import copy
 import io
 import json
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from PIL import Image, ImageFilter
 from torch import nn
 from torchvision.transforms import ToTensor
 
 import camboard
+from camboard import InputError
 from camboard.batch.image_set import ImageLabel
 from camboard.batch.shortcuts.looks import look_suspects
 from camboard.batch.shortcuts.refit import Twins, folds_of, refitted
 from camboard.batch.shortcuts.sample import Example
+from camboard.batch.shortcuts.stamps import exact_stamp
 from camboard.data.images import Photo
+from camboard.models.loading.patching import copy_with_arrays
 from camboard.samples import planted
 from tests.helpers.bars import LABELS, bars, drawn, tagged, write_bars
 from tests.helpers.batches import findings_in
@@ -58,15 +63,22 @@ def test_the_tag_is_outlined_the_object_is_not_accused_and_the_repair_holds_on_n
     assert [file.name for file in (*tmp_path.glob("*.pt"), *tmp_path.glob("*.png"))] == [repair["file"]]
 
 
-def test_a_keras_model_is_repaired_into_a_file_that_loads(folder, tmp_path):
+@pytest.mark.parametrize("saved_as", [None, "old.keras", "old.h5"])
+def test_a_keras_model_is_repaired_into_a_file_that_loads(folder, tmp_path, saved_as):
     source, layers = bars(150), keras.layers
     body = [layers.Conv2D(4, 3, use_bias=False, activation="relu"), layers.GlobalAveragePooling2D()]
     model = keras.Sequential([keras.Input((32, 32, 3)), *body, layers.Dense(3, "softmax")])
     model.set_weights(
         [one.detach().numpy() for one in (source[0].weight.permute(2, 3, 1, 0), source[4].weight.T, source[4].bias)]
     )
-    camboard.run_batch(folder, camboard.model(model, preprocess="unit", labels=LABELS), tmp_path, repair=True)
-    repaired = keras.models.load_model(tmp_path / findings_in(tmp_path)["repairs"][0]["file"])
+    model.layers[-1].bias.assign_add([0.01, 0.02, 0.03])  # A bias of zeros would have no one place in a file.
+    model.compile("sgd", loss="sparse_categorical_crossentropy")
+    if saved_as:
+        model.save(tmp_path / saved_as)
+    given = camboard.model(tmp_path / saved_as if saved_as else model, preprocess="unit", labels=LABELS)
+    camboard.run_batch(folder, given, out := tmp_path / "out", repair=True)
+    repaired = keras.models.load_model(file := out / findings_in(out)["repairs"][0]["file"])
+    assert (file.suffix, repaired.compiled) == (Path(saved_as or "new.keras").suffix, True)
     image = np.asarray(tagged(drawn("across", np.random.default_rng(5))))[None] / 255
     assert (np.argmax(model(image)), np.argmax(repaired(image))) == (1, 0)
 
@@ -110,6 +122,7 @@ LOOKS = {
     "a lack of colour": lambda image: image.convert("L").convert("RGB"),
     "a darker image": lambda image: image.point(lambda value: value // 2),
     "blur or a small original size": lambda image: image.filter(ImageFilter.GaussianBlur(2.5)),
+    "blocky, enlarged pixels": lambda image: image.reduce(4).resize(image.size, Image.Resampling.NEAREST),
     "noise": lambda image: Image.fromarray(np.uint8(np.random.default_rng(0).normal(image, 12).clip(0, 255))),
     "strong JPEG compression": compressed,
 }
@@ -167,3 +180,33 @@ def test_one_tinted_class_among_gray_ones_has_the_tint():
     images[:12] = map(LOOKS["a blue tint"], images[:12])
     sample = [Example("", "abcd"[at // 12], ImageLabel(), Photo("", one), 128, None) for at, one in enumerate(images)]
     assert [(one.group, one.where) for one in look_suspects(sample, "abcd", ())] == [("a", "a blue tint")]
+
+
+@pytest.mark.parametrize("form", ["wrapped", "old format", "half", "safetensors"])
+def test_a_copy_of_a_checkpoint_differs_only_in_the_new_weights(tmp_path, form):
+    torch.manual_seed(0)
+    net = nn.DataParallel(nn.Sequential(nn.Linear(6, 5), nn.Dropout(), nn.Linear(5, 2)))
+    state = (net.half() if form == "half" else net).state_dict()
+    if form == "safetensors":
+        safetensors.torch.save_file(state, tmp_path / "old")
+    else:
+        content = {"classes": ["a", "b"], "state_dict": state}
+        torch.save(content, tmp_path / "old", _use_new_zipfile_serialization=form != "old format")
+    old = {key: state[key].float().numpy() for key in ("module.2.weight", "module.2.bias")}
+    copy_with_arrays(tmp_path / "old", tmp_path / "new", [(one, -2 * one) for one in old.values()])
+    new = safetensors.torch.load_file(tmp_path / "new") if form == "safetensors" else torch.load(tmp_path / "new")
+    assert form == "safetensors" or new["classes"] == ["a", "b"]
+    expected = {key: -2 * value if key in old else value for key, value in state.items()}
+    torch.testing.assert_close(dict(new.get("state_dict", new)), expected, rtol=0, atol=0)
+    with pytest.raises(InputError, match="exactly once"):
+        copy_with_arrays(tmp_path / "new", tmp_path / "third", [(one, one) for one in old.values()])
+
+
+def test_a_stamp_right_beside_an_aligned_object_is_found():
+    generator, sample = np.random.default_rng(0), []
+    for at in range(40):
+        pixels = np.zeros((32, 32, 3), np.uint8)
+        pixels[:, 8 + generator.integers(2) : 20] = generator.integers(100, 250)
+        pixels[1:7, 1:7] = 255 * (at % 2)
+        sample.append(Example("", "ab"[at % 2], ImageLabel(), Photo("", Image.fromarray(pixels)), 32, None))
+    assert exact_stamp(sample, "b").shape.sum() == 36

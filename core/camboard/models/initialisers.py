@@ -95,7 +95,7 @@ def _kurtosis(rows: Array) -> float:
 
 def _is_noise(rows: Array) -> bool:
     """Whether the values could be independent draws around zero, from a uniform or normal distribution."""
-    if not (some := rows[:_ROWS_COMPARED]).any():
+    if np.mean((some := rows[:_ROWS_COMPARED]) == 0) > 0.1:  # A draw is never exactly zero.
         return False
     values = some / np.sqrt(np.mean(np.square(some, dtype=np.float64)))
     error = _SIGMAS / np.sqrt(values.size)

@@ -145,6 +145,11 @@ class Model:
         """Identifies the model's architecture, or the user's code in its recipe, its `forward` and its preprocess."""
         return self._description.architecture or self._description.code
 
+    @property
+    def file_wraps_weights(self) -> bool:
+        """Whether it is from a checkpoint that has more than a state dict, or has it in another format."""
+        return self._description.file_wraps_weights
+
     def task(self, structure: ModelStructure) -> Task:
         """What the model's output means. Raises InputError if that cannot be told."""
         return self._meaning.task(structure.output)

@@ -34,7 +34,7 @@ CONTROLS = {
     "text": "“Matching the text” in the sidebar",
     "class": "“Classes” in the sidebar",
     "split": "“Split” under Filter",
-    "repair": "“Repair”, after a run on your own images",
+    "repair": "“Repair” on the Dataset page",
     "window": "“Window” in the sidebar",
     "device": "“Device” in the sidebar",
 }

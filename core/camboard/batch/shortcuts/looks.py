@@ -97,7 +97,7 @@ def look_suspects(sample: Sequence[Example], labels: Sequence[str], aligned: Col
     damages = _damages(sample)
     levels = [np.array([damage.level(one.pixels) for one in sample]) for damage in damages]
     variety = np.array([resized(one.pixels, 6, 6).std((0, 1)).max() for one in sample])
-    casts, has_a_gray_class = list[Cast](), False
+    casts, spoiled = list[Cast](), list[Spoiled]()
     for group in labels:
         is_own = groups == group
         everywhere = Mark(dict.fromkeys(np.flatnonzero(is_own).tolist(), WHOLE), np.ones((1, 1), bool))
@@ -113,12 +113,16 @@ def look_suspects(sample: Sequence[Example], labels: Sequence[str], aligned: Col
             if strength := _strength(damage, [sample[at].pixels for at in tried_on], wanted):
                 # An aligned object's shape decides how sharp its image seems.
                 is_unclear = apart < _FAR_APART or (damage.kind == "blur" and group in aligned) or is_plain
-                yield Spoiled(damage.kind, group, damage.where, everywhere, damage, strength, is_unclear=is_unclear)
-                has_a_gray_class |= damage.edit is _grayed
-                if damage.kind != "blur":
-                    break  # Compression blurs too, and is named first.
-    if has_a_gray_class:
-        return  # Beside a gray class, every other would seem tinted.
+                spoiled.append(
+                    Spoiled(damage.kind, group, damage.where, everywhere, damage, strength, is_unclear=is_unclear)
+                )
+                if damage.edit not in (_blur, _shrunk):
+                    break  # Blocks pass for compression, and compression blurs. The first that fits names the cause.
+    # Beside a class of blocks, every other would seem blurred, and beside a gray one tinted.
+    edits = {one.damage.edit for one in spoiled}
+    yield from (one for one in spoiled if _pixelated not in edits or one.damage.edit not in (_blur, _shrunk))
+    if _grayed in edits:
+        return
     # One class's cast gives each other class a weaker, opposite one.
     sizes = [np.linalg.norm(np.log(cast.gains)) for cast in casts]
     yield from (cast for cast, size in zip(casts, sizes, strict=True) if size > 0.75 * max(sizes))
@@ -190,6 +194,22 @@ def _shrunk(pixels: Array, times: float) -> Array:
     return cv2.resize(small, (width, height), interpolation=cv2.INTER_CUBIC)
 
 
+def _pixelated(pixels: Array, times: float) -> Array:
+    """The image as if a smaller one had been enlarged so many times by repeating its pixels."""
+    height, width = pixels.shape[:2]
+    small = resized(pixels, max(1, round(height / times)), max(1, round(width / times)))
+    return cv2.resize(small, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+
+
+def _repetition(pixels: Array) -> float:
+    """The share of the rows that repeat the one before, where others nearby do not; or of the columns, if less."""
+    gray, shares = pixels.mean(2), []
+    for steps in (np.abs(np.diff(one, axis=0)).mean(1, keepdims=True) for one in (gray, gray.T)):
+        nearby = cv2.dilate(steps, np.ones((15, 1), np.uint8)) if steps.size else steps
+        shares.append(((steps < 0.15 * nearby) & (nearby > 1)).sum() / max(1, (nearby > 1).sum()))
+    return float(min(shares))
+
+
 def _softness(pixels: Array, side: int) -> float:
     """How weak an image's sharpest edges are beside its coarse ones. A small original is soft once it is enlarged."""
     gray = resized(pixels.mean(2), side, side)
@@ -241,6 +261,7 @@ def _damages(sample: Sequence[Example]) -> list[_Damage]:
     soft = partial(_Damage, "blur", "blur or a small original size", partial(_softness, side=side), 0.25)
     return [
         _Damage("tint", "a lack of colour", _is_gray, 0.5, _grayed, (0, 1)),
+        _Damage("blur", "blocky, enlarged pixels", _repetition, 0.25, _pixelated, (1, 1.4, 2, 2.5, 3, 4, 5, 7, 10)),
         _Damage(
             "compression", "strong JPEG compression", _blockiness, 0.15, _compressed, (85, 50, 30, 20, 15, 12, 8, 4)
         ),

@@ -4,6 +4,7 @@ Each image has one twin with the shortcut and one without, which are made alike 
 is cross-validated: each image is judged by a refit that saw neither it nor its twins.
 """
 
+import contextlib
 import itertools
 import re
 import tempfile
@@ -29,17 +30,24 @@ from camboard.explain.choices import TargetChooser
 from camboard.explain.explainer import Explainer
 from camboard.explain.model_cells import explain_images
 from camboard.explain.study import LAST, OWN_TOP, Question
+from camboard.models.interventions import OtherWeights
+from camboard.models.loading.patching import copy_with_arrays
 from camboard.models.model import Model
+from camboard.models.recipe import Recipe
 from camboard.options import option
-from camboard.util.arrays import Array, digest
+from camboard.util.arrays import Array, digest, relative_gap
 from camboard.util.progress import Progress
 
 _FOLDS, _MOST_SHORTCUTS, _SHOWN = 5, 4, 2
 _LEAST_RIGHT, _AMPLY_RIGHT = 0.75, 0.85  # in the worst group of images
 _MOST_LOSS = 0.05  # of the accuracy on images without a shortcut
+_ROUNDING = 1e-3  # of weights that a file keeps in half precision
 _MOST_TAKEN = 0.05  # of the stand-ins for the classes without images
 _GIVE_ALL = "Try it on a folder with all of its classes. Failing that, it needs training again."
-_TRAIN_AGAIN = "Its other layers have learnt too little besides the shortcut, so it needs training again."
+_TRAIN_AGAIN = (
+    "These images may be too few to refit on, or its other layers may have learnt little besides the shortcut. "
+    "Unless more images help, it needs training again."
+)
 
 
 class _Row(NamedTuple):
@@ -64,7 +72,7 @@ class _Refit:
 
     def __init__(self, model: Model, searched: Searched, answers: Answers, tried: Sequence[TriedSuspect]) -> None:
         """Raises InputError for a model that cannot be refitted."""
-        self._model, self._sample, self._answers, self._tried = model, searched.sample, answers, tried
+        self.model, self._sample, self._answers, self._tried = model, searched.sample, answers, tried
         self.head = model.linear_head(_checked_values(model, searched.sample, answers))
         self.suspects = [searched.suspects[searched.search.suspects.index(one)] for one in tried]
         self._rows = list(_rows(searched.sample, self.suspects, answers))
@@ -76,8 +84,8 @@ class _Refit:
 
         def inputs() -> Iterator[InputValues]:
             for done, row in enumerate(self._rows):
-                progress(f"Repairing {self._model.name}", done / len(self._rows))
-                yield self._model.prepare(with_pixels(self._sample[row.at], self._pixels(row))).values
+                progress(f"Repairing {self.model.name}", done / len(self._rows))
+                yield self.model.prepare(with_pixels(self._sample[row.at], self._pixels(row))).values
 
         first = {row.at: number for number, row in enumerate(self._rows) if row.edit is None}
         classes = [self._answers.classes[self._sample[row.at].group] for row in self._rows]
@@ -109,7 +117,7 @@ class _Refit:
     def maps(self, repaired: Model, rows: Sequence[_Row]) -> list[RepairedMap]:
         """The maps before and after, for a few of these rows."""
         shown = rows[:: max(1, len(rows) // _SHOWN)][:_SHOWN]
-        return [_maps((self._model, repaired), self._sample[row.at], self._pixels(row)) for row in shown]
+        return [_maps((self.model, repaired), self._sample[row.at], self._pixels(row)) for row in shown]
 
     def _pixels(self, row: _Row) -> Array:
         twin = None if row.edit is None else self._twins_of(row.at, row.edit)[row.edit not in row.shortcuts]
@@ -137,8 +145,30 @@ def repair_model(searched: Searched, workers: Workers, at: int, held_out: set[st
     # The name has the weights' digest, so that no file is ever replaced by another.
     stem = f"repaired-{re.sub(r'[^A-Za-z0-9]+', '-', name)[-40:].strip('-')}-{digest(*weights.weights.values())[:8]}"
     with tempfile.TemporaryDirectory(dir=out, prefix=".") as scratch:
-        file = (written := refit.head.save(weights, Path(scratch) / stem)).replace(out / written.name)
-    return found(file=file.name, maps=refit.maps(repaired, outcome.mended))
+        own = refit.head.save(weights, Path(scratch) / stem)
+        copy = _in_the_form_of_its_file(workers.recipes[at], refit, weights, Path(scratch) / f"{stem}-copy")
+        # A checkpoint that wraps its weights is no state dict, so it gets both. Any other file needs only its like.
+        if copy and not model.file_wraps_weights:
+            own, copy = copy.replace(own.with_suffix(copy.suffix)), None
+        file, drop_in = (one.replace(out / one.name).name if one else None for one in (own, copy))
+    return found(file=file, drop_in=drop_in, maps=refit.maps(repaired, outcome.mended))
+
+
+def _in_the_form_of_its_file(recipe: Recipe, refit: _Refit, weights: OtherWeights, stem: Path) -> Path | None:
+    """A copy of the model's own file with the new weights, if it has one and the copy is shown to load with them."""
+    if not (spec := recipe.spec) or not spec.path or spec.kind not in ("checkpoint", "keras-file"):
+        return None
+    new, target = weights.weights, stem.with_suffix(spec.path.suffix)
+    with contextlib.suppress(InputError, OSError):
+        copy_with_arrays(spec.path, target, [(refit.head.weights[key], array) for key, array in new.items()])
+        loaded = replace(recipe, source=replace(spec, path=target)).build().inspector.weights()
+        # The file may have been replaced since the model was built, so all its other weights are compared too.
+        expected = {**refit.model.inspector.weights(), **new}
+        if loaded.keys() == expected.keys() and all(
+            relative_gap(loaded[key], expected[key]) < _ROUNDING for key in loaded
+        ):
+            return target
+    return None
 
 
 def _checked_values(model: Model, sample: Sequence[Example], answers: Answers) -> InputValues:

@@ -196,6 +196,7 @@ class Repair(StoredValue):
     model: str
     why_not: str | None = None  # None if the repair holds
     file: str | None = None  # with the new weights, in the batch's folder
+    drop_in: str | None = None  # likewise, in the form of the model's own checkpoint, if that is no plain state dict
     scores: list[GroupScore] = []
     maps: list[RepairedMap] = []
     lacking: int = 0  # how many of the model's classes had no images

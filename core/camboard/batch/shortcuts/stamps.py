@@ -88,6 +88,7 @@ def _outline(exact: Array, donors: Array, others: Array) -> Array:
         # A steady part of the object, such as the end of a stroke, goes on beyond its outline in the same colour.
         amount = ((mean - background) * colour).sum(2) / np.maximum((colour**2).sum(2), 1)
         goes_on = (amount > 0.25) & (_gap(mean - background, amount[..., None] * colour) < _LEAST_CONTRAST)
+        goes_on &= _grown(goes_on & _grown(piece, 1) & ~piece, 1)  # Past a gap, it is only the object that lies near.
         if outside.any() and goes_on[outside].mean() < _MOST_OPEN and exact[piece].mean() > 0.25:
             shape |= piece
     return shape if shape.sum() >= _LEAST_AREA else np.zeros_like(shape)

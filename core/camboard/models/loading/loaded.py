@@ -57,6 +57,7 @@ class Description:
     architecture: str | None = None
     code: str | None = None  # a digest of the user's own code; for a recipe file, all of it and of its neighbours
     caveats: tuple[str, ...] = ()  # what its loader had to assume, as sentences for the user
+    file_wraps_weights: bool = False  # its checkpoint is no plain state dict that `torch.load` gives
     files: tuple[Path, ...] = ()  # all that it was made from, if that is known, so that it can be remembered
 
 

@@ -23,14 +23,14 @@ class LinearHead:
 
     def __init__(self, passes: Passes, values: InputValues) -> None:
         self._passes, backend, last = passes, passes.backend, passes.structure(values).last_layers
-        self._weights = backend.weights(last[0]) if len(last) == 1 else {}
-        matrices, biases = ([key for key, one in self._weights.items() if (one.ndim > 1) == want] for want in (1, 0))
+        self.weights = backend.weights(last[0]) if len(last) == 1 else {}
+        matrices, biases = ([key for key, one in self.weights.items() if (one.ndim > 1) == want] for want in (1, 0))
         if len(matrices) != 1 or len(biases) > 1:
             raise InputError(_NOT_LINEAR)
-        self.name, self._keys, matrix = last[0], (*matrices, *biases), self._weights[matrices[0]]
+        self.name, self._keys, matrix = last[0], (*matrices, *biases), self.weights[matrices[0]]
         matrix = matrix if backend.outputs_first else matrix.T
         self.matrix = matrix.reshape(len(matrix), -1).astype(np.float64)
-        self.bias = self._weights[biases[0]].astype(np.float64) if biases else None
+        self.bias = self.weights[biases[0]].astype(np.float64) if biases else None
         trial = values.batch(trial_batch(values.tensor))
         features, logits = self._run(trial[-1:])
         if features.shape[1] != self.matrix.shape[1] or logits.shape[1:] != (len(self.matrix),):
@@ -47,7 +47,7 @@ class LinearHead:
 
     def replaced(self, matrix: Array, bias: Array | None) -> OtherWeights:
         """The intervention that puts these weights in the layer."""
-        own = self._weights[self._keys[0]]
+        own = self.weights[self._keys[0]]
         shaped = matrix.reshape(own.shape) if self._passes.backend.outputs_first else matrix.reshape(own.T.shape).T
         arrays = (np.ascontiguousarray(one, own.dtype) for one in (shaped, bias) if one is not None)
         return OtherWeights(dict(zip(self._keys, arrays, strict=True)))

@@ -70,7 +70,7 @@ def findings_json(dataset: Dataset) -> bytes:
             ],
             "shortcuts": shortcuts,
             "questions": [{"model": model, "key": suspect.key} for suspect, model in search.relied_on("unclear")],
-            "repairs": [one.model_dump(include={"model", "file", "scores"}) for one in repairs if one.file],
+            "repairs": [one.model_dump(include={"model", "file", "drop_in", "scores"}) for one in repairs if one.file],
             "not_repaired": {one.model: one.why_not for one in repairs if not one.file},
             "searched": searched if dataset.experiments.search else None,
             "models": {model: measured(model) for model in dataset.models},

@@ -39,10 +39,11 @@ def repair_sentences(dataset: Dataset) -> Iterator[str]:
             f" Its other {repair.lacking} classes keep their weights, and were not tested." if repair.lacking else ""
         )
         untested = f" No edit can make {listed(repair.untested)}, so try it on such images." if repair.untested else ""
+        drop_in = f" They are also in {repair.drop_in}, which loads as its old file did." if repair.drop_in else ""
         yield (
-            f"{name} is repaired, with the new weights in {repair.file}. On images that the refit had not seen, its "
-            f"worst group, with the shortcut or without, goes from {before:.0%} right to {after:.0%}. A new search "
-            f"proves no shortcut.{lacking}{untested}"
+            f"{name} is repaired, with the new weights in {repair.file}.{drop_in} On images that the refit had not "
+            f"seen, its worst group, with the shortcut or without, goes from {before:.0%} right to {after:.0%}. "
+            f"A new search proves no shortcut.{lacking}{untested}"
         )
 
 

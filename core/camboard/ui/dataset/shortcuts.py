@@ -38,7 +38,7 @@ def draw_shortcuts(dataset: Dataset) -> None:
             _answer_button(dataset, suspect, "It does not", "foreign", -1)
     show.blocks(repair_blocks(dataset, current_session().style), "repairs")
     for repair in standing_repairs(dataset):
-        if dataset.out and repair.file and (file := dataset.out / Path(repair.file).name).is_file():
+        if dataset.out and repair.file and (file := dataset.out / Path(repair.drop_in or repair.file).name).is_file():
             label = show.literal(f"The repaired weights of {dataset.short_names[repair.model]}")
             st.download_button(
                 label, file.read_bytes, file.name, key=f"weights-{new_id(file)}", icon=":material/download:"
