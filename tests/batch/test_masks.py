@@ -121,6 +121,8 @@ def test_every_form_gives_the_same_mask(form, tmp_path):
         (picture(np.where(INSIDE, 9, 7).astype(np.uint8)), "background is not known"),
         (picture(np.where(INSIDE, 2, 1).astype(np.uint8)), "background is not known"),
         (text("a.txt", "0 0.3 0.6 0.4 0.6 0.2 0.4 0.4 0.8"), "could be poses as well as outlines"),
+        (text("a.txt", "0 0.3 0.6 0.4 0.6 0.3 0.5 0.32 0.5 0.31 0.55"), "could be poses as well as outlines"),
+        (text("a.txt", "0 0.91 0.3 0.6 0.4 0.6"), "If a confidence follows the class"),
         (picture(np.tile(np.arange(200, dtype=np.uint8), (100, 1))), "looks like a photo"),
         (coco(segmentation={"size": [10**6, 10**6], "counts": [10**12]}), "limit of 150 megapixels"),
     ],
@@ -203,13 +205,16 @@ def test_each_split_has_its_own_coco_file_and_some_images_have_no_object(photo, 
     assert "as read from the annotations" in (tmp_path / "out/report.html").read_text()
 
 
-def test_a_mask_of_a_photo_that_is_stored_upside_down_is_not_guessed(photo, tmp_path):
+@pytest.mark.parametrize("is_voc", [False, True])
+def test_a_mask_of_a_photo_that_is_stored_upside_down_is_not_guessed(photo, tmp_path, is_voc):
+    box = "<object><bndbox><xmin>2</xmin><ymin>3</ymin><xmax>10</xmax><ymax>9</ymax></bndbox></object>"
+    voc = f"<annotation><size><width>20</width><height>10</height></size>{box}</annotation>"
     images, masks = tmp_path / "images", tmp_path / "masks"
     images.mkdir(), masks.mkdir()
     for name, orientation in (("a", 1), ("b", 3)):
         (exif := Image.Exif())[274] = orientation
         photo.save(images / f"{name}.jpg", exif=exif)
-        picture(INSIDE, f"{name}.png")(masks)
+        (text(f"{name}.xml", voc) if is_voc else picture(INSIDE, f"{name}.png"))(masks)
     summary = camboard.run_batch(images, [tiny()], tmp_path / "out", layers="last", masks=masks)
     assert table_in(tmp_path / "out")["on_object"].notna().tolist() == [True, False]
     assert "stored turned or mirrored" in " ".join(summary.notices)
@@ -246,3 +251,20 @@ def test_photos_in_a_class_called_mask_stay_photos(photo, tmp_path):
         folder.parent, [tiny()], tmp_path / "out", layers="last", masks=folder.parent
     ).to_dataframe()
     assert rows.dropna(subset="object_area")["label"].tolist() == ["mask", "no_mask"]
+
+
+def test_a_pose_with_one_keypoint_is_its_box(tmp_path):
+    text("a.txt", "0 0.3 0.6 0.4 0.6 0.2 0.4 2")(tmp_path)
+    assert annotations_in(tmp_path)["a.txt"]().values.mean() == pytest.approx(INSIDE.mean(), abs=0.005)
+
+
+def test_a_smaller_jpeg_of_a_dark_photo_is_no_mask_but_a_true_one_is(tmp_path):
+    images, masks = tmp_path / "images", tmp_path / "masks"
+    images.mkdir(), masks.mkdir()
+    scan = Image.fromarray(np.uint8(INSIDE[..., None] * (200, 180, 150)))
+    for name, mask in (("a", scan), ("b", Image.fromarray(INSIDE).convert("RGB"))):
+        scan.save(images / f"{name}.png")
+        mask.reduce(2).save(masks / f"{name}.jpg")
+    summary = camboard.run_batch(images, [tiny()], tmp_path / "out", layers="last", masks=masks)
+    assert table_in(tmp_path / "out")["object_area"].notna().tolist() == [False, True]
+    assert "only copies of their photos" in " ".join(summary.notices)

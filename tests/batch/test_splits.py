@@ -75,8 +75,9 @@ def test_a_column_of_splits_tells_namesakes_apart_and_decimal_commas_are_points(
     assert notices == ["1 of the rows of metadata.csv name no image here, or several: 7."]
 
 
-def test_fastais_flag_is_a_split(tmp_path):
-    (file := tmp_path / "metadata.csv").write_text("name,is_valid\n1.jpg,False\n2.jpg,True")
+@pytest.mark.parametrize("flag", ["is_valid False True", "is_valid 0.0 1.0", "Valid no yes", "isVal 0 1"])
+def test_a_flag_is_a_split(tmp_path, flag):
+    (file := tmp_path / "metadata.csv").write_text("name,{}\n1.jpg,{}\n2.jpg,{}".format(*flag.split()))
     assert list(read_metadata(file, IMAGES).values()) == [{"split": "train"}, {"split": "val"}]
 
 

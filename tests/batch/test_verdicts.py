@@ -4,7 +4,9 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.stats import binomtest
+from torchvision.transforms import CenterCrop, Compose, ToTensor
 
 import camboard
 from camboard.batch.dataset import narrowed, read_dataset
@@ -192,3 +194,36 @@ def test_kaggles_training_file_earns_no_verdict(tmp_path):
     answers = pets("", 16, always, half)
     (file := tmp_path / "train.csv").write_text("\n".join(["file,label", *(f"{one},{one[:3]}" for one in answers)]))
     assert "are for training" in run(tmp_path, answers, pair(), metadata=file)[1]
+
+
+def known_by_heart(at):
+    return at < 30
+
+
+def test_a_split_under_an_odd_name_does_not_let_the_model_win_that_knows_its_images_by_heart(tmp_path):
+    answers, file = pets("", 36, known_by_heart, lambda at: at % 2 or not known_by_heart(at)), tmp_path / "data.csv"
+    assert run(tmp_path, answers, pair())[0]["keep"] == "a"
+    file.write_text(
+        "\n".join(["file,partition", *(f"{name},{2 * (at % 36 >= 30)}" for at, name in enumerate(answers))])
+    )
+    found, said = run(tmp_path, answers, pair(), metadata=file, force=True)
+    assert found["keep"] is None
+    assert "where partition is “2”, b is right more often" in said
+    renamed = {
+        name.replace("/", "/train_" if at % 36 < 30 else "/val_"): one for at, (name, one) in enumerate(answers.items())
+    }
+    assert run(tmp_path / "named", renamed, pair())[0]["keep"] == "b"
+
+
+def test_a_crop_does_not_win_by_the_share_on_the_object(tmp_path):
+    answers, mask = pets("", 12, always), np.zeros((16, 16), bool)
+    mask[4:12, 4:12] = True
+    for name in answers:
+        (tmp_path / "masks" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(mask).save(tmp_path / "masks" / name)
+    whole = reader("whole", 0, PETS)
+    cropped = camboard.model(whole.source, name="cropped", labels=PETS, preprocess=Compose([CenterCrop(8), ToTensor()]))
+    found, said = run(tmp_path, answers, [whole, cropped], masks=tmp_path / "masks")
+    assert found["models"]["cropped"]["on_object"]["mean"] > 2 * found["models"]["whole"]["on_object"]["mean"]
+    assert found["keep"] is None
+    assert "crop the images differently" in said

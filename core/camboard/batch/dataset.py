@@ -23,6 +23,8 @@ from camboard.util.files import read_bytes
 from camboard.util.lazy import cached_property
 from camboard.util.text import listed
 
+_SAME_AREA = 1.03  # a ratio
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -106,16 +108,22 @@ class Dataset:
 
 
 def on_equal_terms(dataset: Dataset, view: pd.DataFrame) -> pd.DataFrame:
-    """Blanks the scores against masks for images on which the models disagree, since those favour the first model.
+    """Blanks the scores against masks wherever they would favour one model.
 
-    That matters for a batch of an earlier release, in which all models explain the first one's top class. A model with
-    another answer then has a map of a class that it does not see.
+    That is so for an image that the models crop differently. It is so too in a batch of an earlier release, in which
+    all models explain the first one's top class: a model with another answer has a map of a class that it does not see.
     """
-    if dataset.settings.question.classes:
-        return view
-    follows_another = view["prediction"].notna() & view["class"].ne(view["prediction"])
-    unequal = follows_another.groupby(view["image"]).transform("any")
+    unequal = cropped_unlike(view)
+    if not dataset.settings.question.classes:
+        follows_another = view["prediction"].notna() & view["class"].ne(view["prediction"])
+        unequal |= follows_another.groupby(view["image"]).transform("any")
     return view.assign(**{column: view[column].mask(unequal) for column in ("on_object", "pointing")})
+
+
+def cropped_unlike(view: pd.DataFrame) -> "pd.Series[bool]":
+    """For each row, whether the object fills more of what one model saw than of another's, which raises its share."""
+    areas = view["object_area"].astype(float).groupby(view["image"])
+    return areas.transform("max") > _SAME_AREA * areas.transform("min")
 
 
 def read_dataset(out: str | os.PathLike[str]) -> Dataset:

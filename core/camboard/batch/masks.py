@@ -12,6 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from camboard.batch.annotations.folder import TEXT_SUFFIXES, Annotations, is_named_as_a_mask, read_annotations
+from camboard.batch.annotations.mask_images import miniature_of
 from camboard.batch.annotations.shapes import Annotation
 from camboard.batch.image_set import ImageItem, ImageSet, ObjectMask, Scan
 from camboard.batch.listing import AN_ANNOTATION
@@ -19,7 +20,7 @@ from camboard.batch.schema import MASK_SIDE
 from camboard.batch.splits import MASK_ENDING, are_of_other_splits, split_of_folder
 from camboard.data.geometry import resized
 from camboard.data.image_formats import HEADER_BYTES, kind_of
-from camboard.data.images import Photo, decode_photo
+from camboard.data.images import Photo
 from camboard.data.windowing import Window
 from camboard.errors import InputError
 from camboard.explain.cell import Cell
@@ -35,6 +36,8 @@ _TURNED = (
     "Some photos are stored turned or mirrored, and their masks do not say whether they were drawn on the stored "
     "pixels or on the upright photo. Those are not used. Save the photos upright, without an orientation tag."
 )
+_A_COPY = "Some of the masks are only copies of their photos, and are not used."
+_SAME_LEVELS = 16  # of 255; saving a photo again changes its miniature by less
 _SCORED_SIDE = 224
 
 
@@ -88,9 +91,16 @@ def _with_mask(item: ImageItem, mask: ObjectMask) -> ImageItem:
     photo = item.content
     if isinstance(photo, bytes) and mask.is_bare and _is_turned_in_place(photo):
         return replace(item, mask_doubt=_TURNED)
-    if isinstance(photo, bytes) and mask.proportions and kind_of(photo[:HEADER_BYTES]) in ("dicom", "tiff"):
+    may_be_stretched = isinstance(photo, bytes) and kind_of(photo[:HEADER_BYTES]) in ("dicom", "tiff")
+    if mask.miniature is not None or (mask.proportions and may_be_stretched):
         with suppress(InputError):  # the image's own turn reports that
-            photo = decode_photo(photo, item.name, item.window)
+            photo = item.photo()
+    if (
+        isinstance(photo, Photo)
+        and mask.miniature is not None
+        and np.abs(mask.miniature - miniature_of(photo.image)).max() < _SAME_LEVELS
+    ):
+        return replace(item, mask_doubt=_A_COPY)
     if isinstance(photo, Photo) and photo.stored_size and mask.for_size(photo.stored_size) is not None:
         mask = replace(mask, proportions=photo.image.width / photo.image.height)
     return replace(item, mask=mask)

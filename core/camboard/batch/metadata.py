@@ -26,6 +26,8 @@ _MOST_SPLITS = 6
 _SNIFFED = 5000  # characters that show the delimiter
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 _NAMES = re.compile("(?i)file|im(a)?g|path|name|id$")
+_FLAG = re.compile(r"(?i)is_.+|(is)?[a-z]+")  # so not "test_result", which says nothing of a split
+_YES, _NO = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0")
 Record = dict[str, str]  # one row, by the columns' names
 
 
@@ -140,10 +142,10 @@ def _name_the_split(keys: list[str], rows: Sequence[list[str]]) -> None:
             if len(values) <= _MOST_SPLITS
             else Counter()
         )
-        is_flag = re.match("(?i)is_", key) and {one.casefold() for one in values} <= {"true", "false", "1", "0"}
-        if "split" not in keys and is_flag and (kind := kind_of_split(key)):
+        is_flag = values and {one.casefold() for one in values} <= {*_YES, *_NO}
+        if "split" not in keys and is_flag and _FLAG.fullmatch(key) and (kind := kind_of_split(key)):
             for row in (row for row in rows if row[at]):
-                row[at] = kind if row[at].casefold() in ("true", "1") else "test" if kind == "train" else "train"
+                row[at] = kind if row[at].casefold() in _YES else "test" if kind == "train" else "train"
             keys[at] = "split"
         elif "split" not in keys and len(kinds.keys() - {None}) > 1 and kinds[None] < len(rows) / 4:
             keys[at] = "split"

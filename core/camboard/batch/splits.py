@@ -34,7 +34,9 @@ def kind_of_split(name: str) -> str | None:
 def split_of_folder(folder: Path | None) -> str | None:
     """The split that a whole folder is, as pets/val and pets/val/images are."""
     path = folder.resolve() if folder else Path()
-    name = path.parent.name if _PHOTO_FOLDER.fullmatch(path.name) and path.parent.name.isalpha() else path.name
+    is_within = _PHOTO_FOLDER.fullmatch(path.name) or path.name.casefold() == "data"
+    is_plain = path.parent.name.isalpha() or path.parent.name.casefold().startswith("train")
+    name = path.parent.name if is_within and is_plain else path.name
     return name if kind_of_split(name) else None
 
 
@@ -75,10 +77,25 @@ def places_of(names: Iterable[str]) -> dict[str, Place]:
     masks = {
         name for name, stem in stems.items() if MASK_ENDING.search(stem) and MASK_ENDING.sub("", stem) in every_stem
     }
-    return {
+    places = {
         name: by_folder[parts]._replace(is_annotation=True) if name in masks else by_folder[parts]
         for name, parts in folders.items()
     }
+    return places if any(one.split for one in by_folder.values()) else _split_by_file_names(places)
+
+
+def _split_by_file_names(places: dict[str, Place]) -> dict[str, Place]:
+    """The places with splits, if every file's own name gives one, as train_1.png and val_1.png do."""
+    kinds = {}
+    for name in places:
+        if not (kind := kind_of_split(name.rpartition("/")[2])):
+            return places
+        kinds[name] = kind
+    return (
+        {name: one._replace(split=kinds[name]) for name, one in places.items()}
+        if len(set(kinds.values())) > 1
+        else places
+    )
 
 
 def _are_splits(parent: tuple[str, ...], subfolders: Mapping[tuple[str, ...], Collection[str]]) -> bool:

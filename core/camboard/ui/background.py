@@ -1,6 +1,8 @@
 """Long work that belongs to a workspace and not to a tab, so that it goes on through a reload or on another page."""
 
 import threading
+import time
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import partial
@@ -61,6 +63,7 @@ class Task(Generic[T]):
 
 
 _TASKS: dict[tuple[Path, str], Task[Any]] = {}
+_STOPPING = weakref.WeakValueDictionary[tuple[Path, str], Task[Any]]()  # A task lives as long as its thread runs.
 _LOCK = threading.Lock()
 
 
@@ -68,8 +71,16 @@ def started(workspace: Workspace, name: str, work: Callable[[Progress], T]) -> T
     """The workspace's task of this name. `work` is started only if there is none."""
     with _LOCK:
         if (workspace.folder, name) not in _TASKS:
-            _TASKS[workspace.folder, name] = Task(work)
+            _TASKS[workspace.folder, name] = Task(partial(_after, _STOPPING.pop((workspace.folder, name), None), work))
         return _TASKS[workspace.folder, name]
+
+
+def _after(earlier: Task[Any] | None, work: Callable[[Progress], T], progress: Progress) -> T:
+    """Does the work once an earlier task of its name has ended, which may still hold its files."""
+    while earlier and earlier.is_running:
+        progress("Waiting for the stopped run to end", 0)
+        time.sleep(_POLL_SECONDS)
+    return work(progress)
 
 
 def existing(workspace: Workspace, name: str) -> Task[Any] | None:
@@ -85,6 +96,7 @@ def forget(workspace: Workspace, name: str) -> Task[Any] | None:
 def stop(workspace: Workspace, name: str) -> None:
     """Stops and forgets the task of this name, if there is one."""
     if task := forget(workspace, name):
+        _STOPPING[workspace.folder, name] = task
         task.stop()
 
 

@@ -36,7 +36,7 @@ def _coco_mask(image: dict[str, Any], objects: Sequence[dict[str, Any]]) -> Obje
             else:
                 left, top, across, down = map(float, one["bbox"])
                 inside |= drawn([corners(left, top, left + across, top + down)], width, height)
-        return ObjectMask(inside, width / height)
+        return ObjectMask(inside, width / height, is_bare=True)
 
 
 def _run_lengths(shape: dict[str, Any]) -> Array:

@@ -36,7 +36,7 @@ def read_voc(path: Path) -> ObjectMask:
             raise ValueError("it does not give the image's size")
         edges = ("xmin", "ymin", "xmax", "ymax")
         boxes = [[float(box.findtext(edge, "")) for edge in edges] for box in root.findall("object/bndbox")]
-        return ObjectMask(drawn([corners(*box) for box in boxes], width, height), width / height)
+        return ObjectMask(drawn([corners(*box) for box in boxes], width, height), width / height, is_bare=True)
 
 
 def read_labelme(path: Path) -> ObjectMask:

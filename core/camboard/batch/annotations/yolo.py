@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+import cv2
 import numpy as np
 import yaml
 
@@ -39,6 +40,8 @@ class YoloFiles:
     def _outline(self, numbers: list[float]) -> list[float]:
         if len(numbers) < 4 or not all(-0.5 <= number <= 1.5 for number in numbers[:4]):
             raise ValueError(f"it has the numbers {' '.join(f'{one:g}' for one in numbers[:6])}")
+        if len(numbers) == 5 and self._start_with_a_confidence:
+            raise ValueError("its boxes do not fit into the image. If a confidence follows the class, put it last")
         if len(numbers) > 5 and not self._are_poses:
             if self._are_poses is None:
                 raise ValueError(_AMBIGUOUS)
@@ -64,6 +67,15 @@ class YoloFiles:
         return has_the_form and not are_keypoints and all(int(words[-1]) for words in self._sample)
 
     @cached_property
+    def _start_with_a_confidence(self) -> bool:
+        """Whether the lines of five numbers give boxes within the image by their last four, and not by their first."""
+        lines = np.array([words for words in self._sample if len(words) == 5], float).reshape(-1, 5)
+        first, last = (
+            (np.abs(one[:, :2] - 0.5) + one[:, 2:] / 2 > 0.52).any(1).sum() for one in (lines[:, :4], lines[:, 1:])
+        )
+        return bool(first > len(lines) / 4 and not last)
+
+    @cached_property
     def _are_poses(self) -> bool | None:
         """Whether the long lines are a box and its keypoints, and no outline. It is None if both would fit."""
         lines = [np.array(words[: len(words) - self._has_ids], float) for words in self._sample]
@@ -75,11 +87,13 @@ class YoloFiles:
         fitting = []
         for each in (3, 2):  # the numbers of one keypoint; the third says whether it is visible
             points = [line[4 : 4 + (count - 4) // each * each].reshape(-1, each) for line in lines]
-            if (count - 4) % each < 2 and len(points[0]) > 1:
-                if each == 3 and all(np.isin(own[:, 2], (0, 1, 2)).all() for own in points):
-                    return True
+            if (count - 4) % each >= 2:
+                continue
+            if each == 3 and all(np.isin(own[:, 2], (0, 1, 2)).all() for own in points):
+                return True
+            if len(points[0]) > 1:
                 fitting.append(
-                    np.mean([_fill_their_box(line[:4], own[:, :2]) for line, own in zip(lines, points, strict=True)])
+                    np.mean([_fit_their_box(line, own[:, :2]) for line, own in zip(lines, points, strict=True)])
                 )
         return None if max(fitting, default=0) > 0.8 else False
 
@@ -91,11 +105,17 @@ def _lines(path: Path) -> list[list[str]]:
     ]
 
 
-def _fill_their_box(box: np.ndarray, points: np.ndarray) -> bool:
-    """Whether the points could be the keypoints of this box: within it, and spread over a fair part of it."""
-    seen = points[points.any(1)]
-    is_inside = (np.abs(seen - box[:2]) <= 0.6 * box[2:]).all()
-    return bool(len(seen) and is_inside and (np.ptp(seen, 0) / np.maximum(box[2:], 1e-9)).max() > 0.4)
+def _fit_their_box(line: np.ndarray, points: np.ndarray) -> bool:
+    """Whether the points could be the keypoints of the line's box.
+
+    They lie within it, and are either spread over a fair part of it, or would make an outline with dents.
+    """
+    seen, box = points[points.any(1)], line[:4]
+    if not len(seen) or (np.abs(seen - box[:2]) > 0.6 * box[2:]).any():
+        return False
+    outline = line[: len(line) // 2 * 2].reshape(-1, 2).astype(np.float32)
+    has_dents = not cv2.isContourConvex(outline)
+    return bool(has_dents or (np.ptp(seen, 0) / np.maximum(box[2:], 1e-9)).max() > 0.4)
 
 
 def _keypoint_numbers(file: Path) -> int | None:

@@ -1,12 +1,13 @@
 """Says which of a batch's models to keep, or that its images cannot tell, and gives the figures behind that."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
 from typing import NamedTuple
 
 import pandas as pd
 
-from camboard.batch.dataset import Dataset, on_equal_terms
+from camboard.batch.dataset import Dataset, cropped_unlike, on_equal_terms
 from camboard.batch.measures import (
     CORRECT,
     DECIDING,
@@ -27,8 +28,11 @@ from camboard.util.intervals import Estimate
 from camboard.util.text import counted, listed
 
 _LARGE_GAP, _SMALL_GAP = 0.15, 0.02  # in accuracy
-_LEAST_MASKED = 8
+_LEAST_MASKED, _MOST_GROUPS = 8, 12
 _TOO_FEW = "Where the maps lie does not count, since only {} with a mask got a map from every model."
+_OTHER_CROPS = (
+    "Where the maps lie does not count: the models crop the images differently, and a crop raises that share."
+)
 _IN_WORDS = {
     "correct": ("accuracy", "is right more often"),
     "error": ("the mean error", "has a smaller mean error"),
@@ -75,6 +79,7 @@ def choose(dataset: Dataset) -> Choice:
         one for one in closest if one.measure is ON_OBJECT and one.estimate.count < max(_LEAST_MASKED, 0.7 * masked)
     ]
     closest = [one for one in closest if one not in too_few]
+    are_cropped_unlike = cropped_unlike(view).any() and not any(one.measure is ON_OBJECT for one in closest)
     closest.sort(key=lambda one: one.estimate.low <= 0)  # what decides is said first
     winners = list(dict.fromkeys(one.better for one in closest if one.estimate.low > 0))
     keep = None
@@ -93,6 +98,8 @@ def choose(dataset: Dataset) -> Choice:
         closest_pair = (closest or too_few)[0]
         pair = "the models" if len(names) == 2 else f"{names[closest_pair.better]} and {names[closest_pair.other]}"
         said = f"These images cannot tell {pair} apart."
+    elif are_cropped_unlike:
+        said = "These images cannot say which model is better."
     else:
         said = (
             "These images cannot say which model is better. That needs subfolders named after their classes, or masks."
@@ -100,6 +107,8 @@ def choose(dataset: Dataset) -> Choice:
     if search and any(model == keep for _, model in search.relied_on("unclear")):
         said += " That presumes that what is in question below belongs to the class."
     left_out = [_TOO_FEW.format(counted(one.estimate.count, "image")) for one in too_few]
+    if are_cropped_unlike:
+        left_out = [_OTHER_CROPS]
     return Choice(keep, [said, *(_difference_sentence(dataset, one) for one in closest), *left_out])
 
 
@@ -113,6 +122,8 @@ def _for_the_winner(dataset: Dataset, view: pd.DataFrame, model: str) -> tuple[s
                 f"No model is best in every way. {name} leads here, but averaged over the classes "
                 f"{dataset.short_names[best]} is right more often ({balanced[best]:.0%} against {balanced[model]:.0%})."
             )
+    if exception := next(_groups_with_another_winner(dataset, view, model), None):
+        return None, f"No model is best in every way. {name} leads here, but {exception}"
     if (has_answers or view["error"].notna().any()) and not _beats_a_guess(view[view["model"] == model]):
         return None, f"No model is chosen. Even {name}, which leads, is not shown to do better than a guess."
     held_out = "held-out " if kind_of_split(dataset.split or "") in ("val", "test") else ""
@@ -122,6 +133,21 @@ def _for_the_winner(dataset: Dataset, view: pd.DataFrame, model: str) -> tuple[s
     if not dataset.experiments.search and has_answers:
         said += " No search for shortcuts has run, so it may be right for a wrong reason."
     return model, said
+
+
+def _groups_with_another_winner(dataset: Dataset, view: pd.DataFrame, model: str) -> Iterator[str]:
+    """Says of each group in the metadata on which another model is clearly better, as on a split under an odd name."""
+    for column, measure in itertools.product(dataset.settings.groups, (CORRECT, ERROR)):
+        groups = view.groupby(view[column].fillna(""))
+        for value, rows in groups if len(groups) <= _MOST_GROUPS else ():
+            for found in (one for one in differences(rows, measure, dataset.models) if one.other == model):
+                # Among many groups, one may favour the other model by chance, so the lead must be well past its error.
+                if found.estimate.low > found.estimate.mean / 3 > 0:
+                    where = f"{column} is “{value}”" if value else f"{column} is empty"
+                    yield (
+                        f"where {where}, {dataset.short_names[found.better]} {_IN_WORDS[measure.column][1]}. "
+                        "If that column tells the training images from the others, call it split."
+                    )
 
 
 def _against_cheats(

@@ -70,6 +70,7 @@ def sidebar(page: str) -> None:
         _models(session)
         # "contains" keeps the order of the options, where the usual filter would sort them by its own idea of a match.
         first = "Each image's own, from the study" if session.view.own_classes else "The first model's top class"
+        first = "Each model's own answer" if page == "Dataset" else first
         several(
             "Classes",
             "classes",
