@@ -15,6 +15,7 @@ from camboard.report.sections.comparison import comparison_section
 from camboard.report.style import Style
 from camboard.util.files import content_digest
 from camboard.workspace import home, parts
+from camboard.workspace.receiving import Added, add_bundle
 from camboard.workspace.store import Workspace
 from tests.helpers.nets import RESNET, assert_close, embedder, tiny, to_tensor
 from tests.helpers.paths import recipe
@@ -56,12 +57,12 @@ def test_opening_a_study_keeps_the_visitors_texts_and_edits(workspace, photo):
     study = uploaded_bundle({"study.zip": sent(workspace)})
     parts.edit_part(workspace, workspace.state.parts[0].id, title="Edited", notes="since")
     parts.set_text(workspace, "title", "new title")
-    assert parts.add_bundle(workspace, study) == parts.Added(known=1)
+    assert add_bundle(workspace, study) == Added(known=1)
     assert [(part.title, part.notes) for part in workspace.state.parts] == [("Edited", "since")]
     assert workspace.state.texts["title"] == "new title"
 
     colleague = home.workspace_at(home.new_key())
-    assert (parts.add_bundle(colleague, study), colleague.state.texts["title"]) == (parts.Added(new=1), "old title")
+    assert (add_bundle(colleague, study), colleague.state.texts["title"]) == (Added(new=1), "old title")
     assert_close(
         np.load(io.BytesIO(array_files(shown_parts(colleague))["1-sent/maps.npz"]))["map1"], result.cells[1].map
     )
@@ -90,12 +91,12 @@ def test_a_revised_study_brings_its_notes_and_loses_none_of_the_receivers(worksp
     def send(notes):
         parts.edit_part(workspace, part_id, notes=notes)
         parts.set_text(workspace, "summary", f"summary {notes}")
-        parts.add_bundle(colleague, study := uploaded_bundle({"study.zip": sent(workspace)}))
+        add_bundle(colleague, study := uploaded_bundle({"study.zip": sent(workspace)}))
         return study
 
     earliest = send("first")
     send("second")
-    assert parts.add_bundle(colleague, earliest).is_earlier
+    assert add_bundle(colleague, earliest).is_earlier
     assert (colleague.state.parts[0].notes, colleague.state.texts["summary"]) == ("second", "summary second")
     parts.set_text(workspace, "notes", "The second note was wrong.")
     send("first")
@@ -110,7 +111,7 @@ def test_a_senders_summary_and_the_mark_of_an_old_verdict_always_arrive(workspac
         return replace(Part.of(Section(title=name, summary=f"{name} is stable.", findings=["Stable."])), **more)
 
     def receive(receiver):
-        return parts.add_bundle(receiver, uploaded_bundle({"study.zip": sent(workspace)}))
+        return add_bundle(receiver, uploaded_bundle({"study.zip": sent(workspace)}))
 
     fresh, busy = (Workspace(tmp_path / name) for name in ("fresh", "busy"))
     parts.add_part(busy, verdict("mine"))
@@ -131,7 +132,7 @@ def test_a_senders_summary_and_the_mark_of_an_old_verdict_always_arrive(workspac
     parts.set_text(workspace, "summary", "It is fine after all.")
     assert receive(busy).left == 0
     assert [part.notes for part in busy.state.parts] == ["", "It is fine after all.", ""]
-    parts.add_bundle(workspace, uploaded_bundle({"study.zip": sent(fresh)}))
+    add_bundle(workspace, uploaded_bundle({"study.zip": sent(fresh)}))
     assert workspace.state.texts["summary"] == "It is fine after all."
 
 
@@ -142,12 +143,12 @@ def test_a_study_that_comes_back_from_two_readers_keeps_both_comments_and_its_re
         parts.set_text(workspace, key, "Mine.")
     first, returns = sent(workspace), []
     for name in ("One", "Two"):
-        parts.add_bundle(reader := Workspace(tmp_path / name), uploaded_bundle({"study.zip": first}))
+        add_bundle(reader := Workspace(tmp_path / name), uploaded_bundle({"study.zip": first}))
         parts.set_text(reader, "notes", f"Mine.\n{name}.")
         returns.append(sent(reader))
     parts.edit_part(workspace, workspace.state.parts[1].id, removed=True)
     for study in (*returns, first):
-        parts.add_bundle(workspace, uploaded_bundle({"study.zip": study}))
+        add_bundle(workspace, uploaded_bundle({"study.zip": study}))
         parts.add_part(workspace, Part.of(Section(title="later")))
     assert (workspace.state.texts["notes"].split(), workspace.state.texts["summary"]) == (
         ["Mine.", "One.", "Two."],

@@ -6,6 +6,7 @@
 - `store`: `Workspace`, which reads and changes one folder.
 - `items`: listing, renaming and deleting, which all named things share.
 - `images`, `folders`, `models`, `parts` and `outcomes`: each kind of thing in it, and what can be done with it.
+- `receiving`: how a colleague's study, or its revision, joins the report.
 
 A workspace's folder looks like this. An item's folder is written first and listed afterwards, and never changes.
 

@@ -26,7 +26,7 @@ from camboard.ui.work import progress_bar
 from camboard.util.progress import Progress
 from camboard.util.text import counted, listed
 from camboard.workspace.images import add_photo
-from camboard.workspace.parts import Added, add_bundle
+from camboard.workspace.receiving import Added, add_bundle
 
 _CHECK = "check of the opened study"
 
