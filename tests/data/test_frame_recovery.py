@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 from torchvision import transforms
 
 from camboard.data.images import load_photo
@@ -67,3 +67,14 @@ def test_only_torchvisions_own_steps_may_run_in_threads():
     assert is_safe(transforms.Resize(8), transforms.ToTensor())
     assert not is_safe(transforms.ToTensor(), transforms.Lambda(torch.neg))
     assert not is_safe(transforms.Compose([np.asarray]))
+
+
+@pytest.mark.parametrize("is_a_disc", [False, True])
+def test_a_black_border_that_the_preprocess_trims_is_left_out(photo, is_a_disc):
+    image = Image.new("RGB", (400, 300))
+    if is_a_disc:  # as smooth as a retina, so that the whole photo fits it well enough by brightness
+        ImageDraw.Draw(image).ellipse((60, 10, 339, 289), (180, 90, 40))
+    else:
+        image.paste(photo.resize((360, 280)), (20, 10))
+    frame = counting(lambda one: one.crop(one.getbbox()).resize((224, 224)), []).prepare(load_photo(image)).frame
+    assert frame.box(image.size) == pytest.approx(image.getbbox(), abs=4)

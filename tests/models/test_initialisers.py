@@ -126,7 +126,12 @@ def with_a_prior():
 
 @pytest.mark.parametrize(
     ("head", "name"),
-    [(with_a_prior, "fc"), (Cosine, "fc.fc"), (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(512, 2)), "fc")],
+    [
+        (with_a_prior, "fc"),
+        (Cosine, "fc.fc"),
+        (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(512, 2)), "fc"),
+        (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(512, 2)), "fc"),
+    ],
 )
 def test_an_unusual_head_that_was_never_trained_is_found(photo, head, name):
     torch.manual_seed(0)
@@ -137,6 +142,21 @@ def test_an_unusual_head_that_was_never_trained_is_found(photo, head, name):
     for weight in network.fc.parameters():
         weight.data += 0.02 * torch.randn_like(weight)
     assert camboard.compare(photo, model, "last").model_runs[0].untrained_head is None
+
+
+@pytest.mark.parametrize(("outputs", "limit"), [(1, 0.1), (2, 0.05), (1, (12 / 513) ** 0.5)])
+def test_a_uniform_draw_with_a_limit_of_ones_own_is_not_called_trained(outputs, limit):
+    torch.manual_seed(0)
+    nn.init.uniform_((layer := nn.Linear(512, outputs)).weight, -limit, limit)
+    assert training(layer) == "unclear"
+
+
+def test_a_last_layer_is_not_accused_if_the_one_before_shows_a_little_training():
+    torch.manual_seed(0)
+    hidden, last = nn.Linear(512, 256), nn.Linear(256, 1)
+    assert training(hidden, last) == "untrained"
+    hidden.weight.data += 5e-4 * torch.randn_like(hidden.weight).sign()
+    assert training(hidden, last) == "unclear"
 
 
 def test_a_bias_that_was_set_by_hand_proves_no_training():

@@ -26,20 +26,26 @@ def test_three_unnamed_outputs_get_no_probability_until_the_task_is_said(photo):
     assert result.cell().reading == f"output {value:.4g}"
     assert prediction_table(result).rows[0][3:5] == [None, pytest.approx(value)]
     assert "Nothing says what the 3 outputs" in result.notices[0]
-    for told in ({"task": "classification"}, {"labels": ["a", "b", "c"]}):
-        assert camboard.compare(photo, [camboard.model((model, preprocess), **told)]).cell().reading == ">99.9%"
-    named = camboard.compare(photo, [camboard.model((model, preprocess), labels=["yaw", "Pitch", "x_min"])])
-    assert (named.cell().label, named.cell().reading) == ("Pitch", f"output {value:.4g}")
+
+    def reading(**told):
+        return camboard.compare(photo, [camboard.model((model, preprocess), **told)]).cell().reading
+
+    assert (reading(task="classification"), reading(labels=["a", "b", "c"])) == (">99.9%", f"output {value:.4g}")
+    model.head.bias.data = torch.tensor([1.0, 20.0, 6.0])
+    assert reading(labels=["a", "b", "c"]) == ">99.9%"
+    assert reading(labels=["yaw_deg", "leftEyeX", "other"]) == f"output {value - 150:.4g}"
 
 
 def test_one_output_is_a_value_or_a_class_by_its_label(photo):
     model, preprocess = tiny(classes=1)
-    model.head.bias.data[:] = 34
-    value = model(preprocess(photo)[None]).item()
-    cells = [
-        camboard.compare(photo, [camboard.model((model, preprocess), labels=[one])]).cell() for one in ("age", "damage")
-    ]
-    assert [(cell.label, cell.reading) for cell in cells] == [("age", f"{value:.4g}"), ("damage", ">99.9%")]
+    for bias, label, reading in ((14, "age", "{:.4g}"), (14, "damage", ">99.9%"), (350, "calories", "output {:.4g}")):
+        model.head.bias.data[:] = bias
+        result = camboard.compare(photo, [camboard.model((model, preprocess), labels=[label])])
+        assert (result.cell().label, result.cell().reading) == (
+            label,
+            reading.format(value := model(preprocess(photo)[None]).item()),
+        )
+    assert result.model_runs[0].top(1) == [("calories", pytest.approx(value))]
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -7,7 +7,7 @@ import numpy as np
 
 import camboard
 from camboard.report.blocks import Section
-from camboard.report.formats.bundle import uploaded_bundle
+from camboard.report.formats.bundle import read_bundle, uploaded_bundle
 from camboard.report.formats.data_files import zip_bytes
 from camboard.report.formats.parts import Part, array_files, study_files
 from camboard.report.render.heatmap import picture
@@ -95,12 +95,10 @@ def test_a_revised_study_brings_its_notes_and_loses_none_of_the_receivers(worksp
         return study
 
     earliest = send("first")
-    send("second")
-    assert add_bundle(colleague, earliest).is_earlier
-    assert (colleague.state.parts[0].notes, colleague.state.texts["summary"]) == ("second", "summary second")
-    parts.set_text(workspace, "notes", "The second note was wrong.")
-    send("first")
-    assert (colleague.state.parts[0].notes, colleague.state.texts["summary"]) == ("first", "summary first")
+    latest = send("second")
+    for study, text in ((latest, "second"), (earliest, "first"), (latest, "second")):
+        add_bundle(colleague, study)
+        assert (colleague.state.parts[0].notes, colleague.state.texts["summary"]) == (text, f"summary {text}")
     parts.edit_part(colleague, part_id, notes="my doubt")
     send("third")
     assert (colleague.state.parts[0].notes, colleague.state.texts["summary"]) == ("my doubt\n\nthird", "summary third")
@@ -155,3 +153,21 @@ def test_a_study_that_comes_back_from_two_readers_keeps_both_comments_and_its_re
         "Mine.",
     )
     assert [part.section.title for part in shown_parts(workspace)] == ["a", "later"]
+
+
+def test_a_study_that_python_saved_again_with_other_texts_is_a_revision(workspace, photo, tmp_path):
+    result = camboard.compare(photo, tiny())
+    for text in ("the ears", "the eyes"):
+        camboard.save(result, tmp_path / text, notes=text, summary=f"It looks at {text}.")
+        add_bundle(workspace, read_bundle(tmp_path / text))
+    assert (workspace.state.texts["notes"], workspace.state.texts["summary"]) == ("the eyes", "It looks at the eyes.")
+    assert not workspace.state.parts
+
+
+def test_a_part_that_is_added_again_after_its_file_changed_is_no_longer_old(workspace, photo, tmp_path):
+    part, file = part_of(camboard.compare(photo, tiny())), tmp_path / "mine.py"
+    for text in ("one", "another"):
+        file.write_text(text)
+        assert all(one.section.summary.startswith("Old verdict") for one in shown_parts(workspace))
+        parts.add_part(workspace, replace(part, made_from={str(file): content_digest(file)}))
+        assert [one.section.summary for one in shown_parts(workspace)] == [part.section.summary]

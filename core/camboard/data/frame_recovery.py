@@ -8,10 +8,11 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from PIL import Image
 
-from camboard.data.geometry import WHOLE, Frame, project
+from camboard.data.geometry import WHOLE, Frame, project, resized
 from camboard.util.arrays import Array
 
 Size = tuple[int, int]  # a width and a height
@@ -22,6 +23,8 @@ _EDGE_TOLERANCE = 0.01  # a fitted edge this close to the photo's own edge is ta
 _LANDSCAPE, _PORTRAIT = (400, 300), (270, 480)  # a rule is measured on the first size, and chosen on the second
 # A rule's frame must reproduce the photo's fine detail this well, at this many pixels a side. Half of one spoils it.
 _DETAIL_FIT, _DETAIL_SIDE, _LEAST_DETAIL_SIDE = 0.9, 48, 16
+_ALIGNED_SIDE, _LEAST_MOVE = 64, 0.025  # in pixels, and as a share of the photo
+_DARK = 8  # of 255; a border that is no brighter may be trimmed
 # What a preprocess may scale a photo by: each of its own sides, the shorter one, the longer one, or nothing.
 _UNITS: tuple[Callable[[Size], Size], ...] = (
     lambda size: size,
@@ -90,10 +93,42 @@ def recover_frame(preprocess: Callable[[Image.Image], Array], image: Image.Image
     kept = np.where(content, 1, np.nan) if content.mean() > 0.3 else 1
     for frame in [*candidates, WHOLE]:
         upright = frame.right > frame.left and frame.bottom > frame.top
-        fits_texture = upright and _predicts(frame, original, textured * kept, _TEXTURE_FIT)
-        if fits_texture and _predicts(frame, image, seen.mean(0) * kept, _IMAGE_FIT):
-            return frame
+        if upright and _predicts(frame, original, textured * kept, _TEXTURE_FIT):
+            own = _for_this_image(frame, image, seen)
+            if own and _predicts(own, image, seen.mean(0) * kept, _IMAGE_FIT):
+                return own
     return None
+
+
+def _for_this_image(frame: Frame, image: Image.Image, seen: Array) -> Frame | None:
+    """The patterns' frame, unless the image plainly lies elsewhere, as when the preprocess trims its black border.
+
+    Then it is the frame that aligns the two, or None if that does not reproduce the image's detail either.
+    """
+    if _has_the_same_detail(frame, image, seen):
+        return frame
+    gray = image.convert("L")
+    if inner := gray.point([255 * (level > _DARK) for level in range(256)]).getbbox():
+        trimmed = Frame(*np.divide(inner, image.size * 2).tolist()).around(frame)
+        if _has_the_same_detail(trimmed, image, seen):
+            return trimmed
+    side = _ALIGNED_SIDE
+    theirs, ours = (resized(one, side, side) for one in (seen.mean(0), np.asarray(gray)))
+    left, top, right, bottom = frame.box((side, side))
+    across, down = (right - left) / side, (bottom - top) / side
+    start = np.array([[across, 0, left + (across - 1) / 2], [0, down, top + (down - 1) / 2]], np.float32)
+    try:
+        fit, warp = cv2.findTransformECC(theirs, ours, start, cv2.MOTION_AFFINE, (cv2.TERM_CRITERIA_COUNT, 60, 0))
+    except cv2.error:  # It is too flat to be aligned, and so it shows no other frame.
+        return frame
+    scales = warp.diagonal()
+    corner = (warp @ ((side - 1) / 2, (side - 1) / 2, 1) + 0.5) / side - scales / 2
+    aligned = Frame(*map(_snapped, (*corner, *(corner + scales)), (0.0, 0.0, 1.0, 1.0)))
+    if aligned.distance(frame) < _LEAST_MOVE:
+        return frame
+    if (scales > 0).all() and _has_the_same_detail(aligned, image, seen):
+        return aligned
+    return None if fit > _TEXTURE_FIT else frame
 
 
 def _edges(origins: Array, content: Array) -> tuple[float, float]:

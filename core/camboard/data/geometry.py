@@ -39,6 +39,10 @@ class Frame:
         top, bottom = (self.top - outer.top) / height, (self.bottom - outer.top) / height
         return replace(self, left=left, top=top, right=right, bottom=bottom)
 
+    def distance(self, other: "Frame") -> float:
+        """How far apart the two frames' edges lie at most."""
+        return max(abs(ours - theirs) for ours, theirs in zip(self.box((1, 1)), other.box((1, 1)), strict=True))
+
     @property
     def upright(self) -> "Frame":
         """The same rectangle, not mirrored."""

@@ -55,6 +55,11 @@ class Prediction:
         """Whether one class can gain only what another loses, as with a softmax or a single logit."""
         return not self.independent or (len(self.logits) == 2 and self.logits[0] == -self.logits[1])
 
+    @property
+    def outputs(self) -> Array:
+        """Each class's number as the model gave it, as far as that is known: after its sigmoid, if it has several."""
+        return self.logits if self.is_exclusive else self.probabilities
+
     def log_odds(self, index: int) -> float:
         """log(p / (1 - p)) of a classifier's class, which still tells 99.9% from 99.999%."""
         others = 0 if self.independent else np.logaddexp.reduce(np.delete(self.logits, index))

@@ -82,7 +82,7 @@ class Cell(ShowsItself):
             raise InputError(f"{NO_FIXED_PLACE} Use `cell.map`, or `camboard.picture`.")
         if self.frame is None:
             raise InputError(
-                f"The preprocess of {self.model} does more than scale, crop and pad, so the map has no known place on "
+                f"camboard cannot tell what the preprocess of {self.model} keeps, so the map has no known place on "
                 f"{self.image}. Give the preprocessed tensor as the image, or use `cell.map`."
             )
         laid = np.nan_to_num(project(np.maximum(self.map, 0), self.frame, self.input.photo.image.size))
@@ -112,7 +112,11 @@ class Cell(ShowsItself):
     def reading(self) -> str:
         """The number that goes with the target in a caption: its probability, or else its value."""
         if self.guesses_classes and self.target.scale == "logit":
-            return f"output {self.probability if self.capture.prediction.independent else self.value:.4g}"
+            prediction = self.capture.prediction
+            is_squashed = prediction.independent and (
+                prediction.task != "classification" or not prediction.is_exclusive
+            )
+            return f"output {self.probability if is_squashed else self.value:.4g}"
         if (chance := self.probability) is not None:
             return percent(chance)
         return f"{self.target.unit} {self.value:.3g}" if self.target.unit else f"{self.value:.4g}"

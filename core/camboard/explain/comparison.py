@@ -128,7 +128,7 @@ def _run_of(explainer: Explainer, first: Explainer, recipe: Recipe, hashed: bool
     """`first` is the explainer of the first image, which is asked for what holds for all."""
     record = record_of(recipe, explainer.model, explainer.input, explainer.labels, hashed)
     found = explainer.input, explainer.structure, explainer.labels, explainer.prediction
-    guesses, training = explainer.model.guesses_classes(explainer.structure), explainer.model.left_in_training_mode
+    guesses, training = explainer.guesses_classes, explainer.model.left_in_training_mode
     return ModelRun(record.name, *found, record, guesses, first.untrained_head, training)
 
 

@@ -40,6 +40,11 @@ class Explainer:
         return self.model.task(self.structure)
 
     @cached_property
+    def guesses_classes(self) -> bool:
+        """See `Model.guesses_classes`."""
+        return self.model.guesses_classes(self.structure, self.prediction)
+
+    @cached_property
     def head_training(self) -> str:
         """What the weights of the model's last layer show: "untrained", "unclear" or "trained"."""
 

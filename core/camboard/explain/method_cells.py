@@ -61,7 +61,7 @@ def cells_of(
                 class_slot=slot,
                 caveat=attribution.caveat,
                 seen=None if method.input_sized else seen_by(layer),
-                guesses_classes=model.guesses_classes(structure),
+                guesses_classes=explainer.guesses_classes,
                 output_window=structure.output_window(capture.prediction),
             )
 

@@ -104,11 +104,13 @@ def output_notices(explainer: Explainer) -> Iterator[str]:
     if task == "regression" and form.kind == "map" and not (explainer.labels.source or explainer.model.task_is_stated):
         advice = f"If it is a mask's logits, give {option('task', 'segmentation')}."
         yield f"The output of {name} is taken for a map of values. {advice}"
-    elif explainer.model.guesses_classes(explainer.structure):
+    elif explainer.guesses_classes:
         stated = "multi-label" if task == "classification" and form.activation != "none" else task
         embedding = f" If they are an embedding, give {option('like')}." if form.width in _EMBEDDING_WIDTHS else ""
+        outputs = f"the {form.width} outputs of {name} are, so they are"
+        outputs = f"the output of {name} is, so its two signs are" if form.width == 1 else outputs
         yield (
-            f"Nothing says what the {form.width} outputs of {name} are, so they are taken for classes. A probability "
+            f"Nothing says what {outputs} taken for classes. A probability "
             f"has a meaning only if they are. Say so with {option('task', stated)}, or give "
             f"{option('task', 'regression')}.{embedding}"
         )

@@ -74,8 +74,7 @@ class ModelRun:
         prediction, title = self.prediction, self.labels.title
         match prediction.task:
             case "classification":
-                is_unknown = self.guesses_classes and not (as_classes or prediction.independent)
-                numbers = prediction.logits if is_unknown else prediction.probabilities
+                numbers = prediction.outputs if self.guesses_classes and not as_classes else prediction.probabilities
                 return [(title(index), float(numbers[index])) for index in prediction.top(count)]
             case "detection":
                 return [(box.title(self.labels), box.probability(prediction)) for box in detections(prediction, count)]

@@ -5,7 +5,7 @@ a few steps of training: a uniform initialiser's hard limit, which some weight s
 for every output. A layer that looks random and can show neither sign is unclear.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -18,6 +18,7 @@ Layer = Collection[Array]  # its matrix, and its bias if it has one
 _FEWEST_WEIGHTS = 256  # fewer can all stay within the limit through a light training
 _SIGMAS = 4.5  # how far a statistic may be from its expected value, in standard errors
 _ROUNDING = 2**-8  # of a weight that was stored in half precision
+_ROUND_NUMBERS = (0.001, 0.01, 0.02, 0.05, 0.1, 1)  # that people give an initialiser
 _ROWS_COMPARED, _LEAST_CHANCE = 32, 0.002
 _LEAST_NORMAL_KURTOSIS = 2.4  # halfway between a uniform and a normal distribution's
 
@@ -28,6 +29,9 @@ def training_of(layers: Sequence[Layer], outputs_first: bool) -> Training:
     `outputs_first` is true of PyTorch's matrices. "trained" stands for all that does not look otherwise.
     """
     count = 0
+    if len(layers) > 1 and outputs_first and _had_a_little_training(layers[-2]):
+        # The last layer was trained along with it, and may by luck have stayed within its limit.
+        return "unclear" if (found := _training_of_one(layers[-1], True)) == "untrained" else found
     for layer in reversed(layers):
         if (found := _training_of_one(layer, outputs_first)) != "untrained":
             return "unclear" if count else found
@@ -37,29 +41,45 @@ def training_of(layers: Sequence[Layer], outputs_first: bool) -> Training:
     return "unclear" if count else "trained"
 
 
+def _had_a_little_training(layer: Layer) -> bool:
+    """Whether it is a linear layer of PyTorch's that has only just crossed the default's limit."""
+    rows = next((one for one in layer if one.ndim == 2), None)
+    return rows is not None and 1 + _ROUNDING < np.abs(rows).max() * rows.shape[1] ** 0.5 < 1.1
+
+
 def _training_of_one(layer: Layer, outputs_first: bool) -> Training:
-    # Weight norm keeps each row's length in a column of its own.
+    # Weight norm keeps each row's length in a column of its own, and may keep the product too.
     matrices = [one for one in layer if one.ndim > 1 and (one.size > len(one) or not outputs_first)]
     biases = [one for one in layer if one.ndim == 1]
-    if len(matrices) != 1 or len(biases) > 1:
+    if len({one.shape for one in matrices}) != 1 or len(biases) > 1:
         return "trained"
     matrix = matrices[0] if outputs_first else matrices[0].T
     rows, bias = matrix.reshape(len(matrix), -1), biases[0] if biases else None
-    if bias is not None and (not bias.any() or (bias.size > 1 and not np.ptp(bias))):
-        return "untrained" if not rows.any() or _is_noise(rows) else "trained"
-    # A bias may have been set by hand, as to the classes' shares, so it does not outweigh the matrix.
-    if _fills_a_uniform_limit(rows, matrix.size // matrix.shape[1]) and _is_noise(rows):
+    if not rows.any():
         return "untrained"
-    if bias is not None and not outputs_first:  # Only PyTorch starts with a random bias.
+    if not _is_noise(rows):
         return "trained"
-    share_of_limit = 1.0 if bias is None else float(np.abs(bias).max()) * rows.shape[1] ** 0.5
-    if not _is_noise(rows) or (bias is not None and _began_at_zero(bias, share_of_limit)):
+    fan_in, fan_out = rows.shape[1], matrix.size // matrix.shape[1]
+    # The limits of PyTorch's, LeCun's, He's and Glorot's. A bias does not outweigh them: it may be set by hand.
+    if _fills_a_limit(rows, np.sqrt([1 / fan_in, 3 / fan_in, 6 / fan_in, 6 / (fan_in + fan_out)])):
+        return "untrained"
+    if bias is not None and (not bias.any() or (bias.size > 1 and not np.ptp(bias))):
+        # One row looks like noise after any training, so its spread must fit too.
+        return "untrained" if len(rows) > 1 or _is_spread_as_drawn(rows) else "unclear"
+    if _fills_a_limit(rows, [*_ROUND_NUMBERS, *np.sqrt([12 / (fan_in + fan_out), 6 / fan_out])]):
+        return "unclear"  # a little training can reach such a limit by chance
+    # Only PyTorch starts with a random bias. Another framework's is zero, or was set to a large one.
+    share_of_limit = 1.0 if bias is None else float(np.abs(bias).max()) * fan_in**0.5
+    if bias is not None and (_began_at_zero(bias, share_of_limit) if outputs_first else np.abs(bias).max() < 0.5):
         return "trained"
-    if len(rows) == 1:  # One row looks like noise after any training, so only its spread can tell.
+    if len(rows) == 1:
         return "unclear" if _is_spread_as_drawn(rows) else "trained"
-    # What is spread like PyTorch's default, but has crossed its limit, has had some training.
-    is_like_default = 0.85 < rows.std() * (3 * rows.shape[1]) ** 0.5 < 1.5 and _kurtosis(rows) < _LEAST_NORMAL_KURTOSIS
-    return "trained" if is_like_default else "unclear"
+    return "trained" if _is_like_the_default(rows) else "unclear"
+
+
+def _is_like_the_default(rows: Array) -> bool:
+    """Whether the values are spread about as PyTorch's default. If they are past its limit, they were trained."""
+    return bool(0.85 < rows.std() * (3 * rows.shape[1]) ** 0.5 < 1.5 and _kurtosis(rows) < _LEAST_NORMAL_KURTOSIS)
 
 
 def _began_at_zero(bias: Array, share_of_limit: float) -> bool:
@@ -70,21 +90,21 @@ def _began_at_zero(bias: Array, share_of_limit: float) -> bool:
 
 def _is_spread_as_drawn(row: Array) -> bool:
     """Whether one row is normal, with the deviation of LeCun's, He's or Glorot's initialiser or a usual fixed one."""
-    deviations = np.array([*np.sqrt([1 / row.size, 2 / row.size, 2]), 0.001, 0.01, 0.02, 0.05, 0.1, 1])
+    deviations = np.array([*np.sqrt([1 / row.size, 2 / row.size, 2]), *_ROUND_NUMBERS])
     is_near = np.abs(row.std() / deviations - 1) < 3.5 / np.sqrt(2 * row.size)
     return bool(is_near.any()) and (row.size < _FEWEST_WEIGHTS or _kurtosis(row) > _LEAST_NORMAL_KURTOSIS)
 
 
-def _fills_a_uniform_limit(rows: Array, fan_out: int) -> bool:
-    """Whether the values are spread evenly up to the limit of PyTorch's, LeCun's, He's or Glorot's initialiser."""
-    fan_in, largest = rows.shape[1], float(np.abs(rows).max())
+def _fills_a_limit(rows: Array, limits: Iterable[float]) -> bool:
+    """Whether the values are spread evenly up to one of these limits, as a uniform initialiser leaves them."""
+    largest = float(np.abs(rows).max())
     is_rounded = not (rows.ravel()[:64].astype(np.float32).view(np.uint32) & 0x1FFF).any()
     slack = _ROUNDING if is_rounded else 1e-6
     # Of many uniform values, the largest lies very near the limit.
     return any(
         1 - 12 / rows.size - slack <= largest / limit <= 1 + slack
         and abs(np.mean(np.square(rows / limit)) - 1 / 3) < _SIGMAS * np.sqrt(4 / 45 / rows.size) + slack
-        for limit in np.sqrt([1 / fan_in, 3 / fan_in, 6 / fan_in, 6 / (fan_in + fan_out)])
+        for limit in limits
     )
 
 

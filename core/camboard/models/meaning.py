@@ -12,12 +12,12 @@ from camboard.models.backends.wiring import OutputForm
 from camboard.options import option
 
 _LEAST_EMBEDDING = 32  # a narrower output that ends in an activation is a classifier with one ReLU too many
-_IMAGENET_CLASSES = 1000
+_IMAGENET_CLASSES, _LARGEST_LOGIT = 1000, 30
 _MOST_BOX_CLASSES = 1300  # assumed for a detector that shows neither its classes nor their number; LVIS has 1204
 # A name with one of these words, such as "bone age" or "x_min", is more likely a value's than a class's.
 _QUANTITY = re.compile(
     r"(?i)(?<![a-z])(age|yaw|pitch|roll|angle|steering|throttle|speed|c?[xyzwh]_?(min|max)?|width|height|depth|length"
-    r"|distance|size|area|volume|weight|mass|count|score|price|value|lat(itude)?|lon(gitude)?|valence|arousal|bmi)\d*$"
+    r"|distance|size|area|volume|weight|mass|count|score|price|value|lat(itude)?|lon(gitude)?|valence|arousal|bmi)(?![a-z])"
 )
 _FITTING_KINDS = {
     "classification": ("vector",),
@@ -79,13 +79,16 @@ class Meaning:
         is_classes = form.is_squashed and self.task(form) in ("classification", "segmentation")
         return replace(form, activation="chances") if is_classes and not self.guesses_classes(form) else form
 
-    def guesses_classes(self, form: OutputForm) -> bool:
+    def guesses_classes(self, form: OutputForm, largest: float = 0) -> bool:
         """Whether the output is taken for classes only because nothing says what it is. It could as well be values.
 
-        Several sigmoids do not tell, since they also end a model that gives a box's corners, or a picture.
+        Several sigmoids do not tell, since they also end a model that gives a box's corners, or a picture. Nor do the
+        user's labels, if they read as quantities or if the `largest` output is far beyond a usual logit.
         """
-        is_told = self.said or self.multi_label or form.activation in ("softmax", "shares") or form.width == 1
-        is_named = self.labels(form).source and self.labels_show != "values"
+        is_told = self.said or self.multi_label or form.activation in ("softmax", "shares")
+        is_told = is_told or (form.width == 1 and not (self.given_labels and form.activation == "none"))
+        is_large = form.activation == "none" and largest > _LARGEST_LOGIT
+        is_named = self.labels(form).source and not (self.labels_show == "values" or (self.given_labels and is_large))
         return self.task(form) in ("classification", "segmentation") and not is_told and not is_named
 
     @property
@@ -93,7 +96,10 @@ class Meaning:
         """What the user's labels seem to be the names of, if they gave any."""
         if not self.given_labels:
             return None
-        return "values" if all(map(_QUANTITY.search, self.given_labels)) else "classes"
+        spaced = (re.sub("(?<=[a-z])(?=[A-Z])", " ", label) for label in self.given_labels)
+        return (
+            "values" if 2 * sum(bool(_QUANTITY.search(one)) for one in spaced) > len(self.given_labels) else "classes"
+        )
 
     def labels(self, form: OutputForm) -> Labels:
         """The names of the classes or values: the user's, else the model's own, else ImageNet's or plain numbers."""

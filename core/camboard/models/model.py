@@ -159,9 +159,9 @@ class Model:
         """Whether the user or the model's library has said what its output means."""
         return self._meaning.said is not None
 
-    def guesses_classes(self, structure: ModelStructure) -> bool:
+    def guesses_classes(self, structure: ModelStructure, prediction: Prediction) -> bool:
         """Whether its output is only taken for classes, so that no sentence may claim a probability."""
-        return self._meaning.guesses_classes(structure.output)
+        return self._meaning.guesses_classes(structure.output, float(np.abs(prediction.logits).max(initial=0)))
 
     def labels(self, structure: ModelStructure) -> Labels:
         """The names of the model's classes or values. An embedding has none."""

@@ -92,7 +92,9 @@ def store_part(workspace: Workspace, part: Part, title: str, notes: str, is_rece
                 )
             )
         else:
-            state.parts[state.parts.index(known)] = known.model_copy(update={"removed": False})
+            state.parts[state.parts.index(known)] = known.model_copy(
+                update={"removed": False, "made_from": dict(part.made_from), "is_old": False}
+            )
         shown = [saved.id for saved in state.parts if not saved.removed]
     return shown.index(part_id) + 1, known is None or known.removed
 

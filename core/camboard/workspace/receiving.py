@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from camboard.report.blocks import Report, Section
+from camboard.report.blocks import Section
 from camboard.report.formats.bundle import Bundle
 from camboard.report.formats.parts import Part, parts_of
 from camboard.report.sections.stability import is_old
@@ -23,16 +23,17 @@ class Added:
     left: int = 0  # that came with an earlier study, and that this revision does not have
     replaced: int = 0  # by a revision, since the visitor had not edited them
     joined: int = 0  # with a revision, since both had
-    is_earlier: bool = False  # the study was opened before, and a text of the report has been revised since
 
 
 def add_bundle(workspace: Workspace, bundle: Bundle) -> Added:
     """Adds an opened study's parts after the visitor's own, and takes in the revised texts of those that are here."""
     parts, theirs, before = parts_of(bundle), bundle.content.report, workspace.state
     ids, here = [part.section.id for part in parts], {part.id for part in before.parts}
-    added = Added(known=len(here.intersection(ids)))
+    # A study that a command or Python saved has no parts, and is known by its questions and maps.
+    known_by = ids or [new_id("study", study.id) for study in bundle.content.studies]
+    added = Added(known=len((here if ids else set(before.received)).intersection(known_by)))
     # In a report with other parts, the study's summary and notes become parts, which its revisions find again.
-    homes = {key: next((one for part in ids if (one := new_id(key, part)) in here), None) for key in _NOTES}
+    homes = {key: next((one for part in known_by if (one := new_id(key, part)) in here), None) for key in _NOTES}
     others = [part for part in before.parts if part.id not in (*ids, *homes.values()) and not part.removed]
     added.left = sum(part.is_received for part in others) if added.known else 0
     # A name, a date and a summary are about one whole report, and would be false of one with the visitor's own parts.
@@ -45,7 +46,7 @@ def add_bundle(workspace: Workspace, bundle: Bundle) -> Added:
     own_texts: dict[Any, str] = before.texts
     for key, text in ((key, getattr(theirs, key)) for key in _NOTES):
         if homes[key] or (needs_a_part[key] and text and text != own_texts.get(key)):
-            homes[key] = home = homes[key] or new_id(key, next(iter(ids), text))
+            homes[key] = home = homes[key] or new_id(key, next(iter(known_by), text))
             title = f"{key.title()} from “{theirs.title or 'a study'}”"
             parts.insert(0, Part.of(Section(id=home, title=title, notes=text)))
     for part in (part for part in parts if part.section.id not in here):  # One that was removed stays so.
@@ -53,20 +54,13 @@ def add_bundle(workspace: Workspace, bundle: Bundle) -> Added:
     is_own = any(part.id in ids and not part.is_received for part in before.parts)
     keys = ("title", "notes", "author", "date", "summary") if is_whole else ("title", "notes")
     with workspace.editing() as state:
-        merger = _Merger(state, added, is_own, _note_revision(state, parts, theirs))
+        merger = _Merger(state, added, is_own)
+        state.received.extend(set(known_by).difference(state.received) if not ids else ())
         for part in parts:
             merger.merge_part(part.section, stored_part(workspace.item("parts", part.section.id)).section)
         for key in (key for key in keys if not homes.get(key)):
             merger.merge_report_text(key, getattr(theirs, key))
     return added
-
-
-def _note_revision(state: State, parts: list[Part], theirs: Report) -> bool:
-    """Notes all of a study's texts together as received, and says whether they are new in that combination."""
-    texts = [(part.section.id, part.section.title, part.section.notes) for part in parts]
-    is_new = (revision := new_id(texts, theirs.title, theirs.notes, theirs.summary)) not in state.received
-    state.received.extend([revision] * is_new)
-    return is_new
 
 
 @dataclass
@@ -77,7 +71,6 @@ class _Merger:
     added: Added
     # The visitor's own study may come back from several readers, none of whom has seen another's comments.
     is_own: bool
-    is_revision: bool  # the study was not opened before with these very texts
 
     def merge_part(self, theirs: Section, first: Section) -> None:
         """Takes in a part's title and notes. `first` is the part as it was stored."""
@@ -100,10 +93,9 @@ class _Merger:
         was_received = (owner and text == first) or new_id(owner, key, text) in (*state.received, *state.earlier)
         is_unedited = own == first or (not self.is_own and new_id(owner, key, own) in state.received)
         state.received.extend({new_id(owner, key, text)}.difference(state.received))
-        if was_received and is_unedited and own and text != own and not self.is_own:
-            # A revision may go back to an earlier wording, as when it withdraws a claim.
-            was_received = not self.is_revision
-            added.is_earlier |= was_received
+        # Nothing tells which revision is the later, and one may go back to an earlier wording. So a text that the
+        # visitor has not edited follows the study that was opened last.
+        was_received = was_received and not (is_unedited and own and not self.is_own)
         if was_received or text == own or (is_note and not is_unedited and text in own):
             return own
         note_as_earlier(state, owner, key, own)

@@ -143,7 +143,7 @@ def test_a_spatial_transformer_gets_what_it_saw_and_no_verdict_that_needs_a_plac
     assert "cannot be laid over" in masked.note
     with pytest.raises(InputError, match="cannot be laid over"):
         cell.heatmap  # noqa: B018
-    model[-1].bias.data += 1  # as no initialiser leaves it
+    model[-1].weight.data[0] = 0  # as no initialiser leaves it
     evidence = camboard.assess(spotted(), [(model, to_tensor)], layers="3", classes=1)
     assert not evidence.ranked
     assert "cannot be laid over" in evidence.untested[cell.title]
@@ -528,9 +528,13 @@ def halving_five_times(pool):
     return model, lambda image: torch.tensor(np.asarray(image, np.float32)).permute(2, 0, 1)
 
 
-def halving_five_times_in_keras():
+def halving_five_times_in_keras(padding="valid"):
     ones = {"kernel_initializer": "ones"}
-    steps = [step for _ in range(5) for step in (keras.layers.MaxPooling2D(), keras.layers.Conv2D(4, 1, **ones))]
+    steps = [
+        step
+        for _ in range(5)
+        for step in (keras.layers.MaxPooling2D(padding=padding), keras.layers.Conv2D(4, 1, **ones))
+    ]
     head = keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(2, **ones)
     model = keras.Sequential([keras.Input((150, 150, 3)), keras.layers.Conv2D(4, 1, **ones), *steps, *head])
     return model, lambda image: np.asarray(image, np.float32)
@@ -541,11 +545,14 @@ def halving_five_times_in_keras():
     [
         lambda: halving_five_times(lambda: nn.MaxPool2d(2)),
         lambda: halving_five_times(lambda: Step(lambda x: F.avg_pool2d(x, 2).relu_())),
+        lambda: halving_five_times(lambda: nn.MaxPool2d(2, ceil_mode=True)),
+        lambda: halving_five_times(lambda: nn.Conv2d(4, 4, 2, 2, bias=False)),
         halving_five_times_in_keras,
+        lambda: halving_five_times_in_keras("same"),
     ],
 )
-def test_rows_that_poolings_drop_do_not_shift_the_heat(build):
-    """Of 150 pixels, the four positions read 32 each. The third is centred on 80, and stretching would put it at 94."""
+def test_rows_that_poolings_drop_or_add_do_not_shift_the_heat(build):
+    """Of 150 pixels, four or five positions read 32 each. The third is centred on 80, and not on 94 or 75."""
     image = Image.new("RGB", (150, 150))
     image.paste("white", (76, 76, 84, 84))
     heat = camboard.compare(image, [build()], "last", classes=0).cell().heatmap
@@ -560,6 +567,23 @@ def test_a_flip_that_needs_a_margin_is_not_overruled_by_a_noisy_probe():
     image.paste("gray", (48, 0, SIDE, 40))
     cell = camboard.compare(image, [(light_meter(bright_side_left, 0), to_tensor)], "last", classes=0).cell()
     assert cell.seen or cell.heatmap[:, 48:].sum() > 10 * cell.heatmap[:, :48].sum()
+
+
+@pytest.mark.parametrize(
+    ("before", "stem", "channels"),
+    [
+        (lambda x: x[:, :1] - x.mean(1, keepdim=True), 1, 3),
+        (lambda x: torch.cat([x, torch.ones_like(x[:, :2])], 1), 5, 3),
+        (lambda x: x.repeat(1, 3, 1, 1), 3, 1),
+        (lambda x: x, 1, 1),
+    ],
+)
+def test_the_inputs_channels_are_those_that_the_forward_takes(before, stem, channels):
+    model = nn.Sequential(Step(before), nn.Conv2d(stem, 4, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 2))
+    assert (
+        len(camboard.compare(spotted(), camboard.model(model, preprocess="unit,size=32")).cell().input.tensor)
+        == channels
+    )
 
 
 def test_a_gate_that_is_declared_before_the_stem_does_not_set_the_inputs_channels():

@@ -123,9 +123,21 @@ def look_suspects(sample: Sequence[Example], labels: Sequence[str], aligned: Col
     yield from (one for one in spoiled if _pixelated not in edits or one.damage.edit not in (_blur, _shrunk))
     if _grayed in edits:
         return
-    # One class's cast gives each other class a weaker, opposite one.
-    sizes = [np.linalg.norm(np.log(cast.gains)) for cast in casts]
-    yield from (cast for cast, size in zip(casts, sizes, strict=True) if size > 0.75 * max(sizes))
+    # One class's cast gives each other class an opposite one. So a lesser cast must hold without that class too.
+    found: list[Cast] = []
+    for cast in sorted(casts, key=_size, reverse=True):
+        rest = ~np.isin(groups, [one.group for one in (*found, cast)])
+        if not found or (
+            _size(cast) > 0.75 * _size(found[0])
+            and rest.any()
+            and _cast(cast.group, cast.mark, colours[groups == cast.group], colours[rest], False)
+        ):
+            found.append(cast)
+    yield from found
+
+
+def _size(cast: Cast) -> float:
+    return float(np.linalg.norm(np.log(cast.gains)))
 
 
 def _colours(pixels: Array) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from camboard.data.geometry import WHOLE, Frame
 from camboard.util.arrays import Array
 
 # One value that a pass computed, in whatever form the backend chooses. None stands for a value outside the graph.
@@ -30,8 +31,8 @@ class Graph(ABC):
         """If a softmax made the node's value: that value, and a handle on it for `Pass.vjp`."""
 
     @abstractmethod
-    def share_pooled(self, node: Node) -> tuple[float, float]:
-        """If a pooling without padding made the node's value, its `share_read`. Else it is (1, 1)."""
+    def pooled_frame(self, node: Node) -> Frame:
+        """If a pooling made the node's value, its `frame_of_windows`. Else it is the whole."""
 
     def since_weights(self, node: Node) -> set[Node]:
         """The node and what it was computed from, back to the last matrix products or convolutions and without them."""
@@ -57,16 +58,27 @@ class Graph(ABC):
         return list(order)
 
 
-def share_read(sides: Sequence[int], window: Sequence[int], stride: Sequence[int]) -> tuple[float, float]:
-    """The shares of its input's width and height that a pooling reads. It drops the last rows that fill no window.
+def frame_of_windows(
+    sides: Sequence[int], window: Sequence[int], stride: Sequence[int], padding: Sequence[int], rounds_up: bool
+) -> Frame:
+    """The part of its input that a pooling's windows cover, if they leave its last rows out or reach past them.
 
-    The arguments give the height first.
+    The arguments give the height first. Padded windows that overlap are taken to cover the whole, and what is added
+    or lost evenly on both sides is not counted here.
 
-    >>> share_read((8, 5), (2, 2), (2, 2))
-    (0.8, 1.0)
+    >>> [frame_of_windows((8, 5), (2, 2), (2, 2), (0, 0), rounds_up).right for rounds_up in (False, True)]
+    [0.8, 1.2]
     """
-    down, across = (1 - np.subtract(sides, window) % stride / sides).tolist()
-    return across, down
+    side, size, step, pad = (np.resize(one, 2)[::-1] for one in (sides, window, stride, padding))
+    # A window of 4 with a stride of 2 and a padding of 1 lies as a plain one of 2 does.
+    overlap = np.clip((size - step) // 2, 0, pad)
+    size, pad = size - 2 * overlap, pad - overlap
+    if (size != step).any() and (pad.any() or rounds_up):
+        return WHOLE
+    left_over = (side + 2 * pad - size) % step
+    end = side + pad + (-left_over % step if rounds_up else -left_over)
+    edges = np.where(left_over == 0, [[0], [1]], [-pad / side, end / side])
+    return Frame(*edges.ravel().tolist())
 
 
 # A module's name, and which of its calls in a pass is meant, counting from 1.

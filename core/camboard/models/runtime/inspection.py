@@ -85,10 +85,17 @@ class Inspector:
     def head_training(self, values: InputValues) -> Training:
         """What the weights of the model's last layers show of their training. All of them must show the same."""
         structure, backend = self._passes.structure(values), self._backend
-        before = [backend.weights(name).values() for name in structure.before_last]
+
+        def arrays_of(name: str) -> list[Array]:
+            """Without the two vectors that spectral norm keeps, which would pass for biases."""
+            return [
+                one for (_, key), one in backend.weights(name).items() if one.ndim > 1 or not key.endswith(("_u", "_v"))
+            ]
+
+        before = list(map(arrays_of, structure.before_last))
         found: Training = "trained"
         for name in structure.last_layers:
-            if (found := training_of([*before, backend.weights(name).values()], backend.outputs_first)) != "untrained":
+            if (found := training_of([*before, arrays_of(name)], backend.outputs_first)) != "untrained":
                 break
         return found
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from camboard.data.geometry import Frame, InsetFrame
-from camboard.models.backends.graph import INPUT, CallSite
+from camboard.data.geometry import WHOLE, Frame, InsetFrame
+from camboard.models.backends.graph import INPUT, CallSite, Graph
 from camboard.models.tracing.calls import Call, Spans
-from camboard.models.tracing.steps import Step
+from camboard.models.tracing.steps import Step, least_moved
 
 _LEAST_INSET = 0.1  # with less, the map is stretched as other libraries stretch it
 
@@ -46,21 +46,23 @@ def spans_of(calls: Sequence[Call], steps: Mapping[CallSite, Step]) -> dict[Call
     return spans
 
 
-def shares_pooled(calls: Sequence[Call], steps: Mapping[CallSite, Step]) -> dict[CallSite, Spans]:
-    """For each call, the shares of the width and the height that the poolings before it have not dropped."""
-    shares: dict[CallSite, Spans] = {INPUT: (1.0, 1.0)}
+def pooled_frames(calls: Sequence[Call], steps: Mapping[CallSite, Step], graph: Graph) -> dict[CallSite, Frame]:
+    """For each call, the part of the input that the windows of the poolings before it cover."""
+    frames = {INPUT: WHOLE}
     for call in calls:
         step = steps[call.site]
-        across, down = max(shares[source] for source in step.sources)
-        shares[call.site] = across * step.pooled[0], down * step.pooled[1]
-    return shares
+        is_kernel = call.is_weighted_layer and call.node is not None and not step.padded
+        own = graph.pooled_frame(call.node) if is_kernel else WHOLE
+        frames[call.site] = least_moved(frames[source] for source in step.sources).around(step.pooled).around(own)
+    return frames
 
 
-def with_spans(window: Frame, spans: Spans, pooled: Spans) -> Frame:
-    """The window with these spans, less what poolings dropped. Each counts only if it is large enough to matter."""
+def with_spans(window: Frame, spans: Spans, pooled: Frame) -> Frame:
+    """The window with these spans, within what the poolings cover. Each counts only if it is large enough to matter."""
     spans = spans if max(abs(1 - one) for one in spans) >= _LEAST_INSET else (1, 1)
-    pooled = pooled if 1 - min(pooled) >= _LEAST_INSET / 2 else (1, 1)  # all of it is lost at one edge
-    if spans == pooled == (1, 1):
+    pooled = pooled if pooled.distance(WHOLE) >= _LEAST_INSET / 2 else WHOLE  # all of it is at one edge
+    if spans == (1, 1) and pooled == WHOLE:
         return window
-    across, down = (span * (1 - share) for span, share in zip(spans, pooled, strict=True))
-    return InsetFrame(**asdict(window), spans=(spans[0] - across, spans[1] - down), shifts=(-across / 2, -down / 2))
+    grid = InsetFrame(spans=spans).grid.around(pooled)
+    shifts = (grid.left + grid.right - 1) / 2, (grid.top + grid.bottom - 1) / 2
+    return InsetFrame(**asdict(window), spans=(grid.right - grid.left, grid.bottom - grid.top), shifts=shifts)

@@ -9,6 +9,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from camboard.data.geometry import WHOLE, Frame
 from camboard.models.backends.base import Pass
 from camboard.models.backends.graph import INPUT, CallSite, Graph, Node
 from camboard.models.tracing.calls import Call, Spans
@@ -36,7 +37,7 @@ class Step:
     padded: bool = False  # such a path pads the image
     placeless: bool = False  # every path goes through a layer that gives one vector, or a strip of rearranged values
     span: Spans = (1.0, 1.0)  # of the poolings on the way, as in `Call.span`
-    pooled: Spans = (1.0, 1.0)  # the shares of the width and the height that those poolings do not drop
+    pooled: Frame = WHOLE  # the part that their windows cover, where they drop rows or add some
 
 
 def steps_to(
@@ -80,6 +81,11 @@ def ends_in_place(traced: Pass) -> bool:
     return traced.end is not None and keeps_places and not is_joined
 
 
+def least_moved(frames: Iterable[Frame]) -> Frame:
+    """Of the frames of branches that are joined, the one that is nearest to the whole."""
+    return min(frames, key=lambda frame: frame.distance(WHOLE))
+
+
 def _joined(parents: Iterable[Step], graph: Graph, node: Node) -> Step | None:
     """The step to the result of an operation. It is None for a value that does not come from the image."""
     if not (steps := list(parents)):
@@ -98,6 +104,5 @@ def _joined(parents: Iterable[Step], graph: Graph, node: Node) -> Step | None:
     attends = any(step.attends for step in direct) or "Softmax" in operation
     span = min(step.span for step in direct)
     # What a pooling drops of a padding is no part of the image.
-    before, own = max(step.pooled for step in direct), (1.0, 1.0) if padded else graph.share_pooled(node)
-    pooled = before[0] * own[0], before[1] * own[1]
+    pooled = least_moved(step.pooled for step in direct).around(WHOLE if padded else graph.pooled_frame(node))
     return replace(joined, may_move=may_move, steered=steered, attends=attends, padded=padded, span=span, pooled=pooled)

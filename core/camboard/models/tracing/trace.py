@@ -13,7 +13,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
-from camboard.data.geometry import WHOLE
+from camboard.data.geometry import WHOLE, Frame
 from camboard.data.input_values import InputValues
 from camboard.errors import LOG, InputError
 from camboard.models.backends.base import Backend, Pass
@@ -28,7 +28,7 @@ from camboard.models.tracing.layout import Layout, Observe, find_layouts
 from camboard.models.tracing.moves import PlacementSearch, map_orders
 from camboard.models.tracing.origins import Conditions, Experiment, arriving, input_replaced
 from camboard.models.tracing.placement import Placement
-from camboard.models.tracing.spans import own_span, shares_pooled, with_spans
+from camboard.models.tracing.spans import own_span, pooled_frames, with_spans
 from camboard.models.tracing.stages import inside_attention, pools_by_attention
 from camboard.models.tracing.steps import ends_in_place, steps_to
 from camboard.models.tracing.structure import QUANTISED, Layer, ModelStructure, volume_model_refusal
@@ -105,7 +105,7 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass, 
         picture, observe = _seen_from(placement, experiment, values)
         layouts |= find_layouts(shapes, distrusted, traced.resolutions, backend.channels_at, picture, observe)
     # A map of outputs is trained to fill the input, whatever was dropped on the way.
-    pooled = {} if traced.form.kind == "map" else shares_pooled(calls, search.steps)
+    pooled = {} if traced.form.kind == "map" else pooled_frames(calls, search.steps, traced.graph)
     layers = [
         _layer(
             call, names[site], layouts[site], placements[site], search.spans[site], pooled.get(site), backend.aliases
@@ -232,13 +232,13 @@ def _layer(
     layout: Layout,
     placement: Placement,
     spans: Spans,
-    pooled: Spans | None,
+    pooled: Frame | None,
     aliases: dict[str, list[str]],
 ) -> Layer:
     layout = replace(layout, orientation=placement.orientation, batch_first=call.batch_first)
     window, seen_at = (placement.window, None) if placement.window else (WHOLE, placement.start)
     # After a flip or a measured crop, it is not known at which edge the poolings dropped their rows.
-    pooled = pooled if pooled and placement == Placement() else (1, 1)
+    pooled = pooled if pooled and placement == Placement() else WHOLE
     window = with_spans(window, (spans[1], spans[0]) if placement.orientation.transposed else spans, pooled)
     return Layer(name, call.site, call.kind, layout, window, alias_names(call, name, aliases), seen_at)
 

@@ -18,6 +18,8 @@ def with_pretrained_head(code: UserCode) -> str | None:
     """
     if (loader := next((call for call in code.calls(_LOADERS) if _is_pretrained(code, call)), None)) is None:
         return code.known_fix
+    if any(one.arg is None for one in loader.keywords):  # What `**settings` holds is not known.
+        return None
     arguments = [*map(code.text, [*loader.args, *keyword(loader, *_KEPT)]), _pretrained_weights(code, loader)]
     whole = f"{code.text(loader.func)}({', '.join(arguments)})"
     statement = code.around(loader, ast.stmt)
@@ -27,15 +29,19 @@ def with_pretrained_head(code: UserCode) -> str | None:
         return None
     is_keras = any(keyword(loader, "include_top"))
     # Keras' networks take only their own size and scaling. A preprocess for another first layer does not fit either.
-    keeps_preprocess = not is_keras and not _has_another_stem(code)
+    keeps_preprocess = not is_keras and not _has_another_stem(code, loader)
     replaced = returned if keeps_preprocess else getattr(code.around(returned, ast.Return), "value", returned)
     return code.mended({replaced: whole if is_keras else f"{whole}.eval()"})
 
 
-def _has_another_stem(code: UserCode) -> bool:
-    """Whether the code makes a convolution that takes a gray image, or one of two or four channels."""
+def _has_another_stem(code: UserCode, loader: ast.Call) -> bool:
+    """Whether the code makes images gray or a convolution for other channels, and the loader is not told of that."""
     firsts = ([*call.args, *(one.value for one in keyword(call, "in_channels"))][:1] for call in code.calls("Conv2d"))
-    return any(code.text(one) in ("1", "2", "4") for first in firsts for one in first)
+    is_gray = code.calls("Grayscale") or any(
+        code.text(call).endswith(("'L')", '"L")')) for call in code.calls("convert")
+    )
+    is_other = is_gray or any(code.text(one) in ("1", "2", "4") for first in firsts for one in first)
+    return bool(is_other) and not any(keyword(loader, "in_chans"))
 
 
 def _is_pretrained(code: UserCode, call: ast.Call) -> bool:

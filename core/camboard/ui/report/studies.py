@@ -154,8 +154,7 @@ def _what_was_added(added: Added) -> str:
     )
     if added.left:
         said.append(f"It lacks {counted(added.left, 'part')} that came with an earlier study, which you still have.")
-    said += ["Its new texts replace those that you had not edited."] if added.replaced else []
-    said += ["You have opened these very texts before, so those of a later revision stay."] if added.is_earlier else []
+    said += ["Its texts replace those that you had not edited."] if added.replaced else []
     said += ["Where your note and the study's differ, both are kept."] if added.joined else []
     return " ".join(said)
 

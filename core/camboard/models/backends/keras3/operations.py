@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
 
-from camboard.models.backends.graph import Graph, Node, Resolution, share_read
+from camboard.data.geometry import WHOLE, Frame
+from camboard.models.backends.graph import Graph, Node, Resolution, frame_of_windows
 from camboard.models.backends.outputs.choosing import ActivationCall
 from camboard.models.backends.wiring import OutputActivation
 from camboard.util.arrays import Array
@@ -68,16 +69,19 @@ class OperationLog(Graph):
         """The name of the operation that made this tensor, such as `MatMul`. It is empty for one from outside."""
         return self._made[node][0] if node in self._made else ""
 
-    def share_pooled(self, node: Node) -> tuple[float, float]:
+    def pooled_frame(self, node: Node) -> Frame:
         """Reads the settings that the pooling was called with."""
-        noted = self._poolings.get(node, ())
+        if not (noted := self._poolings.get(node)):
+            return WHOLE
         settings = dict(zip(noted[::2], noted[1::2], strict=True))
-        if tf.compat.as_str(settings.get("padding", "")) != "VALID":
-            return 1.0, 1.0
         axes = slice(2, 4) if tf.compat.as_str(settings["data_format"]) == "NCHW" else slice(1, 3)
-        return share_read(
-            *(list(one)[axes] for one in (self._made[node][1][0].shape, settings["ksize"], settings["strides"]))
+        sides, window, stride = (
+            list(one)[axes] for one in (self._made[node][1][0].shape, settings["ksize"], settings["strides"])
         )
+        # "same" adds what is lacking on both sides, and the odd row at the end.
+        is_same = tf.compat.as_str(settings["padding"]) == "SAME"
+        padding = [-side % step // 2 * is_same for side, step in zip(sides, stride, strict=True)]
+        return frame_of_windows(sides, window, stride, padding, is_same)
 
     def softmax(self, node: Node) -> tuple[Array, Any] | None:
         """A softmax's values, and the tensor itself as the handle for its gradient. None for any other operation."""

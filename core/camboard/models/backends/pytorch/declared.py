@@ -15,17 +15,18 @@ from camboard.data.frame_recovery import recover_frame
 from camboard.data.imagenet import imagenet_labels, labels_from
 from camboard.data.labels import Labels
 from camboard.data.preprocessing import FILTERS, Preprocessing
+from camboard.models.backends.pytorch.channels import input_channels
 from camboard.models.backends.pytorch.generators import PrivateGenerator
 from camboard.models.loading.loaded import UserPreprocess
 from camboard.util.arrays import Array
 
-_MOST_INPUT_CHANNELS = 7  # a convolution that takes more is reading features, and not the image
 _BOTH = ("size", "scaling")
 _TRIAL_COLOUR = (200, 40, 90)
 
 
 def own_preprocessing(network: nn.Module) -> Preprocessing | UserPreprocess:
     """What the network's library gives it. For any other network the scaling is left unknown, so camboard asks."""
+    whole = network
     while type(network) is nn.Sequential and len(network):
         network = network[0]
     family = type(network).__module__
@@ -42,20 +43,7 @@ def own_preprocessing(network: nn.Module) -> Preprocessing | UserPreprocess:
             return _measured(processor, input_channels(network))
         if hasattr(network, "timm_model"):  # a TimmWrapper that was made from a configuration
             return timm_preprocessing(network.timm_model)
-    return Preprocessing(channels=input_channels(network), assumed=("size",))
-
-
-def input_channels(network: nn.Module) -> int:
-    """How many channels the network's input has, judged by its first convolution. It is 3 if that cannot tell.
-
-    A gate or a filter may be declared before the stem. So the first gives way to one that takes RGB, if another
-    convolution could feed the first, and none could feed that one.
-    """
-    convolutions = [module for module in network.modules() if isinstance(module, nn.Conv2d)]
-    taken, made = [one.in_channels for one in convolutions], {one.out_channels for one in convolutions}
-    if not taken or taken[0] > _MOST_INPUT_CHANNELS or (taken[0] in made and 3 in set(taken) - made):
-        return 3
-    return taken[0]
+    return Preprocessing(channels=input_channels(whole), assumed=("size",))
 
 
 def timm_preprocessing(network: Any) -> Preprocessing:

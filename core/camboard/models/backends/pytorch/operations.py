@@ -8,11 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch.autograd.graph import GradientEdge
 from torch.overrides import TorchFunctionMode
 
-from camboard.models.backends.graph import Graph, Node, Resolution, share_read
+from camboard.data.geometry import WHOLE, Frame
+from camboard.models.backends.graph import Graph, Node, Resolution, frame_of_windows
 from camboard.models.backends.outputs.choosing import ActivationCall
 from camboard.models.backends.wiring import OutputActivation
 from camboard.util.arrays import Array
@@ -109,15 +111,25 @@ class AutogradGraph(Graph):
         """The node's name, such as `AddmmBackward0`."""
         return str(node.name())
 
-    def share_pooled(self, node: Any) -> tuple[float, float]:
-        """Reads the pooling's settings, which autograd saved."""
-        is_pooling = node.name().startswith(("MaxPool2D", "AvgPool2D"))
-        if not is_pooling or node._saved_ceil_mode or any(node._saved_padding):
-            return 1.0, 1.0
+    def pooled_frame(self, node: Any) -> Frame:
+        """Reads the settings that autograd saved. A convolution counts if its padding just makes up for its overlap."""
+        if node.name().startswith(("MaxPool2D", "AvgPool2D")):
+            window, rounds_up = node._saved_kernel_size, node._saved_ceil_mode
+        elif node.name() == "ConvolutionBackward0" and len(node._saved_stride) == 2 and min(node._saved_stride) > 1:
+            window, rounds_up = tuple(node._saved_weight.shape[2:]), False
+            if (
+                node._saved_transposed
+                or (np.subtract(window, node._saved_stride) != 2 * np.array(node._saved_padding)).any()
+            ):
+                return WHOLE
+        else:
+            return WHOLE
         # The saved input may have been changed in place since, which would make reading it an error.
         source, at = node.next_functions[0]
+        if source is None:
+            return WHOLE
         sides = source._input_metadata[at].shape[-2:]
-        return share_read(sides, node._saved_kernel_size, node._saved_stride or node._saved_kernel_size)
+        return frame_of_windows(sides, window, node._saved_stride or window, node._saved_padding, rounds_up)
 
     def softmax(self, node: Any) -> tuple[Array, Handle] | None:
         """Reads the value that autograd saved for the backward pass."""

@@ -11,7 +11,8 @@ from camboard.data.input_values import InputBatch
 from camboard.data.preprocessing import Preprocessing
 from camboard.errors import InputError
 from camboard.models.backends.pytorch.backend import TorchBackend
-from camboard.models.backends.pytorch.declared import input_channels, own_labels, own_preprocessing, padding_caveats
+from camboard.models.backends.pytorch.channels import input_channels
+from camboard.models.backends.pytorch.declared import own_labels, own_preprocessing, padding_caveats
 from camboard.models.backends.pytorch.declared_task import DeclaredTask, declared_task
 from camboard.models.backends.pytorch.image_text import ImageTower, is_image_text, text_embedder
 from camboard.models.backends.pytorch.precision import resolve_device
@@ -90,7 +91,7 @@ def _move(loaded: LoadedModel, network: nn.Module, choice: str) -> None:
         size = own.size if isinstance(own, Preprocessing) else (224, 224)
         try:
             with loaded.backend.running(as_given=False):
-                loaded.backend.run(InputBatch(np.zeros((1, input_channels(network), *size), np.float32)))
+                loaded.backend.run(InputBatch(np.zeros((1, loaded.description.channels, *size), np.float32)))
         except Exception as error:
             if "device" in str(error):  # a `forward` that makes tensors on the CPU works only there
                 network.to("cpu")

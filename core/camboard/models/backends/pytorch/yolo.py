@@ -14,7 +14,8 @@ from camboard.data.labels import Labels
 from camboard.data.preprocessing import Preprocessing
 from camboard.errors import InputError
 from camboard.models.backends.outputs.yolo_boxes import ultralytics_classes
-from camboard.models.backends.pytorch.declared import input_channels, named_labels
+from camboard.models.backends.pytorch.channels import input_channels
+from camboard.models.backends.pytorch.declared import named_labels
 from camboard.models.loading.loaded import UserPreprocess
 
 _USUAL_SIDE, _LEAST_STRIDE = 640, 32  # what `predict` takes where the model says nothing else
