@@ -38,5 +38,8 @@ def test_each_kind_of_target_is_assessed_diagnosed_batched_and_replayed(photo, t
     for resumed in (0, 3):
         summary = camboard.run_batch(tmp_path / "images", [model, model], tmp_path / "batch", **options)
         assert summary.resumed == resumed
-    row, cell = pd.read_parquet(summary.table).query("image == '0.png'").iloc[-1], evidence.result.cell()
+    row, cell = (
+        pd.read_parquet(summary.table).query("image == '0.png'").iloc[-1],
+        camboard.compare(photo, [model], **options).cell(),
+    )
     assert (row["value"], row["peak"]) == pytest.approx((cell.value, cell.peak), rel=1e-3)

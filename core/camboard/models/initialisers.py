@@ -60,7 +60,12 @@ def _training_of_one(layer: Layer, outputs_first: bool) -> Training:
     if not _is_noise(rows):
         return "trained"
     fan_in, fan_out = rows.shape[1], matrix.size // matrix.shape[1]
-    # The limits of PyTorch's, LeCun's, He's and Glorot's. A bias does not outweigh them: it may be set by hand.
+    share_of_limit = 1.0 if bias is None else float(np.abs(bias).max()) * fan_in**0.5
+    # A few weights often fit some limit by chance, so there it counts more that biases differ and are not as drawn.
+    has_moved = bias is not None and np.ptp(bias) and (share_of_limit > 1 + _ROUNDING or not outputs_first)
+    if has_moved and rows.size < _FEWEST_WEIGHTS:
+        return "trained"
+    # The limits of PyTorch's, LeCun's, He's and Glorot's. A bias may have been set by hand.
     if _fills_a_limit(rows, np.sqrt([1 / fan_in, 3 / fan_in, 6 / fan_in, 6 / (fan_in + fan_out)])):
         return "untrained"
     if bias is not None and (not bias.any() or (bias.size > 1 and not np.ptp(bias))):
@@ -69,7 +74,6 @@ def _training_of_one(layer: Layer, outputs_first: bool) -> Training:
     if _fills_a_limit(rows, [*_ROUND_NUMBERS, *np.sqrt([12 / (fan_in + fan_out), 6 / fan_out])]):
         return "unclear"  # a little training can reach such a limit by chance
     # Only PyTorch starts with a random bias. Another framework's is zero, or was set to a large one.
-    share_of_limit = 1.0 if bias is None else float(np.abs(bias).max()) * fan_in**0.5
     if bias is not None and (_began_at_zero(bias, share_of_limit) if outputs_first else np.abs(bias).max() < 0.5):
         return "trained"
     if len(rows) == 1:

@@ -35,6 +35,7 @@ def builds(monkeypatch):
 
 def checkpoint(path, sign=1):
     state = settled(timm.create_model("test_resnet", num_classes=4)).state_dict()
+    state["fc.weight"][1] = -state["fc.weight"][0]  # tied, as training ties a head's rows
     torch.save(state | {"fc.weight": sign * state["fc.weight"]}, path)
     return f"timm:test_resnet@{path}"
 

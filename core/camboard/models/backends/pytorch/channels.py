@@ -1,17 +1,14 @@
 """Finds how many channels a PyTorch network's input has."""
 
+import threading
 import weakref
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
+from torch.nn.modules.module import register_module_forward_pre_hook
 
-from camboard.data.input_values import InputBatch
-from camboard.models.backends.graph import CallSite
-from camboard.models.backends.pytorch.backend import TorchBackend
-from camboard.models.backends.wiring import Wiring
+from camboard.models.randomness import seeded_unless_busy
 
 _MOST_INPUT_CHANNELS = 7  # a convolution that takes more is reading features, and not the image
 _TRIAL_SIDE = 64
@@ -20,7 +17,7 @@ _FOUND: weakref.WeakKeyDictionary[nn.Module, tuple[list[int], int]] = weakref.We
 
 
 class _Reached(BaseException):
-    """Ends a trial at the first convolution. Its argument says whether that could take what it was given."""
+    """Ends a trial at the first layer. Its argument says whether that could take what it was given."""
 
 
 def input_channels(network: nn.Module) -> int:
@@ -32,7 +29,8 @@ def input_channels(network: nn.Module) -> int:
     taken = [module.in_channels for module in network.modules() if isinstance(module, nn.Conv2d)]
     declared = taken[0] if taken and 0 < taken[0] <= _MOST_INPUT_CHANNELS else 3
     is_from_a_library = type(network).__module__.startswith(("timm.", "torchvision.", "transformers.", "ultralytics."))
-    if not taken or (is_from_a_library and declared == 3):
+    is_lazy = any(map(nn.parameter.is_lazy, network.parameters()))  # A pass could make its weights.
+    if not taken or is_lazy or (is_from_a_library and declared == 3):
         return declared
     if _FOUND.get(network, (None,))[0] != taken:
         _FOUND[network] = (
@@ -42,27 +40,23 @@ def input_channels(network: nn.Module) -> int:
     return _FOUND[network][1]
 
 
-def _takes(network: nn.Module, channels: int) -> bool | None:
-    """Whether an image of so many channels fits the first convolution that it reaches. None if it reaches none."""
-    backend = TorchBackend(network)
-    convolutions = {name: module for name, module in backend.modules.items() if isinstance(module, nn.Conv2d)}
+def _takes(network: nn.Module, channels: int) -> bool:
+    """Whether an image of so many channels reaches a convolution or a BatchNorm, and fits it.
 
-    def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        raise _Reached(backend.tensors((args, kwargs))[0].shape[:2] == (1, convolutions[site[0]].in_channels))
+    The pass ends before that layer runs, so it changes no statistics, and need not wait for other threads' passes.
+    """
+    thread, weight = threading.get_ident(), next(network.parameters())
 
-    if backend.lazy:  # A pass would make its weights.
-        return None
-    batch = InputBatch(np.zeros((1, channels, _TRIAL_SIDE, _TRIAL_SIDE), np.float32))
+    def end_at_the_first(module: nn.Module, given: tuple[Any, ...]) -> None:
+        if threading.get_ident() == thread and isinstance(module, nn.Conv2d | nn.BatchNorm2d):
+            wanted = module.in_channels if isinstance(module, nn.Conv2d) else module.num_features
+            raise _Reached(given[0].shape[:2] == (1, wanted))
+
     try:
-        with (
-            torch.random.fork_rng([]),
-            backend.wired(Wiring(readout=None)),
-            backend.running(as_given=False),
-            backend.intercept(handler, convolutions),
-        ):
-            backend.run(batch, gradients=False)
+        with seeded_unless_busy(0), torch.no_grad(), register_module_forward_pre_hook(end_at_the_first):
+            network(weight.new_zeros((1, channels, _TRIAL_SIDE, _TRIAL_SIDE)))
     except _Reached as reached:
         return bool(reached.args[0])
     except Exception:  # It may need another size, or a second input.
-        return None
-    return None
+        return False
+    return False
