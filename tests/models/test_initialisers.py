@@ -163,3 +163,13 @@ def test_a_bias_that_was_set_by_hand_proves_no_training():
     torch.manual_seed(0)
     nn.init.normal_((layer := with_a_prior()).weight, std=0.01)
     assert training(layer) == "unclear"
+
+
+def test_a_default_head_that_training_has_rounded_off_is_told_from_a_normal_draw():
+    torch.manual_seed(0)
+    moved, drawn = ([nn.Linear(192, 3) for _ in range(100)] for _ in range(2))
+    for one, other in zip(moved, drawn, strict=True):
+        one.weight.data = 0.85 * one.weight.data + 0.028 * torch.randn(3, 192)
+        nn.init.normal_(other.weight, std=0.05)
+    assert sum(training(one) == "trained" for one in moved) > 50
+    assert sum(training(one) == "trained" for one in drawn) <= 1

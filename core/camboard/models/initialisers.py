@@ -21,6 +21,7 @@ _ROUNDING = 2**-8  # of a weight that was stored in half precision
 _ROUND_NUMBERS = (0.001, 0.01, 0.02, 0.05, 0.1, 1)  # that people give an initialiser
 _ROWS_COMPARED, _LEAST_CHANCE = 32, 0.002
 _LEAST_NORMAL_KURTOSIS = 2.4  # halfway between a uniform and a normal distribution's
+_MOST_ROUNDED_KURTOSIS = 2.7
 
 
 def training_of(layers: Sequence[Layer], outputs_first: bool) -> Training:
@@ -83,7 +84,9 @@ def _training_of_one(layer: Layer, outputs_first: bool) -> Training:
 
 def _is_like_the_default(rows: Array) -> bool:
     """Whether the values are spread about as PyTorch's default. If they are past its limit, they were trained."""
-    return bool(0.85 < rows.std() * (3 * rows.shape[1]) ** 0.5 < 1.5 and _kurtosis(rows) < _LEAST_NORMAL_KURTOSIS)
+    # Training rounds a uniform distribution off towards a normal one, which is told from a normal draw by its spread.
+    most = _LEAST_NORMAL_KURTOSIS if _is_spread_as_drawn(rows, 2.5) else _MOST_ROUNDED_KURTOSIS
+    return bool(0.85 < rows.std() * (3 * rows.shape[1]) ** 0.5 < 1.5 and _kurtosis(rows) < most)
 
 
 def _began_at_zero(bias: Array, share_of_limit: float) -> bool:
@@ -92,11 +95,11 @@ def _began_at_zero(bias: Array, share_of_limit: float) -> bool:
     return is_tiny or bool(abs(bias.sum()) < _LEAST_CHANCE * np.abs(bias).sum())
 
 
-def _is_spread_as_drawn(row: Array) -> bool:
-    """Whether one row is normal, with the deviation of LeCun's, He's or Glorot's initialiser or a usual fixed one."""
-    deviations = np.array([*np.sqrt([1 / row.size, 2 / row.size, 2]), *_ROUND_NUMBERS])
-    is_near = np.abs(row.std() / deviations - 1) < 3.5 / np.sqrt(2 * row.size)
-    return bool(is_near.any()) and (row.size < _FEWEST_WEIGHTS or _kurtosis(row) > _LEAST_NORMAL_KURTOSIS)
+def _is_spread_as_drawn(rows: Array, errors: float = 3.5) -> bool:
+    """Whether they are normal, within so many standard errors of LeCun's, He's or Glorot's deviation or a round one."""
+    deviations = np.array([*np.sqrt([1 / rows.shape[1], 2 / rows.shape[1], 2]), *_ROUND_NUMBERS])
+    is_near = np.abs(rows.std() / deviations - 1) < errors / np.sqrt(2 * rows.size)
+    return bool(is_near.any()) and (rows.size < _FEWEST_WEIGHTS or _kurtosis(rows) > _LEAST_NORMAL_KURTOSIS)
 
 
 def _fills_a_limit(rows: Array, limits: Iterable[float]) -> bool:
