@@ -4,11 +4,13 @@ import json
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import camboard
 from camboard import InputError
-from camboard.batch.masks import matched_names
+from camboard.batch.listing import FolderImages
+from camboard.batch.masks import MaskedImages, matched_names
+from camboard.util.progress import silent
 from tests.helpers.batches import annotations_in, table_in
 from tests.helpers.image_files import dicom
 from tests.helpers.nets import RESNET, tiny
@@ -268,3 +270,29 @@ def test_a_smaller_jpeg_of_a_dark_photo_is_no_mask_but_a_true_one_is(tmp_path):
     summary = camboard.run_batch(images, [tiny()], tmp_path / "out", layers="last", masks=masks)
     assert table_in(tmp_path / "out")["object_area"].notna().tolist() == [False, True]
     assert "only copies of their photos" in " ".join(summary.notices)
+
+
+def test_a_trackers_lines_are_boxes_also_if_some_lack_their_id(tmp_path):
+    for at, ending in enumerate(["", " 1", " 7"]):
+        text(f"{at}.txt", f"0 0.3 0.6 0.4 0.6 0.91{ending}")(tmp_path)
+    assert [read().values.mean() for read in annotations_in(tmp_path).values()] == pytest.approx(
+        [INSIDE.mean()] * 3, abs=0.005
+    )
+
+
+def test_copies_with_a_palette_or_16_bits_are_no_masks_and_one_of_faint_spots_is(photo, tmp_path):
+    images, masks = tmp_path / "images", tmp_path / "masks"
+    images.mkdir(), masks.mkdir()
+    gray, spots = ImageOps.autocontrast(photo.convert("L"), 1), np.zeros((HEIGHT, WIDTH), np.uint8)
+    spots[20::40, 20::40] = 1
+    deep = Image.fromarray(np.asarray(gray, np.uint16) * 257)
+    true = Image.fromarray(spots * 255).convert("RGB")
+    for name, image, mask in (
+        ("a", photo, photo.quantize()),
+        ("b", gray, deep),
+        ("c", Image.fromarray(spots * 150), true),
+    ):
+        image.save(images / f"{name}.png")
+        mask.save(masks / f"{name}.png")
+    masked = MaskedImages(FolderImages(images), masks)
+    assert [item.mask is not None for item in masked.read(masked.scan(None, silent).stamps, {})] == [False, False, True]

@@ -227,3 +227,11 @@ def test_a_crop_does_not_win_by_the_share_on_the_object(tmp_path):
     assert found["models"]["cropped"]["on_object"]["mean"] > 2 * found["models"]["whole"]["on_object"]["mean"]
     assert found["keep"] is None
     assert "crop the images differently" in said
+
+
+def test_images_that_a_column_or_their_names_call_training_ones_earn_no_verdict(tmp_path):
+    answers, file = pets("", 12, always, half), tmp_path / "data.csv"
+    file.write_text("\n".join(["file,subset", *(f"{name},train" for name in answers)]))
+    assert "are for training" in run(tmp_path, answers, pair(), metadata=file)[1]
+    renamed = {name.replace("/", "/train_"): one for name, one in answers.items()}
+    assert "are for training" in run(tmp_path / "named", renamed | {"cat/stray.png": [0, 0]}, pair())[1]

@@ -60,7 +60,7 @@ class ObjectMask:
     values: Array  # booleans over the whole image, at any size
     proportions: float | None  # the width over the height of the image that it was drawn on, if that is known
     is_bare: bool = False  # its file does not say which way up it is
-    miniature: Array | None = None  # of a picture that has colours or many shades, and so may be the photo itself
+    miniature: Array | None = None  # of a picture that has many shades, and so may be the photo itself
 
     def for_size(self, size: tuple[int, int]) -> Array | None:
         """The values, unless the mask was drawn on an image of another shape than this (width, height)."""

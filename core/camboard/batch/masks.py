@@ -25,7 +25,7 @@ from camboard.data.windowing import Window
 from camboard.errors import InputError
 from camboard.explain.cell import Cell
 from camboard.similarity import on_photo
-from camboard.util.arrays import Array, digest
+from camboard.util.arrays import Array, digest, relative_gap
 from camboard.util.files import content_digest
 from camboard.util.progress import Progress
 from camboard.util.text import listed, without_folders
@@ -37,7 +37,7 @@ _TURNED = (
     "pixels or on the upright photo. Those are not used. Save the photos upright, without an orientation tag."
 )
 _A_COPY = "Some of the masks are only copies of their photos, and are not used."
-_SAME_LEVELS = 16  # of 255; saving a photo again changes its miniature by less
+_SAME_PICTURE = 0.1  # saving a photo again changes its miniature by a smaller share
 _SCORED_SIDE = 224
 
 
@@ -98,7 +98,7 @@ def _with_mask(item: ImageItem, mask: ObjectMask) -> ImageItem:
     if (
         isinstance(photo, Photo)
         and mask.miniature is not None
-        and np.abs(mask.miniature - miniature_of(photo.image)).max() < _SAME_LEVELS
+        and relative_gap(mask.miniature, miniature_of(photo.image)) < _SAME_PICTURE
     ):
         return replace(item, mask_doubt=_A_COPY)
     if isinstance(photo, Photo) and photo.stored_size and mask.for_size(photo.stored_size) is not None:

@@ -26,8 +26,8 @@ _MOST_SPLITS = 6
 _SNIFFED = 5000  # characters that show the delimiter
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 _NAMES = re.compile("(?i)file|im(a)?g|path|name|id$")
-_FLAG = re.compile(r"(?i)is_.+|(is)?[a-z]+")  # so not "test_result", which says nothing of a split
-_YES, _NO = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0")
+_FLAG = re.compile(r"(?i)i[sn]_.+|(is)?[a-z]+")  # so not "test_result", which says nothing of a split
+_YES, _NO = ("true", "yes", "1", "1.0", "y"), ("false", "no", "0", "0.0", "n")
 Record = dict[str, str]  # one row, by the columns' names
 
 
@@ -142,12 +142,13 @@ def _name_the_split(keys: list[str], rows: Sequence[list[str]]) -> None:
             if len(values) <= _MOST_SPLITS
             else Counter()
         )
+        has_splits = len(kinds.keys() - {None}) > 1 and kinds[None] < len(rows) / 4
         is_flag = values and {one.casefold() for one in values} <= {*_YES, *_NO}
         if "split" not in keys and is_flag and _FLAG.fullmatch(key) and (kind := kind_of_split(key)):
             for row in (row for row in rows if row[at]):
                 row[at] = kind if row[at].casefold() in _YES else "test" if kind == "train" else "train"
             keys[at] = "split"
-        elif "split" not in keys and len(kinds.keys() - {None}) > 1 and kinds[None] < len(rows) / 4:
+        elif "split" not in keys and (has_splits or (key != "label" and kinds["train"] >= len(rows) / 2)):
             keys[at] = "split"
 
 

@@ -12,6 +12,7 @@ _KINDS = {
 }
 _SPLITS = {kind: re.compile(rf"(?<![a-z])({words})(set|data|imgs?|images)?(?![a-z])") for kind, words in _KINDS.items()}
 _MOST_SPLITS = 8  # among more folders, "bullet_train" and "test_tube" are classes
+_LEAST_NAMED = 0.1  # of the files; fewer are stray ones, such as test.jpg
 MASK_ENDING = re.compile(r"(?i)[-_. ](masks?|seg|segmentation|gt|labels?)([-_ ]\d{1,2})?$")
 _PHOTO_FOLDER = re.compile(r"(?i)images?|imgs?|JPEGImages")
 ANNOTATION_FOLDER = re.compile(r"(?i)labels?|masks?|annotations?|trimaps?|gt|ground[_ -]?truths?|segmentations?\w*")
@@ -85,17 +86,15 @@ def places_of(names: Iterable[str]) -> dict[str, Place]:
 
 
 def _split_by_file_names(places: dict[str, Place]) -> dict[str, Place]:
-    """The places with splits, if every file's own name gives one, as train_1.png and val_1.png do."""
-    kinds = {}
-    for name in places:
-        if not (kind := kind_of_split(name.rpartition("/")[2])):
-            return places
-        kinds[name] = kind
-    return (
-        {name: one._replace(split=kinds[name]) for name, one in places.items()}
-        if len(set(kinds.values())) > 1
-        else places
-    )
+    """The places with the splits that many files' own names give, as val_1.png does.
+
+    They must do so in several classes, since train_1.png may also be a picture of a train.
+    """
+    kinds = {name: kind for name in places if (kind := kind_of_split(name.rpartition("/")[2]))}
+    labels = [{places[name].label for name in names} for names in (kinds, places)]
+    if len(kinds) < _LEAST_NAMED * len(places) or len(labels[0]) < min(2, len(labels[1])):
+        return places
+    return {name: one._replace(split=kinds.get(name)) for name, one in places.items()}
 
 
 def _are_splits(parent: tuple[str, ...], subfolders: Mapping[tuple[str, ...], Collection[str]]) -> bool:

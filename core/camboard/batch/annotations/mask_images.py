@@ -30,16 +30,20 @@ def read_mask_image(path: Path) -> ObjectMask:
         image = ImageOps.exif_transpose(opened)
         inside = _object_pixels(image, opened.format == "JPEG", "trimap" in path.parent.name.lower())
         is_bare = ExifTags.Base.Orientation not in opened.getexif()
-        could_be_a_photo = image.mode in ("L", "RGB", "RGBA") and (
-            image.mode != "L" or not image.getcolors(_MOST_CLASS_VALUES)
+        miniature = (
+            miniature_of(image)
+            if len(np.unique(np.asarray(image))) > _MOST_CLASS_VALUES or opened.format == "JPEG"
+            else None
         )
-    miniature = miniature_of(image) if could_be_a_photo else None
     return ObjectMask(resized(inside, SIDE, SIDE) > 0.5, image.width / image.height, is_bare, miniature)
 
 
 def miniature_of(image: Image.Image) -> Array:
     """A few pixels of the picture, which a copy of it in another size or format has too."""
-    return np.asarray(image.convert("L").resize((16, 16), Image.Resampling.BILINEAR), int)
+    is_deep = image.mode.startswith(("I", "F"))
+    values = np.asarray(image if is_deep else image.convert("L"), np.float32)
+    values = values * 255 / (values.max() or 1) if is_deep else values
+    return np.asarray(Image.fromarray(values).resize((16, 16), Image.Resampling.BILINEAR))
 
 
 def _object_pixels(image: Image.Image, is_lossy: bool, is_trimap: bool) -> Array:

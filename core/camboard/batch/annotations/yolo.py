@@ -34,7 +34,7 @@ class YoloFiles:
     def read(self, path: Path) -> ObjectMask:
         """The objects in one of the files."""
         with reading(path.name, _WHAT):
-            lines = [words[: len(words) - self._has_ids] for words in _lines(path)]
+            lines = list(map(self._without_id, _lines(path)))
             return ObjectMask(drawn([self._outline(list(map(float, words))) for words in lines], 1, 1), None)
 
     def _outline(self, numbers: list[float]) -> list[float]:
@@ -57,14 +57,14 @@ class YoloFiles:
                 lines += [words for words in _lines(path) if len(list(map(float, words))) >= 4]
         return lines
 
+    def _without_id(self, words: list[str]) -> list[str]:
+        return words[:-1] if _ends_in_an_id(words) and self._has_ids else words
+
     @cached_property
     def _has_ids(self) -> bool:
-        """Whether every line ends in a track's id, which is a whole number after a confidence."""
-        has_the_form = all(
-            len(words) > 5 and words[-1].isdecimal() and 0 < float(words[-2]) <= 1 for words in self._sample
-        )
+        """Whether these are a tracker's lines. It leaves the id out until it is sure of a track, so most must do."""
         are_keypoints = all(len(words) % 3 == 1 and set(words[6::3]) <= {"0", "1", "2"} for words in self._sample)
-        return has_the_form and not are_keypoints and all(int(words[-1]) for words in self._sample)
+        return not are_keypoints and 2 * sum(map(_ends_in_an_id, self._sample)) > len(self._sample)
 
     @cached_property
     def _start_with_a_confidence(self) -> bool:
@@ -78,7 +78,7 @@ class YoloFiles:
     @cached_property
     def _are_poses(self) -> bool | None:
         """Whether the long lines are a box and its keypoints, and no outline. It is None if both would fit."""
-        lines = [np.array(words[: len(words) - self._has_ids], float) for words in self._sample]
+        lines = [np.array(self._without_id(words), float) for words in self._sample]
         if len(counts := {len(line) for line in lines if len(line) > 5}) != 1:
             return False
         count, lines = counts.pop(), [line for line in lines if len(line) > 5]
@@ -96,6 +96,11 @@ class YoloFiles:
                     np.mean([_fit_their_box(line, own[:, :2]) for line, own in zip(lines, points, strict=True)])
                 )
         return None if max(fitting, default=0) > 0.8 else False
+
+
+def _ends_in_an_id(words: list[str]) -> bool:
+    """Whether a line ends in a positive whole number after what could be a confidence."""
+    return len(words) > 5 and words[-1].isdecimal() and int(words[-1]) > 0 and 0 < float(words[-2]) <= 1
 
 
 def _lines(path: Path) -> list[list[str]]:

@@ -28,7 +28,8 @@ from camboard.util.intervals import Estimate
 from camboard.util.text import counted, listed
 
 _LARGE_GAP, _SMALL_GAP = 0.15, 0.02  # in accuracy
-_LEAST_MASKED, _MOST_GROUPS = 8, 12
+_LEAST_MASKED, _FEW_GROUPS, _MOST_GROUPS = 8, 4, 60
+_LEAST_LEAD_ON_OBJECT = 0.03  # a slightly tighter crop gives one model this much
 _TOO_FEW = "Where the maps lie does not count, since only {} with a mask got a map from every model."
 _OTHER_CROPS = (
     "Where the maps lie does not count: the models crop the images differently, and a crop raises that share."
@@ -81,7 +82,8 @@ def choose(dataset: Dataset) -> Choice:
     closest = [one for one in closest if one not in too_few]
     are_cropped_unlike = cropped_unlike(view).any() and not any(one.measure is ON_OBJECT for one in closest)
     closest.sort(key=lambda one: one.estimate.low <= 0)  # what decides is said first
-    winners = list(dict.fromkeys(one.better for one in closest if one.estimate.low > 0))
+    leads = [one for one in closest if one.measure is not ON_OBJECT or one.estimate.mean > _LEAST_LEAD_ON_OBJECT]
+    winners = list(dict.fromkeys(one.better for one in leads if one.estimate.low > 0))
     keep = None
     if cheats and clean:
         keep, said = _against_cheats(dataset, view, winners if len(winners) == 1 else clean, cheats)
@@ -138,11 +140,16 @@ def _for_the_winner(dataset: Dataset, view: pd.DataFrame, model: str) -> tuple[s
 def _groups_with_another_winner(dataset: Dataset, view: pd.DataFrame, model: str) -> Iterator[str]:
     """Says of each group in the metadata on which another model is clearly better, as on a split under an odd name."""
     for column, measure in itertools.product(dataset.settings.groups, (CORRECT, ERROR)):
-        groups = view.groupby(view[column].fillna(""))
-        for value, rows in groups if len(groups) <= _MOST_GROUPS else ():
-            for found in (one for one in differences(rows, measure, dataset.models) if one.other == model):
-                # Among many groups, one may favour the other model by chance, so the lead must be well past its error.
-                if found.estimate.low > found.estimate.mean / 3 > 0:
+        values = view[column].fillna("")
+        if values.nunique() > _MOST_GROUPS or view[measure.column].isna().all():
+            continue
+        means = view[measure.column].astype(float).groupby([values, view["model"]]).mean().unstack()
+        best = means.min(axis=1) if measure.is_loss else means.max(axis=1)
+        # Among many groups, one may favour another model by chance, so its lead must be well past its error.
+        least = 0 if len(means) <= _FEW_GROUPS else 1 / 3
+        for value in means.index[means[model] != best]:
+            for found in differences(view[values == value], measure, dataset.models):
+                if found.other == model and found.estimate.low > least * found.estimate.mean:
                     where = f"{column} is “{value}”" if value else f"{column} is empty"
                     yield (
                         f"where {where}, {dataset.short_names[found.better]} {_IN_WORDS[measure.column][1]}. "
