@@ -1,13 +1,14 @@
 """An untrained last layer is told from its weights, and one that had any training is never taken for it."""
 
 import keras
+import numpy as np
 import pytest
 import timm
 import torch
 from torch import nn
 
 import camboard
-from camboard.models.initialisers import training_of
+from camboard.models.initialisers import answers_beyond_chance, training_of
 from camboard.report.sections.predictions import guessing_models, prediction_sentences
 from tests.helpers.nets import RESNET, pretrained
 
@@ -173,3 +174,34 @@ def test_a_default_head_that_training_has_rounded_off_is_told_from_a_normal_draw
         nn.init.normal_(other.weight, std=0.05)
     assert sum(training(one) == "trained" for one in moved) > 50
     assert sum(training(one) == "trained" for one in drawn) <= 1
+
+
+def test_weights_that_look_like_noise_are_trained_if_they_line_up_with_the_features(photo):
+    torch.manual_seed(0)
+    network, seen = pretrained(RESNET), []
+    network.fc = nn.Linear(512, 1)
+    nn.init.normal_(network.fc.weight, std=0.02)
+    nn.init.zeros_(network.fc.bias)
+    network.fc.register_forward_pre_hook(lambda layer, given: seen.append(given[0].detach()[0]))
+    model = camboard.model(network, task="classification")
+    assert camboard.compare(photo, model, "last").model_runs[0].untrained_head == "fc"
+    direction = seen[-1] - seen[-1].mean()
+    network.fc.weight.data = 0.9 * network.fc.weight.data + 0.008 * direction / direction.std()
+    assert training(network.fc) == "untrained"
+    assert camboard.compare(photo, model, "last").model_runs[0].untrained_head is None
+
+
+def test_random_weights_never_answer_beyond_chance():
+    generator = np.random.default_rng(0)
+    features = generator.exponential(size=192)
+    for outputs, low in ((1, -1), (3, 0), (100, -1)):
+        draws = (generator.uniform(low, 1, (outputs, 192)) for _ in range(500))
+        assert not any(answers_beyond_chance(rows, features) for rows in draws)
+
+
+def test_one_logit_with_huge_normal_weights_is_not_called_trained():
+    torch.manual_seed(0)
+    layers = [nn.Linear(512, 1) for _ in range(200)]
+    for layer in layers:
+        nn.init.kaiming_normal_(layer.weight, mode="fan_out")
+    assert sum(training(layer) == "trained" for layer in layers) <= 2

@@ -129,7 +129,10 @@ def _add_models(parser: argparse.ArgumentParser, required: bool) -> None:
     scalings = "imagenet, unit, symmetric, raw or caffe, with any of size=N, mean=R/G/B, std=R/G/B, gray, bgr"
     parser.add_argument("--preprocess", **many, metavar="P", help=f"{scalings}. {_PER_MODEL}")
     parser.add_argument(
-        "--labels", **many, metavar="FILE", help=f"class names as text, CSV, JSON or YAML. {_PER_MODEL}"
+        "--labels",
+        **many,
+        metavar="FILE",
+        help=f"class names as text, CSV, JSON or YAML; the names of values need --task regression. {_PER_MODEL}",
     )
     between = "what lies between the Linear layers of a checkpoint's head, if camboard asks: relu, gelu, none and so on"
     parser.add_argument("--head-activation", **many, metavar="A", help=f"{between}. {_PER_MODEL}")

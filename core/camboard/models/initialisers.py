@@ -2,9 +2,10 @@
 
 Weights that were trained only a little look just as random, so their shape is not enough. Two signs do not survive even
 a few steps of training: a uniform initialiser's hard limit, which some weight soon crosses, and a bias that is the same
-for every output. A layer that looks random and can show neither sign is unclear.
+for every output. A layer that looks random and can show neither sign is unclear, unless it `answers_beyond_chance`.
 """
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
@@ -22,6 +23,7 @@ _ROUND_NUMBERS = (0.001, 0.01, 0.02, 0.05, 0.1, 1)  # that people give an initia
 _ROWS_COMPARED, _LEAST_CHANCE = 32, 0.002
 _LEAST_NORMAL_KURTOSIS = 2.4  # halfway between a uniform and a normal distribution's
 _MOST_ROUNDED_KURTOSIS = 2.7
+_LUCK = 1e-5  # how often random weights may pass for trained ones by their answer to an image
 
 
 def training_of(layers: Sequence[Layer], outputs_first: bool) -> Training:
@@ -40,6 +42,17 @@ def training_of(layers: Sequence[Layer], outputs_first: bool) -> Training:
         if count >= _FEWEST_WEIGHTS or any(array.ndim == 1 and not array.any() for array in layer):
             return found
     return "unclear" if count else "trained"
+
+
+def answers_beyond_chance(rows: Array, features: Array) -> bool:
+    """Whether a layer's (outputs, inputs) matrix answers these features more strongly than random weights would.
+
+    Drawn weights know nothing of the features, so their answer is a normal draw of a known deviation. Training lines
+    the weights up with the features, even where it leaves them looking like noise.
+    """
+    centred = rows.astype(np.float64) - rows.mean()
+    deviation = centred.std() * np.linalg.norm(features)
+    return bool(deviation and len(rows) * math.erfc(np.abs(centred @ features).max() / deviation / 2**0.5) < _LUCK)
 
 
 def _had_a_little_training(layer: Layer) -> bool:

@@ -10,6 +10,7 @@ from camboard.data.prediction import Task, TaskName
 from camboard.errors import InputError
 from camboard.models.backends.wiring import OutputForm
 from camboard.options import option
+from camboard.util.arrays import Array
 
 _LEAST_EMBEDDING = 32  # a narrower output that ends in an activation is a classifier with one ReLU too many
 _IMAGENET_CLASSES, _LARGEST_LOGIT = 1000, 30
@@ -79,16 +80,16 @@ class Meaning:
         is_classes = form.is_squashed and self.task(form) in ("classification", "segmentation")
         return replace(form, activation="chances") if is_classes and not self.guesses_classes(form) else form
 
-    def guesses_classes(self, form: OutputForm, largest: float = 0) -> bool:
+    def guesses_classes(self, form: OutputForm, outputs: Array | None = None) -> bool:
         """Whether the output is taken for classes only because nothing says what it is. It could as well be values.
 
         Several sigmoids do not tell, since they also end a model that gives a box's corners, or a picture. Nor do the
-        user's labels, if they read as quantities or if the `largest` output is far beyond a usual logit.
+        user's labels, if they read as quantities or if the `outputs` for an image are unlike logits.
         """
         is_told = self.said or self.multi_label or form.activation in ("softmax", "shares")
         is_told = is_told or (form.width == 1 and not (self.given_labels and form.activation == "none"))
-        is_large = form.activation == "none" and largest > _LARGEST_LOGIT
-        is_named = self.labels(form).source and not (self.labels_show == "values" or (self.given_labels and is_large))
+        is_odd = form.activation == "none" and outputs is not None and _is_unlike_logits(outputs)
+        is_named = self.labels(form).source and not (self.labels_show == "values" or (self.given_labels and is_odd))
         return self.task(form) in ("classification", "segmentation") and not is_told and not is_named
 
     @property
@@ -122,3 +123,8 @@ class Meaning:
             return Labels(("value",) if count == 1 else tuple(f"value {index}" for index in range(count)), "")
         is_imagenet = count == _IMAGENET_CLASSES and task == "classification"
         return imagenet_labels(assumed=True) if is_imagenet else Labels.numbered(count)
+
+
+def _is_unlike_logits(outputs: Array) -> bool:
+    """Whether they are huge, or all well above zero as amounts are. Training pushes a wrong class's logit below it."""
+    return bool(outputs.size and (abs(outputs).max() > _LARGEST_LOGIT or outputs.min() > 1))

@@ -161,7 +161,7 @@ class Model:
 
     def guesses_classes(self, structure: ModelStructure, prediction: Prediction) -> bool:
         """Whether its output is only taken for classes, so that no sentence may claim a probability."""
-        return self._meaning.guesses_classes(structure.output, float(np.abs(prediction.logits).max(initial=0)))
+        return self._meaning.guesses_classes(structure.output, prediction.logits)
 
     def labels(self, structure: ModelStructure) -> Labels:
         """The names of the model's classes or values. An embedding has none."""

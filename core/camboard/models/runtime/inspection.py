@@ -10,7 +10,7 @@ import numpy as np
 from camboard.data.input_values import InputValues
 from camboard.models.backends.base import Weights
 from camboard.models.backends.graph import CallSite
-from camboard.models.initialisers import Training, training_of
+from camboard.models.initialisers import Training, answers_beyond_chance, training_of
 from camboard.models.interventions import ReplayedNoise, ReplayedOutputs
 from camboard.models.randomness import generator_states
 from camboard.models.runtime.passes import Passes
@@ -83,7 +83,7 @@ class Inspector:
         return self._backend.weights()
 
     def head_training(self, values: InputValues) -> Training:
-        """What the weights of the model's last layers show of their training. All of them must show the same."""
+        """What the model's last layers show of their training. All of them must show the same."""
         structure, backend = self._passes.structure(values), self._backend
 
         def arrays_of(name: str) -> list[Array]:
@@ -95,9 +95,25 @@ class Inspector:
         before = list(map(arrays_of, structure.before_last))
         found: Training = "trained"
         for name in structure.last_layers:
-            if (found := training_of([*before, arrays_of(name)], backend.outputs_first)) != "untrained":
+            found = training_of([*before, arrays_of(name)], backend.outputs_first)
+            if found != "trained" and self._answers_beyond_chance(values, name, arrays_of(name)):
+                return "trained"
+            if found != "untrained":
                 break
         return found
+
+    def _answers_beyond_chance(self, values: InputValues, name: str, arrays: Sequence[Array]) -> bool:
+        """Whether this layer does so on this input. It is False for any but a linear layer on one vector."""
+        backend, given = self._backend, []
+
+        def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            given.extend(backend.to_numpy(tensor).ravel() for tensor in backend.tensors((args, kwargs))[:1])
+            return call(*args, **kwargs)
+
+        with self._passes.running(), backend.intercept(handler, [name]):
+            backend.run(values.batch())
+        matrices = (one if backend.outputs_first else one.T for one in arrays if one.ndim == 2)
+        return any(answers_beyond_chance(rows, one) for rows in matrices for one in given if len(one) == rows.shape[1])
 
     def untrained_head(self, values: InputValues) -> tuple[str, ...]:
         """The model's last layers with weights, if those are still as they were initialised. Else it is empty."""
