@@ -112,7 +112,7 @@ def test_unclear_files_are_refused(name, text, message):
         ("big5", "貓\n狗"),
         ("euc_kr", "고양이\n개"),
         ("cp1253", "γάτα\nσκύλος"),
-        ("cp1250", "żółw\nwąż"),
+        *(("cp1250", text) for text in ("żółw\nwąż", "kočka\npes", "medvěd\nvlk")),
         ("cp1254", "kuş\nbalık"),
         ("mac_roman", "café\nKäse"),
         ("cp850", "café\nKäse"),

@@ -145,11 +145,20 @@ def enhanced(spacing):
     return {"SharedFunctionalGroupsSequence": [group]}
 
 
+def region(unit_across, across, down):
+    made = pydicom.Dataset()
+    made.PhysicalUnitsXDirection, made.PhysicalUnitsYDirection = unit_across, 3
+    made.PhysicalDeltaX, made.PhysicalDeltaY = across, down
+    return made
+
+
 @pytest.mark.parametrize(
     ("write", "repeats"),
     [
         (lambda g: dicom(deep(g), PixelSpacing=[0.6, 0.3]), (2, 1)),
         (lambda g: dicom(g, PixelAspectRatio=[1, 3]), (1, 3)),
+        (lambda g: dicom(g, ImagePlanePixelSpacing=[0.8, 0.4]), (2, 1)),
+        (lambda g: dicom(g, SequenceOfUltrasoundRegions=[region(4, 0.1, 0.5), region(3, 0.01, 0.02)]), (2, 1)),
         (lambda g: dicom(g, PixelSpacing=[0, 0], ImagerPixelSpacing=[0.2, 0.1]), (2, 1)),
         (lambda g: dicom(deep(g), **enhanced([1, 2])), (1, 2)),
         (lambda g: dicom(g, PixelSpacing=[0.5, 0.501]), (1, 1)),

@@ -1,5 +1,7 @@
 """Values, likenesses, texts, segments, boxes and functions as targets. Plain autograd is the right answer."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import segmentation_models_pytorch
@@ -166,3 +168,55 @@ def test_pretrained_models_light_what_they_are_asked_for(photo, spec, options):
     print(spec, on_cat)
     assert on_cat[0] > 0.85
     assert on_cat[1] < 0.15
+
+
+def yolos():
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    config = transformers.YolosConfig(**sizes, num_labels=3, image_size=[160, 160], initializer_range=0.2)
+    return transformers.YolosForObjectDetection(config).eval()
+
+
+def faster_rcnn(bias=3):
+    torch.manual_seed(0)
+    options = {"weights": None, "weights_backbone": None, "num_classes": 2, "rpn_post_nms_top_n_test": 1}
+    network = torchvision.models.detection.fasterrcnn_mobilenet_v3_large_320_fpn(**options).eval()
+    lively(network.backbone, 320)
+    network.roi_heads.box_predictor.cls_score.bias.data[1] += bias
+    return network
+
+
+class Before(nn.Module):
+    def __init__(self, step, detector):
+        super().__init__()
+        self.step, self.detector = step, detector
+
+    def forward(self, x):
+        return self.detector(self.step(x))
+
+
+def test_a_detector_that_reads_only_its_own_tokens_gets_a_layer_with_a_gradient(photo):
+    cell = camboard.compare(photo, camboard.model(yolos(), preprocess="unit,size=160"), "last").cell()
+    assert (cell.layer.endswith("1.layernorm_before"), cell.note) == (True, None)
+
+
+@pytest.mark.parametrize(
+    ("build", "step", "is_refused"),
+    [
+        (yolos, lambda x: x[..., 64:, 64:], True),
+        (yolos, lambda x: x.flip(-1), True),
+        (yolos, lambda x: nn.functional.interpolate(x * 2 - 1, (160, 160), mode="area"), False),
+        (faster_rcnn, lambda x: nn.functional.interpolate(x, (160, 160)), True),
+        (faster_rcnn, lambda x: x.flip(1), False),
+    ],
+)
+def test_boxes_that_lie_on_another_picture_than_the_input_are_refused(photo, build, step, is_refused):
+    model = camboard.model(Before(step, build()).eval(), preprocess="unit,size=224")
+    with pytest.raises(InputError, match="returns the boxes unchanged") if is_refused else contextlib.nullcontext():
+        assert camboard.compare(photo, model, "last").cell().marks
+
+
+def test_a_score_that_rounds_to_one_gets_no_map(photo):
+    plain, sure, rounded = (camboard.compare(photo, faster_rcnn(bias), "last").cell() for bias in (3, 10, 30))
+    assert np.corrcoef(plain.map.ravel(), sure.map.ravel())[0, 1] > 0.99
+    assert "rounds to 100%" in rounded.note

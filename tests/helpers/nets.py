@@ -125,7 +125,9 @@ def lively(model, side=64):
 
 
 def regressor(offset=58):
-    return Wrapped(lambda z, _: z + offset, classes=1)
+    model = Wrapped(lambda z, _: z + offset, classes=1)
+    model.net.head.weight.data[0, 1::4] = 0  # Ten weights could otherwise be a random draw.
+    return model
 
 
 def segmenter(classes=3, *end):

@@ -205,3 +205,17 @@ def test_one_logit_with_huge_normal_weights_is_not_called_trained():
     for layer in layers:
         nn.init.kaiming_normal_(layer.weight, mode="fan_out")
     assert sum(training(layer) == "trained" for layer in layers) <= 2
+
+
+def test_weights_from_0_to_1_are_untrained():
+    torch.manual_seed(0)
+    nn.init.uniform_((layer := nn.Linear(512, 2)).weight)
+    assert looks_untrained(layer)
+
+
+def test_one_logit_that_is_taken_for_a_value_gets_no_verdict_on_random_weights(photo):
+    torch.manual_seed(2)
+    network = pretrained(RESNET)
+    network.fc = nn.Linear(512, 1)
+    nn.init.kaiming_normal_(network.fc.weight)
+    assert "cannot be told from random ones" in repr(camboard.assess(photo, network, layers="last"))

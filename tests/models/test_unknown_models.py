@@ -31,9 +31,9 @@ def test_three_unnamed_outputs_get_no_probability_until_the_task_is_said(photo):
         return camboard.compare(photo, [camboard.model((model, preprocess), **told)]).cell().reading
 
     assert (reading(task="classification"), reading(labels=["a", "b", "c"])) == (">99.9%", f"output {value:.4g}")
-    model.head.bias.data = torch.tensor([3.0, 20.0, 6.0])
+    model.head.bias.data = torch.tensor([0.0, 20.0, 6.0])
     assert reading(labels=["protein", "fat", "sugar"]) == f"output {value - 150:.4g}"
-    model.head.bias.data[0] = -3
+    model.head.bias.data[0] = -9
     assert reading(labels=["a", "b", "c"]) == ">99.9%"
     assert reading(labels=["yaw_deg", "leftEyeX", "other"]) == f"output {value - 150:.4g}"
 

@@ -102,6 +102,10 @@ def test_a_revised_study_brings_its_notes_and_loses_none_of_the_receivers(worksp
     parts.edit_part(colleague, part_id, notes="my doubt")
     send("third")
     assert (colleague.state.parts[0].notes, colleague.state.texts["summary"]) == ("my doubt\n\nthird", "summary third")
+    send("my doubt\nA:\nok")
+    parts.edit_part(colleague, part_id, notes="A:\nok\nB:\nbad\nnoted")
+    send("A:\nok\nC:\nbad\nD:\nok")
+    assert colleague.state.parts[0].notes == "A:\nok\nB:\nbad\nnoted\n\nC:\nbad\nD:\nok"
 
 
 def test_a_senders_summary_and_the_mark_of_an_old_verdict_always_arrive(workspace, tmp_path):

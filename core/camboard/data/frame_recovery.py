@@ -67,7 +67,7 @@ def recover_frame(preprocess: Callable[[Image.Image], Array], image: Image.Image
     `seen` is the preprocess's (channels, height, width) output for `image`. A ramp from black to white is sent through
     it in each direction, so that an output pixel's brightness tells where it came from. The answer counts only if it
     also predicts what happens to a random texture and to the image itself. The result is None unless the preprocess
-    only scales, crops and pads.
+    only scales, crops and pads. A crop that depends on the image, as of its black border, is found by aligning the two.
     """
 
     def shown(pattern: Array) -> Array:
@@ -107,7 +107,7 @@ def _for_this_image(frame: Frame, image: Image.Image, seen: Array) -> Frame | No
     """
     if _has_the_same_detail(frame, image, seen):
         return frame
-    gray = image.convert("L")
+    gray = _gray(image, seen)
     if inner := gray.point([255 * (level > _DARK) for level in range(256)]).getbbox():
         trimmed = Frame(*np.divide(inner, image.size * 2).tolist()).around(frame)
         if _has_the_same_detail(trimmed, image, seen):
@@ -172,7 +172,7 @@ def _has_the_same_detail(frame: Frame, image: Image.Image, seen: Array) -> bool:
     shared = Frame(*np.clip(frame.box((1, 1)), 0, 1).tolist())
     if shared.left >= shared.right or shared.top >= shared.bottom:
         return False
-    pictures = image.convert("L"), Image.fromarray(seen.mean(0, dtype=np.float32))
+    pictures = _gray(image, seen), Image.fromarray(seen.mean(0, dtype=np.float32))
     boxes = shared.box(image.size), Frame(*np.clip(shared.inside(frame).box((1, 1)), 0, 1)).box(pictures[1].size)
     side = int(min(_DETAIL_SIDE, *(box[end] - box[end - 2] for box in boxes for end in (2, 3))))
     if side < _LEAST_DETAIL_SIDE:
@@ -188,6 +188,11 @@ def _has_the_same_detail(frame: Frame, image: Image.Image, seen: Array) -> bool:
         if not (expected * found).sum() > _DETAIL_FIT * np.sqrt((expected**2).sum() * (found**2).sum()):
             return False
     return True
+
+
+def _gray(image: Image.Image, seen: Array) -> Image.Image:
+    """The image in gray, with its colours weighed as the mean of the preprocess's channels weighs them."""
+    return image.convert("L", (1 / 3, 1 / 3, 1 / 3, 0) if image.mode == "RGB" and len(seen) > 1 else None)
 
 
 def _snapped(edge: float, own: float) -> float:

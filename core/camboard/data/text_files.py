@@ -8,7 +8,8 @@ import json
 import re
 
 # Icelandic's letters are left out, since they are what Turkish looks like in Windows-1252.
-_WESTERN_WORD = re.compile(r"(?i)(?=.*[a-z])(?!.*[^a-z]{3})(?!.*œ$)[a-zàáâãäåæçèéêëìíîïñòóôõöøœùúûüÿß]+")
+# So are è after a vowel, and ì or ù within a word, which are what Czech looks like.
+_WESTERN_WORD = re.compile(r"(?i)(?=.*[a-z])(?!.*([^a-z]{3}|œ$|[aeo]è|[ìù].))[a-zàáâãäåæçèéêëìíîïñòóôõöøœùúûüÿß]+")
 # A sign after a plain letter or a digit, as in "45°", and a sign or a word of one letter between spaces.
 _WESTERN_SIGN = re.compile(r"(?<=[A-Za-z0-9])[\u2019–°²×®™€]|(?<= )[–—×€àé](?= |\r?$)|µ(?=[mgl])|\xa0", re.MULTILINE)
 

@@ -15,7 +15,7 @@ def check_model(explainer: Explainer, run: ModelRun, name: str) -> None:
     """Raises InputError unless the model is trained, is the one that made the maps, and repeats."""
     if run.untrained_head:
         raise InputError(untrained_notice(name, run.untrained_head))
-    if explainer.head_training == "unclear" and explainer.task == "classification":
+    if explainer.head_training == "unclear" and explainer.task in ("classification", "regression"):
         raise InputError(
             f"The weights of its last layer ({explainer.structure.last_layers[-1]}) cannot be told from random ones. "
             "It may be untrained, or have too few weights or too little training to tell, so its maps get no verdict."

@@ -27,6 +27,7 @@ NO_GRADIENT = (
 AT_ITS_PEAK = "The target cannot rise, as when the reference is the image itself, so it has no gradient."
 NO_EVIDENCE = "No positive evidence for this target here."
 SATURATED = "No gradient reaches this layer: the probability is saturated. Use the logit."
+ROUNDED = "This detector gives only a score, and that of this box rounds to 100%, which hides what it rests on."
 CANCELLED = "No positive evidence: the gradient averages to zero in every channel. Try HiResCAM."
 
 _SATURATED_GRADIENT = 1e-30  # a gradient this small at the logits means that the probability is saturated

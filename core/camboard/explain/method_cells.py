@@ -8,12 +8,14 @@ import numpy as np
 from camboard.data.geometry import WHOLE
 from camboard.data.targets import TargetChoice
 from camboard.errors import InputError
-from camboard.explain.cell import NO_GRADIENT, NOT_FINITE, Cell, blank_reason
+from camboard.explain.cell import NO_GRADIENT, NOT_FINITE, ROUNDED, Cell, blank_reason
 from camboard.explain.explainer import Explainer
 from camboard.methods import METHODS, Attribution, Method, MethodContext
 from camboard.models.tracing.structure import QUANTISED
 from camboard.util.cache import Entry
 from camboard.util.progress import Progress, silent
+
+_HIGHEST_SCORE = 1 - 1e-6  # Above it, float32 keeps too little of a score to give its logit or its gradient.
 
 
 def cells_of(
@@ -69,6 +71,9 @@ def cells_of(
 def _map_and_note(explainer: Explainer, method: Method, context: MethodContext) -> tuple[Attribution, str | None]:
     """The method's map, and why it is blank if it is."""
     note = context.target.missing  # Then there is nothing to explain, and a slow method would take long to find that.
+    form, chance = context.structure.output, context.target.probability(context.capture.prediction) or 0
+    if form.kind == "boxes" and form.is_squashed and chance > _HIGHEST_SCORE:
+        note = ROUNDED
     try:
         if not note:
             with np.errstate(all="ignore"):  # NaN is reported in the cell

@@ -69,7 +69,7 @@ def _training_of_one(layer: Layer, outputs_first: bool) -> Training:
         return "trained"
     matrix = matrices[0] if outputs_first else matrices[0].T
     rows, bias = matrix.reshape(len(matrix), -1), biases[0] if biases else None
-    if not rows.any():
+    if not rows.any() or (rows.min() >= 0 and _fills_a_limit(rows - 0.5, [0.5])):  # as `torch.rand` leaves them
         return "untrained"
     if not _is_noise(rows):
         return "trained"

@@ -13,7 +13,7 @@ from camboard.options import option
 from camboard.util.arrays import Array
 
 _LEAST_EMBEDDING = 32  # a narrower output that ends in an activation is a classifier with one ReLU too many
-_IMAGENET_CLASSES, _LARGEST_LOGIT = 1000, 30
+_IMAGENET_CLASSES, _CLEAR_LOGIT, _LARGEST_LOGIT = 1000, 2, 30
 _MOST_BOX_CLASSES = 1300  # assumed for a detector that shows neither its classes nor their number; LVIS has 1204
 # A name with one of these words, such as "bone age" or "x_min", is more likely a value's than a class's.
 _QUANTITY = re.compile(
@@ -126,5 +126,6 @@ class Meaning:
 
 
 def _is_unlike_logits(outputs: Array) -> bool:
-    """Whether they are huge, or all well above zero as amounts are. Training pushes a wrong class's logit below it."""
-    return bool(outputs.size and (abs(outputs).max() > _LARGEST_LOGIT or outputs.min() > 1))
+    """Whether they are huge, or look like amounts. Training that raises one logit pushes others well below zero."""
+    low, high = outputs.min(), outputs.max()
+    return bool(max(-low, high) > _LARGEST_LOGIT or (high > _CLEAR_LOGIT and low > -high / 10))

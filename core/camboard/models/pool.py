@@ -103,6 +103,11 @@ class ModelPool:
         """A value that changes when one of the model's `files` does."""
         return [file_stamp(file) for file in self.files(recipe)]
 
+    def is_outdated(self, recipe: Recipe) -> bool:
+        """Whether one of the model's files has changed since its build began."""
+        slot = self._slots.get(_key(recipe))
+        return bool(slot and slot.loaded.done() and changed_files(slot.stamps))
+
     def forget(self, recipe: Recipe) -> None:
         """Drops the recipe's model from the pool, if it is there."""
         with self._lock:

@@ -96,7 +96,7 @@ def answer_to(
     return answer
 
 
-def study_key(study: Study) -> object:
+def study_key(study: Study) -> tuple[object, ...]:
     """A value that changes whenever the study's results could, also when one of its models' files is edited."""
     models = [(r.name, r.spec, r.settings, r.device, POOL.revision(r)) for r in study.recipes]
     return [(photo.key, photo.name) for photo in study.photos], models, study.question, study.classes_by_image
@@ -143,6 +143,7 @@ def current_result(meanwhile: Callable[[Result], None] | None = None) -> Result:
         return tasks.compare(study, load=partial(POOL.load, progress=progress), progress=progress, on_cell=on_cell)
 
     result = answer_to("result", lambda: study_key(study), run, while_stopped=draw_finished)
+    _forget_if_outdated("result", study)
     runs = {model: result.runs[name] for model, name in session.names.items() if name in result.runs}
     layers = {model: [layer.name for layer in found.structure.layers] for model, found in runs.items()}
     labels = {model: found.labels for model, found in runs.items()}
@@ -160,13 +161,21 @@ def trial_result(model: str) -> Result:
     """The result of one of the visitor's models on their image, at its stages and its top class."""
     session = current_session()
     study = Study((session.photos[session.shown_image],), (session.recipe(model),), Question(crop=session.view.crop))
-    return answer_to(
+    result = answer_to(
         "trial",
         lambda: study_key(study),
         lambda progress: tasks.try_model(
             study.photo, study.recipes[0], study.question.crop, partial(POOL.load, progress=progress)
         ),
     )
+    _forget_if_outdated("trial", study)
+    return result
+
+
+def _forget_if_outdated(name: str, study: Study) -> None:
+    """A file that was saved during the work is in the answer's key, though the answer is of its earlier content."""
+    if any(map(POOL.is_outdated, study.recipes)):
+        current_session().answers.pop(name, None)
 
 
 def pick_image() -> Photo:

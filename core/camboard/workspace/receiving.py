@@ -1,6 +1,7 @@
 """Takes a colleague's study into a workspace's report: its new parts, and its revised texts for those that are here."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from camboard.report.blocks import Section
@@ -103,5 +104,7 @@ class _Merger:
             added.replaced += bool(added.known)
             return text
         added.joined += is_note
-        new_lines = [line for line in text.splitlines() if line not in own.splitlines()]
-        return "\n".join([own, "", *new_lines]).rstrip() if is_note else own
+        # Only the opening that both share is left out. Further on, a line such as "ok" may repeat with another meaning.
+        lines = text.splitlines()
+        shared = sum(1 for _ in takewhile(bool, map(str.__eq__, lines, own.splitlines())))
+        return "\n".join([own, "", *lines[shared:]]).rstrip() if is_note else own

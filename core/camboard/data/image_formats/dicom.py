@@ -19,7 +19,14 @@ from camboard.util.arrays import Array
 dicom_jpeg.register()
 
 # Each of these tags gives a pixel's height and then its width.
-_SPACINGS = ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing", "PixelAspectRatio")
+_CENTIMETRES = 3  # as the unit of an ultrasound region; other regions plot speed or depth against time
+_SPACINGS = (
+    "PixelSpacing",
+    "ImagerPixelSpacing",
+    "ImagePlanePixelSpacing",
+    "NominalScannedPixelSpacing",
+    "PixelAspectRatio",
+)
 
 
 def decode(data: bytes, name: str) -> Decoded:
@@ -80,6 +87,10 @@ def _pixel_aspect(file: pydicom.Dataset) -> float:
             height, width = map(float, _values(file, keyword))
             if height > 0 and width > 0:
                 return height / width
+    for region in file.get("SequenceOfUltrasoundRegions") or ():
+        units = region.get("PhysicalUnitsXDirection"), region.get("PhysicalUnitsYDirection")
+        if units == (_CENTIMETRES, _CENTIMETRES) and region.get("PhysicalDeltaX") and region.get("PhysicalDeltaY"):
+            return abs(float(region.PhysicalDeltaY / region.PhysicalDeltaX))
     return 1
 
 

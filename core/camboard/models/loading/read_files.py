@@ -3,6 +3,9 @@
 Python reports each file that it opens and each folder that it lists. Native code, as in safetensors and HDF5, reports
 nothing, but it has to be handed a path. So every path or text that the running code holds is noted, however it was put
 together, and those that name a file count too. A file too many costs only a needless build.
+
+A file that changes during the build is either the recipe's own output, or was saved by a training run meanwhile. In
+that case the model may have its old content, and counts as outdated at once.
 """
 
 import functools
@@ -30,6 +33,8 @@ from camboard.util.user_code import is_users_file
 
 _MOST_FILES = 1000  # the largest are kept, since a recipe that trains may read a million images
 _LONGEST_PATH = 4096
+_EVENTS = {"open", "os.listdir", "os.scandir", "os.mkdir", "os.remove", "os.rename"}
+_OUTDATED = (-1,)  # a stamp that no file has
 Stamps = dict[Path, tuple[int, ...]]
 _is_users_code = functools.cache(is_users_file)
 
@@ -40,6 +45,8 @@ class _Watch:
 
     texts: set[str] = field(default_factory=set)  # any of them may be a file's path
     folders: set[str] = field(default_factory=set)  # those that were listed, as in a search for the latest checkpoint
+    opened: set[str] = field(default_factory=set)
+    written: set[str] = field(default_factory=set)  # opened for writing, or handed to a function that saves
 
     def note_call(self, frame: FrameType, *_: object) -> Any:
         """Python calls this as each function starts. It follows the user's code and what that calls, but no import."""
@@ -54,6 +61,8 @@ class _Watch:
         for value in (result, *frame.f_locals.values(), *frame.f_code.co_consts):
             if isinstance(value, PurePath) or (type(value) is str and len(value) < _LONGEST_PATH):
                 self.texts.add(str(value))
+                if frame.f_code.co_name.startswith("save"):
+                    self.written.add(str(value))
         return self.note_end
 
     def follows(self, frame: FrameType | None) -> bool:
@@ -84,8 +93,10 @@ def noting_files(source: object) -> Iterator[Stamps]:
     with GENERATOR_LOCK:  # no other recipe may run before this one's imports are read
         with _watching_reads() as data_files:
             yield stamps
-        for file in (*(latest_sources() if spec else ()), *data_files):
-            stamps.setdefault(file, file_stamp(file))
+        for file, stamp in (
+            {file: file_stamp(file) for file in (latest_sources() if spec else ())} | data_files
+        ).items():
+            stamps.setdefault(file, stamp)
 
 
 def changed_files(stamps: Stamps) -> list[Path]:
@@ -94,10 +105,10 @@ def changed_files(stamps: Stamps) -> list[Path]:
 
 
 @contextmanager
-def _watching_reads() -> Iterator[list[Path]]:
-    """Gives a list that, after the block, has the user's files and folders which this thread read and did not write."""
+def _watching_reads() -> Iterator[Stamps]:
+    """After the block, it has the stamps of the user's files and folders which this thread read and did not write."""
     _listen()
-    found: list[Path] = []
+    found: Stamps = {}
     watch, start, tracer = _Watch(), time.time(), sys.gettrace()
     token = _WATCH.set(watch)
     with mock.patch.object(safetensors, "safe_open", _SafeOpen):
@@ -107,16 +118,23 @@ def _watching_reads() -> Iterator[list[Path]]:
         finally:
             sys.settrace(tracer)
             _WATCH.reset(token)
-    sizes = {}
+    sizes, overtaken = {}, set()
+    written = {path for name in watch.written for path in (Path(name).absolute(), Path(name).absolute().parent)}
     for name in watch.texts | watch.folders:
         with suppress(OSError, ValueError):
-            if name.endswith((*WEIGHT_SUFFIXES, *KERAS_SUFFIXES)) and not os.path.lexists(name):
+            is_weights = name.endswith((*WEIGHT_SUFFIXES, *KERAS_SUFFIXES))
+            if is_weights and not os.path.lexists(name):
                 sizes[Path(name).absolute()] = 0  # A recipe may load its checkpoint only if there is one.
             state = (path := Path(name).absolute()).stat()
-            is_read = name in watch.folders or (stat.S_ISREG(state.st_mode) and state.st_size)
-            if is_read and is_users_file(str(path)) and not start <= state.st_mtime <= time.time():
+            if not ((name in watch.folders or stat.S_ISREG(state.st_mode)) and is_users_file(str(path))):
+                continue
+            if not start <= state.st_mtime <= time.time():
+                sizes |= {path: state.st_size} if state.st_size or name in watch.folders else {}
+            elif path not in written and (is_weights or name in watch.opened or name in watch.folders):
                 sizes[path] = state.st_size
-    found += sorted(sizes, key=sizes.__getitem__)[-_MOST_FILES:]
+                overtaken.add(path)
+    for path in sorted(sizes, key=sizes.__getitem__)[-_MOST_FILES:]:
+        found[path] = _OUTDATED if path in overtaken else file_stamp(path)
 
 
 @functools.cache
@@ -124,10 +142,15 @@ def _listen() -> None:
     """An audit hook cannot be taken out again, so there is one, which does nothing outside `watching_reads`."""
 
     def note(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in ("open", "os.listdir", "os.scandir") and (watch := _WATCH.get()) and type(arguments[0]) is not int:
-            if event == "open":
-                watch.texts.add(os.fsdecode(arguments[0]))
-            elif watch.follows(sys._getframe(1)):
-                watch.folders.add(os.fsdecode(arguments[0] or "."))
+        if event not in _EVENTS or not (watch := _WATCH.get()) or type(arguments[0]) is int:
+            return
+        name = os.fsdecode(arguments[0] or ".")
+        if event == "open":
+            watch.texts.add(name)
+            (watch.written if arguments[2] & (os.O_WRONLY | os.O_RDWR) else watch.opened).add(name)
+        elif event in ("os.listdir", "os.scandir"):
+            watch.folders.update([name] if watch.follows(sys._getframe(1)) else [])
+        else:
+            watch.written.add(os.fsdecode(arguments[1]) if event == "os.rename" else name)
 
     sys.addaudithook(note)

@@ -104,7 +104,7 @@ class Inspector:
 
     def _answers_beyond_chance(self, values: InputValues, name: str, arrays: Sequence[Array]) -> bool:
         """Whether this layer does so on this input. It is False for any but a linear layer on one vector."""
-        backend, given = self._backend, []
+        backend, given = self._backend, list[Array]()
 
         def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             given.extend(backend.to_numpy(tensor).ravel() for tensor in backend.tensors((args, kwargs))[:1])

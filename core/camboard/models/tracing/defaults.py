@@ -38,6 +38,8 @@ def _detector_stages(root: Call, layers: list[Layer], flow: DataFlow) -> tuple[s
     """The end of each resolution before the heads. A YOLO's `class_branches` follow, of the head that is in use."""
     in_use = {call.site for call in root.descendants() if flow.carries(call.node)}
     branches = class_branches(layer.name for layer in layers if layer.site in in_use)
+    if layers[-1].layout.extra_tokens:
+        return find_stages(root, layers, flow)[0]  # As in YOLOS, only the tokens beside the patches reach the head.
     heads = tuple(_CLASS_BRANCH.sub(r"\1", name) for name in branches)
     body = [layer for layer in layers if not f"{layer.name}.".startswith(heads)]
     return (*stage_ends(root, _feeding_every_box(root, body) or body, flow), *branches) or (layers[-1].name,)

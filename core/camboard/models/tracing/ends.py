@@ -1,20 +1,24 @@
-"""Measures what a model does to the image before its first layer, and to a map of outputs after its last."""
+"""Measures what a model does to the image before its first layer, and to its boxes or map after its last."""
 
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from typing import Any
 
 import numpy as np
 
-from camboard.data.geometry import WHOLE, Frame
+from camboard.data.geometry import WHOLE, Frame, resized
 from camboard.data.input_values import InputValues
-from camboard.errors import LOG
+from camboard.errors import LOG, InputError
 from camboard.models.backends.base import Backend
 from camboard.models.backends.graph import CallSite
+from camboard.models.backends.outputs.boxes import candidates_in, is_detector
 from camboard.models.randomness import seeded
 from camboard.models.tracing.origins import Origins, arriving
 from camboard.models.tracing.placement import Placement, fitted_rectangle, is_explained
 from camboard.models.tracing.structure import Layer
 from camboard.util.arrays import Array
 
+_SAME_PICTURE = 0.99  # a correlation
 _RANDOM_TRIES, _SQUARES = 12, 12
 _LEAST_UNTOUCHED = 0.35  # a share of the values; dropout and erasing leave more
 _LEAST_ALIKE = 0.6  # a correlation; a change of colours, a blur or a little noise leave more
@@ -44,6 +48,34 @@ def _lie_differently(one: Array, other: Array) -> bool:
     if one.shape != other.shape or np.mean(one == other) > _LEAST_UNTOUCHED:
         return one.shape != other.shape
     return bool(abs(np.corrcoef(one, other)[0, 1]) < _LEAST_ALIKE)
+
+
+def check_boxes(backend: Backend, values: InputValues) -> None:
+    """Raises InputError if a wrapper gives its detector another picture, and returns the boxes as they lie on that."""
+    inner = [name for name, module in backend.modules.items() if is_detector(module)][:1]
+    if not inner or is_detector(backend.network):
+        return
+    seen = []
+
+    def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        given, output = backend.to_numpy(backend.tensors((args, kwargs))[0]), call(*args, **kwargs)
+        seen.append((given.reshape(given.shape[-3:]), candidates_in(output, backend, values.batch().size)))
+        return output
+
+    with backend.running(as_given=False), backend.intercept(handler, inner):
+        returned = backend.run(values.batch(), gradients=False).boxes
+    for given, own in seen:
+        if own is None or returned is None or not np.array_equal(own.boxes, returned):
+            continue
+        small = [[resized(plane, _SQUARES, _SQUARES).ravel() for plane in one] for one in (given, values.tensor)]
+        with np.errstate(invalid="ignore", divide="ignore"):
+            is_moved = np.corrcoef(np.vstack(small))[: len(given), len(given) :].max() < _SAME_PICTURE
+        # Boxes that come with their logits are in shares of the picture, and the others in its pixels.
+        if is_moved or (own.logits is None and given.shape[1:] != values.tensor.shape[1:]):
+            raise InputError(
+                f"This model crops, pads, flips or resizes the image for {inner[0]}, and returns the boxes unchanged. "
+                "So they do not lie over its input. Map them back, or move that step to the preprocess."
+            )
 
 
 def output_part(backend: Backend, values: InputValues, last: Layer) -> Frame | None:

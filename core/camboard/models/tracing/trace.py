@@ -22,7 +22,7 @@ from camboard.models.backends.wiring import Wiring
 from camboard.models.randomness import generator_states, seeded
 from camboard.models.tracing.calls import Call, CallTree, Spans, alias_names, call_names
 from camboard.models.tracing.defaults import default_layers
-from camboard.models.tracing.ends import moves_at_random, output_part
+from camboard.models.tracing.ends import check_boxes, moves_at_random, output_part
 from camboard.models.tracing.flow import DataFlow
 from camboard.models.tracing.layout import Layout, Observe, find_layouts
 from camboard.models.tracing.moves import PlacementSearch, map_orders
@@ -129,6 +129,8 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass, 
     if traced.form.kind == "map" and not ends_in_place(traced):
         with conditions():
             part = output_part(backend, values, layers[-1])
+    if traced.form.kind == "boxes":
+        check_boxes(backend, values)
     in_use = (call.site[0] for call in calls if call.is_weighted_layer and flow.carries(call.node))
     return ModelStructure(
         tuple(layers),

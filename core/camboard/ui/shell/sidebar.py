@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Container
 from functools import partial
 from typing import Any
 
@@ -199,7 +200,9 @@ def _class_options(session: Session) -> dict[str, str]:
     options = {OWN_TOP: "Each model's own top class"}
     for labels in dict.fromkeys(session.labels.get(model, imagenet_labels()) for model in session.view.models):
         repeats, numbered = Counter(labels.names), list(enumerate(labels.names))
-        for index, name in sorted(numbered, key=_shortest_noun) if len(labels) > _SHORT_LIST else numbered:
+        for index, name in (
+            sorted(numbered, key=partial(_shortest_noun, repeats)) if len(labels) > _SHORT_LIST else numbered
+        ):
             if repeats[name] == 1:
                 options[f"label:{name}"] = name
             else:  # Only the index tells apart classes that share a name.
@@ -212,13 +215,14 @@ def _class_options(session: Session) -> dict[str, str]:
     return options
 
 
-def _shortest_noun(numbered: tuple[int, str]) -> int:
+def _shortest_noun(every: Container[str], numbered: tuple[int, str]) -> int:
     """The length of the shortest last word among a class's names.
 
     In this order, a class that ends in a typed word comes before those that only contain it: "tabby cat" before
-    "catamaran".
+    "catamaran". A name that starts with a whole other class, as "espresso maker" does, comes after that one.
     """
-    return min(len(name.replace("_", " ").rsplit(" ", 1)[-1]) for name in numbered[1].split(","))
+    names = [name.replace("_", " ").split() or [""] for name in numbered[1].split(",")]
+    return min(max([len(words[-1]), *(len(one) + 1 for one in words[:-1] if one in every)]) for words in names)
 
 
 def _options(session: Session) -> None:

@@ -13,6 +13,7 @@ from camboard.models.backends.outputs.yolo_boxes import yolo_candidates, yolo_he
 from camboard.util.arrays import Array
 
 MOST_BOXES = 300  # per image, of a detector that returns a list; torchvision's return no more
+_TORCHVISION_DETECTORS = ("GeneralizedRCNN", "RetinaNet", "FCOS", "SSD")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,12 @@ def candidates_in(output: Any, backend: Backend, input_size: tuple[int, ...]) ->
     if is_list and all(isinstance(one, Mapping) and {"boxes", "labels", "scores"} <= one.keys() for one in output):
         return _from_lists(output, backend, input_size)
     return None
+
+
+def is_detector(module: Any) -> bool:
+    """Whether it is a whole detector of torchvision's or Hugging Face's."""
+    kinds = {kind.__name__ for kind in type(module).__mro__}
+    return any(kind.endswith("ForObjectDetection") or kind in _TORCHVISION_DETECTORS for kind in kinds)
 
 
 def _from_lists(output: Any, backend: Backend, input_size: tuple[int, ...]) -> Candidates:
