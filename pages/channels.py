@@ -1,10 +1,11 @@
-"""The Channels page: which of a layer's channels make a map, and what is left when some are switched off."""
+"""The Channels page: which channels make a map, what each stands for, and what is left when some are switched off."""
 
 import streamlit as st
 
 from camboard.report.blocks import Block
 from camboard.report.sections import channels, comparison
 from camboard.ui import show, widgets
+from camboard.ui.channels import meaning
 from camboard.ui.channels.switches import ticked_channels
 from camboard.ui.session import current_session
 from camboard.ui.shell.frame import Part, add_to_report, header
@@ -23,10 +24,11 @@ with st.container(horizontal=True):
 show.blocks(comparison.failures(result), "failures")
 show.text(channels.sentence(cell))
 split = channels.split_cell(result, cell)
-gallery = [*channels.gallery(split, style), *channels.histograms_at_depth(result, cell)]
-show.blocks(gallery, "gallery")
+gallery = meaning.draw_gallery(split)
+channel, about = meaning.draw_channel(result, split)
 
-title, tab = widgets.tabs("channels.tab", ["Weights across models and layers", "Switch channels off"])
+TABS = ["Weights across models and layers", "Switch channels off", "What makes the channel fire", "The map by concept"]
+title, tab = widgets.tabs("channels.tab", TABS)
 details: list[Block]
 with tab:
     if title == "Switch channels off" and split.note:
@@ -45,13 +47,21 @@ with tab:
         with pictures:
             show.grid(switched := channels.switched_off(split, style, strongest, ticked, negative))
         details = [switched, carried]
+    elif title == "What makes the channel fire":
+        show.blocks(details := meaning.target_blocks(result, channel), "target")
+    elif title == "The map by concept":
+        show.blocks(details := meaning.concept_blocks(result, cell), "concepts")
     else:
-        show.blocks(details := channels.weight_blocks(channels.cells_like(result, cell), names), "histograms")
+        show.blocks(details := channels.weight_blocks(channels.cells_like(result, cell), names, channel), "histograms")
 dated = with_model_files(result)
 add_to_report(
     bar,
     lambda: dated(
-        Part.of(channels.channels_section(result, cell, [*gallery, *details]), channels.shown_part(result, cell), style)
+        Part.of(
+            channels.channels_section(result, cell, [*gallery, *about, *details]),
+            channels.shown_part(result, cell),
+            style,
+        )
     ),
     "Channel weights",
 )

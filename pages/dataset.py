@@ -6,6 +6,7 @@ import streamlit as st
 
 from camboard.report.sections import dataset as sections
 from camboard.ui import show
+from camboard.ui.dataset.concepts import draw_concepts
 from camboard.ui.dataset.mistakes import draw_mistakes
 from camboard.ui.dataset.shortcuts import draw_shortcuts
 from camboard.ui.dataset.shown import choose_view, disagreements, shown_dataset
@@ -33,6 +34,7 @@ if whole := shown_dataset():
         bar.download_button("Rows", partial(sections.rows_csv, view), "rows.csv", icon=":material/download:")
         draw_shortcuts(dataset)
         draw_mistakes(dataset, view)
+        draw_concepts(dataset)
         disagreements(dataset, view)
         show.blocks(sections.detail_blocks(dataset, view, style), "details")
         show.text(

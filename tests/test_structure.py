@@ -50,7 +50,7 @@ def test_every_name_in_the_manual_is_defined_where_the_manual_shows_it():
 
 def test_the_python_interface_names_and_types_every_keyword_and_has_examples():
     functions = [value for name in camboard.__all__ if inspect.isfunction(value := getattr(camboard, name))]
-    assert len(functions) == 10
+    assert len(functions) == 11
     for function in functions:
         assert ">>> " in function.__doc__
         for parameter in inspect.signature(function).parameters.values():

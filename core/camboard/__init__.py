@@ -11,12 +11,25 @@ from camboard.errors import InputError
 from camboard.version import __version__
 
 if TYPE_CHECKING:
-    from camboard.api import assess, compare, diagnose, diagnose_script, figure, model, picture, replay, run_batch, save
+    from camboard.api import (
+        assess,
+        channel,
+        compare,
+        diagnose,
+        diagnose_script,
+        figure,
+        model,
+        picture,
+        replay,
+        run_batch,
+        save,
+    )
 
 __all__ = [
     "InputError",
     "__version__",
     "assess",
+    "channel",
     "compare",
     "diagnose",
     "diagnose_script",

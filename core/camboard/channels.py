@@ -11,6 +11,7 @@ import numpy as np
 from camboard.explain.cell import Cell
 from camboard.methods import METHODS
 from camboard.util.arrays import Array
+from camboard.util.lazy import cached_property
 
 CARRIED_SHARE = 0.9
 
@@ -27,15 +28,23 @@ class Channels:
     def __repr__(self) -> str:
         return f"<Channels: {self.carriers} of {len(self.weights)} carry 90% of the map>"
 
-    @property
+    @cached_property
     def contributions(self) -> Array:
         """Each channel's part, summed over the positions where the map is positive, (channels,)."""
         return self.parts[:, self.parts.sum(0) > 0].sum(1)
 
-    @property
+    @cached_property
+    def shares(self) -> Array:
+        """The share of the drawn map that goes when each channel alone is switched off, (channels,).
+
+        It is negative for a channel that holds the map down. Channels cancel one another, so these need not sum to 1.
+        """
+        return self._lost(self.parts)
+
+    @cached_property
     def strongest(self) -> list[int]:
-        """The indices of all the channels, from the largest contribution to the smallest."""
-        return np.argsort(-self.contributions, kind="stable").tolist()
+        """The indices of all the channels, from the largest share to the smallest."""
+        return np.lexsort((-self.contributions, -self.shares.round(9))).tolist()
 
     @property
     def negative(self) -> Array:
@@ -46,16 +55,25 @@ class Channels:
         """
         return np.where(self.contributions != 0, self.contributions, self.parts.sum((1, 2))) < 0
 
-    @property
+    @cached_property
     def carried(self) -> Array:
-        """The share of all positive contributions that the strongest 1, 2, ... channels make up, (channels,)."""
-        ordered = np.sort(np.maximum(self.contributions, 0).astype(np.float64))[::-1]
-        return np.cumsum(ordered) / (ordered.sum() or 1)
+        """The share of the drawn map that goes when the strongest 1, 2, ... channels are switched off, (channels,)."""
+        return self._lost(np.cumsum(self.parts[self.strongest], 0, np.float64))
 
     @property
     def carriers(self) -> int:
-        """How many of the strongest channels it takes to make up nine tenths of the map. It is 0 for a blank map."""
-        return int(np.searchsorted(self.carried, CARRIED_SHARE)) + 1 if self.carried[-1] else 0
+        """How many of the strongest channels must be switched off to lose nine tenths of the map. 0 if it is blank."""
+        carried = self.carried
+        return int(np.argmax(carried >= CARRIED_SHARE)) + 1 if carried[-1] else 0
+
+    def sign(self, channel: int) -> int:
+        """-1 for a channel that adds to the map by being negative, so that its negative values are to be shown."""
+        return -1 if self.weights[channel] < 0 and self.contributions[channel] > 0 and self.has_weights else 1
+
+    def _lost(self, removed: Array) -> Array:
+        whole = self.parts.sum(0, np.float64)
+        drawn = np.maximum(whole, 0).sum()
+        return np.asarray(1 - np.maximum(whole - removed, 0).sum((1, 2)) / drawn if drawn else np.zeros(len(removed)))
 
     def without(self, switched_off: Collection[int]) -> Array:
         """The map with these channels left out of the sum, (height, width). The model is not run again."""

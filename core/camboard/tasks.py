@@ -5,14 +5,18 @@ The three ways in only turn what the user gave into a `Study` or the like, and s
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from camboard.data.images import Photo
+from camboard import channel_meaning
+from camboard.channel_meaning import ChannelMeaning, Photos
+from camboard.data.images import Photo, load_photo
 from camboard.data.windowing import Window
 from camboard.errors import InputError
 from camboard.evidence.assessment import Evidence, OnVerdict, gather_evidence
 from camboard.explain.asked import OutputFunction, Reference
+from camboard.explain.cell import Cell
 from camboard.explain.choices import without_unsuited
 from camboard.explain.comparison import Load, OnCell, run_study
 from camboard.explain.explainer import Explainer
@@ -20,6 +24,7 @@ from camboard.explain.model_cells import traced_explainer
 from camboard.explain.result import Result
 from camboard.explain.study import MOST_MODELS, Question, Study
 from camboard.models.loading.entries import matched_recipes
+from camboard.models.model import Model
 from camboard.models.pool import ModelPool
 from camboard.models.recipe import Recipe
 from camboard.report.blocks import Report
@@ -38,6 +43,7 @@ from camboard.stability.recipe import procedure as recipe_procedure
 from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.stability.script import procedure as script_procedure
 from camboard.stability.script.diagnosis import ScriptDiagnosis
+from camboard.util.arrays import Array
 from camboard.util.cache import default_cache
 from camboard.util.output_folder import write_report
 from camboard.util.progress import Progress, part_of, silent
@@ -46,7 +52,9 @@ from camboard.util.user_code import users_traceback
 
 if TYPE_CHECKING:
     from camboard.batch.image_set import ImageSet
-    from camboard.batch.job import BatchSummary
+    from camboard.batch.summary import BatchSummary
+
+_MOST_SEARCHED = 240  # images, for a channel's patches
 
 
 def compare(
@@ -96,6 +104,50 @@ def suited(study: Study, load: Load) -> tuple[Study, list[str]]:
     return replace(study, question=question), said
 
 
+def folder_photos(folder: Path) -> Photos:
+    """A few hundred of a folder's images at most, spread evenly over it."""
+    from camboard.batch.listing import list_folder
+    from camboard.batch.splits import places_of
+
+    paths = list_folder(folder).images
+    names = [name for name, place in places_of(paths).items() if not place.is_annotation]
+    count = min(len(names), _MOST_SEARCHED)
+    return {(name := names[at * len(names) // count]): partial(load_photo, paths[name]) for at in range(count)}
+
+
+def channel_peaks(result: Result, cell: Cell, photos: Photos, load: Load, progress: Progress) -> dict[str, Array]:
+    """How strongly each channel of the cell's layer fires in each of the photos. It serves any of those channels."""
+    with users_traceback(f"Running {cell.model}"):
+        return channel_meaning.channel_peaks(_model_of(result, cell, load), cell.layer, photos, progress)
+
+
+def explain_channel(
+    result: Result, cell: Cell, index: int, photos: Photos, peaks: Mapping[str, Array], load: Load
+) -> ChannelMeaning:
+    """What one channel of the cell's layer stands for."""
+    with users_traceback(f"Running {cell.model}"):
+        return channel_meaning.channel_meaning(_model_of(result, cell, load), cell, index, photos, peaks)
+
+
+def channel_maps(result: Result, channel: ChannelMeaning, load: Load, progress: Progress) -> Result:
+    """The maps that have this channel as their target, by the study's methods."""
+    asked, cell = result.study.question, channel.cell
+    question = Question(methods=asked.methods, crop=asked.crop, seed=asked.seed, functions=(channel.target,))
+    return compare(Study((cell.photo,), (_recipe_of(result, cell),), question), load=load, progress=progress)
+
+
+def _recipe_of(result: Result, cell: Cell) -> Recipe:
+    return next(recipe for recipe in result.study.recipes if recipe.name == cell.model)
+
+
+def _model_of(result: Result, cell: Cell, load: Load) -> Model:
+    """The model that made the cell. Raises InputError if building it again gives another."""
+    model = load(_recipe_of(result, cell)).serving(result.study.question.needs)
+    if result.runs[cell.model].record.weights not in (None, model.weights_digest):
+        raise InputError(f"Built again, {cell.model} has other weights than it had for this map.")
+    return model
+
+
 def assess(
     study: Study,
     *,
@@ -137,6 +189,7 @@ def batch(
     split: str | None = None,
     shortcuts: bool = False,
     repair: bool = False,
+    concepts: bool = False,
     scheduler: str | None = None,
     force: bool = False,
     load: Load = Recipe.build,
@@ -165,6 +218,7 @@ def batch(
         faithfulness=faithfulness,
         shortcuts=shortcuts,
         repair=repair,
+        concepts=concepts,
         split=split,
         scheduler=scheduler,
         force=force,

@@ -86,3 +86,12 @@ def test_stop_leaves_the_finished_maps_on_show(launch):
     assert pictures(app.run()) == drawn
     assert "Stopped" in words(app)
     assert "Stopped" not in words(button(app, "Resume").click().run())
+
+
+def test_a_studys_class_number_does_not_become_another_models_class():
+    app = visit("compare", model=RESNET, layer="last", **{"own-class": "285"})
+    control(app, "models").set_value([MOBILENET]).run()
+    view = app.session_state["session"].view
+    assert (view.classes, view.own_classes) == (("label:Egyptian cat",), ())
+    offered = control(app, "classes").options
+    assert offered.index("espresso") < offered.index("espresso maker")

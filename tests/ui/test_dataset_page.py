@@ -16,10 +16,11 @@ from camboard.ui import server
 from camboard.workspace.folders import add_folder
 from camboard.workspace.store import new_id
 from tests.helpers import bars
-from tests.helpers.apptest import button, cells, control, pick, turn_to, visit, words
+from tests.helpers.apptest import button, cells, control, pick, reopened, turn_to, visit, words
 from tests.helpers.batches import fill, plant, reader
 from tests.helpers.nets import RESNET, tiny
 from tests.helpers.paths import recipe
+from tests.helpers.squares import squares
 
 
 def test_the_dataset_page_filters_a_finished_batch_and_opens_an_image(launch, photo, tmp_path, monkeypatch):
@@ -163,3 +164,23 @@ def test_the_page_repairs_a_model_and_keeps_an_answer_through_another_run(monkey
     control(app, "methods").set_value(["layercam"]).run()
     assert "You have said that a mark at the bottom right" in words(button(app, "Look for shortcuts").click().run())
     assert "relies on a mark" in words(button(app, "It does not").click().run())
+
+
+def test_concepts_are_found_named_and_tried_on_the_page(launch, tmp_path, monkeypatch):
+    squares(tmp_path / "pets", 16)
+    (tmp_path / "net.py").write_text(
+        "from tests.helpers.squares import *\ndef build():\n    return colour_layers(BLUE), ToTensor()\n"
+    )
+    model = camboard.model(f"{tmp_path / 'net.py'}:build", labels=["cat", "dog"], name="mine", task="classification")
+    monkeypatch.setattr(server, "launch", server.Launch((model,), folders=(tmp_path / "pets",)))
+    app = button(visit("dataset"), "Find concepts").click().run()
+    number = re.search(
+        r"In mine, concept (\d) counts most for “cat”. Without it, the score falls from 2.0 to 0.0", words(app)
+    )[1]
+    next(box for box in app.text_input if box.label.endswith(f"concept {number}")).set_value("blue tag").run()
+    app = reopened(app, "dataset", monkeypatch)
+    assert f"concept {number} (blue tag) counts most for “cat”" in words(app)
+    [one for one in app.button if one.label == "Is it a shortcut?"][int(number) - 1].click().run()
+    assert re.search(f"(part of “cat”: |As a shortcut, )concept {number}", words(app))
+    app = pick(turn_to(app, "channels"), "channels.tab", "The map by concept")
+    assert re.search(r"concept \d( \(blue tag\))? makes 100%", words(app))

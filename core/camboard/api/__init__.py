@@ -17,5 +17,5 @@ An **image** is any of these:
 
 import camboard.report.notebook  # it lets results show themselves
 from camboard.api.models import model
-from camboard.api.running import assess, compare, diagnose, diagnose_script, replay, run_batch
+from camboard.api.running import assess, channel, compare, diagnose, diagnose_script, replay, run_batch
 from camboard.api.writing import figure, picture, save

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from numbers import Integral
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,22 +25,27 @@ from camboard.api.arguments import (
     study_of,
     text_of,
 )
+from camboard.channel_meaning import ChannelMeaning, at_hand
 from camboard.data.targets import Score
 from camboard.data.tensors import is_tensor
 from camboard.data.windowing import parse_window
 from camboard.errors import InputError
 from camboard.evidence.assessment import Evidence
+from camboard.explain.cell import Cell
+from camboard.explain.photos import photos_from
 from camboard.explain.result import Result
 from camboard.models.names import with_unique_names
+from camboard.models.pool import ModelPool
 from camboard.models.recipe import checked_device, recipes_of
 from camboard.report.formats.bundle import read_bundle
 from camboard.report.formats.replay import Replay
+from camboard.report.sections.channels import split_cell
 from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.stability.script.diagnosis import ScriptDiagnosis
 from camboard.util.progress import progress_bar
 
 if TYPE_CHECKING:
-    from camboard.batch.job import BatchSummary
+    from camboard.batch.summary import BatchSummary
 
 
 def compare(
@@ -105,6 +111,43 @@ def compare(
     study = study_of(image, models, asked)
     with progress_bar() as progress:
         return tasks.compare(study, cache=cache, progress=progress)
+
+
+def channel(result: Result, index: int, *, cell: Cell | None = None, images: Any = None) -> ChannelMeaning:
+    """Finds what one channel stands for: the classes that it raises, and the patches that excite it most.
+
+    Args:
+        result: What `compare` has returned.
+        index: The channel's number.
+        cell: One of the result's cells, which gives the model, the layer and the image. By default, `result.cell()`.
+        images: A folder, or images as for `compare`, to take the patches from. By default, the result's own.
+
+    Returns:
+        The channel's `map`, `classes` and `patches`. Its `target` makes `compare` show what makes it fire.
+
+    Example:
+        >>> import camboard
+        >>> result = camboard.compare("sample:cat", "timm:resnet18.a1_in1k", layers="layer4")
+        >>> found = camboard.channel(result, 168, images=["sample:cat", "sample:coffee", "sample:rocket"])
+        >>> len(found.classes), found.patches[0].image
+        (5, 'coffee.png')
+        >>> camboard.compare("sample:coffee", "timm:resnet18.a1_in1k", "layer3", target=found.target).cell().label
+        'channel 168 of layer4'
+    """
+    if not isinstance(result, Result) or (cell is not None and cell not in result.cells):
+        raise InputError("Give a result of camboard.compare, and as `cell` one of its cells.")
+    cell, load, index = (
+        split_cell(result, cell or result.cell()),
+        ModelPool(1).load,
+        int(number(index, "index", Integral)),
+    )
+    if isinstance(images, str | os.PathLike) and Path(images).is_dir():
+        photos = tasks.folder_photos(Path(images))
+    else:
+        photos = at_hand(result.study.photos if images is None else photos_from(images))
+    with progress_bar() as progress:
+        peaks = tasks.channel_peaks(result, cell, photos, load, progress)
+        return tasks.explain_channel(result, cell, index, photos, peaks, load)
 
 
 def assess(
@@ -253,6 +296,7 @@ def run_batch(
     split: str | None = None,
     shortcuts: bool = False,
     repair: bool = False,
+    concepts: bool = False,
     scheduler: str | None = None,
     title: str = "",
     force: bool = False,
@@ -275,6 +319,8 @@ def run_batch(
         shortcuts: Whether to look for what a model should not rely on, such as a watermark or a tint.
         repair: Whether to do that, and then refit the last layer of each model that does. The models stay as they are,
             and the new weights are written to `out`.
+        concepts: Whether to find what each model recognises, and how much that counts for each class. The summary's
+            `concepts()` gives them.
         scheduler: The address of a Dask scheduler, to spread the work over its workers.
         title: The report's title.
         force: Whether to start afresh if `out` holds a batch already.
@@ -317,6 +363,7 @@ def run_batch(
             split=split and text_of(split, "split"),
             shortcuts=shortcuts,
             repair=repair,
+            concepts=concepts,
             scheduler=scheduler and text_of(scheduler, "scheduler"),
             force=force,
             progress=progress,

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from camboard.batch.concepts.choices import with_names
 from camboard.batch.image_set import ImageSet
 from camboard.batch.listing import list_folder
 from camboard.batch.rows import file_hash
@@ -133,6 +134,8 @@ def read_dataset(out: str | os.PathLike[str]) -> Dataset:
     table = read_table(out, settings.groups).to_pandas()
     if search := (experiments := read_experiments(out)).search:
         experiments = experiments.model_copy(update={"search": search.answered(read_answers(out))})
+    if concepts := experiments.concepts:
+        experiments = experiments.model_copy(update={"concepts": with_names(concepts, out)})
     return Dataset(settings, table, list_folder(images).images if images else {}, read_log(out), experiments, out=out)
 
 

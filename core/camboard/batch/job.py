@@ -1,17 +1,18 @@
 """Runs a batch: lists the images, computes the rows that are not stored yet, and merges them all into one table."""
 
-import html
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
+from camboard.batch.concepts.choices import concept_suspects
+from camboard.batch.concepts.finding import find_concepts
+from camboard.batch.concepts.results import FoundConcepts
+from camboard.batch.dataset import read_dataset
 from camboard.batch.image_set import ImageItem, ImageSet, Scan
 from camboard.batch.layer_similarity import layer_similarities
-from camboard.batch.listing import unreadable
 from camboard.batch.queries import features, image_classes
 from camboard.batch.resuming import check_resumable
 from camboard.batch.rows import Rows, compute_rows
@@ -29,6 +30,7 @@ from camboard.batch.store import (
     read_log,
     read_settings,
 )
+from camboard.batch.summary import BatchSummary
 from camboard.batch.workers import MOST_MODELS, Workers
 from camboard.data.images import Photo
 from camboard.data.windowing import Window
@@ -44,50 +46,15 @@ from camboard.models.names import with_unique_names
 from camboard.models.recipe import Recipe
 from camboard.options import option
 from camboard.util.arrays import digest
-from camboard.util.output_folder import FINDINGS_NAME, REPORT_NAME, keep_edited_report
+from camboard.util.output_folder import FINDINGS_NAME, keep_edited_report
 from camboard.util.progress import Progress, silent
-from camboard.util.text import counted, listed, without_folders
+from camboard.util.text import listed, without_folders
 from camboard.util.user_code import users_traceback
 
 # A chunk is computed and stored as one. It has between these numbers of images, or ends once it exceeds these bytes.
 CHUNK_IMAGES, MOST_CHUNK_IMAGES = 8, 64
 CHUNK_BYTES = 20_000_000
 _SEVERAL_WINDOWS = "Some images are on another scale, and keep their own window. Set one for all with {}."
-
-
-@dataclass(frozen=True, repr=False)
-class BatchSummary:
-    """What a batch did and what it left out, as `camboard.run_batch` returns it."""
-
-    table: Path
-    images: int  # those that are in the table
-    rows: int
-    resumed: int  # images that an earlier run had finished
-    skipped: dict[str, str]  # the files that were left out, and why
-    failures: dict[str, str]  # the models that were left out, and why
-    notices: list[str]  # what a reader must know to compare the models fairly
-    findings: Sequence[str] = ()  # the sentences that the report leads with
-    has_shortcut: bool = False  # whether one was proved in any model
-
-    def __repr__(self) -> str:
-        left_out = f"{counted(len(self.skipped), 'file')} skipped, {counted(len(self.failures), 'model')} failed"
-        return "\n  ".join(
-            [f"<Batch: {self.rows} rows for {self.images} images in {self.table}; {left_out}>", *self.findings[:3]]
-        )
-
-    def _repr_html_(self) -> str:
-        where = f"{self.rows} rows are in {self.table.name}, and the pictures in {self.table.with_name(REPORT_NAME)}."
-        first_rows = self.to_dataframe()[["image", "label", "model", "layer", "class_label", "probability"]].head()
-        return "".join(f"<p>{html.escape(text)}</p>" for text in (*self.findings, where)) + first_rows.to_html()
-
-    def to_dataframe(self) -> pd.DataFrame:
-        """The table, with a row for each image, model, layer, method and class."""
-        return pd.read_parquet(self.table)
-
-    @property
-    def unreadable(self) -> dict[str, str]:
-        """Those of the `skipped` files that were meant as images."""
-        return unreadable(self.skipped)
 
 
 def run_batch(
@@ -100,6 +67,7 @@ def run_batch(
     faithfulness: bool = False,
     shortcuts: bool = False,
     repair: bool = False,
+    concepts: bool = False,
     split: str | None = None,
     scheduler: str | None = None,
     force: bool = False,
@@ -141,6 +109,7 @@ def run_batch(
         groups=scan.columns,
         shortcuts=shortcuts or repair,
         repair=repair,
+        concepts=concepts,
     )
     workers = Workers(recipes, models, scheduler, progress)
     skipped: dict[str, str] = {}
@@ -189,7 +158,11 @@ def run_batch(
             if found.stamp != stamp:
                 layers = layer_similarities(partial(features, finished), workers.names) if workers.names[1:] else []
                 store.write_experiments(found := Experiments(stamp=stamp, layers=layers))
-            if repair or (shortcuts and not (found.search and found.search.has_looks)):
+            if concepts and not found.concepts:
+                tried = {recipe.name: explainer for recipe, explainer in working.items()}
+                made = find_concepts(tried, images, image_classes(out), read_dataset(out).view(), question, progress)
+                store.write_experiments(found := found.model_copy(update={"concepts": made}))
+            if repair or (shortcuts and not found.is_searched):
                 searched = _search(store, images, workers)
                 if repair:
                     _repair(store, searched, workers, scan)
@@ -202,8 +175,10 @@ def run_batch(
 def _search(store: BatchStore, images: ImageSet, workers: Workers) -> Searched:
     """Stores a search for shortcuts, and gives it with the user's answers applied."""
     classes, progress = image_classes(store.out), workers.progress
-    searched = search_shortcuts(read_sample(images, classes, progress), classes.values(), workers, progress)
-    store.write_experiments(read_experiments(store.out).model_copy(update={"search": searched.search, "repairs": []}))
+    sample, found = read_sample(images, classes, progress), read_experiments(store.out)
+    asked = list(concept_suspects(found.concepts or FoundConcepts(), sample))
+    searched = search_shortcuts(sample, classes.values(), workers, progress, asked)
+    store.write_experiments(found.model_copy(update={"search": searched.search, "repairs": []}))
     return searched._replace(search=searched.search.answered(read_answers(store.out)))
 
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 import pyarrow as pa
 
+from camboard.batch.concepts.results import FoundConcepts
 from camboard.batch.layer_similarity import LayerSimilarity
 from camboard.batch.shortcuts.results import Repair, Search
 from camboard.data.windowing import Window
@@ -12,7 +13,7 @@ from camboard.models.loading.entries import ModelEntry
 from camboard.util.versioned import StoredValue
 
 FORMAT = 1
-NOT_OF_ROWS = ("classes", "split", "groups", "shortcuts", "repair")  # of a batch's settings
+NOT_OF_ROWS = ("classes", "split", "groups", "shortcuts", "repair", "concepts")  # of a batch's settings
 MASK_SIDE = 96  # of the few masks that are kept to be shown
 MAP_SIDE = 14  # each map is stored at this height and width, as it is drawn on the photo
 # The table's columns. docs/folders.md says what each one means.
@@ -65,6 +66,7 @@ class BatchSettings(StoredValue):
     groups: list[str] = []  # the table's columns that came from the metadata
     shortcuts: bool = False  # whether a search was asked for
     repair: bool = False  # likewise
+    concepts: bool = False  # likewise
 
     @property
     def of_rows(self) -> str:
@@ -93,3 +95,10 @@ class Experiments(StoredValue):
     search: Search | None = None
     layers: list[LayerSimilarity] = []
     repairs: list[Repair] = []
+    concepts: FoundConcepts | None = None
+
+    @property
+    def is_searched(self) -> bool:
+        """Whether the search for shortcuts has tried all that a new one would."""
+        tried = {one.where for one in self.search.suspects} if self.search and self.search.has_looks else None
+        return tried is not None and (self.concepts or FoundConcepts()).suspected.keys() <= tried

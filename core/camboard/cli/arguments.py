@@ -83,6 +83,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     script.add_argument("--timeout", type=float, default=120, metavar="SECONDS", help="per launch; default: 120")
     script.add_argument("--observe-only", action="store_true", help="launch it --runs times and no more")
     batch.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler, as in tcp://127.0.0.1:8786")
+    batch.add_argument("--concepts", action="store_true", help="find what each model recognises, with example patches")
     batch.add_argument("--shortcuts", action="store_true", help="look for marks, tints and the like that a model uses")
     batch.add_argument("--repair", action="store_true", help="also refit the last layer of a model that uses one")
     for sub in (batch, parser):

@@ -99,6 +99,7 @@ def batch(arguments: Namespace) -> bool:
             split=arguments.split,
             shortcuts=arguments.shortcuts,
             repair=arguments.repair,
+            concepts=arguments.concepts,
             scheduler=arguments.scheduler,
             force=arguments.force,
             progress=progress,

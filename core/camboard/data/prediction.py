@@ -60,6 +60,12 @@ class Prediction:
         """Each class's number as the model gave it, as far as that is known: after its sigmoid, if it has several."""
         return self.logits if self.is_exclusive else self.probabilities
 
+    @property
+    def leads(self) -> Array:
+        """Each class's logit, without what all have in common. A softmax ignores that, and sigmoids do not."""
+        logits = self.logits.astype(np.float64)
+        return logits if self.independent else np.asarray(logits - logits.mean())
+
     def log_odds(self, index: int) -> float:
         """log(p / (1 - p)) of a classifier's class, which still tells 99.9% from 99.999%."""
         others = 0 if self.independent else np.logaddexp.reduce(np.delete(self.logits, index))

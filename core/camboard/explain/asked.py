@@ -47,6 +47,8 @@ class OutputFunction:
     @classmethod
     def of(cls, function: Any) -> "OutputFunction":
         """Names a function, or an object that can be called, such as one of pytorch-grad-cam's targets."""
+        if isinstance(function, cls):  # as `camboard.channel` gives it
+            return function
         if not callable(function):
             raise InputError(f"A target is a function of the model's output, not a {type(function).__name__}.")
         category = f" {function.category}" if hasattr(function, "category") else ""

@@ -4,8 +4,9 @@ import contextlib
 import copy
 import re
 import uuid
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -21,7 +22,7 @@ from camboard.data.preprocessing import Preprocessing, parse_preprocess, takes_f
 from camboard.data.targets import SimilarityTarget, Target, TargetChoice
 from camboard.errors import InputError
 from camboard.models.advice import Advice
-from camboard.models.backends.wiring import Readout
+from camboard.models.backends.wiring import ChannelMean, Readout
 from camboard.models.inputs.built_in import NoPreprocess, StandardPreprocess
 from camboard.models.inputs.given import GivenPreprocess
 from camboard.models.inputs.model_input import ModelInput, Preprocess, picture_of
@@ -319,6 +320,10 @@ class Model:
     def partial_pass(self, values: InputValues, layer: Layer) -> PartialPass:
         """A way to edit this layer's output and run only what follows it. Nothing runs until it is used."""
         return PartialPass(self._passes, values, layer)
+
+    def channel_mean(self, layer: Layer, index: int, sign: int) -> Callable[[Any], Any]:
+        """A target function whose number is the mean of one of a layer's channels, times the sign."""
+        return ChannelMean(layer.site, layer.layout.channel_part(index), sign)
 
     def batch_size(self, values: InputValues, backward: bool = False) -> int:
         """How many inputs like this one to send through the model at once, so that memory stays bounded."""

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+from camboard.channel_meaning import ChannelMeaning
 from camboard.evidence.assessment import Evidence
 from camboard.explain.cell import Cell
 from camboard.explain.result import Result
 from camboard.report.blocks import Block, Grid, Text
 from camboard.report.formats.replay import Replay, replay_section
 from camboard.report.render.html import blocks_html
-from camboard.report.sections import comparison, evidence, stability, tiles, verdict
+from camboard.report.sections import channels, comparison, evidence, stability, tiles, verdict
 from camboard.report.style import Style
 from camboard.stability.recipe.diagnosis import Diagnosis
 from camboard.stability.script.diagnosis import ScriptDiagnosis
@@ -37,6 +38,11 @@ def _result(result: Result) -> str:
 def _cell(cell: Cell) -> str:
     pictures = [tiles.photo_tile(cell.photo), tiles.cell_tile(cell, Style(), name_method=True)]
     return blocks_html([Grid(rows=tiles.tiled(pictures, 3, cell.model), legend=tiles.legend(Style()))])
+
+
+@notebook_html.register
+def _channel(channel: ChannelMeaning) -> str:
+    return _html([channels.meaning_sentence(channel)], channels.meaning_blocks(channel, Style(), "that were given"))
 
 
 @notebook_html.register

@@ -34,6 +34,7 @@ CONTROLS = {
     "text": "“Matching the text” in the sidebar",
     "class": "“Classes” in the sidebar",
     "split": "“Split” under Filter",
+    "shortcuts": "“Look for shortcuts” on the Dataset page",
     "repair": "“Repair” on the Dataset page",
     "window": "“Window” in the sidebar",
     "device": "“Device” in the sidebar",

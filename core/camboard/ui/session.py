@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import streamlit as st
@@ -57,6 +58,7 @@ class Session:
     lacking: Lacking | None = None
     stand_ins: dict[tuple[str, str | None], str] = field(default_factory=dict)  # the visitor's model for a lacking one
     evidence_task: str = ""  # the name of the tests that this tab started last
+    wanted_search: Path | None = None  # a batch in which a concept was just suspected, until its search has started
     removed_parts: set[str] = field(default_factory=set)  # the ids of those that this tab took out of the report
     stopped: dict[str, Any] = field(default_factory=dict)  # by name: what was asked when the visitor clicked Stop
     # From callbacks, which cannot draw: the place to show it at, the text, and its tone.
@@ -92,10 +94,21 @@ class Session:
         """Changes these fields of the view."""
         if "images" in choices or "classes" in choices:
             choices.setdefault("own_classes", ())
+        elif self.view.own_classes and set(choices.get("models", ())) - set(self.view.models):
+            choices = self._without_class_numbers() | choices
         if self.picked(PICKED_REGION) and choices.keys() & {"images", "classes", "region"}:
             choices.setdefault("region", None)
             choices.setdefault("picks", {key: own for key, own in self.view.picks.items() if key != PICKED_REGION})
         self.view = self.view.model_copy(update=choices)
+
+    def _without_class_numbers(self) -> dict[str, Any]:
+        """Each image's own classes are numbers, which mean other classes to a new model. Names may take their place."""
+        labels = next((self.labels[model] for model in self.view.models if model in self.labels), None)
+        first, *others = dict.fromkeys(self.view.own_classes)
+        if labels and not others and max(first) < len(labels):
+            return {"own_classes": (), "classes": tuple(f"label:{labels.names[at]}" for at in first)}
+        self.say("The images' own classes were those of the earlier models, and are no longer used.", tone="warning")
+        return {"own_classes": ()}
 
     def pick(self, name: str, values: Sequence[str]) -> None:
         """Changes one of the view's picks."""

@@ -107,6 +107,7 @@ class TriedSuspect(StoredValue):
     # "unclear" until the user has said whether it is the object. Only what is "foreign" to that is a shortcut.
     nature: Nature = "foreign"
     stamp: str = ""  # a mark that any model relies on, as a transparent PNG in base64
+    identity: str = ""  # of a concept's patches, since another concept may get its number later
 
     @property
     def what(self) -> str:
@@ -118,7 +119,7 @@ class TriedSuspect(StoredValue):
     @property
     def key(self) -> str:
         """What the user's answer on it is kept under."""
-        return f"{self.label}: {self.what}"
+        return f"{self.label}: {self.what} {self.identity}".rstrip()
 
     @property
     def stamp_file(self) -> str | None:

@@ -25,6 +25,7 @@ from camboard.data.geometry import resized
 from camboard.data.images import png_bytes
 from camboard.errors import InputError
 from camboard.models.model import Model
+from camboard.util.arrays import digest
 from camboard.util.progress import Progress
 from camboard.util.text import listed
 from camboard.util.user_code import users_traceback
@@ -59,7 +60,7 @@ def search_shortcuts(
     progress: Progress,
     known: Sequence[Suspect] = (),
 ) -> Searched:
-    """Searches the sample. `classes` are all those of the folder. Marks that are `known` already are tried too."""
+    """Searches the sample. `classes` are all those of the folder. Marks and concepts that are `known` are tried too."""
     counts = Counter(one.group for one in sample)
     labels = [group for group, count in counts.items() if min(count, len(sample) - count) >= LEAST_IMAGES]
     if not labels:
@@ -81,6 +82,7 @@ def search_shortcuts(
     ]
     suspects = [*(one for one in known if one.kind == "mark"), *suspects]
     suspects += [suspect for group in labels for suspect in regions(group, sample, group in aligned)]
+    suspects += [one for one in known if one.kind == "concept"]
     trials: dict[int, dict[int, Trial]] = {}
     tasks = ((at, group, found, sample, suspects) for at, found in answers.items() for group in labels)
     for done, (at, own) in enumerate(workers.map(_trials, tasks), 1):
@@ -147,6 +149,8 @@ def _explains_more(suspect: Suspect, trial: Trial, parts: Sequence[tuple[Suspect
 
 def _overlap(proved: Suspect, other: Suspect) -> bool:
     """Whether the other suspect takes in a good part of the proved one, or the reverse, in a fair share of images."""
+    if other.kind == "concept":  # The user has asked for its own trial.
+        return False
     if proved.kind in LOOKS or other.kind in LOOKS:
         return proved.where == other.where  # Blur is tried in two ways.
     shared = [at for at in proved.mark.places if at in other.mark.places]
@@ -168,6 +172,7 @@ def _stored(suspect: Suspect, trials: dict[str, Trial], sample: Sequence[Example
         trials=trials,
         nature="unclear" if suspect.is_unclear else "foreign",
         stamp=base64.b64encode(stamp).decode(),
+        identity=digest(suspect.mark.places)[:8] if suspect.kind == "concept" else "",
     )
 
 

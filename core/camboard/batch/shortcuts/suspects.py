@@ -17,7 +17,9 @@ from camboard.data.geometry import WHOLE, Frame, project, resized
 from camboard.evidence.imputation import imputed
 from camboard.util.arrays import Array
 
-Kind = Literal["mark", "corner", "border", "background", "tint", "brightness", "blur", "noise", "compression"]
+Kind = Literal[
+    "mark", "concept", "corner", "border", "background", "tint", "brightness", "blur", "noise", "compression"
+]
 LOOKS = ("tint", "brightness", "blur", "noise", "compression")  # the kinds that lie over the whole image
 CORNER, STRIP, BORDER = 0.22, 0.15, 0.08  # their sizes, as shares of the image's sides
 _MOST_DEVIATION = 25  # in levels, of an opaque mark's pixels from image to image

@@ -18,6 +18,7 @@ from typing import Any, Literal
 
 from camboard.data.input_values import InputBatch, InputValues, Order
 from camboard.data.masks import Masks
+from camboard.errors import InputError
 from camboard.models.advice import Advice
 from camboard.models.backends.graph import INPUT, CallSite, Graph, Node, Resolution
 from camboard.models.backends.wiring import OutputForm, Wiring
@@ -121,6 +122,27 @@ class Backend(ABC):
     @abstractmethod
     def run(self, batch: InputBatch, gradients: bool = True) -> Pass:
         """Inside `running`: runs one forward pass. Without `gradients` it is cheaper, but has no graph."""
+
+    def _output_of(self, call_network: Callable[[], Any]) -> Any:
+        """Calls the network. It gives the output, or each image's mean of the channel that the wiring asks for."""
+        if not (channel := self.wiring.readout and self.wiring.readout.channel):
+            return call_network()
+        means = []
+
+        def handler(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            output = call(*args, **kwargs)
+            if site == channel.site:  # The mean is taken at once, since the model may go on to write to the tensor.
+                mean = self.tensors(output)[0][tuple(part or slice(None) for part in channel.part)]
+                for axis in (axis for axis, part in enumerate(channel.part) if part):
+                    mean = self.averaged(mean, axis)
+                means.append(mean[tuple(0 if part else slice(None) for part in channel.part)])
+            return output
+
+        with self.intercept(handler, [channel.site[0]]):
+            call_network()
+        if not means:
+            raise InputError(f"This pass does not go through {channel.site[0]}, whose channel is to be explained.")
+        return means[0]
 
     def run_masked(self, values: InputValues, masks: Masks) -> Pass:
         """Runs one input multiplied by each of the masks, as a batch without gradients."""

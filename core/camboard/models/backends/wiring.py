@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from camboard.models.backends.graph import CallSite
+
 # What a model applied to its logits before it returned them. The last two stand for probabilities with no logits behind
 # them, such as the mean of several models': "shares" sum to 1, and "chances" are independent.
 OutputActivation = Literal["none", "softmax", "sigmoid", "shares", "chances"]
@@ -23,6 +25,19 @@ class OutputForm:
     is_squashed: bool = False  # it is made from a sigmoid and lies within 0 and 1, so as classes it has probabilities
 
 
+@dataclass(frozen=True, eq=False)
+class ChannelMean:
+    """A target function that is given the mean of one inner channel, in place of the network's output."""
+
+    site: CallSite
+    part: tuple[slice | None, ...]  # of each of that call's axes; None marks the batch axis
+    sign: int
+
+    def __call__(self, mean: Any) -> Any:
+        """The number to explain."""
+        return mean * self.sign
+
+
 @dataclass(frozen=True)
 class Readout:
     """Which part of the model's output is explained, as the user or else the model's library has said."""
@@ -30,6 +45,11 @@ class Readout:
     output: str | None = None  # the key or position of one of several outputs
     as_returned: bool = False  # a final softmax or sigmoid belongs to the value, and is not to be undone
     functions: tuple[Callable[[Any], Any], ...] = ()  # each makes a number of one image's output
+
+    @property
+    def channel(self) -> ChannelMean | None:
+        """The channel that is read, if it is one."""
+        return next((one for one in self.functions if isinstance(one, ChannelMean)), None)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from camboard.models.backends.graph import CallSite, Resolution
 from camboard.util.arrays import Array
 
 _MOST_EXTRA_TOKENS = 32
+_MOST_QUERIES = 128  # extra tokens where one convolution settles the patches; YOLOS has 101
 _MOST_HALVINGS = 4  # how often a model may halve a convolution's resolution by other means, such as merging patches
 _LEAST_FIT = 0.35  # a candidate whose `_fit` is lower is not believed
 # A correlation over n positions is about 1 / sqrt(n) by chance, so few positions need several trials.
@@ -83,6 +84,14 @@ class Layout:
     def extra_tokens(self) -> int:
         """How many tokens, before and after the patches together, stand for no place in the image."""
         return int(np.prod(self.shape)) // self.channels - self.resolution[0] * self.resolution[1]
+
+    def channel_part(self, index: int) -> tuple[slice | None, ...]:
+        """The part of each of an output's axes that one channel's feature map takes. None marks the batch axis."""
+        patches = slice(self.skip, self.skip + self.resolution[0] * self.resolution[1])
+        part: list[slice | None] = [patches] if len(self.shape) == 2 else [slice(None), slice(None)]
+        part.insert(0 if self.channels_at == "first" else len(part), slice(index, index + 1))
+        part.insert(0 if self.batch_first else 1, None)
+        return tuple(part)
 
     def rows(self, outputs: Array) -> Array:
         """Puts the batch axis of an output first, giving (batch, *shape). Applied again, it puts the axis back."""
@@ -188,7 +197,7 @@ def _candidates(
     found = [Layout(shape, resolution, "first") for resolution in possible if resolution[0] * resolution[1] == shape[1]]
     for resolution in possible:
         extra = shape[0] - resolution[0] * resolution[1]
-        if 0 <= extra <= _MOST_EXTRA_TOKENS:
+        if 0 <= extra <= (_MOST_QUERIES if resolution in resolutions and len(resolutions) == 1 else _MOST_EXTRA_TOKENS):
             # Before the patches come all of the extra tokens, or only the class token, or none.
             skips = sorted({extra, min(1, extra), 0}, reverse=True)
             found += [Layout(shape, resolution, "last", skip) for skip in skips]
@@ -258,7 +267,8 @@ def _fit(layout: Layout, responses: Array, trial: int) -> float:
 
 def _chance_margin(layout: Layout) -> float:
     """What a fit must have to spare. That is more among few positions, and for a layout that leaves out more tokens."""
-    return float((0.5 + 0.1 * layout.extra_tokens) / np.sqrt(np.prod(layout.resolution)))
+    doubtful = layout.extra_tokens if layout.extra_tokens <= _MOST_EXTRA_TOKENS else 0  # More are settled already.
+    return float((0.5 + 0.1 * doubtful) / np.sqrt(np.prod(layout.resolution)))
 
 
 def _is_beyond_chance(layout: Layout, first: float, later: Iterable[float]) -> bool:

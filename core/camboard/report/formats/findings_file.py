@@ -5,12 +5,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from camboard.batch.concepts.results import Concept, ModelConcepts
 from camboard.batch.dataset import Dataset
 from camboard.batch.measures import measures_in
 from camboard.batch.mistakes import confusions
 from camboard.batch.shortcuts.results import Experiment, Search
 from camboard.report.formats.data_files import json_bytes
 from camboard.report.sections.choice import all_differences, choose
+from camboard.report.sections.concepts import concepts_of
 from camboard.report.sections.dataset import findings, question_in_words
 from camboard.report.sections.mistakes import scored_models
 from camboard.report.sections.repairs import standing_repairs
@@ -68,6 +70,7 @@ def findings_json(dataset: Dataset) -> bytes:
                 for model in scored_models(dataset)
                 for label, answer, count in confusions(view[view["model"] == model])
             ],
+            "concepts": [_concept(own, one) for own in concepts_of(dataset).models.values() for one in own.concepts],
             "shortcuts": shortcuts,
             "questions": [{"model": model, "key": suspect.key} for suspect, model in search.relied_on("unclear")],
             "repairs": [one.model_dump(include={"model", "file", "drop_in", "scores"}) for one in repairs if one.file],
@@ -80,6 +83,17 @@ def findings_json(dataset: Dataset) -> bytes:
             "layers": [one.model_dump() for one in dataset.experiments.layers],
         }
     )
+
+
+def _concept(own: ModelConcepts, concept: Concept) -> dict[str, Any]:
+    return {
+        "model": own.model,
+        "layer": own.layer,
+        "importance": concept.importance,
+        "counts_for": own.classes_of(concept),
+        "examples": [{"image": one.image, "box": one.box.box((1, 1))} for one in concept.examples],
+        "repeats": concept.repeats,
+    } | concept.model_dump(include={"number", "name", "other_seed", "half", "matches"})
 
 
 def _figures(experiment: Experiment) -> dict[str, float | None]:

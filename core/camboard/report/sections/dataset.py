@@ -12,7 +12,7 @@ from camboard.explain.provenance import ModelRecord
 from camboard.explain.study import OWN_LABEL, OWN_TOP
 from camboard.methods import METHODS, titles_of
 from camboard.report.blocks import Block, Chart, Charts, Row, Section, Table, Text, heading, warning
-from camboard.report.sections import choice, gallery, mistakes, repairs, series, shortcuts
+from camboard.report.sections import choice, concepts, gallery, mistakes, repairs, series, shortcuts
 from camboard.report.sections.charts import histogram
 from camboard.report.style import Style
 from camboard.util.files import csv_bytes
@@ -76,6 +76,7 @@ def conclusions(dataset: Dataset) -> list[str]:
         *headline(dataset),
         *shortcuts.proved_sentences(dataset)[1:],
         *shortcuts.shortcut_sentences(dataset),
+        *concepts.sentences(dataset),
         *mistakes.group_sentences(dataset),
         *series.group_sentences(dataset, view),
         *choice.choose(dataset).sentences[1:],
@@ -106,8 +107,8 @@ def remarks(dataset: Dataset, view: pd.DataFrame) -> list[str]:
 
 
 def findings(dataset: Dataset, view: pd.DataFrame) -> list[str]:
-    """The conclusions, and then the remarks."""
-    return [*conclusions(dataset), *remarks(dataset, view)]
+    """The conclusions, what the concepts' pictures say, and then the remarks."""
+    return [*conclusions(dataset), *concepts.all_sentences(dataset), *remarks(dataset, view)]
 
 
 def _agreement_finding(dataset: Dataset, view: pd.DataFrame) -> str:
@@ -176,6 +177,7 @@ def statistics_blocks(dataset: Dataset, view: pd.DataFrame, style: Style) -> lis
         *distributions(dataset, view),
         *gallery.class_maps(dataset, view, style),
         *series.layer_blocks(dataset),
+        *(concepts.importance_table(own, dataset.short_names[own.model]) for own in concepts.drawn_concepts(dataset)),
     ]
 
 
@@ -191,6 +193,7 @@ def dataset_section(dataset: Dataset, view: pd.DataFrame, style: Style, narrowin
     blocks: list[Block] = [warning(narrowing)] if narrowing else []
     blocks += [block for _, own in shortcuts.shown_suspects(dataset) for block in own]
     blocks += [*repairs.repair_blocks(dataset, style), *mistakes.mistake_blocks(dataset, view, style)]
+    blocks += concepts.report_blocks(dataset)
     blocks += [heading(DISAGREEMENTS), grid] if grid else []
     blocks += [*detail_blocks(dataset, view, style), *(Text(text=one, tone="help") for one in remarks(dataset, view))]
     blocks += [Text(text=STATISTICS, tone="fold"), *statistics_blocks(dataset, view, style)]

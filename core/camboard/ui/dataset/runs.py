@@ -17,7 +17,14 @@ import streamlit as st
 from camboard import tasks
 from camboard.batch.listing import FolderImages, tree_stamp
 from camboard.batch.resuming import AnotherBatch
-from camboard.batch.shortcuts.answers import ANSWERS_NAME, add_answers, read_answers
+from camboard.batch.schema import Experiments
+from camboard.batch.shortcuts.answers import (
+    ANSWERS_NAME,
+    add_answers,
+    read_answers,
+    read_concept_names,
+    write_concept_names,
+)
 from camboard.batch.store import SETTINGS_NAME, TABLE_NAME, read_experiments, read_settings
 from camboard.errors import InputError
 from camboard.explain.study import OWN_LABEL, Study
@@ -57,22 +64,27 @@ def batch_of(source: Source, row: st.delta_generator.DeltaGenerator) -> Path | N
     earlier = _pick_earlier_run(out, row)
     buttons = row.container(horizontal=True, width="content")
     _other_unfinished_runs(session, out)
+    wanted, session.wanted_search = session.wanted_search, None
+    if wanted == out:
+        _start(session, source, study, out, "shortcuts")
     _wait(session, out)
     finished, started = (out / FINDINGS_NAME).exists(), (out / SETTINGS_NAME).exists()
     start = partial(callback(_start), session, source, study, out)
     label = "Run again" if finished else "Resume" if started else "Run"
     meaning = "It takes in new and changed images, and starts afresh if a model has changed." if finished else None
-    asked = read_settings(out) if started else None
-    goes_on = partial(start, bool(asked and asked.shortcuts), bool(asked and asked.repair))
-    buttons.button(label, "run-batch", meaning, goes_on, type="secondary" if finished else "primary")
+    buttons.button(label, "run-batch", meaning, start, type="secondary" if finished else "primary")
     if earlier:
         show.text("This is an earlier run. Its models' files or its choices are not those of the sidebar.", "warning")
         return earlier
-    if not (finished and (search := (found := read_experiments(out)).search)):
-        buttons.button("Look for shortcuts", on_click=partial(start, True, False), icon=":material/search:")
+    found = read_experiments(out) if finished else Experiments()
+    if not found.concepts:
+        meaning = "Shows what each model recognises, such as ears, fur or a watermark."
+        buttons.button("Find concepts", None, meaning, partial(start, "concepts"), icon=":material/category:")
+    if not (search := found.search) or not found.is_searched:
+        buttons.button("Look for shortcuts", on_click=partial(start, "shortcuts"), icon=":material/search:")
     elif {model for _, model in search.answered(read_answers(out)).proved} - {one.model for one in found.repairs}:
         meaning = "Refits the last layer of each model that relies on a shortcut. Your own files stay as they are."
-        buttons.button("Repair", None, meaning, partial(start, True, True), type="primary", icon=":material/build:")
+        buttons.button("Repair", None, meaning, partial(start, "repair"), type="primary", icon=":material/build:")
     if finished and (changed := _retrained(study, out)):
         show.text(f"These results are old: {listed(changed)} has changed since. Click Run again.", "warning")
     if finished and (stamp := out / _STAMP_NAME).exists() and stamp.read_text() != _stamp_of(source):
@@ -170,8 +182,13 @@ def _wait(session: Session, out: Path) -> None:
             background.forget(workspace, str(out))
 
 
-def _start(session: Session, source: Source, study: Study, out: Path, shortcuts: bool, repair: bool) -> None:
+def _start(session: Session, source: Source, study: Study, out: Path, further: str | None = None) -> None:
+    """Starts the batch with the experiments that it was asked for before, and perhaps with one `further` one."""
     assert source.images
+    asked = read_settings(out) if (out / SETTINGS_NAME).exists() else None
+    shortcuts, repair, concepts = (
+        name == further or getattr(asked, name, False) for name in ("shortcuts", "repair", "concepts")
+    )
     images = FolderImages(source.images)
     images.name = source.name
 
@@ -185,6 +202,8 @@ def _start(session: Session, source: Source, study: Study, out: Path, shortcuts:
         files = sorted(out.parent.glob(f"*/{ANSWERS_NAME}"), key=lambda file: file.stat().st_mtime)
         if answers := {key: nature for file in files for key, nature in read_answers(file.parent).items()}:
             add_answers(out, answers)
+        if names := {one.model_dump_json(): one for file in files for one in read_concept_names(file.parent)}:
+            write_concept_names(out, list(names.values()))
 
     def run(progress: Progress) -> None:
         batch = partial(
@@ -198,6 +217,7 @@ def _start(session: Session, source: Source, study: Study, out: Path, shortcuts:
             metadata=source.metadata,
             shortcuts=shortcuts,
             repair=repair,
+            concepts=concepts,
             load=partial(POOL.load, progress=progress),
             progress=progress,
         )

@@ -126,7 +126,15 @@ def example_dataset() -> Dataset:
             out, load = Path(scratch) / "out", partial(POOL.load, progress=progress)
             question = Question(classes=(OWN_LABEL,))
             tasks.batch(
-                FolderImages(folder), recipes, out, question, title=None, shortcuts=True, load=load, progress=progress
+                FolderImages(folder),
+                recipes,
+                out,
+                question,
+                title=None,
+                shortcuts=True,
+                concepts=True,
+                load=load,
+                progress=progress,
             )
             dataset = read_dataset(out)
             _example[:] = [

@@ -108,7 +108,7 @@ class KerasBackend(Backend):
                 self._inputs.append(handle)
             try:
                 with log.listening():  # a target function's operations belong to the graph too
-                    output = self.call_network(tensor, batch.others)
+                    output = self._output_of(lambda: self.call_network(tensor, batch.others))
                     read = read_output(output, list(log.activation_calls), self, log, len(batch), batch.size)
             finally:
                 self._tape = None

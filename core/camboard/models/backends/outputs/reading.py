@@ -44,7 +44,7 @@ def read_output(
     readout, known = backend.wiring.readout, backend.wiring.form
     if readout is None:
         return Reading(np.empty((batch, 0)), OutputForm("vector", 0), [], lambda _: [])
-    if readout.output is not None:
+    if readout.output is not None and not readout.channel:
         if (part := choosing.part_named(output, readout.output, backend)) is None:
             tensors = dict(choosing.named_tensors(output, backend))
             raise InputError(f"The model has no output {readout.output!r}. It returns {choosing.described(tensors)}.")
@@ -121,7 +121,7 @@ def _as_logits(values: Array, activation: OutputActivation) -> tuple[Array, Arra
 
 
 def _of_candidates(found: Candidates) -> Reading:
-    form = OutputForm("boxes", found.classes)
+    form = OutputForm("boxes", found.classes, is_squashed=found.logits is None)
     if found.logits is not None:
         return Reading(found.logits, form, found.tensors, found.spread, found.boxes)
     logits, slope = _as_logits(found.boxes[..., 5], "chances")

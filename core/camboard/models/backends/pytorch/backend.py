@@ -135,7 +135,7 @@ class TorchBackend(Backend):
             tensor = self._as_input(batch, gradients) if ready is None else ready
             source, graph = tensor.grad_fn, AutogradGraph()
             with OperationLog(self._operation_routes, gradients and self.wiring.forced) as log:
-                output = call_network(self.network, tensor, batch.others)
+                output = self._output_of(lambda: call_network(self.network, tensor, batch.others))
             read = read_output(output, log.activation_calls, self, graph, len(batch), batch.size)
 
         def vjp(weights: Array, handles: Sequence[Handle]) -> list[Array | None]:
