@@ -80,6 +80,7 @@ def test_a_name_follows_its_concept_when_more_images_come(tmp_path):
     assert (again.images, [one.name for one in again.concepts].count("")) == (30, 2)
     assert again.of_class("cat")[0].name == "<b>red</b> fur"
     assert "&lt;b&gt;red&lt;/b&gt; fur" in (tmp_path / "out/report.html").read_text()
+    assert "(&lt;b&gt;red&lt;/b&gt; fur) counts most for “cat”" in again._repr_html_()
     with pytest.raises(InputError, match="numbers 1 to 3"):
         summary.name_concept(4, "more")
 

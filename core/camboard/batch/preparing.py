@@ -12,7 +12,7 @@ from camboard.models.inputs.model_input import ModelInput
 from camboard.models.model import Model
 from camboard.util.user_code import users_traceback
 
-_MOST_THREADS = 8  # more only wait for Python's own lock
+_MOST_THREADS = 8  # Each holds a decoded photo, which may be very large.
 
 
 def prepared(items: Sequence[ImageItem], models: Sequence[Model]) -> list[list[ModelInput] | InputError]:

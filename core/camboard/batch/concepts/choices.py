@@ -1,5 +1,6 @@
 """What a user adds to the concepts: their names, and the wish to try one as a shortcut."""
 
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import mode
@@ -39,7 +40,9 @@ def name_concept(out: Path, own: ModelConcepts, number: int, name: str) -> None:
     if len(name) > LONGEST_NAME:
         raise InputError(f"A concept's name has at most {LONGEST_NAME} characters.")
     others = [one for one in read_concept_names(out) if not _is_about(one, own.layer, concept)]
-    write_concept_names(out, [*others, ConceptName(name=name, layer=own.layer, pattern=concept.pattern)])
+    write_concept_names(
+        out, [*others, ConceptName(name=name, layer=own.layer, pattern=concept.pattern, time=time.time())]
+    )
 
 
 def _is_about(name: ConceptName, layer: str, concept: Concept) -> bool:

@@ -19,6 +19,7 @@ class ConceptName(StoredValue):
     name: str
     layer: str
     pattern: list[float]
+    time: float = 0  # when it was given, in seconds since 1970
 
 
 class _File(StoredValue):
@@ -44,7 +45,7 @@ def read_concept_names(out: Path) -> list[ConceptName]:
 
 def write_concept_names(out: Path, names: list[ConceptName]) -> None:
     """Keeps these names in place of the earlier ones."""
-    _change(out, concept_names=names)
+    _change(out, concept_names=sorted(names, key=lambda one: one.time))
 
 
 def _read(out: Path) -> _File:

@@ -1,6 +1,7 @@
 """Says which of a batch's models to keep, or that its images cannot tell, and gives the figures behind that."""
 
 import itertools
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
 from typing import NamedTuple
@@ -58,8 +59,17 @@ class Choice(NamedTuple):
     sentences: list[str]
 
 
+_CHOSEN = weakref.WeakKeyDictionary[Dataset, Choice]()  # A page asks for it several times on each click.
+
+
 def choose(dataset: Dataset) -> Choice:
     """The verdict, and then the differences that it rests on. It is about all of the split, whatever a page filters."""
+    if dataset not in _CHOSEN:
+        _CHOSEN[dataset] = _choice(dataset)
+    return _CHOSEN[dataset]
+
+
+def _choice(dataset: Dataset) -> Choice:
     if len(dataset.models) < 2:
         return Choice(None, [])
     if unscored := [dataset.short_names[model] for model in unscored_models(dataset)]:

@@ -8,12 +8,15 @@ from camboard.batch.concepts.results import Concept, FoundConcepts, MapParts, Mo
 from camboard.batch.dataset import Dataset
 from camboard.data.images import png_bytes
 from camboard.explain.cell import Cell
+from camboard.models.names import short_names
 from camboard.options import option
 from camboard.report.blocks import Block, Grid, GridRow, Row, Table, Text, Tile, heading
 from camboard.report.render.concepts import COLOURS, coloured_map, patch_sheet
+from camboard.report.render.html import blocks_html
 from camboard.report.sections.gallery import drawn_models, stored_photo
 from camboard.report.sections.tiles import photo_tile, tiled
 from camboard.util.arrays import Array
+from camboard.util.display import notebook_html
 from camboard.util.text import counted, listed, percent
 
 PER_ROW = 5
@@ -266,3 +269,9 @@ def report_blocks(dataset: Dataset) -> list[Block]:
     for own in drawn_concepts(dataset):
         blocks += [*model_blocks(own, dataset.short_names[own.model]), *confusion_blocks(dataset, own)]
     return [*blocks, *pair_blocks(dataset)]
+
+
+@notebook_html.register
+def _in_a_notebook(own: ModelConcepts) -> str:
+    """It is not in `report/notebook.py`, since that would make every call wait for pandas."""
+    return blocks_html(model_blocks(own, short_names([own.model])[own.model]))

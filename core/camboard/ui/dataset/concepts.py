@@ -1,17 +1,15 @@
 """The Dataset page's concepts, each with a box for its name and a button that tries it as a shortcut."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import streamlit as st
 
 from camboard.batch.concepts import choices
 from camboard.batch.concepts.results import Concept, ModelConcepts
-from camboard.batch.dataset import Dataset, read_dataset
-from camboard.errors import InputError
-from camboard.report.formats.findings_file import write_findings
+from camboard.batch.dataset import Dataset
 from camboard.report.sections import concepts
 from camboard.ui import show
+from camboard.ui.dataset.shortcuts import keep_in
 from camboard.ui.session import current_session
 from camboard.ui.widgets import callback, pick_one, tied
 from camboard.workspace.store import new_id
@@ -38,18 +36,11 @@ def draw_concepts(dataset: Dataset) -> None:
 def _controls(out: Path, own: ModelConcepts, concept: Concept) -> None:
     session, key = current_session(), new_id(out, own.model, concept.pattern)
 
-    def keep(change: Callable[[], None]) -> None:
-        try:
-            change()
-            write_findings(read_dataset(out), out)
-        except OSError as error:
-            raise InputError(f"That cannot be kept in {out.name}: {error.strerror}.") from error
-
     def name(new: str) -> None:
-        keep(lambda: choices.name_concept(out, own, concept.number, new))
+        keep_in(out, lambda: choices.name_concept(out, own, concept.number, new))
 
     def suspect() -> None:
-        keep(lambda: choices.suspect_concept(out, own, concept.number))
+        keep_in(out, lambda: choices.suspect_concept(out, own, concept.number))
         session.wanted_search = out
 
     label, ties = f"The name of concept {concept.number}", tied(f"concept-{key}", concept.name, name)

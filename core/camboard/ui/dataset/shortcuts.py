@@ -1,6 +1,8 @@
 """The Dataset page's shortcuts, the questions on them, and the files that a repair has written."""
 
 import base64
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import streamlit as st
@@ -15,6 +17,7 @@ from camboard.report.sections.shortcuts import shown_suspects
 from camboard.ui import show
 from camboard.ui.session import current_session
 from camboard.ui.widgets import callback
+from camboard.util.output_folder import FINDINGS_NAME
 from camboard.workspace.store import new_id
 
 
@@ -46,12 +49,16 @@ def draw_shortcuts(dataset: Dataset) -> None:
 
 
 def _answer_button(dataset: Dataset, suspect: TriedSuspect, label: str, nature: Nature, at: int) -> None:
-    def keep(out: Path) -> None:
-        try:
-            add_answers(out, {suspect.key: nature})
-            write_findings(read_dataset(out), out)
-        except OSError as error:
-            raise InputError(f"Your answer cannot be kept in {out.name}: {error.strerror}.") from error
+    if out := dataset.out:
+        answer = partial(add_answers, out, {suspect.key: nature})
+        st.button(label, f"answer-{new_id(suspect.key, nature, at)}", on_click=callback(keep_in), args=(out, answer))
 
-    if dataset.out:
-        st.button(label, f"answer-{new_id(suspect.key, nature, at)}", on_click=callback(keep), args=(dataset.out,))
+
+def keep_in(out: Path, change: Callable[[], None]) -> None:
+    """Makes a change of the visitor's in a batch's folder, and brings its findings up to date."""
+    try:
+        change()
+        if (out / FINDINGS_NAME).exists():  # Writing them would make a stopped run look finished.
+            write_findings(read_dataset(out), out)
+    except OSError as error:
+        raise InputError(f"That cannot be kept in {out.name}: {error.strerror}.") from error
