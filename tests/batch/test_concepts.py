@@ -132,8 +132,8 @@ def test_in_a_transformer_removal_and_parts_are_those_of_plain_pytorch(tmp_path)
         strength = np.array([nnls(patterns.T, one)[0][0] for one in np.hstack([centred, -centred]).clip(0)])
         output[0, 1:] -= torch.tensor(np.outer(strength, patterns[0, :192] - patterns[0, 192:]))
 
-    cells, drops = camboard.compare(list(folder.glob("cat/*")), VIT, "last", "gradcam").cells, []
-    for cell in cells:
+    result, drops = camboard.compare(list(folder.glob("cat/*")), VIT, "last", "gradcam"), []
+    for cell in result.cells:
         with torch.no_grad():
             before = network(tensor := torch.tensor(cell.input.tensor)[None])[0]
             with network.get_submodule(found.layer).register_forward_hook(removed):
@@ -141,11 +141,15 @@ def test_in_a_transformer_removal_and_parts_are_those_of_plain_pytorch(tmp_path)
         drops.append(((before - before.mean()) - (after - after.mean()))[before.argmax()])
     assert found.groups["cat"].title == "its answers in “cat”"
     assert concept.importance["cat"] == pytest.approx(np.mean(drops), abs=0.01)
-    split = found.take_apart(cells[0])
-    np.testing.assert_allclose(split.parts.sum(0) + split.remainder, cells[0].map, atol=1e-9)
+    split = found.take_apart(result, image=1)
+    np.testing.assert_allclose(split.parts.sum(0) + split.remainder, result.cells[1].map, atol=1e-9)
     assert np.abs(split.remainder - split.remainder.mean()).sum() < np.abs(split.whole - split.whole.mean()).sum()
-    with pytest.raises(InputError, match="only a Grad-CAM map"):
-        found.take_apart(camboard.compare(folder / "cat/1.png", VIT, "last", "layercam").cell())
+    with pytest.raises(InputError, match="No cell has"):
+        found.take_apart(camboard.compare(folder / "cat/1.png", VIT, "last", "layercam"))
+    with torch.no_grad():
+        network.patch_embed.proj.weight.neg_()
+    with pytest.raises(InputError, match="known to have its weights"):
+        found.take_apart(camboard.compare(folder / "cat/1.png", {found.model: network}, found.layer, "gradcam"))
 
 
 def test_keras_gives_the_same_importance(tmp_path):

@@ -19,6 +19,10 @@ IMAGES = ["train/cat/1.jpg", "train/dog/2.jpg"]
         (["cat/test", "cat/train"], "test", "cat"),
         (["mine/cat", "train/cat", "train/dog"], "mine", "cat"),
         (["test_tube", "bullet_train", *"abcdefgh"], None, "test_tube"),
+        (["val_red_fox", "train_red_fox", "val_cat", "train_cat"], "val", "red_fox"),
+        (["testA", "testB", "trainA", "trainB"], "test", "A"),
+        (["val_images", "val_masks", "train_images", "train_masks"], "val", None),
+        (["test_easy", "test_hard", "train"], "test_easy", None),
         (["train", "car"], None, "train"),
         (["valid", "invalid"], None, "valid"),
         (["pets/cat", "pets/dog"], None, "pets/cat"),
@@ -26,6 +30,11 @@ IMAGES = ["train/cat/1.jpg", "train/dog/2.jpg"]
 )
 def test_a_folder_is_a_split_or_a_class(folders, split, label):
     assert places_of(f"{one}/1.jpg" for one in folders)[f"{folders[0]}/1.jpg"][:2] == (split, label)
+
+
+def test_a_splits_masks_are_no_photos():
+    places = places_of(f"{one}/1.png" for one in ("train", "train_masks", "test"))
+    assert [name for name, place in places.items() if place.is_annotation] == ["train_masks/1.png"]
 
 
 def test_the_test_split_is_preferred_and_a_training_one_is_never_held_out():

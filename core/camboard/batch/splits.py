@@ -17,6 +17,8 @@ MASK_ENDING = re.compile(r"(?i)[-_. ](masks?|seg|segmentation|gt|labels?)([-_ ]\
 _PHOTO_FOLDER = re.compile(r"(?i)images?|imgs?|JPEGImages")
 ANNOTATION_FOLDER = re.compile(r"(?i)labels?|masks?|annotations?|trimaps?|gt|ground[_ -]?truths?|segmentations?\w*")
 
+Folders = tuple[str, ...]  # those that an image lies in, from the outermost
+
 
 class Place(NamedTuple):
     """What an image's folders say of it."""
@@ -53,18 +55,16 @@ def places_of(names: Iterable[str]) -> dict[str, Place]:
     >>> places_of(["Val/images/cat/1.jpg"]), places_of(["train/1.jpg", "car/2.jpg"])["train/1.jpg"].label
     ({'Val/images/cat/1.jpg': Place(split='Val', label='cat', is_annotation=False)}, 'train')
     """
-    folders = {name: tuple(name.split("/")[:-1]) for name in names}
-    siblings: dict[tuple[str, ...], set[str]] = {}
-    for parts in set(folders.values()):
-        for depth, part in enumerate(parts):
-            siblings.setdefault(parts[:depth], set()).add(part)
+    folders = _unfolded({name: tuple(name.split("/")[:-1]) for name in names})
+    siblings = _subfolders(folders.values())
     are_splits = {parent: _are_splits(parent, siblings) for parent in siblings}
     has_photos = {parent: any(map(_PHOTO_FOLDER.fullmatch, own)) for parent, own in siblings.items()}
 
-    def place(parts: tuple[str, ...]) -> Place:
+    def place(parts: Folders) -> Place:
         split, label, is_annotation = None, [], False
         for depth, part in enumerate(parts):
-            if has_photos[parts[:depth]] and ANNOTATION_FOLDER.fullmatch(part):
+            its_split, rest = _split_and_rest(part)
+            if (has_photos[parts[:depth]] or its_split) and ANNOTATION_FOLDER.fullmatch(rest):
                 is_annotation = True
             elif are_splits[parts[:depth]] and not _PHOTO_FOLDER.fullmatch(part):
                 split = split or part
@@ -85,6 +85,36 @@ def places_of(names: Iterable[str]) -> dict[str, Place]:
     return places if any(one.split for one in by_folder.values()) else _split_by_file_names(places)
 
 
+def _subfolders(folders: Iterable[Folders]) -> dict[Folders, set[str]]:
+    found: dict[Folders, set[str]] = {}
+    for parts in set(folders):
+        for depth, part in enumerate(parts):
+            found.setdefault(parts[:depth], set()).add(part)
+    return found
+
+
+def _unfolded(folders: dict[str, Folders]) -> dict[str, Folders]:
+    """Reads train_cats, train_dogs, val_cats and val_dogs as train/cats and so on."""
+    halves = {parts: _split_and_rest(parts[-1]) for parts in set(folders.values()) if parts}
+    kinds: dict[Folders, dict[str, set[str | None]]] = {}  # by parent: the kinds of split that each rest comes with
+    for parts, (split, rest) in halves.items():
+        if split and rest:
+            kinds.setdefault(parts[:-1], {}).setdefault(rest, set()).add(kind_of_split(split))
+    parents = {parent for parent, own in kinds.items() if sum(len(found) > 1 for found in own.values()) > 1}
+    return {
+        name: (*parts[:-1], *halves[parts]) if parts and parts[:-1] in parents and all(halves[parts]) else parts
+        for name, parts in folders.items()
+    }
+
+
+def _split_and_rest(name: str) -> tuple[str, str]:
+    """The word of a name that is a split's, and the others, as "val" and "red_fox" for val_red_fox. Or no split."""
+    for word in re.finditer(r"[A-Z]?[a-z]+|[A-Z]+", name):
+        if kind_of_split(word[0]):
+            return word[0], (name[: word.start()] + name[word.end() :]).strip("-_. ")
+    return "", name
+
+
 def _split_by_file_names(places: dict[str, Place]) -> dict[str, Place]:
     """The places with the splits that many files' own names give, as val_1.png does.
 
@@ -97,7 +127,7 @@ def _split_by_file_names(places: dict[str, Place]) -> dict[str, Place]:
     return {name: one._replace(split=kinds.get(name)) for name, one in places.items()}
 
 
-def _are_splits(parent: tuple[str, ...], subfolders: Mapping[tuple[str, ...], Collection[str]]) -> bool:
+def _are_splits(parent: Folders, subfolders: Mapping[Folders, Collection[str]]) -> bool:
     """Whether a folder's subfolders are splits. "train" beside "car", or "valid" beside "invalid", is a class."""
     kinds = {name: kind_of_split(name) for name in subfolders[parent]}
     has_classes = any(kind and len(subfolders.get((*parent, name), ())) > 1 for name, kind in kinds.items())

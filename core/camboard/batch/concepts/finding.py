@@ -96,6 +96,7 @@ def _of_model(
         concepts.append(concept)
     found = ModelConcepts(
         model=first.model.name,
+        weights=first.model.weights_digest,
         layer=layer,
         images=len(sample),
         kept=kept,
@@ -180,7 +181,7 @@ def _split_mistakes(
         names = mistakes.loc[(mistakes["truth"] == truth) & (mistakes["prediction_label"] == answer), "image"]
         for item, cell in gradcam_cells(first.model, found.layer, images, list(names[:_PER_PAIR])):
             if cell.frame and cell.label == answer and not cell.note:
-                split, size = found.take_apart(cell), [min(side, MAP_SIDE) for side in cell.map.shape]
+                split, size = found.parts_of(cell), [min(side, MAP_SIDE) for side in cell.map.shape]
                 maps = [_rounded(resized(one / cell.peak, *size)) for one in (split.whole, *split.parts)]
                 strengths = _rounded(split.strengths)
                 yield SplitMistake(

@@ -8,6 +8,7 @@ from camboard.batch.concepts.factorising import Basis
 from camboard.data.geometry import Frame, MapFrame
 from camboard.errors import InputError
 from camboard.explain.cell import Cell
+from camboard.explain.result import Result
 from camboard.models.names import short_names
 from camboard.util.arrays import Array
 from camboard.util.display import ShowsItself
@@ -125,6 +126,7 @@ class ModelConcepts(StoredValue, ShowsItself):
     """The concepts in one layer of one model."""
 
     model: str
+    weights: str = ""  # their digest
     layer: str
     images: int  # that they were found in
     kept: float  # the share of the activations' squared size that they account for
@@ -157,16 +159,25 @@ class ModelConcepts(StoredValue, ShowsItself):
         labels = (label for label in self.groups if self.counts(concept, label))
         return sorted(labels, key=lambda label: -concept.importance[label])
 
-    def take_apart(self, cell: Cell) -> MapParts:
-        """Splits a Grad-CAM map of this model and layer, for any image and target. Raises InputError for others."""
+    def take_apart(self, result: Result, image: str | int | None = None, class_index: int | None = None) -> MapParts:
+        """Splits a result's Grad-CAM map of this layer. Raises InputError unless a model has these very weights."""
+        models = [name for name, run in result.runs.items() if run.record.weights == self.weights]
+        if not models:
+            raise InputError(
+                f"These concepts were found in {self.model}, and no model of this result is known to have its weights. "
+                "Compare with that model, and leave the cache on."
+            )
+        return self.parts_of(result.cell(models[0], self.layer, "gradcam", class_index, image))
+
+    def parts_of(self, cell: Cell) -> MapParts:
+        """As `take_apart`, for a Grad-CAM map that is known to be of this model and layer."""
+        assert cell.channel_weights is not None
         medians = None if self.medians is None else np.array(self.medians, np.float32)
         basis = Basis(np.array([one.pattern for one in self.concepts], np.float32), medians)
-        weights = cell.channel_weights if (cell.layer, cell.method) == (self.layer, "gradcam") else None
-        if weights is None or len(weights) != basis.directions.shape[1]:
-            raise InputError(f"These concepts split only a Grad-CAM map of {self.model} at {self.layer}.")
         maps = basis.maps(cell.activation).astype(np.float64)
         strengths = maps.max((1, 2)) / [one.strength or np.inf for one in self.concepts]
-        return MapParts(cell.map.astype(np.float64), (basis.directions @ weights)[:, None, None] * maps, strengths)
+        weights = basis.directions @ cell.channel_weights
+        return MapParts(cell.map.astype(np.float64), weights[:, None, None] * maps, strengths)
 
 
 class FoundConcepts(StoredValue):

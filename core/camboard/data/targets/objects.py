@@ -13,6 +13,7 @@ from camboard.util.arrays import Array, digest
 CONFIDENT = 0.5  # the probability from which a box counts as found, unless the detector says so itself
 _SAME_OBJECT = 0.5  # the overlap, as intersection over union, from which two boxes of one class show one object
 _SAME_BOX = 0.9  # the overlap from which a region is taken to be the outline of a box
+_NOT_FOUND = " (not found)"
 _LOST_LOGIT = -10.0  # the value of a box that the model no longer gives
 
 
@@ -59,7 +60,7 @@ class SegmentTarget(Target):
         return f"segment of class {self.index} at {digest(self.shape, self.packed)}"
 
     def title(self, labels: Labels) -> str:
-        return labels.title(self.index) + ("" if self.found else " (not found)")
+        return labels.title(self.index) + ("" if self.found else _NOT_FOUND)
 
     @property
     def class_index(self) -> int:
@@ -84,6 +85,7 @@ class BoxTarget(Target):
 
     index: int | None  # None if the model found nothing at all
     box: Frame | None  # in shares of the input; None if the model found no box of this class
+    found: bool = field(default=True, compare=False)  # False if the detector's own rule leaves the box out
 
     def _candidate(self, prediction: Prediction) -> int | None:
         if self.box is None:
@@ -115,7 +117,7 @@ class BoxTarget(Target):
         return f"box of class {self.index} at {self.box}"
 
     def title(self, labels: Labels) -> str:
-        return "nothing" if self.index is None else labels.title(self.index)
+        return "nothing" if self.index is None else labels.title(self.index) + ("" if self.found else _NOT_FOUND)
 
     @property
     def class_index(self) -> int | None:
@@ -189,7 +191,7 @@ def _object_at(prediction: Prediction, at: int) -> BoxTarget:
     """The object that this candidate shows, under its best box, so that the box that is drawn is the one explained."""
     while True:
         row = _boxes(prediction)[at]
-        target = BoxTarget(int(row[4]), Frame(*row[:4].tolist()))
+        target = BoxTarget(int(row[4]), Frame(*row[:4].tolist()), bool(row[6:].all()))
         if (best := target._candidate(prediction)) is None or best == at:  # noqa: SLF001
             return target
         at = best

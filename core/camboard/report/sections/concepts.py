@@ -150,7 +150,7 @@ def taken_apart(own: ModelConcepts, cell: Cell) -> list[Block]:
     """One image's Grad-CAM map in the colours of its concepts, with their patches as the legend."""
     if cell.note:
         return [Text(text=f"This map is blank, so there is nothing to take apart. {cell.note}")]
-    split: MapParts = own.take_apart(cell)
+    split = own.parts_of(cell)
     picture = png_bytes(coloured_map(split, _leading(split.shares), cell.backdrop, 400))
     caution = _faint(own, split, _leading(split.shares))
     tiles = [photo_tile(cell.photo), Tile(image=picture, lines=[f"“{cell.label}”, by concept"], note=caution)]

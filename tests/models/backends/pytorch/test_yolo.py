@@ -93,6 +93,15 @@ def test_the_letterbox_is_ultralytics(photo, size, photo_size):
     assert np.clip(steps.frame(photo_size).around(box).box(photo_size), 0, photo_size * 2) == pytest.approx(on_photo)
 
 
+def test_a_box_that_predict_leaves_out_says_so(photo, yolo):
+    model = yolo()
+    with torch.no_grad():
+        for branch in model.model.model[-1].cv3:
+            branch[-1].bias += torch.tensor([5.0, -20, 0])
+    assert 1 not in model.predict(photo, verbose=False)[0].boxes.cls
+    assert [cell.label for cell in camboard.compare(photo, [model], classes=[0, 1]).cells] == ["ant", "bee (not found)"]
+
+
 def test_each_box_is_shown_at_the_layer_that_made_it(photo, yolo):
     model = yolo()
     with torch.no_grad():
