@@ -11,6 +11,7 @@ from camboard.ui.dataset.mistakes import draw_mistakes
 from camboard.ui.dataset.shortcuts import draw_shortcuts
 from camboard.ui.dataset.shown import choose_view, disagreements, shown_dataset
 from camboard.ui.dataset.sources import upload_menu
+from camboard.ui.dataset.training import draw_training
 from camboard.ui.session import current_session
 from camboard.ui.shell.frame import Part, add_to_report, header
 
@@ -32,6 +33,7 @@ if whole := shown_dataset():
         show.blocks(sections.log_blocks(dataset), "log")
     else:
         bar.download_button("Rows", partial(sections.rows_csv, view), "rows.csv", icon=":material/download:")
+        draw_training(dataset, view)
         draw_shortcuts(dataset)
         draw_mistakes(dataset, view)
         draw_concepts(dataset)

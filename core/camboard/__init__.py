@@ -12,6 +12,7 @@ from camboard.version import __version__
 
 if TYPE_CHECKING:
     from camboard.api import (
+        Recorder,
         assess,
         channel,
         compare,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "Recorder",
     "__version__",
     "assess",
     "channel",

@@ -52,6 +52,7 @@ from camboard.util.user_code import users_traceback
 
 if TYPE_CHECKING:
     from camboard.batch.image_set import ImageSet
+    from camboard.batch.recording import Recording
     from camboard.batch.summary import BatchSummary
 
 _MOST_SEARCHED = 240  # images, for a channel's patches
@@ -190,6 +191,7 @@ def batch(
     shortcuts: bool = False,
     repair: bool = False,
     concepts: bool = False,
+    min_agreement: float | None = None,
     scheduler: str | None = None,
     force: bool = False,
     load: Load = Recipe.build,
@@ -200,12 +202,9 @@ def batch(
     `title` is the report's. With None there is no report, for a batch that is only shown on a page.
     """
     # pandas and Arrow take a second to import, which the other tasks need not pay.
-    from camboard.batch.dataset import read_dataset
     from camboard.batch.job import run_batch
     from camboard.batch.masks import MaskedImages
     from camboard.batch.metadata import DescribedImages
-    from camboard.report.formats.findings_file import write_findings
-    from camboard.report.sections.dataset import dataset_section, findings
 
     images = MaskedImages(images, masks) if masks else images
     images = DescribedImages(images, metadata) if metadata else images
@@ -219,13 +218,24 @@ def batch(
         shortcuts=shortcuts,
         repair=repair,
         concepts=concepts,
+        min_agreement=min_agreement,
         split=split,
         scheduler=scheduler,
         force=force,
         load=load,
         progress=progress,
     )
-    dataset = replace(read_dataset(out), source=images)
+    return report_batch(summary, title, images)
+
+
+def report_batch(summary: "BatchSummary", title: str | None, images: "ImageSet | None" = None) -> "BatchSummary":
+    """Writes the findings of a batch or a recording, and its report unless `title` is None."""
+    from camboard.batch.changes import fails_gate
+    from camboard.batch.dataset import read_dataset
+    from camboard.report.formats.findings_file import write_findings
+    from camboard.report.sections.dataset import dataset_section, findings
+
+    dataset = replace(read_dataset(out := summary.table.parent), source=images)
     try:
         if title is not None:
             report = Report(title=title, sections=[dataset_section(dataset, dataset.view(), Style())])
@@ -233,8 +243,26 @@ def batch(
         write_findings(dataset, out)
     except OSError as error:
         raise InputError(f"Cannot write the report to {out}: {error.strerror}. The same command resumes.") from error
-    search = dataset.experiments.search
-    return replace(summary, findings=findings(dataset, dataset.view()), has_shortcut=bool(search and search.proved))
+    search, said = dataset.experiments.search, findings(dataset, dataset.view())
+    return replace(
+        summary, findings=said, has_shortcut=bool(search and search.proved), too_different=fails_gate(dataset)
+    )
+
+
+def recording(images: "ImageSet", out: Path, masks: Path | None, force: bool) -> "Recording":
+    """Reads the images whose maps are to be followed through a training."""
+    from camboard.batch.masks import MaskedImages
+    from camboard.batch.recording import Recording
+
+    return Recording(MaskedImages(images, masks) if masks else images, out, force)
+
+
+def recorded_pictures(out: Path, step: int) -> list[tuple[str, Array]]:
+    """The first few of a recording's images, each by its name and under its map at this step."""
+    from camboard.batch.dataset import read_dataset
+    from camboard.report.sections.training import pictures
+
+    return pictures(read_dataset(out).at_step(step), Style())
 
 
 def replay(

@@ -15,6 +15,9 @@ import camboard
 from camboard import InputError
 from camboard.batch.concepts.factorising import factorised
 from camboard.batch.concepts.matching import correlations
+from camboard.batch.concepts.results import Match
+from camboard.batch.dataset import read_dataset
+from camboard.report.sections.concepts import concepts_of, pair_findings
 from camboard.samples.planted import LABELS, write_planted_folder
 from tests.helpers.batches import findings_in
 from tests.helpers.nets import VIT, pretrained
@@ -183,3 +186,19 @@ def test_a_large_layer_gets_fewer_images_of_every_class(tmp_path, monkeypatch):
     monkeypatch.setattr("camboard.batch.concepts.finding._MOST_BYTES", 11.5 * 4 * 3 * 8 * 12)
     found = camboard.run_batch(tmp_path / "in", colour_net(RED, "mine"), tmp_path / "out", concepts=True).concepts()
     assert (found.images, [group.images for group in found.groups.values()]) == (12, [6, 6])
+
+
+def test_a_feature_that_one_model_splits_over_several_concepts_is_not_said_to_be_unused(tmp_path):
+    squares(tmp_path / "in")
+    camboard.run_batch(tmp_path / "in", [colour_net(RED, "a"), colour_net(RED, "b")], tmp_path / "out", concepts=True)
+    dataset = read_dataset(tmp_path / "out")
+    first, second = concepts_of(dataset).models.values()
+    red, its_red = first.of_class("cat")[0], second.of_class("cat")[0]
+    fifth = its_red.effects | {"cat": its_red.effects["cat"].model_copy(update={"drop": 0.4})}
+    parts = [its_red.model_copy(update={"number": number, "effects": fifth, "matches": {}}) for number in range(1, 6)]
+    for overlapping, is_unused in (([1], True), ([1, 2, 3, 4, 5], False)):
+        match = Match(number=1, correlation=0.65, together=1, overlapping=overlapping)
+        ours = first.model_copy(update={"concepts": [red.model_copy(update={"matches": {"b": match}})]})
+        said, _ = pair_findings(dataset, ours, second.model_copy(update={"concepts": parts}))
+        assert ("but not in b" in said) is is_unused
+    assert red.matches["b"].overlapping == [its_red.number]

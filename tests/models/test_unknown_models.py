@@ -59,16 +59,6 @@ def test_a_quantised_head_is_named_as_the_cause_of_a_blank_map(photo):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_wholly_quantised_model_is_named_as_such(photo):
-    quantization = torch.ao.quantization
-    parts = nn.Conv2d(3, 4, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 2)
-    model = nn.Sequential(quantization.QuantStub(), *parts, quantization.DeQuantStub()).eval()
-    model.qconfig = quantization.get_default_qconfig()
-    quantization.prepare(model, inplace=True)(to_tensor(photo)[None])
-    with pytest.raises(InputError, match="is quantised"):
-        camboard.compare(photo, [(quantization.convert(model), to_tensor)])
-
-
 @pytest.mark.parametrize("name", ["Qwen2VLImageProcessor", "Siglip2ImageProcessor", "LlavaNextImageProcessor"])
 def test_a_processor_that_cuts_the_photo_up_is_not_called_three_dimensional(photo, name):
     with pytest.raises(InputError, match="cuts a photo into"):

@@ -20,7 +20,7 @@ from tests.helpers.apptest import button, cells, control, pick, reopened, turn_t
 from tests.helpers.batches import fill, plant, reader
 from tests.helpers.nets import RESNET, tiny
 from tests.helpers.paths import recipe
-from tests.helpers.squares import squares
+from tests.helpers.squares import GREEN, RED, colour_layers, squares
 
 
 def test_the_dataset_page_filters_a_finished_batch_and_opens_an_image(launch, photo, tmp_path, monkeypatch):
@@ -184,3 +184,18 @@ def test_concepts_are_found_named_and_tried_on_the_page(launch, tmp_path, monkey
     assert re.search(f"(part of “cat”: |As a shortcut, )concept {number}", words(app))
     app = pick(turn_to(app, "channels"), "channels.tab", "The map by concept")
     assert re.search(r"concept \d( \(blue tag\))? makes 100%", words(app))
+
+
+def test_the_dataset_page_follows_a_recording_until_a_step_is_picked(launch, tmp_path):
+    squares(tmp_path / "in", 4)
+    recorder = camboard.Recorder(tmp_path / "in", tmp_path / "out", preprocess="unit", labels=["cat", "dog"])
+    for step, colour in enumerate((GREEN, RED)):
+        recorder.record(colour_layers(colour), step)
+    launch("healthy", batches=(tmp_path / "out",))
+    app = visit("dataset")
+    assert "model at step 1 is right on all" in words(app)
+    recorder.record(colour_layers(RED), 2)
+    assert "model at step 2 is right on all" in words(app.run())
+    app.select_slider[0].set_value(0).run()
+    recorder.record(colour_layers(RED), 3)
+    assert "model at step 0 is right on 50%" in words(app.run())

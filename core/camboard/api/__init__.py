@@ -17,5 +17,6 @@ An **image** is any of these:
 
 import camboard.report.notebook  # it lets results show themselves
 from camboard.api.models import model
+from camboard.api.recorder import Recorder
 from camboard.api.running import assess, channel, compare, diagnose, diagnose_script, replay, run_batch
 from camboard.api.writing import figure, picture, save

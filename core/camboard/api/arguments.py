@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from camboard.explain.study import LayerName, Question, Study
 from camboard.models.names import with_unique_names
 from camboard.models.recipe import Recipe, is_module, recipes_of
 from camboard.util.text import numbered_apart
+
+if TYPE_CHECKING:
+    from camboard.batch.image_set import ImageSet
 
 PathLike = str | os.PathLike[str]
 Function = Callable[[Any], Any]
@@ -67,6 +70,15 @@ def question_of(recipes: Sequence[Recipe], asked: Asked) -> Question:
         region=parse_region(asked.region),
         functions=functions_of(asked.target),
     )
+
+
+def image_set_of(images: Any, argument: str) -> "ImageSet":
+    """The images of a folder, or of a Dataset or the like."""
+    # These bring in pandas and Arrow, which take a second to import.
+    from camboard.batch.examples import DatasetImages
+    from camboard.batch.listing import FolderImages
+
+    return FolderImages(path_of(images, argument)) if isinstance(images, str | os.PathLike) else DatasetImages(images)
 
 
 def functions_of(target: Function | Iterable[Function] | None) -> tuple[OutputFunction, ...]:

@@ -19,6 +19,7 @@ from camboard.api.arguments import (
     PathLike,
     as_tuple,
     functions_of,
+    image_set_of,
     number,
     path_of,
     question_of,
@@ -297,6 +298,7 @@ def run_batch(
     shortcuts: bool = False,
     repair: bool = False,
     concepts: bool = False,
+    min_agreement: float | None = None,
     scheduler: str | None = None,
     title: str = "",
     force: bool = False,
@@ -321,6 +323,8 @@ def run_batch(
             and the new weights are written to `out`.
         concepts: Whether to find what each model recognises, and how much that counts for each class. The summary's
             `concepts()` gives them.
+        min_agreement: How far every other model's maps must agree with the first's in every class, up to 1. The
+            summary's `too_different` says whether one falls short.
         scheduler: The address of a Dask scheduler, to spread the work over its workers.
         title: The report's title.
         force: Whether to start afresh if `out` holds a batch already.
@@ -339,11 +343,6 @@ def run_batch(
         >>> summary.rows, summary.table.name, Path("out/report.html").exists()
         (2, 'table.parquet', True)
     """
-    # These bring in pandas and Arrow, which take a second to import.
-    from camboard.batch.examples import DatasetImages
-    from camboard.batch.listing import FolderImages
-
-    is_folder = isinstance(folder, str | os.PathLike)
     recipes = with_unique_names(recipes_of(models))
     if is_tensor(classes) and np.prod(classes.shape) > 1:
         raise InputError("In a batch, each class is explained in every image. Give `classes` as a list.")
@@ -351,7 +350,7 @@ def run_batch(
     question = question_of(recipes, asked)
     with progress_bar() as progress:
         return tasks.batch(
-            FolderImages(path_of(folder, "folder")) if is_folder else DatasetImages(folder),
+            image_set_of(folder, "folder"),
             recipes,
             path_of(out, "out"),
             question,
@@ -364,6 +363,7 @@ def run_batch(
             shortcuts=shortcuts,
             repair=repair,
             concepts=concepts,
+            min_agreement=None if min_agreement is None else float(number(min_agreement, "min_agreement")),
             scheduler=scheduler and text_of(scheduler, "scheduler"),
             force=force,
             progress=progress,

@@ -1,5 +1,6 @@
 """Reads a finished batch back from its folder, and summarises its table."""
 
+import base64
 import os
 from collections import Counter
 from collections.abc import Collection
@@ -17,7 +18,7 @@ from camboard.batch.schema import MAP_SIDE, BatchLog, BatchSettings, Experiments
 from camboard.batch.shortcuts.answers import read_answers
 from camboard.batch.splits import held_out
 from camboard.batch.store import BatchStore, read_experiments, read_log, read_settings, read_table
-from camboard.data.images import MAX_BYTES, Photo, load_photo
+from camboard.data.images import MAX_BYTES, Photo, decode_photo, load_photo
 from camboard.models.names import short_names
 from camboard.util.arrays import Array
 from camboard.util.files import read_bytes
@@ -40,6 +41,7 @@ class Dataset:
     photos: dict[str, Photo] = field(default_factory=dict)  # by name, if they are kept in memory
     out: Path | None = None  # the folder that it was read from
     shown_split: str | None = None  # one that a page looks at, which is not thereby said to be held out
+    history: pd.DataFrame | None = None  # in a recording of a training, the rows of all steps; `table` has one step's
 
     def __repr__(self) -> str:
         return f"<Dataset {self.settings.folder}: {len(self.table)} rows of {listed(self.models)}>"
@@ -52,7 +54,24 @@ class Dataset:
     @cached_property
     def short_names(self) -> dict[str, str]:
         """Each model's short name by its full one, in order."""
+        if self.steps:
+            return {model: f"{model} at step {self.step}" for model in self.models}
         return short_names(self.models)
+
+    @cached_property
+    def steps(self) -> list[int]:
+        """The steps of a recording, in order. Any other batch has none."""
+        return [] if self.history is None else sorted(map(int, self.history["step"].unique()))
+
+    @property
+    def step(self) -> int:
+        """The step of a recording that its `table` is of."""
+        return int(self.table["step"].iloc[0])
+
+    def at_step(self, step: int) -> "Dataset":
+        """The same recording, with the table of one of its `steps`."""
+        assert self.history is not None
+        return replace(self, table=self.history[self.history["step"] == step])
 
     def has_changed(self, name: str) -> bool:
         """Whether an image's file is no longer the one that its rows were made of, as far as that is known."""
@@ -63,6 +82,8 @@ class Dataset:
         """One of the batch's images, under the window that the batch gave it. Raises KeyError if it is not at hand."""
         if name in self.photos:
             return self.photos[name]
+        if name in self.log.photos:
+            return decode_photo(base64.b64decode(self.log.photos[name]), name)
         if self.source and (item := next(self.source.read([name], {}), None)):
             return item.photo()
         photo = load_photo(self.paths[name])
@@ -136,7 +157,8 @@ def read_dataset(out: str | os.PathLike[str]) -> Dataset:
         experiments = experiments.model_copy(update={"search": search.answered(read_answers(out))})
     if concepts := experiments.concepts:
         experiments = experiments.model_copy(update={"concepts": with_names(concepts, out)})
-    return Dataset(settings, table, list_folder(images).images if images else {}, read_log(out), experiments, out=out)
+    found = Dataset(settings, table, list_folder(images).images if images else {}, read_log(out), experiments, out=out)
+    return replace(found, history=table).at_step(table["step"].max()) if table["step"].notna().any() else found
 
 
 def classes_of(view: pd.DataFrame) -> "pd.Series[str]":

@@ -1,15 +1,17 @@
-"""Compares the maps within and between groups of models, such as several seeds of two ways of training."""
+"""Compares the answers and the maps of groups of models, such as several seeds of two ways of training."""
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from camboard.batch.measures import CORRECT, ERROR, Measure
 from camboard.batch.schema import MAP_SIDE
 from camboard.util.arrays import Array
+from camboard.util.intervals import mean_of, student_t
 
 _MOST_SPLITS = 2000
 _MOST_IMAGES = 2000  # spread evenly over the folder; more would not move a mean
@@ -29,6 +31,33 @@ class GroupDifference:
     def is_the_best_split(self) -> bool:
         """Whether no other split separates the models as well."""
         return round(self.chance * self.splits) == 1
+
+
+@dataclass(frozen=True)
+class GroupLead:
+    """How the best group's answers compare with those of the next."""
+
+    measure: Measure
+    groups: tuple[str, str]
+    means: tuple[float, float]
+    is_clear: bool  # neither other images nor other members would be likely to reverse it
+
+
+def group_lead(view: pd.DataFrame, groups: Mapping[str, Sequence[str]]) -> GroupLead | None:
+    """Compares the groups' accuracy or error. It is None if the images have no labels."""
+    measure = ERROR if view["error"].notna().any() else CORRECT
+    scores = view.pivot_table(measure.column, "image", "model", aggfunc="first").dropna().astype(float)
+    if scores.empty or any(one not in scores for members in groups.values() for one in members):
+        return None
+    own, sign = {name: scores[list(members)].to_numpy() for name, members in groups.items()}, 1 - 2 * measure.is_loss
+    best, other = sorted(groups, key=lambda name: -sign * own[name].mean())[:2]
+    over_images = mean_of(sign * (own[best].mean(1) - own[other].mean(1)))
+    # Student's test over the members, whose spread is pooled from all groups.
+    freedom = sum(len(members) - 1 for members in groups.values())
+    variance = sum(one.mean(0).var() * one.shape[1] for one in own.values()) / freedom
+    margin = student_t(freedom) * (variance * (1 / len(groups[best]) + 1 / len(groups[other]))) ** 0.5
+    is_clear = over_images.low > 0 and over_images.mean > margin
+    return GroupLead(measure, (best, other), (float(own[best].mean()), float(own[other].mean())), bool(is_clear))
 
 
 def member_maps(view: pd.DataFrame, models: Sequence[str]) -> tuple[list[str], Array]:

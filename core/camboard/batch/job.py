@@ -16,11 +16,12 @@ from camboard.batch.layer_similarity import layer_similarities
 from camboard.batch.queries import features, image_classes
 from camboard.batch.resuming import check_resumable
 from camboard.batch.rows import Rows, compute_rows
-from camboard.batch.schema import BatchLog, BatchSettings, Experiments
+from camboard.batch.schema import BatchLog, Experiments
 from camboard.batch.shortcuts.answers import read_answers
 from camboard.batch.shortcuts.repair import repair_model
 from camboard.batch.shortcuts.search import Searched, read_sample, search_shortcuts
 from camboard.batch.splits import kind_of_split
+from camboard.batch.starting import settings_of, try_out
 from camboard.batch.store import (
     SETTINGS_NAME,
     TABLE_NAME,
@@ -32,17 +33,13 @@ from camboard.batch.store import (
 )
 from camboard.batch.summary import BatchSummary
 from camboard.batch.workers import MOST_MODELS, Workers
-from camboard.data.images import Photo
 from camboard.data.windowing import Window
 from camboard.errors import InputError
-from camboard.explain.choices import TargetChooser, check_names
-from camboard.explain.comparison import Load, every_model_failed
+from camboard.explain.comparison import Load
 from camboard.explain.explainer import Explainer
-from camboard.explain.model_cells import check_has_a_place, traced_explainer
-from camboard.explain.study import OWN_LABEL, Question
+from camboard.explain.study import Question
 from camboard.methods import METHODS
-from camboard.models.loading.entries import ModelEntry
-from camboard.models.names import with_unique_names
+from camboard.models.names import said_once, with_unique_names
 from camboard.models.recipe import Recipe
 from camboard.options import option
 from camboard.util.arrays import digest
@@ -68,6 +65,7 @@ def run_batch(
     shortcuts: bool = False,
     repair: bool = False,
     concepts: bool = False,
+    min_agreement: float | None = None,
     split: str | None = None,
     scheduler: str | None = None,
     force: bool = False,
@@ -81,6 +79,8 @@ def run_batch(
     """
     if not 1 <= len(recipes) <= MOST_MODELS:
         raise InputError(f"A batch takes 1 to {MOST_MODELS} models, not {len(recipes)}.")
+    if min_agreement is not None and not (len(recipes) > 1 and -1 <= min_agreement <= 1):
+        raise InputError(f"{option('min-agreement')} takes a number from -1 to 1, and at least two models to compare.")
     check_batch_folder(out, force)
     scan, store = images.scan(window, progress), BatchStore(out)
     recipes, split = with_unique_names(recipes), split and _split_named(split, scan)
@@ -90,26 +90,22 @@ def run_batch(
         is_gradcam = read_settings(out).question.methods == ("gradcam",)
         question = replace(question, methods=("gradcam",)) if is_gradcam else question
     failures: dict[str, str] = {}
-    working = _try_out(recipes, _first_photo(images, scan), question, load, failures)
-    if OWN_LABEL in question.classes:
-        _check_labels(images, scan, working.values())
+    working = try_out(recipes, images, scan, question, load, failures)
+    if not question.methods and any(one.structure.lacks_gradients for one in working.values()):
+        question = replace(question, methods=("occlusion",))  # Maps by two methods could not be compared.
     recipes, models = list(working), [explainer.model for explainer in working.values()]
-    settings = BatchSettings(
-        folder=images.name,
-        models=list(map(ModelEntry.of, recipes)),
-        weights=[model.weights_digest for model in models],
-        preprocessing=[str(explainer.input.preprocess) for explainer in working.values()],
-        question=question,
+    settings = settings_of(
+        images,
+        working,
+        question,
         faithfulness=faithfulness,
         window=window,
-        code=[model.code_digest for model in models],
-        series={name: [one.name for one in recipes if one.series == name] for one in recipes if (name := one.series)},
-        classes=[listed(explainer.labels.titles or explainer.labels.names, 6) for explainer in working.values()],
         split=split,
         groups=scan.columns,
         shortcuts=shortcuts or repair,
         repair=repair,
         concepts=concepts,
+        min_agreement=min_agreement,
     )
     workers = Workers(recipes, models, scheduler, progress)
     skipped: dict[str, str] = {}
@@ -147,7 +143,7 @@ def run_batch(
                 failures={name: without_folders(why) for name, why in failures.items()},
                 skipped=dict(sorted((scan.left_out | skipped).items())),
                 skipped_splits={name: scan.splits[name] for name in skipped if name in scan.splits},
-                notices=list(dict.fromkeys([*notices, *scan.notices])),
+                notices=said_once([*notices, *scan.notices], recipes),
                 row_notices=list(notices),
                 window=scan.window,
                 masks={name: np.packbits(mask).tobytes().hex() for name, mask in scan.masks.items()},
@@ -202,60 +198,6 @@ def _split_named(name: str, scan: Scan) -> str:
     raise InputError(
         f"There is no split {name!r}. " + (f"They are {listed(splits, 8)}." if splits else "The images have none.")
     )
-
-
-def _check_labels(images: ImageSet, scan: Scan, explainers: Iterable[Explainer]) -> None:
-    """Raises InputError if each image's own label is to be explained, and a model knows none of the labels."""
-    by_folder = images.folder and not scan.groups
-    one_each = {name.rpartition("/")[0] if by_folder else name: name for name in scan.stamps}
-    unknown, seen = list(explainers), dict[str | None, None]()
-    for item in images.read(list(one_each.values()), {}):
-        seen[item.label.name] = None
-        if not (unknown := [one for one in unknown if item.label.index_in(one.labels) is None]):
-            return
-    labels = f"The labels are {listed(filter(None, seen))}" if any(seen) else "The images lie in no subfolders"
-    raise InputError(
-        f"No image's label is a class of {unknown[0].model.name}. {labels}, and its classes are "
-        f"{unknown[0].labels.summary}. Name the subfolders after the classes, or give {option('labels')}."
-    )
-
-
-def _first_photo(images: ImageSet, scan: Scan) -> Photo:
-    """The first image that can be read, on which the models are tried out."""
-    skipped = dict(scan.left_out)
-    for item in images.read(scan.stamps, skipped):
-        try:
-            return item.photo()
-        except InputError as error:
-            skipped[item.name] = str(error)
-    raise InputError(f"None of the {len(scan.stamps)} images can be read. {next(reversed(skipped.values()), '')}")
-
-
-def _try_out(
-    recipes: Sequence[Recipe], photo: Photo, question: Question, load: Load, failures: dict[str, str]
-) -> dict[Recipe, Explainer]:
-    """Tries each model on one photo, and gives those that work. The others are added to `failures`.
-
-    Mistakes must show before anything is stored. A model whose runs vary fails too, since its rows would mean nothing.
-    """
-    explainers = {}
-    for recipe in recipes:
-        try:
-            with users_traceback(f"Running {recipe.name}"):
-                explainer = traced_explainer(load(recipe).serving(question.needs), photo)
-                if explainer.task == "embedding":
-                    TargetChooser(question, []).targets(explainer)  # it fails if there is nothing to be like
-                check_has_a_place(explainer)
-                if not explainer.repeats():
-                    raise InputError(f"{recipe.name} answers differently on each run. Diagnose it first.")
-            explainers[recipe] = explainer
-        except InputError as error:
-            failures[recipe.name] = str(error)
-    if not explainers:
-        raise every_model_failed(failures)
-    named = tuple(one for one in question.classes if one != OWN_LABEL)
-    check_names(replace(question, classes=named), list(explainers.values()))
-    return explainers
 
 
 def _chunk_size(explainers: Sequence[Explainer], question: Question, faithfulness: bool) -> int:

@@ -1,13 +1,13 @@
 """Turns a few images into their rows of a batch's table, one row per map. This is all that a worker does."""
 
 import hashlib
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from camboard.batch.agreement import Compared, agreement_columns
 from camboard.batch.image_set import ImageItem
 from camboard.batch.masks import scores_against
 from camboard.batch.other_classes import OtherClasses
@@ -24,7 +24,7 @@ from camboard.explain.model_cells import explain_images, output_notices
 from camboard.explain.result import untrained_notice
 from camboard.explain.study import OWN_TOP, Question
 from camboard.models.model import Model
-from camboard.similarity import as_drawn, concentration, on_photo, rank_correlation
+from camboard.similarity import as_drawn, concentration, on_photo
 from camboard.util.arrays import Array, digest
 from camboard.util.text import without_folders
 from camboard.util.user_code import users_traceback
@@ -46,6 +46,9 @@ class Rows:
     skipped: dict[str, str] = field(default_factory=dict)  # the images that were left out, and why
     notices: list[str] = field(default_factory=list)
 
+    def __add__(self, other: "Rows") -> "Rows":
+        return Rows(self.by_image | other.by_image, self.skipped | other.skipped, self.notices + other.notices)
+
 
 def compute_rows(models: Sequence[Model], items: Sequence[ImageItem], question: Question, faithfulness: bool) -> Rows:
     """Computes the rows of these images for all the models.
@@ -58,10 +61,7 @@ def compute_rows(models: Sequence[Model], items: Sequence[ImageItem], question: 
     except InputError as error:
         if len(items) == 1:
             return Rows(skipped={items[0].name: without_folders(str(error))})
-    rows = Rows()
-    for one in (compute_rows(models, [item], question, faithfulness) for item in items):
-        rows = Rows(rows.by_image | one.by_image, rows.skipped | one.skipped, rows.notices + one.notices)
-    return rows
+    return sum((compute_rows(models, [item], question, faithfulness) for item in items), Rows())
 
 
 def _rows_together(items: Sequence[ImageItem], models: Sequence[Model], question: Question, faithfulness: bool) -> Rows:
@@ -113,12 +113,13 @@ def _image_rows(
     compared = {}
     for explainer, cell in found:
         common = others.for_agreement(explainer, cell)
-        if (values := placed[cell] if common is cell else on_photo(common)) is not None:
-            # Any model's early layers differ from its late ones, so named layers are paired by their stages.
-            is_named = others.question.layers and cell.has_layer
-            depth = explainer.structure.stages_after(cell.layer) if is_named else cell.depth
-            compared[cell] = (depth, methods[cell.model].index(cell.method), cell.class_slot), values
-    alike = _agreements(compared)
+        # Any model's early layers differ from its late ones, so named layers are paired by their stages.
+        is_named = others.question.layers and cell.has_layer
+        depth = explainer.structure.stages_after(cell.layer) if is_named else cell.depth
+        question = depth, methods[cell.model].index(cell.method), cell.class_slot
+        values = placed[cell] if common is cell else on_photo(common)
+        compared[cell] = Compared(question, common, values, bool(explainer.labels.source))
+    agreements = agreement_columns(compared)
     label = next(filter(None, (item.label.name_in(explainer.labels) for explainer, _ in found)), item.label.name)
     tests: dict[tuple[str, Target], tuple[FaithfulnessTest, dict[str, float]]] = {}
     stamp, number = file_hash(item.content) if isinstance(item.content, bytes) else None, item.label.number
@@ -152,7 +153,7 @@ def _image_rows(
             row["features"] = np.nan_to_num(cell.activation).mean((1, 2), dtype=np.float32)
         if mask is not None:
             row |= scores_against(cell, mask)
-        row["agreement"] = float(np.mean(alike[cell])) if alike.get(cell) else None
+        row |= agreements[cell]
         if values is not None and cell.frame:
             row |= {"concentration": concentration(values), "map": stored_map(cell)}
         if faithfulness and not cell.note and not cell.seen:
@@ -182,13 +183,3 @@ def stored_map(cell: Cell) -> Array | None:
 def file_hash(content: bytes) -> str:
     """What the table keeps of an image's file, to tell later whether it has changed."""
     return hashlib.sha256(content).hexdigest()[:16]
-
-
-def _agreements(compared: Mapping[Cell, tuple[object, Array]]) -> dict[Cell, list[float]]:
-    """Each map's rank correlations with the other models' maps. Each comes with what it answers, which must match."""
-    alike: dict[Cell, list[float]] = {cell: [] for cell in compared}
-    for (cell, (asked, ours)), (other, (its, theirs)) in itertools.combinations(compared.items(), 2):
-        if cell.model != other.model and asked == its and np.isfinite(found := rank_correlation(ours, theirs)):
-            alike[cell].append(found)
-            alike[other].append(found)
-    return alike

@@ -13,7 +13,7 @@ from camboard.models.loading.entries import ModelEntry
 from camboard.util.versioned import StoredValue
 
 FORMAT = 1
-NOT_OF_ROWS = ("classes", "split", "groups", "shortcuts", "repair", "concepts")  # of a batch's settings
+NOT_OF_ROWS = ("classes", "split", "groups", "shortcuts", "repair", "concepts", "min_agreement")  # of the settings
 MASK_SIDE = 96  # of the few masks that are kept to be shown
 MAP_SIDE = 14  # each map is stored at this height and width, as it is drawn on the photo
 # The table's columns. docs/folders.md says what each one means.
@@ -40,6 +40,8 @@ SCHEMA = pa.schema(
         ("label_index", pa.int32()),
         ("label_title", pa.string()),
         *((name, pa.list_(pa.float32())) for name in ("prediction_map", "label_map")),
+        *((name, pa.float64()) for name in ("agreement_with_first", "gap_to_first")),
+        ("step", pa.int64()),
         ("split", pa.string()),
     ]
 )
@@ -67,6 +69,7 @@ class BatchSettings(StoredValue):
     shortcuts: bool = False  # whether a search was asked for
     repair: bool = False  # likewise
     concepts: bool = False  # likewise
+    min_agreement: float | None = None  # with the first model, that every other must reach in every class
 
     @property
     def of_rows(self) -> str:
@@ -85,6 +88,7 @@ class BatchLog(StoredValue):
     row_notices: list[str] = []  # those that came with the rows, which a resumed run would not see again
     window: Window | None = None  # the one that the images with more than 8 bits share
     masks: dict[str, str] = {}  # those of a few images, each as MASK_SIDE × MASK_SIDE bits in hexadecimal
+    photos: dict[str, str] = {}  # only in a recording of a training: each image as a small JPEG in base64
 
 
 class Experiments(StoredValue):

@@ -30,6 +30,7 @@ class BatchSummary:
     notices: list[str]  # what a reader must know to compare the models fairly
     findings: Sequence[str] = ()  # the sentences that the report leads with
     has_shortcut: bool = False  # whether one was proved in any model
+    too_different: bool = False  # whether a model falls short of `min_agreement`
 
     def __repr__(self) -> str:
         left_out = f"{counted(len(self.skipped), 'file')} skipped, {counted(len(self.failures), 'model')} failed"

@@ -13,9 +13,10 @@ A MODEL is one of:
   timm:resnet50.a1_in1k, torchvision:resnet50, keras:VGG16   a library's pretrained model
   timm:resnet18@runs/best.ckpt                               that architecture with your weights
   'timm:resnet18@runs/epoch*.pth'                            each file that matches, in order
-  model.keras, model.h5, model.pt2                           a saved model
+  model.keras, model.h5, model.pt2, model.onnx               a saved model
   yolo:best.pt                                               an Ultralytics YOLO, if ultralytics is installed
   file.py:function                                           a recipe that returns a model or (model, preprocess)
+  'file.py:function@runs/epoch*.pt'                          that model with the weights of each file
 
 Exit status: 0 done; 1 a cause or warning found, a replay that differs, or a model failed; 2 bad input."""
 _PER_MODEL = "Given once, it is for your own models; or give it once per -m, with 'auto' for none."
@@ -86,6 +87,12 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     batch.add_argument("--concepts", action="store_true", help="find what each model recognises, with example patches")
     batch.add_argument("--shortcuts", action="store_true", help="look for marks, tints and the like that a model uses")
     batch.add_argument("--repair", action="store_true", help="also refit the last layer of a model that uses one")
+    batch.add_argument(
+        "--min-agreement",
+        type=float,
+        metavar="R",
+        help="exit with 1 if, in any class, a model's maps agree less with the first's",
+    )
     for sub in (batch, parser):
         sub.add_argument(
             "--masks", type=Path, metavar="PATH", help="a folder of masks or boxes, or a COCO or CVAT file"

@@ -82,7 +82,7 @@ def diagnose_script(arguments: Namespace) -> bool:
 
 
 def batch(arguments: Namespace) -> bool:
-    """Compares the models over a folder of images. Returns True if a model failed or relies on a shortcut."""
+    """Compares the models over a folder. Returns True if a model failed, relies on a shortcut or differs too much."""
     from camboard.batch.listing import FolderImages
 
     with progress_bar() as progress:
@@ -100,6 +100,7 @@ def batch(arguments: Namespace) -> bool:
             shortcuts=arguments.shortcuts,
             repair=arguments.repair,
             concepts=arguments.concepts,
+            min_agreement=arguments.min_agreement,
             scheduler=arguments.scheduler,
             force=arguments.force,
             progress=progress,
@@ -109,7 +110,7 @@ def batch(arguments: Namespace) -> bool:
     resumed = f" ({done.resumed} done earlier)" if done.resumed else ""
     _say([f"Wrote {done.rows} rows for {done.images} images{resumed} to {done.table}"])
     _say([f"To explore them: camboard --batch {arguments.out}"])
-    return _tell_failures(done.failures) or done.has_shortcut
+    return _tell_failures(done.failures) or done.has_shortcut or done.too_different
 
 
 def replay(arguments: Namespace) -> bool:

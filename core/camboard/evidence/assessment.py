@@ -160,6 +160,7 @@ def _assess(
             other_class[at],
             {change: values[at] for change, values in sensitive.items()},
             in_a_part,
+            explainer.structure.lacks_gradients,
         )
         if on_verdict:
             on_verdict(found[at])
@@ -178,7 +179,7 @@ def _redrawn(explainer: Explainer, cells: list[Cell], seed: int, report: Callabl
 
     def run() -> Entry:
         report("randomising the weights", 0)
-        randomised = dict(randomisation(explainer, cells, redraw))
+        randomised = {} if explainer.structure.lacks_gradients else dict(randomisation(explainer, cells, redraw))
         other_class = class_likeness(explainer, cells, redraw)
         report("changing the image slightly", 0.15)
         found = randomised, other_class, dict(sensitivity(explainer, cells, redraw))

@@ -33,7 +33,7 @@ class Redraw:
         self, model_input: ModelInput | None = None, target: Target | None = None, weights: Weights | None = None
     ) -> list[Cell]:
         """The new cells, in the order of `cells`. Whatever is not given stays as it was."""
-        layers = list(self.cells[0].capture.activations)
+        layers = list(self.cells[0].capture.activations or self.explainer.structure.stages)
         methods = list(dict.fromkeys(cell.method for cell in self.cells))
         model = self.explainer.model.under(OtherWeights(weights)) if weights else self.explainer.model
         explainer = Explainer(model, model_input or self.explainer.input)

@@ -52,6 +52,7 @@ class CellEvidence:
     other_class: float | None  # the similarity to the map of the least likely class; None unless it is a classifier's
     sensitivity: dict[str, float]  # the similarity after each small change to the image
     in_a_part: float = 0.0  # the class's highest probability in a part that this or another of its maps picks out
+    hides_weights: bool = False  # its model is exported or quantised
 
     def __repr__(self) -> str:
         return f"<CellEvidence for {self.cell.title}: {self.sentence}>"
@@ -78,6 +79,9 @@ class CellEvidence:
             similarity = f"similarity {last:.2f}"
             doubt = f"It stays the same with random weights ({similarity}), so it shows the image, not the model."
             checks["randomised"] = Check("fail" if last > UNCHANGED else "pass", last, doubt)
+        if self.hides_weights:
+            doubt = "The model's weights cannot be read or shuffled, so nothing shows that the map rests on training."
+            checks["weights"] = Check("unsure", 0, doubt)
         if (other := self.other_class) is not None:
             doubt = f"It ignores the class: the least likely one gives the same map (similarity {other:.2f})."
             checks["other_class"] = Check("fail" if other > UNCHANGED else "pass", other, doubt)

@@ -13,7 +13,7 @@ from camboard.data.targets import ClassTarget, Marks, Target
 from camboard.errors import InputError
 from camboard.methods import METHODS
 from camboard.models.inputs.model_input import ModelInput
-from camboard.models.tracing.structure import NO_FIXED_PLACE
+from camboard.models.tracing.structure import NO_FIXED_PLACE, ONLY_SCORES
 from camboard.util.arrays import Array
 from camboard.util.display import ShowsItself
 from camboard.util.text import percent
@@ -134,13 +134,14 @@ class Cell(ShowsItself):
     @property
     def has_layer(self) -> bool:
         """Whether the map is of one layer. That of a method of the whole model, such as occlusion, is not."""
-        return METHODS[self.method].reads is None
+        return METHODS[self.method].reads is None and self.layer in self.capture.activations
 
     @property
     def activation(self) -> Array:
         """The layer's output for this image, (channels, height, width). Raises InputError unless it `has_layer`."""
         if not self.has_layer:
-            raise InputError(f"{METHODS[self.method].title} looks at no one layer, so it has no channels.")
+            why = f"{METHODS[self.method].title} looks at no one layer, so it has no channels."
+            raise InputError(why if self.capture.activations else ONLY_SCORES)
         return self.capture.activations[self.layer]
 
     @property

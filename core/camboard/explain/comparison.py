@@ -15,6 +15,7 @@ from camboard.explain.result import ModelRun, Result, eval_mode_notice
 from camboard.explain.study import Study
 from camboard.methods import METHODS
 from camboard.models.model import Model
+from camboard.models.names import said_once
 from camboard.models.recipe import Recipe
 from camboard.models.tracing.structure import StructureChanged
 from camboard.util.arrays import relative_gap
@@ -71,7 +72,7 @@ def run_study(
         raise every_model_failed(result.failures)
     result.notices += layer_notices(question, {name: run.structure for name, run in result.runs.items()})
     result.notices += filter(None, (METHODS[cell.method].shows for cell in result.cells if not cell.note))
-    result.notices[:] = dict.fromkeys(result.notices)
+    result.notices[:] = said_once(result.notices, study.recipes)
     return result
 
 

@@ -51,6 +51,8 @@ class Explainer:
         def looked_at() -> Entry:
             return {"word": np.frombuffer(self.model.inspector.head_training(self.input.values).encode(), np.uint8)}
 
+        if not self.structure.last_layers:
+            return "trained"
         return self.known.result(("head",), looked_at)["word"].tobytes().decode()
 
     @property
@@ -75,6 +77,8 @@ class Explainer:
 
     def captures(self, layers: Sequence[str], targets: Sequence[TargetChoice]) -> list[Capture]:
         """A capture of these layers for each target. All that is not at hand comes from one forward pass."""
+        if self.structure.only_scores:
+            return [Capture(self.prediction, target.resolved(self.prediction), {}, {}) for target in targets]
         if missing := self.missing(layers, targets):
             for capture in self.model.capture(self.input.values, [self.structure[name] for name in layers], missing):
                 self.known.keep_capture(capture)

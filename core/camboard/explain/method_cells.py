@@ -11,7 +11,7 @@ from camboard.errors import InputError
 from camboard.explain.cell import NO_GRADIENT, NOT_FINITE, ROUNDED, Cell, blank_reason
 from camboard.explain.explainer import Explainer
 from camboard.methods import METHODS, Attribution, Method, MethodContext
-from camboard.models.tracing.structure import QUANTISED
+from camboard.models.tracing.structure import ONLY_SCORES, QUANTISED
 from camboard.util.cache import Entry
 from camboard.util.progress import Progress, silent
 
@@ -37,7 +37,7 @@ def cells_of(
     # Only the latest is kept, since each can contain much of a pass.
     partial_pass = functools.lru_cache(1)(lambda layer: model.partial_pass(values, structure[layer]))
     seen_by = functools.cache(lambda layer: model.seen_by(values, structure[layer]))
-    if explainer.known.is_in_use or any(method.needs_gradient for method in chosen):
+    if structure.only_scores or explainer.known.is_in_use or any(method.needs_gradient for method in chosen):
         captures = explainer.captures(layers, targets)
     else:  # Nothing could use or keep a gradient, so the backward pass is skipped.
         recording = partial_pass(layers[0]) if any(method.resumes for method in chosen) else None
@@ -74,6 +74,8 @@ def _map_and_note(explainer: Explainer, method: Method, context: MethodContext) 
     form, chance = context.structure.output, context.target.probability(context.capture.prediction) or 0
     if form.kind == "boxes" and form.is_squashed and chance > _HIGHEST_SCORE:
         note = ROUNDED
+    if context.structure.only_scores and not method.needs_only_scores:
+        note = ONLY_SCORES
     try:
         if not note:
             with np.errstate(all="ignore"):  # NaN is reported in the cell

@@ -52,7 +52,8 @@ def explain_images(
         step = part_of(progress, at / count, (at + 1) / count)
         step(f"{explainer.model.name}: image {at + 1} of {count}" if count > 1 else explainer.model.name, 0)
         # Other inputs and the model's own decisions belong to one image each, so such images cannot share a pass.
-        if at not in captured and count > 1 and not (explainer.input.values.others or explainer.structure.is_per_input):
+        is_alone = explainer.input.values.others or explainer.structure.is_per_input or explainer.structure.only_scores
+        if at not in captured and count > 1 and not is_alone:
             alike = [
                 other
                 for other in range(at, count)
@@ -88,6 +89,12 @@ def output_notices(explainer: Explainer) -> Iterator[str]:
     name, form, task = explainer.model.name, explainer.structure.output, explainer.task
     if explainer.model.ignores_steps:
         yield f"{name} brings its own preprocess, so the crop, size or scaling that was asked for is not applied to it."
+    if explainer.structure.lacks_gradients:
+        why = "shows only its scores, and no layer" if explainer.structure.only_scores else "is quantised"
+        yield (
+            f"{name} {why}, so it has no Grad-CAM. Occlusion, its default, hides each part of the image in turn and "
+            "shows how far the score falls."
+        )
     if kept := explainer.structure.kept_in_training:
         yield (
             f"{name} calls {kept[0]} with training=True, and camboard has run it with False. Your own predict "

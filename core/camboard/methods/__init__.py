@@ -127,6 +127,8 @@ def default_method(structure: ModelStructure, names_layers: bool = False) -> str
 
     If the user `names_layers`, the method is one that looks at a layer.
     """
+    if structure.lacks_gradients:
+        return "ablationcam" if names_layers and not structure.only_scores else "occlusion"
     if structure.output.kind == "boxes":  # a channel's mean gradient cannot tell one object from another
         return "layercam"
     if structure.output.kind == "map":

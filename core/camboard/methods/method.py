@@ -119,6 +119,11 @@ class Method:
     shows: str | None = None  # a sentence for its readers, if its map is not of the places that raise the target
     inside: str | None = None  # if its map is no sum over channels, the formula whose map it starts from
 
+    @property
+    def needs_only_scores(self) -> bool:
+        """Whether it only hides parts of the input, and so works for any model."""
+        return self.purpose is Purpose.HIDING and self.reads == "input"
+
     def at(self, layer: str) -> str:
         """The title with the layer, as in "Grad-CAM at layer4". A method of the whole model has only its title."""
         return self.title if self.reads else f"{self.title} at {'layer ' if layer.isdecimal() else ''}{layer}"

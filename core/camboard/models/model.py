@@ -103,7 +103,7 @@ class Model:
         if isinstance(function := self._settings.transform or own.preprocess, Preprocessing):
             steps = function.overridden(words)
             return StandardPreprocess(replace(steps, crop=steps.crop or self.needs.crop), own.order)
-        return GivenPreprocess(function, own.channels, self._loaded.backend.usual_order, takes_file_values(words))
+        return GivenPreprocess(function, own.channels, self._loaded.scorer.usual_order, takes_file_values(words))
 
     @property
     def ignores_steps(self) -> bool:

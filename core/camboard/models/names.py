@@ -1,10 +1,10 @@
 """What models are called: a full name that identifies each in results and files, and a short one for headings."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from camboard.models.loading.spec import LIBRARY_SPEC
+from camboard.models.loading.spec import LIBRARY_SPEC, RECIPE_SPEC
 from camboard.models.recipe import Recipe
 from camboard.util.text import distinguishing_folders, numbered_apart
 
@@ -43,10 +43,25 @@ def short_names(names: Iterable[str]) -> dict[str, str]:
     }
 
 
+def said_once(notices: Iterable[str], recipes: Sequence[Recipe]) -> list[str]:
+    """The notices, with one in the place of those that say the same of every member of a series."""
+    said = list(dict.fromkeys(notices))
+    for series in dict.fromkeys(one.series for one in recipes if one.series):
+        first, *others = (one.name for one in recipes if one.series == series)
+        for notice in (one for one in said if others and first in one):
+            theirs = {notice.replace(first, other) for other in others}
+            if theirs <= set(said):
+                merged = notice.replace(first, f"each model of {series}")
+                said = [merged[0].upper() + merged[1:] if one == notice else one for one in said if one not in theirs]
+    return said
+
+
 def _forms(name: str) -> list[str]:
     """The ways to write a model's name, from the shortest to the full one."""
     if name.startswith("hf:") and "/" in name:
         return [name.partition("/")[2], name]
+    if (match := RECIPE_SPEC.fullmatch(name)) and match[3]:
+        return [match[3], name]
     if not (match := LIBRARY_SPEC.fullmatch(name)):
         return [name]
     library, architecture, weights = match.groups()

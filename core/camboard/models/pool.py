@@ -89,7 +89,7 @@ class ModelPool:
         def build() -> None:
             for slot in waiting:
                 with suppress(Exception):  # whoever needs the model will meet the error again
-                    slot.loaded.result().backend  # noqa: B018
+                    slot.loaded.result().scorer  # noqa: B018
 
         if waiting:
             threading.Thread(target=build, daemon=True).start()

@@ -34,6 +34,10 @@ from camboard.util.files import matching_files
 DEVICES = ("auto", "cpu", "cuda", "mps")
 
 
+class NotBuiltYet(InputError):
+    """A model has lazy layers, which have not run."""
+
+
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """A model as the user named it, with their settings. Making a recipe builds nothing and imports no framework.
@@ -95,6 +99,22 @@ class Recipe:
         """Builds the model as a new launch would, to be run in eval mode."""
         return Model(self.name, load_deployed(self.full_source, self.name, self.device), self.settings)
 
+    def build_unless_same(self, earlier: Model | None, needs: Needs) -> Model:
+        """A live model's `earlier` build, with all that was traced, if its modules are still those. Else a new one.
+
+        The build's digest of the weights may be old. Raises InputError for a model that a pass would change or block.
+        """
+        model = self.build().serving(needs)
+        backend = model._loaded.backend
+        if backend.lazy:
+            raise NotBuiltYet("The model makes its weights in its first pass. Record it after that.")
+        if any(
+            re.match("FSDP|FullySharded", backend.kind(one)) for one in (backend.network, *backend.modules.values())
+        ):
+            raise InputError("A sharded model runs only on all ranks at once. Record a copy with its full weights.")
+        ours, theirs = ([one.network, *one.modules.values()] for one in (backend, (earlier or model)._loaded.backend))
+        return earlier if earlier and list(map(id, ours)) == list(map(id, theirs)) else model
+
     def recall(self) -> Model:
         """As `build`, but a model that the cache describes is built only once it must run. See `remembered.py`."""
         return Model(self.name, recall(self.full_source, self.name, self.device, default_cache()), self.settings)
@@ -146,11 +166,24 @@ def checked_device(device: str) -> str:
 
 
 def recipes_of(models: Any) -> tuple[Recipe, ...]:
-    """The recipes for one model or for a list, a tuple or a dict by name. `(model, preprocess)` counts as one."""
+    """The recipes for one model or for a list, a tuple or a dict by name. A list within that dict is a series."""
     if isinstance(models, Mapping):
-        return expanded(replace(Recipe.of(source), name=str(name)) for name, source in models.items())
+        return expanded(one for name, source in models.items() for one in _named(str(name), source))
+    return expanded(map(Recipe.of, models if _are_several(models) else [models]))
+
+
+def _are_several(models: Any) -> bool:
+    """`(model, preprocess)` counts as one."""
     pair = isinstance(models, tuple) and len(models) == 2 and framework_of(models[0]) and _is_preprocess(models[1])
-    return expanded(map(Recipe.of, [models] if pair or not isinstance(models, list | tuple) else models))
+    return isinstance(models, list | tuple) and not pair
+
+
+def _named(name: str, source: Any) -> list[Recipe]:
+    if not _are_several(source):
+        return [replace(Recipe.of(source), name=name)]
+    if not source:
+        raise InputError(f"The list {name!r} has no model.")
+    return [replace(one, name=f"{name} {at}", series=name) for at, one in enumerate(recipes_of(source), 1)]
 
 
 def expanded(recipes: Iterable[Recipe]) -> tuple[Recipe, ...]:

@@ -151,12 +151,10 @@ def test_a_pickled_module_is_refused_with_a_recipe_that_loads_it(photo, tmp_path
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_torchscript_is_refused(photo, tmp_path):
-    scripted = torch.jit.trace(tiny()[0], torch.zeros(1, 3, 8, 8))
-    scripted.save(tmp_path / "s.pt")
-    for model in ((scripted, to_tensor), f"timm:resnet18@{tmp_path}/s.pt"):
-        with pytest.raises(InputError, match=r"(?s)TorchScript.*def load"):
-            camboard.compare(photo, [model])
+def test_a_torchscript_file_is_not_opened_but_gets_a_recipe(photo, tmp_path):
+    torch.jit.trace(tiny()[0], torch.zeros(1, 3, 8, 8)).save(tmp_path / "s.pt")
+    with pytest.raises(InputError, match=r"(?s)TorchScript.*def load"):
+        camboard.compare(photo, [f"timm:resnet18@{tmp_path}/s.pt"])
 
 
 @pytest.mark.parametrize("name", ["w.pt", "w.safetensors", "w.pt2"])

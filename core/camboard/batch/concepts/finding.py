@@ -113,6 +113,8 @@ def _sample(first: Explainer, layer: str, images: ImageSet, names: Sequence[str]
     """Runs the model on as many of the images as there is room for."""
     if first.task != "classification":
         raise _NoConcepts("It is no classifier, so there is no class for them to count for.")
+    if first.structure.lacks_gradients:
+        raise _NoConcepts("It is quantised or shows no layer. Look for them in the original model.")
     if first.untrained_head:
         raise _NoConcepts("Its last layer is untrained, so what counts for a class would be chance.")
     sample, size = list[Seen](), 0

@@ -53,6 +53,7 @@ class Match(StoredValue):
     number: int  # of the one that fires most nearly in the same places
     correlation: float  # with that one
     together: float  # with the best mix of all of them
+    overlapping: list[int] = []  # the numbers of all that fire in some of its places
 
 
 class Concept(StoredValue):

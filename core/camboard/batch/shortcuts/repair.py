@@ -156,7 +156,7 @@ def repair_model(searched: Searched, workers: Workers, at: int, held_out: set[st
 
 def _in_the_form_of_its_file(recipe: Recipe, refit: _Refit, weights: OtherWeights, stem: Path) -> Path | None:
     """A copy of the model's own file with the new weights, if it has one and the copy is shown to load with them."""
-    if not (spec := recipe.spec) or not spec.path or spec.kind not in ("checkpoint", "keras-file"):
+    if not (spec := recipe.spec) or not spec.path or not (spec.script or spec.kind in ("checkpoint", "keras-file")):
         return None
     new, target = weights.weights, stem.with_suffix(spec.path.suffix)
     with contextlib.suppress(InputError, OSError):

@@ -7,51 +7,24 @@ the experiments are each written once for both frameworks.
 
 import functools
 import threading
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from camboard.data.input_values import InputBatch, InputValues, Order
-from camboard.data.masks import Masks
+from camboard.data.input_values import InputBatch
 from camboard.errors import InputError
 from camboard.models.advice import Advice
-from camboard.models.backends.graph import INPUT, CallSite, Graph, Node, Resolution
-from camboard.models.backends.wiring import OutputForm, Wiring
-from camboard.util.arrays import Array
+from camboard.models.backends.graph import INPUT, CallSite
+from camboard.models.backends.scorer import Pass, Scorer
+from camboard.util.arrays import Array, digest
 
 # A model's weights and buffers, each under its module's name and its own.
 Weights = Mapping[tuple[str, str], Array]
 # Stands in for one call. It gets the site, the module's own function, the args and the kwargs, and returns the output.
 Handler = Callable[[CallSite, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
-
-# Several users' `Model`s may share one backend, so each thread has a wiring of its own.
-_UNWIRED = Wiring(readout=None)
-_WIRING = ContextVar("wiring", default=_UNWIRED)
-
-
-@dataclass(frozen=True)
-class Pass:
-    """The result of one forward pass, and a way to run backward passes from it."""
-
-    logits: Array  # (batch, ...); `Prediction` gives the shape for each task
-    form: OutputForm
-    boxes: Array | None  # a detector's, (batch, candidates, 6)
-    resolutions: set[Resolution]  # the sizes that convolutions and pooling produced
-    graph: Graph  # empty without gradients
-    source: Node  # the input's node in the graph
-    end: Node  # the logits' node
-    # The backward pass (a vector-Jacobian product). Given a weight per logit and some handles from `watch`, it
-    # gives the gradient of the logits' weighted sum at each handle, or None where no gradient arrives.
-    vjp: Callable[[Array, Sequence[Any]], list[Array | None]]
-    decides: bool = False  # values were compared before a convolution, so another image may take another way to it
-    draws: bool = False  # it drew from a generator whose state cannot be read, as TensorFlow's cannot
-    kept_in_training: tuple[str, ...] = ()  # the layers that the model itself asked to run in training mode
-
 
 # Gives the weight of each of a pass's logits, from which a backward pass starts.
 Weigh = Callable[[Pass], Array]
@@ -59,20 +32,17 @@ Weigh = Callable[[Pass], Array]
 Differentiated = tuple[Pass, dict[CallSite, Array], dict[CallSite, Array | None]]
 
 
-class Backend(ABC):
-    """Runs one framework's network. It keeps nothing of an input from one pass to the next.
+class Backend(Scorer):
+    """Runs one framework's network, and looks inside it.
 
-    A "tensor" here is the framework's own, and an `Array` is NumPy's. `modules` has the network's modules (in Keras,
-    its layers) by name, and `aliases` has the other names that some of them go by.
+    `modules` has the network's modules (in Keras, its layers) by name, and `aliases` has the other names that some of
+    them go by.
     """
 
     advice: Advice
     entry: str  # the method that does a module's work
-    channels_at: Literal["first", "last"]  # where the framework's convolutions normally put the channels
-    libraries: tuple[str, ...]  # the packages whose versions can change a result
     outputs_first = False  # whether a weight matrix has a row for each output, and not a column
     operations: tuple[str, ...] = ()  # functions whose calls can be intercepted as if they were modules
-    compiles = False  # whether `run_tuned` is far quicker than `run` even without gradients
     freezes = False  # whether `frozen` does anything
     has_reference_cycles = False  # whether a model that is no longer used lingers until the garbage collector runs
 
@@ -82,46 +52,6 @@ class Backend(ABC):
         self._inputs: list[Any] | None = None  # a list only inside `input_in_graph`
         # For each `intercept` that is in force, a wrapper for each of the `operations` that it asked for.
         self._operation_routes: list[dict[str, Callable[..., Any]]] = []
-
-    @property
-    @abstractmethod
-    def device(self) -> str:
-        """Where the network runs, as in "cpu" or "cuda"."""
-
-    @property
-    def usual_order(self) -> Order:
-        """The axis order that the framework's convolutions normally take."""
-        return "channels first" if self.channels_at == "first" else "channels last"
-
-    @property
-    def output_names(self) -> Sequence[str]:
-        """The network's own names for the outputs in the list that it returns, if it has any."""
-        return ()
-
-    @property
-    def wiring(self) -> Wiring:
-        """How this thread's passes are connected. Outside `wired`, their output is not read."""
-        return _WIRING.get()
-
-    @contextmanager
-    def wired(self, wiring: Wiring) -> Iterator[None]:
-        """Connects this thread's passes in this way for the length of the block."""
-        token = _WIRING.set(wiring)
-        try:
-            yield
-        finally:
-            _WIRING.reset(token)
-
-    @abstractmethod
-    def running(self, as_given: bool) -> AbstractContextManager[None]:
-        """To be entered around passes. It reserves the model for this thread, and afterwards leaves it as found.
-
-        The model runs as it would be deployed, in eval mode and at full precision, unless `as_given`.
-        """
-
-    @abstractmethod
-    def run(self, batch: InputBatch, gradients: bool = True) -> Pass:
-        """Inside `running`: runs one forward pass. Without `gradients` it is cheaper, but has no graph."""
 
     def _output_of(self, call_network: Callable[[], Any]) -> Any:
         """Calls the network. It gives the output, or each image's mean of the channel that the wiring asks for."""
@@ -143,10 +73,6 @@ class Backend(ABC):
         if not means:
             raise InputError(f"This pass does not go through {channel.site[0]}, whose channel is to be explained.")
         return means[0]
-
-    def run_masked(self, values: InputValues, masks: Masks) -> Pass:
-        """Runs one input multiplied by each of the masks, as a batch without gradients."""
-        return self.run(values.batch(masks.applied(values.tensor)), gradients=False)
 
     def run_watching(
         self, batch: InputBatch, sites: Sequence[CallSite], handles: bool = True
@@ -197,18 +123,6 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def tensors(self, value: Any) -> list[Any]:
-        """The floating-point tensors in a module's arguments or output."""
-
-    @abstractmethod
-    def map_tensors(self, change: Callable[[Any], Any], value: Any) -> Any:
-        """A module's arguments or output with `change` applied to each floating-point tensor, nested as before."""
-
-    @abstractmethod
-    def to_numpy(self, tensor: Any) -> Array:
-        """A copy of the tensor as a NumPy array. It is float32, unless the tensor is float64."""
-
-    @abstractmethod
     def like(self, array: Array, tensor: Any) -> Any:
         """The array as a tensor with the same type and device as `tensor`."""
 
@@ -232,6 +146,10 @@ class Backend(ABC):
     def weights(self, module: str | None = None) -> Weights:
         """The model's numeric state, or one module's own. No later pass changes the arrays, but some are views."""
 
+    def weights_digest(self) -> str:
+        """The SHA-256 of all weights and buffers."""
+        return digest(*self.weights().values())
+
     @abstractmethod
     def weights_swapped(self, weights: Weights) -> AbstractContextManager[None]:
         """Inside `running`: uses these weights in place of the model's own, where the key and the shape match."""
@@ -248,10 +166,6 @@ class Backend(ABC):
     def modules_in_eval_mode(self, names: Sequence[str]) -> AbstractContextManager[None]:
         """Inside `running`: switches these modules to eval mode, and leaves the others as they are."""
 
-    @abstractmethod
-    def out_of_memory(self, error: Exception) -> bool:
-        """Whether this error means that memory ran out, so that a smaller batch may succeed."""
-
     @property
     @abstractmethod
     def lazy(self) -> bool:
@@ -266,10 +180,6 @@ class Backend(ABC):
         """Runs one pass, so that lazy modules make their weights."""
         with self.running(as_given=False):
             self.run(batch)
-
-    @abstractmethod
-    def node(self, tensor: Any) -> Node:
-        """During a pass: the node of the graph that stands for the tensor's present value."""
 
     @contextmanager
     def input_in_graph(self) -> Iterator[list[Any]]:

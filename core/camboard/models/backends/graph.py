@@ -12,7 +12,7 @@ from camboard.util.arrays import Array
 
 # One value that a pass computed, in whatever form the backend chooses. None stands for a value outside the graph.
 Node = Hashable
-_MULTIPLIES = re.compile("^(Add|B|Badd)?[Mm][mv]|^Linear|MatMul|Conv(?!ert)|Einsum|[CE]\\w*[Dd]ist")
+_MULTIPLIES = re.compile("^(Add|B|Badd)?[Mm][mv]|^Linear|Gemm|MatMul|Conv(?!ert)|Einsum|[CE]\\w*[Dd]ist")
 
 
 class Graph(ABC):

@@ -12,9 +12,11 @@ from camboard.data.input_values import Order
 from camboard.data.labels import Labels
 from camboard.data.prediction import TaskName
 from camboard.data.preprocessing import Preprocessing
+from camboard.errors import InputError
 from camboard.models.backends.base import Backend
+from camboard.models.backends.scorer import Scorer
 from camboard.models.backends.wiring import Readout
-from camboard.models.tracing.structure import ModelStructure
+from camboard.models.tracing.structure import ONLY_SCORES, ModelStructure
 from camboard.util.arrays import Array, digest
 from camboard.util.lazy import cached_property
 from camboard.version import code_digest, versions_of
@@ -64,11 +66,11 @@ class Description:
 class LoadedModel:
     """A model behind its backend, with its description. Users may share it, and `Model` adds each one's settings."""
 
-    def __init__(self, description: Description, backend: Backend | None) -> None:
-        self.description, self._backend = description, backend
+    def __init__(self, description: Description, scorer: Scorer | None) -> None:
+        self.description, self._scorer = description, scorer
         self.facts: dict[Readout, KnownFacts] = {}
         self.varies: dict[Readout, bool] = {}  # whether two passes differ, once that has been tried
-        self.lazy = bool(backend and backend.lazy)  # whether some weights are still to be made by the first pass
+        self.lazy = isinstance(scorer, Backend) and scorer.lazy  # whether the first pass has yet to make some weights
 
     def describe(self, **fields: Any) -> "LoadedModel":
         """Adds what a loader knows to the description, and returns this model."""
@@ -76,25 +78,32 @@ class LoadedModel:
         return self
 
     @property
-    def backend(self) -> Backend:
+    def scorer(self) -> Scorer:
         """What runs the model. Only a `RememberedModel` starts without one."""
-        assert self._backend
-        return self._backend
+        assert self._scorer
+        return self._scorer
+
+    @property
+    def backend(self) -> Backend:
+        """The scorer, for work that looks inside the model. Raises InputError if it cannot."""
+        if not isinstance(scorer := self.scorer, Backend):
+            raise InputError(ONLY_SCORES)
+        return scorer
 
     @property
     def device(self) -> str:
         """Where the model runs, as in "cpu" or "cuda"."""
-        return self.backend.device
+        return self.scorer.device
 
     @property
     def versions(self) -> dict[str, str]:
         """The versions of camboard and of the libraries that run this model."""
-        return versions_of(self.backend.libraries)
+        return versions_of(self.scorer.libraries)
 
     @cached_property
     def weights_digest(self) -> str:
         """The SHA-256 of all weights and buffers."""
-        return digest(*self.backend.weights().values())
+        return self.scorer.weights_digest()
 
     @cached_property
     def identity(self) -> str:

@@ -19,7 +19,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from camboard.errors import InputError
-from camboard.models.backends.base import Backend
+from camboard.models.backends.scorer import Scorer
 from camboard.models.loading.loaded import Description, LoadedModel
 from camboard.models.loading.sources import load_deployed
 from camboard.models.loading.spec import ModelSpec
@@ -52,7 +52,7 @@ _JSON = TypeAdapter(_Memory)
 
 
 class RememberedModel(LoadedModel):
-    """A model that is known from the cache. It is built when its `backend` is first asked for."""
+    """A model that is known from the cache. It is built when its `scorer` is first asked for."""
 
     def __init__(self, name: str, memory: _Memory, build: Callable[[], LoadedModel]) -> None:
         super().__init__(memory.description, None)
@@ -70,13 +70,13 @@ class RememberedModel(LoadedModel):
         )
 
     @property
-    def backend(self) -> Backend:
-        """The real model's backend. Raises InputError if that is `outdated`, so that no result mixes two models."""
+    def scorer(self) -> Scorer:
+        """The real model's scorer. Raises InputError if that is `outdated`, so that no result mixes two models."""
         with self._lock:
             self._built = self._built or self._build()
         if self.outdated:
             raise InputError(f"The files of {self._name} changed while it was in use. Try again.")
-        return self._built.backend
+        return self._built.scorer
 
     @property
     def device(self) -> str:
@@ -103,9 +103,7 @@ def recall(source: Any, name: str, device: str, cache: TensorCache) -> LoadedMod
         own = loaded.description
         if own.files and own.architecture and not loaded.lazy:
             files = {path.absolute(): content_digest(path) for path in own.files}
-            memory = _Memory(
-                own, loaded.weights_digest, loaded.device, loaded.backend.libraries, loaded.versions, files
-            )
+            memory = _Memory(own, loaded.weights_digest, loaded.device, loaded.scorer.libraries, loaded.versions, files)
             if before == (spec.path and file_stamp(spec.path)) and not recipe_ran_since(0):
                 cache.put(key, {"json": np.frombuffer(_JSON.dump_json(memory), np.uint8)})
         return loaded

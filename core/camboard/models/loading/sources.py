@@ -5,8 +5,10 @@ To add a kind of spec, parse it in `spec.py` and give it a line in `_LOADERS`.
 
 import functools
 import importlib
+import inspect
 import sys
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -27,6 +29,7 @@ _LOADERS = {
     "keras": "keras3.library",
     "hf": "pytorch.hugging_face",
     "exported": "pytorch.exported",
+    "onnx": "onnx_file",
     "yolo": "pytorch.yolo_file",
     "keras-file": "keras3.files",
 }
@@ -54,13 +57,14 @@ def load(source: Any, name: str, device: str, as_given: bool = False) -> LoadedM
     recipe_device = None if as_given and device == "auto" else device
     if source.kind == "example":
         return _wrapped(getattr(_backend_module("pytorch.examples"), source.member)(), recipe_device)
+    if source.path and not source.path.is_file():
+        raise InputError(f"There is no {'recipe ' * (source.path.suffix == '.py')}file {str(source.path)!r}.")
     if source.kind == "recipe" and source.path:
         with recipe_running(), _fresh_layer_names():
-            made = call_recipe_file(source.path, source.member)
-        return _wrapped(made, recipe_device).describe(code=latest_code_digest(source.path))
-    if source.path and not source.path.is_file():
-        raise InputError(f"There is no file {str(source.path)!r}.")
-    loaded: LoadedModel = _loader(source).load(source, device)
+            made = call_recipe_file(source.script or source.path, source.member)
+        loaded = _wrapped(made, recipe_device, source.script and source.path)
+        return loaded.describe(code=latest_code_digest(source.script or source.path))
+    loaded = _loader(source).load(source, device)
     return loaded.describe(files=(source.path, *loaded.description.files)) if source.path else loaded
 
 
@@ -105,8 +109,8 @@ def module_name(source: Any, module: Any) -> str | None:
     return next((name for name, own in modules.items() if own is module), None)
 
 
-def _wrapped(made: Any, device: str | None) -> LoadedModel:
-    """What a recipe returned, behind its framework's backend. With `device` None the model stays where it is."""
+def _wrapped(made: Any, device: str | None, weights: Path | None = None) -> LoadedModel:
+    """What a recipe returned, with these `weights`, behind its backend. With `device` None it stays where it is."""
     network, preprocess = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if preprocess is not None and not callable(preprocess):
         raise InputError(f"In (model, preprocess), the preprocess must be callable, not a {type(preprocess).__name__}.")
@@ -115,10 +119,12 @@ def _wrapped(made: Any, device: str | None) -> LoadedModel:
         raise InputError(
             f"A recipe must return a torch or Keras model, or (model, preprocess), not {type(network).__name__}."
         )
+    filling = "keras3.files" if framework == "keras" else "pytorch.checkpoints.own_network"
+    said = _backend_module(filling).load_into(network, weights) if weights else {}
     wrapping = _backend_module("keras3.wrapping" if framework == "keras" else "pytorch.wrapping")
-    loaded: LoadedModel = wrapping.wrap_network(network, preprocess, device)
+    loaded: LoadedModel = wrapping.wrap_network(network, preprocess, device).describe(**said)
     kinds = dict.fromkeys(map(type, (network, *loaded.backend.modules.values())))
-    functions = [*(getattr(kind, loaded.backend.entry, None) for kind in kinds), preprocess]
+    functions = [*(inspect.getattr_static(kind, loaded.backend.entry, None) for kind in kinds), preprocess]
     return loaded.describe(code=users_code_digest([*functions, *getattr(preprocess, "transforms", ())]))
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 from camboard.errors import InputError
 from camboard.models.settings import Settings
 
-Kind = Literal["library", "checkpoint", "ported", "keras-file", "exported", "yolo", "recipe", "example"]
+Kind = Literal["library", "checkpoint", "ported", "keras-file", "exported", "onnx", "yolo", "recipe", "example"]
 
 # A name may have no colon or slash, because timm would read `local-dir:` and `hf-hub:` as places to load from.
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,120}"
@@ -16,7 +16,7 @@ LIBRARY_SPEC = re.compile(rf"(timm|torchvision|keras):({_NAME})(?:@(.+))?")
 # A timm name without its library, as in resnet34 or resnet34.a1_in1k. Its tag tells it from a file's suffix.
 _BARE_NAME = re.compile(r"[a-z][a-z0-9_]{2,80}(\.\w*(_|in\d\d?k)\w*)?(@.+)?", re.ASCII)
 _HUGGING_FACE = re.compile(rf"hf:({_NAME}/{_NAME})")
-_RECIPE = re.compile(r"(.+\.py):([^\W\d]\w*)")
+RECIPE_SPEC = re.compile(r"(.+\.py):([^\W\d]\w*)(?:@(.+))?")
 EXAMPLES = (
     "tutorial",
     "trained_head",
@@ -43,8 +43,9 @@ class ModelSpec:
     - "ported": `keras:VGG16@timm:vgg16.tv_in1k`, a Keras architecture with timm's weights.
     - "keras-file": `model.keras` or `model.h5`.
     - "exported": `model.pt2`, written by `torch.export`.
+    - "onnx": `model.onnx`.
     - "yolo": `yolo:best.pt`, a checkpoint of Ultralytics YOLO's.
-    - "recipe": `file.py:function`.
+    - "recipe": `file.py:function`, or `file.py:function@best.pt` with weights to load into its model.
     - "example": `example:tutorial`, a recipe that comes with camboard.
     """
 
@@ -54,6 +55,8 @@ class ModelSpec:
     path: Path | None = None
     member: str = ""  # a recipe's function, an example's name, or the timm model whose weights are ported
     answers: Settings = field(default_factory=Settings)  # on what a checkpoint cannot show; no part of the text
+    script: Path | None = None  # a recipe's own file, if `path` is that of its weights
+    is_upload: bool = False  # it came from a browser, and so must reach no other file
 
     @property
     def local(self) -> bool:
@@ -67,19 +70,19 @@ class ModelSpec:
 
     def name_in(self, folder: str) -> str:
         """As `name`, with this before the file's base name, as in "a/"."""
-        return self._written(folder + PureWindowsPath(self.path).name if self.path else "")
+        return self._written(folder + PureWindowsPath(self.path or "").name, PureWindowsPath(self.script or "").name)
 
     def __str__(self) -> str:
-        return self._written(str(self.path))
+        return self._written(str(self.path), str(self.script))
 
-    def _written(self, path: str) -> str:
+    def _written(self, path: str, script: str) -> str:
         head = f"{self.library}:{self.architecture}"
         forms = {
             "library": head,
             "checkpoint": f"{head}@{path}",
             "ported": f"{head}@timm:{self.member}",
             "yolo": f"yolo:{path}",
-            "recipe": f"{path}:{self.member}",
+            "recipe": f"{script}:{self.member}@{path}" if self.script else f"{path}:{self.member}",
             "example": f"example:{self.member}",
         }
         return forms.get(self.kind, path)
@@ -119,24 +122,27 @@ def parse_spec(text: str) -> ModelSpec:
         return ModelSpec("example", member=text.removeprefix("example:"))
     if text.startswith(("timm:", "torchvision:", "keras:")):
         raise InputError(f"{text[:80]!r} is not one of that library's registered model names.")
-    if match := _RECIPE.fullmatch(text):
-        return ModelSpec("recipe", path=_path(match[1]), member=match[2])
+    if match := RECIPE_SPEC.fullmatch(text):
+        script, function, weights = match.groups()
+        return ModelSpec(
+            "recipe", path=_path(weights or script), member=function, script=_path(script) if weights else None
+        )
     name, suffix = PureWindowsPath(text).name, PureWindowsPath(text).suffix.lower()
     if suffix in KERAS_SUFFIXES or suffix == ".pt2" or name == "saved_model.pb":
         return ModelSpec("exported" if suffix == ".pt2" else "keras-file", path=_path(text))
+    if suffix == ".onnx":
+        return ModelSpec("onnx", path=_path(text))
     if suffix == ".py":
         raise InputError(f"Name the recipe's function too: {name}:FUNCTION.")
     if suffix in WEIGHT_SUFFIXES:
-        library, function = ("safetensors.torch", "load_file") if suffix == ".safetensors" else ("torch", "load")
         raise InputError(
             f"Weights need their architecture, as in timm:resnet18@{name}, or timm:auto@{name} if the file names "
             f"it{f', or yolo:{name} for Ultralytics YOLO' if suffix == '.pt' else ''}. "
-            "For a model of your own, write a recipe:"
-            + recipe_hint(f"model = MyNet(); model.load_state_dict({library}.{function}({name!r}))", library)
+            f"For a network of your own, name a function that builds it, as in net.py:build@{name}."
         )
     raise InputError(
         f"{name[:80]!r} is not a model. Write timm:NAME, torchvision:NAME, keras:NAME, hf:OWNER/NAME, "
-        "timm:NAME@WEIGHTS, yolo:FILE.pt, a .keras, .h5 or .pt2 file, or FILE.py:FUNCTION. "
+        "timm:NAME@WEIGHTS, yolo:FILE.pt, a .keras, .h5, .pt2 or .onnx file, or FILE.py:FUNCTION. "
         "For a SavedModel folder, name the saved_model.pb in it."
     )
 
@@ -146,10 +152,12 @@ def uploaded_spec(path: Path, architecture: str) -> ModelSpec:
     suffix = path.suffix.lower()
     if suffix in KERAS_SUFFIXES:
         return ModelSpec("keras-file", path=path)
+    if suffix == ".onnx":
+        return ModelSpec("onnx", path=path, is_upload=True)
     if suffix not in WEIGHT_SUFFIXES:
         raise InputError(
-            f"Uploads are weights ({', '.join(WEIGHT_SUFFIXES)}) or Keras models (.keras, .h5). A recipe or a .pt2 "
-            "file can run code, so it is named on the command line: camboard -m MODEL."
+            f"Uploads are weights ({', '.join(WEIGHT_SUFFIXES)}), Keras models (.keras, .h5) or .onnx files. A recipe "
+            "or a .pt2 file can run code, so it is named on the command line: camboard -m MODEL."
         )
     if re.match(r"\s*yolo", architecture, re.IGNORECASE):
         raise InputError("A YOLO's file can run code, so it is named on the command line: camboard -m yolo:best.pt.")

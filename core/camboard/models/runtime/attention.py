@@ -15,8 +15,9 @@ import numpy as np
 from camboard.data.input_values import InputValues
 from camboard.data.targets import Target
 from camboard.errors import InputError
-from camboard.models.backends.base import Handler, Pass
+from camboard.models.backends.base import Handler
 from camboard.models.backends.graph import CallSite, Node
+from camboard.models.backends.scorer import Pass
 from camboard.models.runtime.passes import Passes
 from camboard.models.tracing.flow import DataFlow
 from camboard.models.tracing.layout import Layout

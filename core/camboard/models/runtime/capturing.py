@@ -8,8 +8,8 @@ import numpy as np
 from camboard.data.capture import Capture
 from camboard.data.input_values import InputBatch, InputValues
 from camboard.data.targets import Target, TargetChoice, ValueTarget
-from camboard.models.backends.base import Pass
 from camboard.models.backends.graph import CallSite
+from camboard.models.backends.scorer import Pass
 from camboard.models.runtime.passes import Passes, trial_batch
 from camboard.models.runtime.resume import PartialPass
 from camboard.models.tracing.structure import Layer, StructureChanged

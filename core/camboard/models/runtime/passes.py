@@ -12,20 +12,23 @@ from camboard.data.input_values import InputValues
 from camboard.data.prediction import Prediction
 from camboard.data.targets import Target
 from camboard.errors import LOG
-from camboard.models.backends.base import Backend, Pass
+from camboard.models.backends.base import Backend
+from camboard.models.backends.graph import INPUT
+from camboard.models.backends.scorer import Pass, Scorer
 from camboard.models.backends.wiring import Readout, Wiring
 from camboard.models.interventions import Intervention
 from camboard.models.loading.loaded import KnownFacts, LoadedModel
 from camboard.models.locks import GENERATOR_LOCK
 from camboard.models.meaning import Meaning
 from camboard.models.tracing.structure import Layer, ModelStructure
-from camboard.models.tracing.trace import may_move, trace_model
+from camboard.models.tracing.trace import may_move, of_scores, trace_model
 from camboard.util.arrays import Array, frozen
 
 T = TypeVar("T")
 _BACKWARD_COST = 3  # a batch is this many times smaller for a backward pass, which keeps every activation
 SAME_ANSWER = 1e-3  # rounding differs between batch sizes; a broken fast path is far further off
 _BATCH_BYTES = {"cpu": 40_000_000, "gpu": 600_000_000}  # of a batch's largest activation
+_UNSEEN_GROWTH = 8  # how much larger than the input a layer that cannot be seen is taken to be
 _MOST_OWN_STRUCTURES = 64
 
 
@@ -49,6 +52,11 @@ class Passes:
         """The model's backend. Asking for it builds a model that is only remembered so far."""
         return self.loaded.backend
 
+    @property
+    def scorer(self) -> Scorer:
+        """As `backend`, for work that needs only the model's scores."""
+        return self.loaded.scorer
+
     def under(self, interventions: Sequence[Intervention]) -> "Passes":
         """A copy that applies these interventions too."""
         changed = copy.copy(self)
@@ -66,15 +74,15 @@ class Passes:
     @contextmanager
     def running(self) -> Iterator[None]:
         """To be entered around a pass. It takes the locks, sets the model's mode and applies the interventions."""
-        backend = self.backend  # before any lock, since a build takes locks of its own
+        scorer = self.scorer  # before any lock, since a build takes locks of its own
         with ExitStack() as stack:
             is_random = any(list(self.varies.values()))
             if self.as_given or is_random or any(one.uses_generators for one in self.interventions):
                 stack.enter_context(GENERATOR_LOCK)
-            stack.enter_context(backend.wired(self.wiring))
-            stack.enter_context(backend.running(self.as_given))
+            stack.enter_context(scorer.wired(self.wiring))
+            stack.enter_context(scorer.running(self.as_given))
             for intervention in self.interventions:
-                stack.enter_context(intervention.applied(backend))
+                stack.enter_context(intervention.applied(self.backend))
             yield
 
     def run_frozen(self, values: InputValues, work: Callable[[], T]) -> T:
@@ -99,8 +107,9 @@ class Passes:
         """The model's layers for inputs of this form. The model is traced the first time."""
         if (structure := self.facts.structures.get(values.form)) is None:
             self.make_lazy_weights(values)
-            with self.backend.wired(self.wiring):
-                structure = self.facts.structures[values.form] = trace_model(self.backend, values)
+            with (scorer := self.scorer).wired(self.wiring):
+                structure = trace_model(scorer, values) if isinstance(scorer, Backend) else of_scores(scorer, values)
+            self.facts.structures[values.form] = structure
             if structure.is_per_input:
                 self.facts.own_structures[values.form, values.digest] = structure
         if structure.runs_frozen and not self.as_given:  # Tracing has seen two passes agree.
@@ -162,7 +171,8 @@ class Passes:
 
         `values` is one of the inputs, if each image has its own. An input can be larger than any layer.
         """
-        largest = 4 * max(values.tensor.size if values else 1, *(math.prod(layer.layout.shape) for layer in layers))
+        sizes = (math.prod(layer.layout.shape) * (_UNSEEN_GROWTH if layer.site == INPUT else 1) for layer in layers)
+        largest = 4 * max(values.tensor.size if values else 1, *sizes)
         room = _BATCH_BYTES["cpu" if self.loaded.device == "cpu" else "gpu"]
         return max(1, min(self._batch_limit, room // largest // (_BACKWARD_COST if backward else 1)))
 
@@ -174,7 +184,7 @@ class Passes:
             try:
                 results = work(slice(start, start + taken))
             except Exception as error:
-                if taken == 1 or not self.backend.out_of_memory(error):
+                if taken == 1 or not self.scorer.out_of_memory(error):
                     raise
                 self._batch_limit = taken // 2
             else:

@@ -16,7 +16,7 @@ def predict(passes: Passes, values: InputValues) -> Prediction:
     """One input's prediction by the plain path: a batch of one with gradients on, which every model can take."""
     passes.make_lazy_weights(values)
     with passes.running():
-        return passes.predictions(passes.backend.run(values.batch()))[0]
+        return passes.predictions(passes.scorer.run(values.batch()))[0]
 
 
 def predict_many(passes: Passes, inputs: Iterable[InputValues], size: int) -> Iterator[Prediction]:
@@ -36,7 +36,7 @@ def predict_masked(passes: Passes, values: InputValues, masks: Masks) -> Iterato
         if (run := _batching(passes, values)) is not _together:
             return run(passes, values.batch(masks[part].applied(values.tensor)))
         with passes.running():
-            return passes.predictions(passes.backend.run_masked(values, masks[part]))
+            return passes.predictions(passes.scorer.run_masked(values, masks[part]))
 
     size = passes.batch_size(passes.structure(values).layers, values=values)
     yield from passes.in_batches(len(masks.coarse), size, predict_batch)
@@ -44,7 +44,7 @@ def predict_masked(passes: Passes, values: InputValues, masks: Masks) -> Iterato
 
 def _together(passes: Passes, batch: InputBatch) -> list[Prediction]:
     with passes.running():
-        return passes.predictions(passes.backend.run(batch, gradients=False))
+        return passes.predictions(passes.scorer.run(batch, gradients=False))
 
 
 def _one_by_one(passes: Passes, batch: InputBatch) -> list[Prediction]:
@@ -63,6 +63,6 @@ def _batching(passes: Passes, values: InputValues) -> _Batching:
         trial = values.batch(trial_batch(values.tensor))
         return relative_gap(run(passes, trial)[-1].logits, predict(passes, trial.rows[-1]).logits)
 
-    if passes.backend.compiles and passes.can_be_tuned("predictions", values, lambda: gap(_compiled)):
+    if passes.scorer.compiles and passes.can_be_tuned("predictions", values, lambda: gap(_compiled)):
         return _compiled
     return _together if passes.fast_path_works("predictions", values, lambda: gap(_together)) else _one_by_one

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 
-from camboard.models.backends.base import Pass
+from camboard.models.backends.scorer import Pass
 from camboard.models.tracing.calls import Call
 from camboard.models.tracing.flow import DataFlow
 from camboard.models.tracing.stages import find_stages, stage_ends

@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from camboard.data.geometry import WHOLE, Frame
-from camboard.models.backends.base import Pass
 from camboard.models.backends.graph import INPUT, CallSite, Graph, Node
+from camboard.models.backends.scorer import Pass
 from camboard.models.tracing.calls import Call, Spans
 
 # These match the names of operations in both frameworks' graphs.

@@ -15,6 +15,7 @@ from camboard.models.backends.wiring import OutputForm
 from camboard.models.tracing.layout import UPRIGHT, Layout
 
 QUANTISED = "The model is quantised, and no gradient passes through integers. Explain the model from before that step."
+ONLY_SCORES = "This model shows no layer, so it has only occlusion and RISE. For this, use the model before its export."
 NO_FIXED_PLACE = (
     "The model moves, warps or mixes the image before this layer, so the map cannot be laid over its input."
 )
@@ -55,21 +56,27 @@ class ModelStructure:
 
     layers: tuple[Layer, ...]  # in the order in which their calls finish
     stages: tuple[str, ...]  # the names of the default layers, from shallow to deep
-    parallel: bool  # the stages end separate branches, each of which makes only part of the score
-    flat: tuple[str, ...]  # modules whose output has no place in the image
     output: OutputForm
-    forces_gradients: bool  # its code turns gradients off, and camboard must keep them on
-    runs_frozen: bool  # its weights can be frozen, and it then gives the same logits
-    pools_by_attention: bool  # an attention makes one vector of the tokens of the deepest stage
-    is_quantised: bool
-    last_layers: tuple[str, ...]  # the modules with weights that the output is made from directly
-    before_last: tuple[str, ...]  # the few modules with weights that run before those
-    ends_in_place: bool  # its output is not cropped, padded or moved after the last layer with weights
-    is_per_input: bool  # it decides by the image or by another input, and so may move the next image in another way
-    may_move: bool  # the traced image met an operation that may move it
+    parallel: bool = False  # the stages end separate branches, each of which makes only part of the score
+    flat: tuple[str, ...] = ()  # modules whose output has no place in the image
+    forces_gradients: bool = False  # its code turns gradients off, and camboard must keep them on
+    runs_frozen: bool = False  # its weights can be frozen, and it then gives the same logits
+    pools_by_attention: bool = False  # an attention makes one vector of the tokens of the deepest stage
+    is_quantised: bool = False
+    last_layers: tuple[str, ...] = ()  # the modules with weights that the output is made from directly
+    before_last: tuple[str, ...] = ()  # the few modules with weights that run before those
+    ends_in_place: bool = False  # its output is not cropped, padded or moved after the last layer with weights
+    is_per_input: bool = False  # it decides by the image or another input, and so may move the next image otherwise
+    may_move: bool = False  # the traced image met an operation that may move it
     moves_at_random: bool = False  # then no map has a known place
     output_part: Frame | None = None  # of the last layer, if a map of outputs was cropped, padded or flipped after it
     kept_in_training: tuple[str, ...] = ()  # see `Pass`
+    only_scores: bool = False  # no layer can be seen, so the input stands in for one
+
+    @property
+    def lacks_gradients(self) -> bool:
+        """Whether only the methods that hide parts can explain it, and its weights cannot all be read."""
+        return self.only_scores or self.is_quantised
 
     def __getitem__(self, name: str) -> Layer:
         return next(layer for layer in self.layers if layer.name == name)

@@ -15,9 +15,10 @@ from typing import Any
 
 from camboard.data.geometry import WHOLE, Frame
 from camboard.data.input_values import InputValues
-from camboard.errors import LOG, InputError
-from camboard.models.backends.base import Backend, Pass
-from camboard.models.backends.graph import CallSite
+from camboard.errors import LOG
+from camboard.models.backends.base import Backend
+from camboard.models.backends.graph import INPUT, CallSite
+from camboard.models.backends.scorer import Pass, Scorer
 from camboard.models.backends.wiring import Wiring
 from camboard.models.randomness import generator_states, seeded
 from camboard.models.tracing.calls import Call, CallTree, Spans, alias_names, call_names
@@ -31,7 +32,7 @@ from camboard.models.tracing.placement import Placement
 from camboard.models.tracing.spans import own_span, pooled_frames, with_spans
 from camboard.models.tracing.stages import inside_attention, pools_by_attention
 from camboard.models.tracing.steps import ends_in_place, steps_to
-from camboard.models.tracing.structure import QUANTISED, Layer, ModelStructure, volume_model_refusal
+from camboard.models.tracing.structure import Layer, ModelStructure, volume_model_refusal
 from camboard.util.arrays import Array, relative_gap
 
 SAME_OUTPUT = 1e-5  # two passes whose logits are closer than this, relatively, count as giving the same
@@ -40,8 +41,8 @@ SAME_OUTPUT = 1e-5  # two passes whose logits are closer than this, relatively, 
 def trace_model(backend: Backend, values: InputValues) -> ModelStructure:
     """Finds the model's layers and stages for inputs of the same form as `values`.
 
-    The model runs in eval mode, under the backend's present wiring. Raises InputError if no layer's output can be laid
-    over the image.
+    The model runs in eval mode, under the backend's present wiring. One without a layer that can be laid over the image
+    is known by its scores alone.
     """
     try:
         before = generator_states()
@@ -50,11 +51,22 @@ def trace_model(backend: Backend, values: InputValues) -> ModelStructure:
         with backend.wired(replace(wiring, form=traced.form)):
             flow = DataFlow(traced.graph, traced.source, traced.end)
             structure, first = _structure(backend, values, root, traced, flow), _first_layer(root, flow)
+            if structure.only_scores:
+                return structure
             return replace(structure, moves_at_random=moves_at_random(backend, values, first, draws))
     except Exception as error:
         if any(backend.kind(module).lower() == "conv3d" for module in backend.modules.values()):
             raise volume_model_refusal() from error
         raise
+
+
+def of_scores(scorer: Scorer, values: InputValues) -> ModelStructure:
+    """The structure of a model that shows nothing but its output."""
+    with scorer.running(as_given=False):
+        form = scorer.run(values.batch()).form
+    shape = values.tensor.shape
+    layer = Layer("input", INPUT, "input", Layout(shape, (shape[1], shape[2]), "first"), WHOLE)
+    return ModelStructure((layer,), (layer.name,), form, only_scores=True)
 
 
 def _trace_with_gradients(backend: Backend, values: InputValues) -> tuple[Call, Pass, Wiring]:
@@ -114,10 +126,7 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass, 
         if (site := call.site) in layouts
     ]
     if not layers:
-        in_parts = any(call.is_weighted_layer and "Conv" in call.kind and call.shape is None for call in calls)
-        why = " Its convolutions take several frames or parts of the input as a batch." if in_parts else ""
-        why = f" {QUANTISED}" if backend.is_quantised else why
-        raise InputError(f"No layer of this model has an output that can be laid over the image.{why}")
+        return of_scores(backend, values)
     flat = tuple(sorted(set(backend.modules) - {layer.site[0] for layer in layers}))
     # Where the model ends on the photo, a part that has left it is a detour, and no stage.
     on_course = [layer for layer in layers if layers[-1].seen_at or not layer.seen_at]
@@ -135,9 +144,9 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass, 
     return ModelStructure(
         tuple(layers),
         stages,
+        traced.form,
         parallel,
         flat,
-        traced.form,
         backend.wiring.forced,
         frozen,
         pools,

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from camboard.batch.changes import changes, fails_gate
 from camboard.batch.concepts.results import Concept, ModelConcepts
 from camboard.batch.dataset import Dataset
 from camboard.batch.measures import measures_in
@@ -70,6 +71,8 @@ def findings_json(dataset: Dataset) -> bytes:
                 for model in scored_models(dataset)
                 for label, answer, count in confusions(view[view["model"] == model])
             ],
+            "changes": [asdict(one) | {"extent": one.extent} for one in changes(dataset).values()],
+            "passes": None if dataset.settings.min_agreement is None else not fails_gate(dataset),
             "concepts": [_concept(own, one) for own in concepts_of(dataset).models.values() for one in own.concepts],
             "shortcuts": shortcuts,
             "questions": [{"model": model, "key": suspect.key} for suspect, model in search.relied_on("unclear")],

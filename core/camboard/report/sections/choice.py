@@ -25,6 +25,7 @@ from camboard.batch.mistakes import by_class, lead_over_a_constant
 from camboard.batch.splits import kind_of_split
 from camboard.report.blocks import Block, Row, Table
 from camboard.report.sections.preconditions import other_obstacles, unscored_models
+from camboard.report.sections.series import group_choice
 from camboard.util.intervals import Estimate
 from camboard.util.text import counted, listed
 
@@ -76,6 +77,8 @@ def _choice(dataset: Dataset) -> Choice:
         return Choice(None, [f"No model is chosen, since {listed(unscored)} could not be scored on all the images."])
     if obstacle := next(other_obstacles(dataset), None):
         return Choice(None, [f"No model is chosen. {obstacle}"])
+    if of_groups := group_choice(dataset):
+        return Choice(None, of_groups)
     view, names, search = dataset.view(), dataset.short_names, dataset.experiments.search
     proved = {model for _, model in search.proved} if search else set()
     cheats = [model for model in dataset.models if model in proved]

@@ -195,12 +195,17 @@ def _uses(ours: ModelConcepts, theirs: ModelConcepts) -> Iterator[tuple[Concept,
         if match.together < _OTHER_PLACES:
             yield concept, label, None, False
         elif match.correlation >= _SAME_PLACES:
-            pairs = (ours, concept), (theirs, like)
-            here, there = (one.importance[label] / max(abs(own.groups[label].score), 1) for own, one in pairs)
-            if there >= _HARDLY * here and theirs.counts(like, label):
+            least = _HARDLY * _weight(ours, concept, label)
+            if _weight(theirs, like, label) >= least and theirs.counts(like, label):
                 yield concept, label, like, True
-            elif there < _HARDLY * here:
+            # The other model may have split the feature over several concepts, each of which counts for little.
+            elif sum(_weight(theirs, theirs.concept(one), label) for one in {*match.overlapping, like.number}) < least:
                 yield concept, label, like, False
+
+
+def _weight(own: ModelConcepts, concept: Concept, label: str) -> float:
+    """What a concept adds to a class, on a scale that is alike in all models."""
+    return max(concept.importance[label], 0) / max(abs(own.groups[label].score), 1)
 
 
 def pair_findings(dataset: Dataset, first: ModelConcepts, second: ModelConcepts) -> tuple[str, list[GridRow]]:

@@ -12,7 +12,7 @@ from camboard.explain.provenance import ModelRecord
 from camboard.explain.study import OWN_LABEL, OWN_TOP
 from camboard.methods import METHODS, titles_of
 from camboard.report.blocks import Block, Chart, Charts, Row, Section, Table, Text, heading, warning
-from camboard.report.sections import choice, concepts, gallery, mistakes, repairs, series, shortcuts
+from camboard.report.sections import changes, choice, concepts, gallery, mistakes, repairs, series, shortcuts, training
 from camboard.report.sections.charts import histogram
 from camboard.report.style import Style
 from camboard.util.files import csv_bytes
@@ -62,8 +62,10 @@ def question_in_words(dataset: Dataset, view: pd.DataFrame) -> str:
 def headline(dataset: Dataset) -> list[str]:
     """The answer: the strongest shortcut and its repair, how good each model is, and which to keep."""
     return [
+        *changes.gate_sentences(dataset),
         *shortcuts.proved_sentences(dataset)[:1],
         *repairs.repair_sentences(dataset),
+        *training.training_sentences(dataset),
         *mistakes.accuracy_sentences(dataset),
         *choice.choose(dataset).sentences[:1],
     ]
@@ -74,6 +76,7 @@ def conclusions(dataset: Dataset) -> list[str]:
     view = dataset.view()
     return [
         *headline(dataset),
+        *changes.change_sentences(dataset),
         *shortcuts.proved_sentences(dataset)[1:],
         *shortcuts.shortcut_sentences(dataset),
         *concepts.sentences(dataset),
@@ -85,8 +88,8 @@ def conclusions(dataset: Dataset) -> list[str]:
 
 
 def leading(dataset: Dataset) -> int:
-    """Which of the `conclusions` stands out: the choice among several models, or else the first."""
-    return len(headline(dataset)) - 1 if len(dataset.models) > 1 else 0
+    """Which of the `conclusions` stands out: the choice among several models, unless there is a gate, or the first."""
+    return len(headline(dataset)) - 1 if len(dataset.models) > 1 and dataset.settings.min_agreement is None else 0
 
 
 def remarks(dataset: Dataset, view: pd.DataFrame) -> list[str]:
@@ -161,6 +164,7 @@ def log_blocks(dataset: Dataset) -> list[Block]:
 def detail_blocks(dataset: Dataset, view: pd.DataFrame, style: Style) -> list[Block]:
     """What follows the mistakes: the metadata's groups, the masks, the series and the log."""
     return [
+        *changes.change_blocks(dataset),
         *mistakes.group_tables(dataset, view, gallery.drawn_models(dataset)),
         *gallery.mask_blocks(dataset),
         *gallery.wrong_reason_blocks(dataset, view, style),
@@ -191,6 +195,7 @@ def dataset_section(dataset: Dataset, view: pd.DataFrame, style: Style, narrowin
     """The report's section on a batch. `narrowing` says which of its images the view has, if not all."""
     _, grid = gallery.disagreement_grid(dataset, view, style)
     blocks: list[Block] = [warning(narrowing)] if narrowing else []
+    blocks += [*training.strip_blocks(dataset, view, style), *training.chart_blocks(dataset)]
     blocks += [block for _, own in shortcuts.shown_suspects(dataset) for block in own]
     blocks += [*repairs.repair_blocks(dataset, style), *mistakes.mistake_blocks(dataset, view, style)]
     blocks += concepts.report_blocks(dataset)

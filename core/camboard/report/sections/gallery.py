@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from camboard.batch.changes import told_changes
 from camboard.batch.dataset import Dataset, classes_of, disagreements, mean_maps
 from camboard.batch.measures import right_for_the_wrong_reason
 from camboard.batch.schema import MAP_SIDE, MASK_SIDE
@@ -82,8 +83,14 @@ def drawn_models(dataset: Dataset) -> list[str]:
 
 
 def disagreement_grid(dataset: Dataset, view: pd.DataFrame, style: Style) -> tuple[list[str], Grid | None]:
-    """The images on which the models disagree most, and a grid with a column for each: its photo, then its maps."""
-    worst = disagreements(view).head(PER_ROW)["agreement"]
+    """The images on which the models disagree most, and a grid with a column for each: its photo, then its maps.
+
+    Where the models are versions of the first, those are the images whose maps have changed most.
+    """
+    worst, models = disagreements(view).head(PER_ROW)["agreement"], drawn_models(dataset)
+    if len(dataset.models) > 2 and (told := [one.model for one in told_changes(dataset)][: _MOST_MODELS - 1]):
+        own = view[view["model"].isin(told)].groupby("image")["agreement_with_first"].min()
+        worst, models = own.dropna().nsmallest(PER_ROW), [dataset.models[0], *told]
     if worst.empty:
         return [], None
     photos, gaps = {name: stored_photo(dataset, name) for name in worst.index}, [None] * (PER_ROW - len(worst))
@@ -108,7 +115,7 @@ def disagreement_grid(dataset: Dataset, view: pd.DataFrame, style: Style) -> tup
             return answer_tile(row, row["prediction"], photos[name], style, [answer])
         return answer_tile(row, row["class"], photos[name], style, [f"for “{row['class_label']}”", answer])
 
-    for model in drawn_models(dataset):
+    for model in models:
         if any(tiles := [*(tile(model, name) for name in photos), *gaps]):
             rows.append(GridRow(title=dataset.short_names[model], colour=dataset.models.index(model), tiles=tiles))
     return list(photos), Grid(rows=rows, legend=map_legend(style))

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from camboard.batch.dataset import Dataset
-from camboard.batch.groups import GroupDifference, group_difference, member_maps, similarities
+from camboard.batch.groups import GroupDifference, group_difference, group_lead, member_maps, similarities
 from camboard.batch.measures import measures_in
 from camboard.batch.schema import MAP_SIDE
 from camboard.report.blocks import Block, Chart, Charts, Grid, Row, Series, Table, Text, heading
 from camboard.report.sections.gallery import PER_ROW, stored_map_tile, stored_photo
 from camboard.report.sections.tiles import tiled
 from camboard.report.style import Style
+from camboard.util.text import listed
 
 _SIGNIFICANT = 0.05
 _MOST_PAIRS = 6
@@ -39,6 +40,36 @@ def group_sentences(dataset: Dataset, view: pd.DataFrame) -> Iterator[str]:
             )
         else:
             yield f"{who} are not shown to differ by more than their members do {figures}; p = {found.chance:.2g})."
+
+
+def group_choice(dataset: Dataset) -> list[str]:
+    """Which group of models is the better, where the batch has groups. A model by itself is a group of one."""
+    groups = dict(dataset.settings.series)
+    groups |= {
+        name: [one] for one, name in dataset.short_names.items() if not any(one in own for own in groups.values())
+    }
+    if not 1 < len(groups) < len(dataset.models):
+        return []
+    search = dataset.experiments.search
+    proved = {model for _, model in search.proved} if search else set()
+    if cheats := [
+        f"{len(own)} of {len(groups[name])} in {name}" for name in groups if (own := proved & {*groups[name]})
+    ]:
+        return [f"No group is chosen, since some models rely on a shortcut: {listed(cheats)}."]
+    if not (lead := group_lead(dataset.view(), groups)):
+        return ["These images cannot say which group is better. That needs subfolders named after their classes."]
+    is_loss = lead.measure.is_loss
+
+    def with_mean(name: str, mean: float) -> str:
+        over = f" over {len(groups[name])} models" if len(groups[name]) > 1 else ""
+        return f"{name} ({mean:{'.3g' if is_loss else '.0%'}}{over})"
+
+    first, second = map(with_mean, lead.groups, lead.means)
+    how = "has a smaller mean error" if is_loss else "is right more often"
+    if not lead.is_clear:
+        return [f"These images and models cannot tell {first} from {second}. Chance could make such a difference."]
+    unsearched = "" if search or is_loss else " No search for shortcuts has run, so it may be right for a wrong reason."
+    return [f"On average, {first} {how} than {second}, by more than the images and the members vary.{unsearched}"]
 
 
 def series_blocks(dataset: Dataset, view: pd.DataFrame, style: Style) -> list[Block]:

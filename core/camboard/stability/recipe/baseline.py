@@ -16,7 +16,7 @@ from camboard.models.inputs.model_input import ModelInput
 from camboard.models.interventions import Intervention, OtherWeights, Weights
 from camboard.models.loading.read_files import Stamps, noting_files
 from camboard.models.model import Model
-from camboard.models.tracing.structure import ModelStructure
+from camboard.models.tracing.structure import ONLY_SCORES, ModelStructure
 from camboard.options import option
 from camboard.stability.recipe.setup import RunMaps, RunSetup
 from camboard.stability.recipe.weights import WeightDigests, weight_digests
@@ -94,6 +94,8 @@ def first_run(study: Study, files: Stamps) -> Baseline:
     files |= stamps
     digests, model_input = weight_digests(model), setup.prepare(model, 0)
     explainer = Explainer(model.under(*setup.first_pass()), model_input)
+    if explainer.structure.only_scores:
+        raise InputError(ONLY_SCORES)
     check_names(question, [explainer])
     targets = TargetChooser(question, []).targets(explainer)
     if len(targets) > 1:

@@ -19,11 +19,13 @@ from camboard.report.sections.gallery import common_classes, disagreement_grid
 from camboard.ui import show
 from camboard.ui.dataset.runs import batch_of
 from camboard.ui.dataset.sources import EXAMPLE_STORY, chosen_source, example_dataset, pick_source
+from camboard.ui.dataset.training import at_picked_step, follow_new_steps
 from camboard.ui.report.studies import show_stored
 from camboard.ui.session import current_session
 from camboard.ui.shell.frame import go_to
 from camboard.ui.widgets import callback, pick_one, pick_several, pick_switch
 from camboard.ui.work import answer_to
+from camboard.util.files import file_stamp
 from camboard.util.output_folder import EXPERIMENTS_NAME
 from camboard.util.text import listed
 from camboard.workspace.images import add_photo
@@ -41,7 +43,11 @@ def shown_dataset() -> Dataset | None:
         with row:
             show.text(EXAMPLE_STORY, "help")
         return example_dataset()
-    if not (dataset := _stored(source.batch)).experiments.search:
+    stamp = file_stamp(source.batch / TABLE_NAME)
+    if (dataset := _stored(source.batch)).steps:
+        follow_new_steps(source.batch, stamp)
+        return at_picked_step(dataset)
+    if not dataset.experiments.search:
         with row:
             show.text("To look for shortcuts, run its command again with --shortcuts.", "help")
     elif dataset.experiments.search.proved and not dataset.experiments.repairs:

@@ -48,7 +48,7 @@ class Source:
 def sources(session: Session) -> dict[str, Source]:
     """All that this visitor can choose, by id. The first is the default."""
     launch, workspace = server.launch, session.workspace
-    found = [Source(new_id(out), f"{out.name} (a finished batch)", batch=out) for out in launch.batches]
+    found = [Source(new_id(out), f"{out.name} (a batch)", batch=out) for out in launch.batches]
     found += [
         Source(
             new_id(one, launch.masks, *filter(None, [launch.metadata])),

@@ -31,7 +31,7 @@ def add_form() -> None:
     key = session.key("new")
     with st.form(key):
         show.text("Add a model", "heading")
-        st.file_uploader("Weights (.pt, .ckpt, .safetensors) or a Keras model (.keras, .h5)", key=f"{key}-file")
+        st.file_uploader("Weights (.pt, .ckpt, .safetensors) or a whole model (.keras, .h5, .onnx)", key=f"{key}-file")
         with st.container(horizontal=True):
             st.text_input("Architecture, for weights", key=f"{key}-architecture", placeholder="resnet18")
             st.text_input("Name", key=f"{key}-name", placeholder="The file's", max_chars=80)

@@ -13,11 +13,12 @@ import tensorflow as tf
 from camboard.data.input_values import InputBatch, OtherInputs
 from camboard.errors import InputError
 from camboard.models.advice import KERAS_ADVICE
-from camboard.models.backends.base import Backend, Differentiated, Pass, Weigh, Weights
+from camboard.models.backends.base import Backend, Differentiated, Weigh, Weights
 from camboard.models.backends.graph import CallSite, Node
 from camboard.models.backends.keras3.compiled import CompiledPass
 from camboard.models.backends.keras3.operations import OperationLog, is_float
 from camboard.models.backends.outputs.reading import read_output
+from camboard.models.backends.scorer import Pass
 from camboard.models.locks import PASS_LOCK
 from camboard.util.arrays import Array
 from camboard.util.text import listed

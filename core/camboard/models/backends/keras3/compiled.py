@@ -8,11 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from camboard.data.input_values import InputBatch
-from camboard.models.backends.base import Differentiated, Pass, Weigh
+from camboard.models.backends.base import Differentiated, Weigh
 from camboard.models.backends.graph import INPUT, CallSite
 from camboard.models.backends.keras3.operations import OperationLog, is_float
 from camboard.models.backends.outputs.choosing import ActivationCall
 from camboard.models.backends.outputs.reading import Reading, read_output
+from camboard.models.backends.scorer import Pass
 
 if TYPE_CHECKING:
     from camboard.models.backends.keras3.backend import KerasBackend

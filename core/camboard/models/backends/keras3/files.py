@@ -2,6 +2,8 @@
 
 import json
 import re
+from pathlib import Path
+from typing import Any
 
 import keras
 from keras.src.saving import saving_lib
@@ -36,6 +38,19 @@ def load(spec: ModelSpec, device: str) -> LoadedModel:
             raise refusals.needs_rebuilding(saved, problem) from error
     architecture = architecture_key(json.dumps(saved.config))
     return wrap_network(model, None, device).describe(architecture=architecture, files=(settings_file(),))
+
+
+def load_into(network: keras.Model, path: Path) -> dict[str, Any]:
+    """Loads a file's weights into the network that a recipe has built. The file adds nothing to its description."""
+    if not network.built:
+        raise InputError(
+            f"The recipe's model has no weights to load {path.name} into yet. Call its build(input_shape)."
+        )
+    try:
+        network.load_weights(path)
+    except Exception as error:
+        raise InputError(f"{path.name} does not fit the recipe's model ({_reason(error)}).") from error
+    return {}
 
 
 def _check_holds_model(saved: SavedFile) -> None:

@@ -10,6 +10,7 @@ from camboard.data.prediction import probabilities
 from camboard.errors import InputError
 from camboard.models.backends.base import Backend
 from camboard.models.backends.outputs.yolo_boxes import yolo_candidates, yolo_head
+from camboard.models.backends.scorer import Scorer
 from camboard.util.arrays import Array
 
 MOST_BOXES = 300  # per image, of a detector that returns a list; torchvision's return no more
@@ -27,7 +28,7 @@ class Candidates:
     classes: int = 0  # 0 if the output does not show how many there are
 
 
-def candidates_in(output: Any, backend: Backend, input_size: tuple[int, ...]) -> Candidates | None:
+def candidates_in(output: Any, backend: Scorer, input_size: tuple[int, ...]) -> Candidates | None:
     """The candidates in torchvision's, Hugging Face's or Ultralytics' form of output; None if it is none of them."""
     is_whole = backend.wiring.readout and backend.wiring.readout.output is None
     if is_whole and (head := yolo_head(backend.network)):
@@ -46,7 +47,7 @@ def is_detector(module: Any) -> bool:
     return any(kind.endswith("ForObjectDetection") or kind in _TORCHVISION_DETECTORS for kind in kinds)
 
 
-def _from_lists(output: Any, backend: Backend, input_size: tuple[int, ...]) -> Candidates:
+def _from_lists(output: Any, backend: Scorer, input_size: tuple[int, ...]) -> Candidates:
     """torchvision's form: for each image, the boxes that are left after suppression, in pixels."""
     boxes = np.zeros((len(output), MOST_BOXES, 6), np.float32)
     boxes[..., 4] = -1
@@ -60,10 +61,12 @@ def _from_lists(output: Any, backend: Backend, input_size: tuple[int, ...]) -> C
     )
 
 
-def _from_queries(output: Any, backend: Backend) -> Candidates:
+def _from_queries(output: Any, backend: Scorer) -> Candidates:
     """DETR's form: for each query a logit per class, and a box as its centre and size in shares of the input."""
     logits, centred = backend.to_numpy(output["logits"]), backend.to_numpy(output["pred_boxes"])
     batch, queries, width = logits.shape
+    if not isinstance(backend, Backend):
+        raise InputError("An exported detector does not show which of its scores are classes. Explain the original.")
     classes = _classes_among(width, backend)
     boxes = np.empty((batch, queries, width, 6), np.float32)
     boxes[..., :2] = (centred[..., :2] - centred[..., 2:] / 2)[:, :, None]
@@ -108,7 +111,7 @@ def _head_width(detector: Any) -> int | None:
     return next(filter(None, reversed(widths)), None)
 
 
-def _from_yolo(tensor: Any, head: Any, backend: Backend, input_size: tuple[int, ...]) -> Candidates:
+def _from_yolo(tensor: Any, head: Any, backend: Scorer, input_size: tuple[int, ...]) -> Candidates:
     """Ultralytics' form: one tensor with the boxes in pixels and their scores, of which only the likelier are kept."""
     rows, places = map(np.stack, zip(*(yolo_candidates(one, head) for one in backend.to_numpy(tensor)), strict=True))
     rows[..., :4] /= np.tile(input_size[::-1], 2)

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from camboard.errors import InputError
-from camboard.models.backends.base import Backend
 from camboard.models.backends.graph import Graph
+from camboard.models.backends.scorer import Scorer
 from camboard.models.backends.wiring import OutputActivation
 from camboard.options import option
 from camboard.util.arrays import Array
@@ -47,7 +47,7 @@ def parts_of(output: Any, names: Sequence[str] = ()) -> dict[str, Any]:
     return {} if hasattr(output, "shape") else dict(getattr(output, "__dict__", {}))
 
 
-def part_named(output: Any, name: str, backend: Backend) -> Any:
+def part_named(output: Any, name: str, backend: Scorer) -> Any:
     """The part of the output with this key or position, or with a path such as "heads.1". None if there is none."""
     parts = parts_of(output, backend.output_names)
     if name in parts:
@@ -58,7 +58,7 @@ def part_named(output: Any, name: str, backend: Backend) -> Any:
     return part_named(part_named(output, first, backend), rest, backend) if dot else None
 
 
-def named_tensors(output: Any, backend: Backend, path: str = "") -> Iterator[tuple[str, Any]]:
+def named_tensors(output: Any, backend: Scorer, path: str = "") -> Iterator[tuple[str, Any]]:
     """Each floating-point tensor in the output, with the name that --output takes for it."""
     if hasattr(output, "shape"):
         yield from ((path, tensor) for tensor in backend.tensors(output))
@@ -73,7 +73,7 @@ def described(tensors: Mapping[str, Any]) -> str:
 
 
 def choose(
-    tensors: Mapping[str, Any], seen: Sequence[ActivationCall], backend: Backend, graph: Graph, batch: int
+    tensors: Mapping[str, Any], seen: Sequence[ActivationCall], backend: Scorer, graph: Graph, batch: int
 ) -> tuple[str, tuple[str, ...]]:
     """The name of the output to explain, and those of the others. Raises InputError, to ask, if several could be meant.
 
@@ -103,7 +103,7 @@ def is_vector(shape: tuple[int, ...], batch: int) -> bool:
     return shape[:1] == (batch,) and sum(side > 1 for side in shape[1:]) <= 1
 
 
-def last_steps(tensor: Any, backend: Backend, graph: Graph) -> list[str]:
+def last_steps(tensor: Any, backend: Scorer, graph: Graph) -> list[str]:
     """The names of the operations that lie between the tensor and the last matrix products or convolutions."""
     return [graph.operation(node) for node in graph.since_weights(backend.node(tensor))]
 
@@ -113,7 +113,7 @@ def has_head(steps: Sequence[str]) -> bool:
     return not any(map(_BENDS.search, steps))
 
 
-def before_activation(tensor: Any, seen: Sequence[ActivationCall], backend: Backend) -> tuple[Any, OutputActivation]:
+def before_activation(tensor: Any, seen: Sequence[ActivationCall], backend: Scorer) -> tuple[Any, OutputActivation]:
     """The tensor before an output's softmax or sigmoid, and which it was. The `seen` calls are matched by value."""
     kind: OutputActivation = "none"
     for activation_call in reversed(seen):

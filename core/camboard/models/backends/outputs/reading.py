@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from camboard.errors import InputError
-from camboard.models.backends.base import Backend
 from camboard.models.backends.graph import Graph
 from camboard.models.backends.outputs import choosing
 from camboard.models.backends.outputs.boxes import Candidates, candidates_in
 from camboard.models.backends.outputs.choosing import ActivationCall
+from camboard.models.backends.scorer import Scorer
 from camboard.models.backends.wiring import OutputActivation, OutputForm
 from camboard.util.arrays import Array
 
@@ -35,7 +35,7 @@ class Reading:
 
 
 def read_output(
-    output: Any, seen: Sequence[ActivationCall], backend: Backend, graph: Graph, batch: int, size: tuple[int, ...]
+    output: Any, seen: Sequence[ActivationCall], backend: Scorer, graph: Graph, batch: int, size: tuple[int, ...]
 ) -> Reading:
     """Reads the output as the backend's wiring asks. Raises InputError if that does not settle what is meant.
 
@@ -81,7 +81,7 @@ def read_output(
 
 
 def _arranged(
-    values: Array, backend: Backend, batch: int, size: tuple[int, ...]
+    values: Array, backend: Scorer, batch: int, size: tuple[int, ...]
 ) -> tuple[Array, Callable[[Array], Array]]:
     """The values with their classes or channels on the second axis, and a function that puts the axes back."""
     if choosing.is_vector(values.shape, batch):
@@ -128,7 +128,7 @@ def _of_candidates(found: Candidates) -> Reading:
     return Reading(logits, form, found.tensors, lambda weights: found.spread(weights * slope), found.boxes)
 
 
-def _through_functions(output: Any, functions: Sequence[Callable[[Any], Any]], backend: Backend, batch: int) -> Reading:
+def _through_functions(output: Any, functions: Sequence[Callable[[Any], Any]], backend: Scorer, batch: int) -> Reading:
     tensors = []
     for at in range(batch):
         for function in functions:
@@ -147,7 +147,7 @@ def _through_functions(output: Any, functions: Sequence[Callable[[Any], Any]], b
     return Reading(values, OutputForm("functions", len(functions)), tensors, pull_back)
 
 
-def _of_one_image(output: Any, at: int, backend: Backend, batch: int) -> Any:
+def _of_one_image(output: Any, at: int, backend: Scorer, batch: int) -> Any:
     """One image's part of the output: a tensor's row, a detector's dict, or else the whole as a batch of one."""
     is_list_of_dicts = isinstance(output, list) and all(isinstance(one, dict) for one in output)
     if is_list_of_dicts or tuple(getattr(output, "shape", ()))[:1] == (batch,):

@@ -17,7 +17,7 @@ from torch.utils import _pytree
 from camboard.data.input_values import InputBatch, InputValues
 from camboard.data.masks import Masks
 from camboard.models.advice import TORCH_ADVICE
-from camboard.models.backends.base import Backend, Differentiated, Pass, Weigh, Weights
+from camboard.models.backends.base import Backend, Differentiated, Weigh, Weights
 from camboard.models.backends.graph import CallSite, Node
 from camboard.models.backends.outputs.reading import read_output
 from camboard.models.backends.pytorch import precision
@@ -25,8 +25,9 @@ from camboard.models.backends.pytorch.calling import call_network
 from camboard.models.backends.pytorch.guided import GuidedReLUs
 from camboard.models.backends.pytorch.noise import SideInputs, varying_side_inputs
 from camboard.models.backends.pytorch.operations import AutogradGraph, Handle, OperationLog
+from camboard.models.backends.scorer import Pass
 from camboard.models.locks import PASS_LOCK
-from camboard.util.arrays import Array
+from camboard.util.arrays import Array, digest
 
 
 class TorchBackend(Backend):
@@ -83,7 +84,8 @@ class TorchBackend(Backend):
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             # A caller's autocast is no part of the model. Its results would be cached, and served to later callers.
             stack.enter_context(torch.autocast(self.device, enabled=False))
-            modes = {module: module.training for module in (self.network, *self.modules.values())}
+            # Frozen TorchScript has no mode.
+            modes = {one: one.training for one in (self.network, *self.modules.values()) if hasattr(one, "training")}
             stack.callback(_set_modes, modes)
             stack.enter_context(self._ordinary_weights())
             stack.enter_context(self._buffers_kept(as_given))
@@ -299,6 +301,14 @@ class TorchBackend(Backend):
             }
             return {key: _view(t) if isinstance(t, nn.Parameter) else _view(t).copy() for key, t in state.items()}
 
+    def weights_digest(self) -> str:
+        """Also covers the weights that quantisation has packed, and those that TorchScript has frozen into its code."""
+        scripted: list[Any] = list(filter(_is_scripted, self._all_modules))
+        packed: list[Any] = [self.network.state_dict()] if self.is_quantised else []
+        packed += [getattr(one, "_packed_params", None) for one in scripted]
+        packed += [one.code_with_constants[1].const_mapping for one in scripted if not hasattr(one, "training")]
+        return digest(*self.weights().values(), *_unpacked(packed))
+
     @contextmanager
     def weights_swapped(self, weights: Weights) -> Iterator[None]:
         """Gives each matching tensor other data for the length of the block."""
@@ -362,6 +372,14 @@ def _is_float(value: Any) -> bool:
 
 def _is_scripted(module: nn.Module) -> bool:
     return isinstance(module, torch.jit.ScriptModule)
+
+
+def _unpacked(value: Any) -> Iterator[Array]:
+    for leaf in _pytree.tree_leaves(value):
+        if torch.is_tensor(leaf):
+            yield _view(leaf.dequantize() if leaf.is_quantized else leaf.to_dense())
+        elif isinstance(leaf, torch.ScriptObject) and hasattr(leaf, "__getstate__"):
+            yield from _unpacked(leaf.__getstate__())
 
 
 def _view(tensor: torch.Tensor) -> Array:

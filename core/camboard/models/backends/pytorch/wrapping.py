@@ -9,7 +9,6 @@ from torch import nn
 
 from camboard.data.input_values import InputBatch
 from camboard.data.preprocessing import Preprocessing
-from camboard.errors import InputError
 from camboard.models.backends.pytorch.backend import TorchBackend
 from camboard.models.backends.pytorch.channels import input_channels
 from camboard.models.backends.pytorch.declared import own_labels, own_preprocessing, padding_caveats
@@ -19,7 +18,6 @@ from camboard.models.backends.pytorch.precision import resolve_device
 from camboard.models.backends.pytorch.yolo import Yolo, is_yolo
 from camboard.models.backends.wiring import Readout
 from camboard.models.loading.loaded import Description, KnownFacts, LoadedModel, UserPreprocess
-from camboard.models.loading.spec import recipe_hint
 
 # What was learnt about a live model outlasts one call, for as long as its modules, code and settings stay the same.
 _FACTS: weakref.WeakKeyDictionary[nn.Module, tuple[list[Any], dict[Readout, KnownFacts]]] = weakref.WeakKeyDictionary()
@@ -34,10 +32,7 @@ def wrap_network(
 
     Without a `preprocess`, the network's own is used if it declares one. A `device` of None leaves it where it is.
     """
-    while isinstance(network, nn.DataParallel | nn.parallel.DistributedDataParallel) or "_orig_mod" in network._modules:
-        network = network.get_submodule("_orig_mod" if "_orig_mod" in network._modules else "module")
-    if isinstance(network, torch.jit.ScriptModule):
-        raise torchscript_refusal("This model")
+    network = unwrapped(network)
     whole, declared, embed_text = network, declared_task(network), None
     if is_image_text(whole):
         network, declared = ImageTower(whole), DeclaredTask("embedding")
@@ -58,7 +53,7 @@ def wrap_network(
         caveats=padding_caveats(whole, preprocess),
     )
     loaded = LoadedModel(description, TorchBackend(network))
-    if device is not None:
+    if device is not None and not loaded.backend.is_quantised:  # PyTorch computes in integers only on the CPU
         _move(loaded, whole, device)
     signature = [(name, _settings_of(module)) for name, module in [("", network), *loaded.backend.modules.items()]]
     known, facts = _FACTS.get(network, ([], loaded.facts))
@@ -67,9 +62,17 @@ def wrap_network(
     return loaded
 
 
+def unwrapped(network: nn.Module) -> nn.Module:
+    """The network within any DataParallel or `torch.compile` wrapper."""
+    while isinstance(network, nn.DataParallel | nn.parallel.DistributedDataParallel) or "_orig_mod" in network._modules:
+        network = network.get_submodule("_orig_mod" if "_orig_mod" in network._modules else "module")
+    return network
+
+
 def _settings_of(module: nn.Module) -> list[Any]:
     """All that may steer a module's pass besides its weights: its code, its hooks, and attributes such as a stride."""
-    code = getattr(type(module).forward, "__code__", None)  # a notebook's autoreload swaps it in place
+    forward = None if isinstance(module, torch.jit.ScriptModule) else type(module).forward
+    code = getattr(forward, "__code__", None)  # a notebook's autoreload swaps it in place
     settings = [id(module), code, *module._forward_pre_hooks, *module._forward_hooks]
     for key, value in vars(module).items():
         if key not in _MODULE_INTERNALS:
@@ -95,11 +98,3 @@ def _move(loaded: LoadedModel, network: nn.Module, choice: str) -> None:
         except Exception as error:
             if "device" in str(error):  # a `forward` that makes tensors on the CPU works only there
                 network.to("cpu")
-
-
-def torchscript_refusal(name: str, file_name: str = "model.pt") -> InputError:
-    """The error for a TorchScript model, with a recipe that gets around it."""
-    return InputError(
-        f"{name} is TorchScript, whose layers cannot be observed. Load its weights into the model's Python class:"
-        + recipe_hint(f"model = MyNet(); model.load_state_dict(torch.jit.load({file_name!r}).state_dict())")
-    )

@@ -58,7 +58,7 @@ def load_weights(architecture: Architecture, checkpoint: Checkpoint, spec: Model
             classes = len(renamed.inside[outputs[0]].tensor) if outputs else classes
             located, network = renamed, architecture.build(classes, channels).eval()
     if _fits(_shapes(network), located.inside) and not _rival_layers(located, network, outputs):
-        _load(network, located.inside)
+        load_tensors(network, located.inside)
         for place in _head_places(network, outputs) if spec.answers.head_activation else ():
             set_activations(network.get_submodule(place), spec.answers.head_activation or "")
         return Fitted(network, classes, _caveats(spec.name, architecture.assumed))
@@ -80,7 +80,8 @@ def _fits(shapes: Mapping[str, tuple[int, ...]], tensors: Mapping[str, SavedTens
     return shapes == {key: tuple(saved.tensor.shape) for key, saved in tensors.items()}
 
 
-def _load(network: nn.Module, tensors: Mapping[str, SavedTensor]) -> None:
+def load_tensors(network: nn.Module, tensors: Mapping[str, SavedTensor]) -> None:
+    """Loads tensors that have been found to fit."""
     state = OrderedDict((key, saved.tensor) for key, saved in tensors.items())
     # Some modules read their version from here, and the shapes have shown it to be the present one.
     state._metadata = network.state_dict()._metadata  # type: ignore[attr-defined]
@@ -135,7 +136,7 @@ def _with_other_head(network: nn.Module, located: Located, outputs: list[str], s
         features = next(module.in_features for module in old_head.modules() if isinstance(module, nn.Linear))
         if not (layers := head_layers(rest if in_place else rest | located.beside, features)):
             continue
-        _load(network, trunk)
+        load_tensors(network, trunk)
         if located.in_sequential and not _runs_as_a_sequence(network, place):
             return None
         network.set_submodule(place, build_head(layers, spec.answers.head_activation, spec.path.name).eval())
@@ -171,6 +172,32 @@ def _runs_as_a_sequence(network: nn.Module, head: str) -> bool:
     return pooled.shape == arrived[0].shape and torch.allclose(pooled, arrived[0], rtol=1e-3, atol=1e-5)
 
 
+def misfit_causes(shapes: Mapping[str, tuple[int, ...]], located: Located) -> str:
+    """What does not fit a network of these shapes, by the file's own keys. It is empty if all does."""
+    inside, (table, prefix) = located.inside, _place_in_file(shapes, located)
+    spare = [*(saved for key, saved in inside.items() if key not in shapes), *located.beside.values()]
+    misfits = {
+        "it lacks": [prefix + key for key in shapes if key not in inside],
+        "there is no place for": [
+            saved.key if table in (None, saved.table) else ".".join((*saved.table, saved.key)) for saved in spare
+        ],
+        "the wrong shape in": [
+            f"{saved.key} ({tuple(saved.tensor.shape)}, not {shapes[key]})"
+            for key, saved in inside.items()
+            if key in shapes and tuple(saved.tensor.shape) != shapes[key]
+        ],
+    }
+    return "; ".join(f"{kind} {listed(keys)}" for kind, keys in misfits.items() if keys)
+
+
+def _place_in_file(shapes: Mapping[str, tuple[int, ...]], located: Located) -> tuple[tuple[str, ...] | None, str]:
+    """The state dict in which the network's keys stand, if any does, and what they start with there."""
+    for key, saved in located.inside.items():
+        if key in shapes:
+            return saved.table, saved.key.removesuffix(key) if saved.key.endswith(key) else ""
+    return None, ""
+
+
 def _misfit(
     network: nn.Module,
     located: Located,
@@ -179,24 +206,10 @@ def _misfit(
     spec: ModelSpec,
     classes: Mapping[str, int],
 ) -> InputError:
-    """The error that names what does not fit, by the file's own keys, with a recipe to start from."""
-    shapes, inside = _shapes(network), located.inside
-    known = next(((key, saved) for key, saved in inside.items() if key in shapes), None)
-    table = known[1].table if known else checkpoint.tensors[0].table
-    prefix = known[1].key.removesuffix(known[0]) if known and known[1].key.endswith(known[0]) else ""
-    spare = [*(saved for key, saved in inside.items() if key not in shapes), *located.beside.values()]
-    misfits = {
-        "it lacks": [prefix + key for key in shapes if key not in inside],
-        "there is no place for": [
-            saved.key if saved.table == table else ".".join((*saved.table, saved.key)) for saved in spare
-        ],
-        "the wrong shape in": [
-            f"{saved.key} ({tuple(saved.tensor.shape)}, not {shapes[key]})"
-            for key, saved in inside.items()
-            if key in shapes and tuple(saved.tensor.shape) != shapes[key]
-        ],
-    }
-    causes = "; ".join(f"{kind} {listed(keys)}" for kind, keys in misfits.items() if keys)
+    """The error that names what does not fit, with a recipe to start from."""
+    shapes = _shapes(network)
+    causes, (table, prefix) = misfit_causes(shapes, located), _place_in_file(shapes, located)
+    table = checkpoint.tensors[0].table if table is None else table
     state = checkpoint.loading_code(table)
     libraries = "safetensors.torch" if state.startswith("safetensors") else "torch"
     if located.beside or located.in_sequential:

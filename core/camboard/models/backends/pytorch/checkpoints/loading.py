@@ -53,8 +53,7 @@ def load_checkpoint(spec: ModelSpec, device: str, registered: Collection[str]) -
         # The printed network shows the head, the pooling and the activations, none of which the weights do.
         architecture=digest(spec.library, architecture.name, architecture.options, repr(network)),
         caveats=fitted.caveats,
-        file_wraps_weights=spec.path.suffix.lower() == ".safetensors"
-        or len(checkpoint.content) != sum(not one.table for one in checkpoint.tensors),
+        file_wraps_weights=checkpoint.wraps_weights,
     )
 
 

@@ -61,7 +61,11 @@ def locate(network: nn.Module, checkpoint: Checkpoint) -> Located:
 
 
 def _full_name(saved: SavedTensor) -> str:
-    name = ".".join(part for part in ".".join((*saved.table, saved.key)).split(".") if part not in _WRAPPERS)
+    return _plain(".".join((*saved.table, saved.key)))
+
+
+def _plain(key: str) -> str:
+    name = ".".join(part for part in key.split(".") if part not in _WRAPPERS)
     for old, new in _OLD_NAMES.items():
         name = re.sub(old, new, name)
     return name
@@ -77,7 +81,7 @@ def _namings(network: nn.Module) -> list[dict[str, str]]:
     # The last child is the old head, whose place in the Sequential a new layer may have taken.
     trunk = [key.split(".", 1) for key in keys if key.split(".")[0] in list(places)[:-1]]
     return [
-        {key: key for key in keys},
+        {_plain(key): key for key in keys},
         {f"{places[child]}.{rest}": f"{child}.{rest}" for child, rest in trunk},
         {rest: f"{child}.{rest}" for child, rest in trunk if child == "features"},
     ]

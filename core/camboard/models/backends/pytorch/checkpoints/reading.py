@@ -18,7 +18,6 @@ import torch
 
 from camboard.errors import InputError
 from camboard.models.backends.pytorch.checkpoints.protocols import in_protocol_2, is_newer
-from camboard.models.backends.pytorch.wrapping import torchscript_refusal
 from camboard.models.loading.spec import MAX_MODEL_BYTES, recipe_hint
 from camboard.util.files import check_archive, check_size
 from camboard.util.text import listed
@@ -62,6 +61,12 @@ class Checkpoint:
     content: Mapping[Any, Any]
     tensors: list[SavedTensor]
 
+    @property
+    def wraps_weights(self) -> bool:
+        """Whether it has more than a state dict, or has it in another format than `torch.save` writes."""
+        at_the_top = sum(not one.table for one in self.tensors)
+        return self.path.suffix.lower() == ".safetensors" or len(self.content) != at_the_top
+
     def loading_code(self, table: tuple[str, ...]) -> str:
         """An expression that loads one of its state dicts, for a recipe."""
         if self.path.suffix.lower() == ".safetensors":
@@ -101,7 +106,11 @@ def _unpickled(path: Path) -> Any:
     source: Path | io.BytesIO = path
     if zipfile.is_zipfile(path):
         if any(name.endswith("constants.pkl") for name in check_archive(path, MAX_MODEL_BYTES)):
-            raise torchscript_refusal(path.name, path.name)
+            raise InputError(
+                f"{path.name} is TorchScript, and opening it could run code. If you trust it, load it in a recipe. It "
+                "then gets occlusion. For Grad-CAM, load its state_dict() into the model's Python class."
+                + recipe_hint(f"model = torch.jit.load({path.name!r}, map_location='cpu')")
+            )
         source = in_protocol_2(path)
         try:
             with _ALLOWED_TYPES_LOCK, torch.serialization.safe_globals(_PLAIN_TYPES):
