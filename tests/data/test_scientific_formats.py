@@ -24,6 +24,7 @@ def assert_pixels(data, twin):
 
 
 RGB = {"photometric": "rgb"}
+JFIF = b"\xff\xd8\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01\x00\x01\x00\x00"
 COLOUR_FILES = {
     "planar 16-bit": lambda c: tiff(deep(c, 65535).transpose(2, 0, 1), planarconfig="separate", **RGB),
     "planar float": lambda c: tiff(deep(c, 1, np.float32).transpose(2, 0, 1), planarconfig="separate", **RGB),
@@ -43,6 +44,9 @@ COLOUR_FILES = {
         c, "RGB", imagecodecs.jpegls_encode, uid.JPEGLSLossless, PlanarConfiguration=1
     ),
     "lossless JPEG": lambda c: dicom(c, "RGB", lambda v: imagecodecs.jpeg8_encode(v, lossless=True), uid.JPEGLossless),
+    "lossless JPEG with a JFIF marker": lambda c: dicom(
+        c, "RGB", lambda v: JFIF + imagecodecs.jpeg8_encode(v, lossless=True)[2:], uid.JPEGLossless
+    ),
 }
 GRAY_FILES = {
     "WhiteIsZero": lambda g: tiff(deep(255 - g, 65535), photometric="miniswhite"),

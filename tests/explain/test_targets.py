@@ -220,3 +220,13 @@ def test_a_score_that_rounds_to_one_gets_no_map(photo):
     plain, sure, rounded = (camboard.compare(photo, faster_rcnn(bias), "last").cell() for bias in (3, 10, 30))
     assert np.corrcoef(plain.map.ravel(), sure.map.ravel())[0, 1] > 0.99
     assert "rounds to 100%" in rounded.note
+
+
+@pytest.mark.large
+def test_a_detector_whose_boxes_leave_the_padding_out_is_refused(photo):
+    import transformers
+
+    name, size = "facebook/detr-resnet-50", {"max_height": 480, "max_width": 480}
+    padding = transformers.AutoImageProcessor.from_pretrained(name, size=size, pad_size={"height": 480, "width": 480})
+    with pytest.raises(InputError, match="without the padding that its processor adds"):
+        camboard.compare(photo, (transformers.AutoModelForObjectDetection.from_pretrained(name), padding))

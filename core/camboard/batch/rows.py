@@ -29,7 +29,7 @@ from camboard.util.arrays import Array, digest
 from camboard.util.text import without_folders
 from camboard.util.user_code import users_traceback
 
-_NO_PLACE = "{} moves, warps or mixes the image inside, so its maps have no place on the photos and are not compared."
+_NO_PLACE = "{} crops, warps or mixes the image inside, so its maps have no place on the photos and are not compared."
 _HIDDEN_PLACE = (
     "The preprocess of {} hides where some of its maps lie on the photos. Those are not drawn, compared or scored here."
 )

@@ -51,7 +51,13 @@ class InputValues:
     @property
     def form(self) -> Hashable:
         """The shape, the order and the other inputs' names. A model is traced once for each form."""
-        return self.tensor.shape, self.order, tuple(self.others.values if self.others else ())
+        names = tuple(self.others.values if self.others else ())
+        return self.tensor.shape, self.order, (*names, "padded") if self.is_padded else names
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether a Hugging Face processor's mask marks some of the input as padding."""
+        return bool(self.others and not np.asarray(self.others.values.get("pixel_mask", 1)).all())
 
     @property
     def digest(self) -> str:

@@ -147,7 +147,7 @@ def _model_notices(explainers: Sequence[Explainer], cells: list[Cell], cached: b
         yield f"The preprocess of {name} is random, so its maps will not repeat: diagnose it."
     if warped := list(dict.fromkeys(cell.layer for cell in cells if cell.seen)):
         yield (
-            f"{name} moves, warps or mixes the image inside. So its maps at {listed(warped)} are drawn on what the "
+            f"{name} crops, warps or mixes the image inside. So its maps at {listed(warped)} are drawn on what the "
             "network saw there, and not on the photo."
         )
     if structure.parallel:

@@ -116,8 +116,9 @@ def output_notices(explainer: Explainer) -> Iterator[str]:
         embedding = f" If they are an embedding, give {option('like')}." if form.width in _EMBEDDING_WIDTHS else ""
         outputs = f"the {form.width} outputs of {name} are, so they are"
         outputs = f"the output of {name} is, so its two signs are" if form.width == 1 else outputs
+        unknown = "The labels do not settle" if explainer.labels.source else "Nothing says"
         yield (
-            f"Nothing says what {outputs} taken for classes. A probability "
+            f"{unknown} what {outputs} taken for classes. A probability "
             f"has a meaning only if they are. Say so with {option('task', stated)}, or give "
             f"{option('task', 'regression')}.{embedding}"
         )

@@ -143,7 +143,7 @@ def test_a_spatial_transformer_gets_what_it_saw_and_no_verdict_that_needs_a_plac
     assert "cannot be laid over" in masked.note
     with pytest.raises(InputError, match="cannot be laid over"):
         cell.heatmap  # noqa: B018
-    model[-1].weight.data[0] = 0  # as no initialiser leaves it
+    model[-1].weight.data = torch.tensor([[0.0] * 8, [9.0] * 8])  # as no initialiser leaves it
     evidence = camboard.assess(spotted(), [(model, to_tensor)], layers="3", classes=1)
     assert not evidence.ranked
     assert "cannot be laid over" in evidence.untested[cell.title]
@@ -598,3 +598,16 @@ def test_a_gate_that_is_declared_before_the_stem_does_not_set_the_inputs_channel
 
     result = camboard.compare(spotted(), camboard.model(Gated(), preprocess="unit,size=32"), "stem")
     assert result.cell().input.tensor.shape == (3, 32, 32)
+
+
+def test_a_grid_that_comes_from_the_image_without_a_gradient_gives_no_fixed_place():
+    class Follows(nn.Module):
+        """The brighter the image, the closer it zooms in on the left."""
+
+        def forward(self, x):
+            zoom = 1 - x.detach().mean().clamp(0, 0.5)
+            theta = torch.eye(2, 3)[None].clone()
+            theta[0, 0, 0], theta[0, 0, 2] = zoom, zoom - 1
+            return F.grid_sample(x, F.affine_grid(theta, x.shape, False), align_corners=False)
+
+    assert deepest(light_meter(Follows(), 0)).seen is not None

@@ -49,7 +49,10 @@ def _decode(file: pydicom.Dataset, name: str) -> Decoded:
     if "TransferSyntaxUID" not in file.file_meta:  # an old file without a header
         implicit = file.original_encoding[0]
         file.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
-    values, kind = pixels.pixel_array(file), file.PhotometricInterpretation
+    kind = file.PhotometricInterpretation
+    # pydicom takes a JFIF marker for a sign of YBR, but a lossless codec has converted no colours.
+    is_as_stored = kind == "RGB" and file.file_meta.TransferSyntaxUID in (uid.JPEGLossless, uid.JPEGLosslessSV1)
+    values = pixels.pixel_array(file, raw=is_as_stored)
     if kind == "PALETTE COLOR":
         values = pixels.apply_color_lut(values, file)[..., :3]
     if values.ndim == 3:

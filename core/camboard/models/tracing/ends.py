@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from camboard.models.tracing.structure import Layer
 from camboard.util.arrays import Array
 
 _SAME_PICTURE = 0.99  # a correlation
+_SQUEEZED = 0.6  # of the input's side
 _RANDOM_TRIES, _SQUARES = 12, 12
 _LEAST_UNTOUCHED = 0.35  # a share of the values; dropout and erasing leave more
 _LEAST_ALIKE = 0.6  # a correlation; a change of colours, a blur or a little noise leave more
@@ -76,6 +78,42 @@ def check_boxes(backend: Backend, values: InputValues) -> None:
                 f"This model crops, pads, flips or resizes the image for {inner[0]}, and returns the boxes unchanged. "
                 "So they do not lie over its input. Map them back, or move that step to the preprocess."
             )
+
+
+def check_padding(backend: Backend, values: InputValues) -> None:
+    """Raises InputError if a detector's boxes are shares of the image without the padding that its input has.
+
+    A detector that reads `pixel_mask` may have been trained either way. With a mask that hides nothing, both ways give
+    shares of the whole input. So the image is squeezed, and its best box is found with the true mask and with that one.
+    """
+    if not values.is_padded:
+        return
+    assert values.others
+    given = np.asarray(values.others.values["pixel_mask"])
+    sides = np.array([given.reshape(given.shape[-2:]).any(axis).sum() for axis in (1, 0)])
+    height, width = np.where(sides < given.shape[-2:], _SQUEEZED * np.array(given.shape[-2:]), sides).astype(int)
+    tensor, mask = np.zeros_like(values.tensor), np.zeros_like(given)
+    tensor[:, :height, :width] = [resized(plane[: sides[0], : sides[1]], height, width) for plane in values.tensor]
+    mask[..., :height, :width] = 1
+
+    def boxes(pixel_mask: Array) -> Array:
+        assert values.others
+        others = replace(values.others, values={**values.others.values, "pixel_mask": pixel_mask})
+        with backend.running(as_given=False):
+            found = backend.run(InputValues(tensor, values.order, others).batch(), gradients=False).boxes
+        assert found is not None
+        return np.asarray(found[0][found[0, :, 4] >= 0])
+
+    masked, unmasked = boxes(mask), boxes(np.ones_like(given))
+    best = masked[masked[:, 5].argmax()]
+    alike = unmasked[(unmasked[:, 4] == best[4]) & (unmasked[:, 5] > best[5] / 2), :4]
+    readings = best[:4], best[:4] * np.tile([width / given.shape[-1], height / given.shape[-2]], 2)
+    padded, unpadded = (np.abs(alike - one).sum(1).min(initial=np.inf) for one in readings)
+    if unpadded < padded / 2:
+        raise InputError(
+            "This detector gives its boxes as shares of the image without the padding that its processor adds, so they "
+            "would be drawn too large. Use the processor without pad_size, or with do_pad=False."
+        )
 
 
 def output_part(backend: Backend, values: InputValues, last: Layer) -> Frame | None:

@@ -32,7 +32,7 @@ class Step:
     sources: frozenset[CallSite]  # those kernels, or `INPUT`
     direct: bool = True  # some path from them has no other layer with weights
     may_move: bool = False  # such a path has an operation that may move the image, other than a padding
-    steered: bool = False  # such a path samples the image at places that the model has computed
+    steered: bool = False  # such a path samples the image at places that the model may have computed
     attends: bool = False  # such a path has a softmax, or the call is part of an attention module
     padded: bool = False  # such a path pads the image
     placeless: bool = False  # every path goes through a layer that gives one vector, or a strip of rearranged values
@@ -99,10 +99,15 @@ def _joined(parents: Iterable[Step], graph: Graph, node: Node) -> Step | None:
         return joined
     operation = graph.operation(node)
     may_move = any(step.may_move for step in direct) or not _KEEPS_PLACES.search(operation)
-    steered = any(step.steered for step in direct) or (len(steps) > 1 and bool(_SAMPLES.search(operation)))
+    steered = any(step.steered for step in direct) or _samples(operation, len(steps))
     padded = any(step.padded for step in direct) or bool(_PADS.search(operation))
     attends = any(step.attends for step in direct) or "Softmax" in operation
     span = min(step.span for step in direct)
     # What a pooling drops of a padding is no part of the image.
     pooled = least_moved(step.pooled for step in direct).around(WHOLE if padded else graph.pooled_frame(node))
     return replace(joined, may_move=may_move, steered=steered, attends=attends, padded=padded, span=span, pooled=pooled)
+
+
+def _samples(operation: str, inputs_from_image: int) -> bool:
+    """A grid may come from the image by a way that no gradient shows, so any grid counts."""
+    return "GridSampler" in operation or (inputs_from_image > 1 and bool(_SAMPLES.search(operation)))

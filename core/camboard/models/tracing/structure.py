@@ -16,9 +16,7 @@ from camboard.models.tracing.layout import UPRIGHT, Layout
 
 QUANTISED = "The model is quantised, and no gradient passes through integers. Explain the model from before that step."
 ONLY_SCORES = "This model shows no layer, so it has only occlusion and RISE. For this, use the model before its export."
-NO_FIXED_PLACE = (
-    "The model moves, warps or mixes the image before this layer, so the map cannot be laid over its input."
-)
+NO_FIXED_PLACE = "The model crops, warps or mixes the image before this layer, so the map cannot be laid over it."
 
 
 @dataclass(frozen=True)

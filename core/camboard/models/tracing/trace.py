@@ -23,7 +23,7 @@ from camboard.models.backends.wiring import Wiring
 from camboard.models.randomness import generator_states, seeded
 from camboard.models.tracing.calls import Call, CallTree, Spans, alias_names, call_names
 from camboard.models.tracing.defaults import default_layers
-from camboard.models.tracing.ends import check_boxes, moves_at_random, output_part
+from camboard.models.tracing.ends import check_boxes, check_padding, moves_at_random, output_part
 from camboard.models.tracing.flow import DataFlow
 from camboard.models.tracing.layout import Layout, Observe, find_layouts
 from camboard.models.tracing.moves import PlacementSearch, map_orders
@@ -140,6 +140,7 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass, 
             part = output_part(backend, values, layers[-1])
     if traced.form.kind == "boxes":
         check_boxes(backend, values)
+        check_padding(backend, values)
     in_use = (call.site[0] for call in calls if call.is_weighted_layer and flow.carries(call.node))
     return ModelStructure(
         tuple(layers),
