@@ -175,3 +175,14 @@ def test_a_part_that_is_added_again_after_its_file_changed_is_no_longer_old(work
         assert all(one.section.summary.startswith("Old verdict") for one in shown_parts(workspace))
         parts.add_part(workspace, replace(part, made_from={str(file): content_digest(file)}))
         assert [one.section.summary for one in shown_parts(workspace)] == [part.section.summary]
+
+
+def test_two_readers_copies_of_a_third_persons_study_both_keep_their_comments(workspace, tmp_path):
+    parts.add_part(author := Workspace(tmp_path / "author"), Part.of(Section(title="a")))
+    for name in ("One", "Two"):
+        add_bundle(reader := Workspace(tmp_path / name), uploaded_bundle({"study.zip": sent(author)}))
+        parts.edit_part(reader, reader.state.parts[0].id, notes=f"{name} doubts it.")
+        parts.set_text(reader, "notes", f"{name}.")
+        add_bundle(workspace, uploaded_bundle({"study.zip": sent(reader)}))
+    assert workspace.state.parts[0].notes == "One doubts it.\n\nTwo doubts it."
+    assert workspace.state.texts["notes"] == "One.\n\nTwo."

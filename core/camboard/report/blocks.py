@@ -217,6 +217,7 @@ class Report(StoredValue):
     summary: str = ""  # empty: the `drafted_summary`
     notes: str = ""
     sections: list[Section] = []
+    writer: str = ""  # an id of the workspace that it comes from, which tells a revision from another's copy
 
     @property
     def drafted_summary(self) -> str:

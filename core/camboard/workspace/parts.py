@@ -65,7 +65,8 @@ def read_part(workspace: Workspace, saved: SavedPart) -> Part:
 
 def report_of(workspace: Workspace, parts: list[Part]) -> Report:
     """The report with the workspace's texts and these parts."""
-    return Report(**workspace.state.texts, sections=[part.section for part in parts])
+    sections = [part.section for part in parts]
+    return Report(**workspace.state.texts, sections=sections, writer=new_id("writer", workspace.folder.name))
 
 
 def note_as_earlier(state: State, owner: str, key: str, text: str) -> None:

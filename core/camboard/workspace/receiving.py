@@ -55,7 +55,7 @@ def add_bundle(workspace: Workspace, bundle: Bundle) -> Added:
     is_own = any(part.id in ids and not part.is_received for part in before.parts)
     keys = ("title", "notes", "author", "date", "summary") if is_whole else ("title", "notes")
     with workspace.editing() as state:
-        merger = _Merger(state, added, is_own)
+        merger = _Merger(state, added, is_own, theirs.writer)
         state.received.extend(set(known_by).difference(state.received) if not ids else ())
         for part in parts:
             merger.merge_part(part.section, stored_part(workspace.item("parts", part.section.id)).section)
@@ -72,6 +72,7 @@ class _Merger:
     added: Added
     # The visitor's own study may come back from several readers, none of whom has seen another's comments.
     is_own: bool
+    writer: str  # of the study. Only a writer's own text is replaced by their revision.
 
     def merge_part(self, theirs: Section, first: Section) -> None:
         """Takes in a part's title and notes. `first` is the part as it was stored."""
@@ -92,8 +93,10 @@ class _Merger:
         """The text to keep. `owner` is a part's id, and `first` the text that this part was stored with."""
         state, added, is_note = self.state, self.added, key in _NOTES
         was_received = (owner and text == first) or new_id(owner, key, text) in (*state.received, *state.earlier)
-        is_unedited = own == first or (not self.is_own and new_id(owner, key, own) in state.received)
-        state.received.extend({new_id(owner, key, text)}.difference(state.received))
+        signed = [new_id(owner, key, one, self.writer) for one in (own, text)]
+        is_unedited = own == first if self.is_own or not (own and is_note) else False
+        is_unedited |= not self.is_own and (signed[0] if is_note else new_id(owner, key, own)) in state.received
+        state.received.extend({new_id(owner, key, text), signed[1]}.difference(state.received))
         # Nothing tells which revision is the later, and one may go back to an earlier wording. So a text that the
         # visitor has not edited follows the study that was opened last.
         was_received = was_received and not (is_unedited and own and not self.is_own)
