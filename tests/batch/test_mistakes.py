@@ -10,7 +10,7 @@ from torchvision.transforms import ToTensor
 
 import camboard
 from camboard.batch.dataset import disagreements, read_dataset
-from camboard.batch.mistakes import telling_columns, worst_group
+from camboard.batch.mistakes import in_another_order, telling_columns, worst_group
 from camboard.report.sections import gallery, mistakes
 from camboard.report.style import Style
 from tests.helpers.batches import fill, findings_in, plant, reader, table_in
@@ -159,3 +159,40 @@ def test_only_a_column_that_tells_the_label_is_named():
     }
     rows = pd.DataFrame(columns | {"image": range(100), "label": labels, "label_title": labels})
     assert list(telling_columns(rows, list(columns))) == [("hospital", 0.9, 0.5)]
+
+
+def answered(answers):
+    """Rows for each true class with the answers that it got."""
+    pairs = [(truth, answer) for truth, own in answers.items() for answer in own]
+    rows = pd.DataFrame(pairs, columns=["label", "prediction_label"])
+    return rows.assign(label_title=rows["label"], correct=rows["label"] == rows["prediction_label"])
+
+
+@pytest.mark.parametrize(
+    ("answers", "accuracy"),
+    [
+        ({"a": "b" * 25, "b": "a" * 25, "c": "c" * 25, "d": "c" * 14 + "d" * 11}, 0.86),
+        ({one: "jihgfedcba"[at] * 11 + "abcdefghi" for at, one in enumerate("abcdefghij")}, 0.595),
+        ({one: "jihgfedcba"[at] * 2 for at, one in enumerate("abcdefghij")}, 1),
+        ({"a": "a" * 10 + "b" * 15, "b": "b" * 25}, None),
+        ({"a": "ab" * 12 + "b", "b": "ab" * 12 + "a"}, None),
+    ],
+)
+def test_labels_in_another_order_are_told_from_plain_confusion(answers, accuracy):
+    assert in_another_order(answered(answers), True) == (accuracy and pytest.approx(accuracy))
+
+
+def test_guesses_hardly_ever_pass_for_another_order():
+    generator, classes = np.random.default_rng(0), list("abcdefgh")
+    guesses = (answered({one: generator.choice(classes, 4) for one in classes}) for _ in range(60))
+    assert sum(in_another_order(rows, True) is not None for rows in guesses) <= 1
+
+
+def test_a_column_of_folds_is_a_split_whose_held_out_part_must_be_named(tmp_path):
+    answers = {f"{'ab'[at % 2]}/{at}.png": (at % 2, at % 2 if at < 20 else 0) for at in range(60)}
+    (tmp_path / "m.csv").write_text("image,fold\n" + "".join(f"{at}.png,{at // 20}\n" for at in range(60)))
+    arguments = plant(tmp_path / "in", answers), [reader(name, at, ["a", "b"]) for at, name in enumerate("AB")]
+    done = camboard.run_batch(*arguments, tmp_path / "out", metadata=tmp_path / "m.csv")
+    assert "It is not known which of the splits" in " ".join(done.findings)
+    camboard.run_batch(*arguments, tmp_path / "out", metadata=tmp_path / "m.csv", split="1")
+    assert findings_in(tmp_path / "out")["keep"] == "A"

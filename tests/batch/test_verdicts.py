@@ -94,7 +94,8 @@ def test_a_verdict_names_its_split_and_the_search_that_has_not_run(tmp_path):
     answers = pets("train/", 20, always, half) | pets("valid/", 10, lambda at: False, always)
     found, said = run(tmp_path, answers, pair())
     assert found["keep"] == "b"
-    assert "On the held-out images in “valid”, b is the one to keep. No search for shortcuts has run" in said
+    assert "On the held-out images in “valid”, b is the one to keep. That presumes the right order" in said
+    assert "No search for shortcuts has run" in said
     assert run(tmp_path, answers, pair(), split="TRAIN")[0]["keep"] == "a"
     with pytest.raises(camboard.InputError, match=r"no split 'test'\. They are train and valid"):
         run(tmp_path, answers, pair(), split="test")
@@ -203,12 +204,10 @@ def known_by_heart(at):
 def test_a_split_under_an_odd_name_does_not_let_the_model_win_that_knows_its_images_by_heart(tmp_path):
     answers, file = pets("", 36, known_by_heart, lambda at: at % 2 or not known_by_heart(at)), tmp_path / "data.csv"
     assert run(tmp_path, answers, pair())[0]["keep"] == "a"
-    file.write_text(
-        "\n".join(["file,partition", *(f"{name},{2 * (at % 36 >= 30)}" for at, name in enumerate(answers))])
-    )
+    file.write_text("\n".join(["file,block", *(f"{name},{2 * (at % 36 >= 30)}" for at, name in enumerate(answers))]))
     found, said = run(tmp_path, answers, pair(), metadata=file, force=True)
     assert found["keep"] is None
-    assert "where partition is “2”, b is right more often" in said
+    assert "where block is “2”, b is right more often" in said
     renamed = {
         name.replace("/", "/train_" if at % 36 < 30 else "/val_"): one for at, (name, one) in enumerate(answers.items())
     }

@@ -27,6 +27,7 @@ _SNIFFED = 5000  # characters that show the delimiter
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 _NAMES = re.compile("(?i)file|im(a)?g|path|name|id$")
 _FLAG = re.compile(r"(?i)i[sn]_.+|(is)?[a-z]+")  # so not "test_result", which says nothing of a split
+_FOLDS = re.compile(r"(?i)((cv|k|data|eval)[-_ ]?)?(fold|partition|split|subset|set)([-_ ]?(id|idx|index|no|number))?")
 _YES, _NO = ("true", "yes", "1", "1.0", "y"), ("false", "no", "0", "0.0", "n")
 Record = dict[str, str]  # one row, by the columns' names
 
@@ -45,7 +46,7 @@ class DescribedImages(ImageSet):
         has_labels = "label" in next(iter(records.values()))
         self._labels = {name: _label(records.get(name, {}).get("label", "")) for name in scan.stamps if has_labels}
         splits = scan.splits | {name: own["split"] for name, own in records.items() if own.get("split")}
-        if not splits and kind_of_split(self._file.stem) == "train":  # as Kaggle's train.csv
+        if not splits and kind_of_split(self._file.stem):  # as Kaggle's train.csv
             splits = dict.fromkeys(records, self._file.stem)
         groups = {
             name: {key: own[key] for key in own if key not in ("label", "split")} for name, own in records.items()
@@ -134,7 +135,7 @@ def _naming_column(keys: Sequence[str], named: Sequence[Sequence[str | None]], f
 
 
 def _name_the_split(keys: list[str], rows: Sequence[list[str]]) -> None:
-    """Calls a column "split" if it says which split each image is in, in words or as fastai's is_valid does."""
+    """Calls a column "split" if it says which split each image is in, in words, by number or as is_valid does."""
     for at, key in enumerate(keys):
         values = {row[at] for row in rows} - {""}
         kinds = (
@@ -150,6 +151,8 @@ def _name_the_split(keys: list[str], rows: Sequence[list[str]]) -> None:
             keys[at] = "split"
         elif "split" not in keys and (has_splits or (key != "label" and kinds["train"] >= len(rows) / 2)):
             keys[at] = "split"
+    if "split" not in keys and (folds := [at for at, key in enumerate(keys) if _FOLDS.fullmatch(key)]):
+        keys[folds[0]] = "split" if len({row[folds[0]] for row in rows}) > 1 else keys[folds[0]]
 
 
 def _table(file: Path) -> list[list[str]]:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from camboard.util.intervals import Estimate, difference_of_shares, mean_of, share_of
+from camboard.util.intervals import Estimate, difference_of_shares, mean_of
 
-_LEAST_PER_CLASS = 3  # with fewer images, any answers fit some other order of the labels
+_HARDLY_EVER = 0.05  # an accuracy
 _MOST_GROUPS, _MOST_NUMBERS = 60, 8  # a column with more is an id, or a quantity that is cut into quarters
 _SIGNIFICANT, _LEAST_FOR_A_TREND = 0.05, 8
 
@@ -45,27 +45,32 @@ def by_class(rows: pd.DataFrame) -> pd.DataFrame:
 def in_another_order(rows: pd.DataFrame, has_given_labels: bool) -> float | None:
     """The accuracy that the model would have with its labels in another order, if that is clearly why it errs."""
     rows = scored(rows)
-    rows = rows[rows.groupby("truth")["truth"].transform("size") >= _LEAST_PER_CLASS]
-    counts = rows.groupby(["truth", "prediction_label"]).size().sort_values(ascending=False, kind="stable")
-    usual = counts.reset_index().drop_duplicates("truth").set_index("truth")["prediction_label"]
-    correct = rows["correct"].to_numpy()
-    if len(usual) < 2 or rows["prediction_label"].nunique() < 2:
+    rows = rows[rows.groupby("truth")["truth"].transform("size") > 1]
+    classes, correct = rows["truth"].nunique(), rows["correct"].to_numpy()
+    if classes < 2 or rows["prediction_label"].nunique() < 2:
         return None
-    if usual.nunique() < 0.9 * len(
-        usual
-    ):  # One answer for several classes is plain confusion, unless it is mostly wrong.
-        if share_of(correct).high >= 1 / len(usual):
-            return None
-        from scipy.optimize import linear_sum_assignment
+    # Where the folder has only some of the classes, the answers that fit may lie outside it.
+    answers = rows["prediction_label" if has_given_labels and correct.mean() < _HARDLY_EVER else "truth"].unique()
 
-        table = counts.unstack(fill_value=0)
-        truths, answers = linear_sum_assignment(table.to_numpy(), maximize=True)
-        usual = pd.Series(table.columns[answers], table.index[truths])
-    fitting = rows["truth"].map(usual).eq(rows["prediction_label"]).to_numpy()
-    # Where the folder has only some of the classes, the usual answers may lie outside it.
-    is_reordering = usual.isin(rows["truth"]).all() or (has_given_labels and correct.mean() < 0.05)
-    is_clear = fitting.mean() > 0.6 and difference_of_shares(fitting, correct).low > 0.05
-    return float(fitting.mean()) if is_reordering and is_clear else None
+    def fits(learnt_on: pd.DataFrame) -> "pd.Series[bool]":
+        return rows["truth"].map(_best_order(learnt_on, list(answers))).eq(rows["prediction_label"])
+
+    # Any answers fit some order a little better, so each half of the images tests the order that suits the other.
+    is_odd = rows.groupby("truth").cumcount() % 2 == 1
+    tested, fitting = fits(rows[is_odd]).mask(is_odd, fits(rows[~is_odd])), float(fits(rows).mean())
+    is_clear = fitting > min(0.6, 2 / classes) and difference_of_shares(tested.to_numpy(bool), correct).low > 0.05
+    return fitting if is_clear else None
+
+
+def _best_order(rows: pd.DataFrame, answers: list[str]) -> dict[str, str]:
+    """Gives each true class one of the answers for itself, so that as many rows as can be are right."""
+    from scipy.optimize import linear_sum_assignment
+
+    counts = rows.groupby(["truth", "prediction_label"]).size().unstack(fill_value=0)
+    counts = counts.reindex(columns=answers, fill_value=0)
+    stays = np.equal.outer(counts.index.to_numpy(), counts.columns.to_numpy()) / (len(counts) + 1)  # it breaks ties
+    truths, chosen = linear_sum_assignment(counts.to_numpy() + stays, maximize=True)
+    return dict(zip(counts.index[truths], counts.columns[chosen], strict=True))
 
 
 def lead_over_a_constant(rows: pd.DataFrame) -> Estimate:

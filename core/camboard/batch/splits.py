@@ -37,7 +37,7 @@ def kind_of_split(name: str) -> str | None:
 def split_of_folder(folder: Path | None) -> str | None:
     """The split that a whole folder is, as pets/val and pets/val/images are."""
     path = folder.resolve() if folder else Path()
-    is_within = _PHOTO_FOLDER.fullmatch(path.name) or path.name.casefold() == "data"
+    is_within = _PHOTO_FOLDER.match(path.name) or path.name.casefold() == "data"
     is_plain = path.parent.name.isalpha() or path.parent.name.casefold().startswith("train")
     name = path.parent.name if is_within and is_plain else path.name
     return name if kind_of_split(name) else None

@@ -145,6 +145,10 @@ def _for_the_winner(dataset: Dataset, view: pd.DataFrame, model: str) -> tuple[s
     images = f"the {held_out}images in “{dataset.split}”" if dataset.split else "these images"
     said = f"On {images}, {name} is the one to keep"
     said += "." if has_answers or view["error"].notna().any() else ", going only by where the maps lie."
+    given = (one for one, entry in zip(dataset.models, dataset.settings.models, strict=False) if entry.labels)
+    if has_answers and (guessing := [one for one in given if not _beats_a_guess(view[view["model"] == one])]):
+        guessers = listed(dataset.short_names[one] for one in guessing)
+        said += f" That presumes the right order of labels for {guessers}, whose answers may be guesses."
     if not dataset.experiments.search and has_answers:
         said += " No search for shortcuts has run, so it may be right for a wrong reason."
     return model, said

@@ -130,6 +130,8 @@ def other_obstacles(dataset: Dataset) -> Iterator[str]:
     is_classifier = view["prediction"].notna().groupby(view["model"]).any()
     if is_scored.any() and (other_kind := list(is_scored.index[~is_scored & ~is_classifier])):
         yield f"{listed(dataset.short_names[one] for one in other_kind)} gives no answer that a label could score."
+    if view["correct"].notna().any() and view["error"].notna().any():
+        yield "Some of the models give a class and others a value, and an accuracy cannot be set against an error."
 
 
 def _copies_of_training_images(dataset: Dataset, view: pd.DataFrame) -> int:
