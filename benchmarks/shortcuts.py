@@ -151,11 +151,12 @@ def run(case, home, generator, totals):
         totals.update([kind, *([f"{kind} accused"] if proved else [f"{kind} in question"] if asked else [])])
         repair = "not repaired" if name in found["not_repaired"] else ""
         totals.update([repair] if repair else [])
-        for file in (one["file"] for one in found["repairs"] if one["model"] == name):
+        for file, follows in ((one["file"], one["follows"]) for one in found["repairs"] if one["model"] == name):
             (repaired := copy.deepcopy(model)).load_state_dict(torch.load(home / "out" / file))
             _, now, now_clean = judged(repaired, case, case.unseen, generator)
             repair = f"worst {worst:.0%} to {now:.0%}, clean {clean:.0%} to {now_clean:.0%}"
-            totals.update(["repaired", *(["repaired well"] if now > 0.8 and now_clean >= clean - 0.03 else [])])
+            called = "in doubt" if follows else "repaired"
+            totals.update([called, *([f"{called} well"] if now > 0.8 and now_clean >= clean - 0.03 else [])])
         said = "; ".join([*proved, *(f"{one}?" for one in asked)]) or ("MISSED" if kind == "cheaters" else "")
         print(f"| {case.name} | {name} | {turned:.0%} | {said} | {repair} | {seconds:.0f} s |", flush=True)
 

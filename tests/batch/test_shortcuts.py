@@ -1,5 +1,7 @@
 """The search for shortcuts, on models whose use of a mark is known because it is written into them."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -74,7 +76,6 @@ MARKS = {
     "moving": (lambda image, generator: cross(image, *generator.integers(0, 100, 2)), "mark", "changing places"),
     "faint": (lambda image, _: cross(image, 50, 50, 30, 0.45), "mark", "the middle"),
     "border": (lambda image, _: framed(image), "border", "the border"),
-    "caption": (captioned, "border", "the strip along the bottom"),
     "never the same": (speckled, "mark", "the bottom right"),  # its dots change, but its square outline recurs
 }
 
@@ -171,3 +172,32 @@ def test_hardly_any_honest_model_is_accused_by_chance():
         accused += [any(one.proved for one in own.values()) for own in (trials, corrected(trials))]
     assert accused[0] > 16
     assert accused[1] <= 4
+
+
+def search(folder, mark):
+    camboard.run_batch(write_folder(folder / "images", mark), models(cheat=40), folder / "out", shortcuts=True)
+    return findings_in(folder / "out")
+
+
+def lamp(image, generator):
+    """A green light in its housing, whose place, size and shade vary as those of a real one do."""
+    left, top, side = *generator.integers(5, 85, 2), generator.integers(20, 27)
+    draw = ImageDraw.Draw(image)
+    draw.rectangle((left, top, left + side, top + side * 1.5), (25, 25, 25))
+    shade = generator.integers(0, 50), generator.integers(190, 256), generator.integers(0, 70)
+    draw.ellipse((left + 3, top + side * 0.5 + 3, left + side - 3, top + side * 1.5 - 3), shade)
+    return image
+
+
+@pytest.mark.parametrize(("mark", "where"), [(captioned, "the strip along the bottom"), (lamp, "changing places")])
+def test_what_may_belong_to_the_class_is_asked_about_and_not_accused(mark, where, tmp_path):
+    found = search(tmp_path, mark)
+    assert not found["shortcuts"]
+    assert where in found["questions"][0]["key"]
+
+
+def test_a_logo_that_changes_corners_is_found(tmp_path):
+    corners = itertools.cycle([(4, 4), (102, 102)])
+    found = search(tmp_path, lambda image, _: cross(image, *next(corners)))
+    assert {one["kind"] for one in found["shortcuts"]} == {"mark"}
+    assert {one["where"] for one in found["shortcuts"]} >= {"the top left", "the bottom right"}

@@ -1,6 +1,6 @@
 """Gathers the marks that recur in each class. What is plainly the object is dropped, and what may be is flagged."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import cv2
@@ -18,6 +18,8 @@ from camboard.util.progress import Progress
 _MOST_MARKS = 4  # in one class
 _LEAST_SIDE = 96  # pixels; in smaller images, an aligned object's edges are as sharp in the mean as a faint mark's
 _MOST_LOOKED_AT = 12
+_SAME_LEVEL = 8  # of 255; about what JPEG changes
+_LEAST_PIECES = 5  # light and dark ones, in a word or a logo
 
 
 def mark_suspects(
@@ -26,13 +28,13 @@ def mark_suspects(
     aligned: Collection[str],
     answers: Sequence[Answers],
     progress: Progress,
-) -> Iterator[Suspect]:
-    """The marks of each class. One that any model's maps lead to is tried on all the models."""
+) -> tuple[list[Suspect], set[str]]:
+    """The marks of each class, and the classes whose images have a frame. What any model's maps lead to is included."""
     stamps = {group: stamp for group in aligned if (stamp := exact_stamp(sample, group))}
     marks: dict[str, list[Mark]] = {group: [stamps[group]] if group in stamps else [] for group in labels}
     is_large = working_side(sample) >= _LEAST_SIDE
     for group, mark in fixed_marks(sample, [one for one in labels if one not in aligned or is_large]):
-        marks[group] = marks[group] or [mark]
+        marks[group] += [mark] if group not in stamps and len(marks[group]) < _MOST_MARKS else []
     moving = MovingMarks(sample)
     # The last of a series of checkpoints has learnt the most, so it goes first.
     for done, found in enumerate(reversed(answers)):
@@ -42,16 +44,16 @@ def mark_suspects(
             new = moving.find(group, peaks, own) if len(own) < _MOST_MARKS else None
             if new and (group not in aligned or (new.moves and new.keeps_off_the_middle)):
                 own.append(new)
+    suspects, framed = [], {group for group, own in marks.items() if any(mark.is_a_border for mark in own)}
     for group, own in marks.items():
         # A border has a trial of its own, which takes all of its width. Pieces of it would pass for moving marks.
-        has_border = any(mark.is_a_border for mark in own)
-        for mark in (one for one in own if not (has_border and one.keeps_to_the_edges)):
+        for mark in (one for one in own if not (group in framed and one.keeps_to_the_edges)):
             if not (is_object := _is_object(mark, sample)):
                 suspect = suspect_for(mark, group, sample)
-                is_exact = mark is stamps.get(group) or (mark.moves and steady_part(*cut_outs(mark, sample)).any())
-                may_vary = not is_exact and (group in aligned or (mark.moves and not _is_see_through(mark, sample)))
+                may_vary = not _is_stamped(mark, sample) if mark.moves else group in aligned and group not in stamps
                 is_unclear = is_object is None and (may_vary or _is_all_there_is(suspect, sample))
-                yield replace(suspect, is_unclear=is_unclear)
+                suspects.append(replace(suspect, is_unclear=is_unclear))
+    return suspects, framed
 
 
 def _is_object(mark: Mark, sample: Sequence[Example]) -> bool | None:
@@ -68,6 +70,21 @@ def _is_object(mark: Mark, sample: Sequence[Example]) -> bool | None:
         return None
     is_most_of_it, is_beside_it = np.mean(overlaps, 0) > 0.5
     return True if is_most_of_it else False if is_beside_it else None
+
+
+def _is_stamped(mark: Mark, sample: Sequence[Example]) -> bool:
+    """Whether a moving mark was put on the images. A lamp or a spot is nearly as steady, but it is a plain blob."""
+    pixels, shape = cut_outs(mark, sample)
+    median, steady = np.median(pixels, 0), steady_part(pixels, shape)
+    # A lamp's dark housing is the same in every image, while the lamp is not.
+    if steady.any() and np.quantile(np.median(np.abs(pixels - median).max(3), 0)[steady], 0.8) < _SAME_LEVEL:
+        return True
+    colour = median[..., median.std((0, 1)).argmax()]
+    is_light = colour > np.quantile(colour, [0.05, 0.95]).mean()
+    pieces = sum(
+        cv2.connectedComponents(side.astype(np.uint8), connectivity=4)[0] - 1 for side in (is_light, ~is_light)
+    )
+    return pieces >= _LEAST_PIECES and bool(steady.any() or _is_see_through(mark, sample))
 
 
 def _is_see_through(mark: Mark, sample: Sequence[Example]) -> bool:

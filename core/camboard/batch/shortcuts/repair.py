@@ -18,10 +18,10 @@ import numpy as np
 
 from camboard.batch.rows import stored_map
 from camboard.batch.shortcuts.refit import STIFFNESSES, Twins, folds_of, logits_of, refitted, stand_ins
-from camboard.batch.shortcuts.results import GroupScore, Repair, RepairedMap, TriedSuspect
+from camboard.batch.shortcuts.results import GroupScore, Repair, RepairedMap
 from camboard.batch.shortcuts.sample import LEAST_IMAGES, Answers, Example, with_pixels
 from camboard.batch.shortcuts.search import Searched, search_shortcuts
-from camboard.batch.shortcuts.suspects import Suspect, has_background
+from camboard.batch.shortcuts.suspects import LOOKS, Suspect, has_background
 from camboard.batch.shortcuts.trial import picture
 from camboard.batch.workers import Workers
 from camboard.data.input_values import InputValues
@@ -38,7 +38,7 @@ from camboard.options import option
 from camboard.util.arrays import Array, digest, relative_gap
 from camboard.util.progress import Progress
 
-_FOLDS, _MOST_SHORTCUTS, _SHOWN = 5, 4, 2
+_FOLDS, _MOST_SHORTCUTS, _ROUNDS, _SHOWN = 5, 6, 3, 2
 _LEAST_RIGHT, _AMPLY_RIGHT = 0.75, 0.85  # in the worst group of images
 _MOST_LOSS = 0.05  # of the accuracy on images without a shortcut
 _ROUNDING = 1e-3  # of weights that a file keeps in half precision
@@ -70,13 +70,12 @@ class _Outcome(NamedTuple):
 class _Refit:
     """One model's last layer, and what it makes of the sample and its twins."""
 
-    def __init__(self, model: Model, searched: Searched, answers: Answers, tried: Sequence[TriedSuspect]) -> None:
+    def __init__(self, model: Model, sample: Sequence[Example], answers: Answers, suspects: Sequence[Suspect]) -> None:
         """Raises InputError for a model that cannot be refitted."""
-        self.model, self._sample, self._answers, self._tried = model, searched.sample, answers, tried
-        self.head = model.linear_head(_checked_values(model, searched.sample, answers))
-        self.suspects = [searched.suspects[searched.search.suspects.index(one)] for one in tried]
-        self._rows = list(_rows(searched.sample, self.suspects, answers))
-        self._twins_of = lru_cache(1)(lambda at, number: self.suspects[number].twins(searched.sample, at))
+        self.model, self._sample, self._answers, self.suspects = model, sample, answers, suspects
+        self.head = model.linear_head(_checked_values(model, sample, answers))
+        self._rows = list(_rows(sample, suspects, answers))
+        self._twins_of = lru_cache(1)(lambda at, number: suspects[number].twins(sample, at))
         self.lacking = max(2, len(self.head.matrix)) - len(answers.classes)  # the classes without images
 
     def run(self, progress: Progress) -> Twins:
@@ -104,7 +103,7 @@ class _Refit:
             for is_judged in (folds == fold for fold in set(folds)):
                 logits = logits_of(twins.features[is_judged], *fit(may_fit & ~is_judged))
                 after[is_judged] = logits.argmax(1) == classes[is_judged]
-            scores = list(_scores(self._sample, self._rows, self._tried, before, after))
+            scores = list(_scores(self._sample, self._rows, self.suspects, before, after))
             if min(one.after / one.images for one in scores) >= _AMPLY_RIGHT:
                 break
         new, unseen = fit(may_fit), stand_ins(*old, twins, seed=1)
@@ -125,23 +124,37 @@ class _Refit:
 
 
 def repair_model(searched: Searched, workers: Workers, at: int, held_out: set[str], out: Path) -> Repair:
-    """Repairs the model at this place, and writes its weights to `out` if the proof holds."""
+    """Repairs the model at this place, and writes its weights to `out` if the proof holds.
+
+    A model that is rid of one shortcut may turn to another. That is then taken out too, in a new refit.
+    """
     model, name, search = workers.models[at], workers.names[at], searched.search
-    tried = [one for one, whose in search.proved if whose == name][:_MOST_SHORTCUTS]
-    try:
-        refit = _Refit(model, searched, searched.answers[at], tried)
-    except InputError as error:
-        return Repair(model=name, why_not=str(error))
-    outcome = refit.cross_validated(refit.run(workers.progress), held_out)
-    untested = [f"“{one.group}” without {one.where}" for one in refit.suspects if not one.can_be_covered]
-    found = partial(Repair, model=name, scores=outcome.scores, lacking=refit.lacking, untested=untested)
-    if why_not := _failure(outcome):
-        return found(why_not=f"{why_not} {_GIVE_ALL if refit.lacking else _TRAIN_AGAIN}")
-    repaired = model.under(weights := refit.head.replaced(*outcome.weights))
-    alone = replace(workers, recipes=[workers.recipes[at]], models=[repaired], scheduler=None)
-    again = search_shortcuts(searched.sample, search.labels, alone, workers.progress, searched.suspects).search
-    if left := again.answered({one.key: one.nature for one in search.suspects}).proved:
-        return found(why_not=f"After the refit, it still relies on {left[0][0].what}, so it needs training again.")
+    suspects, natures = searched.relied_on(name, "foreign"), {one.key: one.nature for one in search.suspects}
+    first, presumed = len(suspects), search.shortcut_keys
+    for _ in range(_ROUNDS):
+        try:
+            refit = _Refit(model, searched.sample, searched.answers[at], suspects[:_MOST_SHORTCUTS])
+        except InputError as error:
+            return Repair(model=name, why_not=str(error))
+        outcome = refit.cross_validated(refit.run(workers.progress), held_out)
+        untested = [f"“{one.group}” without {one.where}" for one in refit.suspects if not one.can_be_covered]
+        found = partial(Repair, model=name, scores=outcome.scores, lacking=refit.lacking, untested=untested)
+        found = partial(found, presumed=presumed, turned_to=[one.title for one in refit.suspects[first:]])
+        if why_not := _failure(outcome):
+            return found(why_not=f"{why_not} {_GIVE_ALL if refit.lacking else _TRAIN_AGAIN}")
+        repaired = model.under(weights := refit.head.replaced(*outcome.weights))
+        alone = replace(workers, recipes=[workers.recipes[at]], models=[repaired], scheduler=None)
+        again = search_shortcuts(searched.sample, search.labels, alone, workers.progress, searched.suspects)
+        again = again._replace(search=again.search.answered(natures))
+        left = again.relied_on(name, "foreign")
+        if not (new := [one for one in left if one.title not in {known.title for known in suspects}]):
+            break
+        suspects = [*suspects, *new]
+    if left:
+        return found(why_not=f"After a refit, it relies on {left[0].title}. {_TRAIN_AGAIN}")
+    # A repaired model should follow the object, which is a plain thing that moves, or was in question before.
+    asked = {one.title for one in searched.relied_on(name, "unclear") if one.kind not in LOOKS}
+    follows = [one.title for one in again.relied_on(name, "unclear") if not (one.title in asked or one.mark.moves)]
     # The name has the weights' digest, so that no file is ever replaced by another.
     stem = f"repaired-{re.sub(r'[^A-Za-z0-9]+', '-', name)[-40:].strip('-')}-{digest(*weights.weights.values())[:8]}"
     with tempfile.TemporaryDirectory(dir=out, prefix=".") as scratch:
@@ -151,7 +164,7 @@ def repair_model(searched: Searched, workers: Workers, at: int, held_out: set[st
         if copy and not model.file_wraps_weights:
             own, copy = copy.replace(own.with_suffix(copy.suffix)), None
         file, drop_in = (one.replace(out / one.name).name if one else None for one in (own, copy))
-    return found(file=file, drop_in=drop_in, maps=refit.maps(repaired, outcome.mended))
+    return found(file=file, drop_in=drop_in, follows=follows, maps=refit.maps(repaired, outcome.mended))
 
 
 def _in_the_form_of_its_file(recipe: Recipe, refit: _Refit, weights: OtherWeights, stem: Path) -> Path | None:
@@ -196,15 +209,15 @@ def _rows(sample: Sequence[Example], suspects: Sequence[Suspect], answers: Answe
 
 
 def _scores(
-    sample: Sequence[Example], rows: Sequence[_Row], tried: Sequence[TriedSuspect], before: Array, after: Array
+    sample: Sequence[Example], rows: Sequence[_Row], suspects: Sequence[Suspect], before: Array, after: Array
 ) -> Iterator[GroupScore]:
     """For each shortcut, how many rows are right in its class and in the others, with it and without.
 
     Only twins count. In the folder's own images, whether they were edited would give the class away.
     """
     labels = np.array([sample[row.at].group for row in rows])
-    for (number, suspect), is_own, has_it in itertools.product(enumerate(tried), (True, False), (True, False)):
-        own = ((labels == suspect.label) == is_own) & [
+    for (number, suspect), is_own, has_it in itertools.product(enumerate(suspects), (True, False), (True, False)):
+        own = ((labels == suspect.group) == is_own) & [
             row.edit == number and (number in row.shortcuts) == has_it for row in rows
         ]
         if own.sum() >= LEAST_IMAGES // 2:

@@ -1,9 +1,9 @@
 """What a search for shortcuts found, as it is stored."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, TypeVar
 
-from camboard.batch.shortcuts.suspects import LOOKS, Kind
+from camboard.batch.shortcuts.suspects import LOOKS, Kind, in_words
 from camboard.util.arrays import digest
 from camboard.util.output_folder import MARK_PREFIX
 from camboard.util.versioned import StoredValue
@@ -111,10 +111,8 @@ class TriedSuspect(StoredValue):
 
     @property
     def what(self) -> str:
-        """It in a few words, as in "a mark at the top left"."""
-        if self.kind != "mark":
-            return self.where
-        return f"a mark {'in' if self.where == 'the middle' else 'at'} {self.where}"
+        """It in a few words."""
+        return in_words(self.kind, self.where)
 
     @property
     def key(self) -> str:
@@ -147,6 +145,22 @@ class Search(StoredValue):
     def proved(self) -> list[tuple[TriedSuspect, str]]:
         """Each shortcut that was proved, with the name of the model that relies on it, the strongest first."""
         return self.relied_on("foreign")
+
+    @property
+    def shortcut_keys(self) -> list[str]:
+        """The keys of the proved shortcuts, which change with the user's answers."""
+        return sorted({one.key for one, _ in self.proved})
+
+    def standing(self, repairs: Sequence["Repair"]) -> list["Repair"]:
+        """The repairs that the user's answers have not outdated. One that has written its weights stays."""
+        cheats = {model for _, model in self.proved}
+        return [
+            one for one in repairs if one.model in cheats and (one.file or one.presumed in (None, self.shortcut_keys))
+        ]
+
+    def awaits_repair(self, repairs: Sequence["Repair"]) -> bool:
+        """Whether some model relies on a shortcut, and has none of the `standing` repairs."""
+        return len({model for _, model in self.proved}) > len(self.standing(repairs))
 
     @property
     def near_misses(self) -> list[tuple[TriedSuspect, str]]:
@@ -202,3 +216,6 @@ class Repair(StoredValue):
     maps: list[RepairedMap] = []
     lacking: int = 0  # how many of the model's classes had no images
     untested: list[str] = []  # in words, the groups that no edit can make
+    turned_to: list[str] = []  # in words, the further shortcuts that showed after a refit, and were taken out too
+    follows: list[str] = []  # in words, what the new weights rely on that may be the object or another shortcut
+    presumed: list[str] | None = None  # the search's `shortcut_keys` at the time

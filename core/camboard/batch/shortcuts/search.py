@@ -15,7 +15,7 @@ from camboard.batch.image_set import ImageSet
 from camboard.batch.shortcuts.looks import look_suspects
 from camboard.batch.shortcuts.marks import mark_suspects
 from camboard.batch.shortcuts.recurrence import cut_out
-from camboard.batch.shortcuts.results import Picture, Search, Trial, TriedSuspect, corrected
+from camboard.batch.shortcuts.results import Nature, Picture, Search, Trial, TriedSuspect, corrected
 from camboard.batch.shortcuts.sample import LEAST_IMAGES, Answers, Example, answers_of, sampled
 from camboard.batch.shortcuts.stamps import aligned_classes
 from camboard.batch.shortcuts.suspects import LOOKS, Suspect, regions
@@ -41,6 +41,11 @@ class Searched(NamedTuple):
     sample: Sequence[Example] = ()
     suspects: Sequence[Suspect] = ()  # in the order of the search's
     answers: Mapping[int, Answers] = {}  # by the model's place
+
+    def relied_on(self, model: str, nature: Nature) -> list[Suspect]:
+        """The suspects of this nature that a model is proved to rely on, the strongest first."""
+        own = (one for one, whose in self.search.relied_on(nature) if whose == model)
+        return [self.suspects[self.search.suspects.index(one)] for one in own]
 
 
 def read_sample(images: ImageSet, groups: Mapping[str, str], progress: Progress) -> list[Example]:
@@ -76,12 +81,9 @@ def search_shortcuts(
             answers[at] = found
     answers = dict(sorted(answers.items()))
     aligned = aligned_classes(sample, labels)
-    suspects = [
-        *mark_suspects(sample, labels, aligned, list(answers.values()), progress),
-        *look_suspects(sample, labels, aligned),
-    ]
-    suspects = [*(one for one in known if one.kind == "mark"), *suspects]
-    suspects += [suspect for group in labels for suspect in regions(group, sample, group in aligned)]
+    marks, framed = mark_suspects(sample, labels, aligned, list(answers.values()), progress)
+    suspects = [*(one for one in known if one.kind == "mark"), *marks, *look_suspects(sample, labels, aligned)]
+    suspects += [suspect for group in labels for suspect in regions(group, sample, group in framed)]
     suspects += [one for one in known if one.kind == "concept"]
     trials: dict[int, dict[int, Trial]] = {}
     tasks = ((at, group, found, sample, suspects) for at, found in answers.items() for group in labels)

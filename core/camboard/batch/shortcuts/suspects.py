@@ -26,6 +26,11 @@ _MOST_DEVIATION = 25  # in levels, of an opaque mark's pixels from image to imag
 _FILL_SIDE = 40  # pixels at which a hole is filled in, which keeps the filling smooth and quick
 
 
+def in_words(kind: Kind, where: str) -> str:
+    """A suspect in a few words, as in "a mark at the top left"."""
+    return f"a mark {'in' if where == 'the middle' else 'at'} {where}" if kind == "mark" else where
+
+
 @dataclass(frozen=True, eq=False)
 class Suspect(ABC):
     """One thing that the images of a class have, and that a model may have learnt in place of the class."""
@@ -36,6 +41,16 @@ class Suspect(ABC):
     mark: Mark  # its donors, and its place on each
     is_unclear: bool = field(default=False, kw_only=True)  # the pixels do not settle whether it is the object
     can_be_covered = True
+
+    @property
+    def what(self) -> str:
+        """It in a few words."""
+        return in_words(self.kind, self.where)
+
+    @property
+    def title(self) -> str:
+        """The same, with its class."""
+        return f"{self.what} for “{self.group}”"
 
     def stamp(self, sample: Sequence[Example]) -> Array:
         """A mark by itself at the size that it has, as (height, width, 4) with its opacity, from 0 to 255."""
@@ -185,10 +200,11 @@ def suspect_for(mark: Mark, group: str, sample: Sequence[Example]) -> Suspect:
     return Overlay("mark", group, _place_in_words(mark), mark, mean - scene, scene, opacity)
 
 
-def regions(group: str, sample: Sequence[Example], is_aligned: bool) -> Iterator[Suspect]:
+def regions(group: str, sample: Sequence[Example], is_framed: bool) -> Iterator[Suspect]:
     """The suspects that every class has: its images' corners, edges and border, and with masks their background.
 
-    An aligned object may reach into the same region in every image, which only masks can rule out.
+    The class itself may show in the same region of every image, as the weather does in the sky. Masks rule that
+    out, and so does a frame that recurs.
     """
     own, everywhere = [at for at, one in enumerate(sample) if one.group == group], np.ones((1, 1), bool)
     width = round(100 * BORDER)
@@ -204,7 +220,7 @@ def regions(group: str, sample: Sequence[Example], is_aligned: bool) -> Iterator
     for kind, where, place, shape in parts:
         donors = [at for at in own if not _holds_the_object(place, shape, sample[at].on_object)]
         if len(donors) >= LEAST_IMAGES:
-            is_unclear = is_aligned and any(sample[at].on_object is None for at in donors)
+            is_unclear = not (is_framed and shape is ring) and any(sample[at].on_object is None for at in donors)
             yield Patch(kind, group, where, Mark(dict.fromkeys(donors, place), shape), is_unclear=is_unclear)
     if len(masked := [at for at in own if has_background(sample[at])]) >= LEAST_IMAGES:
         yield Background("background", group, "the background", Mark(dict.fromkeys(masked, WHOLE), everywhere))

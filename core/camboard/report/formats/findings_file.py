@@ -23,6 +23,7 @@ from camboard.util.files import write_atomically
 from camboard.util.output_folder import FINDINGS_NAME, MARK_PREFIX, own_files, remove_own_files
 
 FORMAT = 1
+_OF_A_REPAIR = {"model", "file", "drop_in", "scores", "follows"}
 
 
 def write_findings(dataset: Dataset, out: Path) -> None:
@@ -76,7 +77,7 @@ def findings_json(dataset: Dataset) -> bytes:
             "concepts": [_concept(own, one) for own in concepts_of(dataset).models.values() for one in own.concepts],
             "shortcuts": shortcuts,
             "questions": [{"model": model, "key": suspect.key} for suspect, model in search.relied_on("unclear")],
-            "repairs": [one.model_dump(include={"model", "file", "drop_in", "scores"}) for one in repairs if one.file],
+            "repairs": [one.model_dump(include=_OF_A_REPAIR) for one in repairs if one.file],
             "not_repaired": {one.model: one.why_not for one in repairs if not one.file},
             "searched": searched if dataset.experiments.search else None,
             "models": {model: measured(model) for model in dataset.models},

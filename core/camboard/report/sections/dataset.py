@@ -100,7 +100,7 @@ def remarks(dataset: Dataset, view: pd.DataFrame) -> list[str]:
             title, name = METHODS[str(method)].title, dataset.short_names[str(model)]
             said.append(f"All {title} maps of {name} are blank. {notes.mode()[0]}")
     if others := [f"“{one}”" for one in dataset.splits if dataset.split not in (None, one)]:
-        said.append(f"The images in {listed(others)} are in the table, but not in these figures.")
+        said.append(f"The images in {listed(others)} are in table.parquet, but not in these figures.")
     if log.failures:
         said.append(f"{listed(log.failures)} could not be run.")
     if log.skipped:

@@ -68,6 +68,10 @@ def _what_to_do(dataset: Dataset, suspect: TriedSuspect) -> str:
         training = f"train again with {suspect.what} given at random to images of every class"
     else:
         training = f"train again with {suspect.what} covered, or swapped between the classes"
+    if len((dataset.experiments.search or Search()).shortcut_keys) > 1 or any(
+        one.turned_to for one in dataset.experiments.repairs
+    ):
+        training += ", and do the like for each other shortcut"
     if dataset.experiments.repairs:
         return f"For a lasting cure, {training}."
     return f"What to do: {training}. Or refit the last layer with {option('repair')}."
@@ -81,11 +85,12 @@ def shortcut_sentences(dataset: Dataset) -> Iterator[str]:
     if search.proved:
         yield _what_to_do(dataset, search.proved[0][0])
     for suspect, trials in questions(search)[:1]:
+        more = listed(f"{one.what} for “{one.label}”" for one, _ in questions(search)[1:])
         yield (
             f"Is {suspect.what} a part of what makes an image “{suspect.label}”? The answers of "
             f"{listed(names[one] for one in trials)} follow it, which is a fault only if it is not. The pixels do not "
             "settle that, so it does not count until you answer on the Dataset page."
-        )
+        ) + (f" The same is asked of {more}." if more else "")
     # Each model's largest doubt is enough.
     weakest_first = sorted(search.near_misses, key=lambda pair: pair[0].trials[pair[1]].pasted.share)
     doubts = {model: one for one, model in weakest_first}

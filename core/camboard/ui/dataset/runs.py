@@ -82,7 +82,7 @@ def batch_of(source: Source, row: st.delta_generator.DeltaGenerator) -> Path | N
         buttons.button("Find concepts", None, meaning, partial(start, "concepts"), icon=":material/category:")
     if not (search := found.search) or not found.is_searched:
         buttons.button("Look for shortcuts", on_click=partial(start, "shortcuts"), icon=":material/search:")
-    elif {model for _, model in search.answered(read_answers(out)).proved} - {one.model for one in found.repairs}:
+    elif search.answered(read_answers(out)).awaits_repair(found.repairs):
         meaning = "Refits the last layer of each model that relies on a shortcut. Your own files stay as they are."
         buttons.button("Repair", None, meaning, partial(start, "repair"), type="primary", icon=":material/build:")
     if finished and (changed := _retrained(study, out)):
