@@ -64,8 +64,8 @@ def test_each_model_is_shown_to_use_its_own_colour(tmp_path):
     assert all(found["honest", one]["matches"]["cheat"]["number"] == number["cheat", one] for one in COLOURS)
     said = " ".join(summary.findings)
     assert f"Used by both honest and cheat: concept {number['honest', 'green']} of honest." in said
-    assert f"in use in honest, but not in cheat: concept {number['honest', 'red']}." in said
-    assert f"in use in cheat, but not in honest: concept {number['cheat', 'blue']}." in said
+    assert f"Used by honest, and far less or not by cheat: concept {number['honest', 'red']}." in said
+    assert f"Used by cheat, and far less or not by honest: concept {number['cheat', 'blue']}." in said
     blame = (
         f"“dog” taken for “cat”: of the 2 surest such mistakes&#39; maps, concept {number['cheat', 'blue']} makes 100%."
     )
@@ -200,5 +200,5 @@ def test_a_feature_that_one_model_splits_over_several_concepts_is_not_said_to_be
         match = Match(number=1, correlation=0.65, together=1, overlapping=overlapping)
         ours = first.model_copy(update={"concepts": [red.model_copy(update={"matches": {"b": match}})]})
         said, _ = pair_findings(dataset, ours, second.model_copy(update={"concepts": parts}))
-        assert ("but not in b" in said) is is_unused
+        assert ("not by b" in said) is is_unused
     assert red.matches["b"].overlapping == [its_red.number]

@@ -46,6 +46,7 @@ def test_the_dataset_pages_example_finds_its_planted_shortcut():
     assert "model B relies on a mark at the bottom right for “cat”" in shown
     assert "Prefer model A" in shown
     assert "No shortcut was found in model A" in shown
+    assert "Used by model B, and far less or not by model A" in shown
 
 
 def test_the_dataset_page_runs_on_an_uploaded_zip(launch, photo, tmp_path):

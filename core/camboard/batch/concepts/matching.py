@@ -10,6 +10,7 @@ from camboard.util.arrays import Array
 
 Firing = Mapping[str, Array]  # by image: each concept's strength on a grid over the photo, (positions, concepts)
 _OVERLAP = 0.15  # a correlation; each of ten concepts that share out one feature would still have twice that
+_WHOLE = 0.95  # a concept that matches so well is all of the feature, and those that overlap it are only its neighbours
 
 
 def correlations(ours: Array, theirs: Array) -> Array:
@@ -31,7 +32,7 @@ def with_matches(found: FoundConcepts, firing: Mapping[str, Firing]) -> FoundCon
         together = np.sqrt(np.sum(alike @ np.linalg.pinv(among, 1e-6) * alike, 1).clip(0, 1))
         concepts = []
         for concept, row, mixed in zip(found.models[model].concepts, alike, together, strict=True):
-            overlapping = (np.flatnonzero(row >= _OVERLAP) + 1).tolist()
+            overlapping = (np.flatnonzero(row >= (_OVERLAP if row.max() < _WHOLE else _WHOLE)) + 1).tolist()
             match = Match(number=row.argmax() + 1, correlation=row.max(), together=mixed, overlapping=overlapping)
             concepts.append(concept.model_copy(update={"matches": concept.matches | {other: match}}))
         found = found.changed(model, concepts)

@@ -195,8 +195,9 @@ def _uses(ours: ModelConcepts, theirs: ModelConcepts) -> Iterator[tuple[Concept,
         if match.together < _OTHER_PLACES:
             yield concept, label, None, False
         elif match.correlation >= _SAME_PLACES:
-            least = _HARDLY * _weight(ours, concept, label)
-            if _weight(theirs, like, label) >= least and theirs.counts(like, label):
+            weight = _weight(ours, concept, label)
+            least = _HARDLY * weight
+            if least <= _weight(theirs, like, label) <= weight / _HARDLY and theirs.counts(like, label):
                 yield concept, label, like, True
             # The other model may have split the feature over several concepts, each of which counts for little.
             elif sum(_weight(theirs, theirs.concept(one), label) for one in {*match.overlapping, like.number}) < least:
@@ -221,7 +222,8 @@ def pair_findings(dataset: Dataset, first: ModelConcepts, second: ModelConcepts)
             tiles.append(Tile(image=png_bytes(patch_sheet(concept)), lines=lines, note=_caution(concept)))
             titles.append(concept.title)
         if tiles:
-            title = f"Used by both {ours} and {theirs}" if is_shared else f"Found in use in {ours}, but not in {theirs}"
+            only = f"Used by {ours}, and far less or not by {theirs}"
+            title = f"Used by both {ours} and {theirs}" if is_shared else only
             rows += tiled(tiles[:PER_ROW], PER_ROW, title)
             said.append(f"{title}: {listed(titles, PER_ROW)}{f' of {ours}' if is_shared else ''}.")
     return " ".join(said), rows
