@@ -18,7 +18,10 @@ names = result.short_names
 with st.container(horizontal=True):
     result = channels.with_channels(result.of_image(pick_image().name))
     if not result.cells:
-        show.text("The chosen methods look at no one layer, so they have no channels. Add Grad-CAM under Methods.")
+        show.text(
+            "These maps look at no one layer, so they have no channels. Add Grad-CAM under Methods, unless the "
+            "model is an exported one, which shows no layers."
+        )
         st.stop()
     cell = pick_cell("Map", result.cells, "channels.map", result.cell())
 show.blocks(comparison.failures(result), "failures")

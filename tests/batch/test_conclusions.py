@@ -74,8 +74,8 @@ def test_two_groups_differ_only_if_by_more_than_their_seeds(apart, is_found):
     generator = np.random.default_rng(0)
     shared, of_group = generator.random((6, 196)), generator.random((2, 6, 196))
     rows = [
-        {"image": image, "model": f"{group}{seed}", "class_label": "x"}
-        | {"map": shared[image] + apart * of_group[group, image] + generator.random(196)}
+        {"image": image, "model": f"{group}{seed}", "followed_label": "x", "note": None}
+        | {"followed": shared[image] + apart * of_group[group, image] + generator.random(196)}
         for image, group, seed in np.ndindex(6, 2, 4)
     ]
     found = group_difference(pd.DataFrame(rows), {group: [group + seed for seed in "0123"] for group in "01"})

@@ -1,5 +1,6 @@
 """`camboard.Recorder` in real trainings."""
 
+import copy
 import random
 import warnings
 
@@ -206,3 +207,29 @@ def test_lightning_trains_as_it_does_without_the_callback(images, tmp_path):
     callback = camboard.Recorder(images, tmp_path / "out", **NAMED).lightning_callback()
     torch.testing.assert_close(fitted([callback]), fitted([]), rtol=0, atol=0)
     assert steps_in(tmp_path / "out") == [0, 1, 2, 3]
+
+
+def test_a_second_training_is_not_joined_to_the_first(images, tmp_path):
+    recorder = camboard.Recorder(images, out := tmp_path / "out", **NAMED)
+    for step in (0, 2, 1):  # as saved checkpoints may come
+        recorder.record(colour_layers(RED), step)
+    with pytest.warns(UserWarning, match="That recording is kept"):
+        recorder.record(colour_layers(BLUE), 0)
+    assert (steps_in(out), steps_in(out / "earlier-1")) == ([0], [0, 1, 2])
+
+
+def test_the_observers_of_quantisation_and_a_count_of_passes_are_left_as_found(images, tmp_path):
+    from torch.ao import quantization
+
+    def count(module, _):
+        module.passes += 1
+
+    network = nn.Sequential(quantization.QuantStub(), *new_network())
+    network.qconfig, network.passes = quantization.get_default_qat_qconfig("x86"), 0
+    quantization.prepare_qat(network, inplace=True).register_forward_pre_hook(count)
+    recorder = camboard.Recorder(images, tmp_path / "out", **NAMED)
+    network(tensors_of(images)[0] * 1.5)
+    before = copy.deepcopy(network.state_dict())
+    recorder.record(network, 0)
+    torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
+    assert network.passes == 1

@@ -9,7 +9,7 @@ import camboard
 from tests.helpers.batches import findings_in, plant, reader
 from tests.helpers.nets import RESNET, assert_close, gradcam_by_hand, prefixed, pretrained, tiny, to_tensor
 from tests.helpers.paths import recipe
-from tests.helpers.squares import BLUE, RED, colour_layers, colour_net, squares
+from tests.helpers.squares import BLUE, GREEN, RED, colour_layers, colour_net, squares
 
 RECIPE = """
 from torchvision.transforms import ToTensor
@@ -125,3 +125,30 @@ def test_a_notice_that_holds_for_all_members_is_said_once(photo):
     scripts = [(torch.jit.trace(tiny()[0], torch.zeros(1, 3, 32, 32)), to_tensor) for _ in range(3)]
     notices = [one for one in camboard.compare(photo, {"seeds": scripts}).notices if "no Grad-CAM" in one]
     assert [one.split(" shows")[0] for one in notices] == ["Each model of seeds"]
+
+
+def test_the_gate_fails_if_images_were_left_out(images, tmp_path):
+    for path in (images / "cat").iterdir():
+        path.write_bytes(path.read_bytes()[:20])
+    done = camboard.run_batch(
+        images, [colour_net(RED, "a"), colour_net(BLUE, "b")], tmp_path / "out", min_agreement=0.9
+    )
+    assert done.too_different
+    assert done.findings[0].startswith("The check fails, since it had to leave out 8 images.")
+
+
+def test_the_gate_checks_each_class_that_was_asked_for(images, tmp_path):
+    models = [colour_net(RED, "a"), colour_net(BLUE, "b")]
+    done = camboard.run_batch(images, models, tmp_path / "two", classes=["dog", "cat"], min_agreement=0.9)
+    assert done.too_different
+    assert "“cat, explained as cat” (-0." in done.findings[0]
+
+
+def test_the_maps_of_groups_are_compared_where_their_answers_differ_too(images, tmp_path):
+    """The one group sees no cat at all, so the groups agree only on the half of the images that show dogs."""
+    blind = [colour_net(GREEN, "") for _ in range(2)]
+    for model in blind:
+        model.source[4].weight.data[0] = torch.tensor([0.0, 0, -96])
+    camboard.run_batch(images, {"good": [colour_net(RED, "") for _ in range(2)], "blind": blind}, tmp_path / "out")
+    [found] = findings_in(tmp_path / "out")["groups"]
+    assert (found["within"], found["between"]) == pytest.approx((1, 0.5), abs=0.01)

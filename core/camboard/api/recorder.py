@@ -81,6 +81,7 @@ class Recorder:
         masks = None if masks is None else path_of(masks, "masks")
         self._recording = tasks.recording(image_set_of(images, "images"), path_of(out, "out").absolute(), masks, force)
         self._writer, self._last_step, self._offset = writer, -1, 0
+        self._trained: Any = None  # the model that a callback saw last
 
     def record(self, model: Any, step: int) -> None:
         """Adds the model as it is now, under this number of an epoch or an iteration.
@@ -119,9 +120,12 @@ class Recorder:
         return training.EpochHooks(self._first_epoch_begins, self._epoch_ends, self._training_ends)
 
     def _first_epoch_begins(self, model: Any, epochs: int) -> None:
-        self._offset = max(0, self._last_step - epochs)  # A second `fit`, as for fine-tuning, counts from 0 again.
-        with suppress(NotBuiltYet):
-            self._epoch_ends(model, epochs)
+        """A second `fit` of the same model, as for fine-tuning, goes on from the last step though it counts from 0."""
+        goes_on, self._trained = model is self._trained, model
+        self._offset = max(0, self._last_step - epochs) if goes_on else 0
+        if not goes_on:
+            with suppress(NotBuiltYet):
+                self._epoch_ends(model, epochs)
 
     def _epoch_ends(self, model: Any, epochs: int) -> None:
         self.record(model, epochs + self._offset)

@@ -3,6 +3,7 @@
 A mean over all images would hide a model that has begun to cheat on one class.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -66,14 +67,17 @@ def changes(dataset: Dataset) -> dict[str, Change]:
     """For each model but the first, at its deepest layer and on the verdict's split."""
     if len(dataset.models) < 2:
         return {}
-    view, (_, seeds) = dataset.view(), seeds_of_first(dataset)
-    by_model = {str(model): rows.drop_duplicates("image").set_index("image") for model, rows in view.groupby("model")}
+    slots, (_, seeds) = dataset.table["class_slot"].unique(), seeds_of_first(dataset)
+    view, keys = pd.concat(dataset.view(class_slot=slot) for slot in slots), ["image", "class_slot"]
+    by_model = {str(model): rows.drop_duplicates(keys).set_index(keys) for model, rows in view.groupby("model")}
     if (first := by_model.get(dataset.models[0])) is None:
         return {}
     labels = first["label"] if first["label"].nunique() > 1 and first["error"].isna().all() else None
     classes = (first["prediction_label"] if labels is None else labels.fillna(first["prediction_label"])).fillna(
         ALL_IMAGES
     )
+    if len(slots) > 1:
+        classes = classes + ", explained as " + first["class_label"]
     agreements = pd.DataFrame({model: rows["agreement_with_first"] for model, rows in by_model.items()}, first.index)
     found = {}
     for model in (model for model in dataset.models[1:] if model in by_model):
@@ -89,8 +93,8 @@ def changes(dataset: Dataset) -> dict[str, Change]:
             sorted(own, key=lambda one: -2 if one.agreement is None else one.agreement),
             float(agreements[model].mean()),
             float(gaps.max()),
-            int((gaps > ROUNDING).sum()),
-            int((differs & first["prediction"].notna()).sum()),
+            int((gaps > ROUNDING).groupby("image").any().sum()),
+            int((differs & first["prediction"].notna()).groupby("image").any().sum()),
         )
     return found
 
@@ -119,14 +123,18 @@ def told_changes(dataset: Dataset) -> list[Change]:
     """
     found, (_, seeds), least = changes(dataset), seeds_of_first(dataset), dataset.settings.min_agreement
     if least is not None and (failing := [one for one in found.values() if one.below(least)]):
-        return sorted(failing, key=lambda one: one.classes[0].agreement or 0)
+        return _least_first(failing)
     layers = dataset.table.groupby("model")["layer"].agg(frozenset) if found else {}
     versions = [
         one
         for model, one in found.items()
         if least is not None or (layers[model] == layers[dataset.models[0]] and pd.notna(one.agreement))
     ]
-    return [one for one in versions if one.model not in seeds] or versions[-1:]
+    return _least_first(one for one in versions if one.model not in seeds) or versions[-1:]
+
+
+def _least_first(found: Iterable[Change]) -> list[Change]:
+    return sorted(found, key=lambda one: one.classes[0].agreement or 0)
 
 
 def fails_gate(dataset: Dataset) -> bool:
@@ -134,5 +142,5 @@ def fails_gate(dataset: Dataset) -> bool:
     if (least := dataset.settings.min_agreement) is None:
         return False
     found = changes(dataset)
-    is_whole = found and len(found) == len(dataset.models) - 1 and not dataset.log.failures
+    is_whole = found and len(found) == len(dataset.models) - 1 and not dataset.log.failures and not dataset.lost
     return not is_whole or any(one.below(least) for one in found.values())

@@ -12,7 +12,7 @@ import pandas as pd
 
 from camboard.batch.concepts.choices import with_names
 from camboard.batch.image_set import ImageSet
-from camboard.batch.listing import list_folder
+from camboard.batch.listing import list_folder, unreadable
 from camboard.batch.rows import file_hash
 from camboard.batch.schema import MAP_SIDE, BatchLog, BatchSettings, Experiments
 from camboard.batch.shortcuts.answers import read_answers
@@ -111,6 +111,23 @@ class Dataset:
         classes = self.table.groupby("split")["label"].nunique()
         labelled = list(classes.index[classes >= min(2, classes.max())])
         return held_out(labelled) or next(iter(labelled), None)
+
+    @property
+    def lost(self) -> dict[str, str]:
+        """The images of the `split` that could not be read or run, each with its reason."""
+        splits, skipped = self.log.skipped_splits, unreadable(self.log.skipped)
+        return {name: why for name, why in skipped.items() if splits.get(name, self.split) == self.split}
+
+    def with_followed(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Adds the map to follow from one version of a model to the next, as `followed` and `followed_label`.
+
+        Where a model errs it is that of the true class, so that a new answer does not pass for a new explanation.
+        """
+        of_label = rows["label_map"].notna() & (not self.settings.question.asked)
+        return rows.assign(
+            followed=rows["map"].mask(of_label, rows["label_map"]),
+            followed_label=rows["class_label"].mask(of_label, rows["label_title"]),
+        )
 
     def with_split(self, split: str, is_held_out: bool) -> "Dataset":
         """The same batch, by another of its `splits`."""

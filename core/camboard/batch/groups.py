@@ -10,10 +10,12 @@ import pandas as pd
 
 from camboard.batch.measures import CORRECT, ERROR, Measure
 from camboard.batch.schema import MAP_SIDE
+from camboard.explain.cell import NO_EVIDENCE
 from camboard.util.arrays import Array
 from camboard.util.intervals import mean_of, student_t
 
 _MOST_SPLITS = 2000
+_LEAST_SHARED = 0.95  # of the images; those on which models answer differently are where their maps differ most
 _MOST_IMAGES = 2000  # spread evenly over the folder; more would not move a mean
 
 
@@ -61,13 +63,18 @@ def group_lead(view: pd.DataFrame, groups: Mapping[str, Sequence[str]]) -> Group
 
 
 def member_maps(view: pd.DataFrame, models: Sequence[str]) -> tuple[list[str], Array]:
-    """The images for which all these models have a map of one class, and those maps as (images, models, positions)."""
-    rows = view[view["model"].isin(models) & view["map"].notna()]
-    counts = rows.groupby("image", sort=False).agg(maps=("model", "size"), classes=("class_label", "nunique"))
+    """The images for which all these models have a map of one class, and those maps as (images, models, positions).
+
+    The view has the columns of `Dataset.with_followed`. There are no images if they would not stand for the folder.
+    """
+    rows = view[view["model"].isin(models) & (view["followed"].notna() | view["note"].eq(NO_EVIDENCE))]
+    counts = rows.groupby("image", sort=False).agg(maps=("model", "size"), classes=("followed_label", "nunique"))
     images = list(counts.index[(counts["maps"] == len(models)) & (counts["classes"] == 1)])
+    images = images if len(images) >= _LEAST_SHARED * view["image"].nunique() else []
     images = images[:: max(1, math.ceil(len(images) / _MOST_IMAGES))]
-    by_image = rows.set_index(["image", "model"])["map"].to_dict()
-    maps = np.array([[by_image[image, model] for model in models] for image in images])
+    by_image = rows.dropna(subset="followed").set_index(["image", "model"])["followed"].to_dict()
+    blank = np.zeros(MAP_SIDE**2, np.float32)
+    maps = np.array([[by_image.get((image, model), blank) for model in models] for image in images])
     return images, np.nan_to_num(maps).reshape(len(images), len(models), MAP_SIDE**2)
 
 
@@ -75,7 +82,8 @@ def similarities(maps: Array) -> Array:
     """The mean over the images of each two models' correlation, as (models, models), from `member_maps`."""
     centred = maps - maps.mean(2, keepdims=True)
     centred /= np.maximum(np.linalg.norm(centred, axis=2, keepdims=True), 1e-12)
-    return np.asarray(np.einsum("iap,ibp->ab", centred, centred) / len(maps))
+    is_blank = (~centred.any(2)).astype(float)  # two blank maps are alike
+    return np.asarray((np.einsum("iap,ibp->ab", centred, centred) + is_blank.T @ is_blank) / len(maps))
 
 
 def group_difference(view: pd.DataFrame, groups: dict[str, Sequence[str]]) -> GroupDifference | None:

@@ -18,20 +18,12 @@ NO_LABEL = ""
 
 
 def history_of(dataset: Dataset, like: pd.DataFrame) -> pd.DataFrame:
-    """The rows of all steps for the images, the layer, the method and the class of a view.
-
-    The column `followed` has the map to follow. Where the model errs, that is the map of the true class, so that a new
-    answer does not pass for a new explanation.
-    """
+    """The rows of all steps for the images, the layer, the method and the class of a view, with the map to follow."""
     assert dataset.history is not None
     keys = ["image", "depth", "method", "class_slot"]
     rows = dataset.history.merge(like[keys].drop_duplicates(), on=keys)
-    of_label = rows["label_map"].notna() & (not dataset.settings.question.asked)
-    return rows.assign(
-        followed=rows["map"].mask(of_label, rows["label_map"]),
-        followed_label=rows["class_label"].mask(of_label, rows["label_title"]),
-        group=rows["label"].fillna(NO_LABEL) if rows["prediction"].notna().any() else NO_LABEL,
-    )
+    group = rows["label"].fillna(NO_LABEL) if rows["prediction"].notna().any() else NO_LABEL
+    return dataset.with_followed(rows).assign(group=group)
 
 
 def likeness_to_last(history: pd.DataFrame) -> pd.DataFrame:

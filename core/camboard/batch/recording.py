@@ -64,6 +64,7 @@ class Recording:
         self._left_out = self._scan.left_out | skipped
         self._model: Model | None = None
         self._photos: dict[str, str] = {}
+        self._steps: set[int] = set()
 
     @property
     def has_begun(self) -> bool:
@@ -71,18 +72,21 @@ class Recording:
         return self._model is not None
 
     def add(self, recipe: Recipe, question: Question, step: int) -> None:
-        """Stores one step, in the place of any with its number. The model and the generators are left as found."""
+        """Stores one step. The model and the generators are left as found."""
         with seeded(0):
             model, settings = recipe.build_unless_same(self._model, question.needs), None
-            if model is not self._model:
-                working = try_out([recipe], self._images, self._scan, question, lambda _: model, {})
-                settings = settings_of(self._images, working, question, faithfulness=False)
-            rows = self._rows(model, question)
+            with model.counters_kept():
+                if model is not self._model:
+                    working = try_out([recipe], self._images, self._scan, question, lambda _: model, {})
+                    settings = settings_of(self._images, working, question, faithfulness=False)
+                rows = self._rows(model, question)
         own = [row | {"step": step} for of_image in rows.by_image.values() for row in of_image]
         with self._writing() as store:
             if not self.has_begun:
                 assert settings
                 self._begin(store, settings, step)
+            elif step in self._steps:
+                self._set_aside_after(step)
             earlier = [read_table(self.out).filter(pc.field("step") != step)] if self._has_table else []
             table = pa.concat_tables([*earlier, pa.Table.from_pylist(own, SCHEMA)])
             log = BatchLog(
@@ -94,7 +98,7 @@ class Recording:
             if log != read_log(self.out):
                 store.write_log(log)
             self._write(table)
-        self._model = model
+        self._model, self._steps = model, set(table["step"].unique().to_pylist())
 
     def summary(self) -> BatchSummary:
         """What has been stored. Raises InputError if that is nothing."""

@@ -36,7 +36,10 @@ def try_out(
                     TargetChooser(question, []).targets(explainer)  # it fails if there is nothing to be like
                 check_has_a_place(explainer)
                 if not explainer.repeats():
-                    raise InputError(f"{recipe.name} answers differently on each run. Diagnose it first.")
+                    raise InputError(
+                        f"{recipe.name} answers differently on each run, as it would with a random transform or with "
+                        "dropout that is always on. Diagnose it first, to learn the cause."
+                    )
             explainers[recipe] = explainer
         except InputError as error:
             failures[recipe.name] = str(error)

@@ -5,6 +5,7 @@ import copy
 import re
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -39,6 +40,7 @@ from camboard.models.settings import Needs, Settings
 from camboard.models.tracing.origins import arriving
 from camboard.models.tracing.structure import Layer, ModelStructure
 from camboard.models.tracing.trace import SAME_OUTPUT
+from camboard.models.training import counters_kept
 from camboard.util.arrays import Array, digest, relative_gap
 from camboard.util.cache import Entry, TensorCache
 from camboard.util.lazy import cached_property
@@ -135,6 +137,10 @@ class Model:
         training = (backend.kind(one) for one in backend.modules.values() if getattr(one, "training", False))
         is_all_on = bool(getattr(backend.network, "training", False))
         return is_all_on or any(re.search("Drop|BatchNorm|StochasticDepth", kind) for kind in training)
+
+    def counters_kept(self) -> AbstractContextManager[None]:
+        """See `training.counters_kept`."""
+        return counters_kept((self._loaded.backend.network, *self._loaded.backend.modules.values()))
 
     @property
     def weights_digest(self) -> str:

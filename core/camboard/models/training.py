@@ -3,7 +3,8 @@
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from camboard.util.arrays import Array
@@ -27,6 +28,18 @@ def is_first_rank() -> bool:
         first = "chief" if "chief" in config.get("cluster", {}) else "worker"
         return (task.get("type"), task.get("index", 0)) == (first, 0)
     return os.environ.get("RANK", "0") == "0"
+
+
+@contextmanager
+def counters_kept(modules: Iterable[Any]) -> Iterator[None]:
+    """Puts back the modules' plain numbers afterwards, such as a count of passes that a schedule depends on."""
+    stores: list[dict[str, Any]] = [module.__dict__ for module in modules]
+    saved = [{key: value for key, value in store.items() if type(value) in (int, float)} for store in stores]
+    try:
+        yield
+    finally:
+        for store, numbers in zip(stores, saved, strict=True):
+            store.update(numbers)
 
 
 def keras_callback(hooks: EpochHooks) -> Any:

@@ -28,6 +28,9 @@ def gate_sentences(dataset: Dataset) -> Iterator[str]:
             f"The check passes: in every class, the maps of {others} agree with those of {first} by at least "
             f"{least:g}. The lowest agreement is {_beside(lowest, least)}."
         )
+    elif dataset.lost and not failing:
+        name, why = next(iter(dataset.lost.items()))
+        yield f"The check fails, since it had to leave out {counted(len(dataset.lost), 'image')}. One is {name}: {why}"
     elif not failing:
         yield "The check fails, since not every model could be run and compared."
     else:

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from camboard.batch.dataset import Dataset, without_class_names
-from camboard.batch.listing import unreadable
 from camboard.batch.mistakes import in_another_order, is_on_another_scale
 from camboard.batch.splits import kind_of_split
 from camboard.options import option
@@ -106,8 +105,7 @@ def other_obstacles(dataset: Dataset) -> Iterator[str]:
     view, split = dataset.view(), dataset.split
     if dataset.log.failures:
         yield f"{listed(dataset.log.failures)} could not be run, and may be the best."
-    log = dataset.log
-    lost = [one for one in unreadable(log.skipped).items() if log.skipped_splits.get(one[0], split) == split]
+    lost = list(dataset.lost.items())
     if len(lost) > max(2, _SMALL_SHARE * view["image"].nunique()):
         yield f"{len(lost)} images were left out, and could change the result. One is {lost[0][0]}: {lost[0][1]}"
     if copies := _copies_of_training_images(dataset, view):

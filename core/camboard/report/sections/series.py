@@ -10,6 +10,7 @@ from camboard.batch.dataset import Dataset
 from camboard.batch.groups import GroupDifference, group_difference, group_lead, member_maps, similarities
 from camboard.batch.measures import measures_in
 from camboard.batch.schema import MAP_SIDE
+from camboard.options import option
 from camboard.report.blocks import Block, Chart, Charts, Grid, Row, Series, Table, Text, heading
 from camboard.report.sections.gallery import PER_ROW, stored_map_tile, stored_photo
 from camboard.report.sections.tiles import tiled
@@ -23,12 +24,18 @@ _MOST_PAIRS = 6
 def group_differences(dataset: Dataset, view: pd.DataFrame) -> list[GroupDifference]:
     """Compares the maps of each pair of series, which are the models that one file pattern matched. Six at most."""
     pairs = itertools.islice(itertools.combinations(dataset.settings.series.items(), 2), _MOST_PAIRS)
-    return [found for pair in pairs if (found := group_difference(view, dict(pair)))]
+    return [found for pair in pairs if (found := group_difference(dataset.with_followed(view), dict(pair)))]
 
 
 def group_sentences(dataset: Dataset, view: pd.DataFrame) -> Iterator[str]:
     """For each two patterns, whether their maps differ by more than those of each one's members do."""
-    for found in group_differences(dataset, view):
+    differences = group_differences(dataset, view)
+    if not differences and sum(len(members) > 1 for members in dataset.settings.series.values()) > 1:
+        yield (
+            "The groups' maps are not compared, since for some images they are not all of one class or have no place. "
+            f"Give the images labels, or name a class with {option('class')}."
+        )
+    for found in differences:
         who = f"The maps of {found.groups[0]} and {found.groups[1]}"
         figures = f"(similarity {found.between:.2f} between the groups and {found.within:.2f} within them"
         if found.chance <= _SIGNIFICANT:
@@ -103,7 +110,7 @@ def _measure_charts(dataset: Dataset, view: pd.DataFrame, members: Sequence[str]
 
 
 def _mean_and_spread(dataset: Dataset, view: pd.DataFrame, members: Sequence[str], style: Style) -> list[Block]:
-    images, maps = member_maps(view, members)
+    images, maps = member_maps(dataset.with_followed(view), members)
     if not images:
         return []
     means, spreads = (found.reshape(-1, MAP_SIDE, MAP_SIDE) for found in (maps.mean(1), maps.std(1, ddof=1)))

@@ -36,7 +36,7 @@ def training_sentences(dataset: Dataset) -> Iterator[str]:
             f"{drift.best:.0%} of their heat lay on it, and at step {steps[-1]} only {drift.last:.0%} does. Chance "
             f"would give {drift.chance:.0%}."
         )
-    if history.loc[history["step"] == steps[-1], "followed"].isna().all():
+    if not any(np.any(one) for one in history.loc[history["step"] == steps[-1], "followed"].dropna()):
         yield f"At step {steps[-1]}, no image has a map."
         return
     likeness, recorded = likeness_to_last(history), f"Of the {len(steps)} steps from {steps[0]} to {steps[-1]}"

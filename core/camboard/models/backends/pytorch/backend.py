@@ -21,6 +21,7 @@ from camboard.models.backends.base import Backend, Differentiated, Weigh, Weight
 from camboard.models.backends.graph import CallSite, Node
 from camboard.models.backends.outputs.reading import read_output
 from camboard.models.backends.pytorch import precision
+from camboard.models.backends.pytorch.buffers import buffers_kept
 from camboard.models.backends.pytorch.calling import call_network
 from camboard.models.backends.pytorch.guided import GuidedReLUs
 from camboard.models.backends.pytorch.noise import SideInputs, varying_side_inputs
@@ -113,23 +114,12 @@ class TorchBackend(Backend):
     @contextmanager
     def _buffers_kept(self, as_given: bool) -> Iterator[None]:
         """Undoes what the block writes to buffers, and notes the modules that wrote in `stateful`."""
-        saved = [
-            (name, module, key, buffer, buffer._version, buffer.clone())
-            for name, module in (("the model", self.network), *self.modules.items())
-            if module._buffers and (as_given or not isinstance(module, _BatchNorm))
-            for key, buffer in module._buffers.items()
-            if buffer is not None and not nn.parameter.is_lazy(buffer) and not buffer.is_inference()
-        ]
-        try:
+        names = {
+            module: name for name, module in (("the model", self.network), *self.modules.items()) if module._buffers
+        }
+        with buffers_kept(one for one in names if as_given or not isinstance(one, _BatchNorm)) as writers:
             yield
-        finally:
-            for name, module, key, buffer, version, value in saved:
-                norm = isinstance(module, _BatchNorm)  # it writes to its statistics without raising their version
-                if norm or buffer._version != version or module._buffers[key] is not buffer:
-                    module._buffers[key] = buffer
-                    buffer.detach().copy_(value)
-                    if not norm:
-                        self.stateful[name] = None
+        self.stateful |= dict.fromkeys(names[one] for one in writers if not isinstance(one, _BatchNorm))
 
     def run(self, batch: InputBatch, gradients: bool = True, ready: torch.Tensor | None = None) -> Pass:
         """Runs one forward pass. `ready` takes the place of the batch's tensors, and is on the device already."""

@@ -8,7 +8,9 @@ import torch
 from torch import nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from camboard.models.backends.pytorch.buffers import buffers_kept
 from camboard.models.randomness import seeded_unless_busy
+from camboard.models.training import counters_kept
 
 _MOST_INPUT_CHANNELS = 7  # a convolution that takes more is reading features, and not the image
 _TRIAL_SIDE = 64
@@ -53,7 +55,13 @@ def _takes(network: nn.Module, channels: int) -> bool:
             raise _Reached(given[0].shape[:2] == (1, wanted))
 
     try:
-        with seeded_unless_busy(0), torch.no_grad(), register_module_forward_pre_hook(end_at_the_first):
+        with (
+            seeded_unless_busy(0),
+            torch.no_grad(),
+            counters_kept(network.modules()),
+            buffers_kept(network.modules()),
+            register_module_forward_pre_hook(end_at_the_first),
+        ):
             network(weight.new_zeros((1, channels, _TRIAL_SIDE, _TRIAL_SIDE)))
     except _Reached as reached:
         return bool(reached.args[0])

@@ -1,0 +1,34 @@
+"""Undoes what a pass writes to a PyTorch network's buffers."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+
+@contextmanager
+def buffers_kept(modules: Iterable[nn.Module]) -> Iterator[list[nn.Module]]:
+    """Gives a list, which after the block has those of the modules that wrote to a buffer."""
+    saved = [
+        (module, key, buffer, buffer._version, buffer.clone())
+        for module in modules
+        for key, buffer in module._buffers.items()
+        if buffer is not None and not nn.parameter.is_lazy(buffer) and not buffer.is_inference()
+    ]
+    writers: list[nn.Module] = []
+    try:
+        yield writers
+    finally:
+        for module, key, buffer, version, value in saved:
+            # BatchNorm and the observers of quantisation write without raising the version.
+            if buffer._version != version or module._buffers[key] is not buffer or _differ(buffer, value):
+                module._buffers[key] = buffer
+                (buffer if buffer.shape == value.shape else buffer.resize_as_(value)).detach().copy_(value)
+                writers.append(module)
+
+
+def _differ(first: torch.Tensor, second: torch.Tensor) -> bool:
+    if first.layout != torch.strided or first.is_meta or torch.equal(first, second):
+        return False
+    return not (first.is_floating_point() and torch.equal(first.nan_to_num(), second.nan_to_num()))
