@@ -59,8 +59,16 @@ def test_attended_cam_is_gradcam_times_each_positions_use(photo):
     assert_close(cell.map, np.tensordot(weights, cell.activation, 1) * use / use.mean())
 
 
+def smoothed(gaps, tensor):
+    """Centred and blurred, with the flat ones of the 7 × 7 patches at zero."""
+    counts = tensor.view(3, 7, 8, 7, 8).std((2, 4), correction=0).amax(0) > 0.01 * (tensor.max() - tensor.min())
+    gaps = gaps.view(7, 7)
+    return ndimage.uniform_filter(((gaps - gaps[counts].mean()) * counts).numpy(), 3, mode="constant")
+
+
 def test_patch_scores_are_each_tokens_own_logit_against_a_neutral_text(photo, siglip):
-    model, processor = siglip
+    (model, processor), photo = siglip, photo.copy()
+    photo.paste("white", (0, 0, photo.width, photo.height // 3))
     cell = camboard.compare(photo, [siglip], text="a cat").cell()
     with torch.no_grad():
         tokens = model.vision_model(processor(photo)[None]).last_hidden_state[0]
@@ -68,7 +76,8 @@ def test_patch_scores_are_each_tokens_own_logit_against_a_neutral_text(photo, si
         cat, neutral = model.text_model(torch.tensor([TOKENS["a cat"], TOKENS["a photo"]])).pooler_output
         gaps = model.logit_scale.exp() * (torch.cosine_similarity(alone, cat) - torch.cosine_similarity(alone, neutral))
     assert (cell.method, cell.title.count("Grad-CAM")) == ("patch-scores", 0)
-    assert_close(cell.map, ndimage.uniform_filter((gaps - gaps.mean()).view(7, 7).numpy(), 3, mode="nearest"), 1e-3)
+    assert not cell.map[0].any()
+    assert_close(cell.map, smoothed(gaps, processor(photo)), 1e-3)
 
 
 def test_patch_scores_for_a_reference_are_set_against_a_blank_image(photo, siglip):
@@ -78,7 +87,7 @@ def test_patch_scores_for_a_reference_are_set_against_a_blank_image(photo, sigli
         alone = model.vision_model.head(model.vision_model(processor(photo)[None]).last_hidden_state.transpose(0, 1))
         like, blank = model.vision_model(torch.stack([processor(reference), torch.zeros(3, 56, 56)])).pooler_output
         gaps = torch.cosine_similarity(alone, like) - torch.cosine_similarity(alone, blank)
-    assert_close(cell.map, ndimage.uniform_filter((gaps - gaps.mean()).view(7, 7).numpy(), 3, mode="nearest"), 1e-3)
+    assert_close(cell.map, smoothed(gaps, processor(photo)), 1e-3)
 
 
 def test_a_named_layer_gets_a_method_that_looks_at_it(photo, siglip):

@@ -199,11 +199,19 @@ def test_random_weights_never_answer_beyond_chance():
         assert not any(answers_beyond_chance(rows, features) for rows in draws)
 
 
-def test_one_logit_with_huge_normal_weights_is_not_called_trained():
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda weight: nn.init.kaiming_normal_(weight, mode="fan_out"),
+        lambda weight: nn.init.xavier_normal_(weight, nn.init.calculate_gain("relu")),
+        lambda weight: nn.init.xavier_normal_(weight, nn.init.calculate_gain("tanh")),
+    ],
+)
+def test_one_logit_with_large_normal_weights_is_not_called_trained(start):
     torch.manual_seed(0)
     layers = [nn.Linear(512, 1) for _ in range(200)]
     for layer in layers:
-        nn.init.kaiming_normal_(layer.weight, mode="fan_out")
+        start(layer.weight)
     assert sum(training(layer) == "trained" for layer in layers) <= 2
 
 

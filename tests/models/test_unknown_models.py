@@ -35,12 +35,18 @@ def test_three_unnamed_outputs_get_no_probability_until_the_task_is_said(photo):
     assert reading(labels=["protein", "fat", "sugar"]) == f"output {value - 150:.4g}"
     model.head.bias.data[0] = -9
     assert reading(labels=["a", "b", "c"]) == ">99.9%"
+    [notice] = camboard.compare(photo, [camboard.model((model, preprocess), labels=["a", "b", "c"])]).notices
+    assert "taken for classes. If its outputs are values" in notice
     assert reading(labels=["yaw_deg", "leftEyeX", "other"]) == f"output {value - 150:.4g}"
 
 
 def test_one_output_is_a_value_or_a_class_by_its_label(photo):
     model, preprocess = tiny(classes=1)
-    for bias, label, reading in ((14, "age", "{:.4g}"), (14, "damage", ">99.9%"), (350, "calories", "output {:.4g}")):
+    for bias, label, reading in (
+        (14, "age", "{:.4g}"),
+        (14, "brix", "output {:.4g}"),
+        (350, "calories", "output {:.4g}"),
+    ):
         model.head.bias.data[:] = bias
         result = camboard.compare(photo, [camboard.model((model, preprocess), labels=[label])])
         assert (result.cell().label, result.cell().reading) == (

@@ -185,3 +185,9 @@ def test_a_script_that_is_edited_meanwhile_gets_no_verdict(tmp_path):
     file.write_text("size = 2")
     with pytest.raises(InputError, match=r"cam\.py changed during the diagnosis"):
         launcher.check_unchanged()
+
+
+def test_two_fixes_of_one_line_say_that_both_must_be_made(photo, tmp_path):
+    build = "def build():\n    return settled(Tiny()).train(), lambda image: to_tensor(RandomCrop(size=100)(image))\n"
+    (file := tmp_path / "net.py").write_text(IMPORTS + build)
+    assert "Several fixes change net.py:8" in " ".join(camboard.diagnose(photo, f"{file}:build", 4).notes)

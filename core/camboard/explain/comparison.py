@@ -18,6 +18,7 @@ from camboard.models.model import Model
 from camboard.models.names import said_once
 from camboard.models.recipe import Recipe
 from camboard.models.tracing.structure import StructureChanged
+from camboard.options import option
 from camboard.util.arrays import relative_gap
 from camboard.util.cache import TensorCache
 from camboard.util.progress import Progress, part_of, silent
@@ -153,6 +154,11 @@ def _model_notices(explainers: Sequence[Explainer], cells: list[Cell], cached: b
     if structure.parallel:
         yield f"{name} has parallel branches ({listed(structure.stages)}). A map shows only its own branch's part."
     yield from output_notices(explainer)
+    if explainer.model.goes_by_labels(explainer.structure) and not explainer.guesses_classes:
+        yield (
+            f"The labels of {explainer.model.name} are taken for classes. If its outputs are values, the percentages "
+            f"mean nothing: give {option('task', 'regression')}."
+        )
     yield from (f"{name} on {cell.image}, for “{cell.label}”: {cell.caveat}" for cell in cells if cell.caveat)
     deepest = [c for c in cells if c.input is explainer.input and (c.depth, c.class_slot, c.note) == (0, 0, None)]
     alike = [cell for cell in deepest if cell.method in ("gradcam", "xgradcam", "hirescam")]

@@ -92,8 +92,8 @@ def output_notices(explainer: Explainer) -> Iterator[str]:
     if explainer.structure.lacks_gradients:
         why = "shows only its scores, and no layer" if explainer.structure.only_scores else "is quantised"
         yield (
-            f"{name} {why}, so it has no Grad-CAM. Occlusion, its default, hides each part of the image in turn and "
-            "shows how far the score falls."
+            f"{name} {why}, so it has no Grad-CAM. Its default is occlusion, which hides each part of the image in "
+            "turn to see how far the score falls."
         )
     if kept := explainer.structure.kept_in_training:
         yield (

@@ -116,7 +116,7 @@ METHODS = {
             "Patch scores",
             _TRANSFORMERS,
             attention.patch_scores,
-            shows="Patch scores mark the patches that by themselves score above the image's average patch.",
+            shows="Patch scores mark the patches that by themselves score above the average. Flat ones are left out.",
         ),
     )
 }

@@ -9,11 +9,14 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+from camboard.data.geometry import WHOLE, resized
 from camboard.data.targets import SimilarityTarget
 from camboard.errors import InputError
 from camboard.methods.method import Attribution, MethodContext
+from camboard.util.arrays import Array
 
 _ANY_IMAGE = "a photo"
+_LEAST_DETAIL = 0.01  # a standard deviation, as a share of the input's range
 
 
 def rollout(context: MethodContext) -> Attribution:
@@ -55,7 +58,8 @@ def patch_scores(context: MethodContext) -> Attribution:
         map = y(each patch's token alone through the head), less its mean, averaged over 3 × 3 patches
 
     Some patches match anything. So for a text, the logit of "a photo" is taken from y, and for a reference, the
-    likeness to a blank image. Gradients fail on such a head: it gathers the picture from a few tokens, anywhere.
+    likeness to a blank image. A patch of one flat colour counts as 0, since the model keeps a summary of the whole
+    picture there. Gradients fail on such a head: it gathers the picture from a few tokens, anywhere.
     """
     structure, target, model = context.structure, context.target, context.model
     if not structure.pools_by_attention:
@@ -69,5 +73,16 @@ def patch_scores(context: MethodContext) -> Attribution:
         plain = model.predict(blank) if target.reference else model.embed_text(_ANY_IMAGE)
         neutral = replace(target, embedding=tuple(plain.vector.tolist()))
         scores -= [neutral.value(prediction) for prediction in predictions]
-    laid_out = replace(layer.layout, shape=(len(scores), 1)).maps((scores - scores.mean())[None, :, None])[0, 0]
-    return Attribution(cv2.blur(laid_out.astype(np.float32), (3, 3), borderType=cv2.BORDER_REPLICATE))
+    laid_out = replace(layer.layout, shape=(len(scores), 1)).maps(scores[None, :, None])[0, 0]
+    counts = np.ones(laid_out.shape, bool)
+    if layer.window == WHOLE and not layer.seen_at:
+        counts = _has_detail(context.input_tensor, *laid_out.shape)
+    centred = np.where(counts, laid_out - laid_out[counts].mean(), 0) if counts.any() else np.zeros_like(laid_out)
+    return Attribution(cv2.blur(centred.astype(np.float32), (3, 3), borderType=cv2.BORDER_CONSTANT))
+
+
+def _has_detail(tensor: Array, rows: int, columns: int) -> Array:
+    """For each patch of a (channels, height, width) input, whether its pixels vary."""
+    scaled = (tensor - tensor.mean()) / (np.ptp(tensor) or 1)
+    variances = [resized(one**2, rows, columns) - resized(one, rows, columns) ** 2 for one in scaled]
+    return np.asarray(np.max(variances, 0) > _LEAST_DETAIL**2)

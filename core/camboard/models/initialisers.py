@@ -20,6 +20,7 @@ _FEWEST_WEIGHTS = 256  # fewer can all stay within the limit through a light tra
 _SIGMAS = 4.5  # how far a statistic may be from its expected value, in standard errors
 _ROUNDING = 2**-8  # of a weight that was stored in half precision
 _ROUND_NUMBERS = (0.001, 0.01, 0.02, 0.05, 0.1, 1)  # that people give an initialiser
+_GAINS = (1, 2**0.5, 5 / 3)  # of He's and Glorot's initialisers, for no activation, ReLU and tanh
 _ROWS_COMPARED, _LEAST_CHANCE = 32, 0.002
 _LEAST_NORMAL_KURTOSIS = 2.4  # halfway between a uniform and a normal distribution's
 _MOST_ROUNDED_KURTOSIS = 2.7
@@ -109,8 +110,9 @@ def _began_at_zero(bias: Array, share_of_limit: float) -> bool:
 
 
 def _is_spread_as_drawn(rows: Array, errors: float = 3.5) -> bool:
-    """Whether they are normal, within so many standard errors of LeCun's, He's or Glorot's deviation or a round one."""
-    deviations = np.array([*np.sqrt([1 / rows.shape[1], 2 / rows.shape[1], 2]), *_ROUND_NUMBERS])
+    """Whether they are normal, within so many standard errors of an initialiser's deviation or a round one."""
+    usual = np.sqrt([1 / rows.shape[1], 2 / rows.shape[1], 1])
+    deviations = np.array([*np.outer(usual, _GAINS).ravel(), *_ROUND_NUMBERS])
     is_near = np.abs(rows.std() / deviations - 1) < errors / np.sqrt(2 * rows.size)
     return bool(is_near.any()) and (rows.size < _FEWEST_WEIGHTS or _kurtosis(rows) > _LEAST_NORMAL_KURTOSIS)
 

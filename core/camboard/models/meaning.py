@@ -14,6 +14,7 @@ from camboard.util.arrays import Array
 
 _LEAST_EMBEDDING = 32  # a narrower output that ends in an activation is a classifier with one ReLU too many
 _IMAGENET_CLASSES, _CLEAR_LOGIT, _LARGEST_LOGIT = 1000, 2, 30
+_MOST_VALUES = 20  # a regression seldom has names for more
 _MOST_BOX_CLASSES = 1300  # assumed for a detector that shows neither its classes nor their number; LVIS has 1204
 # A name with one of these words, such as "bone age" or "x_min", is more likely a value's than a class's.
 _QUANTITY = re.compile(
@@ -89,8 +90,14 @@ class Meaning:
         is_told = self.said or self.multi_label or form.activation in ("softmax", "shares")
         is_told = is_told or (form.width == 1 and not (self.given_labels and form.activation == "none"))
         is_odd = form.activation == "none" and outputs is not None and _is_unlike_logits(outputs)
+        is_odd |= len(self.given_labels or ()) == 1  # A value has one name too, and two classes have two.
         is_named = self.labels(form).source and not (self.labels_show == "values" or (self.given_labels and is_odd))
         return self.task(form) in ("classification", "segmentation") and not is_told and not is_named
+
+    def goes_by_labels(self, form: OutputForm) -> bool:
+        """Whether only the user's labels, one for each output, speak for classes. Values can have such names too."""
+        is_told = self.said or self.multi_label or form.activation != "none"
+        return not is_told and form.kind == "vector" and len(self.given_labels or ()) == form.width <= _MOST_VALUES
 
     @property
     def labels_show(self) -> Literal["classes", "values"] | None:

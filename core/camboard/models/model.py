@@ -170,6 +170,10 @@ class Model:
         """Whether its output is only taken for classes, so that no sentence may claim a probability."""
         return self._meaning.guesses_classes(structure.output, prediction.logits)
 
+    def goes_by_labels(self, structure: ModelStructure) -> bool:
+        """See `Meaning.goes_by_labels`."""
+        return self.task(structure) == "classification" and self._meaning.goes_by_labels(structure.output)
+
     def labels(self, structure: ModelStructure) -> Labels:
         """The names of the model's classes or values. An embedding has none."""
         return self._meaning.labels(structure.output)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from camboard.stability.findings import FACTORS, Factor, FactorCheck, Finding, Kind
+from camboard.stability.fixes.user_code import replaced_by_several
 from camboard.stability.observations import FactorResult, Observations, Symptom, symptoms_of
 from camboard.stability.wording import words_for
 from camboard.util.display import ShowsItself, dataframe
@@ -79,7 +80,10 @@ def conclude(seen: Observations) -> Conclusion:
     causes = [_finding(symptom, seen) for symptom in symptoms]
     warnings = [_finding(fault, seen) for fault in seen.faults]
     checks = [_check(factor, seen.factors[factor], causes, warnings) for factor in FACTORS if factor in seen.factors]
-    return Conclusion(seen.name, *_verdict(causes, warnings, seen), causes, warnings, checks, list(seen.notes))
+    notes = [*seen.notes]
+    if shared := replaced_by_several(one.fix for one in (*causes, *warnings)):
+        notes.append(f"Several fixes change {listed(shared)}. Each shows only its own change, so combine them.")
+    return Conclusion(seen.name, *_verdict(causes, warnings, seen), causes, warnings, checks, notes)
 
 
 def _finding(symptom: Symptom, seen: Observations) -> Finding:
@@ -115,7 +119,7 @@ def _verdict(causes: Sequence[Finding], warnings: Sequence[Finding], seen: Obser
             stable += " It was not built again, so another build may still get other weights."
         return stable, stable
     findings = [*causes, *warnings]
-    lead = f"{seen.subject} changes between runs." if causes else f"{seen.subject} repeats, but it is wrong."
+    lead = f"{seen.subject} {'changes between runs' if causes else 'repeats, but that does not make it right'}."
     whole = " ".join(f"{finding.what} {finding.why} {finding.advice}" for finding in findings)
     gist = findings[0].what if len(findings) == 1 else f"There are {len(findings)} things to know."
     return f"{lead} {gist}", f"{lead} {whole}"

@@ -63,3 +63,16 @@ def test_a_recipes_own_output_does_not_outdate_it(in_own_folder, more):
     pool, recipe = ModelPool(), recipe_with(more)
     pool.load(recipe)
     assert not pool.is_outdated(recipe)
+
+
+@pytest.mark.skipif(not Path("/proc/thread-self").exists(), reason="It needs Linux.")
+def test_a_look_at_the_systems_state_does_not_outdate_a_recipe(in_own_folder):
+    looks = "import time; time.sleep(0.02); Path('/proc/thread-self/mountinfo').read_text()"
+    pool, recipe = (
+        ModelPool(),
+        recipe_with(looks),
+    )
+    # A new thread's files are made as they are first looked at, and so carry the time of the build.
+    (thread := threading.Thread(target=pool.load, args=(recipe,))).start()
+    thread.join()
+    assert not pool.is_outdated(recipe)

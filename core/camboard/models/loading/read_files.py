@@ -34,6 +34,7 @@ from camboard.util.user_code import is_users_file
 _MOST_FILES = 1000  # the largest are kept, since a recipe that trains may read a million images
 _LONGEST_PATH = 4096
 _EVENTS = {"open", "os.listdir", "os.scandir", "os.mkdir", "os.remove", "os.rename"}
+_SYSTEM_STATE = ("/proc/", "/sys/")  # libraries read these, and they seem to change all the time
 _OUTDATED = (-1,)  # a stamp that no file has
 Stamps = dict[Path, tuple[int, ...]]
 _is_users_code = functools.cache(is_users_file)
@@ -120,7 +121,7 @@ def _watching_reads() -> Iterator[Stamps]:
             _WATCH.reset(token)
     sizes, overtaken = {}, set()
     written = {path for name in watch.written for path in (Path(name).absolute(), Path(name).absolute().parent)}
-    for name in watch.texts | watch.folders:
+    for name in (one for one in watch.texts | watch.folders if not one.startswith(_SYSTEM_STATE)):
         with suppress(OSError, ValueError):
             is_weights = name.endswith((*WEIGHT_SUFFIXES, *KERAS_SUFFIXES))
             if is_weights and not os.path.lexists(name):

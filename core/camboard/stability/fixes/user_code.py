@@ -4,6 +4,7 @@ import ast
 import contextlib
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -164,6 +165,12 @@ class UserCode:
 
     def _covers(self, node: Any, place: str) -> bool:
         return any(place_in_code(self._files[node], line) == place for line in range(node.lineno, node.end_lineno + 1))
+
+
+def replaced_by_several(fixes: Iterable[str]) -> list[str]:
+    """The places that several of these fixes replace, so that pasting one would undo another."""
+    places = Counter(place for fix in set(fixes) for place in re.findall("# In (.+), replace this:", fix))
+    return [place for place, count in places.items() if count > 1]
 
 
 def keyword(call: ast.Call, *names: str) -> Iterator[ast.keyword]:

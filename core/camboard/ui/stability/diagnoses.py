@@ -122,6 +122,8 @@ def shown_diagnosis() -> Shown | ScriptDiagnosis | None:
                 st.rerun()
             except Exception:
                 _end(session, request)  # a failure is shown once, not tried again on every click
+                for model in filter(session.models.has, view_at(request.view, View(), session.models)[0].models):
+                    show.text(f"The diagnosis of {session.recipe(model).name} has failed.", "column")
                 raise
     kept, wanted = workspace.state.diagnoses, session.picked(_SHOWN)
     if wanted and wanted not in kept:
