@@ -197,8 +197,23 @@ def test_a_feature_that_one_model_splits_over_several_concepts_is_not_said_to_be
     fifth = its_red.effects | {"cat": its_red.effects["cat"].model_copy(update={"drop": 0.4})}
     parts = [its_red.model_copy(update={"number": number, "effects": fifth, "matches": {}}) for number in range(1, 6)]
     for overlapping, is_unused in (([1], True), ([1, 2, 3, 4, 5], False)):
-        match = Match(number=1, correlation=0.65, together=1, overlapping=overlapping)
+        match = Match(number=1, correlation=0.65, overlapping=overlapping)
         ours = first.model_copy(update={"concepts": [red.model_copy(update={"matches": {"b": match}})]})
         said, _ = pair_findings(dataset, ours, second.model_copy(update={"concepts": parts}))
         assert ("not by b" in said) is is_unused
     assert red.matches["b"].overlapping == [its_red.number]
+
+
+def test_a_model_whose_concepts_fire_elsewhere_is_not_said_to_ignore_a_mark_that_it_uses(tmp_path):
+    """Its layer is so coarse that none of its concepts lies where the square does."""
+    squares(tmp_path / "in")
+    coarse = colour_net(RED, "coarse")
+    coarse.source.insert(2, nn.Conv2d(3, 3, (8, 6), (8, 6), bias=False))
+    coarse.source[2].weight.data = torch.eye(3)[..., None, None].expand(3, 3, 8, 6) / 48
+    models = [colour_net(RED, "fine"), coarse]
+    summary = camboard.run_batch(tmp_path / "in", models, tmp_path / "out", layers="last", concepts=True)
+    red = summary.concepts().of_class("cat")[0]
+    assert red.matches["coarse"].correlation < 0.6
+    assert [red.hidden[name].drop for name in ("fine", "coarse")] == pytest.approx([2, 2], abs=0.5)
+    assert "Used by both fine and coarse" in (said := " ".join(summary.findings))
+    assert "not by" not in said

@@ -4,5 +4,6 @@
 - `sample`: the images that are used, and each one's activation.
 - `removal`: the experiment that says how much a concept counts for a class.
 - `finding`: the steps in order. `matching`: which concepts of two models fire in the same places.
+- `hiding`: the experiment that compares two models where that match settles nothing.
 - `results`: what is stored, and how a map is taken apart. `choices`: the names and suspicions that a user adds.
 """

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from camboard.batch.concepts.factorising import Basis, factorised, positions_of
+from camboard.batch.concepts.hiding import with_hiding
 from camboard.batch.concepts.matching import Firing, correlations, with_matches
 from camboard.batch.concepts.removal import removal_effects
-from camboard.batch.concepts.results import Concept, FoundConcepts, ModelConcepts, Patch, SplitMistake
+from camboard.batch.concepts.results import Concept, Effect, FoundConcepts, ModelConcepts, Patch, SplitMistake
 from camboard.batch.concepts.sample import Seen, gradcam_cells, sample_names
 from camboard.batch.image_set import ImageSet
 from camboard.batch.mistakes import confusions, wrong
@@ -63,7 +64,7 @@ def find_concepts(
     used = {classes[name] for name in names}
     if models and view["label"].nunique() > 1 and (rest := sorted(set(classes.values()) - used)):
         left_out.append(f"The concepts come from the largest classes, and not from {listed(rest)}.")
-    return with_matches(FoundConcepts(models=models, left_out=left_out), firing)
+    return with_hiding(with_matches(FoundConcepts(models=models, left_out=left_out), firing), explainers, images)
 
 
 class _NoConcepts(InputError):
@@ -77,9 +78,10 @@ def _of_model(
     progress(f"Finding the concepts of {first.model.name}", 0.6)
     basis, kept, repeats = _fitted(sample)
     maps = {seen.name: basis.maps(seen.activation) for seen in sample}
-    groups, effects = removal_effects(first, layer, images, sample, basis, maps, part_of(progress, 0.7, 1))
+    groups, effects, is_bypassed = removal_effects(first, layer, images, sample, basis, maps, part_of(progress, 0.7, 1))
     order = sorted(range(len(effects)), key=lambda at: -max((one.drop for one in effects[at].values()), default=0))
     peaks = [{seen: strongest_patch(maps[seen.name][at], seen.frame, seen.size) for seen in sample} for at in order]
+    peaks = [_in_its_class(own, effects[at]) for at, own in zip(order, peaks, strict=True)]
     concepts = []
     for number, (at, own, examples) in enumerate(zip(order, peaks, _examples(images, peaks), strict=True), 1):
         main = max(effects[at], key=lambda label: effects[at][label].drop, default=None)
@@ -103,6 +105,7 @@ def _of_model(
         medians=None if basis.medians is None else basis.medians.tolist(),
         groups=groups,
         concepts=concepts,
+        is_bypassed=is_bypassed,
     )
     side = MAP_SIDE, MAP_SIDE
     laid = {seen.name: [project(maps[seen.name][at], seen.frame, side).ravel() for at in order] for seen in sample}
@@ -152,6 +155,13 @@ def _fitted(sample: Sequence[Seen]) -> tuple[Basis, float, list[Array]]:
     half = [sample[at] for at in generator.permutation(len(sample))[: len(sample) // 2]]
     ours, repeats = basis.strengths(positions), (other, factorised(some_positions(half), CONCEPTS, 2)[0])
     return basis, kept, [correlations(ours, one.strengths(positions)).max(1, initial=0) for one in repeats]
+
+
+def _in_its_class(peaks: Peaks, effects: Mapping[str, Effect]) -> dict[Seen, tuple[float, Frame]]:
+    """Only the peaks in the class that a concept counts for most, if any. Elsewhere it may fire on something else."""
+    counting = {label: effect.drop for label, effect in effects.items() if effect.least > 0}
+    main = max(counting, key=counting.__getitem__, default=None)
+    return {seen: peak for seen, peak in peaks.items() if seen.label == main} or dict(peaks)
 
 
 def _examples(images: ImageSet, peaks: Sequence[Peaks]) -> list[list[Patch]]:

@@ -27,13 +27,11 @@ def with_matches(found: FoundConcepts, firing: Mapping[str, Firing]) -> FoundCon
             continue
         ours, theirs = (np.concatenate([firing[one][name] for name in names]) for one in (model, other))
         seen = np.isfinite(ours[:, 0] + theirs[:, 0])
-        alike, among = correlations(ours[seen], theirs[seen]), correlations(theirs[seen], theirs[seen])
-        # The multiple correlation. One model may have split into several concepts what is one in the other.
-        together = np.sqrt(np.sum(alike @ np.linalg.pinv(among, 1e-6) * alike, 1).clip(0, 1))
+        alike = correlations(ours[seen], theirs[seen])
         concepts = []
-        for concept, row, mixed in zip(found.models[model].concepts, alike, together, strict=True):
+        for concept, row in zip(found.models[model].concepts, alike, strict=True):
             overlapping = (np.flatnonzero(row >= (_OVERLAP if row.max() < _WHOLE else _WHOLE)) + 1).tolist()
-            match = Match(number=row.argmax() + 1, correlation=row.max(), together=mixed, overlapping=overlapping)
+            match = Match(number=row.argmax() + 1, correlation=row.max(), overlapping=overlapping)
             concepts.append(concept.model_copy(update={"matches": concept.matches | {other: match}}))
         found = found.changed(model, concepts)
     return found

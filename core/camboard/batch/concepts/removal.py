@@ -34,8 +34,11 @@ def removal_effects(
     basis: Basis,
     maps: Mapping[str, Array],
     progress: Progress,
-) -> tuple[dict[str, Group], list[dict[str, Effect]]]:
-    """The groups by label, and each concept's effect on each. `maps` has where the concepts fire in each image."""
+) -> tuple[dict[str, Group], list[dict[str, Effect]], bool]:
+    """The groups by label, each concept's effect on each, and whether anything bypasses the layer.
+
+    `maps` has where the concepts fire in each image.
+    """
     model, directions = first.model, basis.directions[:, :, None, None]
     shared, shape = model.partial_pass(first.input.values, first.structure[layer]), first.structure[layer].shape
 
@@ -50,8 +53,10 @@ def removal_effects(
         [unedited] = shared.predict_edited(1, partial(remove, seen))
         return relative_gap(unedited.logits, seen.prediction.logits) < _SAME_LOGITS
 
+    needs_own_pass = not all(map(stands_alone, sample))
+
     def passes() -> Iterator[tuple[Seen, PartialPass]]:
-        if all(map(stands_alone, sample)):
+        if not needs_own_pass:
             yield from ((seen, shared) for seen in sample)
             return
         again = {seen.name: seen for seen in sample[:_MOST_RUN_AGAIN]}
@@ -63,7 +68,8 @@ def removal_effects(
     for seen, rest in passes():
         progress(f"Removing each concept from {model.name}", len(tested) / len(sample))
         tested.append((seen, list(rest.predict_edited(len(directions) + 1, partial(remove, seen)))))
-    return _by_group(tested, len(directions))
+    is_bypassed = needs_own_pass and not all(stands_alone(seen) for seen in sample if seen.activation.shape == shape)
+    return *_by_group(tested, len(directions)), is_bypassed
 
 
 def _by_group(

@@ -16,6 +16,7 @@ from camboard.util.text import counted
 from camboard.util.versioned import StoredValue
 
 SAME_CONCEPT = 0.7  # the least correlation between where a concept fires and where its repeat does
+_SAME_PLACES = 0.6  # a correlation
 _LEAST_DROP, _LEAST_SHARE = 0.1, 0.05  # of a score, and as a share of it, for a concept to count
 
 
@@ -52,8 +53,16 @@ class Match(StoredValue):
 
     number: int  # of the one that fires most nearly in the same places
     correlation: float  # with that one
-    together: float  # with the best mix of all of them
     overlapping: list[int] = []  # the numbers of all that fire in some of its places
+
+
+class Hidden(StoredValue):
+    """What painting over a concept's patches did to one model's score for those images."""
+
+    score: float  # the mean, with nothing hidden
+    drop: float
+    least: float  # this and the next are the ends of the drop's 95% interval
+    most: float
 
 
 class Concept(StoredValue):
@@ -68,6 +77,7 @@ class Concept(StoredValue):
     half: float  # likewise, when the search has only half of the images
     places: dict[str, Frame] = {}  # in those images of its main class in which it is strong
     matches: dict[str, Match] = {}  # by the other model's name
+    hidden: dict[str, Hidden] = {}  # by the name of its own model and of others, where a match settles nothing
     is_suspected: bool = False  # the user wants it tried as a shortcut
     name: str = ""  # the user's; it is kept apart, and filled in on reading
 
@@ -135,9 +145,12 @@ class ModelConcepts(StoredValue, ShowsItself):
     groups: dict[str, Group]  # by label
     concepts: list[Concept]  # in the order of their numbers
     mistakes: list[SplitMistake] = []
+    is_bypassed: bool = False  # the rest of the model reads more than this layer, so a removal shows only a part
 
     def __repr__(self) -> str:
         return f"<{counted(len(self.concepts), 'concept')} of {self.model} at {self.layer}>"
+
+    __str__ = __repr__
 
     def concept(self, number: int) -> Concept:
         """The concept with this number. Raises InputError if there is none."""
@@ -159,6 +172,10 @@ class ModelConcepts(StoredValue, ShowsItself):
         """The labels that a concept counts for, from most to least."""
         labels = (label for label in self.groups if self.counts(concept, label))
         return sorted(labels, key=lambda label: -concept.importance[label])
+
+    def is_comparable(self, concept: Concept, other: "ModelConcepts") -> bool:
+        """Whether the other model has this concept too, and removing it there and here measures the same."""
+        return concept.matches[other.model].correlation >= _SAME_PLACES and not (self.is_bypassed or other.is_bypassed)
 
     def take_apart(self, result: Result, image: str | int | None = None, class_index: int | None = None) -> MapParts:
         """Splits a result's Grad-CAM map of this layer. Raises InputError unless a model has these very weights."""

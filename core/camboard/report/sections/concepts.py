@@ -1,6 +1,7 @@
 """Says and shows what a batch's models recognise: each concept, the concepts behind a map, and two models' in pairs."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,6 @@ from camboard.util.text import counted, listed, percent
 PER_ROW = 5
 _MOST_CLASSES = 4  # that get a sentence
 _LEAST_SHARE = 0.1  # of a map, for a concept to get a colour
-_SAME_PLACES, _OTHER_PLACES = 0.6, 0.45  # correlations; between them, nothing is said
 _FAINT = 0.5  # of a concept's strength in its patches
 _HARDLY = 0.25  # of what a concept counts for in the other model
 _READING = (
@@ -54,6 +54,11 @@ def class_sentences(own: ModelConcepts, name: str) -> Iterator[str]:
         falls = before != after and effect.probability < group.probability
         chance = f", and the probability from {before} to {after}" if falls else ""
         yield f"In {name}, {first.title} counts most for {group.title}. Without it, {score}{chance}."
+    if own.is_bypassed:
+        yield (
+            f"What {name} has seen also passes around {own.layer}, as through a class token, and that was not removed. "
+            "So its concepts may count for far more than these figures show."
+        )
 
 
 def concept_tile(own: ModelConcepts, concept: Concept) -> Tile:
@@ -82,8 +87,9 @@ def explanation(own: ModelConcepts) -> Text:
     tested = sum(group.images for group in own.groups.values())
     return Text(
         text=f"A concept is a pattern that recurs in a layer, here {own.layer}. Each picture has the patches that show "
-        f"one best, among {own.images} images. To see what it counts for, it was removed from the layer for {tested} "
-        "of them. A score says how far the model prefers a class to the others, on average over that class's images.",
+        f"one best in the class that it counts for, among {own.images} images. To see how much it counts, it was "
+        f"subtracted from the layer for {tested} of them. A score says how far the model prefers a class to the "
+        "others, on average over that class's images. At 0 it is undecided, and above 3 it is all but sure.",
         tone="help",
     )
 
@@ -182,26 +188,50 @@ def confusion_blocks(dataset: Dataset, own: ModelConcepts) -> list[Block]:
     return [title, *blocks, Text(text=_READING, tone="help")] if blocks else []
 
 
-def _uses(ours: ModelConcepts, theirs: ModelConcepts) -> Iterator[tuple[Concept, str, Concept | None, bool]]:
-    """Each of our concepts that counts and whose standing in the other model is clear.
+class _Use(NamedTuple):
+    """How one model's concept stands in another model."""
 
-    With it come its class, its like in the other model if it has one, and whether that counts for the class too.
-    """
-    for concept in ours.concepts:
+    is_shared: bool
+    lines: list[str]  # the figures that show it
+
+
+def _by_removal(concept: Concept, label: str, ours: ModelConcepts, theirs: ModelConcepts, name: str) -> _Use | None:
+    """Where both models have the concept, by what it counts for in each. `name` is the other model's."""
+    match, weight = concept.matches[theirs.model], _weight(ours, concept, label)
+    like = theirs.concept(match.number)
+    lines = [f"for {ours.groups[label].title}: {_loss(ours, concept, label)}"]
+    lines.append(f"as {like.title} of {name}: {_loss(theirs, like, label)}")
+    if _HARDLY * weight <= _weight(theirs, like, label) <= weight / _HARDLY and theirs.counts(like, label):
+        return _Use(True, lines)
+    # The other model may have split the feature over several concepts, each of which counts for little.
+    together = sum(_weight(theirs, theirs.concept(one), label) for one in {*match.overlapping, like.number})
+    return _Use(False, lines) if together < _HARDLY * weight else None
+
+
+def _by_hiding(concept: Concept, ours: str, theirs: str, name: str) -> _Use | None:
+    """By what each model loses when the concept's patches are painted over."""
+    if not ((own := concept.hidden.get(ours)) and (other := concept.hidden.get(theirs))):
+        return None
+    scale, their_scale = (max(abs(one.score), 1) for one in (own, other))
+    if own.least <= 0 or (weight := own.drop / scale) < _LEAST_SHARE:
+        return None
+    lines = [f"score {own.score:z.1f}, but {own.score - own.drop:z.1f} with these patches hidden"]
+    lines.append(f"in {name}: {other.score:z.1f}, and then {other.score - other.drop:z.1f}")
+    if other.least > 0 and _HARDLY * weight <= other.drop / their_scale <= weight / _HARDLY:
+        return _Use(True, lines)
+    return _Use(False, lines) if other.most / their_scale < _HARDLY * weight else None
+
+
+def _uses(ours: ModelConcepts, theirs: ModelConcepts, name: str) -> Iterator[tuple[Concept, _Use]]:
+    """Each of our concepts that counts, and whose standing in the other model is clear."""
+    for concept in (one for one in ours.concepts if theirs.model in one.matches):
         labels = [label for label in ours.classes_of(concept) if label in theirs.groups]
-        if not labels or not (match := concept.matches.get(theirs.model)):
-            continue
-        like, label = theirs.concept(match.number), labels[0]
-        if match.together < _OTHER_PLACES:
-            yield concept, label, None, False
-        elif match.correlation >= _SAME_PLACES:
-            weight = _weight(ours, concept, label)
-            least = _HARDLY * weight
-            if least <= _weight(theirs, like, label) <= weight / _HARDLY and theirs.counts(like, label):
-                yield concept, label, like, True
-            # The other model may have split the feature over several concepts, each of which counts for little.
-            elif sum(_weight(theirs, theirs.concept(one), label) for one in {*match.overlapping, like.number}) < least:
-                yield concept, label, like, False
+        if labels and ours.is_comparable(concept, theirs):
+            use = _by_removal(concept, labels[0], ours, theirs, name)
+        else:
+            use = _by_hiding(concept, ours.model, theirs.model, name)
+        if use:
+            yield concept, use
 
 
 def _weight(own: ModelConcepts, concept: Concept, label: str) -> float:
@@ -212,13 +242,10 @@ def _weight(own: ModelConcepts, concept: Concept, label: str) -> float:
 def pair_findings(dataset: Dataset, first: ModelConcepts, second: ModelConcepts) -> tuple[str, list[GridRow]]:
     """A sentence on the concepts that count in both models and in only one, and a row of pictures for each kind."""
     names, said, rows = dataset.short_names, [], []
-    uses = {own.model: list(_uses(own, other)) for own, other in ((first, second), (second, first))}
     for own, other, is_shared in ((first, second, True), (first, second, False), (second, first, False)):
         ours, theirs, tiles, titles = names[own.model], names[other.model], [], []
-        for concept, label, like, _ in (one for one in uses[own.model] if one[3] == is_shared):
-            lines = [f"{concept.title} of {ours}", f"for {own.groups[label].title}: {_loss(own, concept, label)}"]
-            there = f"{like.title} of {theirs}: {_loss(other, like, label)}" if like else ""
-            lines.append(f"as {there}" if like else f"no concept of {theirs} fires in its places")
+        for concept, use in (one for one in _uses(own, other, theirs) if one[1].is_shared == is_shared):
+            lines = [f"{concept.title} of {ours}", *use.lines]
             tiles.append(Tile(image=png_bytes(patch_sheet(concept)), lines=lines, note=_caution(concept)))
             titles.append(concept.title)
         if tiles:
@@ -239,8 +266,8 @@ def pair_blocks(dataset: Dataset) -> list[Block]:
     """Which concepts two models share, and which only one of them uses."""
     rows = [row for pair in _pairs(dataset) for row in pair_findings(dataset, *pair)[1]]
     said = (
-        "Concepts are matched by where they fire in the same photos. Each model is seen at one layer and through ten "
-        "concepts, so it may use more than shows here. A concept whose match is unclear is left out."
+        "Concepts are matched by where they fire in the same photos. Where that settles nothing, a concept's patches "
+        "are painted over, and both models run again. A concept whose standing is still unclear is left out."
     )
     return [heading("What the models share"), Grid(rows=rows), Text(text=said, tone="help")] if rows else []
 
