@@ -296,3 +296,31 @@ def test_copies_with_a_palette_or_16_bits_are_no_masks_and_one_of_faint_spots_is
         mask.save(masks / f"{name}.png")
     masked = MaskedImages(FolderImages(images), masks)
     assert [item.mask is not None for item in masked.read(masked.scan(None, silent).stamps, {})] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [
+        (picture(np.where(INSIDE, 0, 255).astype(np.uint8)), "nearly all of the images' edges"),
+        (picture(np.where(INSIDE[..., None], [255, 0, 0], 255).astype(np.uint8)), "nearly all of the images' edges"),
+        (picture(INSIDE.astype(np.uint8), "a.jpg"), "there is no object"),
+        (text("a.txt", "0 0.1 0.3 0.5 0.9"), "not its corners"),
+    ],
+)
+def test_masks_that_cannot_be_meant_as_they_are_read_are_refused(tmp_path, write, cause):
+    for name in ("images", "masks"):
+        (tmp_path / name).mkdir()
+    Image.new("RGB", (WIDTH, HEIGHT), "blue").save(tmp_path / "images/a.jpg")
+    write(tmp_path / "masks")
+    with pytest.raises(InputError, match=cause):
+        MaskedImages(FolderImages(tmp_path / "images"), tmp_path / "masks").scan(None, silent)
+
+
+def test_a_copy_of_the_photo_in_a_small_palette_is_no_mask(tmp_path, photo):
+    for name in ("images", "masks"):
+        (tmp_path / name).mkdir()
+    (framed := ImageOps.expand(photo, 20)).save(tmp_path / "images/a.jpg")
+    framed.quantize(32).save(tmp_path / "masks/a.png")
+    (images := MaskedImages(FolderImages(tmp_path / "images"), tmp_path / "masks")).scan(None, silent)
+    [item] = images.read(["a.jpg"], {})
+    assert (item.mask, "only copies" in item.mask_doubt) == (None, True)

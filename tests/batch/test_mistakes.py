@@ -10,7 +10,7 @@ from torchvision.transforms import ToTensor
 
 import camboard
 from camboard.batch.dataset import disagreements, read_dataset
-from camboard.batch.mistakes import in_another_order, telling_columns, worst_group
+from camboard.batch.mistakes import WeakGroup, group_furthest_off, in_another_order, telling_columns, worst_group
 from camboard.report.sections import gallery, mistakes
 from camboard.report.style import Style
 from tests.helpers.batches import fill, findings_in, plant, reader, table_in
@@ -196,3 +196,21 @@ def test_a_column_of_folds_is_a_split_whose_held_out_part_must_be_named(tmp_path
     assert "It is not known which of the splits" in " ".join(done.findings)
     camboard.run_batch(*arguments, tmp_path / "out", metadata=tmp_path / "m.csv", split="1")
     assert findings_in(tmp_path / "out")["keep"] == "A"
+
+
+def test_images_without_a_value_are_a_group_of_their_own():
+    rows = pd.DataFrame({"site": ["a"] * 45 + ["b"] * 15 + [None] * 30, "correct": [True] * 45 + [False] * 45})
+    rows = rows.assign(image=range(90), label="x", label_title="x", prediction_label="x")
+    assert worst_group(rows, ["site"]) == WeakGroup("site", "(empty)", 0, 30, 45 / 60)
+
+
+def test_a_regression_names_its_worst_group_but_none_by_chance():
+    rows = pd.DataFrame({"site": [*"abc"] * 20, "image": range(60), "error": np.random.default_rng(0).random(60)})
+    assert group_furthest_off(rows, ["site"]) is None
+    rows.loc[rows["site"] == "b", "error"] += 3
+    assert group_furthest_off(rows, ["site"]) == (
+        "site",
+        "b",
+        pytest.approx(3.5, abs=0.2),
+        pytest.approx(0.5, abs=0.2),
+    )

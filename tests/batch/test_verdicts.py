@@ -1,5 +1,6 @@
 """Which model to keep, on folders and models whose truth is planted."""
 
+import re
 import shutil
 
 import numpy as np
@@ -234,3 +235,41 @@ def test_images_that_a_column_or_their_names_call_training_ones_earn_no_verdict(
     assert "are for training" in run(tmp_path, answers, pair(), metadata=file)[1]
     renamed = {name.replace("/", "/train_"): one for name, one in answers.items()}
     assert "are for training" in run(tmp_path / "named", renamed | {"cat/stray.png": [0, 0]}, pair())[1]
+
+
+def test_a_few_files_with_a_splits_name_do_not_decide(tmp_path):
+    answers = pets("val/", 40, always, lambda at: at < 8 or at % 2)
+    answers = {re.sub(r"/([0-7])\.", r"/test_\1.", name): own for name, own in answers.items()}
+    folder, models = plant(tmp_path, answers) / "val", [reader("good", 0, PETS), reader("poor", 1, PETS)]
+
+    def verdict(**options):
+        said = " ".join(camboard.run_batch(folder, models, tmp_path / "out", force=True, **options).findings)
+        return findings_in(tmp_path / "out")["keep"], said
+
+    assert verdict()[0] == "good"
+    folder = folder.rename(tmp_path / "merged")
+    keep, said = verdict()
+    assert (keep, "64 are in no split" in said) == (None, True)
+    assert verdict(split="all")[0] == "good"
+
+
+def test_one_models_figures_say_that_the_held_out_split_is_not_known(tmp_path):
+    answers = pets("", 8, always)
+    (file := tmp_path / "rows.csv").write_text(
+        "name,split\n" + "\n".join(f"{one},{at % 3}" for at, one in enumerate(answers))
+    )
+    assert "It is not known which of the splits" in run(tmp_path, answers, reader("a", 0, PETS), metadata=file)[1]
+
+
+def test_a_model_that_trails_on_an_assumed_input_does_not_lose(tmp_path):
+    network = reader("", 1, PETS).source
+    answers, good = pets("", 30, always, lambda at: at % 2), reader("good", 0, PETS)
+    found, said = run(tmp_path, answers, [good, camboard.model(network, name="b", labels=PETS, preprocess="unit")])
+    assert (found["keep"], "had to assume the size or the scaling of the input of b" in said) == (None, True)
+    stated = camboard.model(network, name="b", labels=PETS, preprocess="unit,size=16")
+    assert run(tmp_path, answers, [good, stated], force=True)[0]["keep"] == "good"
+
+
+def test_folders_of_single_digits_are_indices(tmp_path):
+    answers = {f"{label}/{at}.png": [label if at else 0] for label in range(3) for at in range(4)}
+    assert "is right on 83% of the 12 images" in run(tmp_path, answers, reader("a", 0, [None] * 3))[1]

@@ -139,7 +139,7 @@ def test_opening_a_mistake_leaves_the_run_and_a_new_upload_offers_run(monkeypatc
     workspace = app.session_state["session"].workspace
     files = {f"{at}.png": png_bytes(photo.rotate(at)) for at in range(3)}
     monkeypatch.setattr("camboard.ui.dataset.shown.go_to", lambda title: None)
-    first = add_folder(workspace, files, {}, b"file,label\n0.png,0\n1.png,1\n2.png,2")
+    first = add_folder(workspace, files, {}, {"labels.csv": b"file,label\n0.png,0\n1.png,1\n2.png,2"})
     before = words(button(turn_to(app, "dataset"), "Run").click().run(), "cb-lead")
     app.button("open-mistake-0-0").click().run()
     assert len({cell.class_index for cell in cells(turn_to(app, "compare"))}) == 2  # the answer and the label
@@ -200,3 +200,15 @@ def test_the_dataset_page_follows_a_recording_until_a_step_is_picked(launch, tmp
     app.select_slider[0].set_value(0).run()
     recorder.record(colour_layers(RED), 3)
     assert "model at step 0 is right on 50%" in words(app.run())
+
+
+@pytest.mark.parametrize(("zip_name", "table"), [("train.zip", None), ("pics.zip", "train.csv")])
+def test_an_upload_keeps_the_name_that_says_it_is_for_training(launch, photo, zip_name, table):
+    launch("healthy")
+    app = visit("compare")
+    files = {f"{at % 2}/{at}.png": png_bytes(photo.rotate(at)) for at in range(4)}
+    metadata = table and {table: b"file,label\n0.png,0\n1.png,1\n2.png,0\n3.png,1"}
+    add_folder(app.session_state["session"].workspace, {zip_name: zip_bytes(files)}, {}, metadata)
+    app = turn_to(app, "dataset")
+    assert "1 split (train)" in words(app)
+    assert "are for training" in words(button(app, "Run").click().run())

@@ -128,7 +128,7 @@ def told_changes(dataset: Dataset) -> list[Change]:
     versions = [
         one
         for model, one in found.items()
-        if least is not None or (layers[model] == layers[dataset.models[0]] and pd.notna(one.agreement))
+        if least is not None or (layers[model] == layers[dataset.models[0]] and one.extent != "not compared")
     ]
     return _least_first(one for one in versions if one.model not in seeds) or versions[-1:]
 

@@ -16,7 +16,7 @@ from camboard.batch.listing import list_folder, unreadable
 from camboard.batch.rows import file_hash
 from camboard.batch.schema import MAP_SIDE, BatchLog, BatchSettings, Experiments
 from camboard.batch.shortcuts.answers import read_answers
-from camboard.batch.splits import held_out
+from camboard.batch.splits import ALL, held_out
 from camboard.batch.store import BatchStore, read_experiments, read_log, read_settings, read_table
 from camboard.data.images import MAX_BYTES, Photo, decode_photo, load_photo
 from camboard.models.names import short_names
@@ -105,8 +105,8 @@ class Dataset:
     @cached_property
     def split(self) -> str | None:
         """The split that its figures are about: the user's choice, or else the held-out one. None means all images."""
-        if chosen := next((one for one in (self.shown_split, self.settings.split) if one in self.splits), None):
-            return chosen
+        if chosen := next((one for one in (self.shown_split, self.settings.split) if one in (ALL, *self.splits)), None):
+            return chosen if chosen in self.splits else None
         # A competition's test images have no labels, or lie in one folder such as "unknown".
         classes = self.table.groupby("split")["label"].nunique()
         labelled = list(classes.index[classes >= min(2, classes.max())])

@@ -20,7 +20,7 @@ from camboard.batch.schema import BatchLog, Experiments
 from camboard.batch.shortcuts.answers import read_answers
 from camboard.batch.shortcuts.repair import repair_model
 from camboard.batch.shortcuts.search import Searched, read_sample, search_shortcuts
-from camboard.batch.splits import kind_of_split
+from camboard.batch.splits import ALL, kind_of_split
 from camboard.batch.starting import settings_of, try_out
 from camboard.batch.store import (
     SETTINGS_NAME,
@@ -192,7 +192,7 @@ def _repair(store: BatchStore, searched: Searched, workers: Workers, scan: Scan)
 def _split_named(name: str, scan: Scan) -> str:
     """The split that the user means, as "val" means a folder "Valid". Raises InputError if there is none."""
     splits = sorted(set(scan.splits.values()))
-    same = [one for one in splits if one.casefold() == name.casefold()]
+    same = [one for one in (*splits, ALL) if one.casefold() == name.casefold()]
     if found := same or [one for one in splits if kind_of_split(one) and kind_of_split(one) == kind_of_split(name)]:
         return found[0]
     raise InputError(

@@ -65,6 +65,7 @@ class FolderImages(ImageSet):
         self.name, self.folder = folder.resolve().name, folder
         self._paths: dict[str, Path] = {}
         self._places: dict[str, Place] = {}
+        self._labels: dict[str | None, ImageLabel] = {}
         self._windows: dict[str, Window] = {}
 
     def scan(self, window: Window | None, progress: Progress) -> Scan:
@@ -72,10 +73,12 @@ class FolderImages(ImageSet):
         listing = list_folder(self.folder)
         if not listing.images:
             raise InputError(f"{self.folder} holds no images.")
-        self._places = places = places_of(listing.images)
+        own = split_of_folder(self.folder) or ""
+        self._places = places = places_of(listing.images, by_file_names=kind_of_split(own) in (None, "train"))
         for name in [name for name, place in places.items() if place.is_annotation]:
             listing.others[name] = AN_ANNOTATION
             del listing.images[name]
+        self._labels = _labels_of({place.label for place in places.values() if not place.is_annotation})
         hashes: dict[str, str | None] = dict.fromkeys(listing.images)
         ranges: dict[str, ValueRange] = {}
         for at, (name, path) in enumerate(listing.images.items()):
@@ -91,7 +94,7 @@ class FolderImages(ImageSet):
         scan = Scan.of(hashes, ranges, window, listing.others)
         self._paths, self._windows = listing.images, scan.windows
         splits = {name: split for name in hashes if (split := places[name].split)}
-        if not splits and kind_of_split(own := split_of_folder(self.folder) or "") == "train":
+        if not splits and kind_of_split(own) == "train":
             splits = dict.fromkeys(hashes, own)
         return replace(scan, splits=splits)
 
@@ -103,7 +106,13 @@ class FolderImages(ImageSet):
             except InputError as error:
                 skipped[name] = str(error)
             else:
-                yield ImageItem(name, data, self._windows.get(name), ImageLabel(self._places[name].label))
+                yield ImageItem(name, data, self._windows.get(name), self._labels[self._places[name].label])
+
+
+def _labels_of(folders: set[str | None]) -> dict[str | None, ImageLabel]:
+    """Folders from 0 up to 9 are indices too. Past that, training sorts them as texts, with 10 before 2."""
+    are_indices = 1 < len(folders) <= 10 and folders - {None} == set(map(str, range(len(folders - {None}))))
+    return {one: ImageLabel(one, int(one) if one and are_indices else None) for one in folders}
 
 
 def _walk(folder: Path, parents: tuple[Path, ...]) -> Iterator[tuple[Path, str | None]]:

@@ -38,6 +38,7 @@ _TURNED = (
 )
 _A_COPY = "Some of the masks are only copies of their photos, and are not used."
 _SAME_PICTURE = 0.1  # saving a photo again changes its miniature by a smaller share
+_MOST_OF_THE_EDGE = 0.75  # with more of it, what was read as the object is the background
 _SCORED_SIDE = 224
 
 
@@ -60,11 +61,14 @@ class MaskedImages(ImageSet):
             found = {name: kind[key] for name, key in matched_names(scan.stamps, kind).items()} | found
         sampled, shown = list(found)[:: max(1, len(found) // _MOST_SHOWN)][:_MOST_SHOWN], {}
         stamps, problems, self._matched = dict(scan.stamps), {}, {}
+        edges, has_object = [], False
         for name, annotation in found.items():
             progress("Reading the masks", 0)
             try:
                 stamps[name] = digest(stamps[name], (mask := annotation()).values, mask.proportions)[:32]
                 self._matched[name] = annotation
+                edges.append(np.mean([mask.values[[0, -1]].mean(), mask.values[:, [0, -1]].mean()]))
+                has_object |= bool(mask.values.any())
                 if name in sampled:
                     shown[name] = resized(mask.values, MASK_SIDE, MASK_SIDE) > 0.5
             except InputError as error:
@@ -73,6 +77,9 @@ class MaskedImages(ImageSet):
             masks = listed((name for kind in kinds for name in kind), 2) or "are only the photos themselves"
             names = f"The images are called {listed(scan.stamps, 2)}, and the masks {masks}."
             raise InputError(f"No image has a mask in {self._masks.name}. {next(iter(problems.values()), names)}")
+        if np.mean(edges) > _MOST_OF_THE_EDGE or not has_object:
+            what = "the object takes nearly all of the images' edges" if has_object else "there is no object"
+            raise InputError(f"By the masks in {self._masks.name}, {what}. Save them as PNG, white on black.")
         notices = []
         if missing := [name for name in stamps if name not in self._matched and name not in problems]:
             notices.append(f"{len(missing)} of the {len(stamps)} images have no mask: {listed(missing, 3)}.")

@@ -221,4 +221,4 @@ def _endings(name: str) -> Sequence[str]:
 def _label(text: str) -> ImageLabel:
     """A whole number is also an index, for a model that has no class of that name."""
     number = re.fullmatch(r"(\d{1,9})(\.0*)?", text)
-    return ImageLabel(number[1], int(number[1])) if number else ImageLabel(text or None)
+    return ImageLabel(number[1], int(number[1])) if number else ImageLabel(None if text in ("", "nan", "NaN") else text)

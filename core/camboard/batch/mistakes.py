@@ -13,6 +13,7 @@ from camboard.util.intervals import Estimate, difference_of_shares, mean_of
 
 _HARDLY_EVER = 0.05  # an accuracy
 _MOST_GROUPS, _MOST_NUMBERS = 60, 8  # a column with more is an id, or a quantity that is cut into quarters
+NO_VALUE = "(empty)"  # the group of the images for which a column has none
 _SIGNIFICANT, _LEAST_FOR_A_TREND = 0.05, 8
 
 
@@ -93,10 +94,12 @@ def groups_in(view: pd.DataFrame, column: str) -> "pd.Series[str] | None":
     """Each row's group by one of the metadata's columns. It is None for one that makes no groups, such as an id."""
     values = view[column]
     numbers = pd.to_numeric(values, errors="coerce")
-    if values.nunique() > _MOST_NUMBERS and numbers.count() == values.count() and np.isfinite(numbers.dropna()).all():
+    numbers = numbers.where(np.isfinite(numbers))
+    if numbers.nunique() > _MOST_NUMBERS and values[numbers.isna()].nunique() <= 2:  # such as NA and ?
         quarters = numbers.groupby(pd.qcut(numbers, 4, labels=False, duplicates="drop"))
         names = {at: f"{own.min():g} to {own.max():g}" for at, own in quarters}
         values = quarters.ngroup().map(dict(enumerate(names.values())))
+    values = values.astype(object).fillna(NO_VALUE).replace("", NO_VALUE)
     return values if 1 < values.nunique() <= min(_MOST_GROUPS, view["image"].nunique() / 2) else None
 
 
@@ -123,6 +126,20 @@ def worst_group(rows: pd.DataFrame, columns: Sequence[str]) -> WeakGroup | None:
                 tried.append((_chance_of_so_few(right, count, total, everything), found))
     clear = (found for chance, found in tried if chance * len(tried) < _SIGNIFICANT)
     return min(clear, key=lambda found: found.right / found.count, default=None)
+
+
+def group_furthest_off(rows: pd.DataFrame, columns: Sequence[str]) -> tuple[str, str, float, float] | None:
+    """As `worst_group`, for a regression: the column, the group, and the mean error there and elsewhere."""
+    from scipy.stats import mannwhitneyu
+
+    rows, tried = rows.dropna(subset="error"), []
+    for column in columns:
+        for name in () if (groups := groups_in(rows, column)) is None else groups.unique():
+            there, elsewhere = rows.loc[groups == name, "error"], rows.loc[groups != name, "error"]
+            chance = mannwhitneyu(there, elsewhere, alternative="greater").pvalue
+            tried.append((chance, (column, str(name), float(there.mean()), float(elsewhere.mean()))))
+    clear = (found for chance, found in tried if chance * len(tried) < _SIGNIFICANT and found[2] > found[3])
+    return max(clear, key=lambda found: found[2], default=None)
 
 
 def _chance_of_so_few(right: int, count: int, total: int, everything: int) -> float:

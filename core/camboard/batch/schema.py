@@ -13,7 +13,8 @@ from camboard.models.loading.entries import ModelEntry
 from camboard.util.versioned import StoredValue
 
 FORMAT = 1
-NOT_OF_ROWS = ("classes", "split", "groups", "shortcuts", "repair", "concepts", "min_agreement")  # of the settings
+# Of the settings:
+NOT_OF_ROWS = ("classes", "assumed", "split", "groups", "shortcuts", "repair", "concepts", "min_agreement")
 MASK_SIDE = 96  # of the few masks that are kept to be shown
 MAP_SIDE = 14  # each map is stored at this height and width, as it is drawn on the photo
 # The table's columns. docs/folders.md says what each one means.
@@ -64,6 +65,7 @@ class BatchSettings(StoredValue):
     series: dict[str, list[str]] = {}  # the names of the models that each pattern stood for, in order
     # The rest do not change a row, and so may differ when it resumes.
     classes: list[str] = []  # each model's first few, in words
+    assumed: list[str] = []  # the models whose input's size or scaling is only assumed
     split: str | None = None  # the one that the user chose for the verdict
     groups: list[str] = []  # the table's columns that came from the metadata
     shortcuts: bool = False  # whether a search was asked for

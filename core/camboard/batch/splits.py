@@ -11,6 +11,7 @@ _KINDS = {
     "val": "val(id|idate|idation)?|dev",
 }
 _SPLITS = {kind: re.compile(rf"(?<![a-z])({words})(set|data|imgs?|images)?(?![a-z])") for kind, words in _KINDS.items()}
+ALL = "all"  # in the place of a split's name, for all the images together
 _MOST_SPLITS = 8  # among more folders, "bullet_train" and "test_tube" are classes
 _LEAST_NAMED = 0.1  # of the files; fewer are stray ones, such as test.jpg
 MASK_ENDING = re.compile(r"(?i)[-_. ](masks?|seg|segmentation|gt|labels?)([-_ ]\d{1,2})?$")
@@ -49,7 +50,7 @@ def are_of_other_splits(ours: Iterable[str], theirs: Iterable[str]) -> bool:
     return all(kinds) and not kinds[0] & kinds[1]
 
 
-def places_of(names: Iterable[str]) -> dict[str, Place]:
+def places_of(names: Iterable[str], by_file_names: bool = True) -> dict[str, Place]:
     """The place of each image, by its path within the folder.
 
     >>> places_of(["Val/images/cat/1.jpg"]), places_of(["train/1.jpg", "car/2.jpg"])["train/1.jpg"].label
@@ -68,7 +69,7 @@ def places_of(names: Iterable[str]) -> dict[str, Place]:
                 is_annotation = True
             elif are_splits[parts[:depth]] and not _PHOTO_FOLDER.fullmatch(part):
                 split = split or part
-            elif not _PHOTO_FOLDER.fullmatch(part):
+            elif not _PHOTO_FOLDER.fullmatch(part) and part != split:
                 label.append(part)
         return Place(split, "/".join(label) or None, is_annotation)
 
@@ -82,7 +83,8 @@ def places_of(names: Iterable[str]) -> dict[str, Place]:
         name: by_folder[parts]._replace(is_annotation=True) if name in masks else by_folder[parts]
         for name, parts in folders.items()
     }
-    return places if any(one.split for one in by_folder.values()) else _split_by_file_names(places)
+    has_splits = any(one.split for one in by_folder.values())
+    return _split_by_file_names(places) if by_file_names and not has_splits else places
 
 
 def _subfolders(folders: Iterable[Folders]) -> dict[Folders, set[str]]:

@@ -66,6 +66,7 @@ def settings_of(
         code=[one.model.code_digest for one in explainers],
         series={name: [one.name for one in working if one.series == name] for one in working if (name := one.series)},
         classes=[listed(one.labels.titles or one.labels.names, 6) for one in explainers],
+        assumed=[one.model.name for one in explainers if one.input.preprocess.is_assumed],
         **more,
     )
 

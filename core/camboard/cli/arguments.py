@@ -100,7 +100,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         sub.add_argument(
             "--metadata", type=Path, metavar="FILE.csv", help="each image's label, and groups such as its camera"
         )
-    batch.add_argument("--split", metavar="NAME", help="the split that the verdict rests on; default: the held-out one")
+    batch.add_argument("--split", metavar="NAME", help="the split to judge by, or all; default: the held-out one")
     batch.add_argument("--faithfulness", action="store_true", help="add deletion and insertion scores (slow)")
 
     actions = [action for one in (parser, *commands.choices.values()) for action in one._actions]  # noqa: SLF001

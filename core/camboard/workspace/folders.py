@@ -20,28 +20,31 @@ from camboard.workspace.state import SavedFolder
 from camboard.workspace.store import Workspace, new_id
 
 MOST_FILES, MOST_BYTES = 100_000, 4_000_000_000  # in one zip, unpacked
-_IMAGES, _MASKS, _METADATA = "images", "masks", "metadata.csv"
+_IMAGES, _MASKS = "images", "masks"
 
 Uploads = Mapping[str, bytes]  # each file's content, by its name
 
 
-def add_folder(workspace: Workspace, images: Uploads, masks: Uploads, metadata: bytes | None = None) -> str:
+def add_folder(workspace: Workspace, images: Uploads, masks: Uploads, metadata: Uploads | None = None) -> str:
     """Keeps these files as a folder, and gives its id. Raises InputError, and keeps nothing, if they cannot be used."""
     if (masks or metadata) and not images:
         raise InputError("Masks and metadata are kept together with their images. Upload the images here again too.")
     hashes = (
         [(name, hashlib.sha256(data).hexdigest()) for name, data in sorted(files.items())] for files in (images, masks)
     )
-    folder_id = new_id(*hashes, *([hashlib.sha256(metadata).hexdigest()] if metadata else []))
+    # Of its name, only a split counts, as in Kaggle's train.csv.
+    kinds = {splits.kind_of_split(Path(name).stem): data for name, data in (metadata or {}).items()}
+    tables = {f"{kind or 'metadata'}.csv": data for kind, data in kinds.items()}
+    folder_id = new_id(*hashes, *((name, hashlib.sha256(data).hexdigest()) for name, data in tables.items()))
     if folder_id in workspace.state.folders:
         return folder_id
     with workspace.making_item("folders", folder_id) as folder:
         _unpack(images, folder / _IMAGES)
         if not (count := len(found := list_folder(folder / _IMAGES).images)):
             raise InputError("There are no images among those files.")
-        if metadata:
-            (folder / _METADATA).write_bytes(metadata)
-            read_metadata(folder / _METADATA, found)  # checks that it fits
+        for name, data in tables.items():
+            (folder / name).write_bytes(data)
+            read_metadata(folder / name, found)  # checks that it fits
         if masks:
             _unpack(masks, folder / _MASKS)
             MaskedImages(FolderImages(folder / _IMAGES), folder / _MASKS).scan(None, silent)  # checks that they fit
@@ -55,8 +58,7 @@ def add_folder(workspace: Workspace, images: Uploads, masks: Uploads, metadata: 
 def places_of(workspace: Workspace, folder_id: str) -> tuple[Path, Path | None, Path | None]:
     """Where an uploaded folder's images lie, and its masks and its metadata if it has any."""
     folder = workspace.item("folders", folder_id)
-    masks, metadata = (path if path.exists() else None for path in (folder / _MASKS, folder / _METADATA))
-    return folder / _IMAGES, masks, metadata
+    return folder / _IMAGES, next(folder.glob(_MASKS), None), next(folder.glob("*.csv"), None)
 
 
 def contents_in_words(images: Path, metadata: Path | None) -> str:
@@ -65,6 +67,7 @@ def contents_in_words(images: Path, metadata: Path | None) -> str:
     records = read_metadata(metadata, places) if metadata else {}
     rows = [{"label": one.label, "split": one.split} | records.get(name, {}) for name, one in places.items()]
     labels, named = (sorted({row[key] or "" for row in rows} - {""}) for key in ("label", "split"))
+    named = named or ([metadata.stem] if metadata and splits.kind_of_split(metadata.stem) else [])
     classes = (
         f"{len(labels)} {'class' if len(labels) == 1 else 'classes'} ({listed(labels, 5)})" if labels else "no classes"
     )
@@ -105,6 +108,9 @@ def _unzip(data: bytes, name: str, folder: Path, is_alone: bool) -> None:
             if splits.kind_of_split(tops.pop()) or (is_alone and max(map(len, members.values())) == 2):
                 break
             members = {member: parts[1:] for member, parts in members.items()}
+        own = splits.places_of("/".join(parts) for parts in members.values()).values()
+        if is_alone and splits.kind_of_split(name[:-4]) == "train" and not any(place.split for place in own):
+            members = {member: ["train", *parts] for member, parts in members.items()}
         for member, parts in members.items():
             member.filename = "/".join(parts)
             archive.extract(member, folder)  # which never leaves the folder, whatever the name says

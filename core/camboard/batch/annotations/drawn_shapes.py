@@ -45,7 +45,7 @@ def read_labelme(path: Path) -> ObjectMask:
         content = json.loads(read_bytes(path, MAX_MASK_BYTES))  # It may have the photo in it.
         width, height = float(content["imageWidth"]), float(content["imageHeight"])
         outlines, masks = [], []
-        for shape in content["shapes"]:
+        for shape in (one for one in content["shapes"] if one.get("label") not in ("_background_", "__ignore__")):
             points = [float(number) for point in shape["points"] for number in point]
             match shape.get("shape_type") or "polygon":
                 case "rectangle" if len(points) == 4:

@@ -14,6 +14,8 @@ from camboard.util.arrays import Array
 from camboard.util.files import read_bytes
 
 _MOST_CLASS_VALUES = 64  # a mask with more gray levels than this has soft edges, and its values are no classes
+_FEW_SHADES = 4  # a picture with more may be a copy of the photo, as in a small palette
+_VOC_OUTLINE = (224, 224, 192)
 _MOST_CLASS_NUMBER = 50  # higher values are shades, as in a mask of 0, 128 and 255
 
 
@@ -31,9 +33,7 @@ def read_mask_image(path: Path) -> ObjectMask:
         inside = _object_pixels(image, opened.format == "JPEG", "trimap" in path.parent.name.lower())
         is_bare = ExifTags.Base.Orientation not in opened.getexif()
         miniature = (
-            miniature_of(image)
-            if len(np.unique(np.asarray(image))) > _MOST_CLASS_VALUES or opened.format == "JPEG"
-            else None
+            miniature_of(image) if len(np.unique(np.asarray(image))) > _FEW_SHADES or opened.format == "JPEG" else None
         )
     return ObjectMask(resized(inside, SIDE, SIDE) > 0.5, image.width / image.height, is_bare, miniature)
 
@@ -55,6 +55,8 @@ def _object_pixels(image: Image.Image, is_lossy: bool, is_trimap: bool) -> Array
         if np.ptp(values[..., -1]):  # a cut-out, or strokes on a clear layer
             return np.asarray(values[..., -1] > 127)
         values = values[..., :-1]
+    if values.shape[2:] == (3,):
+        values = np.where((values == _VOC_OUTLINE).all(2, keepdims=True), 0, values).astype(values.dtype)
     has_colours = values.ndim == 3 and bool((np.ptp(values[::4, ::4], 2) > 16).mean() > 0.01)
     values = values.max(2) if values.ndim == 3 else values
     levels = set(np.unique(values).tolist())

@@ -42,6 +42,8 @@ class YoloFiles:
             raise ValueError(f"it has the numbers {' '.join(f'{one:g}' for one in numbers[:6])}")
         if len(numbers) == 5 and self._start_with_a_confidence:
             raise ValueError("its boxes do not fit into the image. If a confidence follows the class, put it last")
+        if len(numbers) == 4 and self._are_corners:
+            raise ValueError("its boxes do not fit into the image. Give each one's centre and size, not its corners")
         if len(numbers) > 5 and not self._are_poses:
             if self._are_poses is None:
                 raise ValueError(_AMBIGUOUS)
@@ -70,10 +72,13 @@ class YoloFiles:
     def _start_with_a_confidence(self) -> bool:
         """Whether the lines of five numbers give boxes within the image by their last four, and not by their first."""
         lines = np.array([words for words in self._sample if len(words) == 5], float).reshape(-1, 5)
-        first, last = (
-            (np.abs(one[:, :2] - 0.5) + one[:, 2:] / 2 > 0.52).any(1).sum() for one in (lines[:, :4], lines[:, 1:])
-        )
-        return bool(first > len(lines) / 4 and not last)
+        return _overhanging(lines[:, :4]) > len(lines) / 4 and not _overhanging(lines[:, 1:])
+
+    @cached_property
+    def _are_corners(self) -> bool:
+        """Whether the lines of four numbers fit as two corners, and not as a centre and a size."""
+        lines = np.array([words for words in self._sample if len(words) == 4], float).reshape(-1, 4)
+        return bool((lines[:, :2] < lines[:, 2:]).all()) and _overhanging(lines) > len(lines) / 4
 
     @cached_property
     def _are_poses(self) -> bool | None:
@@ -96,6 +101,11 @@ class YoloFiles:
                     np.mean([_fit_their_box(line, own[:, :2]) for line, own in zip(lines, points, strict=True)])
                 )
         return None if max(fitting, default=0) > 0.8 else False
+
+
+def _overhanging(boxes: np.ndarray) -> int:
+    """How many of these boxes, each a centre and a size, reach out of the image."""
+    return int((np.abs(boxes[:, :2] - 0.5) + boxes[:, 2:] / 2 > 0.52).any(1).sum())
 
 
 def _ends_in_an_id(words: list[str]) -> bool:

@@ -19,7 +19,7 @@ class StandardPreprocess(Preprocess):
     """Resizes and scales a photo as a `Preprocessing` says, for a network that takes this axis order."""
 
     def __init__(self, steps: Preprocessing, order: Order) -> None:
-        self.steps, self._order, self.key = steps, order, steps
+        self.steps, self._order, self.key, self.is_assumed = steps, order, steps, bool(steps.assumed)
 
     def __str__(self) -> str:
         return str(self.steps)

@@ -21,6 +21,7 @@ class Preprocess(ABC):
     """One way from a photo to a model's input. `str` describes it for a report."""
 
     key: Hashable = None  # identifies what it does to any photo; None where that is up to the user's code
+    is_assumed = False  # whether its size or its scaling is only camboard's assumption
 
     @property
     def is_thread_safe(self) -> bool:

@@ -23,8 +23,15 @@ from camboard.batch.measures import (
 )
 from camboard.batch.mistakes import by_class, lead_over_a_constant
 from camboard.batch.splits import kind_of_split
+from camboard.options import option
 from camboard.report.blocks import Block, Row, Table
-from camboard.report.sections.preconditions import other_obstacles, unscored_models
+from camboard.report.sections.preconditions import (
+    assumed_inputs,
+    has_labels,
+    other_obstacles,
+    split_doubts,
+    unscored_models,
+)
 from camboard.report.sections.series import group_choice
 from camboard.util.intervals import Estimate
 from camboard.util.text import counted, listed
@@ -72,7 +79,7 @@ def choose(dataset: Dataset) -> Choice:
 
 def _choice(dataset: Dataset) -> Choice:
     if len(dataset.models) < 2:
-        return Choice(None, [])
+        return Choice(None, [*split_doubts(dataset)][:1] if has_labels(dataset.view()) else [])
     if unscored := [dataset.short_names[model] for model in unscored_models(dataset)]:
         return Choice(None, [f"No model is chosen, since {listed(unscored)} could not be scored on all the images."])
     if obstacle := next(other_obstacles(dataset), None):
@@ -141,10 +148,19 @@ def _for_the_winner(dataset: Dataset, view: pd.DataFrame, model: str) -> tuple[s
         return None, f"No model is best in every way. {name} leads here, but {exception}"
     if (has_answers or view["error"].notna().any()) and not _beats_a_guess(view[view["model"] == model]):
         return None, f"No model is chosen. Even {name}, which leads, is not shown to do better than a guess."
+    rivals = [one for one in dataset.models if one != model]
+    behind = [one for one in rivals if not has_answers or balanced[one] < balanced[model] - _LARGE_GAP]
+    if (has_answers or view["error"].notna().any()) and (doubted := assumed_inputs(dataset, behind)):
+        return None, (
+            f"No model is chosen. {name} leads, but camboard had to assume the size or the scaling of the input of "
+            f"{doubted}, and a wrong one costs as much. Confirm or correct it with {option('preprocess')}."
+        )
     held_out = "held-out " if kind_of_split(dataset.split or "") in ("val", "test") else ""
     images = f"the {held_out}images in “{dataset.split}”" if dataset.split else "these images"
     said = f"On {images}, {name} is the one to keep"
     said += "." if has_answers or view["error"].notna().any() else ", going only by where the maps lie."
+    if doubted := assumed_inputs(dataset, rivals):
+        said += f" That presumes the size and the scaling that camboard assumed for {doubted}."
     given = (one for one, entry in zip(dataset.models, dataset.settings.models, strict=False) if entry.labels)
     if has_answers and (guessing := [one for one in given if not _beats_a_guess(view[view["model"] == one])]):
         guessers = listed(dataset.short_names[one] for one in guessing)

@@ -11,6 +11,7 @@ from camboard.batch.measures import AGREEMENT, ERROR, VALUE, measures_in
 from camboard.explain.provenance import ModelRecord
 from camboard.explain.study import OWN_LABEL, OWN_TOP
 from camboard.methods import METHODS, titles_of
+from camboard.options import option
 from camboard.report.blocks import Block, Chart, Charts, Row, Section, Table, Text, heading, warning
 from camboard.report.sections import changes, choice, concepts, gallery, mistakes, repairs, series, shortcuts, training
 from camboard.report.sections.charts import histogram
@@ -100,7 +101,9 @@ def remarks(dataset: Dataset, view: pd.DataFrame) -> list[str]:
             title, name = METHODS[str(method)].title, dataset.short_names[str(model)]
             said.append(f"All {title} maps of {name} are blank. {notes.mode()[0]}")
     if others := [f"“{one}”" for one in dataset.splits if dataset.split not in (None, one)]:
-        said.append(f"The images in {listed(others)} are in table.parquet, but not in these figures.")
+        said.append(f"The images in {listed(others)} are not in these figures. {option('split')} chooses others.")
+    if dataset.split and (rest := dataset.table.loc[dataset.table["split"].isna(), "image"].nunique()):
+        said.append(f"These figures leave out {counted(rest, 'image')} in no split.")
     if log.failures:
         said.append(f"{listed(log.failures)} could not be run.")
     if log.skipped:

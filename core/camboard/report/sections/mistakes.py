@@ -13,7 +13,7 @@ from camboard.data.images import png_bytes
 from camboard.report.blocks import Block, Grid, GridRow, Row, Table, Text, Tile, heading
 from camboard.report.sections.choice import entry
 from camboard.report.sections.gallery import PER_ROW, answer_tile, drawn_models, map_legend, stored_photo
-from camboard.report.sections.preconditions import unscored_models
+from camboard.report.sections.preconditions import assumed_inputs, unscored_models
 from camboard.report.sections.tiles import tiled
 from camboard.report.style import Style
 from camboard.util.text import counted, listed, percent
@@ -21,6 +21,7 @@ from camboard.util.text import counted, listed, percent
 PER_PAGE = 8  # mistakes in a gallery
 MOST_IN_SQUARE = 12  # classes; with more, the confusions are listed
 _MOST_ROWS, _MOST_DESCRIBED = 20, 4
+_GOOD = 0.9  # an accuracy
 
 
 def rows_of(view: pd.DataFrame, model: str) -> pd.DataFrame:
@@ -47,6 +48,8 @@ def accuracy_sentences(dataset: Dataset) -> list[str]:
         said = [f"The {len(models)} models are right on {worst} to {best} of {images}."]
     else:
         said = [_accuracy(dataset, rows_of(view, model), dataset.short_names[model]) for model in models]
+    if doubted := assumed_inputs(dataset, (one for one in models if not shares[one] >= _GOOD)):
+        said[-1] += f" For {doubted}, camboard assumed the input's size or scaling, which may be the cause of errors."
     return [*said, *list(dict.fromkeys(unscored.values()))[:_MOST_DESCRIBED]]
 
 
@@ -100,6 +103,12 @@ def group_sentences(dataset: Dataset) -> Iterator[str]:
                 f"{dataset.short_names[model]} does worse where {weak.column} is “{weak.name}”: it is right on "
                 f"{_share(weak.right, weak.count)} there ({weak.right} of {weak.count}), against {weak.elsewhere:.0%} "
                 "elsewhere. That is more than chance."
+            )
+        elif off := mistakes.group_furthest_off(rows_of(view, model), dataset.settings.groups):
+            column, group, there, elsewhere = off
+            yield (
+                f"{dataset.short_names[model]} does worse where {column} is “{group}”: it is off by {there:.3g} on "
+                f"average there, against {elsewhere:.3g} elsewhere. That is more than chance."
             )
 
 

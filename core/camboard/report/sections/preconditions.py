@@ -3,13 +3,13 @@
 Where that fails, the reader gets the reason and its mend, and no verdict.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
 
 from camboard.batch.dataset import Dataset, without_class_names
 from camboard.batch.mistakes import in_another_order, is_on_another_scale
-from camboard.batch.splits import kind_of_split
+from camboard.batch.splits import ALL, kind_of_split
 from camboard.options import option
 from camboard.util.text import listed
 
@@ -113,14 +113,7 @@ def other_obstacles(dataset: Dataset) -> Iterator[str]:
             f"{copies} of the images in “{split}” are copies of training images, which a model may have learnt by "
             "heart. Remove them: they have the same file_hash in the table."
         )
-    if split and kind_of_split(split) == "train" and not dataset.settings.split:
-        yield (
-            f"The images in “{split}” are for training, and a model may have learnt them by heart. Compare on labelled "
-            f"held-out ones, or say that these are such with {option('split', split)}."
-        )
-    if split and not kind_of_split(split) and not dataset.settings.split:
-        splits = listed((f"“{one}”" for one in sorted(dataset.splits)), 6)
-        yield f"It is not known which of the splits {splits} was held out. Say which with {option('split')}."
+    yield from split_doubts(dataset)
     if view["correct"].notna().any() and view["label"].nunique() == 1:
         label = view["label"].dropna().iloc[0]
         yield f"All the images are of “{label}”, on which a model that always says so would win. Add other classes."
@@ -130,6 +123,31 @@ def other_obstacles(dataset: Dataset) -> Iterator[str]:
         yield f"{listed(dataset.short_names[one] for one in other_kind)} gives no answer that a label could score."
     if view["correct"].notna().any() and view["error"].notna().any():
         yield "Some of the models give a class and others a value, and an accuracy cannot be set against an error."
+
+
+def split_doubts(dataset: Dataset) -> Iterator[str]:
+    """Why the split that the figures are about may not be the held-out one, unless the user has chosen it."""
+    if not (split := dataset.split) or dataset.settings.split:
+        return
+    if kind_of_split(split) == "train":
+        yield (
+            f"The images in “{split}” are for training, and a model may have learnt them by heart. Use labelled "
+            f"held-out ones, or say that these are such with {option('split', split)}."
+        )
+    elif not kind_of_split(split):
+        splits = listed((f"“{one}”" for one in sorted(dataset.splits)), 6)
+        yield f"It is not known which of the splits {splits} was held out. Say which with {option('split')}."
+    images = dataset.table.dropna(subset="label").drop_duplicates("image")["split"]
+    if len(dataset.splits) == 1 and (rest := images.isna().sum()) > _SMALL_SHARE * len(images):
+        yield (
+            f"Only some images are marked as “{split}”, and {rest} are in no split. If those were trained on, give "
+            f"{option('split', split)}. If not, give {option('split', ALL)}."
+        )
+
+
+def assumed_inputs(dataset: Dataset, models: Iterable[str]) -> str:
+    """The short names of those of the models whose input's size or scaling is only assumed."""
+    return listed((dataset.short_names[one] for one in models if one in dataset.settings.assumed), 6)
 
 
 def _copies_of_training_images(dataset: Dataset, view: pd.DataFrame) -> int:

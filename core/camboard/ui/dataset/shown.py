@@ -9,7 +9,7 @@ import streamlit as st
 
 from camboard.batch.dataset import Dataset, narrowed, read_dataset
 from camboard.batch.shortcuts.answers import ANSWERS_NAME
-from camboard.batch.splits import kind_of_split
+from camboard.batch.splits import ALL, kind_of_split
 from camboard.batch.store import TABLE_NAME
 from camboard.explain.study import MOST_CLASSES, OWN_LABEL
 from camboard.methods import METHODS
@@ -69,7 +69,9 @@ def _stored(out: Path) -> Dataset:
 def choose_view(dataset: Dataset) -> tuple[Dataset, pd.DataFrame, str]:
     """Draws a box for each choice that the batch offers. Gives it by its split, the rows, and words for any filter."""
     if dataset.splits:
-        split = pick_one("Split", "dataset.split", {one: one for one in dataset.splits}, dataset.split)
+        is_open = not dataset.split or dataset.table["split"].isna().any()
+        offered = [*dataset.splits, *([ALL] if is_open else [])]
+        split = pick_one("Split", "dataset.split", {one: one for one in offered}, dataset.split or ALL)
         is_held_out = kind_of_split(split) in ("val", "test") or split == dataset.settings.split
         dataset = dataset.with_split(
             split, is_held_out or pick_switch("No model was trained on them", "dataset.unseen")

@@ -95,8 +95,8 @@ def upload_menu(bar: Any) -> None:
         )
         if len(images) < len(st.session_state[f"{key}-images"]):
             raise InputError("Two of those files have one name. Zip their folders, and upload that.")
-        metadata = st.session_state[f"{key}-metadata"]
-        session.pick(_SOURCE, [add_folder(session.workspace, images, masks, metadata and metadata.getvalue())])
+        file = st.session_state[f"{key}-metadata"]
+        session.pick(_SOURCE, [add_folder(session.workspace, images, masks, file and {file.name: file.getvalue()})])
         session.renew("folder")
 
     with bar.popover("Your images", icon=":material/upload:", key=key), st.form(f"{key}-form", border=False, width=380):
