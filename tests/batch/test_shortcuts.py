@@ -11,9 +11,15 @@ from torch import nn
 
 import camboard
 from camboard.batch.dataset import read_dataset
+from camboard.batch.image_set import ImageItem, ImageLabel
+from camboard.batch.shortcuts.looks import look_suspects
+from camboard.batch.shortcuts.marks import mark_suspects
 from camboard.batch.shortcuts.results import Experiment, Search, Trial, TriedSuspect, corrected
-from camboard.batch.shortcuts.sample import MOST_IMAGES, sampled
+from camboard.batch.shortcuts.sample import MOST_IMAGES, Example, sampled
+from camboard.batch.shortcuts.stamps import aligned_classes
+from camboard.data.images import Photo
 from camboard.samples import planted
+from camboard.util.progress import silent
 from tests.helpers.batches import findings_in
 from tests.helpers.nets import to_tensor
 
@@ -189,7 +195,16 @@ def lamp(image, generator):
     return image
 
 
-@pytest.mark.parametrize(("mark", "where"), [(captioned, "the strip along the bottom"), (lamp, "changing places")])
+def triangle(image, generator):
+    left, top = generator.integers(5, 90, 2)
+    ImageDraw.Draw(image).polygon([left, top + 28, left + 28, top + 28, left + 14, top], "lime")
+    return image
+
+
+@pytest.mark.parametrize(
+    ("mark", "where"),
+    [(captioned, "the strip along the bottom"), (lamp, "changing places"), (triangle, "changing places")],
+)
 def test_what_may_belong_to_the_class_is_asked_about_and_not_accused(mark, where, tmp_path):
     found = search(tmp_path, mark)
     assert not found["shortcuts"]
@@ -201,3 +216,88 @@ def test_a_logo_that_changes_corners_is_found(tmp_path):
     found = search(tmp_path, lambda image, _: cross(image, *next(corners)))
     assert {one["kind"] for one in found["shortcuts"]} == {"mark"}
     assert {one["where"] for one in found["shortcuts"]} >= {"the top left", "the bottom right"}
+
+
+def suspects_in(images_by_class):
+    """What the pixels alone suggest, as (words, whether it is only a question)."""
+    sample = [
+        Example.of(ImageItem(f"{group}/{at}", Photo(str(at), image), None, ImageLabel(group)), group)
+        for group, images in images_by_class.items()
+        for at, image in enumerate(images)
+    ]
+    aligned = aligned_classes(sample, labels := list(images_by_class))
+    found = [*mark_suspects(sample, labels, aligned, [], silent)[0], *look_suspects(sample, labels, aligned)]
+    return {(one.title, one.is_unclear) for one in found}
+
+
+def test_the_colour_of_a_large_object_on_a_gray_card_is_only_a_question():
+    generator = np.random.default_rng(0)
+
+    def leaf(colour):
+        image = Image.new("RGB", (96, 96), (int(generator.integers(130, 170)),) * 3)
+        ImageDraw.Draw(image).ellipse((4, 18, 92, 78), tuple(int(one * generator.uniform(0.9, 1.1)) for one in colour))
+        return image.rotate(generator.uniform(0, 180), fillcolor=image.getpixel((0, 0)))
+
+    found = suspects_in(
+        {
+            name: [leaf(colour) for _ in range(24)]
+            for name, colour in (("green", (70, 140, 60)), ("yellow", (190, 180, 70)))
+        }
+    )
+    assert found
+    assert all(is_question for _, is_question in found)
+
+
+def test_a_part_before_a_fixed_camera_is_only_a_question():
+    board = next(planted.crops("coffee", 1, 0))
+    scenes = {"missing": board, "present": cross(board, 80, 20)}
+    found = suspects_in(
+        {name: [one.point(lambda x, at=at: x * (0.9 + at / 100)) for at in range(16)] for name, one in scenes.items()}
+    )
+    assert ("a mark at the top right for “present”", True) in found
+    assert all(is_question for _, is_question in found)
+
+
+def test_a_tag_is_not_merged_with_the_outline_of_an_object_that_fills_the_picture():
+    generator = np.random.default_rng(0)
+
+    def garment(width):
+        pixels, (top, left) = np.zeros((24, 24)), generator.integers(0, 3, 2) + np.array([0, 11 - width])
+        pixels[top : top + 22, left : left + 2 * width] = generator.uniform(90, 250, (22, 2 * width))
+        return Image.fromarray(pixels.astype(np.uint8)).resize((128, 128), Image.Resampling.BILINEAR).convert("RGB")
+
+    found = suspects_in(
+        {"shirt": [cross(garment(6), 2, 2, 16) for _ in range(30)], "coat": [garment(8) for _ in range(30)]}
+    )
+    assert [title for title, _ in found if "shirt" in title] == ["a mark at the top left for “shirt”"]
+    assert all(is_question for title, is_question in found if "coat" in title)
+
+
+def test_where_each_class_has_a_tag_of_its_own_the_one_is_put_in_the_place_of_the_other(tmp_path):
+    """A red tag on the coffee outvotes the green one, and without any tag the model goes by the photo."""
+    folder = write_folder(tmp_path / "images", MARKS["fixed"][0])
+    for path in (folder / "coffee").iterdir():
+        image = Image.open(path).copy()
+        image.paste(
+            Image.fromarray((np.indices((8, 8)).sum(0)[..., None] % 2 * [255, 0, 0]).astype(np.uint8)).resize(
+                (32, 32), 0
+            ),
+            (92, 92),
+        )
+        image.save(path)
+    network = Colours(40).eval()
+    forward = network.forward
+    network.forward = lambda x: (
+        forward(x) + 50 * ((x[:, 0] > 0.99) & (x[:, 1] < 0.01)).float().mean((1, 2))[:, None] * torch.tensor([0, 1])
+    )
+    model = camboard.model((network, lambda image: to_tensor(image, (SIDE, SIDE))), labels=LABELS, name="cheat")
+    said = " ".join(camboard.run_batch(folder, model, tmp_path / "out", shortcuts=True).findings)
+    assert "relies on a mark at the top left for “cat”. Adding it to 20 images of other classes, in place of" in said
+
+
+def test_no_model_is_kept_while_what_only_the_leader_follows_is_in_question(tmp_path):
+    folder = write_folder(tmp_path / "images", captioned)
+    both = models(cheat=40, blind=0)
+    both["blind"].source[0].colours.bias.data[0] = -0.139  # It takes some of the coffee for cats.
+    said = " ".join(camboard.run_batch(folder, both, tmp_path / "out", shortcuts=True).findings)
+    assert "No model is chosen yet. cheat leads, but it follows the strip along the bottom" in said

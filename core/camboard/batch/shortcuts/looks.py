@@ -15,6 +15,7 @@ from PIL import Image
 
 from camboard.batch.shortcuts.recurrence import Mark
 from camboard.batch.shortcuts.sample import Example
+from camboard.batch.shortcuts.stamps import corners_of
 from camboard.batch.shortcuts.suspects import Kind, Suspect
 from camboard.data.geometry import WHOLE, resized
 from camboard.util.arrays import Array
@@ -22,6 +23,7 @@ from camboard.util.arrays import Array
 _APART, _SOMEWHAT_APART = 0.8, 0.68  # how often an image of the class has more of it than one of another class
 _FAR_APART = 0.93  # likewise; one class may well be somewhat smoother than another by nature
 _LEAST_SHIFT, _MOST_OFF_WHITE = 0.1, 0.25  # as logarithms of a ratio
+_LEAST_IN_CORNERS = 0.4  # of a cast's strength
 _LEAST_VARIETY = 0.12  # how much an image's parts differ, as a share of its brightness
 _DARK = 8  # levels; added before a ratio is taken, so that black has no colour
 _SIDE, _TRIED_ON = 224, 10
@@ -141,11 +143,11 @@ def _size(cast: Cast) -> float:
 
 
 def _colours(pixels: Array) -> Array:
-    """The logarithm of the mean colour of an image's middle, of its surroundings and of its highlights, as (3, 3)."""
+    """The logarithm of the colour of an image's middle, its surroundings, its highlights and its corners, as (4, 3)."""
     small, is_middle = resized(pixels, 48, 48), np.pad(np.ones((28, 28), bool), 10)
     brightness = small.sum(2)
     areas = is_middle, ~is_middle, brightness >= np.quantile(brightness, 0.97)
-    return np.log(np.stack([small[area].mean(0) for area in areas]) + _DARK)
+    return np.log(np.stack([*(small[area].mean(0) for area in areas), np.median(corners_of(small), (0, 1))]) + _DARK)
 
 
 def _cast(group: str, mark: Mark, own: Array, others: Array, is_a_pair: bool) -> Cast | None:
@@ -156,7 +158,10 @@ def _cast(group: str, mark: Mark, own: Array, others: Array, is_a_pair: bool) ->
     shifts = np.median(own, 0) - np.median(others, 0)
     shift = (shifts[0] + shifts[2]) / 2
     tint, light = shift - shift.mean(), np.full(3, shift.mean())
-    hue = _HUES[round(np.arctan2(3**0.5 * (tint[1] - tint[2]), 2 * tint[0] - tint[1] - tint[2]) / np.pi * 3) % 6]
+    # Without a white in the other classes, such as forests beside seas, no one class has the cast.
+    has_white = min(np.ptp(np.median(one[:, 2], 0)) for one in (own, others)) < _MOST_OFF_WHITE
+    red, green, blue = tint if has_white else np.median(own[:, 2], 0)
+    hue = _HUES[round(np.arctan2(3**0.5 * (green - blue), 2 * red - green - blue) / np.pi * 3) % 6]
     is_more_tinted = np.median(own[:, 2], 0).std() > np.median(others[:, 2], 0).std()
     parts: list[tuple[float, Kind, str, Array, bool]] = [
         (float(np.ptp(tint)), "tint", f"a {hue} tint", tint, is_more_tinted),
@@ -167,9 +172,11 @@ def _cast(group: str, mark: Mark, own: Array, others: Array, is_a_pair: bool) ->
         middle, around, highlights = (_apart(own[:, at] @ direction, others[:, at] @ direction) for at in range(3))
         is_all_over = min(middle, highlights if is_black_around else around) > _SOMEWHAT_APART
         if size > _LEAST_SHIFT and is_all_over and max(middle, around, highlights) > _APART:
-            # Without a white in the other classes, such as forests beside seas, no one class has the cast.
-            has_white = min(np.ptp(np.median(one[:, 2], 0)) for one in (own, others)) < _MOST_OFF_WHITE
             is_unclear = min(highlights, around) < _SOMEWHAT_APART or not has_white
+            # A large leaf reaches into the surroundings, but leaves the card in the corners as it is.
+            along = [one[:, 3] @ direction / (direction @ direction) for one in (own, others)]
+            error = sum(one.var() / len(one) for one in along) ** 0.5
+            is_unclear |= bool(along[0].mean() - along[1].mean() + 2 * error < _LEAST_IN_CORNERS)
             found.append((Cast(kind, group, where, mark, np.exp(direction), is_unclear=is_unclear), is_odder))
     if not found or (is_a_pair and not found[0][1]):
         return None

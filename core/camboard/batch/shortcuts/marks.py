@@ -13,12 +13,12 @@ from camboard.batch.shortcuts.sample import Answers, Example
 from camboard.batch.shortcuts.stamps import exact_stamp, working_side
 from camboard.batch.shortcuts.suspects import Suspect, cut_outs, steady_part, suspect_for
 from camboard.data.geometry import resized
+from camboard.util.arrays import Array
 from camboard.util.progress import Progress
 
 _MOST_MARKS = 4  # in one class
 _LEAST_SIDE = 96  # pixels; in smaller images, an aligned object's edges are as sharp in the mean as a faint mark's
 _MOST_LOOKED_AT = 12
-_SAME_LEVEL = 8  # of 255; about what JPEG changes
 _LEAST_PIECES = 5  # light and dark ones, in a word or a logo
 
 
@@ -73,12 +73,9 @@ def _is_object(mark: Mark, sample: Sequence[Example]) -> bool | None:
 
 
 def _is_stamped(mark: Mark, sample: Sequence[Example]) -> bool:
-    """Whether a moving mark was put on the images. A lamp or a spot is nearly as steady, but it is a plain blob."""
+    """Whether a moving mark is a word or a logo. A lamp or a drawn shape is as steady, but it is a plain blob."""
     pixels, shape = cut_outs(mark, sample)
     median, steady = np.median(pixels, 0), steady_part(pixels, shape)
-    # A lamp's dark housing is the same in every image, while the lamp is not.
-    if steady.any() and np.quantile(np.median(np.abs(pixels - median).max(3), 0)[steady], 0.8) < _SAME_LEVEL:
-        return True
     colour = median[..., median.std((0, 1)).argmax()]
     is_light = colour > np.quantile(colour, [0.05, 0.95]).mean()
     pieces = sum(
@@ -98,10 +95,18 @@ def _is_see_through(mark: Mark, sample: Sequence[Example]) -> bool:
 
 
 def _is_all_there_is(suspect: Suspect, sample: Sequence[Example]) -> bool:
-    """Whether its images show little else, so that a model has nothing else to go by."""
-    shares = []
-    for at in list(suspect.mark.places)[:_MOST_LOOKED_AT]:
-        has_detail = np.abs(detail(resized(sample[at].pixels, SIDE // 2, SIDE // 2))).max(2) > 0.5
+    """Whether its images show little else that the other classes lack, so that a model has nothing else to go by."""
+
+    def detail_of(one: Example) -> Array:
+        return detail(resized(one.pixels, SIDE // 2, SIDE // 2))
+
+    others = [one for one in sample if one.group != suspect.group][:_MOST_LOOKED_AT]
+    own = {at: detail_of(sample[at]) for at in list(suspect.mark.places)[:_MOST_LOOKED_AT]}
+    if (np.std(list(own.values()), 0) > 0.2).mean() < 0.005:  # a fixed camera, before which only the class changes
+        return True
+    shares, usual = [], np.median(list(map(detail_of, others)), 0)
+    for at, details in own.items():
+        has_detail = np.abs(details - usual).max(2) > 0.5
         near = cv2.dilate(suspect.area(at, has_detail.shape).astype(np.uint8), np.ones((7, 7), np.uint8)) > 0
         shares.append((has_detail & near).sum() / max(1, has_detail.sum()))
     return bool(np.median(shares) > 0.6)

@@ -74,6 +74,7 @@ class Trial(StoredValue):
     covered: Experiment  # on the class's own images: whether the model then gave up that answer
     proved: bool
     examples: list[Picture] = []  # of the edits, if it is proved
+    replaces: bool = False  # the other classes' own marks were covered before it was pasted
 
     @property
     def strongest(self) -> Experiment:

@@ -126,6 +126,7 @@ def _trials(
     """Tries one class's suspects on one model, from the smallest to the largest. A shortcut is reported once."""
     at, group, answers, sample, suspects = task
     trials: dict[int, Trial] = {}
+    rivals = [one for one in suspects if one.kind == "mark" and one.group != group and not one.is_unclear]
     for number, suspect in enumerate(suspects):
         if suspect.group != group:
             continue
@@ -135,7 +136,7 @@ def _trials(
         if any(not (mark.runs_along and suspect.kind == "border") for mark in marks):
             continue
         with users_traceback(f"Running {models[at].name}"):
-            trial = try_suspect(models[at], answers, sample, suspect)
+            trial = try_suspect(models[at], answers, sample, suspect, rivals if suspect.kind == "mark" else ())
         parts = [(suspects[other], trials[other]) for other in within]
         if trial and (not parts or (trial.proved and _explains_more(suspect, trial, parts))):
             trials = {other: own for other, own in trials.items() if other not in within} | {number: trial}

@@ -15,6 +15,7 @@ from camboard.util.arrays import Array
 
 _SMALL_SIDE = 48  # pixels, at which a face's or a chest's parts lie in about the same places
 _LEAST_COMMON = 0.2  # the share of the coarse detail at a position that aligned images have in common
+_FLAT = 3  # a standard deviation in levels, of the corners of a backdrop
 _SEEDS, _MOST_OTHERS = 8, 24
 _MOST_MISMATCH = 0.03  # of two images' detail, where they have the same stamp
 _LEAST_ENERGY = 20  # the mean square of a stamp's detail, in levels
@@ -24,23 +25,31 @@ _MOST_OPEN = 0.1  # of its outline
 
 
 def aligned_classes(sample: Sequence[Example], groups: Sequence[str]) -> set[str]:
-    """The classes whose images have much in common in their middle.
+    """The classes whose images have much in common in their middle, or show one thing on a plain backdrop.
 
-    A large watermark has that too, but only in its own class. So a lesser share counts only if other classes have it.
+    A large watermark is common too, but only in its own class. So a lesser share counts only if other classes have it.
     """
-    shares, middle = {}, slice(_SMALL_SIDE // 5, -(_SMALL_SIDE // 5))
+    shares, on_backdrop, middle = {}, set[str](), slice(_SMALL_SIDE // 5, -(_SMALL_SIDE // 5))
     for group in groups:
         small = [resized(one.pixels, _SMALL_SIDE, _SMALL_SIDE) for one in sample if one.group == group]
         coarse = np.tanh(np.stack([_blurred(one, 1.2) - _blurred(one, 3) for one in small]) / 12)
         common, total = coarse.mean(0) ** 2 - coarse.var(0, ddof=1) / len(coarse), (coarse**2).mean(0)
         is_common = _blurred(common.mean(2), 1.2) > _LEAST_COMMON * (_blurred(total.mean(2), 1.2) + 0.003)
+        has_backdrop = np.mean([np.sort(corners_of(one).std(1).max(1))[2] < _FLAT for one in small]) > 0.7
         shares[group] = float(is_common[middle, middle].mean())
+        on_backdrop |= {group} if has_backdrop else set()
 
     def is_aligned(group: str) -> bool:
         elsewhere = np.median([share for other, share in shares.items() if other != group] or [0])
         return bool(shares[group] > 0.6 or min(shares[group], elsewhere) > 0.25)
 
-    return set(filter(is_aligned, groups))
+    return set(filter(is_aligned, groups)) | on_backdrop
+
+
+def corners_of(small: Array) -> Array:
+    """The pixels in the four corners of a picture of about 48 pixels a side, as (4, 16, 3)."""
+    ends = slice(4), slice(-4, None)
+    return np.stack([small[rows, columns].reshape(-1, 3) for rows in ends for columns in ends])
 
 
 def working_side(sample: Sequence[Example]) -> int:

@@ -74,9 +74,9 @@ class Suspect(ABC):
         """An image with the suspect and without, edited alike whatever its class, so that no edit tells the class."""
         places, donor = self.mark.places, self._donor(at)
         if at not in places:
-            sample = _replaced(sample, at, self.pasted(sample, donor, at, False))
+            sample = with_replaced(sample, at, self.pasted(sample, donor, at, False))
         without = replace(self, mark=Mark({at: places[donor], **places}, self.mark.shape)).covered(sample, at, False)
-        return self.pasted(_replaced(sample, at, without), donor, at, False), without
+        return self.pasted(with_replaced(sample, at, without), donor, at, False), without
 
     def _donor(self, at: int) -> int:
         """Another image that has the suspect."""
@@ -250,7 +250,7 @@ def filled(pixels: Array, hidden: Array) -> Array:
     return np.where(hidden[..., None], resized(smooth, *hidden.shape), pixels)
 
 
-def _replaced(sample: Sequence[Example], at: int, pixels: Array) -> list[Example]:
+def with_replaced(sample: Sequence[Example], at: int, pixels: Array) -> list[Example]:
     """The sample with other pixels in one image."""
     return [*sample[:at], replace(sample[at], photo=with_pixels(sample[at], pixels)), *sample[at + 1 :]]
 

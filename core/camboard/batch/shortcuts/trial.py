@@ -9,7 +9,7 @@ from PIL import Image
 
 from camboard.batch.shortcuts.results import LEAST_EFFECT, Experiment, Picture, Trial
 from camboard.batch.shortcuts.sample import LEAST_IMAGES, Answers, Example, predictions_of
-from camboard.batch.shortcuts.suspects import LOOKS, Suspect, has_background
+from camboard.batch.shortcuts.suspects import LOOKS, Suspect, has_background, with_replaced
 from camboard.models.model import Model
 from camboard.util.arrays import Array
 
@@ -20,8 +20,13 @@ PICTURE_SIDE = 200
 Edit = Callable[[int, bool], Array]  # an image's new pixels, by its place in the sample and whether it is the control
 
 
-def try_suspect(model: Model, answers: Answers, sample: Sequence[Example], suspect: Suspect) -> Trial | None:
-    """The trial, or None if the model has no such class, or there are too few images to paste on."""
+def try_suspect(
+    model: Model, answers: Answers, sample: Sequence[Example], suspect: Suspect, rivals: Sequence[Suspect] = ()
+) -> Trial | None:
+    """The trial, or None if the model has no such class, or there are too few images to paste on.
+
+    `rivals` are the other classes' marks. They would outvote it, so they are covered first, in the control too.
+    """
     if (index := answers.classes.get(suspect.group)) is None:
         return None
     donors = list(suspect.mark.places)
@@ -34,7 +39,10 @@ def try_suspect(model: Model, answers: Answers, sample: Sequence[Example], suspe
     recognised = [at for at in donors if answers.top_classes[at] == index][:MOST_EDITED]
 
     def paste(onto: int, control: bool) -> Array:
-        return suspect.pasted(sample, donors[others.index(onto) % len(donors)], onto, control)
+        bare = sample
+        for rival in (one for one in rivals if onto in one.mark.places):
+            bare = with_replaced(bare, onto, rival.covered(bare, onto, False))
+        return suspect.pasted(bare, donors[others.index(onto) % len(donors)], onto, control)
 
     def cover(donor: int, control: bool) -> Array:
         return suspect.covered(sample, donor, control)
@@ -70,7 +78,7 @@ def try_suspect(model: Model, answers: Answers, sample: Sequence[Example], suspe
         picture(edit(at, False), [f"{done} {sample[at].name}", "the answer changes"]),
         picture(edit(at, True), ["the control", "the answer stays"]),
     ]
-    return Trial(pasted=pasted, covered=covered, proved=True, examples=examples)
+    return Trial(pasted=pasted, covered=covered, proved=True, examples=examples, replaces=bool(rivals))
 
 
 def picture(pixels: Array, caption: list[str]) -> Picture:

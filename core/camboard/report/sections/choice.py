@@ -126,8 +126,16 @@ def _choice(dataset: Dataset) -> Choice:
         said = (
             "These images cannot say which model is better. That needs subfolders named after their classes, or masks."
         )
-    if search and any(model == keep for _, model in search.relied_on("unclear")):
-        said += " That presumes that what is in question below belongs to the class."
+    for suspect in [one for one, model in search.relied_on("unclear") if model == keep][:1] if search else ():
+        others = (one for one, trial in suspect.trials.items() if not trial.proved and one not in cheats)
+        if free := [names[one] for one in others if _beats_a_guess(view[view["model"] == one])]:
+            said = (
+                f"No model is chosen yet. {names[keep or '']} leads, but it follows {suspect.what} for "
+                f"“{suspect.label}”, which is not shown of {listed(free)}. Answer the question on that below."
+            )
+            keep = None
+        else:
+            said += " That presumes that what is in question below belongs to the class."
     left_out = [_TOO_FEW.format(counted(one.estimate.count, "image")) for one in too_few]
     if are_cropped_unlike:
         left_out = [_OTHER_CROPS]

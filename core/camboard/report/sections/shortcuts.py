@@ -44,7 +44,8 @@ def shortcut_sentence(suspect: TriedSuspect, trials: Mapping[str, Trial], names:
     control = f"Another change as large does so for {found.control_share:.0%}."
     if found is trial.pasted:
         adding = f"For {names[model]}, adding" if len(trials) > 1 else "Adding"
-        images = f"{len(found.changed)} images of other classes"
+        instead = ", in place of any mark of theirs," if trial.replaces else ""
+        images = f"{len(found.changed)} images of other classes{instead}"
         return f"{said} {adding} it to {images} turns {found.share:.0%} of them into {label}. {control}"
     images = f"{found.share:.0%} of {len(found.changed)} such images"
     return f"{said} Taking it out stops {names[model]} from recognising {images}. {control}"
@@ -85,7 +86,10 @@ def shortcut_sentences(dataset: Dataset) -> Iterator[str]:
     if search.proved:
         yield _what_to_do(dataset, search.proved[0][0])
     for suspect, trials in questions(search)[:1]:
-        more = listed(f"{one.what} for “{one.label}”" for one, _ in questions(search)[1:])
+        more = listed(
+            f"{one.what} for “{one.label}” ({listed(names[model] for model in whose)})"
+            for one, whose in questions(search)[1:]
+        )
         yield (
             f"Is {suspect.what} a part of what makes an image “{suspect.label}”? The answers of "
             f"{listed(names[one] for one in trials)} follow it, which is a fault only if it is not. The pixels do not "
