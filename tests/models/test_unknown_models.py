@@ -10,7 +10,7 @@ from torch import nn
 import camboard
 from camboard import InputError
 from camboard.report.sections.comparison import comparison_section
-from camboard.report.sections.predictions import prediction_table
+from camboard.report.sections.predictions import prediction_table, top_classes
 from camboard.report.style import Style
 from tests.helpers.nets import Tiny, settled, tiny, to_tensor
 
@@ -85,3 +85,15 @@ def test_another_librarys_model_is_not_taken_for_a_recipe(photo, module, name, a
 def test_a_crop_that_a_models_own_preprocess_leaves_out_is_pointed_out(photo):
     for crop in (False, True):
         assert ("is not applied" in " ".join(camboard.compare(photo, [tiny()], crop=crop).notices)) == crop
+
+
+def test_a_long_output_is_counted_whole(photo):
+    result = camboard.compare(photo, [camboard.model(tiny(classes=10), task="regression")], "last")
+    assert " and 6 more" in comparison_section(result, Style()).summary
+    assert top_classes(result).rows[-1][1] == "and 5 more"
+
+
+def test_labelled_outputs_of_a_tanh_get_no_probability(photo):
+    model, preprocess = tiny(classes=2)
+    named = camboard.model((nn.Sequential(model, nn.Tanh()), preprocess), labels=["steer", "brake"])
+    assert camboard.compare(photo, [named], "last").cell().reading.startswith("output ")

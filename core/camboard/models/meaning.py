@@ -90,6 +90,8 @@ class Meaning:
         is_told = self.said or self.multi_label or form.activation in ("softmax", "shares")
         is_told = is_told or (form.width == 1 and not (self.given_labels and form.activation == "none"))
         is_odd = form.activation == "none" and outputs is not None and _is_unlike_logits(outputs)
+        is_bent = form.activation == "none" and not (form.has_head or form.is_squashed)
+        is_odd |= is_bent and outputs is not None and bool(abs(outputs).max() <= 1)  # as after a tanh
         is_odd |= len(self.given_labels or ()) == 1  # A value has one name too, and two classes have two.
         is_named = self.labels(form).source and not (self.labels_show == "values" or (self.given_labels and is_odd))
         return self.task(form) in ("classification", "segmentation") and not is_told and not is_named

@@ -111,7 +111,10 @@ def parse_spec(text: str) -> ModelSpec:
     if match := _HUGGING_FACE.fullmatch(text):
         return ModelSpec("library", "hf", match[1])
     if text.startswith("hf:"):
-        raise InputError("A Hugging Face model is named hf:OWNER/NAME, as in hf:facebook/dinov2-small.")
+        raise InputError(
+            "A Hugging Face model is named hf:OWNER/NAME, as in hf:facebook/dinov2-small. For a folder of your own, "
+            "write a recipe that returns its model and its processor."
+        )
     if text.startswith("yolo:"):
         if not text.endswith(".pt"):
             raise InputError("A YOLO is named by its .pt file on this computer, as in yolo:best.pt.")

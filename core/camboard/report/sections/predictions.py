@@ -7,6 +7,8 @@ from camboard.explain.result import ModelRun, Result, untrained_notice
 from camboard.report.blocks import Row, Table
 from camboard.util.text import listed, percent
 
+_SHOWN, _ALL = 5, 100_000  # things in one model's output
+
 
 def prediction_sentences(result: Result) -> Iterator[str]:
     """Sentences on what the models predict. For several images, they say how often the classifiers agree."""
@@ -22,7 +24,7 @@ def prediction_sentences(result: Result) -> Iterator[str]:
         image = "" if result.images == ["image"] else f" {result.images[0]}"
         yield f"The image{image} looks like {'; like '.join(said)}."
     for run in result.runs.values():
-        name, entries, image = names[run.name], listed(_entries(result, run)), run.image
+        name, entries, image = names[run.name], listed(_entries(result, run, _ALL)), run.image
         for_image = "" if result.images == ["image"] else f" for {image}"
         match run.prediction.task:
             case "classification" if run.guesses_classes:
@@ -88,8 +90,8 @@ def top_by_image(result: Result) -> Table:
     return Table(title="Predictions", columns=["Image", *(result.short_names[name] for name in result.runs)], rows=rows)
 
 
-def _entries(result: Result, run: ModelRun) -> list[str]:
-    """The main things in a model's output, each with its number."""
+def _entries(result: Result, run: ModelRun, most: int = _SHOWN) -> list[str]:
+    """The main things in a model's output, each with its number. Of classes, only the likeliest few are of use."""
     if run.prediction.task in ("embedding", "function"):
         by_slot = {cell.class_slot: cell for cell in result.cells if cell.model == run.name}
         cells = list(by_slot.values())
@@ -97,18 +99,19 @@ def _entries(result: Result, run: ModelRun) -> list[str]:
             cells.sort(key=lambda cell: (cell.target.unit, -cell.value))
         return [f"“{cell.label}” {cell.reading}" for cell in cells]
     if run.prediction.task == "regression":
-        return [f"{label} {value:.4g}" for label, value in run.top()]
+        return [f"{label} {value:.4g}" for label, value in run.top(most)]
     if run.guesses_classes and run.prediction.task == "classification":
         return [f"{label} ({value:.4g})" for label, value in run.top()]
     ending = " of it" if run.prediction.task == "segmentation" else ""
     if run.prediction.task == "classification":
         return [f"{label} · {percent(share)}" for label, share in run.top()]
-    return [f"{label} ({percent(share)}{ending})" for label, share in run.top()]
+    return [f"{label} ({percent(share)}{ending})" for label, share in run.top(most)]
 
 
 def top_classes(result: Result) -> Table:
     """Each model's likeliest classes, or what else it gives, for a reader. There is a column per model."""
-    tops = [_entries(result, run) for run in result.runs.values()]
+    every = (_entries(result, run, _ALL) for run in result.runs.values())
+    tops = [[*own[:_SHOWN], f"and {len(own) - _SHOWN} more"] if own[_SHOWN + 1 :] else own for own in every]
     rows: list[Row] = [[rank, *entries] for rank, entries in enumerate(zip_longest(*tops, fillvalue=""), 1)]
     only_classes = all(map(_has_chances, result.runs.values()))
     columns = ["Rank", *(result.short_names[name] for name in result.runs)]
