@@ -211,11 +211,25 @@ def test_lightning_trains_as_it_does_without_the_callback(images, tmp_path):
 
 def test_a_second_training_is_not_joined_to_the_first(images, tmp_path):
     recorder = camboard.Recorder(images, out := tmp_path / "out", **NAMED)
-    for step in (0, 2, 1):  # as saved checkpoints may come
+    for step in (8, 16, 24):
         recorder.record(colour_layers(RED), step)
     with pytest.warns(UserWarning, match="That recording is kept"):
-        recorder.record(colour_layers(BLUE), 0)
-    assert (steps_in(out), steps_in(out / "earlier-1")) == ([0], [0, 1, 2])
+        recorder.record(colour_layers(BLUE), 6)
+    assert (steps_in(out), steps_in(out / "earlier-1")) == ([6], [8, 16, 24])
+
+
+def test_a_loaders_own_generator_and_weights_that_eval_merges_are_left_as_found(images, tmp_path):
+    class Merging(nn.Linear):
+        def train(self, mode=True):
+            self.weight.data += 1234.5 * (self.training - mode)
+            return super().train(mode)
+
+    generator, network = torch.Generator().manual_seed(0), new_network()
+    network[-1] = Merging(6, 2)
+    before = copy.deepcopy(network.state_dict()), generator.get_state()
+    loader = DataLoader(TensorDataset(*tensors_of(images)), 4, shuffle=True, generator=generator)
+    camboard.Recorder(loader, tmp_path / "out", labels=["cat", "dog"]).record(network, 0)
+    torch.testing.assert_close((network.state_dict(), generator.get_state()), before, rtol=0, atol=0)
 
 
 def test_the_observers_of_quantisation_and_a_count_of_passes_are_left_as_found(images, tmp_path):

@@ -298,6 +298,9 @@ def test_where_each_class_has_a_tag_of_its_own_the_one_is_put_in_the_place_of_th
 def test_no_model_is_kept_while_what_only_the_leader_follows_is_in_question(tmp_path):
     folder = write_folder(tmp_path / "images", captioned)
     both = models(cheat=40, blind=0)
-    both["blind"].source[0].colours.bias.data[0] = -0.139  # It takes some of the coffee for cats.
+    # It errs on about a fifth of the images, by one pixel in the middle.
+    both["blind"].source[0].register_forward_hook(
+        lambda _, given, out: out * (1 - 2 * ((given[0][:, :1, 64, 64] * 255).round() % 5 == 1))
+    )
     said = " ".join(camboard.run_batch(folder, both, tmp_path / "out", shortcuts=True).findings)
     assert "No model is chosen yet. cheat leads, but it follows the strip along the bottom" in said

@@ -2,8 +2,10 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import camboard
 from tests.helpers.batches import findings_in, plant, reader
@@ -152,3 +154,29 @@ def test_the_maps_of_groups_are_compared_where_their_answers_differ_too(images, 
     camboard.run_batch(images, {"good": [colour_net(RED, "") for _ in range(2)], "blind": blind}, tmp_path / "out")
     [found] = findings_in(tmp_path / "out")["groups"]
     assert (found["within"], found["between"]) == pytest.approx((1, 0.5), abs=0.01)
+
+
+def test_epochs_are_no_seeds(images, tmp_path):
+    models = {"epochs": [mixed(share) for share in (0, 0.2, 0.5)], "new": mixed(0.3)}
+    done = camboard.run_batch(images, models, tmp_path / "out")
+    assert findings_in(tmp_path / "out")["changes"][-1]["extent"] == "changed"
+    assert "are steps of one training" in " ".join(done.findings)
+
+
+def test_a_small_new_hot_spot_fails_the_gate(tmp_path):
+    pixels = np.zeros((64, 96, 3), np.uint8)
+    pixels[..., RED], pixels[:8, :8, BLUE] = np.linspace(50, 250, 96), 255
+    (tmp_path / "in").mkdir()
+    Image.fromarray(pixels).save(tmp_path / "in/a.png")
+    assert camboard.run_batch(tmp_path / "in", [mixed(0), mixed(8)], tmp_path / "out", min_agreement=0.8).too_different
+
+
+def test_a_change_that_the_maps_do_not_show_is_said(images, tmp_path):
+    (hotter := colour_net(RED, "b")).source[4].weight.data *= 2
+    said = " ".join(camboard.run_batch(images, [colour_net(RED, "a"), hotter], tmp_path / "out").findings)
+    assert "Yet its score differs on 16 images" in said
+
+
+def test_a_model_that_gives_nan_is_right_on_nothing(images, tmp_path):
+    (broken := colour_net(RED, "a")).source[4].weight.data[:] = torch.nan
+    assert camboard.run_batch(images, broken, tmp_path / "out").findings[0].startswith("a is right on 0%")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from camboard.explain.cell import NO_EVIDENCE, Cell
-from camboard.similarity import COMMON_SIZE, rank_correlation
+from camboard.similarity import COMMON_SIZE, correlation, rank_correlation
 from camboard.util.arrays import Array
 
 ROUNDING = 0.05  # of a map's peak; half precision moves a map by less, and the eye does not see it
@@ -34,7 +34,11 @@ def agreement_columns(compared: Mapping[Cell, Compared]) -> dict[Cell, dict[str,
             alike.setdefault(one, []).append(found)
         if cell.model == next(iter(compared)).model and (gap := _gap(ours, theirs)) is not None:
             # A blank or flat map has no ranks. It agrees fully with its like, and not at all with any other.
-            agreement = found if np.isfinite(found) else float(gap <= ROUNDING)
+            agreement = float(gap <= ROUNDING)
+            if np.isfinite(found):  # Ranks hardly notice a small new hot spot, such as one on a tag.
+                assert ours.values is not None
+                assert theirs.values is not None
+                agreement = min(found, correlation(ours.values, theirs.values))
             columns[other] = {"agreement_with_first": agreement, "gap_to_first": gap}
     return {
         cell: own | ({"agreement": float(np.mean(alike[cell]))} if cell in alike else {})

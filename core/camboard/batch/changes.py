@@ -3,7 +3,9 @@
 A mean over all images would hide a model that has begun to cheat on one class.
 """
 
-from collections.abc import Iterable
+import os
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,6 +18,8 @@ from camboard.util.intervals import mean_of
 _MOST_ODD = 0.05  # of a class's images; a nearly blank map is changed by any rounding
 _SAME_PLACES = 0.99  # an agreement; bfloat16 moves more maps a little, and stays above it
 _LEAST_COMPARED = 0.8  # of a class's images
+_OTHER_SCORE = 0.25  # as a share of the score
+_COUNTS_STEPS = re.compile(r"(?i)(epoch|(?<![a-z])ep|step|iter(ation)?|checkpoint|ckpt)s?[-_=.# ]*\d*(\.\w+)?$")
 _PAST_SEEDS = 0.1  # in agreement; one more seed may well lie this much further off than those that were given
 ALL_IMAGES = "all images"  # the class of images that have neither a label nor an answer
 
@@ -43,6 +47,7 @@ class Change:
     gap: float  # the largest in any image, as a share of the peak
     odd_images: int  # those whose gap is more than rounding
     other_answers: int  # images on which it gives another class
+    other_scores: int  # images on which it gives the same class, with a clearly different score
 
     @property
     def extent(self) -> Extent:
@@ -53,6 +58,11 @@ class Change:
     def below(self, least: float) -> list[ClassChange]:
         """The classes that are not shown to reach this agreement."""
         return [one for one in self.classes if one.agreement is None or one.agreement < least]
+
+
+def are_epochs(members: Sequence[str]) -> bool:
+    """Whether the names show the steps of one training, which are no sample of how trainings vary."""
+    return bool(_COUNTS_STEPS.search(os.path.commonprefix(list(members))))  # noqa: RUF071
 
 
 def seeds_of_first(dataset: Dataset) -> tuple[str, list[str]]:
@@ -83,11 +93,12 @@ def changes(dataset: Dataset) -> dict[str, Change]:
     for model in (model for model in dataset.models[1:] if model in by_model):
         rows, others = (
             by_model[model].reindex(first.index),
-            [] if model in seeds else [s for s in seeds if s in by_model],
+            [] if model in seeds or are_epochs(seeds) else [s for s in seeds if s in by_model],
         )
         gaps, by_class = rows["gap_to_first"], agreements.groupby(classes)
         own = [_of_class(str(label), part[model], gaps[part.index], part[others]) for label, part in by_class]
         differs = (rows["prediction"] != first["prediction"]) & (rows["prediction_label"] != first["prediction_label"])
+        is_rescored = (rows["value"] - first["value"]).abs() > _OTHER_SCORE * first["value"].abs().clip(lower=1)
         found[model] = Change(
             model,
             sorted(own, key=lambda one: -2 if one.agreement is None else one.agreement),
@@ -95,6 +106,7 @@ def changes(dataset: Dataset) -> dict[str, Change]:
             float(gaps.max()),
             int((gaps > ROUNDING).groupby("image").any().sum()),
             int((differs & first["prediction"].notna()).groupby("image").any().sum()),
+            int((is_rescored & ~differs).groupby("image").any().sum()),
         )
     return found
 
@@ -130,7 +142,11 @@ def told_changes(dataset: Dataset) -> list[Change]:
         for model, one in found.items()
         if least is not None or (layers[model] == layers[dataset.models[0]] and one.extent != "not compared")
     ]
-    return _least_first(one for one in versions if one.model not in seeds) or versions[-1:]
+    # Two series are compared as groups, so of another one only a member that has really changed is told.
+    grouped = {one for members in dataset.settings.series.values() if seeds and members[1:] for one in members}
+    others = _least_first(one for one in versions if one.model not in seeds)
+    real = [one for one in others if one.model in grouped and one.extent in ("beyond seeds", "changed")]
+    return [one for one in others if one.model not in grouped or one in real[:1]] if others else versions[-1:]
 
 
 def _least_first(found: Iterable[Change]) -> list[Change]:

@@ -1,5 +1,6 @@
 """A batch's images from Python: a Dataset, a DataLoader, a tf.data.Dataset, a list, or one tensor of many images."""
 
+import copy
 import os
 from collections.abc import Collection, Iterator, Mapping
 from numbers import Real
@@ -87,7 +88,7 @@ class DatasetImages(ImageSet):
 
     def _examples(self, indices: Collection[int]) -> Iterator[_Example]:
         """The examples in the items at these indices. A dataset that cannot be indexed is read from start to end."""
-        items = iter(()) if self._indexed else iter(self._dataset)
+        items = iter(()) if self._indexed else iter(_with_own_generator(self._dataset))
         for index in indices if self._indexed else range(self._length):
             try:
                 with users_traceback(f"Reading item {index} of the dataset"):
@@ -133,6 +134,15 @@ def _plain_label(label: Any) -> int | str | None:
     if isinstance(label, Real):
         return int(float(label)) if float(label).is_integer() else f"{float(label):.7g}"
     return label if isinstance(label, str) else None
+
+
+def _with_own_generator(dataset: Any) -> Any:
+    """A copy of a DataLoader that has a generator, since that may also shuffle a training. Anything else stays."""
+    generator: Any = getattr(dataset, "generator", None)
+    if not hasattr(generator, "clone_state") or not hasattr(dataset, "collate_fn"):
+        return dataset
+    shared = (dataset.dataset, dataset.collate_fn, dataset.worker_init_fn, getattr(dataset, "_iterator", None))
+    return copy.deepcopy(dataset, {id(one): one for one in shared} | {id(generator): generator.clone_state()})
 
 
 def _class_names(dataset: Any) -> list[str]:

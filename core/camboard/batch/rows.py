@@ -143,6 +143,8 @@ def _image_rows(
             row["prediction_probability"] = float(explainer.prediction.probabilities[top])
             if (true := item.label.index_in(explainer.labels)) is not None:
                 row |= {"correct": true == top, "label_index": true, "label_title": explainer.labels.title(true)}
+            if np.isnan(explainer.prediction.logits).any():  # Its top class is then only the first.
+                row |= {"prediction_label": "no answer (NaN)", "correct": None if true is None else False}
             for column, index in (("prediction_map", top), ("label_map", true)):
                 if other := others.made(explainer, cell, index):
                     row[column] = np.zeros(MAP_SIDE**2, np.float32) if other.note else stored_map(other)

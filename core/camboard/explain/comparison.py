@@ -140,7 +140,7 @@ def _model_notices(explainers: Sequence[Explainer], cells: list[Cell], cached: b
     A preprocess is run again to see whether it is random only if `cached`: no cache means the least work.
     """
     explainer = explainers[0]
-    name, structure, varies = explainer.model.name, explainer.structure, explainer.model.known_to_vary
+    name, varies = explainer.model.name, explainer.model.known_to_vary
     yield from (caveat for each in explainers for caveat in each.input.caveats(name))
     if varies:
         yield f"{name} answers differently on each pass, even in eval mode. Its maps will not repeat: diagnose it."
@@ -151,8 +151,6 @@ def _model_notices(explainers: Sequence[Explainer], cells: list[Cell], cached: b
             f"{name} crops, warps or mixes the image inside. So its maps at {listed(warped)} are drawn on what the "
             "network saw there, and not on the photo."
         )
-    if structure.parallel:
-        yield f"{name} has parallel branches ({listed(structure.stages)}). A map shows only its own branch's part."
     yield from output_notices(explainer)
     if explainer.model.goes_by_labels(explainer.structure) and not explainer.guesses_classes:
         yield (

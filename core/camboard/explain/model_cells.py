@@ -87,10 +87,13 @@ def _capture_together(targets: dict[Explainer, list[TargetChoice]], question: Qu
 def output_notices(explainer: Explainer) -> Iterator[str]:
     """Sentences on whatever camboard decided about how to run the model and read its output."""
     name, form, task = explainer.model.name, explainer.structure.output, explainer.task
+    if explainer.structure.parallel:
+        branches = listed(explainer.structure.stages)
+        yield f"{name} has parallel branches ({branches}). A map shows only its own branch's part."
     if explainer.model.ignores_steps:
         yield f"{name} brings its own preprocess, so the crop, size or scaling that was asked for is not applied to it."
     if explainer.structure.lacks_gradients:
-        why = "shows only its scores, and no layer" if explainer.structure.only_scores else "is quantised"
+        why = "shows no layer that lies over the image" if explainer.structure.only_scores else "is quantised"
         yield (
             f"{name} {why}, so it has no Grad-CAM. Its default is occlusion, which hides each part of the image in "
             "turn to see how far the score falls."

@@ -63,6 +63,11 @@ def change_sentences(dataset: Dataset) -> Iterator[str]:
         answers = (
             f" It answers differently on {counted(change.other_answers, 'image')}." if change.other_answers else ""
         )
+        if change.extent == "rounding" and change.other_scores:
+            answers += (
+                f" Yet its score differs on {counted(change.other_scores, 'image')}, so something has changed that "
+                "these maps do not show."
+            )
         yield _in_words(dataset, change) + answers
 
 
@@ -106,7 +111,7 @@ def change_blocks(dataset: Dataset) -> list[Block]:
             title=f"How far the maps of {ours} agree with those of {first}, by class",
             columns=columns,
             rows=[row[: len(columns)] for row in rows[:_MOST_CLASSES]],
-            help=f"Agreement is the rank correlation of two maps of the same class, {_SCALE}.{more}",
+            help=f"Agreement is the correlation of two maps of the same class, {_SCALE}.{more}",
         )
         blocks += [table] if change.extent != "rounding" else []
     return blocks

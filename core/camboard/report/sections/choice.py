@@ -126,8 +126,9 @@ def _choice(dataset: Dataset) -> Choice:
         said = (
             "These images cannot say which model is better. That needs subfolders named after their classes, or masks."
         )
-    for suspect in [one for one, model in search.relied_on("unclear") if model == keep][:1] if search else ():
-        others = (one for one, trial in suspect.trials.items() if not trial.proved and one not in cheats)
+    asked = {model: suspect for suspect, model in reversed(search.relied_on("unclear"))} if search else {}
+    if suspect := asked.get(keep or ""):
+        others = (one for one in dataset.models if one not in (*asked, *cheats))
         if free := [names[one] for one in others if _beats_a_guess(view[view["model"] == one])]:
             said = (
                 f"No model is chosen yet. {names[keep or '']} leads, but it follows {suspect.what} for "

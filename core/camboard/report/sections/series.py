@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from camboard.batch.changes import are_epochs
 from camboard.batch.dataset import Dataset
 from camboard.batch.groups import GroupDifference, group_difference, group_lead, member_maps, similarities
 from camboard.batch.measures import measures_in
@@ -21,16 +22,20 @@ _SIGNIFICANT = 0.05
 _MOST_PAIRS = 6
 
 
+def _groups_of_seeds(dataset: Dataset) -> dict[str, list[str]]:
+    return {name: members for name, members in dataset.settings.series.items() if not are_epochs(members)}
+
+
 def group_differences(dataset: Dataset, view: pd.DataFrame) -> list[GroupDifference]:
     """Compares the maps of each pair of series, which are the models that one file pattern matched. Six at most."""
-    pairs = itertools.islice(itertools.combinations(dataset.settings.series.items(), 2), _MOST_PAIRS)
+    pairs = itertools.islice(itertools.combinations(_groups_of_seeds(dataset).items(), 2), _MOST_PAIRS)
     return [found for pair in pairs if (found := group_difference(dataset.with_followed(view), dict(pair)))]
 
 
 def group_sentences(dataset: Dataset, view: pd.DataFrame) -> Iterator[str]:
     """For each two patterns, whether their maps differ by more than those of each one's members do."""
     differences = group_differences(dataset, view)
-    if not differences and sum(len(members) > 1 for members in dataset.settings.series.values()) > 1:
+    if not differences and sum(len(members) > 1 for members in _groups_of_seeds(dataset).values()) > 1:
         yield (
             "The groups' maps are not compared, since for some images they are not all of one class or have no place. "
             f"Give the images labels, or name a class with {option('class')}."
@@ -57,6 +62,8 @@ def group_choice(dataset: Dataset) -> list[str]:
     }
     if not 1 < len(groups) < len(dataset.models):
         return []
+    if epochs := [name for name, members in groups.items() if members[1:] and are_epochs(members)]:
+        return [f"No model is chosen, since {listed(epochs)} are steps of one training. Name the one step to compare."]
     search = dataset.experiments.search
     proved = {model for _, model in search.proved} if search else set()
     if cheats := [

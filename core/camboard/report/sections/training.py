@@ -63,15 +63,18 @@ def _tile(row: Mapping[Any, Any], photo: StoredPhoto, style: Style) -> Tile:
     return stored_map_tile(values, StoredPhoto(photo.picture, note), style, lines)
 
 
+def _in_turns(rows: pd.DataFrame) -> pd.DataFrame:
+    """The classes take turns, so that the first few rows have some of each."""
+    return rows.loc[rows.groupby("label", dropna=False).cumcount().sort_values(kind="stable").index]
+
+
 def strip_blocks(dataset: Dataset, view: pd.DataFrame, style: Style, page: int = 0) -> list[Block]:
     """For a few of the view's images, their maps at steps that are spread from the first to the one that is shown."""
     if not dataset.steps or view.empty:
         return []
     so_far = [step for step in dataset.steps if step <= dataset.step]
     steps = list(dict.fromkeys(so_far[round(at)] for at in np.linspace(0, len(so_far) - 1, PER_ROW - 1)))
-    # The classes take turns, so that the first page has some of each.
-    turns = view.groupby("label", dropna=False).cumcount().sort_values(kind="stable")
-    every = list(view.loc[turns.index, "image"].unique())
+    every = list(_in_turns(view)["image"].unique())
     names = every[page * STRIPS :][:STRIPS]
     history = history_of(dataset, view[view["image"].isin(names)])
     by_step = {(row["image"], row["step"]): row for row in history[history["step"].isin(steps)].to_dict("records")}
@@ -121,6 +124,6 @@ def chart_blocks(dataset: Dataset) -> list[Block]:
 def pictures(dataset: Dataset, style: Style) -> list[tuple[str, Array]]:
     """The first few images under their maps at the shown step, as (height, width, 3) bytes."""
     history = history_of(dataset, dataset.view())
-    rows = history[history["step"] == dataset.step].head(_MOST_PICTURES).to_dict("records")
+    rows = _in_turns(history[history["step"] == dataset.step]).head(_MOST_PICTURES).to_dict("records")
     tiles = ((row["image"], _tile(row, stored_photo(dataset, row["image"]), style)) for row in rows)
     return [(name, np.asarray(Image.open(io.BytesIO(tile.image)).convert("RGB"))) for name, tile in tiles]

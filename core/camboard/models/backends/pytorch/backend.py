@@ -21,7 +21,7 @@ from camboard.models.backends.base import Backend, Differentiated, Weigh, Weight
 from camboard.models.backends.graph import CallSite, Node
 from camboard.models.backends.outputs.reading import read_output
 from camboard.models.backends.pytorch import precision
-from camboard.models.backends.pytorch.buffers import buffers_kept
+from camboard.models.backends.pytorch.buffers import buffers_kept, weights_kept
 from camboard.models.backends.pytorch.calling import call_network
 from camboard.models.backends.pytorch.guided import GuidedReLUs
 from camboard.models.backends.pytorch.noise import SideInputs, varying_side_inputs
@@ -94,6 +94,8 @@ class TorchBackend(Backend):
                 stack.enter_context(precision.exact())
                 if any(modes.values()):
                     if all(map(_takes_a_mode, {type(module).train for module in modes})):
+                        overriding = (one for one in modes if type(one).train is not nn.Module.train)
+                        stack.enter_context(weights_kept(overriding))
                         stack.callback(self.network.train, self.network.training)
                         self.network.eval()
                     _set_modes(dict.fromkeys(modes, False))  # an overridden `train` may leave some on

@@ -1,4 +1,4 @@
-"""Undoes what a pass writes to a PyTorch network's buffers."""
+"""Undoes what a pass writes to a PyTorch network's buffers, and a change of mode to its weights."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -26,6 +26,18 @@ def buffers_kept(modules: Iterable[nn.Module]) -> Iterator[list[nn.Module]]:
                 module._buffers[key] = buffer
                 (buffer if buffer.shape == value.shape else buffer.resize_as_(value)).detach().copy_(value)
                 writers.append(module)
+
+
+@contextmanager
+def weights_kept(modules: Iterable[nn.Module]) -> Iterator[None]:
+    """Puts back these modules' own weights exactly. A LoRA layer adds to them in `eval`, and subtracts in `train`."""
+    weights = (one for module in modules for one in module.parameters(recurse=False) if not nn.parameter.is_lazy(one))
+    saved = [(one, one.detach().clone()) for one in weights]
+    try:
+        yield
+    finally:
+        for weight, value in saved:
+            weight.data.copy_(value)
 
 
 def _differ(first: torch.Tensor, second: torch.Tensor) -> bool:
