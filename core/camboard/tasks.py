@@ -290,7 +290,7 @@ def replay(
         if missing := [name for name, recipe in found.items() if not recipe]:
             not_run[stored.id] = (
                 f"This study uses {listed(missing)}. A study never runs a file by itself: if you trust it, give it "
-                "as a model (with -m, in Python, or on the Models page)."
+                "as a model, with the weights that it had then (with -m, in Python, or on the Models page)."
             )
         try:
             if recipes:

@@ -87,7 +87,7 @@ def test_a_checkpoint_that_was_saved_untrained_is_named_everywhere(photo, tmp_pa
     model = camboard.model(f"timm:resnet18@{tmp_path / 'best.pt'}", labels=["bird", "dog"], name="mine")
     result = camboard.compare(photo, model, "last")
     assert guessing_models(result)["mine"].startswith("The last layer of mine (fc) is untrained")
-    assert next(prediction_sentences(result)).startswith("mine guesses “")
+    assert next(prediction_sentences(result)).startswith("mine answers “")
     [warning] = camboard.diagnose(photo, network.eval(), 2).warnings
     assert (warning.kind, warning.where) == ("untrained", ("fc",))
 
@@ -227,3 +227,11 @@ def test_one_logit_that_is_taken_for_a_value_gets_no_verdict_on_random_weights(p
     network.fc = nn.Linear(512, 1)
     nn.init.kaiming_normal_(network.fc.weight)
     assert "cannot be told from random ones" in repr(camboard.assess(photo, network, layers="last"))
+
+
+@pytest.mark.parametrize(
+    ("bias", "found"), [(0, "untrained"), (0.1, "unclear"), (-2.197, "unclear"), (-0.0137, "trained")]
+)
+def test_the_one_bias_of_a_small_keras_head_shows_its_training(bias, found):
+    kernel = np.random.default_rng(0).uniform(-1, 1, (32, 1)).astype(np.float32) * (6 / 33) ** 0.5
+    assert training_of([[kernel, np.array([bias], np.float32)]], outputs_first=False) == found

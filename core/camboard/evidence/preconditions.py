@@ -18,7 +18,8 @@ def check_model(explainer: Explainer, run: ModelRun, name: str) -> None:
     if explainer.head_training == "unclear" and explainer.task in ("classification", "regression"):
         raise InputError(
             f"The weights of its last layer ({explainer.structure.last_layers[-1]}) cannot be told from random ones. "
-            "It may be untrained, or have too few weights or too little training to tell, so its maps get no verdict."
+            "It may be untrained, or have too few weights or too little training to tell, so its maps get no verdict. "
+            "Its accuracy over a folder would show whether it has learnt."
         )
     if run.record.weights not in (None, explainer.model.weights_digest):
         raise InputError("Built again, it has other weights. Diagnose it first.")

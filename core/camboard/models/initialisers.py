@@ -78,6 +78,9 @@ def _training_of_one(layer: Layer, outputs_first: bool) -> Training:
     share_of_limit = 1.0 if bias is None else float(np.abs(bias).max()) * fan_in**0.5
     # A few weights often fit some limit by chance, so there it counts more that biases differ and are not as drawn.
     has_moved = bias is not None and np.ptp(bias) and (share_of_limit > 1 + _ROUNDING or not outputs_first)
+    if bias is not None and bias.size == 1 and not outputs_first:
+        # It began at zero, unless it was set by hand: to a round number, or to the log-odds of a rare class.
+        has_moved = abs(one := float(bias[0])) < 0.5 and abs(100 * one - round(100 * one)) > 1e-4
     if has_moved and rows.size < _FEWEST_WEIGHTS:
         return "trained"
     # The limits of PyTorch's, LeCun's, He's and Glorot's. A bias may have been set by hand.

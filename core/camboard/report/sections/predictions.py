@@ -30,7 +30,7 @@ def prediction_sentences(result: Result) -> Iterator[str]:
             case "classification" if run.guesses_classes:
                 yield f"The largest output of {name}{for_image} is {_entries(result, run)[0]}."
             case "classification" if run.untrained_head:
-                yield f"{name} guesses “{run.top(1)[0][0]}”{for_image}, with a last layer that is untrained."
+                yield f"{name} answers “{run.top(1)[0][0]}”{for_image}, with a last layer that is untrained."
             case "segmentation":
                 opening = "If its outputs are classes, " if run.guesses_classes else ""
                 yield f"{opening}{name} divides {image} into {entries or 'nothing'}."

@@ -23,7 +23,7 @@ def subject_of(diagnosis: Diagnosis) -> str:
     """The model, image, method, layer and class that were diagnosed."""
     method = METHODS[diagnosis.method].at(diagnosis.layer)
     is_guess = diagnosis.is_guessing and diagnosis.variance.top_classes and not diagnosis.study.question.classes
-    guess = " (the untrained model's random guess)" if is_guess else ""
+    guess = " (the choice of an untrained last layer)" if is_guess else ""
     return f"{diagnosis.name} on {diagnosis.study.photo.name}: {method}, for “{diagnosis.label}”{guess}"
 
 
@@ -80,7 +80,10 @@ def _guesses(diagnosis: Diagnosis) -> list[Block]:
     names = listed(
         (f"“{name}”" for name in dict.fromkeys(map(diagnosis.labels.title, diagnosis.variance.top_classes))), 2
     )
-    said = f"The classes below ({names}) are the untrained model's random guesses, and say nothing about your image."
+    said = (
+        f"The classes below ({names}) come from an untrained last layer. They are random guesses that say nothing "
+        "about your image, unless the layers before it were trained to suit it."
+    )
     return [Text(text=said)]
 
 

@@ -36,7 +36,7 @@ def run_tile(diagnosis: Diagnosis, index: int, style: Style, own_class: bool) ->
         chance = (
             f", at {percent(outcome.top_probability)}" if diagnosis.labels.source else ""
         )  # else it may be no class
-        lines = [f"{name}, for “{title}”", f"its {'random guess' if diagnosis.is_guessing else 'top class'}{chance}"]
+        lines = [f"{name}, for “{title}”", f"its {'guess' if diagnosis.is_guessing else 'top class'}{chance}"]
     else:
         lines = [f"{name}, for “{diagnosis.label}”"]
     return map_tile(outcome.own_map if own_class else outcome.map, backdrop, style, lines, side=SIDE)

@@ -133,8 +133,8 @@ def _lacking_models() -> None:
         model: name for model, name in session.models.own.items() if (spec := session.recipe(model).spec) and spec.local
     }
     show.text(
-        f"The sidebar lacks {listed(name for name, _ in lacking.models)}: none of your models has the same weights. A "
-        "study never runs a file by itself, so upload what is missing on the Models page, or start camboard with it.",
+        f"The sidebar lacks {listed(name for name, _ in lacking.models)}: none of your models has the same weights "
+        "as in the part that it shows. Upload what is missing on the Models page, or start camboard with it.",
         "warning",
     )
 

@@ -143,6 +143,8 @@ def _models(session: Session) -> None:
             *_layer_options(session, chosen=False),
             *(name for model in usable for name in session.layers.get(model, [])),
         }
+        if dropped := [LayerName.parse(name).name for name in session.view.layers if name not in layers]:
+            session.say(f"No chosen model is known to have {listed(dropped)}, so that layer was dropped.", tone="plain")
         session.change(layers=tuple(name for name in session.view.layers if name in layers))
 
     # Once it is chosen, a model has the short name and the colour that it has in the grid.
