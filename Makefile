@@ -16,7 +16,7 @@ run: setup
 
 # One thread each: torch's idle threads spin, and would starve the other worker.
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ from torch import nn
 
 import camboard
 from camboard import InputError
+from camboard.models.backends.pytorch.declared import own_preprocessing
 from tests.helpers.explaining import assert_equals_autograd, explain
 from tests.helpers.nets import (
     RESNET,
@@ -230,3 +231,12 @@ def test_a_detector_whose_boxes_leave_the_padding_out_is_refused(photo):
     padding = transformers.AutoImageProcessor.from_pretrained(name, size=size, pad_size={"height": 480, "width": 480})
     with pytest.raises(InputError, match="without the padding that its processor adds"):
         camboard.compare(photo, (transformers.AutoModelForObjectDetection.from_pretrained(name), padding))
+
+
+@pytest.mark.parametrize("name", ["fasterrcnn_mobilenet_v3_large_320_fpn", "ssdlite320_mobilenet_v3_large"])
+def test_a_torchvision_detector_sees_the_pixels_that_it_would_make_itself(photo, name):
+    network = torchvision.models.get_model(name, weights_backbone=None, num_classes=3).eval()
+    photo = photo.resize((640, 426))
+    ours = torch.tensor(own_preprocessing(network)(photo))
+    ours, theirs = (network.transform([one])[0].tensors for one in (ours, torchvision.transforms.ToTensor()(photo)))
+    assert (ours - theirs).abs().max() < 0.02

@@ -97,3 +97,16 @@ def test_labelled_outputs_of_a_tanh_get_no_probability(photo):
     model, preprocess = tiny(classes=2)
     named = camboard.model((nn.Sequential(model, nn.Tanh()), preprocess), labels=["steer", "brake"])
     assert camboard.compare(photo, [named], "last").cell().reading.startswith("output ")
+
+
+def test_sigmoids_with_the_names_of_quantities_get_no_probability(photo):
+    def result(labels):
+        model, preprocess = tiny(classes=len(labels))
+        return camboard.compare(
+            photo, [camboard.model((nn.Sequential(model, nn.Sigmoid()), preprocess), labels=labels)]
+        )
+
+    assert result(["cx", "cy", "bw", "bh"]).cell().reading.startswith("output 0.")
+    model, preprocess = tiny(classes=1)
+    assert result(["age"]).cell().reading == f"{model(preprocess(photo)[None]).sigmoid().item():.4g}"
+    assert "If its outputs are values" in result(["sand", "silt", "clay"]).notices[0]

@@ -58,6 +58,7 @@ class Preprocessing:
     assumed: tuple[str, ...] = ()  # which of "size" and "scaling" nothing vouches for
     keeps_proportions: bool = False  # the size is that of the shorter side, as detectors and segmenters take it
     letterbox: int = 0  # if set, the image is fitted into the size and padded to a multiple of this, as YOLO takes it
+    as_torchvision: bool = False  # it resizes as torchvision's detectors do, which round down and do not smooth
 
     def __call__(self, image: Image.Image) -> Array:
         """The model's input for an RGB image, as float32 of shape (channels, height, width)."""
@@ -70,6 +71,9 @@ class Preprocessing:
 
     def _resized(self, image: Image.Image) -> Image.Image:
         box, (height, width) = self.frame(image.size).box(image.size), self._size_for(image.size)
+        if self.as_torchvision and not self.crop:
+            pixels = cv2.resize(np.asarray(image), (width, height), interpolation=_OPENCV_FILTERS[self.resample])
+            return Image.fromarray(pixels)
         resample = Image.Resampling[self.resample.upper()]
         if image.mode == "RGBA":  # Pillow would weigh the colours by the fourth channel
             return Image.merge("RGBA", [band.resize((width, height), resample, box) for band in image.split()])
@@ -103,7 +107,8 @@ class Preprocessing:
         if not self.keeps_proportions or self.crop:
             return self._on_stride
         scale = min(self.size[0] / min(photo_size), _MOST_STRETCH * self.size[0] / max(photo_size))
-        return max(1, round(photo_size[1] * scale)), max(1, round(photo_size[0] * scale))
+        width, height = (max(1, int(side * scale + (1e-6 if self.as_torchvision else 0.5))) for side in photo_size)
+        return height, width
 
     def frame(self, photo_size: tuple[int, int]) -> Frame:
         """The part of a photo of this (width, height) that the model sees: all of it, the centre crop, or more."""

@@ -18,7 +18,7 @@ _MOST_VALUES = 20  # a regression seldom has names for more
 _MOST_BOX_CLASSES = 1300  # assumed for a detector that shows neither its classes nor their number; LVIS has 1204
 # A name with one of these words, such as "bone age" or "x_min", is more likely a value's than a class's.
 _QUANTITY = re.compile(
-    r"(?i)(?<![a-z])(age|yaw|pitch|roll|angle|steering|throttle|speed|c?[xyzwh]_?(min|max)?|width|height|depth|length"
+    r"(?i)(?<![a-z])(age|yaw|pitch|roll|angle|steering|throttle|speed|[bc]?[xyzwh]_?(min|max)?|width|height|depth|length"
     r"|distance|size|area|volume|weight|mass|count|score|price|value|lat(itude)?|lon(gitude)?|valence|arousal|bmi)(?![a-z])"
 )
 _FITTING_KINDS = {
@@ -98,7 +98,7 @@ class Meaning:
 
     def goes_by_labels(self, form: OutputForm) -> bool:
         """Whether only the user's labels, one for each output, speak for classes. Values can have such names too."""
-        is_told = self.said or self.multi_label or form.activation != "none"
+        is_told = self.said or self.multi_label or form.activation in ("softmax", "shares")
         return not is_told and form.kind == "vector" and len(self.given_labels or ()) == form.width <= _MOST_VALUES
 
     @property

@@ -79,6 +79,9 @@ class Model:
             wants_classes=needs.classes,
             wants_likeness=needs.likeness,
         )
+        if not (said or needs.classes) and len(settings.labels or ()) == 1 and self._meaning.labels_show == "values":
+            said = "regression"  # such as an age, even if a sigmoid scales it
+            self._meaning = replace(self._meaning, said=said)
         output = settings.output if needs.functions else settings.output or own.output
         self._readout = Readout(output, said in ("regression", "embedding"), needs.functions)
         self._loaded, self._description, self._passes = (

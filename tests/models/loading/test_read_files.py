@@ -76,3 +76,14 @@ def test_a_look_at_the_systems_state_does_not_outdate_a_recipe(in_own_folder):
     (thread := threading.Thread(target=pool.load, args=(recipe,))).start()
     thread.join()
     assert not pool.is_outdated(recipe)
+
+
+def test_a_folder_that_a_recipe_asks_for_or_reaches_by_a_link_is_watched(in_own_folder):
+    pool, recipe = ModelPool(), recipe_with("os.path.exists('runs/final'); Path('latest').resolve()")
+    Path("latest").symlink_to("runs")
+    Path("other").mkdir()
+    for change in (lambda: (Path("latest").unlink(), Path("latest").symlink_to("other")), Path("runs/final").mkdir):
+        pool.load(recipe)
+        assert not pool.is_outdated(recipe)
+        change()
+        assert pool.is_outdated(recipe)

@@ -35,6 +35,7 @@ _MOST_FILES = 1000  # the largest are kept, since a recipe that trains may read 
 _LONGEST_PATH = 4096
 _EVENTS = {"open", "os.listdir", "os.scandir", "os.mkdir", "os.remove", "os.rename"}
 _SYSTEM_STATE = ("/proc/", "/sys/")  # libraries read these, and they seem to change all the time
+_ASKING = {"exists", "isdir", "isfile", "is_dir", "is_file"}
 _OUTDATED = (-1,)  # a stamp that no file has
 Stamps = dict[Path, tuple[int, ...]]
 _is_users_code = functools.cache(is_users_file)
@@ -47,6 +48,7 @@ class _Watch:
     texts: set[str] = field(default_factory=set)  # any of them may be a file's path
     folders: set[str] = field(default_factory=set)  # those that were listed, as in a search for the latest checkpoint
     opened: set[str] = field(default_factory=set)
+    asked: set[str] = field(default_factory=set)  # the user's code has asked whether they exist
     written: set[str] = field(default_factory=set)  # opened for writing, or handed to a function that saves
 
     def note_call(self, frame: FrameType, *_: object) -> Any:
@@ -64,6 +66,8 @@ class _Watch:
                 self.texts.add(str(value))
                 if frame.f_code.co_name.startswith("save"):
                     self.written.add(str(value))
+                if frame.f_code.co_name in _ASKING and frame.f_back and _is_users_code(frame.f_back.f_code.co_filename):
+                    self.asked.update([str(value)] if value not in frame.f_code.co_consts else [])
         return self.note_end
 
     def follows(self, frame: FrameType | None) -> bool:
@@ -124,9 +128,11 @@ def _watching_reads() -> Iterator[Stamps]:
     for name in (one for one in watch.texts | watch.folders if not one.startswith(_SYSTEM_STATE)):
         with suppress(OSError, ValueError):
             is_weights = name.endswith((*WEIGHT_SUFFIXES, *KERAS_SUFFIXES))
-            if is_weights and not os.path.lexists(name):
+            if (is_weights or name in watch.asked) and not os.path.lexists(name):
                 sizes[Path(name).absolute()] = 0  # A recipe may load its checkpoint only if there is one.
             state = (path := Path(name).absolute()).stat()
+            if path.is_symlink() and path.is_dir() and is_users_file(str(path)):
+                sizes[path] = state.st_size  # A link such as runs/latest may be pointed elsewhere.
             if not ((name in watch.folders or stat.S_ISREG(state.st_mode)) and is_users_file(str(path))):
                 continue
             if not start <= state.st_mtime <= time.time():

@@ -25,6 +25,7 @@ from camboard.ui.shell.other_targets import object_picker, other_targets
 from camboard.ui.view import FIRST_IMAGE, MOST_SHOWN, STARTERS
 from camboard.ui.widgets import choose_several, image_uploader, tied
 from camboard.util.cache import default_cache
+from camboard.util.text import listed
 from camboard.workspace.images import image_names
 
 # The libraries' models that the sidebar lists.

@@ -33,8 +33,8 @@ def candidates_in(output: Any, backend: Scorer, input_size: tuple[int, ...]) -> 
     is_whole = backend.wiring.readout and backend.wiring.readout.output is None
     if is_whole and (head := yolo_head(backend.network)):
         return _from_yolo(backend.tensors(output)[0], head, backend, input_size)
-    if isinstance(output, Mapping) and {"logits", "pred_boxes"} <= output.keys():
-        return _from_queries(output, backend)
+    if isinstance(output, Mapping) and "pred_boxes" in output and {"logits", "pred_logits"} & output.keys():
+        return _from_queries({"logits": output.get("pred_logits"), **output}, backend)
     is_list = isinstance(output, list | tuple) and len(output) > 0
     if is_list and all(isinstance(one, Mapping) and {"boxes", "labels", "scores"} <= one.keys() for one in output):
         return _from_lists(output, backend, input_size)
@@ -67,6 +67,8 @@ def _from_queries(output: Any, backend: Scorer) -> Candidates:
     batch, queries, width = logits.shape
     if not isinstance(backend, Backend):
         raise InputError("An exported detector does not show which of its scores are classes. Explain the original.")
+    if 0 <= logits.min() < logits.max() <= 1 and queries > 1:
+        raise InputError("This detector's logits all lie between 0 and 1. Return them before the sigmoid or softmax.")
     classes = _classes_among(width, backend)
     boxes = np.empty((batch, queries, width, 6), np.float32)
     boxes[..., :2] = (centred[..., :2] - centred[..., 2:] / 2)[:, :, None]

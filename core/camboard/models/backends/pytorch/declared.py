@@ -87,7 +87,9 @@ def _dense_preprocessing(network: Any, preset: Any) -> Preprocessing:
     is_detector = hasattr(network, "transform")
     side = network.transform.min_size[-1] if is_detector else preset.resize_size[0]
     mean, std = ((0.0,), (1.0,)) if is_detector else (tuple(preset.mean), tuple(preset.std))
-    return Preprocessing((side, side), mean, std, keeps_proportions=True, source="from torchvision's weights")
+    fixed = network.transform.fixed_size if is_detector else None  # SSD squeezes every photo to one width and height
+    steps = Preprocessing(fixed[::-1] if fixed else (side, side), mean, std, source="from torchvision's weights")
+    return replace(steps, keeps_proportions=not fixed, as_torchvision=is_detector)
 
 
 def own_labels(network: nn.Module) -> Labels | None:
