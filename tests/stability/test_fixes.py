@@ -2,11 +2,16 @@
 
 import re
 import textwrap
+from pathlib import Path
 
 import pytest
 
 import camboard
 from camboard import InputError
+from camboard.models.observer.log import SkippedKeys
+from camboard.stability.fixes.mends import with_fitting_keys
+from camboard.stability.fixes.pretrained import with_pretrained_head
+from camboard.stability.fixes.user_code import UserCode
 from camboard.stability.recipe import procedure, reruns
 from camboard.stability.script.launches import Launcher
 
@@ -191,3 +196,17 @@ def test_two_fixes_of_one_line_say_that_both_must_be_made(photo, tmp_path):
     build = "def build():\n    return settled(Tiny()).train(), lambda image: to_tensor(RandomCrop(size=100)(image))\n"
     (file := tmp_path / "net.py").write_text(IMPORTS + build)
     assert "Several fixes change net.py:8" in " ".join(camboard.diagnose(photo, f"{file}:build", 4).notes)
+
+
+@pytest.mark.parametrize(("opened", "explained"), [("sys.argv[1]", "sample:cat"), ("path", "dog.jpg")])
+def test_the_pretrained_head_explains_no_picture_that_the_script_has_saved(in_own_folder, opened, explained):
+    for name in ("gradcam.png", "dog.jpg"):
+        Path(name).touch()
+    source = f"out = 'gradcam.png'\npath = 'dog.jpg'\nnet = {PRETRAINED})\nImage.open({opened}).save(out)"
+    assert f"compare({explained!r}," in with_pretrained_head(UserCode({"cam.py": source}))
+
+
+def test_a_prefix_is_found_in_a_file_that_lacks_the_head():
+    skipped = SkippedKeys("cam.py:1", ("a.weight", "b.weight", "fc.weight"), ("module.a.weight", "module.b.weight"))
+    fix = with_fitting_keys(UserCode({"cam.py": "net.load_state_dict(state, strict=False)"}), skipped)
+    assert fix.endswith("{key.removeprefix('module.'): value for key, value in state.items()}, strict=False)")

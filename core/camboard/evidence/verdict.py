@@ -98,7 +98,8 @@ class CellEvidence:
         }
         for name, (what, baseline, needed) in baselines.items():
             mark, numbers = _mark(score - baseline, needed), f"(faithfulness {score:z.2f} against {baseline:z.2f})"
-            doubt = f"It is worse than {what} {numbers}." if mark == "fail" else f"It is too close to {what} {numbers}."
+            close = f"It is too close to {what} {numbers}: a lead of {needed:.2f} would be clear."
+            doubt = f"It is worse than {what} {numbers}." if mark == "fail" else close
             checks[name] = Check(mark, score - baseline, doubt)
         mark = _mark(self.road, CLEAR_LEAD)
         more = "less" if mark == "fail" else "hardly more"

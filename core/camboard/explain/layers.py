@@ -84,7 +84,8 @@ def layer_notices(question: Question, structures: Mapping[str, ModelStructure]) 
     for model, structure in structures.items():
         names = question.layers_of(model)
         if question.layers and LAST not in names and not structure.matching(names):
-            yield f"{model} has none of the chosen layers, so it shows its stages."
+            why = f"{model} has none of the chosen layers" if names else f"No layer was chosen for {model}"
+            yield f"{why}, so it shows its stages."
         if class_branches(structure.stages) and "gradcam" in question.methods:
             yield (
                 f"Grad-CAM of {model} can also light other objects of the box's class, and may miss the object at "

@@ -163,7 +163,8 @@ def _for_skipped_keys(words: Words, skipped: SkippedKeys, seen: Observations, th
     if skipped.prefix:
         reasons.append(f"The file's names start with “{skipped.prefix}”, and the model's do not.")
     if reasons:
-        advice = " ".join([*reasons, "Allow for that, and load strictly."])
+        rest = "and load strictly." if skipped.is_whole else "and train the layers that the file still lacks."
+        advice = " ".join([*reasons, f"Allow for that, {rest}"])
         return Words(words.what, why, advice, with_fitting_keys(seen.code, skipped) or quote)
     advice = (
         f"Nothing in the file has {'the names of those layers' if them == 'them' else 'the name of that layer'}. If "

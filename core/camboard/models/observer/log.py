@@ -79,7 +79,16 @@ class SkippedKeys:
     def prefix(self) -> str | None:
         """What the file has before each name, as in "module.", if that is why its weights were not used."""
         prefixes = (key.removesuffix(self.missing[0]) for key in self.unexpected if key.endswith(self.missing[0]))
-        return next((one for one in prefixes if all(one + key in self.unexpected for key in self.missing)), None)
+        return next((one for one in prefixes if self._share_under(one) > 0.5), None)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the file has all the missing weights under its `prefix`, if it has one."""
+        return not self.prefix or self._share_under(self.prefix) == 1
+
+    def _share_under(self, prefix: str) -> float:
+        """The share of the missing weights that the file has with this prefix. A trunk's file lacks the head."""
+        return len({prefix + key for key in self.missing}.intersection(self.unexpected)) / len(self.missing)
 
     def explains(self, places: Iterable[str]) -> bool:
         """Whether it left out one of these modules. Keys that were loaded into a part are only the ends of names."""

@@ -79,12 +79,12 @@ def guarded_dropout(code: UserCode, classes: Collection[str]) -> str | None:
 
 
 def with_fitting_keys(code: UserCode, skipped: SkippedKeys) -> str | None:
-    """Takes the weights out of their checkpoint and the prefix off their names, and loads them strictly."""
+    """Takes the weights out of their checkpoint and the prefix off their names, and loads them strictly if all are there."""
     for call in (call for call in code.calls("load_state_dict", [skipped.line]) if call.args):
         state = code.text(call.args[0]) + (f"[{skipped.inner!r}]" if skipped.inner else "")
         if skipped.prefix:
             state = f"{{key.removeprefix({skipped.prefix!r}): value for key, value in {state}.items()}}"
-        return code.mended({call: f"{code.text(call.func)}({state}, strict=True)"})
+        return code.mended({call: f"{code.text(call.func)}({state}, strict={skipped.is_whole})"})
     return None
 
 

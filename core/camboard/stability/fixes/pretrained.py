@@ -7,6 +7,7 @@ from pathlib import Path
 from camboard.stability.fixes.user_code import UserCode, keyword
 
 _LOADERS = r"create_model|models\.[a-z]\w+|applications\.(\w+\.)?[A-Z]\w+|[A-Za-z]\w*(?i:net|vgg|vit_|swin_)\w*"
+_READERS = r"Image\.open|imread|load_img|read_image|decode_image|read_file"
 # The arguments that say which network it is and what it takes. Any other may change its head.
 _KEPT = ("model_name", "in_chans", "img_size", "dynamic_img_size", "include_preprocessing")
 
@@ -77,12 +78,14 @@ def _can_move(code: UserCode, loader: ast.Call, returned: ast.expr) -> bool:
 
 def _beside(code: UserCode, model: str) -> str:
     """A program that draws this model's map of the user's photo, or else of a sample."""
-    texts = (one.value for one in code.nodes(ast.Constant) if isinstance(one.value, str))
-    photo = next(
-        (one for one in texts if re.search(r"(?i)\w\.(jpe?g|png)$", one) and Path(one).is_file()), "sample:cat"
-    )
+    named = {ast.unparse(one.targets[0]): one.value for one in code.nodes(ast.Assign)}
+    # Only a file that the code reads will do, since it also names the pictures that it saves.
+    read = (named.get(ast.unparse(call.args[0]), call.args[0]) for call in code.calls(_READERS) if call.args)
+    texts = (one.value for one in read if isinstance(one, ast.Constant) and isinstance(one.value, str))
+    photo = next((one for one in texts if re.search(r"(?i)\w\.(jpe?g|png)$", one) and Path(one).is_file()), None)
+    advice = "" if photo else "  # Put your photo's path in the place of the sample."
     return (
         "import camboard\n"
-        f"pretrained_map = camboard.compare({photo!r}, {model}).cell()\n"
+        f"pretrained_map = camboard.compare({photo or 'sample:cat'!r}, {model}).cell(){advice}\n"
         "camboard.picture(pretrained_map).save('pretrained_heatmap.png')"
     )
