@@ -19,8 +19,8 @@ def test_imagenets_two_cranes_stay_apart(photo):
 
 
 def test_the_default_class_follows_the_first_model_by_label(photo):
-    first = camboard.model(tiny(), labels=list("abcde"))
-    reordered = camboard.model(tiny(), labels=list("bcdea"))
+    first = camboard.model(tiny(), labels=list("abcde"), task="classification")
+    reordered = camboard.model(tiny(), labels=list("bcdea"), task="classification")
     result = camboard.compare(photo, [first, reordered, RESNET])
     ours, theirs, other = (result.cell(model) for model in result.runs)
     assert (theirs.label, theirs.class_index) == (ours.label, (ours.class_index - 1) % 5)
@@ -35,7 +35,8 @@ def test_an_index_across_label_sets_is_said_to_mean_two_things(photo):
 
 
 def test_a_class_that_only_some_models_have(photo):
-    result = camboard.compare(photo, [RESNET, camboard.model(tiny(classes=2), labels=["well", "sick"])], classes="sick")
+    own = camboard.model(tiny(classes=2), labels=["well", "sick"], task="classification")
+    result = camboard.compare(photo, [RESNET, own], classes="sick")
     assert [result.cell(model).label for model in result.runs] == ["espresso", "sick"]
     assert result.notices == [f"{RESNET} has no class sick, so it explains its own top class instead."]
 

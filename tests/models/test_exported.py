@@ -103,7 +103,7 @@ def test_weights_beside_an_onnx_file_are_read_from_a_path_but_never_for_an_uploa
     models = [camboard.model(path, preprocess=to_tensor) for path in (whole, str(tmp_path / "m.onnx"))]
     assert_close(*(cell.map for cell in camboard.compare(photo, models).cells))
     with pytest.raises(InputError, match="points to other files"):
-        camboard.compare(photo, Recipe(uploaded_spec(tmp_path / "m.onnx", ""), "upload"))
+        camboard.compare(photo, Recipe("upload", uploaded_spec(tmp_path / "m.onnx", "")))
 
 
 def test_a_damaged_onnx_file_is_named(photo, tmp_path):

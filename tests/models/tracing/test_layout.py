@@ -7,6 +7,7 @@ from torch import nn
 
 import camboard
 from camboard import InputError
+from camboard.models.tracing.structure import ONLY_SCORES
 from tests.helpers.explaining import one_map
 from tests.helpers.nets import MOBILENET, assert_close, settled, to_tensor
 from tests.helpers.recipes import Step
@@ -68,8 +69,8 @@ class FramesThenLSTM(nn.Module):
 def test_the_steps_of_an_lstm_are_never_a_grid():
     for seed in range(40):
         torch.manual_seed(seed)
-        with pytest.raises(InputError, match="several frames"):
-            camboard.compare(torch.rand(1, 12, 32, 32), [FramesThenLSTM().eval()])
+        result = camboard.compare(torch.rand(1, 12, 32, 32), [FramesThenLSTM().eval()], methods="gradcam")
+        assert [(cell.layer, cell.note) for cell in result.cells] == [("input", ONLY_SCORES)]
 
 
 class Queries(nn.Module):

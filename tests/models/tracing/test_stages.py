@@ -115,10 +115,10 @@ def test_padding_inside_the_model_widens_the_frame(photo):
     assert list(vars(cell.frame).values()) == pytest.approx([0, 0, 1, 2], abs=0.02)
 
 
-def test_a_scrambled_input_gives_no_map(photo):
+def test_a_scrambled_input_gives_no_map_of_a_layer(photo):
     order = torch.randperm(32 * 32, generator=torch.Generator().manual_seed(0))
-    with pytest.raises(InputError, match="No layer"):
-        compare(photo, nn.Sequential(Step(lambda x: x.flatten(2)[..., order].view(x.shape)), Tiny()))
+    result = compare(photo, nn.Sequential(Step(lambda x: x.flatten(2)[..., order].view(x.shape)), Tiny()))
+    assert [(cell.layer, cell.method) for cell in result.cells] == [("input", "occlusion")]
 
 
 def test_a_fixed_filter_before_the_first_kernel_is_no_obstacle(photo):

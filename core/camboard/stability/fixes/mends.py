@@ -79,7 +79,7 @@ def guarded_dropout(code: UserCode, classes: Collection[str]) -> str | None:
 
 
 def with_fitting_keys(code: UserCode, skipped: SkippedKeys) -> str | None:
-    """Takes the weights out of their checkpoint and the prefix off their names, and loads them strictly if all are there."""
+    """Takes the weights out of their checkpoint and the prefix off their names. A whole file is loaded strictly."""
     for call in (call for call in code.calls("load_state_dict", [skipped.line]) if call.args):
         state = code.text(call.args[0]) + (f"[{skipped.inner!r}]" if skipped.inner else "")
         if skipped.prefix:

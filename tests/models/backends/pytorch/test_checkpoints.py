@@ -224,8 +224,6 @@ def printed_recipe(photo, spec):
 @pytest.mark.parametrize(
     ("name", "spec", "save"),
     [
-        ("w.pt", "w.pt", lambda model: model.state_dict()),
-        ("w.safetensors", "w.safetensors", lambda model: model.state_dict()),
         ("w.pt", "timm:resnet10t@w.pt", lambda model: {"model": prefixed("module.", model.state_dict()), "epoch": 1}),
         ("w.safetensors", "timm:resnet10t@w.safetensors", lambda model: prefixed("net.", model.state_dict())),
         ("w.pt", "timm:resnet10t@w.pt", lambda model: {"net": model, "epoch": 1}),
@@ -241,6 +239,16 @@ def test_each_printed_recipe_runs_once_its_gap_is_filled(photo, tmp_path, name, 
     text = text.replace("MyNet()", f"timm.create_model('resnet10t', num_classes=3); {change}")
     (tmp_path / "recipe.py").write_text(f"import timm, torch\n{text}")
     loaded_logits(photo, "recipe.py:load", model)
+
+
+@pytest.mark.parametrize(("name", "save"), [("w.pt", torch.save), ("w.safetensors", safetensors.torch.save_file)])
+def test_bare_weights_load_in_the_way_that_their_refusal_names(photo, tmp_path, name, save):
+    model = lively(timm.create_model("resnet10t", num_classes=3))
+    save(model.state_dict(), name)
+    with pytest.raises(InputError) as refusal:
+        camboard.compare(photo, [name])
+    (tmp_path / "net.py").write_text("import timm\nbuild = lambda: timm.create_model('resnet10t', num_classes=3)")
+    loaded_logits(photo, re.search(r"(net\.py\S+)\.$", str(refusal.value))[1], model)
 
 
 def test_an_error_quotes_the_files_own_keys(photo):
