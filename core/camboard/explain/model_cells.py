@@ -90,6 +90,11 @@ def output_notices(explainer: Explainer) -> Iterator[str]:
     if explainer.structure.parallel:
         branches = listed(explainer.structure.stages)
         yield f"{name} has parallel branches ({branches}). A map shows only its own branch's part."
+    if explainer.structure.ends_early:
+        yield (
+            f"After {explainer.structure.layers[-1].name}, the tokens of {name} have no place over the image, as when "
+            "they are reordered or dropped. So only early layers are drawn, and may miss the object. Try occlusion."
+        )
     if explainer.model.ignores_steps:
         yield f"{name} brings its own preprocess, so the crop, size or scaling that was asked for is not applied to it."
     if explainer.structure.lacks_gradients:

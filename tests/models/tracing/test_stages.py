@@ -163,3 +163,33 @@ def test_a_projection_and_the_logits_made_of_it_are_not_guessed_between(photo):
     model.top = nn.Linear(5, 3)
     with pytest.raises(InputError, match="2 outputs"):
         compare(photo, model)
+
+
+def small_vit():
+    return timm.create_model("vit_tiny_patch16_224", img_size=32, patch_size=4, depth=4, num_classes=5)
+
+
+class Ensemble(nn.Module):
+    def __init__(self, a, b):
+        super().__init__()
+        self.a, self.b = a, b
+
+    def forward(self, x):
+        return self.a(x) + self.b(x)
+
+
+@pytest.mark.parametrize(("other", "its_end"), [(Tiny, "a.deep"), (small_vit, "a.blocks.3.norm1")])
+def test_a_network_beside_a_transformer_is_a_branch_of_its_own(photo, other, its_end):
+    torch.manual_seed(0)
+    result = compare(photo, Ensemble(other(), small_vit()))
+    assert [cell.layer for cell in result.cells] == [its_end, "b.blocks.3.norm1"]
+    assert "has parallel branches" in " ".join(result.notices)
+
+
+def test_a_transformer_that_reorders_its_tokens_says_that_only_early_layers_are_drawn(photo):
+    torch.manual_seed(0)
+    network, order = small_vit(), torch.cat([torch.zeros(1).long(), 1 + torch.randperm(64)])
+    assert "only early layers" not in " ".join(compare(photo, network).notices)
+    network = small_vit()
+    network.blocks.insert(0, Step(lambda x: x[:, order]))
+    assert "only early layers" in " ".join(compare(photo, network).notices)

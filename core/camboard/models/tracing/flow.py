@@ -42,6 +42,10 @@ class DataFlow:
         """Whether every path from the input to the logits goes through the node."""
         return not self.order or node in self._cuts
 
+    def sources_of(self, node: Node) -> set[Node]:
+        """The node, and all that its value is computed from."""
+        return {node, *self._graph.ancestors(node)}
+
     def last_of(self, nodes: Collection[Node]) -> set[Node]:
         """Those of `nodes` that have a path to the logits which passes through none of the others."""
         return set(self._graph.ancestors(self._logits, nodes)).intersection(nodes)

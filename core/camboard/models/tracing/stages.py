@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import TypeVar
 
-from camboard.models.backends.graph import CallSite, Resolution
+from camboard.models.backends.graph import CallSite, Node, Resolution
 from camboard.models.tracing.calls import Call
 from camboard.models.tracing.flow import DataFlow
 from camboard.models.tracing.structure import Layer
@@ -39,13 +39,37 @@ def find_stages(root: Call, layers: list[Layer], flow: DataFlow) -> tuple[tuple[
     class_token = any(spatial[call.site].layout.extra_tokens for call in (ends[-1], *attention_inputs[-1:]))
     if attention_inputs and (class_token or (len(stages) == 1 and len(attention_inputs) > 1)):
         # After the last attention only the class token may reach the head, which leaves the patches no gradient.
-        ends = _evenly_spaced(attention_inputs)
+        branches = _branches_with_attention(attention_inputs, units, flow)
+        ends, parallel = (branches, True) if branches[1:] else (_evenly_spaced(attention_inputs), False)
     elif not flow.is_cut(ends[-1].node) and len(last := flow.last_of({unit.node for unit in units})) > 1:
         ends, parallel = [unit for unit in units if unit.node in last], True
     elif len(stages) == 1:
         ends = _evenly_spaced(_blocks(stages[0], spatial) or ends)
     ends = ends if parallel else ends[-MOST_STAGES:]  # Any branch may be the one that has the object.
     return tuple(dict.fromkeys(spatial[call.site].name for call in ends)), parallel
+
+
+def _branches_with_attention(attention_inputs: list[Call], units: list[Call], flow: DataFlow) -> list[Call]:
+    """The last attention's input in each transformer, and the end of any network that runs beside them."""
+    ends: list[Call] = []
+    before: set[Node] = set()
+    for call in reversed(attention_inputs if flow.order else []):
+        if call.node not in before:
+            ends.insert(0, call)
+            before |= flow.sources_of(call.node)
+    attending = {call.node for call in attention_inputs}
+    beside = [one for one in units if ends and one.node not in before and not attending & flow.sources_of(one.node)]
+    if not any(call.has_weight_matrix for call in _all_calls(beside)):
+        return ends
+    last = flow.last_of({unit.node for unit in beside})
+    return [*(unit for unit in beside if unit.node in last), *ends]
+
+
+def ends_early(root: Call, last: Layer) -> bool:
+    """Whether several attentions follow the last layer that has a place, as they do once the tokens are reordered."""
+    calls = root.descendants()
+    later = set(calls[[call.site for call in calls].index(last.site) + 1 :])
+    return sum(attention in later for attention in _attentions(root)) > 2
 
 
 def stage_ends(root: Call, layers: list[Layer], flow: DataFlow) -> tuple[str, ...]:

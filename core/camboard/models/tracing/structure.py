@@ -70,6 +70,7 @@ class ModelStructure:
     output_part: Frame | None = None  # of the last layer, if a map of outputs was cropped, padded or flipped after it
     kept_in_training: tuple[str, ...] = ()  # see `Pass`
     only_scores: bool = False  # no layer can be seen, so the input stands in for one
+    ends_early: bool = False  # a transformer's later blocks have no place over the image
 
     @property
     def lacks_gradients(self) -> bool:

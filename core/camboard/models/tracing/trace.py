@@ -30,7 +30,7 @@ from camboard.models.tracing.moves import PlacementSearch, map_orders
 from camboard.models.tracing.origins import Conditions, Experiment, arriving, input_replaced
 from camboard.models.tracing.placement import Placement
 from camboard.models.tracing.spans import own_span, pooled_frames, with_spans
-from camboard.models.tracing.stages import inside_attention, pools_by_attention
+from camboard.models.tracing.stages import ends_early, inside_attention, pools_by_attention
 from camboard.models.tracing.steps import ends_in_place, steps_to
 from camboard.models.tracing.structure import Layer, ModelStructure, volume_model_refusal
 from camboard.util.arrays import Array, relative_gap
@@ -159,6 +159,7 @@ def _structure(backend: Backend, values: InputValues, root: Call, traced: Pass, 
         search.may_move,
         output_part=part,
         kept_in_training=traced.kept_in_training,
+        ends_early=traced.form.kind != "boxes" and ends_early(root, layers[-1]),
     )
 
 
