@@ -89,7 +89,7 @@ def explanation(own: ModelConcepts) -> Text:
         text=f"A concept is a pattern that recurs in a layer, here {own.layer}. Each picture has the patches that show "
         f"one best in the class that it counts for, among {own.images} images. To see how much it counts, it was "
         f"subtracted from the layer for {tested} of them. A score says how far the model prefers a class to the "
-        "others, on average over that class's images. At 0 it is undecided, and above 3 it is all but sure.",
+        "others, on average over that class's images. At 0 it has no such preference.",
         tone="help",
     )
 
