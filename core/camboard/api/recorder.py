@@ -80,7 +80,7 @@ class Recorder:
         )
         masks = None if masks is None else path_of(masks, "masks")
         self._recording = tasks.recording(image_set_of(images, "images"), path_of(out, "out").absolute(), masks, force)
-        self._writer, self._last_step, self._offset = writer, -1, 0
+        self._writer, self._offset = writer, 0
         self._trained: Any = None  # the model that a callback saw last
 
     def record(self, model: Any, step: int) -> None:
@@ -94,7 +94,6 @@ class Recorder:
         try:
             recipe = models.model(model, **self._settings)
             self._recording.add(recipe, question_of([recipe], self._asked), step)
-            self._last_step = step
             for tag, pixels in tasks.recorded_pictures(self._recording.out, step) if self._writer else ():
                 training.write_picture(self._writer, f"camboard/{tag}", pixels, step)
         except Exception as error:
@@ -122,7 +121,7 @@ class Recorder:
     def _first_epoch_begins(self, model: Any, epochs: int) -> None:
         """A second `fit` of the same model, as for fine-tuning, goes on from the last step though it counts from 0."""
         goes_on, self._trained = model is self._trained, model
-        self._offset = max(0, self._last_step - epochs) if goes_on else 0
+        self._offset = max(0, self._recording.last_step - epochs) if goes_on else 0
         if not goes_on:
             with suppress(NotBuiltYet):
                 self._epoch_ends(model, epochs)

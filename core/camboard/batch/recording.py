@@ -64,7 +64,7 @@ class Recording:
         self._left_out = self._scan.left_out | skipped
         self._model: Model | None = None
         self._photos: dict[str, str] = {}
-        self._last_step = 0
+        self.last_step = 0
 
     @property
     def has_begun(self) -> bool:
@@ -85,7 +85,7 @@ class Recording:
             if not self.has_begun:
                 assert settings
                 self._begin(store, settings, step)
-            elif step < self._last_step:
+            elif step < self.last_step:
                 self._set_aside_after(step)
             earlier = [read_table(self.out).filter(pc.field("step") != step)] if self._has_table else []
             table = pa.concat_tables([*earlier, pa.Table.from_pylist(own, SCHEMA)])
@@ -98,7 +98,7 @@ class Recording:
             if log != read_log(self.out):
                 store.write_log(log)
             self._write(table)
-        self._model, self._last_step = model, step
+        self._model, self.last_step = model, step
 
     def summary(self) -> BatchSummary:
         """What has been stored. Raises InputError if that is nothing."""

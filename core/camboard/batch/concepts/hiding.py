@@ -29,7 +29,8 @@ def with_hiding(found: FoundConcepts, explainers: Mapping[str, Explainer], image
         concepts = list(ours.concepts)
         for concept in [one for one in concepts if ours.classes_of(one)][:_MOST_TRIED]:
             if other in concept.matches and not ours.is_comparable(concept, theirs):
-                tried = {name: _hidden(concept, explainers[name], images) for name in (model, other)}
+                untried = (name for name in (model, other) if name not in concept.hidden)
+                tried = {name: _hidden(concept, explainers[name], images) for name in untried}
                 hidden = concept.hidden | {name: one for name, one in tried.items() if one}
                 concepts[concept.number - 1] = concept.model_copy(update={"hidden": hidden})
         found = found.changed(model, concepts)

@@ -48,15 +48,14 @@ def removal_effects(
 
     def stands_alone(seen: Seen) -> bool:
         """Whether this layer's output alone gives the image's logits. In most CNNs it does, but not in a ViT."""
-        if seen.activation.shape != shape:
-            return False
         [unedited] = shared.predict_edited(1, partial(remove, seen))
         return relative_gap(unedited.logits, seen.prediction.logits) < _SAME_LOGITS
 
-    needs_own_pass = not all(map(stands_alone, sample))
+    alike = [seen for seen in sample if seen.activation.shape == shape]
+    is_bypassed = not all(map(stands_alone, alike))
 
     def passes() -> Iterator[tuple[Seen, PartialPass]]:
-        if not needs_own_pass:
+        if len(alike) == len(sample) and not is_bypassed:
             yield from ((seen, shared) for seen in sample)
             return
         again = {seen.name: seen for seen in sample[:_MOST_RUN_AGAIN]}
@@ -68,7 +67,6 @@ def removal_effects(
     for seen, rest in passes():
         progress(f"Removing each concept from {model.name}", len(tested) / len(sample))
         tested.append((seen, list(rest.predict_edited(len(directions) + 1, partial(remove, seen)))))
-    is_bypassed = needs_own_pass and not all(stands_alone(seen) for seen in sample if seen.activation.shape == shape)
     return *_by_group(tested, len(directions)), is_bypassed
 
 
